@@ -1,0 +1,182 @@
+//! `countersign approvals`, a client of the approvals API.
+
+use std::io::{BufRead, Write};
+use std::time::Duration;
+
+use countersign_console::APPROVALS_PATH;
+use countersign_gate::approval::{Ballot, Counted, Decision, Inbox, Waiting};
+use countersign_protocol::{CARD_PATH, Error, ErrorKind, Limits, json};
+use countersign_trust::http::{self as guarded, describe};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+
+use super::connect::Agent;
+use crate::failure::{Failure, Result};
+use crate::print::{self, Format};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    agent: Agent,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the requests that you can decide
+    List,
+    /// Show a request's plan, with the exact call
+    Show { task_id: String },
+    /// Show a plan, ask, and approve it
+    Approve {
+        #[command(flatten)]
+        vote: VoteArgs,
+        /// Do not ask. This covers only a task's first plan
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Deny a request, which ends it
+    Deny {
+        #[command(flatten)]
+        vote: VoteArgs,
+    },
+}
+
+#[derive(clap::Args)]
+struct VoteArgs {
+    task_id: String,
+    /// Decide only the plan with this digest, without asking
+    #[arg(long)]
+    digest: Option<String>,
+    /// Words to keep with the decision. The requester reads a denial's
+    #[arg(long, visible_alias = "reason")]
+    note: Option<String>,
+}
+
+pub async fn run(Args { command, agent }: Args, format: Format) -> Result {
+    agent.limit(async { command.run(&Api::connect(&agent).await?, format).await }).await
+}
+
+impl Command {
+    async fn run(self, api: &Api, format: Format) -> Result {
+        match self {
+            Self::List => {
+                format.print(&api.send::<Inbox>(&[], None).await?, print::approval::inbox)
+            }
+            Self::Show { task_id } => {
+                format.print(&api.show(&task_id).await?, print::approval::waiting)
+            }
+            Self::Approve { vote, yes } => format
+                .print(&vote.cast(api, Decision::Approve, yes).await?, print::approval::counted),
+            Self::Deny { vote } => {
+                format.print(&vote.cast(api, Decision::Deny, true).await?, print::approval::counted)
+            }
+        }
+        Ok(())
+    }
+}
+
+impl VoteArgs {
+    async fn cast(self, api: &Api, decision: Decision, yes: bool) -> Result<Counted> {
+        let digest = match self.digest {
+            Some(digest) => digest.trim().into(),
+            None => {
+                let waiting = api.show(&self.task_id).await?;
+                if decision == Decision::Approve {
+                    confirm(&waiting, yes).await?;
+                }
+                waiting.summary.digest
+            }
+        };
+        api.decide(&self.task_id, &Ballot { decision, digest, note: self.note }).await
+    }
+}
+
+async fn confirm(waiting: &Waiting, yes: bool) -> Result {
+    eprintln!("{}", print::approval::waiting(waiting));
+    if yes && waiting.plan.number > 1 {
+        return Err(Failure::usage("the task has a newer plan than its first")
+            .hint("read it, then name it with --digest"));
+    }
+    if yes || ask("Approve this plan?").await {
+        return Ok(());
+    }
+    Err(Failure::ours("NOT_APPROVED", "nothing was decided")
+        .hint("answer y, or pass --yes; `approvals deny` ends the request"))
+}
+
+/// Anything but a yes, the end of the input included, is a no.
+pub async fn ask(question: &str) -> bool {
+    eprint!("{question} [y/N] ");
+    let _ = std::io::stderr().flush();
+    let (answer, answered) = tokio::sync::oneshot::channel();
+    // A thread of its own, because the runtime would wait for a blocked one before exiting.
+    std::thread::spawn(move || answer.send(std::io::stdin().lock().lines().next()));
+    matches!(answered.await, Ok(Some(Ok(line))) if ["y", "yes"].contains(&&*line.trim().to_lowercase()))
+}
+
+pub struct Api {
+    http: reqwest::Client,
+    url: Url,
+    headers: Vec<(String, String)>,
+}
+
+impl Api {
+    /// Finds the gate through its card, so the token goes only where the trust policy allows.
+    pub async fn connect(agent: &Agent) -> Result<Self> {
+        let card = agent.anonymous()?.card().await?;
+        let base = card
+            .url()
+            .and_then(|url| url.strip_suffix(CARD_PATH))
+            .ok_or_else(|| Failure::usage("name the gate by its base URL"))?;
+        let url = Url::parse(&format!("{base}{APPROVALS_PATH}")).map_err(Failure::usage)?;
+        let http = guarded::builder()
+            .timeout(TIMEOUT)
+            .build()
+            .map_err(|error| Failure::other(describe(error)))?;
+        Ok(Self { http, url, headers: agent.headers().await? })
+    }
+
+    pub async fn show(&self, task_id: &str) -> Result<Waiting> {
+        self.send(&[task_id], None).await
+    }
+
+    pub async fn decide(&self, task_id: &str, ballot: &Ballot) -> Result<Counted> {
+        self.send(&[task_id, "decision"], Some(ballot)).await
+    }
+
+    async fn send<T: DeserializeOwned>(&self, path: &[&str], ballot: Option<&Ballot>) -> Result<T> {
+        let mut url = self.url.clone();
+        url.path_segments_mut()
+            .map_err(|()| Failure::usage("the gate's address is not a URL"))?
+            .extend(path);
+        let request = ballot.map_or_else(
+            || self.http.get(url.clone()),
+            |ballot| self.http.post(url.clone()).json(ballot),
+        );
+        let request =
+            self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+        let lost =
+            |error| Failure::unreachable(format!("no answer from the gate: {}", describe(error)));
+        let response = request.send().await.map_err(lost)?;
+        let status = response.status();
+        let body =
+            guarded::read_body(response, Limits::default().max_bytes).await.map_err(lost)??;
+        let body: Value = json::parse(&body, usize::MAX).unwrap_or_default();
+        match (body["error"]["reason"].as_str(), body["error"]["message"].as_str()) {
+            (_, Some(message)) if status == 401 => {
+                Err(Error::new(ErrorKind::Unauthenticated, message).into())
+            }
+            (Some(reason), Some(message)) => Err(Failure::ours(reason, message)),
+            _ => json::from_value(&body).map_err(|_| {
+                Failure::other(format!(
+                    "the agent answered {status}, and not as a Countersign gate does"
+                ))
+            }),
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The options that name an agent, and say how far to trust it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use countersign_client::{Client, ClientBuilder, Trust, VerifiedCard};
+use countersign_gate::settings::Span;
+use countersign_protocol::{Binding, SecurityScheme, Version, json};
+use countersign_trust::KeySet;
+use serde_json::Value;
+
+use crate::config::read_text;
+use crate::failure::{Failure, Result};
+use crate::print;
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Agent")]
+pub struct Agent {
+    /// The agent: a host, a URL, or a card in a file
+    #[arg(short, long, global = true, value_name = "URL", env = "A2ACLI_AGENT_CARD")]
+    agent_card: Option<String>,
+    /// A bearer token. Other users can see arguments, so prefer the variable
+    #[arg(
+        long,
+        global = true,
+        value_name = "TOKEN",
+        env = "A2ACLI_BEARER",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
+    pub bearer: Option<String>,
+    /// An API key, sent in the header that the card names
+    #[arg(
+        long,
+        global = true,
+        value_name = "KEY",
+        env = "A2ACLI_API_KEY",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
+    api_key: Option<String>,
+    /// A header to send with each call
+    #[arg(long, global = true, value_name = "NAME:VALUE")]
+    svc_param: Vec<String>,
+    /// A binding to use: jsonrpc, rest or grpc. Repeat it to give an order
+    #[arg(long, global = true, value_name = "BINDING", value_parser = binding)]
+    pub transport: Vec<Binding>,
+    /// The one version of A2A to speak: 1.0 or 0.3
+    #[arg(long, global = true, value_name = "VERSION", env = "A2ACLI_A2A_VERSION", value_parser = version)]
+    a2a_version: Option<Version>,
+    /// Refuse a card that is not signed
+    #[arg(long, global = true)]
+    require_signed: bool,
+    /// Require a signature by one of these keys
+    #[arg(long, global = true, value_name = "FILE_OR_URL")]
+    jwks: Option<String>,
+    /// Allow only these hosts, such as *.example.com, for the card and its interfaces
+    #[arg(long, global = true, value_name = "DOMAIN")]
+    allow_domain: Vec<String>,
+    /// Allow plain HTTP to other machines
+    #[arg(long, global = true)]
+    allow_http: bool,
+    /// Give up after this long, such as 90s
+    #[arg(long, global = true, value_name = "DURATION", env = "A2ACLI_TIMEOUT")]
+    timeout: Option<Span>,
+}
+
+fn binding(name: &str) -> Result<Binding, &'static str> {
+    Binding::from_name(name)
+        .or(name.eq_ignore_ascii_case("rest").then_some(Binding::Rest))
+        .ok_or("use jsonrpc, rest or grpc")
+}
+
+fn version(name: &str) -> Result<Version, &'static str> {
+    Version::from_name(name).ok_or("use 1.0 or 0.3")
+}
+
+pub fn read_json(path: &Path) -> Result<Value> {
+    let text = read_text(path).map_err(Failure::usage)?;
+    json::parse(text.as_bytes(), json::DEFAULT_MAX_DEPTH)
+        .map_err(|error| Failure::usage(format!("{}: {error}", path.display())))
+}
+
+impl Agent {
+    pub fn at(url: &str, token: &str) -> Self {
+        Self { agent_card: Some(url.into()), bearer: Some(token.into()), ..Self::default() }
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        self.timeout.map(|it| it.0)
+    }
+
+    /// Runs a command within `--timeout`.
+    pub async fn limit(&self, command: impl Future<Output = Result>) -> Result {
+        let Some(limit) = self.timeout() else { return command.await };
+        let late = |_| {
+            Failure::timed_out(format!("gave up after {limit:?}"))
+                .hint("a task goes on without us; `countersign task list` finds it")
+        };
+        tokio::time::timeout(limit, command).await.map_err(late)?
+    }
+
+    pub fn trust(&self) -> Result<Trust> {
+        let mut trust = self.allow_domain.iter().fold(Trust::default(), Trust::allow_domain);
+        trust = match &self.jwks {
+            Some(url) if url.contains("://") => trust.issuer(url),
+            Some(path) => trust.pin(
+                json::from_value::<KeySet>(&read_json(path.as_ref())?)
+                    .map_err(|error| Failure::usage(format!("{path} is not a JWKS: {error}")))?,
+            ),
+            None => trust,
+        };
+        trust = if self.require_signed { trust.require_signed() } else { trust };
+        trust = if self.allow_http { trust.allow_http() } else { trust };
+        Ok(self.a2a_version.into_iter().fold(trust, |trust, version| trust.versions([version])))
+    }
+
+    /// A client with no credential yet.
+    pub fn anonymous(&self) -> Result<ClientBuilder> {
+        let reference = self.agent_card.as_deref().ok_or_else(|| {
+            Failure::usage("no agent is named").hint("pass -a URL, or set A2ACLI_AGENT_CARD")
+        })?;
+        let is_path = !reference.contains("://")
+            && (Path::new(reference).is_file() || reference.starts_with(['.', '/']));
+        let builder = match reference
+            .strip_prefix("file://")
+            .or(is_path.then_some(reference))
+            .map(PathBuf::from)
+        {
+            Some(path) => Client::builder_from_card(read_json(&path)?),
+            None => Client::builder(reference),
+        };
+        Ok(self
+            .transport
+            .iter()
+            .copied()
+            .fold(builder.trust(self.trust()?), ClientBuilder::binding))
+    }
+
+    /// The headers that carry the user's credential and parameters.
+    pub async fn headers(&self) -> Result<Vec<(String, String)>> {
+        let mut headers = Vec::new();
+        for param in &self.svc_param {
+            let (name, value) = param
+                .split_once(':')
+                .ok_or_else(|| Failure::usage("--svc-param takes NAME:VALUE"))?;
+            headers.push((name.trim().into(), value.trim().into()));
+        }
+        headers.extend(
+            self.bearer
+                .iter()
+                .map(|token| ("authorization".into(), format!("Bearer {}", token.trim()))),
+        );
+        if let Some(key) = &self.api_key {
+            let card = self.anonymous()?.card().await?;
+            let header = card.card().security_schemes.values().find_map(|scheme| match scheme {
+                SecurityScheme::ApiKey(it) if it.location == "header" => Some(it.name.clone()),
+                _ => None,
+            });
+            headers.push((
+                header.ok_or_else(|| Failure::usage("the card names no header for an API key"))?,
+                key.trim().into(),
+            ));
+        }
+        Ok(headers)
+    }
+
+    pub async fn builder(&self) -> Result<ClientBuilder> {
+        Ok(self
+            .headers()
+            .await?
+            .into_iter()
+            .fold(self.anonymous()?, |builder, (name, value)| builder.header(name, value)))
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
+        let client = self.builder().await?.connect().await?;
+        warn_if_unsigned(&client.card());
+        Ok(client)
+    }
+}
+
+pub fn warn_if_unsigned(card: &VerifiedCard) {
+    if card.signature().is_none() {
+        print::warn("the agent's card is not signed; pass --require-signed to refuse such cards");
+    }
+}

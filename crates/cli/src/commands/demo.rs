@@ -1,0 +1,164 @@
+//! `countersign demo`: the whole handshake on this machine, through the real gate.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use countersign_gate::approval::{Ballot, Decision};
+use countersign_monitor::{HealthCheck, Measurement};
+use countersign_protocol::{StreamResponse, TaskState};
+use countersign_sandbox::Platform;
+use countersign_trust::random_token;
+
+use super::approvals::{Api, ask};
+use super::connect::Agent;
+use super::serve;
+use crate::failure::{Failure, Result};
+use crate::print::{self, Fields, line};
+
+const SERVICE: &str = "app-x";
+const CHECKS: u32 = 5;
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Approve the plan without asking
+    #[arg(long)]
+    approve: bool,
+}
+
+struct Demo<'a> {
+    platform: &'a Platform,
+    gate_url: &'a str,
+    monitor_token: &'a str,
+    oncall_token: &'a str,
+    approve: bool,
+}
+
+pub async fn run(args: Args) -> Result {
+    let interrupted = serve::stop_signal()?;
+    let folder =
+        tempfile::Builder::new().prefix("countersign-demo-").tempdir().map_err(Failure::other)?;
+    let platform = Platform::start(std::env::current_exe().map_err(Failure::other)?)
+        .await
+        .map_err(Failure::other)?;
+    let (monitor_token, oncall_token) = (&random_token(), &random_token());
+    let config = write_config(folder.path(), &platform, monitor_token, oncall_token)
+        .map_err(Failure::other)?;
+    let gate = serve::start(&config).await?;
+
+    let demo = Demo {
+        platform: &platform,
+        gate_url: gate.server.url(),
+        monitor_token,
+        oncall_token,
+        approve: args.approve,
+    };
+    let result = tokio::select! {
+        result = demo.play() => result,
+        () = interrupted => Err(Failure::other("interrupted")),
+    };
+    gate.stop().await;
+    platform.deploys.stop().await;
+    result
+}
+
+fn write_config(
+    folder: &Path,
+    platform: &Platform,
+    monitor_token: &str,
+    oncall_token: &str,
+) -> std::io::Result<PathBuf> {
+    let config = include_str!("demo.toml").replace("PLATFORM_URL", &platform.mcp_url());
+    let files = [
+        ("monitor.token", monitor_token),
+        ("oncall.token", oncall_token),
+        ("platform.token", &platform.read_write_token),
+        ("countersign.toml", &config),
+    ];
+    files.into_iter().try_for_each(|(name, text)| fs::write(folder.join(name), text))?;
+    Ok(folder.join("countersign.toml"))
+}
+
+fn say(who: &str, what: impl std::fmt::Display) {
+    print::out(format_args!("{who:<9} {}", line(&what.to_string())));
+}
+
+impl Demo<'_> {
+    async fn play(&self) -> Result {
+        let health =
+            HealthCheck::new(self.platform.service_url(SERVICE)).map_err(Failure::other)?;
+        say(
+            "gate",
+            format!(
+                "listening on {}; it alone holds the platform's read-write credential",
+                self.gate_url
+            ),
+        );
+        self.release("app-x:1.0", &health).await;
+        let outage = self.release("app-x:1.1-broken", &health).await;
+        if outage.failures == 0 {
+            return Err(Failure::other("the broken release did not fail its health checks"));
+        }
+        self.ask_for_rollback(&outage).await?;
+        match check(&health).await.failures {
+            0 => print::out(format_args!("\n{SERVICE} is healthy again.")),
+            _ => return Err(Failure::other(format!("{SERVICE} is still failing"))),
+        }
+        Ok(())
+    }
+
+    async fn release(&self, image: &str, health: &HealthCheck) -> Measurement {
+        let deploy = self.platform.deploys.release(SERVICE, image).await;
+        say("platform", format!("{} ({image}) is {}", deploy.id, deploy.status));
+        check(health).await
+    }
+
+    async fn ask_for_rollback(&self, outage: &Measurement) -> Result {
+        let gate = countersign_monitor::connect(self.gate_url, self.monitor_token).await?;
+        let key = gate.card().signature().map(|it| it.key_id.clone()).unwrap_or_default();
+        say("monitor", format!("verified the gate's card (key {key}), and asks for a rollback"));
+        let mut events =
+            gate.stream(countersign_monitor::rollback_request(SERVICE, outage)).await?;
+        while let Some(event) = events.next().await.transpose()? {
+            match (&event, event.status()) {
+                (_, Some(status)) if status.state == TaskState::AuthRequired => {
+                    say("task", status.state);
+                    self.decide(event.task_id()).await?;
+                }
+                (_, Some(status)) => {
+                    say("task", format!("{}  {}", status.state, status.text()).trim_end())
+                }
+                (StreamResponse::ArtifactUpdate(update), _) if update.artifact.name == "result" => {
+                    let mut fields = Fields::default();
+                    print::task::artifact(fields.gap(), &update.artifact);
+                    print::out(fields);
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn decide(&self, task_id: &str) -> Result {
+        let api = Api::connect(&Agent::at(self.gate_url, self.oncall_token)).await?;
+        let waiting = api.show(task_id).await?;
+        print::out(format_args!("\n{}", print::approval::waiting(&waiting)));
+        let approves = self.approve || ask("You are on call. Approve this plan?").await;
+        let decision = if approves { Decision::Approve } else { Decision::Deny };
+        api.decide(task_id, &Ballot { decision, digest: waiting.summary.digest, note: None })
+            .await?;
+        say("oncall", if approves { "approved" } else { "denied" });
+        Ok(())
+    }
+}
+
+async fn check(health: &HealthCheck) -> Measurement {
+    let measured = health.measure(CHECKS, CHECK_INTERVAL).await;
+    let status = measured.last_status.map_or("no answer".into(), |status| format!("HTTP {status}"));
+    say(
+        "monitor",
+        format!("{} of {CHECKS} health checks pass ({status})", CHECKS - measured.failures),
+    );
+    measured
+}

@@ -1,0 +1,103 @@
+//! Waiting for a task, with progress on a terminal.
+
+use std::time::Duration;
+
+use countersign_client::{Client, TaskStream};
+use countersign_protocol::{SendMessageResponse, StreamResponse, Task, TaskState};
+use indicatif::ProgressBar;
+
+use crate::failure::{Failure, Result};
+use crate::print::{self, Format};
+
+#[derive(Clone, Copy, Default, clap::Args)]
+pub struct Follow {
+    /// Keep waiting while the task waits for approval
+    #[arg(long)]
+    pub wait_for_approval: bool,
+    /// Exit with 1 unless the task has completed
+    #[arg(long)]
+    pub fail: bool,
+}
+
+impl Follow {
+    /// Reads until the task hands control back. With `events`, each is printed in that format.
+    pub async fn follow(
+        self,
+        client: &Client,
+        mut stream: TaskStream,
+        events: Option<Format>,
+    ) -> Result<SendMessageResponse> {
+        let spinner = Spinner::new(events.is_none());
+        while let Some(event) = stream.next().await.transpose()? {
+            match events {
+                Some(Format::Json) => print::json_line(&event),
+                Some(Format::Text) => print::out(print::task::event(&event)),
+                None => {}
+            }
+            match (event, stream.task()) {
+                (StreamResponse::Message(message), None) => {
+                    return Ok(SendMessageResponse::Message(message));
+                }
+                (_, Some(task))
+                    if task.status.state == TaskState::AuthRequired && !self.wait_for_approval =>
+                {
+                    break;
+                }
+                (_, Some(task)) => spinner.0.set_message(print::line(&format!(
+                    "{} is {}. {}",
+                    task.id,
+                    task.status.state,
+                    task.status.text()
+                ))),
+                _ => {}
+            }
+        }
+        let followed = stream.task().ok_or_else(|| Failure::other("the stream had no task"))?;
+        // Events carry no history, so the agent's own copy is better wherever it agrees.
+        let fetched = client
+            .get_task(&followed.id)
+            .await
+            .ok()
+            .filter(|it| it.status.state == followed.status.state);
+        Ok(SendMessageResponse::Task(fetched.unwrap_or_else(|| followed.clone())))
+    }
+
+    /// Says on stderr what a task that has not completed needs next.
+    pub fn conclude(self, task: &Task) -> Result {
+        let (id, state) = (&task.id, task.status.state);
+        let next = match state {
+            TaskState::Completed => return Ok(()),
+            TaskState::InputRequired => {
+                format!("the task needs input; answer with `countersign send --task-id {id} …`")
+            }
+            TaskState::AuthRequired => format!(
+                "the task waits for approval; follow it with `countersign task subscribe {id}`"
+            ),
+            _ => format!("the task is {state}"),
+        };
+        if self.fail {
+            return Err(Failure::verdict(next));
+        }
+        if state.is_settled() {
+            print::warn(next);
+        }
+        Ok(())
+    }
+}
+
+/// Draws on stderr, and only if that is a terminal.
+struct Spinner(ProgressBar);
+
+impl Spinner {
+    fn new(shown: bool) -> Self {
+        let bar = if shown { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+        bar.enable_steady_tick(Duration::from_millis(100));
+        Self(bar)
+    }
+}
+
+impl Drop for Spinner {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}

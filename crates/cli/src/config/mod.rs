@@ -1,0 +1,233 @@
+//! `countersign.toml`.
+
+mod mcp;
+mod secret;
+mod source;
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use countersign_gate::Policy;
+use countersign_gate::settings::{Mistake, Settings, Skill, Span, suggest};
+use countersign_trust::{Identity, MasterKey, Tokens, http::is_private_channel};
+use serde::Deserialize;
+use url::Url;
+
+use self::mcp::McpTable;
+use self::secret::{Secret, Vault};
+pub use self::source::{Source, read_text};
+use crate::failure::{Failure, Result};
+
+const DEFAULT_EXPIRY: Duration = Duration::from_secs(30 * 60);
+const STATE_FOLDER: &str = "countersign-state";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    agent: AgentTable,
+    identities: BTreeMap<String, IdentityTable>,
+    mcp: BTreeMap<String, McpTable>,
+    skills: BTreeMap<String, Skill>,
+    #[serde(default)]
+    policy: PolicyTable,
+    #[serde(default)]
+    store: StoreTable,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AgentTable {
+    name: String,
+    description: String,
+    listen: String,
+    public_url: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct IdentityTable {
+    token: Secret,
+    scopes: Vec<String>,
+    #[serde(default)]
+    groups: Vec<String>,
+    #[serde(default)]
+    tenant: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PolicyTable {
+    file: Option<PathBuf>,
+    expiry: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoreTable {
+    url: Option<toml::Value>,
+    key: Option<Secret>,
+}
+
+/// A config whose secrets have been read, and which has passed every check that needs no server.
+pub struct Config {
+    pub gate: Settings,
+    pub listen: SocketAddr,
+    pub public_url: Option<String>,
+    pub tokens: Vec<(String, Identity)>,
+    pub state_folder: PathBuf,
+    pub master_key: Option<MasterKey>,
+}
+
+pub fn load(path: &Path) -> Result<(Config, Source)> {
+    let source = Source::read(path)
+        .map_err(|problem| Failure::ours("CONFIG", problem).hint("name the config file with -c"))?;
+    let file: File = source.parse_toml()?;
+    let absolute = std::path::absolute(path).map_err(Failure::other)?;
+    let folder = absolute.parent().unwrap_or(&absolute);
+    let policy = file
+        .policy
+        .file
+        .as_ref()
+        .map(|path| file.read_policy(&folder.join(path), &source))
+        .transpose()?;
+    let config = file.resolve(folder, policy).map_err(|mistake| source.locate(&mistake))?;
+    Ok((config, source))
+}
+
+impl File {
+    fn read_policy(&self, path: &Path, config: &Source) -> Result<Policy> {
+        let unreadable = |problem| {
+            config.locate(&Mistake::new(
+                &["policy", "file"],
+                problem,
+                "the path is relative to the config file, and the text is UTF-8",
+            ))
+        };
+        let source = Source::read(path).map_err(unreadable)?;
+        let skills: Vec<_> = self.skills.keys().map(String::as_str).collect();
+        let policy = Policy::parse(&source.text, &skills)
+            .map_err(|error| source.error_at(error.offset, &error.problem, &error.advice))?;
+        let approvers =
+            self.identities.values().filter(|it| it.scopes.iter().any(|scope| scope == "approve"));
+        let staffed: Vec<_> = approvers.flat_map(|it| &it.groups).collect();
+        for group in policy.seat_groups().filter(|group| !staffed.iter().any(|it| it == group)) {
+            tracing::warn!(
+                group,
+                advice = suggest(group, &staffed),
+                "the policy asks for a group that has no approver"
+            );
+        }
+        Ok(policy)
+    }
+
+    fn resolve(self, folder: &Path, policy: Option<Policy>) -> Result<Config, Mistake> {
+        let mut vault = Vault { folder, read: Vec::new() };
+        // With no identity, the server would let anyone in.
+        for (table, is_empty) in
+            [("identities", self.identities.is_empty()), ("skills", self.skills.is_empty())]
+        {
+            if is_empty {
+                return Err(Mistake::new(
+                    &[table],
+                    format!("there are no {table}"),
+                    format!("add a table [{table}.NAME]"),
+                ));
+            }
+        }
+        if self.store.url.is_some() {
+            return Err(Mistake::new(
+                &["store", "url"],
+                "this release keeps its state in SQLite only",
+                "remove `url`",
+            ));
+        }
+        let listen = self.agent.address()?;
+        let tokens = self.tokens(&mut vault)?;
+        let servers = self
+            .mcp
+            .iter()
+            .map(|(name, table)| Ok((name.clone(), table.resolve(name, &mut vault)?)))
+            .collect::<Result<_, Mistake>>()?;
+        let master_key = self.store.key.as_ref().map(|key| {
+            let text = vault.secret(key, &["store", "key"])?;
+            text.parse().map_err(|error| {
+                Mistake::new(&["store", "key"], "this is not a master key", format!("{error}"))
+            })
+        });
+        Ok(Config {
+            master_key: master_key.transpose()?,
+            listen,
+            public_url: self.agent.public_url,
+            state_folder: folder.join(STATE_FOLDER),
+            gate: Settings {
+                name: self.agent.name,
+                description: self.agent.description,
+                identities: tokens.iter().map(|(_, identity)| identity.clone()).collect(),
+                servers,
+                skills: self.skills,
+                policy,
+                expiry: self.policy.expiry.map_or(DEFAULT_EXPIRY, |it| it.0),
+                secrets: vault.read,
+            },
+            tokens,
+        })
+    }
+
+    fn tokens(&self, vault: &mut Vault) -> Result<Vec<(String, Identity)>, Mistake> {
+        let skills = self.skills.keys().map(|id| format!("skill:{id}"));
+        let scopes: Vec<_> =
+            skills.chain(["skill:*", "approve", "observe", "admin"].map(Into::into)).collect();
+        let mut checked = Tokens::default();
+        let tokens = self.identities.iter().map(|(name, table)| {
+            if let Some(unknown) = table.scopes.iter().find(|scope| !scopes.contains(scope)) {
+                return Err(Mistake::new(
+                    &["identities", name, "scopes"],
+                    format!("unknown scope {unknown:?}"),
+                    suggest(unknown, &scopes),
+                ));
+            }
+            let path = ["identities", name, "token"];
+            let token = vault.secret(&table.token, &path)?;
+            let identity = Identity::new(name)
+                .with_scopes(&table.scopes)
+                .with_groups(&table.groups)
+                .with_tenant(&table.tenant);
+            let refused = |error| {
+                Mistake::new(&path, format!("{error}"), "make a token with `openssl rand -hex 32`")
+            };
+            checked.insert(&token, identity.clone()).map_err(refused)?;
+            Ok((token, identity))
+        });
+        tokens.collect()
+    }
+}
+
+impl AgentTable {
+    fn address(&self) -> Result<SocketAddr, Mistake> {
+        let address = self.listen.to_socket_addrs().ok().and_then(|mut found| found.next());
+        let address = address.ok_or_else(|| {
+            Mistake::new(
+                &["agent", "listen"],
+                "this is not an address to listen on",
+                "write it as \"127.0.0.1:8440\"",
+            )
+        })?;
+        let public = self.public_url.as_deref().map(Url::parse);
+        // Tokens cross the network in every request.
+        match public {
+            Some(url) if !url.as_ref().is_ok_and(is_private_channel) => Err(Mistake::new(
+                &["agent", "public_url"],
+                "this is not an https URL",
+                "write the address of the proxy that ends TLS, as \"https://gate.example.com\"",
+            )),
+            None if !address.ip().is_loopback() => Err(Mistake::new(
+                &["agent", "listen"],
+                "the gate speaks plain HTTP, and this address is open to the network",
+                "put a proxy that ends TLS in front, and name it as `public_url`; or listen on 127.0.0.1",
+            )),
+            _ => Ok(address),
+        }
+    }
+}

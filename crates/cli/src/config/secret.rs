@@ -1,0 +1,83 @@
+//! Where a secret comes from. It is never written in the config itself.
+
+use std::path::{Path, PathBuf};
+
+use countersign_gate::settings::Mistake;
+use secrecy::SecretString;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::source::read_text;
+
+#[derive(Serialize)]
+pub enum Secret {
+    Env(String),
+    File(PathBuf),
+}
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = toml::Value::deserialize(deserializer)?;
+        let only =
+            value.as_table().filter(|table| table.len() == 1).and_then(|table| table.iter().next());
+        match only.map(|(key, value)| (key.as_str(), value.as_str())) {
+            Some(("env", Some(name))) => Ok(Self::Env(name.into())),
+            Some(("file", Some(path))) => Ok(Self::File(path.into())),
+            _ => Err(serde::de::Error::custom(
+                "invalid type, expected a secret as { env = \"NAME\" } or { file = \"PATH\" }",
+            )),
+        }
+    }
+}
+
+/// A value that may be written out or kept secret.
+#[derive(Deserialize, Serialize)]
+#[serde(
+    untagged,
+    expecting = "invalid type, expected a string, { env = \"NAME\" } or { file = \"PATH\" }"
+)]
+pub enum Setting {
+    Plain(String),
+    Secret(Secret),
+}
+
+/// Reads secrets, and remembers each so that the gate can strike it from what it publishes.
+pub struct Vault<'a> {
+    pub folder: &'a Path,
+    pub read: Vec<SecretString>,
+}
+
+impl Vault<'_> {
+    pub fn secret(&mut self, secret: &Secret, path: &[&str]) -> Result<String, Mistake> {
+        let (text, advice) = match secret {
+            Secret::Env(name) => {
+                let unset = |_| format!("the environment variable {name} is not set");
+                (
+                    std::env::var(name).map_err(unset),
+                    format!("set {name}, or use {{ file = \"PATH\" }}"),
+                )
+            }
+            Secret::File(file) => (
+                read_text(&self.folder.join(file)),
+                "put the secret in that file, as UTF-8; the path is relative to the config file"
+                    .into(),
+            ),
+        };
+        let text = text.and_then(|it| {
+            if it.trim().is_empty() {
+                Err("the secret is empty".into())
+            } else {
+                Ok(it.trim().to_owned())
+            }
+        });
+        let text = text.map_err(|problem| Mistake::new(path, problem, advice))?;
+        self.read.push(text.clone().into());
+        Ok(text)
+    }
+
+    pub fn setting(&mut self, setting: &Setting, path: &[&str]) -> Result<String, Mistake> {
+        match setting {
+            Setting::Plain(text) => Ok(text.clone()),
+            Setting::Secret(secret) => self.secret(secret, path),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! How a command fails: the error envelope and exit codes of the A2A CLI specification.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use countersign_client::ClientError;
+use countersign_protocol::{Error, ErrorKind};
+use serde_json::json;
+
+use crate::print::{self, Format};
+
+pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub struct Failure {
+    exit: u8,
+    code: String,
+    message: String,
+    hint: Option<String>,
+    a2a_code: Option<i64>,
+    /// The command has printed its one result, so no envelope may follow it.
+    after_result: bool,
+}
+
+impl Failure {
+    fn new(exit: u8, code: impl Into<String>, message: impl Display) -> Self {
+        Self {
+            exit,
+            code: code.into(),
+            message: message.to_string(),
+            hint: None,
+            a2a_code: None,
+            after_result: false,
+        }
+    }
+
+    pub fn other(message: impl Display) -> Self {
+        Self::new(1, "A2ACLI_ERR_INTERNAL", message)
+    }
+
+    /// A failure with a code of our own.
+    pub fn ours(code: &str, message: impl Display) -> Self {
+        Self::new(1, format!("COUNTERSIGN_{code}"), message)
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self::new(2, "A2ACLI_ERR_USAGE", message)
+    }
+
+    pub fn unreachable(message: impl Display) -> Self {
+        Self::new(3, "A2ACLI_ERR_UNREACHABLE", message)
+    }
+
+    pub fn timed_out(message: impl Display) -> Self {
+        Self::new(5, "A2ACLI_ERR_TIMEOUT", message)
+    }
+
+    /// The result has been printed, and it is not the one that the user asked to insist on.
+    pub fn verdict(message: impl Display) -> Self {
+        Self { after_result: true, ..Self::other(message) }
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    pub fn report(self, format: Format) -> ExitCode {
+        eprintln!("error: {}", print::line(&self.message));
+        if let Some(hint) = &self.hint {
+            eprintln!("  help: {}", print::line(hint));
+        }
+        if format == Format::Json && !self.after_result {
+            print::json_line(
+                &json!({ "error": { "code": self.code, "message": self.message, "hint": self.hint, "a2aCode": self.a2a_code } }),
+            );
+        }
+        self.exit.into()
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let failure = match error.kind() {
+            ErrorKind::Unauthenticated => Self::new(4, "A2ACLI_ERR_AUTH_FAILED", &error)
+                .hint("pass a token with --bearer, or in A2ACLI_BEARER"),
+            ErrorKind::Parse => Self::new(1, "JSONParseError", &error),
+            ErrorKind::Internal => Self::new(1, "InternalError", &error),
+            kind => Self::new(1, format!("{kind:?}Error"), &error),
+        };
+        Self { a2a_code: Some(error.kind().code()), ..failure }
+    }
+}
+
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::Protocol(error) => error.into(),
+            ClientError::CardNotFound(_) => Self::new(3, "A2ACLI_ERR_CARD_NOT_FOUND", error),
+            ClientError::UnusableCard(_) | ClientError::Untrusted(_) => {
+                Self::new(1, "A2ACLI_ERR_CARD_INVALID", error)
+            }
+            ClientError::Setup(_) => Self::usage(error),
+            _ => Self::unreachable(error),
+        }
+    }
+}

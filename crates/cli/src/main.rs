@@ -1,0 +1,69 @@
+//! The `countersign` binary: arguments, config, wiring and printing.
+
+mod commands;
+mod config;
+mod failure;
+mod print;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::commands::{approvals, demo, send, serve, task};
+use crate::failure::Failure;
+use crate::print::Format;
+
+/// Lets one agent ask for a risky action without holding the credential for it.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How to print results
+    #[arg(short, long, global = true, default_value = "text", env = "A2ACLI_OUTPUT")]
+    output: Format,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Break a local service, ask for its rollback, approve it and watch it recover
+    Demo(demo::Args),
+    /// Run the gate
+    Serve(serve::Args),
+    /// See and decide the requests that wait at a gate
+    Approvals(approvals::Args),
+    /// Send a message to any A2A agent
+    Send(send::Args),
+    /// Look at, follow or cancel an agent's tasks
+    Task(task::Args),
+    #[command(hide = true)]
+    SandboxRelease { image: String },
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Cli { command, output } = Cli::parse();
+    start_logging(if matches!(command, Command::Serve(_)) { "info" } else { "error" });
+    let result = match command {
+        Command::Demo(args) => demo::run(args).await,
+        Command::Serve(args) => serve::run(args).await,
+        Command::Approvals(args) => approvals::run(args, output).await,
+        Command::Send(args) => send::run(args, output).await,
+        Command::Task(args) => task::run(args, output).await,
+        Command::SandboxRelease { image } => {
+            countersign_sandbox::release::serve(image).await.map_err(Failure::other)
+        }
+    };
+    result.map_or_else(|failure| failure.report(output), |()| ExitCode::SUCCESS)
+}
+
+/// Only our own crates log: at their verbose levels, the HTTP and MCP libraries print payloads.
+fn start_logging(default: &str) {
+    let level =
+        std::env::var("COUNTERSIGN_LOG").ok().filter(|it| it.parse::<tracing::Level>().is_ok());
+    let filter = EnvFilter::new(format!("off,countersign={}", level.as_deref().unwrap_or(default)));
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    log.with_ansi(std::io::stderr().is_terminal()).with_writer(std::io::stderr).init();
+}

@@ -1,0 +1,53 @@
+//! Waiting requests as text.
+
+use countersign_gate::approval::{Counted, Decision, Inbox, Summary, Waiting};
+use countersign_protocol::Timestamp;
+
+use super::Fields;
+
+fn summary(fields: &mut Fields, it: &Summary) {
+    let left = it.expires_at.since(Timestamp::now()).as_secs();
+    fields.field("Task", &it.task_id).field("Plan", &it.summary).field("Skill", &it.skill);
+    fields.field("Asked by", &it.requester).field("Waiting for", &it.waiting_for);
+    fields
+        .field("Expires", format!("{} (in {}m {}s)", it.expires_at, left / 60, left % 60))
+        .field("Digest", &it.digest);
+}
+
+pub fn inbox(inbox: &Inbox) -> Fields {
+    let mut fields = Fields::default();
+    fields.field(
+        "Waiting",
+        format!("{}{}", inbox.approvals.len(), if inbox.more { ", and older ones" } else { "" }),
+    );
+    inbox.approvals.iter().for_each(|it| summary(fields.gap(), it));
+    fields
+}
+
+pub fn waiting(Waiting { summary: brief, plan, claims, votes }: &Waiting) -> Fields {
+    let mut fields = Fields::default();
+    summary(&mut fields, brief);
+    plan.warnings.iter().for_each(|warning| _ = fields.field("Warning", warning));
+    votes
+        .iter()
+        .for_each(|vote| _ = fields.field("Approved by", format!("{} at {}", vote.by, vote.at)));
+    fields
+        .gap()
+        .field("Call", format!("{} on the MCP server {}", plan.tool, plan.server))
+        .json("Arguments", &plan.arguments);
+    if !plan.facts.is_empty() {
+        fields.json("Facts, read by the gate", &plan.facts);
+    }
+    if *claims != Default::default() {
+        fields.json("Claims, made by the requester and not checked", claims);
+    }
+    fields
+}
+
+pub fn counted(counted: &Counted) -> Fields {
+    let mut fields = Fields::default();
+    let decision = if counted.decision == Decision::Approve { "approved" } else { "denied" };
+    fields.field("Task", &counted.task_id).field("Decision", decision);
+    fields.field("Waiting for", counted.waiting_for.as_deref().unwrap_or_default());
+    fields
+}

@@ -1,0 +1,105 @@
+//! Printing. Text from another party goes through here, so that it cannot steer the terminal.
+
+pub mod approval;
+pub mod task;
+
+use std::fmt::{Display, Write as _};
+use std::io::Write as _;
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// Controls, and the characters that hide text or reorder it.
+fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+}
+
+/// The escapes are JSON's, so escaping JSON text leaves the same JSON.
+fn escape(text: &str, keep: &[char]) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            _ if !is_unsafe(c) || keep.contains(&c) => safe.push(c),
+            '\n' => safe.push_str("\\n"),
+            _ => c
+                .encode_utf16(&mut [0; 2])
+                .iter()
+                .for_each(|unit| _ = write!(safe, "\\u{unit:04x}")),
+        }
+    }
+    safe
+}
+
+/// Text made safe, on one line.
+pub fn line(text: &str) -> String {
+    escape(text, &[])
+}
+
+/// A reader that has gone away, as `head` does, is no error.
+pub fn out(text: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+pub fn warn(text: impl Display) {
+    eprintln!("warning: {}", line(&text.to_string()));
+}
+
+pub fn json_line(value: &impl Serialize) {
+    out(line(&countersign_protocol::json::to_string(value)));
+}
+
+fn pretty(value: &impl Serialize) -> String {
+    format!("{:#}", countersign_protocol::json::to_value(value))
+}
+
+impl Format {
+    /// Prints a command's one result.
+    pub fn print<T: Serialize>(self, result: &T, as_text: impl FnOnce(&T) -> Fields) {
+        match self {
+            Self::Json => out(escape(&pretty(result), &['\n'])),
+            Self::Text => out(as_text(result)),
+        }
+    }
+}
+
+/// One `Label: value` a line. A block is indented, so its content cannot pass for a field.
+#[derive(Default)]
+pub struct Fields(String);
+
+impl Fields {
+    /// An empty value is left out.
+    pub fn field(&mut self, label: &str, value: impl Display) -> &mut Self {
+        let value = line(&value.to_string());
+        if !value.is_empty() {
+            let _ = writeln!(self.0, "{label}: {value}");
+        }
+        self
+    }
+
+    pub fn block(&mut self, label: &str, text: &str) -> &mut Self {
+        let _ = writeln!(self.0, "{label}:");
+        text.lines().for_each(|it| _ = writeln!(self.0, "  {}", escape(it, &['\t'])));
+        self.gap()
+    }
+
+    pub fn json(&mut self, label: &str, value: &impl Serialize) -> &mut Self {
+        self.block(label, &pretty(value))
+    }
+
+    pub fn gap(&mut self) -> &mut Self {
+        self.0.push('\n');
+        self
+    }
+}
+
+impl Display for Fields {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(self.0.strip_suffix('\n').unwrap_or(&self.0))
+    }
+}

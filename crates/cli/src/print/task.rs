@@ -1,0 +1,83 @@
+//! Tasks, messages and events as text.
+
+use countersign_protocol::{
+    Artifact, Content, Message, Part, SendMessageResponse, StreamResponse, Task, TaskStatus,
+};
+
+use super::Fields;
+
+pub fn response(response: &SendMessageResponse) -> Fields {
+    event(&response.clone().into())
+}
+
+pub fn task(task: &Task) -> Fields {
+    let mut fields = Fields::default();
+    status(&mut fields, &task.id, &task.context_id, &task.status);
+    task.artifacts.iter().for_each(|it| artifact(&mut fields, it));
+    fields
+}
+
+pub fn task_with_history(it: &Task) -> Fields {
+    let mut fields = task(it);
+    for message in &it.history {
+        parts(fields.field("History", message.role.wire_name()), &message.parts);
+    }
+    fields
+}
+
+pub fn event(event: &StreamResponse) -> Fields {
+    let mut fields = Fields::default();
+    match event {
+        StreamResponse::Task(it) => return task(it),
+        StreamResponse::Message(it) => message(&mut fields, it),
+        StreamResponse::StatusUpdate(it) => {
+            status(&mut fields, &it.task_id, &it.context_id, &it.status)
+        }
+        StreamResponse::ArtifactUpdate(it) => artifact(&mut fields, &it.artifact),
+        other => drop(fields.json("Event", other)),
+    }
+    fields
+}
+
+pub fn status(fields: &mut Fields, task_id: &str, context_id: &str, status: &TaskStatus) {
+    fields.field("Task", task_id).field("Context", context_id).field("State", status.state);
+    fields.field("Reason", status.reason().unwrap_or_default()).field("Message", status.text());
+    let others =
+        status.message.iter().flat_map(|it| &it.parts).filter(|part| part.as_text().is_none());
+    parts(fields, others);
+}
+
+fn message(fields: &mut Fields, message: &Message) {
+    parts(fields.field("Context", &message.context_id), &message.parts);
+}
+
+pub fn artifact(fields: &mut Fields, artifact: &Artifact) {
+    fields.field(
+        "Artifact",
+        if artifact.name.is_empty() { &artifact.artifact_id } else { &artifact.name },
+    );
+    // Streamed text arrives in pieces that only make sense together.
+    match artifact.parts.iter().all(|part| part.as_text().is_some()) {
+        true => drop(fields.block("Text", &artifact.text())),
+        false => parts(fields, &artifact.parts),
+    }
+}
+
+fn parts<'a>(fields: &mut Fields, parts: impl IntoIterator<Item = &'a Part>) {
+    for part in parts {
+        let file = |detail: &str| {
+            [&part.filename, &part.media_type, detail]
+                .into_iter()
+                .filter(|it| !it.is_empty())
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        match &part.content {
+            Content::Text(text) => fields.block("Text", text),
+            Content::Data(data) => fields.json("Data", data),
+            Content::Raw(bytes) => fields.field("File", file(&format!("{} bytes", bytes.len()))),
+            Content::Url(url) => fields.field("File", file(url)),
+            _ => fields.json("Part", part),
+        };
+    }
+}

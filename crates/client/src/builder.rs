@@ -1,0 +1,133 @@
+//! Setting a client up.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use countersign_protocol::{Binding, Limits, header};
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::connection::Connection;
+use crate::discovery::{Discovery, Source};
+use crate::{CardChange, Client, ClientError, Result, Trust, VerifiedCard};
+
+type OnChange = Arc<dyn Fn(&CardChange) + Send + Sync>;
+
+/// Sets a [`Client`] up.
+#[derive(Clone)]
+#[must_use = "call `connect`"]
+pub struct ClientBuilder {
+    source: Source,
+    headers: Vec<(String, String)>,
+    options: Options,
+}
+
+#[derive(Clone)]
+pub(crate) struct Options {
+    pub trust: Trust,
+    pub limits: Limits,
+    pub skills: Vec<String>,
+    pub bindings: Vec<Binding>,
+    pub reconnect_for: Duration,
+    pub on_change: Option<OnChange>,
+}
+
+impl ClientBuilder {
+    pub(crate) fn new(source: Source) -> Self {
+        let options = Options {
+            trust: Trust::default(),
+            limits: Limits::default(),
+            skills: Vec::new(),
+            bindings: Vec::new(),
+            reconnect_for: Duration::from_secs(60),
+            on_change: None,
+        };
+        Self { source, headers: Vec::new(), options }
+    }
+
+    /// Sends a bearer token with every call. It is never sent while fetching the card or its keys.
+    pub fn bearer(self, token: impl AsRef<str>) -> Self {
+        self.header("authorization", format!("Bearer {}", token.as_ref().trim()))
+    }
+
+    /// Sends a header with every call, such as an API key.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// Asks for one of the agent's extensions.
+    pub fn extension(self, uri: impl Into<String>) -> Self {
+        self.header(header::EXTENSIONS, uri)
+    }
+
+    /// Sets what a card must satisfy.
+    pub fn trust(mut self, trust: Trust) -> Self {
+        self.options.trust = trust;
+        self
+    }
+
+    /// Refuses a card that does not offer this skill, now and whenever the card changes.
+    pub fn require_skill(mut self, id: impl Into<String>) -> Self {
+        self.options.skills.push(id.into());
+        self
+    }
+
+    /// Uses only the bindings named, in the order named. By default, the card's order decides.
+    pub fn binding(mut self, binding: Binding) -> Self {
+        self.options.bindings.push(binding);
+        self
+    }
+
+    /// Sets the bounds on what the agent may send.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.options.limits = limits;
+        self
+    }
+
+    /// Sets how long a broken stream keeps trying to reach the agent. One minute by default.
+    pub fn reconnect_for(mut self, patience: Duration) -> Self {
+        self.options.reconnect_for = patience;
+        self
+    }
+
+    /// Calls `notify` when a refreshed card differs in its skills, security, interfaces or signer.
+    pub fn on_card_change(mut self, notify: impl Fn(&CardChange) + Send + Sync + 'static) -> Self {
+        self.options.on_change = Some(Arc::new(notify));
+        self
+    }
+
+    /// Fetches and verifies the card, without requiring that this client can call the agent.
+    pub async fn card(self) -> Result<VerifiedCard> {
+        Ok(Discovery::new(self.source, &self.options)?.fetch(None).await?.card)
+    }
+
+    /// Fetches and verifies the card, and chooses an interface. Nothing else is sent.
+    pub async fn connect(self) -> Result<Client> {
+        let mut headers = HeaderMap::new();
+        for (name, value) in self.headers {
+            let invalid = || {
+                ClientError::Setup(format!(
+                    "the header {name:?} has a character that HTTP does not allow"
+                ))
+            };
+            let key = HeaderName::try_from(&name).map_err(|_| invalid())?;
+            let earlier = headers
+                .get(&key)
+                .filter(|_| key == header::EXTENSIONS)
+                .and_then(|it: &HeaderValue| it.to_str().ok());
+            let value = earlier.map(|list| format!("{list},{value}")).unwrap_or(value);
+            let mut value = HeaderValue::try_from(value).map_err(|_| invalid())?;
+            value.set_sensitive(true);
+            headers.insert(key, value);
+        }
+        let discovery = Discovery::new(self.source, &self.options)?;
+        Ok(Client::new(Connection::open(discovery, self.options).await?, headers))
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("ClientBuilder").finish_non_exhaustive()
+    }
+}

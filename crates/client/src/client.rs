@@ -1,0 +1,173 @@
+//! The client's operations.
+
+use std::fmt;
+use std::sync::Arc;
+
+use countersign_protocol::{
+    Binding, Call, Error, ErrorKind, GetTaskRequest, ListTasksRequest, ListTasksResponse, Reply,
+    SendMessageRequest, SendMessageResponse, StreamResponse, Task, TraceContext, Version, header,
+};
+use futures_util::StreamExt;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde_json::Value;
+
+use crate::connection::Connection;
+use crate::discovery::Source;
+use crate::error::malformed;
+use crate::transport::Replies;
+use crate::{CardChange, ClientBuilder, ClientError, Result, TaskStream, VerifiedCard};
+
+/// Calls one agent, whose card it has verified and checks again whenever that is old.
+///
+/// No call has a time limit of its own, since a blocking send lasts as long as its task: wrap one
+/// in `tokio::time::timeout` if you need that. Clones share connections.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) connection: Arc<Connection>,
+    headers: HeaderMap,
+}
+
+/// Makes a call whose one result is the given variant of `Reply`.
+macro_rules! unary {
+    ($client:expr, $call:expr, $reply:ident) => {
+        match $client.unary($call).await? {
+            Reply::$reply(result) => Ok(result),
+            _ => Err(malformed("the agent answered with the wrong kind of result")),
+        }
+    };
+}
+
+impl Client {
+    /// Connects with no credential and the default [`Trust`](crate::Trust). `address` is a host, a
+    /// base URL, or the URL of the card itself.
+    pub async fn connect(address: impl Into<String>) -> Result<Self> {
+        Self::builder(address).connect().await
+    }
+
+    /// Sets up a client for the agent at `address`.
+    pub fn builder(address: impl Into<String>) -> ClientBuilder {
+        ClientBuilder::new(Source::Address(address.into()))
+    }
+
+    /// Sets up a client for a card that you already have, such as one from a file or a registry.
+    pub fn builder_from_card(card: Value) -> ClientBuilder {
+        ClientBuilder::new(Source::Document(card))
+    }
+
+    pub(crate) fn new(connection: Connection, headers: HeaderMap) -> Self {
+        Self { connection: Arc::new(connection), headers }
+    }
+
+    /// A client that carries this trace context on every call, as from `turn.trace()`.
+    pub fn with_trace(&self, trace: Option<&TraceContext>) -> Self {
+        let mut client = self.clone();
+        for (name, value) in trace.into_iter().flat_map(TraceContext::headers) {
+            client.headers.extend(
+                HeaderValue::from_str(value).ok().map(|it| (HeaderName::from_static(name), it)),
+            );
+        }
+        client
+    }
+
+    /// The card in force.
+    pub fn card(&self) -> VerifiedCard {
+        self.connection.current().fetched.card.clone()
+    }
+
+    /// The binding and version in use.
+    pub fn interface(&self) -> (Binding, Version) {
+        let route = self.connection.current();
+        (route.endpoint().binding, route.endpoint().version)
+    }
+
+    /// Checks the card again now, and says how it changed, if it did.
+    pub async fn refresh_card(&self) -> Result<Option<CardChange>> {
+        self.connection.refresh(true).await
+    }
+
+    /// Sends a message. Unless the request says otherwise, this waits until its task ends or pauses.
+    pub async fn send(
+        &self,
+        request: impl Into<SendMessageRequest>,
+    ) -> Result<SendMessageResponse> {
+        unary!(self, Call::Send(request.into()), Sent)
+    }
+
+    /// Sends a message and follows its task. An agent that does not stream is polled.
+    pub async fn stream(&self, request: impl Into<SendMessageRequest>) -> Result<TaskStream> {
+        TaskStream::send(self.clone(), request.into()).await
+    }
+
+    /// Follows a task from where it stands now. One that has ended gives its final state alone.
+    pub async fn subscribe(&self, task_id: &str) -> Result<TaskStream> {
+        TaskStream::subscribe(self.clone(), task_id).await
+    }
+
+    /// Gets a task, by its id or with a [`GetTaskRequest`].
+    pub async fn get_task(&self, request: impl Into<GetTaskRequest>) -> Result<Task> {
+        unary!(self, Call::GetTask(request.into()), Task)
+    }
+
+    /// Gets a page of this caller's tasks.
+    pub async fn list_tasks(&self, request: ListTasksRequest) -> Result<ListTasksResponse> {
+        unary!(self, Call::ListTasks(request), Tasks)
+    }
+
+    /// Cancels a task. Canceling one that is already canceled returns it.
+    pub async fn cancel(&self, task_id: &str) -> Result<Task> {
+        let refusal = match self.unary(Call::Cancel(task_id.into())).await {
+            Ok(Reply::Task(task)) => return Ok(task),
+            Ok(_) => return Err(malformed("the agent answered with the wrong kind of result")),
+            Err(refusal) if refusal.kind() == Some(ErrorKind::TaskNotCancelable) => refusal,
+            Err(other) => return Err(other),
+        };
+        // Some agents refuse a second cancel.
+        let task = self.get_task(task_id).await.ok();
+        task.filter(|it| it.status.state == countersign_protocol::TaskState::Canceled)
+            .ok_or(refusal)
+    }
+
+    async fn unary(&self, call: Call) -> Result<Reply> {
+        let first = self.replies(call, None).await?.next().await;
+        Ok(first.ok_or_else(|| ClientError::Interrupted("the agent's answer was empty".into()))??.1)
+    }
+
+    pub(crate) async fn replies(&self, call: Call, last_event_id: Option<&str>) -> Result<Replies> {
+        let mut headers = self.headers.clone();
+        if let Some(id) = last_event_id.and_then(|id| HeaderValue::from_str(id).ok()) {
+            headers.insert(header::LAST_EVENT_ID, id);
+        }
+        let max_parts = self.connection.options.limits.max_parts;
+        let replies = self.connection.call(call, &headers).await?;
+        Ok(replies
+            .map(move |reply| reply.and_then(|it| check_parts(&it.1, max_parts).map(|()| it)))
+            .boxed())
+    }
+}
+
+/// A task's artifacts are sums of chunks, so only the size limit bounds those.
+fn check_parts(reply: &Reply, max: usize) -> Result<()> {
+    let parts = match reply {
+        Reply::Sent(SendMessageResponse::Message(message))
+        | Reply::Event(StreamResponse::Message(message)) => message.parts.len(),
+        Reply::Event(StreamResponse::ArtifactUpdate(update)) => update.artifact.parts.len(),
+        Reply::Event(StreamResponse::StatusUpdate(update)) => {
+            update.status.message.as_ref().map_or(0, |it| it.parts.len())
+        }
+        _ => 0,
+    };
+    if parts > max {
+        return Err(Error::new(
+            ErrorKind::TooLarge,
+            format!("the agent sent {parts} parts at once, and the limit is {max}"),
+        )
+        .into());
+    }
+    Ok(())
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Client").field("interface", &self.interface()).finish_non_exhaustive()
+    }
+}

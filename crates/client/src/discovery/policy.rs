@@ -1,0 +1,291 @@
+//! The trust policy. These rules are pure.
+
+use std::time::Duration;
+
+use countersign_protocol::{JWKS_PATH, Version};
+use countersign_trust::KeySet;
+use countersign_trust::card::SignatureForm;
+use countersign_trust::http::{is_loopback, is_private_channel};
+use url::Url;
+
+use crate::{ClientError, Result};
+
+/// What a card must satisfy before anything is sent to its agent.
+///
+/// By default a card comes over HTTPS, or over HTTP from this machine. It may be unsigned, but a
+/// signature must verify against keys from the card's own origin. Only interfaces on the card's
+/// own host are used, so a card cannot send your credential elsewhere.
+#[derive(Clone, Debug)]
+pub struct Trust {
+    http: bool,
+    signed: bool,
+    pub(super) forms: Vec<SignatureForm>,
+    pinned: Option<KeySet>,
+    revoked: Vec<String>,
+    issuer: Option<String>,
+    domains: Vec<String>,
+    pub(crate) versions: Vec<Version>,
+    pub(crate) version_fallback: bool,
+    pub(super) max_card_age: Duration,
+}
+
+impl Default for Trust {
+    fn default() -> Self {
+        Self {
+            http: false,
+            signed: false,
+            forms: vec![SignatureForm::Served, SignatureForm::Spec, SignatureForm::Pruned],
+            pinned: None,
+            revoked: Vec::new(),
+            issuer: None,
+            domains: Vec::new(),
+            versions: vec![Version::V1_0, Version::V0_3],
+            version_fallback: false,
+            max_card_age: Duration::from_secs(300),
+        }
+    }
+}
+
+/// Where the keys for a card come from.
+pub(super) enum KeySource {
+    Pinned(KeySet),
+    Urls(Vec<Url>),
+}
+
+impl Trust {
+    /// Refuses an unsigned card.
+    pub fn require_signed(mut self) -> Self {
+        self.signed = true;
+        self
+    }
+
+    /// Requires a signature by one of these keys, and fetches no others.
+    pub fn pin(mut self, keys: KeySet) -> Self {
+        let earlier = self.pinned.take().unwrap_or_default();
+        self.pinned = Some(KeySet::new(earlier.keys().iter().chain(keys.keys()).cloned()));
+        self.require_signed()
+    }
+
+    /// Requires a signature by a key that this issuer publishes: at `/.well-known/jwks.json` below
+    /// the URL, or at the URL itself if it ends in `.json`. Pinned keys take precedence.
+    pub fn issuer(mut self, url: impl Into<String>) -> Self {
+        self.issuer = Some(url.into());
+        self.require_signed()
+    }
+
+    /// Refuses the key with this id, wherever it is published or pinned.
+    pub fn revoke(mut self, key_id: impl Into<String>) -> Self {
+        self.revoked.push(key_id.into());
+        self
+    }
+
+    /// Refuses [`SignatureForm::Pruned`] signatures, which leave empty values unprotected.
+    pub fn strict_signatures(mut self) -> Self {
+        self.forms.retain(|form| matches!(form, SignatureForm::Served | SignatureForm::Spec));
+        self
+    }
+
+    /// Accepts [`SignatureForm::Schemeless`] signatures. The verified card then has no security schemes.
+    pub fn allow_schemeless_signatures(mut self) -> Self {
+        self.forms.push(SignatureForm::Schemeless);
+        self
+    }
+
+    /// Allows plain HTTP to other machines. Anyone on the path can then read and change everything.
+    pub fn allow_http(mut self) -> Self {
+        self.http = true;
+        self
+    }
+
+    /// Allows a host, or with `*.example.com` its subdomains. Once any is allowed, the card, its
+    /// keys and its interfaces must all be on allowed hosts.
+    pub fn allow_domain(mut self, domain: impl Into<String>) -> Self {
+        self.domains.push(domain.into().to_ascii_lowercase());
+        self
+    }
+
+    /// Sets the versions of A2A to speak, best first. By default 1.0, then 0.3.
+    pub fn versions(mut self, versions: impl IntoIterator<Item = Version>) -> Self {
+        self.versions = versions.into_iter().collect();
+        self
+    }
+
+    /// Tries 0.3 when an endpoint that the card lists as 1.0 does not know 1.0's methods.
+    pub fn allow_version_fallback(mut self) -> Self {
+        self.version_fallback = true;
+        self
+    }
+
+    /// Caps how long a card is used before it is checked again. Five minutes by default.
+    pub fn max_card_age(mut self, age: Duration) -> Self {
+        self.max_card_age = age;
+        self
+    }
+
+    pub(super) fn requires_signature(&self) -> bool {
+        self.signed
+    }
+
+    fn lists(&self, url: &Url) -> bool {
+        let host = url.host_str().unwrap_or_default();
+        self.domains.iter().any(|domain| match domain.strip_prefix('*') {
+            Some(suffix) => suffix.starts_with('.') && host.ends_with(suffix),
+            None => host == domain,
+        })
+    }
+
+    fn check_channel(&self, url: &Url) -> Result<(), String> {
+        if is_private_channel(url) || self.http && url.scheme() == "http" {
+            return Ok(());
+        }
+        Err(format!(
+            "{} is not HTTPS, and plain HTTP is allowed only on this machine",
+            url.origin().ascii_serialization()
+        ))
+    }
+
+    /// Checks where a card is fetched from.
+    pub(super) fn check_address(&self, url: &Url) -> Result<(), String> {
+        self.check_channel(url)?;
+        if !self.domains.is_empty() && !self.lists(url) {
+            return Err(format!(
+                "{} is not among the allowed domains",
+                url.host_str().unwrap_or_default()
+            ));
+        }
+        Ok(())
+    }
+
+    /// Checks an interface of a card that was fetched from `card`, or else given by the user.
+    pub(crate) fn check_interface(
+        &self,
+        interface: &Url,
+        card: Option<&Url>,
+    ) -> Result<(), String> {
+        self.check_address(interface)?;
+        let same_host = |card: &Url| {
+            card.host() == interface.host() || is_loopback(card) && is_loopback(interface)
+        };
+        if self.domains.is_empty() && !card.is_none_or(same_host) {
+            let host = interface.host_str().unwrap_or_default();
+            return Err(format!(
+                "it is on {host}, which is not the card's own host; allow both domains to use it"
+            ));
+        }
+        Ok(())
+    }
+
+    /// `home` is where the card was found, and `hints` are its signatures' `jku`s.
+    pub(super) fn key_source(&self, home: Option<&Url>, hints: &[String]) -> Result<KeySource> {
+        if let Some(pinned) = &self.pinned {
+            return Ok(KeySource::Pinned(pinned.clone()));
+        }
+        if let Some(issuer) = &self.issuer {
+            let url = if issuer.ends_with(".json") {
+                issuer.clone()
+            } else {
+                format!("{}{JWKS_PATH}", issuer.trim_end_matches('/'))
+            };
+            let url = Url::parse(&url)
+                .map_err(|error| ClientError::Setup(format!("the issuer is not a URL: {error}")))?;
+            self.check_channel(&url).map_err(ClientError::Untrusted)?;
+            return Ok(KeySource::Urls(vec![url]));
+        }
+        let allowed = |url: &Url| {
+            home.is_some_and(|home| home.origin() == url.origin())
+                || self.lists(url) && self.check_channel(url).is_ok()
+        };
+        let mut urls: Vec<_> =
+            hints.iter().filter_map(|hint| Url::parse(hint).ok()).filter(allowed).take(1).collect();
+        let beside =
+            home.into_iter().flat_map(|home| ["jwks.json", JWKS_PATH].map(|path| home.join(path)));
+        for url in beside.flatten() {
+            if !urls.contains(&url) {
+                urls.push(url);
+            }
+        }
+        Ok(KeySource::Urls(urls))
+    }
+
+    pub(super) fn mark_revoked(&self, keys: &KeySet) -> KeySet {
+        KeySet::new(keys.keys().iter().cloned().map(|mut key| {
+            if self.revoked.iter().any(|id| key["kid"] == **id) {
+                key["revoked"] = true.into();
+            }
+            key
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn url(text: &str) -> Url {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn plain_http_is_for_this_machine_unless_allowed() {
+        for (address, by_default) in [
+            ("http://127.0.0.1:1", true),
+            ("http://[::1]", true),
+            ("http://a.example", false),
+            ("http://localhost.a.example", false),
+        ] {
+            assert_eq!(
+                Trust::default().check_address(&url(address)).is_ok(),
+                by_default,
+                "{address}"
+            );
+            assert!(Trust::default().allow_http().check_address(&url(address)).is_ok());
+        }
+    }
+
+    #[test]
+    fn an_interface_is_on_the_cards_host_or_an_allowed_domain() {
+        let card = url("https://agent.a.example/.well-known/agent-card.json");
+        let listed = Trust::default().allow_domain("*.a.example");
+        for (interface, by_default, when_listed) in [
+            ("https://agent.a.example:8443/rpc", true, true),
+            ("https://api.a.example", false, true),
+            ("http://agent.a.example", false, false),
+            ("https://nota.example", false, false),
+            ("https://agent.a.example.b.example", false, false),
+            ("https://agent.a.example@b.example", false, false),
+            ("http://127.0.0.1:6443", false, false),
+        ] {
+            let allowed =
+                |trust: &Trust| trust.check_interface(&url(interface), Some(&card)).is_ok();
+            assert_eq!(
+                (allowed(&Trust::default()), allowed(&listed)),
+                (by_default, when_listed),
+                "{interface}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_jku_is_followed_only_to_the_cards_origin_or_an_allowed_domain() {
+        let home = url("https://a.example/.well-known/agent-card.json");
+        let first =
+            |trust: Trust, hint: &str| match trust.key_source(Some(&home), &[hint.into()]).unwrap()
+            {
+                KeySource::Urls(urls) => urls[0].to_string(),
+                KeySource::Pinned(_) => unreachable!("nothing is pinned"),
+            };
+        assert_eq!(first(Trust::default(), "https://a.example/keys"), "https://a.example/keys");
+        assert_eq!(
+            first(Trust::default(), "https://b.example/keys"),
+            "https://a.example/.well-known/jwks.json"
+        );
+        assert_eq!(
+            first(Trust::default().allow_domain("b.example"), "https://b.example/keys"),
+            "https://b.example/keys"
+        );
+        assert_eq!(
+            first(Trust::default().issuer("https://c.example"), "https://a.example/keys"),
+            "https://c.example/.well-known/jwks.json"
+        );
+    }
+}

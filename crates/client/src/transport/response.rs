@@ -1,0 +1,112 @@
+//! Reading an HTTP response as JSON documents: one body, or server-sent events.
+
+use countersign_protocol::{Error, ErrorKind, Limits, json};
+use countersign_trust::http::read_body;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use serde_json::Value;
+use sse_stream::SseStream;
+
+use crate::error::{malformed, network};
+use crate::{ClientError, Result};
+
+pub(super) type Documents = BoxStream<'static, Result<(Option<String>, Value)>>;
+
+/// A failed response that has no `error` of the protocol's, such as a proxy's, is an error here.
+pub(super) async fn documents(response: reqwest::Response, limits: &Limits) -> Result<Documents> {
+    let status = response.status();
+    let content_type =
+        response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok()).unwrap_or_default();
+    if status.is_success() && json::essence(content_type).eq_ignore_ascii_case("text/event-stream")
+    {
+        return Ok(events(response, limits.max_bytes, limits.max_depth));
+    }
+    let body = read_body(response, limits.max_bytes).await.map_err(network)??;
+    let document = if body.is_empty() { Ok(Value::Null) } else { parse(&body, limits.max_depth) };
+    let explained = document.as_ref().is_ok_and(|it| it["error"].is_object());
+    let refused = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+    if refused || !status.is_success() && !explained {
+        return Err(status_error(
+            status,
+            document.as_ref().ok().and_then(|it| it["error"]["message"].as_str()),
+        ));
+    }
+    Ok(stream::iter([document.map(|it| (None, it))]).boxed())
+}
+
+pub(super) fn status_error(status: StatusCode, message: Option<&str>) -> ClientError {
+    let kind = match status.as_u16() {
+        401 => ErrorKind::Unauthenticated,
+        403 => ErrorKind::PermissionDenied,
+        413 => ErrorKind::TooLarge,
+        429 | 502..=504 => ErrorKind::Unavailable,
+        500 => ErrorKind::Internal,
+        _ => ErrorKind::InvalidAgentResponse,
+    };
+    Error::new(
+        kind,
+        message.map_or_else(|| format!("the agent answered HTTP {status}"), str::to_owned),
+    )
+    .into()
+}
+
+fn parse(text: &[u8], max_depth: usize) -> Result<Value> {
+    json::parse(text, max_depth).map_err(|error| match error.kind() {
+        ErrorKind::TooLarge => error.into(),
+        _ => malformed(format!("the agent's answer is {error}")),
+    })
+}
+
+fn events(response: reqwest::Response, max_bytes: usize, max_depth: usize) -> Documents {
+    let mut meter = EventMeter::default();
+    let bytes = response.bytes_stream().map_err(network).and_then(move |chunk| {
+        let fits = meter.largest_with(&chunk) <= max_bytes;
+        std::future::ready(if fits {
+            Ok(chunk)
+        } else {
+            Err(json::too_large("an event", max_bytes).into())
+        })
+    });
+    let events = SseStream::from_bytes_stream(bytes).map_err(|error| match error {
+        sse_stream::Error::Body(cause) => {
+            cause.downcast().map_or_else(|other| malformed(other.to_string()), |ours| *ours)
+        }
+        other => malformed(format!("the agent's event stream is malformed: {other}")),
+    });
+    let documents = events.try_filter_map(move |event| async move {
+        let Some(data) = event.data.filter(|data| !data.trim().is_empty()) else { return Ok(None) };
+        let mut document = parse(data.as_bytes(), max_depth)?;
+        // Some servers send the error object bare, and mark it only by the event's type.
+        if event.event.as_deref() == Some("error") && document.get("error").is_none() {
+            document = serde_json::json!({ "error": document });
+        }
+        Ok(Some((event.id, document)))
+    });
+    documents.boxed()
+}
+
+/// Counts the bytes since the last blank line, because the parser would buffer any amount.
+#[derive(Default)]
+struct EventMeter {
+    bytes: usize,
+    line_has_text: bool,
+}
+
+impl EventMeter {
+    fn largest_with(&mut self, chunk: &[u8]) -> usize {
+        let mut largest = 0;
+        for byte in chunk {
+            self.bytes += 1;
+            largest = largest.max(self.bytes);
+            match byte {
+                b'\n' if !self.line_has_text => self.bytes = 0,
+                b'\n' => self.line_has_text = false,
+                b'\r' => {}
+                _ => self.line_has_text = true,
+            }
+        }
+        largest
+    }
+}

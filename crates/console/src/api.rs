@@ -1,0 +1,108 @@
+//! The approvals API.
+
+use axum::body::Bytes;
+use axum::extract::rejection::BytesRejection;
+use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use countersign_gate::approval::{Counted, Desk, Inbox, Refusal, Waiting};
+use countersign_protocol::{Error, ErrorKind, json};
+use countersign_server::Handle;
+use countersign_trust::Caller;
+use http::StatusCode;
+use http::header::WWW_AUTHENTICATE;
+use http::request::Parts;
+use serde_json::json;
+
+use crate::APPROVALS_PATH;
+
+const MAX_BALLOT_BYTES: usize = 16 << 10;
+
+#[derive(Clone)]
+struct Api {
+    desk: Desk,
+    handle: Handle,
+}
+
+pub(crate) fn routes(desk: Desk, handle: Handle) -> Router {
+    Router::new()
+        .route(APPROVALS_PATH, get(list))
+        .route(&format!("{APPROVALS_PATH}/{{task}}"), get(show))
+        .route(&format!("{APPROVALS_PATH}/{{task}}/decision"), post(decide))
+        .layer(DefaultBodyLimit::max(MAX_BALLOT_BYTES))
+        .with_state(Api { desk, handle })
+}
+
+async fn list(
+    State(api): State<Api>,
+    Authenticated(caller): Authenticated,
+) -> Result<Json<Inbox>, Refused> {
+    Ok(Json(api.desk.list(&caller).await?))
+}
+
+async fn show(
+    State(api): State<Api>,
+    Authenticated(caller): Authenticated,
+    Path(task): Path<String>,
+) -> Result<Json<Waiting>, Refused> {
+    Ok(Json(api.desk.show(&caller, &task).await?))
+}
+
+async fn decide(
+    State(api): State<Api>,
+    Authenticated(caller): Authenticated,
+    Path(task): Path<String>,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Json<Counted>, Refused> {
+    let body = body.map_err(|_| json::too_large("the decision", MAX_BALLOT_BYTES))?;
+    let ballot = json::parse(&body, json::DEFAULT_MAX_DEPTH)?;
+    Ok(Json(api.desk.decide(&caller, &task, &ballot).await?))
+}
+
+struct Authenticated(Caller);
+
+impl FromRequestParts<Api> for Authenticated {
+    type Rejection = Refused;
+
+    async fn from_request_parts(request: &mut Parts, api: &Api) -> Result<Self, Refused> {
+        Ok(Self(api.handle.authenticate(&request.headers)?))
+    }
+}
+
+struct Refused(Refusal);
+
+impl From<Refusal> for Refused {
+    fn from(refusal: Refusal) -> Self {
+        Self(refusal)
+    }
+}
+
+impl From<Error> for Refused {
+    fn from(error: Error) -> Self {
+        Self(error.into())
+    }
+}
+
+impl IntoResponse for Refused {
+    fn into_response(self) -> Response {
+        let (status, reason) = match &self.0 {
+            Refusal::Protocol(error) => (error.kind().http_status(), error.kind().reason()),
+            Refusal::OwnRequest => (403, "OWN_REQUEST"),
+            Refusal::NoSeat(_) => (403, "NO_SEAT"),
+            Refusal::AlreadyVoted => (409, "ALREADY_VOTED"),
+            Refusal::DigestMismatch => (409, "DIGEST_MISMATCH"),
+            Refusal::NotWaiting(_) => (409, "NOT_WAITING"),
+            Refusal::Expired => (409, "APPROVAL_EXPIRED"),
+        };
+        let challenge = (reason == ErrorKind::Unauthenticated.reason())
+            .then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        let body = json!({ "error": { "reason": reason, "message": self.0.to_string() } });
+        (
+            StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
+            challenge,
+            Json(body),
+        )
+            .into_response()
+    }
+}

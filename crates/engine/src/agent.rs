@@ -1,0 +1,162 @@
+//! An agent: a handler, and what its card says of it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use countersign_protocol::{
+    AgentCard, AgentExtension, AgentProvider, AgentSkill, Error, SendMessageRequest,
+};
+use countersign_trust::Caller;
+use futures_util::future::BoxFuture;
+use serde_json::{Value, json};
+
+use crate::{Outcome, Turn};
+
+const SCHEMAS: &str = "https://a2a-protocol.org/extensions/media-type-schemas/v1";
+
+/// Any error that a handler returns. It fails the task, and its text goes only to the log.
+pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
+
+type Handler = dyn Fn(Turn) -> BoxFuture<'static, Result<Outcome, HandlerError>> + Send + Sync;
+type Authorize = dyn Fn(&Caller, &SendMessageRequest) -> Result<(), Error> + Send + Sync;
+type ExtendCard = dyn Fn(&Caller, &mut AgentCard) + Send + Sync;
+
+/// A handler, with what the agent's card says of it.
+///
+/// The server adds endpoints, security and signatures to the card from what it really serves.
+#[derive(Clone)]
+#[must_use = "pass the agent to a server"]
+pub struct Agent(Definition);
+
+/// An [`Agent`] as the server reads it.
+#[derive(Clone)]
+pub struct Definition {
+    pub card: AgentCard,
+    pub handler: Arc<Handler>,
+    pub authorize: Option<Arc<Authorize>>,
+    pub extend_card: Option<Arc<ExtendCard>>,
+    pub deduplicate: bool,
+}
+
+impl Agent {
+    /// An agent that runs `handler` once for each turn of each task.
+    ///
+    /// It reads and writes text and JSON, and has one skill named after it, until told otherwise.
+    pub fn new<H, F>(name: impl Into<String>, description: impl Into<String>, handler: H) -> Self
+    where
+        H: Fn(Turn) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<Outcome, HandlerError>> + Send + 'static,
+    {
+        let mut card = AgentCard::default();
+        (card.name, card.description, card.version) =
+            (name.into(), description.into(), "1.0.0".into());
+        card.default_input_modes = vec!["text/plain".into(), "application/json".into()];
+        card.default_output_modes.clone_from(&card.default_input_modes);
+        Self(Definition {
+            card,
+            handler: Arc::new(move |turn| Box::pin(handler(turn))),
+            authorize: None,
+            extend_card: None,
+            deduplicate: true,
+        })
+    }
+
+    /// Sets the agent's own version.
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.0.card.version = version.into();
+        self
+    }
+
+    /// Says who runs the agent.
+    pub fn provider(mut self, organization: impl Into<String>, url: impl Into<String>) -> Self {
+        let mut provider = AgentProvider::default();
+        (provider.organization, provider.url) = (organization.into(), url.into());
+        self.0.card.provider = Some(provider);
+        self
+    }
+
+    /// Lists a skill.
+    pub fn skill(mut self, skill: AgentSkill) -> Self {
+        self.0.card.skills.push(skill);
+        self
+    }
+
+    /// Sets the media types that the agent reads, such as `image/*`. Others are refused.
+    pub fn input_modes(mut self, modes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.0.card.default_input_modes = modes.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Sets the media types that the agent writes. A caller that accepts none of them is refused.
+    pub fn output_modes(mut self, modes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.0.card.default_output_modes = modes.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Declares an extension. [`Turn::uses_extension`] tells whether a caller asked for it.
+    pub fn extension(mut self, extension: AgentExtension) -> Self {
+        self.0.card.capabilities.extensions.push(extension);
+        self
+    }
+
+    /// Publishes the JSON Schema of a media type in the card, by A2A's draft extension for that.
+    pub fn schema(self, media_type: impl Into<String>, schema: Value) -> Self {
+        self.schema_param("schemas", json!({ "mediaType": media_type.into(), "schema": schema }))
+    }
+
+    /// Says which published media types a skill takes and returns. List both in its modes.
+    pub fn skill_types(self, skill_id: &str, input: &str, output: &str) -> Self {
+        let entry = json!({ "skillId": skill_id, "canonicalInputMode": input, "canonicalOutputMode": output });
+        self.schema_param("skills", entry)
+    }
+
+    fn schema_param(mut self, list: &str, entry: Value) -> Self {
+        let extensions = &mut self.0.card.capabilities.extensions;
+        let at = extensions.iter().position(|it| it.uri == SCHEMAS).unwrap_or_else(|| {
+            extensions
+                .push(AgentExtension::new(SCHEMAS, "JSON Schemas of this agent's media types"));
+            extensions.len() - 1
+        });
+        let params = extensions[at].params.get_or_insert_default();
+        if let Value::Array(entries) = params.entry(list).or_insert(json!([])) {
+            entries.push(entry);
+        }
+        self
+    }
+
+    /// Checks each message before anything is stored. An error goes to the caller, with no task.
+    pub fn authorize(
+        mut self,
+        check: impl Fn(&Caller, &SendMessageRequest) -> Result<(), Error> + Send + Sync + 'static,
+    ) -> Self {
+        self.0.authorize = Some(Arc::new(check));
+        self
+    }
+
+    /// Offers each authenticated caller its own card: the public one, as `extend` changes it.
+    pub fn extended_card(
+        mut self,
+        extend: impl Fn(&Caller, &mut AgentCard) + Send + Sync + 'static,
+    ) -> Self {
+        self.0.extend_card = Some(Arc::new(extend));
+        self
+    }
+
+    /// Treats a repeated `messageId` as a new request, so a client's retry runs the work again.
+    pub fn without_deduplication(mut self) -> Self {
+        self.0.deduplicate = false;
+        self
+    }
+}
+
+impl From<Agent> for Definition {
+    fn from(agent: Agent) -> Self {
+        agent.0
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Agent").field("name", &self.0.card.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,91 @@
+//! A task's append-only log. Each entry is one event of its streams and webhooks.
+
+use countersign_protocol::{
+    Artifact, DISCARDED_ARTIFACTS, Message, Metadata, StreamResponse, Task,
+    TaskArtifactUpdateEvent, TaskStatus, TaskStatusUpdateEvent,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::head::{Head, is_default};
+
+/// A client's message, with the parts of its request that a handler can read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Received {
+    pub message: Message,
+    #[serde(skip_serializing_if = "is_default")]
+    pub metadata: Metadata,
+    #[serde(skip_serializing_if = "is_default")]
+    pub accepted_output_modes: Vec<String>,
+    /// The extensions that the caller asked for and the agent knows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub extensions: Vec<String>,
+}
+
+/// One change to a task. This is a stored format: only add members that have defaults.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Entry {
+    Status {
+        status: TaskStatus,
+        /// The client's message that caused it.
+        #[serde(default, skip_serializing_if = "is_default")]
+        received: Option<Box<Received>>,
+        /// The artifacts of a cut-off attempt.
+        #[serde(default, skip_serializing_if = "is_default")]
+        discarded: Vec<String>,
+    },
+    Chunk {
+        artifact: Artifact,
+        #[serde(default, skip_serializing_if = "is_default")]
+        append: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        last: bool,
+    },
+}
+
+impl Entry {
+    /// The entry as readers of the task see it.
+    pub fn into_event(self, task_id: &str, context_id: &str) -> StreamResponse {
+        match self {
+            Self::Status { status, discarded, .. } => {
+                let mut update = TaskStatusUpdateEvent::default();
+                (update.task_id, update.context_id) = (task_id.into(), context_id.into());
+                update.status = status;
+                if !discarded.is_empty() {
+                    update.metadata.insert(DISCARDED_ARTIFACTS.into(), discarded.into());
+                }
+                StreamResponse::StatusUpdate(update)
+            }
+            Self::Chunk { artifact, append, last } => {
+                let mut update = TaskArtifactUpdateEvent::default();
+                (update.task_id, update.context_id) = (task_id.into(), context_id.into());
+                (update.artifact, update.append, update.last_chunk) = (artifact, append, last);
+                StreamResponse::ArtifactUpdate(update)
+            }
+        }
+    }
+}
+
+impl Head {
+    /// The task as it stood after these entries, which are the start of its log. With no entries,
+    /// it is the task's present status alone.
+    pub fn fold(&self, entries: impl IntoIterator<Item = Entry>) -> Task {
+        let mut task = Task::default();
+        (task.id, task.context_id) = (self.id.clone(), self.context_id.clone());
+        task.status = self.status.clone();
+        self.terms.clone().with_correlation_id(self.correlation_id()).write(&mut task.metadata);
+        for mut entry in entries {
+            if let Entry::Status { status, received, .. } = &mut entry {
+                let repeated = received.is_some();
+                task.history.extend(received.take().map(|it| it.message));
+                // Progress is transient. A question or a last word is part of the conversation.
+                if status.state.is_settled() && !repeated {
+                    task.history.extend(status.message.clone());
+                }
+            }
+            task.apply(entry.into_event("", ""));
+        }
+        task
+    }
+}

@@ -1,0 +1,141 @@
+//! How a turn ends.
+
+use std::time::Duration;
+
+use countersign_protocol::{Artifact, Message, Part, TaskState};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::reason;
+use crate::store::RecordWrite;
+
+/// How a turn ends. The engine turns it into events, so a task cannot be left running.
+#[derive(Clone, Debug)]
+#[must_use = "return the outcome from the handler"]
+pub struct Outcome {
+    pub(crate) state: TaskState,
+    pub(crate) message: Option<Message>,
+    pub(crate) reason: Option<String>,
+    pub(crate) artifacts: Vec<Artifact>,
+    pub(crate) saved: Value,
+    pub(crate) expires_in: Option<Duration>,
+    pub(crate) is_reply: bool,
+    pub(crate) records: Vec<RecordWrite>,
+}
+
+impl Outcome {
+    fn new(state: TaskState, message: Option<Message>) -> Self {
+        Self {
+            state,
+            message,
+            reason: None,
+            artifacts: Vec::new(),
+            saved: Value::Null,
+            expires_in: None,
+            is_reply: false,
+            records: Vec::new(),
+        }
+    }
+
+    /// Completes the task with an artifact. Text or a JSON value becomes one named `result`.
+    pub fn complete(artifact: impl Into<Artifact>) -> Self {
+        Self::done().with_artifact(artifact)
+    }
+
+    /// Completes the task with a typed value, as a JSON artifact named `result`.
+    pub fn complete_with(output: impl Serialize) -> Self {
+        match serde_json::to_value(output) {
+            Ok(data) => Self::complete(Part::data(data).with_media_type("application/json")),
+            Err(error) => Self::broken(&error),
+        }
+    }
+
+    /// Completes the task with the artifacts that the turn has already streamed, if any.
+    pub fn done() -> Self {
+        Self::new(TaskState::Completed, None)
+    }
+
+    /// Answers with a message instead of a task.
+    ///
+    /// A turn that has reported something, or run for 20 ms, already has a task. That task
+    /// completes with this message, and only a blocking send still gets the bare message.
+    pub fn reply(message: impl Into<Message>) -> Self {
+        Self { is_reply: true, ..Self::done().with_message(message) }
+    }
+
+    /// Declines the task.
+    pub fn reject(why: impl Into<Message>) -> Self {
+        Self::new(TaskState::Rejected, Some(why.into()))
+    }
+
+    /// Fails the task. Unlike a handler's error, which is only logged, the caller reads `why`.
+    pub fn fail(why: impl Into<Message>) -> Self {
+        Self::new(TaskState::Failed, Some(why.into()))
+    }
+
+    /// Pauses until the client's next message. The next turn reads `state` with
+    /// [`Turn::saved`](crate::Turn::saved).
+    pub fn need_input(prompt: impl Into<Message>, state: impl Serialize) -> Self {
+        Self::pause(TaskState::InputRequired, prompt.into(), state)
+    }
+
+    /// Pauses until the agent's own code sends the task a signal. A client's message never wakes
+    /// it. The next turn reads `state` with [`Turn::saved`](crate::Turn::saved).
+    pub fn need_auth(prompt: impl Into<Message>, state: impl Serialize) -> Self {
+        Self::pause(TaskState::AuthRequired, prompt.into(), state)
+    }
+
+    fn pause(paused: TaskState, prompt: Message, state: impl Serialize) -> Self {
+        match serde_json::to_value(state) {
+            Ok(saved) => Self { saved, ..Self::new(paused, Some(prompt)) },
+            Err(error) => Self::broken(&error),
+        }
+    }
+
+    /// The cause goes to the log alone, since an error's text can hold anything.
+    pub(crate) fn broken(cause: &dyn std::fmt::Display) -> Self {
+        tracing::error!(cause = ?cause.to_string(), "the handler failed");
+        Self::fail(
+            "The agent failed. Its operator will find the cause in the log, under this task's id.",
+        )
+        .with_reason(reason::AGENT_ERROR)
+    }
+
+    /// Wakes a paused task after this long, with [`Wake::Expired`](crate::Wake::Expired). The
+    /// timer survives restarts.
+    pub fn expires_in(mut self, wait: Duration) -> Self {
+        self.expires_in = Some(wait);
+        self
+    }
+
+    /// Adds an artifact, or replaces the one with the same id.
+    pub fn with_artifact(mut self, artifact: impl Into<Artifact>) -> Self {
+        self.artifacts.push(artifact.into());
+        self
+    }
+
+    /// Sets the status message.
+    pub fn with_message(mut self, message: impl Into<Message>) -> Self {
+        self.message = Some(message.into());
+        self
+    }
+
+    /// Sets a stable code for programs, in the status message's `metadata.reason`.
+    pub fn with_reason(mut self, code: impl Into<String>) -> Self {
+        self.reason = Some(code.into());
+        self
+    }
+}
+
+/// Lets the gate write its records in the commit that ends a turn.
+pub trait OutcomeRecords {
+    /// The write must be unconditional: the handler has returned, so nothing could retry it.
+    fn with_record(self, record: RecordWrite) -> Self;
+}
+
+impl OutcomeRecords for Outcome {
+    fn with_record(mut self, record: RecordWrite) -> Self {
+        self.records.push(record);
+        self
+    }
+}

@@ -1,0 +1,173 @@
+//! Taking a client's message, once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use countersign_protocol::{Error, Task, Terms, Timestamp, TraceContext, json, new_id};
+use countersign_trust::digest;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::{Engine, attempt, stopping};
+use crate::store::{Fingerprint, Write};
+use crate::transition::{self, Command};
+use crate::{Entry, Head, Owner, Received};
+
+/// A message that has passed authentication and validation.
+pub struct Submission {
+    /// The id of the task that the message continues, or of the one that it will start.
+    pub task_id: String,
+    pub owner: Owner,
+    pub received: Received,
+    /// Used only by a message that starts a task, as `trace` is.
+    pub terms: Terms,
+    pub trace: Option<TraceContext>,
+    /// A [`Command::PutWebhook`] to apply in the same commit.
+    pub webhook: Option<Command>,
+    pub max_messages: usize,
+}
+
+/// A message that is on disk.
+pub struct Accepted {
+    pub head: Head,
+    /// The entry from which the sender follows the task.
+    pub seq: u64,
+    /// The whole log, where this commit wrote all of it.
+    log: Option<Vec<Entry>>,
+}
+
+impl Accepted {
+    pub(super) fn opened(write: Write) -> Self {
+        Self { head: write.head, seq: 1, log: Some(write.entries) }
+    }
+
+    /// The task as it stood when it took the message.
+    pub async fn task_at_start(&mut self, engine: &Engine) -> Result<Task, Error> {
+        match self.log.take() {
+            Some(log) => Ok(self.head.fold(log.into_iter().take(self.seq as usize))),
+            None => engine.task(&self.head, self.seq).await,
+        }
+    }
+
+    /// Waits until the task has ended or paused, and returns it as it then stands.
+    pub async fn task_when_settled(&mut self, engine: &Engine) -> Result<Task, Error> {
+        if !self.head.state().is_settled() {
+            (self.head, self.log) = (engine.settled(&self.head.id).await?, None);
+        }
+        self.seq = self.head.seq;
+        self.task_at_start(engine).await
+    }
+}
+
+impl Engine {
+    /// Starts or continues a task. A message that this caller has sent before gives the same task.
+    pub async fn send(self: &Arc<Self>, submission: Submission) -> Result<Accepted, Error> {
+        let Submission { owner, received: Received { message, .. }, .. } = &submission;
+        let (mut identity, mut turnstile) = (None, None);
+        if self.agent.deduplicate {
+            let key =
+                digest::fingerprint_fields(&[&owner.tenant, &owner.name, &message.message_id]);
+            let mut content = json::to_value(message);
+            // A retry may work out a new deadline and is still the same request.
+            if let Some(metadata) = content["metadata"].as_object_mut() {
+                metadata.remove(Terms::URI);
+            }
+            let content = digest::fingerprint(content);
+            turnstile = Some(self.sending.enter(key).await);
+            if let Some((task_id, first_content)) = self.store.find_message(key).await? {
+                if first_content != content {
+                    let problem = "this id was already used for another message; give each new message its own id";
+                    return Err(Error::invalid_field("message.messageId", problem));
+                }
+                let head = self.head(&task_id).await?;
+                return Ok(Accepted { seq: head.seq, head, log: None });
+            }
+            identity = Some((key, content));
+        }
+        if message.task_id.is_empty() {
+            self.open(submission, identity, turnstile).await
+        } else {
+            self.follow_up(submission, identity).await
+        }
+    }
+
+    async fn open(
+        self: &Arc<Self>,
+        submission: Submission,
+        message: Option<(Fingerprint, Fingerprint)>,
+        turnstile: Option<Turnstile>,
+    ) -> Result<Accepted, Error> {
+        let Submission { task_id: id, owner, received, terms, trace, webhook, .. } = submission;
+        let context_id = Some(received.message.context_id.clone())
+            .filter(|it| !it.is_empty())
+            .unwrap_or_else(new_id);
+        let now = Timestamp::now();
+        let mut write = transition::open(
+            Head { id, context_id, owner, terms, trace, ..Head::default() },
+            &received,
+            now,
+        );
+        write.message = message;
+        if let Some(webhook) = &webhook {
+            transition::apply(&mut write, webhook, now)?;
+        }
+        let (sender, accepted) = oneshot::channel();
+        attempt::start_first(
+            self,
+            write,
+            attempt::Sender { waiting: sender, _turnstile: turnstile },
+        );
+        accepted.await.map_err(|_| stopping())?
+    }
+
+    async fn follow_up(
+        self: &Arc<Self>,
+        submission: Submission,
+        message: Option<(Fingerprint, Fingerprint)>,
+    ) -> Result<Accepted, Error> {
+        let Submission { task_id, owner, received, webhook, max_messages, .. } = submission;
+        self.owned(&task_id, &owner).await?;
+        let receive = Command::Receive { received: Box::new(received), max_messages };
+        let head = self.update(&task_id, |draft, now| {
+            draft.message = message;
+            std::iter::once(&receive)
+                .chain(&webhook)
+                .try_for_each(|command| transition::apply(draft, command, now))
+        });
+        let head = head.await?;
+        Ok(Accepted { seq: head.seq, head, log: None })
+    }
+}
+
+/// The messages on their way to disk. A repeat waits here, so that it runs no handler meanwhile.
+#[derive(Clone, Default)]
+pub(super) struct Sending(Arc<Mutex<HashMap<Fingerprint, CancellationToken>>>);
+
+impl Sending {
+    async fn enter(&self, key: Fingerprint) -> Turnstile {
+        loop {
+            let ahead = match self.0.lock().entry(key) {
+                std::collections::hash_map::Entry::Occupied(ahead) => ahead.get().clone(),
+                std::collections::hash_map::Entry::Vacant(free) => {
+                    free.insert(CancellationToken::new());
+                    return Turnstile { sending: self.clone(), key };
+                }
+            };
+            ahead.cancelled().await;
+        }
+    }
+}
+
+pub(super) struct Turnstile {
+    sending: Sending,
+    key: Fingerprint,
+}
+
+impl Drop for Turnstile {
+    fn drop(&mut self) {
+        if let Some(passed) = self.sending.0.lock().remove(&self.key) {
+            passed.cancel();
+        }
+    }
+}

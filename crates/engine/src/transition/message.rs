@@ -1,0 +1,71 @@
+//! A client's message.
+
+use countersign_protocol::{Error, ErrorKind, TaskState, Timestamp};
+
+use super::Draft;
+use crate::store::Write;
+use crate::{Head, Received, Wake};
+
+/// Starts a task from its first message. `head` holds its ids, owner and terms.
+pub fn open(head: Head, received: &Received, now: Timestamp) -> Write {
+    let mut write = Write { head, ..Write::default() };
+    let mut task = Draft { write: &mut write, now };
+    task.take(received, TaskState::Submitted);
+    task.set_status(TaskState::Working, None);
+    write
+}
+
+impl Draft<'_> {
+    pub(super) fn receive(
+        &mut self,
+        received: &Received,
+        max_messages: usize,
+    ) -> Result<(), Error> {
+        let head = &self.write.head;
+        let context = &received.message.context_id;
+        if !context.is_empty() && *context != head.context_id {
+            return Err(Error::invalid_field(
+                "message.contextId",
+                "it is not the context of the task that `taskId` names",
+            ));
+        }
+        let refuse = |problem| Err(Error::new(ErrorKind::UnsupportedOperation, problem));
+        match head.state() {
+            state if state.is_terminal() => refuse(format!(
+                "the task is {state}; send a message without `taskId` to start a new one"
+            )),
+            _ if head.messages >= max_messages => refuse(format!(
+                "the task has reached the limit of {max_messages} messages; start a new one"
+            )),
+            TaskState::InputRequired => {
+                self.take(received, TaskState::Working);
+                Ok(())
+            }
+            // The message joins the history and wakes nothing: a client cannot authorize itself.
+            TaskState::AuthRequired => {
+                let (received, prompt) = (self.stamp(received), self.head().status.message.clone());
+                self.log_status(TaskState::AuthRequired, prompt, Some(received), Vec::new());
+                Ok(())
+            }
+            _ => refuse(
+                "the task is running; send the message once it asks for input, or cancel it".into(),
+            ),
+        }
+    }
+
+    fn take(&mut self, received: &Received, state: TaskState) {
+        let received = self.stamp(received);
+        self.log_status(state, None, Some(received), Vec::new());
+        self.head().message_seq = self.head().seq;
+        self.start_turn(Wake::Message);
+    }
+
+    fn stamp(&mut self, received: &Received) -> Box<Received> {
+        let head = self.head();
+        head.messages += 1;
+        let mut received = Box::new(received.clone());
+        (received.message.task_id, received.message.context_id) =
+            (head.id.clone(), head.context_id.clone());
+        received
+    }
+}

@@ -1,0 +1,70 @@
+//! What moves a task with no message: signals, timers and restarts.
+
+use countersign_protocol::{Error, ErrorKind, Message, TaskState};
+use serde_json::Value;
+
+use super::Draft;
+use crate::{Wake, reason};
+
+impl Draft<'_> {
+    pub(super) fn signal(&mut self, signal: &Value, saved: Option<&Value>) -> Result<(), Error> {
+        self.require_waiting()?;
+        if let Some(saved) = saved {
+            self.head().saved = saved.clone();
+        }
+        self.wake(Wake::Signal(signal.clone()));
+        Ok(())
+    }
+
+    pub(super) fn amend(&mut self, message: &Message, saved: &Value) -> Result<(), Error> {
+        self.require_waiting()?;
+        self.head().saved = saved.clone();
+        self.set_status(TaskState::AuthRequired, Some(message.clone()));
+        Ok(())
+    }
+
+    /// A timer that is due has won, even if it has not fired yet.
+    fn require_waiting(&self) -> Result<(), Error> {
+        let head = &self.write.head;
+        let problem = match head.state() {
+            TaskState::AuthRequired if head.timer().is_none_or(|at| self.now < at) => return Ok(()),
+            TaskState::AuthRequired => "the task's time has run out".into(),
+            state => format!("the task is {state}, not waiting for authorization"),
+        };
+        Err(Error::new(ErrorKind::UnsupportedOperation, problem))
+    }
+
+    pub(super) fn tick(&mut self) {
+        if !self.enforce_deadline() && self.write.head.expires.is_some_and(|at| at <= self.now) {
+            self.wake(Wake::Expired);
+        }
+    }
+
+    /// Ends the task if its deadline has passed, and says whether it did.
+    pub(super) fn enforce_deadline(&mut self) -> bool {
+        let passed = self.write.head.live_deadline().is_some_and(|at| at <= self.now);
+        if passed {
+            self.end(
+                TaskState::Failed,
+                reason::DEADLINE_EXCEEDED,
+                "The task did not end by its deadline.",
+            );
+        }
+        passed
+    }
+
+    fn wake(&mut self, wake: Wake) {
+        self.set_status(TaskState::Working, None);
+        self.start_turn(wake);
+    }
+
+    pub(super) fn resume(&mut self) {
+        if self.enforce_deadline() {
+            return;
+        }
+        let Some(run) = &mut self.write.head.run else { return };
+        let discarded = std::mem::take(&mut run.artifacts).into_iter().collect();
+        self.head().epoch += 1;
+        self.log_status(TaskState::Working, None, None, discarded);
+    }
+}

@@ -1,0 +1,338 @@
+//! What a handler is given: one turn of one task.
+
+use std::fmt;
+use std::sync::Arc;
+
+use countersign_protocol::{Artifact, Message, Metadata, Terms, Timestamp, TraceContext, json};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use crate::runner::Request;
+use crate::store::{Record, RecordWrite};
+use crate::transition::Report;
+use crate::{Effect, Engine, Head, Owner, Received, Wake};
+
+/// One run of an agent's handler.
+///
+/// A turn that a crash cuts off runs again from the top, and the artifacts of the cut-off attempt
+/// are withdrawn. Put whatever must not happen twice in [`once`](Self::once).
+#[derive(Clone)]
+pub struct Turn(Arc<Inner>);
+
+struct Inner {
+    engine: Arc<Engine>,
+    /// The head as it was when this attempt began.
+    head: Head,
+    received: Received,
+    requests: mpsc::Sender<Request>,
+    stopped: CancellationToken,
+}
+
+/// Why a turn's call did not go through. Return it with `?`: each kind ends the turn as it should.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TurnError {
+    /// The task was canceled, or passed its deadline or budget. Nothing more is recorded.
+    #[error("the task has been stopped")]
+    Stopped,
+    /// The effect with this name was started earlier and has no result. Find out what happened
+    /// by reading, or return this to fail the task with `OUTCOME_UNKNOWN`.
+    #[error("the effect {0:?} was started, and its outcome is unknown")]
+    OutcomeUnknown(String),
+    /// The message is not what [`Turn::input`] was asked for. Returning this pauses the task in
+    /// input-required, and tells the caller what is wrong.
+    #[error("{0}")]
+    InvalidInput(String),
+    /// Saved state or an effect's result could not be written, or read as the type asked for.
+    #[error("{0}")]
+    State(String),
+}
+
+impl From<serde_json::Error> for TurnError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::State(format!("the task's state does not fit its type: {error}"))
+    }
+}
+
+impl Turn {
+    pub(crate) fn new(
+        engine: Arc<Engine>,
+        head: Head,
+        received: Received,
+        requests: mpsc::Sender<Request>,
+        stopped: CancellationToken,
+    ) -> Self {
+        Self(Arc::new(Inner { engine, head, received, requests, stopped }))
+    }
+
+    /// The task's id.
+    pub fn task_id(&self) -> &str {
+        &self.0.head.id
+    }
+
+    /// The conversation's id.
+    pub fn context_id(&self) -> &str {
+        &self.0.head.context_id
+    }
+
+    /// The name of the identity that owns the task. Empty if the agent has no authentication.
+    pub fn caller(&self) -> &str {
+        &self.0.head.owner.name
+    }
+
+    /// The task's tenant. Empty when there is none.
+    pub fn tenant(&self) -> &str {
+        &self.0.head.owner.tenant
+    }
+
+    /// Why this turn is running.
+    pub fn wake(&self) -> &Wake {
+        self.0.head.run.as_ref().map_or(&Wake::Message, |run| &run.wake)
+    }
+
+    /// The message being answered. After a signal, it is still the one that led to the pause.
+    pub fn message(&self) -> &Message {
+        &self.0.received.message
+    }
+
+    /// The message's text.
+    pub fn text(&self) -> String {
+        self.message().text()
+    }
+
+    /// The message's first data part as a `T`, or else its text read as JSON.
+    pub fn input<T: DeserializeOwned>(&self) -> Result<T, TurnError> {
+        let input = self.message().json().and_then(|value| json::from_value(&value));
+        input.map_err(|error| TurnError::InvalidInput(error.to_string()))
+    }
+
+    /// The metadata of the request that carried the message.
+    pub fn request_metadata(&self) -> &Metadata {
+        &self.0.received.metadata
+    }
+
+    /// The media types that the caller can read. Empty means any.
+    pub fn accepted_output_modes(&self) -> &[String] {
+        &self.0.received.accepted_output_modes
+    }
+
+    /// Whether the caller asked for this extension of the agent's.
+    pub fn uses_extension(&self, uri: &str) -> bool {
+        self.0.received.extensions.iter().any(|it| it == uri)
+    }
+
+    /// The state that the task last paused with, if it has paused with any.
+    pub fn saved<T: DeserializeOwned>(&self) -> Result<Option<T>, TurnError> {
+        Ok(serde::Deserialize::deserialize(&self.0.head.saved)?)
+    }
+
+    /// The conversation within this task, up to the start of this turn, oldest first.
+    pub async fn history(&self) -> Result<Vec<Message>, TurnError> {
+        let head = &self.0.head;
+        if head.version == 0 {
+            return Ok(vec![self.message().clone()]);
+        }
+        let task = self.0.engine.task(head, head.seq).await;
+        Ok(task.map_err(|error| TurnError::State(error.to_string()))?.history)
+    }
+
+    /// The id that ties this task to others in logs.
+    pub fn correlation_id(&self) -> &str {
+        self.0.head.correlation_id()
+    }
+
+    /// When the task is stopped, if it has a deadline.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.0.head.terms.deadline
+    }
+
+    /// The cost past which the task is stopped, if it has a budget.
+    pub fn budget(&self) -> Option<u64> {
+        self.0.head.terms.budget
+    }
+
+    /// The correlation id and deadline, to pass on to another agent that works for this task.
+    pub fn onward_terms(&self) -> Terms {
+        let mut terms = Terms::default().with_correlation_id(self.correlation_id());
+        terms.deadline = self.deadline();
+        terms
+    }
+
+    /// The trace context that the task arrived with, to pass on to whatever the handler calls.
+    pub fn trace(&self) -> Option<&TraceContext> {
+        self.0.head.trace.as_ref()
+    }
+
+    /// Resolves once the task is stopped. The handler then has five seconds before it is dropped.
+    pub async fn stopped(&self) {
+        self.0.stopped.cancelled().await;
+    }
+
+    /// Tells readers what the task is doing.
+    pub async fn progress(&self, message: impl Into<Message>) -> Result<(), TurnError> {
+        self.queue(Request::new(Report::Progress(message.into()))).await
+    }
+
+    /// Publishes a whole artifact, which replaces any with the same id.
+    pub async fn artifact(&self, artifact: impl Into<Artifact>) -> Result<(), TurnError> {
+        self.queue(Request::new(Report::Chunk {
+            artifact: artifact.into(),
+            append: false,
+            last: true,
+        }))
+        .await
+    }
+
+    /// Adds to the artifact with this id. A turn's first chunk of an artifact starts it anew.
+    pub async fn chunk(&self, chunk: impl Into<Artifact>) -> Result<(), TurnError> {
+        self.queue(Request::new(Report::Chunk {
+            artifact: chunk.into(),
+            append: true,
+            last: false,
+        }))
+        .await
+    }
+
+    /// Like [`chunk`](Self::chunk), and tells readers that the artifact is now whole.
+    pub async fn last_chunk(&self, chunk: impl Into<Artifact>) -> Result<(), TurnError> {
+        self.queue(Request::new(Report::Chunk { artifact: chunk.into(), append: true, last: true }))
+            .await
+    }
+
+    /// Adds to the task's cost. Past the budget, the task fails and this returns
+    /// [`TurnError::Stopped`], so call it before the work that it pays for.
+    pub async fn spend(&self, cost: u64) -> Result<(), TurnError> {
+        self.commit(Request::new(Report::Cost(cost))).await.map(drop)
+    }
+
+    /// Runs a side effect at most once for this task, however often the turn is run.
+    ///
+    /// The intent is committed, then `effect` runs, then its result is committed. A later call
+    /// with the same name returns that result, or [`TurnError::OutcomeUnknown`] if there is none.
+    /// From the intent to the end of the turn, the task cannot be canceled and its deadline waits.
+    pub async fn once<T, F>(&self, name: &str, effect: impl FnOnce() -> F) -> Result<T, TurnError>
+    where
+        T: Serialize + DeserializeOwned,
+        F: Future<Output = T>,
+    {
+        match self.commit(Request::new(Report::Intent { name: name.into(), saved: None })).await? {
+            Answer::Earlier(Effect::Done(result)) => Ok(serde_json::from_value(result)?),
+            Answer::Earlier(Effect::Started) => Err(TurnError::OutcomeUnknown(name.into())),
+            Answer::Committed | Answer::RecordChanged => {
+                let result = effect().await;
+                Ledger::new(self).result(name, serde_json::to_value(&result)?).await?;
+                Ok(result)
+            }
+        }
+    }
+
+    /// Runs an effect that is safe to repeat, until one success is recorded for this task.
+    ///
+    /// `effect` gets a key that is the same on every attempt, for use as an idempotency key. Its
+    /// error is returned and not recorded, so a later call with the same name tries again.
+    pub async fn step<T, F>(
+        &self,
+        name: &str,
+        effect: impl FnOnce(String) -> F,
+    ) -> Result<T, crate::HandlerError>
+    where
+        T: Serialize + DeserializeOwned,
+        F: Future<Output = Result<T, crate::HandlerError>>,
+    {
+        // The key holds the task's id, so the task must outlive a crash before the key is used.
+        match self.commit(Request::new(Report::Recall { name: name.into() })).await? {
+            Answer::Earlier(Effect::Done(result)) => Ok(serde_json::from_value(result)?),
+            Answer::Earlier(Effect::Started) => Err(TurnError::OutcomeUnknown(name.into()).into()),
+            Answer::Committed | Answer::RecordChanged => {
+                let result = effect(format!("{}/{name}", self.task_id())).await?;
+                let value = serde_json::to_value(&result)?;
+                Ledger::new(self).result(name, value).await?;
+                Ok(result)
+            }
+        }
+    }
+
+    /// Returns before the commit, so that a run of chunks shares one.
+    async fn queue(&self, request: Request) -> Result<(), TurnError> {
+        self.0.requests.send(request).await.map_err(|_| TurnError::Stopped)
+    }
+
+    async fn commit(&self, mut request: Request) -> Result<Answer, TurnError> {
+        let (answer, answered) = oneshot::channel();
+        request.answer = Some(answer);
+        self.queue(request).await?;
+        answered.await.map_err(|_| TurnError::Stopped)
+    }
+}
+
+impl fmt::Debug for Turn {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Turn").field("task_id", &self.task_id()).finish_non_exhaustive()
+    }
+}
+
+/// What the runner tells a turn that waits for a commit. A stopped turn is told nothing.
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Committed,
+    /// The effect that the report names has been started before, so nothing was written.
+    Earlier(Effect),
+    /// A record's condition failed, so nothing was written.
+    RecordChanged,
+}
+
+/// The parts of [`Turn::once`], apart, for a handler that writes records in its task's commits.
+pub struct Ledger<'a>(&'a Turn);
+
+impl<'a> Ledger<'a> {
+    pub fn new(turn: &'a Turn) -> Self {
+        Self(turn)
+    }
+
+    pub fn owner(&self) -> &Owner {
+        &self.0.0.head.owner
+    }
+
+    /// How far earlier attempts got with this effect.
+    pub fn earlier(&self, name: &str) -> Option<&Effect> {
+        self.0.0.head.effects.get(name)
+    }
+
+    pub async fn record(&self, key: &str) -> Result<Option<Record>, crate::HandlerError> {
+        Ok(self.0.0.engine.store().record(key).await?)
+    }
+
+    /// Whether a task has not ended.
+    pub async fn is_open(&self, task_id: &str) -> Result<bool, crate::HandlerError> {
+        let head = self.0.0.engine.store().head(task_id).await?;
+        Ok(head.is_some_and(|head| !head.state().is_terminal()))
+    }
+
+    /// Commits a record. False if its condition failed.
+    pub async fn write(&self, record: RecordWrite) -> Result<bool, TurnError> {
+        self.commit(Report::Checkpoint, record.into()).await
+    }
+
+    /// Commits an intent, the state to resume from, and a record. False if nothing was written.
+    pub async fn intend(
+        &self,
+        name: &str,
+        saved: Value,
+        record: Option<RecordWrite>,
+    ) -> Result<bool, TurnError> {
+        self.commit(Report::Intent { name: name.into(), saved: Some(saved) }, record).await
+    }
+
+    /// Commits an effect's result.
+    pub async fn result(&self, name: &str, value: Value) -> Result<(), TurnError> {
+        self.commit(Report::Result { name: name.into(), value }, None).await.map(drop)
+    }
+
+    async fn commit(&self, report: Report, record: Option<RecordWrite>) -> Result<bool, TurnError> {
+        let request = Request { records: record.into_iter().collect(), ..Request::new(report) };
+        Ok(matches!(self.0.commit(request).await?, Answer::Committed))
+    }
+}

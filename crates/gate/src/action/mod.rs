@@ -1,0 +1,137 @@
+//! The kinds of action that a skill can be: any MCP tool, or a rollback on a known platform.
+
+mod rollback;
+mod schema;
+mod tool;
+
+use async_trait::async_trait;
+use countersign_engine::Turn;
+use countersign_engine::store::Store;
+use countersign_protocol::Timestamp;
+use serde_json::Value;
+
+use crate::Plan;
+use crate::ending::{Ending, Reason};
+use crate::mcp::{Mcp, Tool};
+use crate::settings::{Mistake, Skill, suggest};
+use crate::target::History;
+
+/// What the card says of a skill.
+pub(crate) struct Offer {
+    pub description: String,
+    pub input_schema: Value,
+    pub result_schema: Value,
+}
+
+/// An action plans and reads. It cannot make the call: that takes an `Approved`.
+#[async_trait]
+pub(crate) trait Action: Send + Sync {
+    fn offer(&self) -> &Offer;
+
+    /// Checks what the input schema cannot say.
+    fn check_input(&self, _input: &Value) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn target(&self, input: &Value) -> Option<String>;
+
+    /// Tells apart targets of one name on one server.
+    fn namespace(&self) -> &str {
+        ""
+    }
+
+    /// Fills in the plan's summary, warnings, facts, tool and arguments.
+    async fn plan(&self, mcp: &Mcp, plan: &mut Plan, history: &History) -> Result<(), Ending>;
+
+    /// Masks what the gate copied from the platform and only approvers should see.
+    fn hide_from_requester(&self, _plan: &mut Plan) {}
+
+    /// Reads the facts that are preconditions again.
+    async fn recheck(&self, mcp: &Mcp, plan: &Plan) -> Result<(), Ending>;
+
+    fn can_reconcile(&self) -> bool;
+
+    /// Looks for the effect of a call whose answer was lost, and returns what stands in for it.
+    async fn reconcile(&self, mcp: &Mcp, plan: &Plan) -> Option<Value>;
+
+    /// Waits for the call's effect, and returns the task's result.
+    async fn follow(
+        &self,
+        mcp: &Mcp,
+        plan: &Plan,
+        answer: Value,
+        called_at: Timestamp,
+        turn: &Turn,
+    ) -> Result<Value, Ending>;
+
+    /// Says what an error from the tool means.
+    async fn explain_error(&self, _mcp: &Mcp, _plan: &Plan, error: String) -> Ending {
+        tool_error(&error)
+    }
+
+    /// The release that the plan rolls back from.
+    fn abandons(&self, _plan: &Plan) -> Option<String> {
+        None
+    }
+}
+
+fn tool_error(error: &str) -> Ending {
+    Ending::after_call(Reason::ToolError, format!("The tool reported an error: {error}"))
+}
+
+pub(crate) async fn prepare(
+    id: &str,
+    skill: &Skill,
+    mcp: &Mcp,
+    store: &dyn Store,
+) -> Result<Box<dyn Action>, Mistake> {
+    let here = ["skills", id];
+    let for_tools = [
+        ("tool", skill.tool.is_some()),
+        ("fixed", !skill.fixed.is_empty()),
+        ("describe", !skill.describe.is_empty()),
+        ("target", skill.target.is_some()),
+        ("facts", !skill.facts.is_empty()),
+        ("reconcile", skill.reconcile.is_some()),
+        ("read_only", skill.read_only),
+        ("idempotent", skill.idempotent),
+    ];
+    let for_platforms = [
+        ("action", skill.action.is_some()),
+        ("namespace", skill.namespace.is_some()),
+        ("ready_timeout", skill.ready_timeout.is_some()),
+    ];
+    let (foreign, kind) = if skill.platform.is_some() {
+        (&for_tools[..], "platform")
+    } else {
+        (&for_platforms[..], "tool")
+    };
+    if let Some((key, _)) = foreign.iter().find(|(_, set)| *set) {
+        return Err(Mistake::new(
+            &[key],
+            format!("`{key}` does not apply to a skill that names a {kind}"),
+            "remove it",
+        )
+        .under(&here));
+    }
+    let action: Result<Box<dyn Action>, Mistake> = match (&skill.tool, skill.platform) {
+        (_, Some(platform)) => rollback::prepare(id, skill, platform, mcp.catalog(store).await?),
+        (Some(tool), None) => tool::prepare(tool, skill, mcp.catalog(store).await?),
+        (None, None) => Err(Mistake::new(
+            &[],
+            "the skill names no tool",
+            "set `tool`, or `platform` for a rollback",
+        )),
+    };
+    action.map_err(|mistake| mistake.under(&here))
+}
+
+fn find_tool<'a>(catalog: &'a [Tool], name: &str, path: &[&str]) -> Result<&'a Tool, Mistake> {
+    catalog.iter().find(|tool| tool.name == name).ok_or_else(|| {
+        Mistake::new(
+            path,
+            format!("the MCP server has no tool {name:?}"),
+            suggest(name, catalog.iter().map(|tool| &tool.name)),
+        )
+    })
+}

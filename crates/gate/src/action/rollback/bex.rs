@@ -1,0 +1,197 @@
+//! Services on bex, through its own MCP tools.
+//!
+//! bex has no compare-and-swap and takes no idempotency key. A lost answer is reconciled on
+//! `rollbackOf`, and a deploy in the moment between the recheck and the call can be overwritten.
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::choice::{Health, Release};
+use super::{Facts, Platform, Progress, Survey, object};
+use crate::ending::Reason;
+use crate::mcp::{CallError, Mcp, Output};
+
+/// The largest page that bex gives.
+const HISTORY: usize = 100;
+
+pub(super) struct Bex;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Deploy {
+    id: String,
+    status: String,
+    rollback_of: Option<String>,
+    #[serde(default)]
+    image: Value,
+    #[serde(default)]
+    commit: Value,
+    failure_reason: Option<String>,
+}
+
+impl Deploy {
+    fn release(&self) -> Release {
+        let first = |values: [&Value; 3]| {
+            values
+                .into_iter()
+                .filter_map(Value::as_str)
+                .find(|it| !it.is_empty())
+                .unwrap_or(&self.id)
+                .to_owned()
+        };
+        Release {
+            revision: self.id.clone(),
+            identity: first([&self.image["sha"], &self.commit["id"], &self.image["ref"]]),
+            image: first([&self.image["ref"], &self.commit["id"], &self.image["sha"]]),
+        }
+    }
+
+    fn is_queued(&self) -> bool {
+        matches!(&*self.status, "created" | "queued")
+    }
+
+    fn is_open(&self) -> bool {
+        self.is_queued() || self.status.ends_with("_in_progress")
+    }
+
+    fn was_live(&self) -> bool {
+        matches!(&*self.status, "live" | "deactivated")
+    }
+}
+
+fn read<T: for<'a> Deserialize<'a>>(value: Option<&Value>, tool: &str) -> Result<T, CallError> {
+    value.and_then(|it| T::deserialize(it).ok()).ok_or_else(|| {
+        CallError::Failed(format!(
+            "the answer of {tool} does not have the shape that bex documents"
+        ))
+    })
+}
+
+/// Newest first. Older versions of bex wrap the list in an object.
+async fn deploys(mcp: &Mcp, service: &str) -> Result<Vec<Deploy>, CallError> {
+    let answer = mcp
+        .read("list_deploys", object(json!({ "serviceId": service, "limit": HISTORY })))
+        .await?
+        .leading_json();
+    read(answer.as_ref().map(|it| it.get("deploys").unwrap_or(it)), "list_deploys")
+}
+
+fn state(deploys: &[Deploy]) -> Value {
+    json!({ "latest": deploys.first().map(|it| &it.id), "live": deploys.iter().find(|it| it.status == "live").map(|it| &it.id) })
+}
+
+#[async_trait]
+impl Platform for Bex {
+    fn tools(&self) -> &'static [&'static str] {
+        &["rollback_deploy", "list_deploys", "get_deploy"]
+    }
+
+    async fn survey(&self, mcp: &Mcp, service: &str) -> Result<Survey, CallError> {
+        let deploys = deploys(mcp, service).await?;
+        let at = deploys.iter().position(|it| it.status == "live").unwrap_or(0);
+        let current = deploys
+            .get(at)
+            .ok_or_else(|| CallError::Failed("the service has no deploys".into()))?;
+        let earlier: Vec<_> = deploys[at + 1..].iter().filter(|it| it.was_live()).collect();
+        // What someone else rolled back from is no better than what we did.
+        let successors = std::iter::once(current).chain(earlier.iter().copied());
+        let is_rollback =
+            |deploy: &Deploy| deploy.rollback_of.as_ref().is_some_and(|it| !it.is_empty());
+        let left: Vec<_> = earlier
+            .iter()
+            .zip(successors)
+            .filter(|(_, next)| is_rollback(next))
+            .map(|(it, _)| it.release().identity)
+            .collect();
+        let health = |release: &Release| match left.contains(&release.identity) {
+            true => Health::Bad("a rollback replaced it".into()),
+            false => Health::Shown(
+                "it passed bex's checks and was live until a newer deploy replaced it".into(),
+            ),
+        };
+        let mut warnings =
+            vec!["A rollback leaves auto-deploy on, so the next push deploys over it.".to_owned()];
+        warnings.extend(deploys.iter().filter(|it| it.is_open()).map(|it| {
+            format!("Deploy {} is {}; the rollback may queue behind it.", it.id, it.status)
+        }));
+        Ok(Survey {
+            state: state(&deploys),
+            current: current.release(),
+            calls: earlier
+                .iter()
+                .map(|it| json!({ "serviceId": service, "deployId": it.id }))
+                .collect(),
+            earlier: earlier.iter().map(|it| (it.release(), health(&it.release()))).collect(),
+            warnings,
+        })
+    }
+
+    async fn state(&self, mcp: &Mcp, service: &str) -> Result<Value, CallError> {
+        Ok(state(&deploys(mcp, service).await?))
+    }
+
+    async fn find_job(
+        &self,
+        mcp: &Mcp,
+        service: &str,
+        facts: &Facts,
+        answer: Option<&Output>,
+    ) -> Result<Option<String>, CallError> {
+        if let Ok(started) =
+            read::<Deploy>(answer.and_then(Output::leading_json).as_ref(), "rollback_deploy")
+        {
+            return Ok(Some(started.id));
+        }
+        let since_plan = deploys(mcp, service)
+            .await?
+            .into_iter()
+            .take_while(|it| facts.state["latest"] != *it.id);
+        Ok(since_plan
+            .filter(|it| it.rollback_of.as_ref() == Some(&facts.to.revision))
+            .last()
+            .map(|it| it.id))
+    }
+
+    async fn progress(
+        &self,
+        mcp: &Mcp,
+        service: &str,
+        _: &Facts,
+        job: &str,
+    ) -> Result<Progress, CallError> {
+        let answer = mcp
+            .read("get_deploy", object(json!({ "serviceId": service, "deployId": job })))
+            .await?
+            .leading_json();
+        let deploy: Deploy = read(answer.as_ref(), "get_deploy")?;
+        let superseded = || {
+            Progress::Ended(
+                Reason::ReleaseSuperseded,
+                format!("A newer deploy replaced the rollback, {job}"),
+            )
+        };
+        Ok(match &*deploy.status {
+            "live" => Progress::Live,
+            "deactivated" => superseded(),
+            "canceled"
+                if deploys(mcp, service).await?.first().is_some_and(|newest| newest.id != job) =>
+            {
+                superseded()
+            }
+            "canceled" => Progress::Ended(
+                Reason::ReleaseCanceled,
+                format!("The rollback, {job}, was canceled on bex"),
+            ),
+            status if status.ends_with("_failed") => Progress::Ended(
+                Reason::ReleaseNotReady,
+                format!(
+                    "The release never became ready: {}",
+                    deploy.failure_reason.as_deref().unwrap_or(status)
+                ),
+            ),
+            _ if deploy.is_queued() => Progress::Queued,
+            status => Progress::Rolling(format!("deploy {job} is {status}")),
+        })
+    }
+}

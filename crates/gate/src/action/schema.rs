@@ -1,0 +1,85 @@
+//! From a tool's input schema to the one that the card publishes.
+
+use serde_json::{Value, json};
+
+use crate::settings::{Mistake, Skill, suggest};
+
+/// Keywords with which a schema admits members that its `properties` do not list.
+const OPENERS: [&str; 7] = [
+    "additionalProperties",
+    "unevaluatedProperties",
+    "patternProperties",
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "$ref",
+];
+
+pub(super) fn check_argument(schema: &Value, name: &str, path: &[&str]) -> Result<(), Mistake> {
+    match schema["properties"].as_object() {
+        Some(known) if !known.contains_key(name) => Err(Mistake::new(
+            path,
+            format!("the tool has no argument {name:?}"),
+            suggest(name, known.keys()),
+        )),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn published(tool_schema: &Value, skill: &Skill) -> Result<Value, Mistake> {
+    let mut schema = tool_schema.as_object().cloned().unwrap_or_default();
+    schema.insert("type".into(), "object".into());
+    let mut required = tool_schema["required"].as_array().cloned().unwrap_or_default();
+    let mut properties = tool_schema["properties"].as_object().cloned().unwrap_or_default();
+
+    for (name, description) in &skill.describe {
+        check_argument(tool_schema, name, &["describe", name])?;
+        if let Some(Value::Object(property)) = properties.get_mut(name) {
+            property.insert("description".into(), description.as_str().into());
+        }
+    }
+    if let Some(target) = &skill.target {
+        check_argument(tool_schema, target, &["target"])?;
+        // A request that left the target out would slip past its lock and its policy.
+        if !required.contains(&json!(target)) {
+            required.push(json!(target));
+        }
+    }
+    for name in skill.fixed.keys() {
+        check_argument(tool_schema, name, &["fixed", name])?;
+        properties.remove(name);
+        required.retain(|it| it != name);
+    }
+    // Schemas often leave this out, and a tool may have arguments that it does not advertise.
+    if schema.contains_key("properties")
+        && !OPENERS.iter().any(|keyword| schema.contains_key(*keyword))
+    {
+        schema.insert("additionalProperties".into(), false.into());
+    }
+    if skill.description.is_some() {
+        schema.retain(|keyword, _| keyword != "title" && keyword != "description");
+    }
+    // Examples of the whole input would show the fixed arguments.
+    schema.retain(|keyword, _| {
+        skill.fixed.is_empty() || keyword != "examples" && keyword != "default"
+    });
+    schema.insert("properties".into(), properties.into());
+    schema.insert("required".into(), required.into());
+    let mut schema = Value::Object(schema);
+    while drop_unused_definition(&mut schema).is_some() {}
+    Ok(schema)
+}
+
+/// A fixed argument's type may be spelled out among the definitions.
+fn drop_unused_definition(schema: &mut Value) -> Option<Value> {
+    let text = schema.to_string();
+    ["$defs", "definitions"].into_iter().find_map(|section| {
+        let definitions = schema.get_mut(section)?.as_object_mut()?;
+        let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let unused = definitions
+            .keys()
+            .find(|name| is_plain(name) && !text.contains(&format!("#/{section}/{name}")))?
+            .clone();
+        definitions.remove(&unused)
+    })
+}

@@ -1,0 +1,235 @@
+//! Any MCP tool, as a skill.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use countersign_engine::Turn;
+use countersign_protocol::{Timestamp, json};
+use serde_json::{Map, Value, json};
+
+use super::{Action, Offer, find_tool, schema};
+use crate::Plan;
+use crate::card::raw_result_schema;
+use crate::ending::{Ending, Reason};
+use crate::mcp::{CallError, Mcp, Tool};
+use crate::settings::{Fact, Mistake, Reconcile, Skill};
+use crate::target::History;
+
+/// Approvers read the facts, and they are stored with every commit of the task.
+const MAX_FACT_BYTES: usize = 256 << 10;
+const MAX_TARGET_BYTES: usize = 1024;
+
+struct AnyTool {
+    offer: Offer,
+    tool: String,
+    fixed: Map<String, Value>,
+    target: Option<String>,
+    facts: BTreeMap<String, Fact>,
+    reconcile: Option<Reconcile>,
+}
+
+pub(super) fn prepare(
+    name: &str,
+    skill: &Skill,
+    catalog: &[Tool],
+) -> Result<Box<dyn Action>, Mistake> {
+    let tool = find_tool(catalog, name, &["tool"])?;
+    let check_read = |path: &[&str], read: &str, templates: Vec<&Value>, pointer: &str| {
+        find_tool(catalog, read, &["tool"]).map_err(|it| it.under(path))?;
+        if read == name && !skill.read_only {
+            return Err(Mistake::new(
+                path,
+                "this would call the gated tool with no approval",
+                "name a tool that only reads",
+            ));
+        }
+        if !pointer.is_empty() && !pointer.starts_with('/') {
+            return Err(Mistake::new(
+                &["pointer"],
+                "a JSON Pointer starts with `/`",
+                format!("write \"/{pointer}\""),
+            )
+            .under(path));
+        }
+        let mut used = Vec::new();
+        for template in templates {
+            fill(template, &mut |argument| {
+                used.push(argument.to_owned());
+                None
+            });
+        }
+        used.iter()
+            .try_for_each(|argument| schema::check_argument(&tool.input_schema, argument, path))
+    };
+    for (fact, read) in &skill.facts {
+        check_read(&["facts", fact], &read.tool, read.arguments.values().collect(), &read.pointer)?;
+    }
+    if let Some(read) = &skill.reconcile {
+        check_read(
+            &["reconcile"],
+            &read.tool,
+            read.arguments.values().chain([&read.equals]).collect(),
+            &read.pointer,
+        )?;
+    }
+    let offer = Offer {
+        description: skill
+            .description
+            .clone()
+            .or(tool.description.clone())
+            .unwrap_or_else(|| name.into()),
+        input_schema: schema::published(&tool.input_schema, skill)?,
+        result_schema: tool.output_schema.clone().unwrap_or_else(raw_result_schema),
+    };
+    let Skill { fixed, target, facts, reconcile, .. } = skill.clone();
+    Ok(Box::new(AnyTool { offer, tool: name.into(), fixed, target, facts, reconcile }))
+}
+
+/// Replaces each `{ argument = "NAME" }` in an operator's template. One that is unset is left out.
+fn fill(template: &Value, argument: &mut dyn FnMut(&str) -> Option<Value>) -> Option<Value> {
+    match template {
+        Value::Object(members) => match members.get("argument").and_then(Value::as_str) {
+            Some(name) if members.len() == 1 => argument(name),
+            _ => Some(
+                members
+                    .iter()
+                    .filter_map(|(key, it)| Some((key.clone(), fill(it, argument)?)))
+                    .collect(),
+            ),
+        },
+        Value::Array(items) => Some(items.iter().filter_map(|it| fill(it, argument)).collect()),
+        constant => Some(constant.clone()),
+    }
+}
+
+fn filled(template: &Value, plan: &Plan) -> Option<Value> {
+    fill(template, &mut |name| plan.arguments.get(name).cloned())
+}
+
+async fn read(
+    mcp: &Mcp,
+    plan: &Plan,
+    tool: &str,
+    arguments: &Map<String, Value>,
+    pointer: &str,
+) -> Result<Value, CallError> {
+    let arguments =
+        arguments.iter().filter_map(|(name, it)| Some((name.clone(), filled(it, plan)?))).collect();
+    let data = mcp.read(tool, arguments).await?.data();
+    data.pointer(pointer)
+        .cloned()
+        .ok_or_else(|| CallError::Failed(format!("the result of {tool} has nothing at {pointer}")))
+}
+
+async fn read_fact(mcp: &Mcp, plan: &Plan, name: &str, fact: &Fact) -> Result<Value, Ending> {
+    let value = match read(mcp, plan, &fact.tool, &fact.arguments, &fact.pointer).await {
+        Err(CallError::Failed(_)) if fact.optional => Value::Null,
+        result => result?,
+    };
+    let text = value.to_string();
+    if text.len() > MAX_FACT_BYTES
+        || json::check_depth(text.as_bytes(), json::DEFAULT_MAX_DEPTH / 2).is_err()
+    {
+        let problem = format!(
+            "The fact {name:?} is past the limit of {MAX_FACT_BYTES} bytes or 32 levels; the operator can narrow it with `pointer`"
+        );
+        return Err(Ending::new(Reason::FactsUnavailable, problem));
+    }
+    Ok(value)
+}
+
+/// Go's JSON decoder, for one, matches member names whatever their case.
+fn folded(name: &str) -> String {
+    name.to_uppercase().to_lowercase()
+}
+
+#[async_trait]
+impl Action for AnyTool {
+    fn offer(&self) -> &Offer {
+        &self.offer
+    }
+
+    fn check_input(&self, input: &Value) -> Result<(), String> {
+        let known = self.offer.input_schema["properties"].as_object();
+        let reserved: Vec<_> = self
+            .fixed
+            .keys()
+            .chain(known.into_iter().flat_map(Map::keys))
+            .map(|it| folded(it))
+            .collect();
+        let mut unlisted = input
+            .as_object()
+            .into_iter()
+            .flat_map(Map::keys)
+            .filter(|name| known.is_none_or(|it| !it.contains_key(*name)));
+        if let Some(name) = unlisted.find(|name| reserved.contains(&folded(name))) {
+            return Err(format!("{name:?} is not an argument of this skill"));
+        }
+        match self.target.as_ref().and_then(|name| Some((name, input.get(name)?))) {
+            Some((name, value))
+                if !(value.is_number()
+                    || value
+                        .as_str()
+                        .is_some_and(|it| (1..=MAX_TARGET_BYTES).contains(&it.len()))) =>
+            {
+                Err(format!(
+                    "{name:?} names the target, so it must be a number or a string of 1 to {MAX_TARGET_BYTES} bytes"
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn target(&self, input: &Value) -> Option<String> {
+        let name = self.target.as_ref()?;
+        let value = self.fixed.get(name).or(input.get(name))?;
+        Some(value.as_str().map_or_else(|| value.to_string(), Into::into))
+    }
+
+    async fn plan(&self, mcp: &Mcp, plan: &mut Plan, _: &History) -> Result<(), Ending> {
+        plan.tool.clone_from(&self.tool);
+        plan.arguments = plan.input.as_object().cloned().unwrap_or_default();
+        plan.arguments.extend(self.fixed.clone());
+        let on =
+            plan.target.as_ref().map(|target| format!(" on {}", json!(target))).unwrap_or_default();
+        plan.summary = format!("Call {}{on}", self.tool);
+        for (name, fact) in &self.facts {
+            let value = read_fact(mcp, plan, name, fact).await?;
+            plan.facts.insert(name.clone(), value);
+        }
+        Ok(())
+    }
+
+    async fn recheck(&self, mcp: &Mcp, plan: &Plan) -> Result<(), Ending> {
+        for (name, fact) in self.facts.iter().filter(|(_, fact)| fact.precondition) {
+            if plan.facts.get(name) != Some(&read_fact(mcp, plan, name, fact).await?) {
+                return Err(Ending::new(
+                    Reason::PlanStale,
+                    format!("The fact {name:?} has changed since the plan was made"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn can_reconcile(&self) -> bool {
+        self.reconcile.is_some()
+    }
+
+    async fn reconcile(&self, mcp: &Mcp, plan: &Plan) -> Option<Value> {
+        let Reconcile { tool, arguments, pointer, equals } = self.reconcile.as_ref()?;
+        let found = read(mcp, plan, tool, arguments, pointer).await.ok()?;
+        (found == filled(equals, plan)?).then(|| json!({ "content": [], "reconciled": true }))
+    }
+
+    async fn follow(
+        &self,
+        _: &Mcp,
+        _: &Plan,
+        answer: Value,
+        _: Timestamp,
+        _: &Turn,
+    ) -> Result<Value, Ending> {
+        Ok(answer)
+    }
+}

@@ -1,0 +1,98 @@
+//! What the gate publishes: its skills, and the schema of each media type.
+
+use countersign_engine::Agent;
+use countersign_protocol::{AgentSkill, SecurityRequirement};
+use serde_json::{Value, json};
+
+use crate::Gate;
+
+/// The media type of a request: skill, input and claims.
+pub const REQUEST_TYPE: &str = "application/vnd.countersign.request.v1+json";
+pub(crate) const PLAN_TYPE: &str = "application/vnd.countersign.plan.v1+json";
+/// The type of a result that does not fit its skill's own schema.
+pub(crate) const RAW_RESULT_TYPE: &str = "application/vnd.countersign.tool-result.v1+json";
+
+pub(crate) fn describe(agent: Agent, gate: &Gate) -> Agent {
+    let mut agent = agent
+        .version(env!("CARGO_PKG_VERSION"))
+        .schema(REQUEST_TYPE, request_schema())
+        .schema(PLAN_TYPE, plan_schema())
+        .schema(RAW_RESULT_TYPE, raw_result_schema());
+    for skill in gate.skills.values() {
+        let (offer, input, result) =
+            (skill.action.offer(), skill.input_type(), skill.result_type());
+        let mut listed = AgentSkill::new(&skill.id, &offer.description);
+        listed.examples = vec![skill.example().to_string()];
+        listed.input_modes =
+            ["application/json", "text/plain", REQUEST_TYPE, &input].map(Into::into).into();
+        listed.output_modes = [&result, PLAN_TYPE, RAW_RESULT_TYPE].map(Into::into).into();
+        listed.security_requirements = vec![SecurityRequirement::new("bearer", [skill.scope()])];
+        agent = agent
+            .skill(listed)
+            .skill_types(&skill.id, &input, &result)
+            .schema(input, offer.input_schema.clone())
+            .schema(result, offer.result_schema.clone());
+    }
+    agent
+}
+
+fn request_schema() -> Value {
+    json!({
+        "type": "object",
+        "properties": {
+            "skill": { "type": "string", "description": "The skill's id; optional where there is only one" },
+            "input": { "type": "object", "description": "As the skill's input schema says" },
+            "reason": { "type": "string", "description": "Shown to approvers as your claim" },
+            "evidence": { "description": "Shown to approvers as your claim" },
+        },
+        "additionalProperties": false,
+    })
+}
+
+fn plan_schema() -> Value {
+    let (text, object) = (json!({ "type": "string" }), json!({ "type": "object" }));
+    let time = json!({ "type": "string", "format": "date-time" });
+    json!({
+        "type": "object",
+        "properties": {
+            "taskId": text, "number": { "type": "integer" }, "requester": text, "tenant": text, "skill": text,
+            "target": text, "summary": text, "warnings": { "type": "array", "items": text }, "input": object,
+            "facts": object, "server": text, "setup": text, "tool": text, "arguments": object,
+            "createdAt": time, "expiresAt": time,
+        },
+        "required": ["taskId", "number", "requester", "skill", "summary", "warnings", "input", "facts", "server", "setup", "tool", "arguments", "createdAt", "expiresAt"],
+    })
+}
+
+pub(crate) fn raw_result_schema() -> Value {
+    json!({
+        "type": "object",
+        "properties": {
+            "content": { "type": "array", "description": "The tool's MCP content blocks" },
+            "structuredContent": { "description": "The tool's structured result, if it gave one" },
+            "reconciled": { "type": "boolean", "description": "The answer was lost, and a read showed the effect" },
+        },
+        "required": ["content"],
+    })
+}
+
+/// A value that shows a schema's shape: its required members, with placeholders.
+pub(crate) fn sample(schema: &Value, name: &str) -> Value {
+    let given = [&schema["examples"][0], &schema["default"], &schema["const"], &schema["enum"][0]];
+    if let Some(given) = given.into_iter().find(|it| !it.is_null()) {
+        return given.clone();
+    }
+    match schema["type"].as_str().or(schema["type"][0].as_str()) {
+        Some("integer" | "number") => schema.get("minimum").cloned().unwrap_or(json!(1)),
+        Some("boolean") => json!(false),
+        Some("array") => json!([sample(&schema["items"], name)]),
+        Some("object") => {
+            let required =
+                schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            required
+                .map(|member| (member.to_owned(), sample(&schema["properties"][member], member)))
+                .collect()
+        }
+        _ => name.to_uppercase().into(),
+    }
+}

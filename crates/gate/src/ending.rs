@@ -1,0 +1,91 @@
+//! The ways in which a gated task ends without a result.
+
+use countersign_engine::Outcome;
+use countersign_protocol::Message;
+use serde::Serialize;
+
+/// The stable code in `metadata.reason`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub(crate) enum Reason {
+    PolicyDenied,
+    PolicyError,
+    ApprovalDenied,
+    ApprovalExpired,
+    DuplicateRequest,
+    NoHealthyRelease,
+    UnknownRevision,
+    PlanStale,
+    TargetBusy,
+    FactsUnavailable,
+    ToolUnavailable,
+    ToolError,
+    OutcomeUnknown,
+    ReleaseQueued,
+    ReleaseSuperseded,
+    ReleaseCanceled,
+    ReleaseNotReady,
+}
+
+/// Whether the gated call reached the tool: `metadata.ran`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Ran {
+    No,
+    Yes,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Ending {
+    pub reason: Reason,
+    pub ran: Ran,
+    pub text: String,
+    /// The task that already asks for, or has made, the same change.
+    pub duplicate_of: Option<String>,
+}
+
+impl Ending {
+    /// An ending before the call.
+    pub fn new(reason: Reason, text: impl Into<String>) -> Self {
+        Self { reason, ran: Ran::No, text: text.into(), duplicate_of: None }
+    }
+
+    /// An ending after the tool took the call.
+    pub fn after_call(reason: Reason, text: impl Into<String>) -> Self {
+        Self { ran: Ran::Yes, ..Self::new(reason, text) }
+    }
+
+    pub fn unknown(text: impl Into<String>) -> Self {
+        Self { ran: Ran::Unknown, ..Self::new(Reason::OutcomeUnknown, text) }
+    }
+
+    /// Whether the change may yet happen, after its task has ended.
+    pub fn may_still_land(&self) -> bool {
+        matches!(self.reason, Reason::OutcomeUnknown | Reason::ReleaseQueued)
+    }
+
+    pub fn into_outcome(self, secrets: &crate::secrets::Secrets) -> Outcome {
+        use Reason::*;
+        let verdict = match self.ran {
+            Ran::No => "Nothing ran.",
+            Ran::Yes => "The call was made.",
+            Ran::Unknown => {
+                "The call may have run, or may still arrive. Check the target before you ask again."
+            }
+        };
+        let value = countersign_protocol::json::to_value;
+        let text = secrets.scrub_text(&self.text);
+        let mut message =
+            Message::from(format!("{}. {verdict}", text.trim_end().trim_end_matches('.')))
+                .with_metadata("reason", value(&self.reason))
+                .with_metadata("ran", countersign_protocol::json::to_value(&self.ran));
+        message.metadata.extend(self.duplicate_of.map(|task| ("duplicateOf".into(), task.into())));
+        tracing::info!(reason = ?self.reason, ran = ?self.ran, "the request ended without a result");
+        match self.reason {
+            PolicyDenied | PolicyError | ApprovalDenied | ApprovalExpired | DuplicateRequest
+            | NoHealthyRelease | UnknownRevision => Outcome::reject(message),
+            _ => Outcome::fail(message),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Starting or reaching an MCP server.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use countersign_trust::http::root_cause;
+use rmcp::model::{ClientConfig, Implementation, ProtocolVersion};
+use rmcp::service::RunningService;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::transport::{IntoTransport, StreamableHttpClientTransport, TokioChildProcess};
+use rmcp::{ClientCacheConfig, ClientLifecycleMode, ClientServiceExt, Peer, RoleClient};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::{ChildStderr, Command};
+use tokio::sync::{Mutex, watch};
+use tokio::time::timeout;
+
+use crate::secrets::Secrets;
+use crate::settings::{Server, Transport};
+
+/// Long enough for `npx` or `uvx` to download a server on its first start.
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_LOG_LINE: u64 = 16 << 10;
+
+/// All that a child gets of the gate's environment, which also holds its callers' tokens.
+const INHERITED: &str = "PATH HOME USER LOGNAME LANG TZ TMPDIR SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS \
+    HTTPS_PROXY https_proxy NO_PROXY no_proxy SYSTEMROOT PATHEXT USERPROFILE APPDATA LOCALAPPDATA TEMP";
+
+pub(super) struct Connection {
+    peer: Peer<RoleClient>,
+    service: Mutex<RunningService<RoleClient, ClientConfig>>,
+}
+
+impl Connection {
+    pub async fn close(&self) {
+        let _ = self.service.lock().await.close_with_timeout(Duration::from_secs(5)).await;
+    }
+}
+
+impl Deref for Connection {
+    type Target = Peer<RoleClient>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.peer
+    }
+}
+
+pub(super) async fn open(
+    name: &str,
+    server: &Server,
+    secrets: &Secrets,
+) -> Result<Connection, String> {
+    match &server.transport {
+        Transport::Stdio { command, env, folder } => {
+            let (child, stderr) = spawn(command, env, folder)?;
+            let (said, mut last_said) = watch::channel(String::new());
+            stderr
+                .map(|stderr| tokio::spawn(relay(stderr, name.to_owned(), secrets.clone(), said)));
+            let failure = match handshake(child, START_TIMEOUT).await {
+                Ok(connection) => return Ok(connection),
+                Err(failure) => failure,
+            };
+            // A server that exits usually says why first.
+            let _ = timeout(Duration::from_secs(1), last_said.wait_for(|_| false)).await;
+            let last = last_said.borrow();
+            Err(if last.is_empty() {
+                failure
+            } else {
+                format!("{failure}; its last words were {:?}", *last)
+            })
+        }
+        Transport::Http { url, headers } => {
+            let client =
+                countersign_trust::http::builder().default_headers(headers.clone()).build();
+            // Sending a request again on a new session could make a call twice.
+            let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+                .reinit_on_expired_session(false)
+                .max_concurrent_requests(1024);
+            let transport = StreamableHttpClientTransport::with_client(
+                client.map_err(countersign_trust::http::describe)?,
+                config,
+            );
+            // A URL's query can hold a key.
+            handshake(transport, server.timeout)
+                .await
+                .map_err(|cause| cause.replace(url.as_str(), &url.origin().ascii_serialization()))
+        }
+    }
+}
+
+fn spawn(
+    command: &[String],
+    env: &BTreeMap<String, SecretString>,
+    folder: &Path,
+) -> Result<(TokioChildProcess, Option<ChildStderr>), String> {
+    let (program, arguments) = command.split_first().ok_or("the command is empty")?;
+    let is_path = Path::new(program).components().count() > 1;
+    let mut child = Command::new(if is_path { folder.join(program) } else { program.into() });
+    child.args(arguments).current_dir(folder).env_clear();
+    child.envs(
+        INHERITED.split_whitespace().filter_map(|name| Some((name, std::env::var_os(name)?))),
+    );
+    child.envs(env.iter().map(|(name, value)| (name, value.expose_secret())));
+    TokioChildProcess::builder(child)
+        .stderr(Stdio::piped())
+        .spawn()
+        .map_err(|error| format!("cannot start {program:?}: {error}"))
+}
+
+async fn relay(stderr: ChildStderr, server: String, secrets: Secrets, said: watch::Sender<String>) {
+    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+    while (&mut stderr)
+        .take(MAX_LOG_LINE)
+        .read_until(b'\n', &mut line)
+        .await
+        .is_ok_and(|read| read > 0)
+    {
+        let text = secrets.scrub_text(String::from_utf8_lossy(&line).trim());
+        tracing::debug!(server, ?text, "the MCP server wrote to stderr");
+        if !text.is_empty() {
+            said.send_replace(text);
+        }
+        line.clear();
+    }
+}
+
+async fn handshake<E, A>(
+    transport: impl IntoTransport<RoleClient, E, A>,
+    patience: Duration,
+) -> Result<Connection, String>
+where
+    E: std::error::Error + Send + Sync + 'static,
+{
+    let client = ClientConfig::new(
+        Default::default(),
+        Implementation::new("countersign", env!("CARGO_PKG_VERSION")),
+    );
+    let lifecycle = ClientLifecycleMode::Auto {
+        preferred_versions: vec![ProtocolVersion::LATEST],
+        legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
+    };
+    let started = timeout(patience, client.serve_with_lifecycle(transport, lifecycle)).await;
+    let service = started
+        .map_err(|_| format!("it did not answer within {patience:?}"))?
+        .map_err(|error| root_cause(&error))?;
+    // A cached tool list would make a dead server look alive.
+    service.set_response_cache_config(ClientCacheConfig::disabled()).await;
+    Ok(Connection { peer: service.peer().clone(), service: Mutex::new(service) })
+}

@@ -1,0 +1,251 @@
+//! The gate's connection to one MCP server. It is made when needed, and again after it breaks.
+
+mod connect;
+mod output;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use countersign_engine::store::{RecordWrite, Store};
+use countersign_protocol::{TraceContext, json};
+use rmcp::ServiceError;
+use rmcp::model::{CallToolRequestParams, CallToolResponse, MetaObject, RequestMetaObject};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tokio::sync::{Mutex, OnceCell};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use self::connect::Connection;
+pub(crate) use self::output::Output;
+use crate::approval::Approved;
+use crate::ending::{Ending, Reason};
+use crate::secrets::Secrets;
+use crate::settings::{Mistake, Server};
+
+pub(crate) struct Mcp {
+    name: String,
+    server: Server,
+    secrets: Secrets,
+    session: Mutex<Option<Session>>,
+    catalog: OnceCell<Vec<Tool>>,
+}
+
+/// A tool as its server describes it. This is a stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Tool {
+    pub name: String,
+    pub description: Option<String>,
+    pub input_schema: Value,
+    pub output_schema: Option<Value>,
+}
+
+pub(crate) enum CallError {
+    /// The server answered with an error.
+    Failed(String),
+    /// No answer came. It says how, as a sentence.
+    NoAnswer(String),
+}
+
+impl From<CallError> for Ending {
+    /// How a failed read ends a task that has not made its call.
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Failed(error) => Self::new(
+                Reason::FactsUnavailable,
+                format!("The gate could not read the target: {error}"),
+            ),
+            CallError::NoAnswer(how) => Self::new(Reason::ToolUnavailable, how),
+        }
+    }
+}
+
+impl Mcp {
+    pub fn new(name: String, server: Server, secrets: Secrets) -> Self {
+        Self { name, server, secrets, session: Mutex::default(), catalog: OnceCell::new() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn fingerprint(&self) -> &str {
+        &self.server.fingerprint
+    }
+
+    /// The server's tools. If it is down, they are those of the last start, so that one broken
+    /// server does not keep the gate, and every waiting task, from coming back.
+    pub async fn catalog(&self, store: &dyn Store) -> Result<&[Tool], Mistake> {
+        let load = || async {
+            let key = format!("gate/tools/1/{}", self.fingerprint());
+            let mistake = |problem: String| {
+                Mistake::new(
+                    &["mcp", &self.name],
+                    problem,
+                    "check the server's command or URL, and its credential",
+                )
+            };
+            match self.tools().await {
+                Ok((_, tools)) => {
+                    let record = RecordWrite {
+                        key,
+                        value: json::to_value(&tools),
+                        expected: None,
+                        until_task_ends: false,
+                    };
+                    store.put_record(record).await.map_err(|error| mistake(error.to_string()))?;
+                    Ok(tools)
+                }
+                Err(cause) => {
+                    let remembered = store
+                        .record(&key)
+                        .await
+                        .ok()
+                        .flatten()
+                        .and_then(|it| serde_json::from_value(it.value).ok());
+                    let tools = remembered.ok_or_else(|| {
+                        mistake(format!("the MCP server is not available: {cause}"))
+                    })?;
+                    tracing::warn!(
+                        server = self.name,
+                        ?cause,
+                        "the MCP server is down; offering the tools that it last had"
+                    );
+                    Ok(tools)
+                }
+            }
+        };
+        self.catalog.get_or_try_init(load).await.map(Vec::as_slice)
+    }
+
+    /// A session that has just answered and has the tool. Finding this out before the intent is
+    /// what lets the gate say that nothing ran when the server is down.
+    pub async fn ready_for(&self, tool: &str) -> Result<Session, Ending> {
+        let (session, tools) = self.tools().await.map_err(|cause| self.unavailable(&cause))?;
+        if tools.iter().any(|it| it.name == tool) {
+            return Ok(session);
+        }
+        Err(Ending::new(Reason::PlanStale, "The MCP server no longer has the plan's tool"))
+    }
+
+    /// Calls a tool that the operator named as read-only. A broken session is replaced once.
+    pub async fn read(
+        &self,
+        tool: &str,
+        arguments: Map<String, Value>,
+    ) -> Result<Output, CallError> {
+        let read = || async {
+            self.session()
+                .await
+                .map_err(|cause| self.unavailable(&cause))?
+                .call(tool, arguments.clone(), None)
+                .await
+        };
+        match read().await {
+            Err(CallError::NoAnswer(_)) => read().await,
+            answered => answered,
+        }
+    }
+
+    pub async fn close(&self) {
+        if let Some(session) = self.session.lock().await.take() {
+            session.connection.close().await;
+        }
+    }
+
+    /// The cause can name internal hosts, so it goes to the log and not to the requester.
+    fn unavailable(&self, cause: &str) -> CallError {
+        tracing::warn!(server = self.name, ?cause, "the MCP server is not available");
+        CallError::NoAnswer("The MCP server is not available; the gate's log has the cause".into())
+    }
+
+    async fn tools(&self) -> Result<(Session, Vec<Tool>), String> {
+        let mut tries = 0;
+        loop {
+            let session = self.session().await?;
+            let cause = match timeout(session.timeout, session.connection.list_all_tools()).await {
+                Ok(Ok(tools)) => {
+                    return Ok((
+                        session,
+                        json::from_value(&json::to_value(&tools))
+                            .map_err(|error| error.to_string())?,
+                    ));
+                }
+                Ok(Err(error)) => self.secrets.scrub_text(&error.to_string()),
+                Err(_) => format!("it did not list its tools within {:?}", session.timeout),
+            };
+            session.broken.cancel();
+            tries += 1;
+            if tries == 2 {
+                return Err(cause);
+            }
+        }
+    }
+
+    async fn session(&self) -> Result<Session, String> {
+        let mut current = self.session.lock().await;
+        if let Some(session) = current
+            .as_ref()
+            .filter(|it| !it.broken.is_cancelled() && !it.connection.is_transport_closed())
+        {
+            return Ok(session.clone());
+        }
+        // The old server's process ends once the calls that still wait on it have.
+        *current = None;
+        let connection = connect::open(&self.name, &self.server, &self.secrets)
+            .await
+            .map_err(|cause| self.secrets.scrub_text(&cause))?;
+        let session = Session {
+            connection: Arc::new(connection),
+            timeout: self.server.timeout,
+            broken: CancellationToken::new(),
+            secrets: self.secrets.clone(),
+        };
+        Ok(current.insert(session).clone())
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Session {
+    connection: Arc<Connection>,
+    timeout: Duration,
+    broken: CancellationToken,
+    secrets: Secrets,
+}
+
+impl Session {
+    /// Makes the plan's call, once. This is the only way to call a tool that is not read-only.
+    pub async fn run(
+        &self,
+        approved: &Approved<'_>,
+        trace: Option<&TraceContext>,
+    ) -> Result<Output, CallError> {
+        let plan = approved.plan();
+        self.call(&plan.tool, plan.arguments.clone(), trace).await
+    }
+
+    async fn call(
+        &self,
+        tool: &str,
+        arguments: Map<String, Value>,
+        trace: Option<&TraceContext>,
+    ) -> Result<Output, CallError> {
+        let mut params = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
+        let carried =
+            trace.map(|it| it.headers().map(|(name, value)| (name.into(), value.into())).collect());
+        params.meta = carried.map(|members| RequestMetaObject(MetaObject(members)));
+        let how = match timeout(self.timeout, self.connection.call_tool_once(params)).await {
+            Ok(Ok(CallToolResponse::Complete(result))) => return Output::of(&result, &self.secrets),
+            Ok(Err(ServiceError::McpError(error))) => return Err(output::failure(&error.message, &self.secrets)),
+            Ok(Ok(_)) => "The tool asked for more input or deferred its answer, which the gate does not support".into(),
+            Ok(Err(error)) => {
+                tracing::warn!(tool, cause = ?self.secrets.scrub_text(&error.to_string()), "an MCP call got no answer");
+                "The connection to the MCP server broke before it answered".into()
+            }
+            Err(_) => format!("The MCP server did not answer within {:?}", self.timeout),
+        };
+        self.broken.cancel();
+        Err(CallError::NoAnswer(how))
+    }
+}

@@ -1,0 +1,103 @@
+//! Reading a policy file. Whatever could silently drop a rule or an approval is an error here.
+
+use std::collections::HashMap;
+
+use cedar_policy::{Effect, PolicySet};
+use miette::Diagnostic;
+
+use super::Policy;
+use crate::approval::Seats;
+use crate::settings::suggest;
+
+const ANNOTATIONS: [&str; 2] = ["approval", "id"];
+const ENTITY_TYPES: [&str; 4] = ["Caller", "Group", "Action", "Target"];
+
+/// A mistake in a policy, with the byte offset that it is at.
+#[derive(Debug, thiserror::Error)]
+#[error("{problem}")]
+pub struct PolicyError {
+    pub offset: usize,
+    pub problem: String,
+    pub advice: String,
+}
+
+impl Policy {
+    pub fn parse(source: &str, skills: &[&str]) -> Result<Self, PolicyError> {
+        let rules: PolicySet = source.parse().map_err(|error: cedar_policy::ParseErrors| {
+            let label = error.labels().and_then(|mut labels| labels.next());
+            let advice = error
+                .help()
+                .map(|it| it.to_string())
+                .or(label.as_ref().and_then(|it| it.label().map(Into::into)));
+            PolicyError {
+                offset: label.map_or(0, |it| it.offset()),
+                problem: error.to_string(),
+                advice: advice
+                    .unwrap_or("a rule looks like `permit (principal, action, resource);`".into()),
+            }
+        })?;
+        let locate = |rule: String, word: &str, problem: String, advice: String| {
+            let offset = source.find(&rule).map_or(0, |start| start + rule.find(word).unwrap_or(0));
+            PolicyError { offset, problem, advice }
+        };
+        if let Some(template) = rules.templates().next() {
+            return Err(locate(
+                template.to_string(),
+                "?",
+                "a template never applies".into(),
+                "name the caller or target in place of the `?` slot".into(),
+            ));
+        }
+        let mut seats = HashMap::new();
+        for rule in rules.policies() {
+            let checked = check(rule, skills).map_err(|(word, problem, advice)| {
+                locate(rule.to_string(), &word, problem, advice)
+            })?;
+            seats.extend(checked.map(|it| (rule.id().clone(), it)));
+        }
+        Ok(Self { rules, seats })
+    }
+}
+
+/// A rule's seats; or the word at fault, the problem and the advice.
+fn check(
+    rule: &cedar_policy::Policy,
+    skills: &[&str],
+) -> Result<Option<Seats>, (String, String, String)> {
+    if let Some((name, _)) = rule.annotations().find(|(name, _)| !ANNOTATIONS.contains(name)) {
+        return Err((
+            format!("@{name}"),
+            format!("unknown annotation `@{name}`"),
+            suggest(name, ANNOTATIONS),
+        ));
+    }
+    for entity in rule.entity_literals() {
+        let (kind, id) = (entity.type_name().to_string(), entity.id().unescaped());
+        if !ENTITY_TYPES.contains(&kind.as_str()) {
+            return Err((
+                format!("{kind}::"),
+                format!("unknown entity type `{kind}`"),
+                suggest(&kind, ENTITY_TYPES),
+            ));
+        }
+        if kind == "Action" && !skills.contains(&id) {
+            return Err((
+                entity.to_string(),
+                format!("there is no skill {id:?}"),
+                suggest(id, skills),
+            ));
+        }
+    }
+    let Some(text) = rule.annotation("approval") else { return Ok(None) };
+    let at_annotation =
+        |problem: String, advice: &str| ("@approval".into(), problem, advice.into());
+    if rule.effect() == Effect::Forbid {
+        return Err(at_annotation(
+            "a `forbid` cannot be approved".into(),
+            "put `@approval` on a `permit`",
+        ));
+    }
+    let advice =
+        "write seats as `[N of] GROUP`, joined by `and`: @approval(\"2 of sre and guardrail\")";
+    text.parse().map(Some).map_err(|problem| at_annotation(problem, advice))
+}

@@ -1,0 +1,107 @@
+//! Reading what a requester sent.
+
+use countersign_protocol::{Message, Metadata, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::gate::{Gate, Skill};
+
+/// A plan holds its input twice, and its task holds it again; all must fit one response.
+const MAX_INPUT_BYTES: usize = 1 << 20;
+const MAX_CLAIMS_BYTES: usize = 64 << 10;
+
+/// What the requester says in support. It is shown to approvers as that, and nothing else reads it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Claims {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Envelope {
+    skill: Option<String>,
+    input: Option<Value>,
+    reason: Option<String>,
+    evidence: Option<Value>,
+}
+
+/// A message, read as far as it could be.
+pub(crate) struct Request<'a> {
+    pub skill: Option<&'a Skill>,
+    envelope: Result<Envelope, String>,
+}
+
+impl<'a> Request<'a> {
+    pub fn read(gate: &'a Gate, message: &Message, request_metadata: &Metadata) -> Self {
+        // A part with a skill's own media type holds that skill's bare input.
+        let typed = message.parts.iter().find(|part| part.as_data().is_some()).and_then(|part| {
+            gate.skills.values().find(|skill| {
+                skill.input_type().eq_ignore_ascii_case(json::essence(&part.media_type))
+            })
+        });
+        let envelope =
+            message.json().map_err(|error| error.to_string()).and_then(|value| match typed {
+                Some(skill) => Ok(Envelope {
+                    skill: Some(skill.id.clone()),
+                    input: Some(value),
+                    ..Envelope::default()
+                }),
+                None if value.is_object() => {
+                    Envelope::deserialize(&value).map_err(|error| error.to_string())
+                }
+                None => Err("a request is a JSON object".into()),
+            });
+        let hinted = [&message.metadata, request_metadata]
+            .into_iter()
+            .find_map(|it| it.get("skillId")?.as_str());
+        let named = envelope.as_ref().ok().and_then(|it| it.skill.as_deref()).or(hinted);
+        let skill = match named {
+            Some(id) => gate.skills.get(id),
+            None => gate.skills.values().next().filter(|_| gate.skills.len() == 1),
+        };
+        Self { skill, envelope }
+    }
+
+    /// The skill, its valid input and the claims; or a message that asks for a corrected request.
+    pub fn check(self, gate: &'a Gate) -> Result<(&'a Skill, Value, Claims), Box<Message>> {
+        let skill = self.skill;
+        self.validate(gate).map_err(|problem| {
+            let example =
+                skill.or(gate.skills.values().next()).map(Skill::example).unwrap_or_default();
+            let text = format!(
+                "The request cannot be used: {problem}. Send it again, as JSON like this: {example}"
+            );
+            Box::new(Message::from(text).with_metadata("example", example))
+        })
+    }
+
+    fn validate(self, gate: &'a Gate) -> Result<(&'a Skill, Value, Claims), String> {
+        let Envelope { input, reason, evidence, .. } = self.envelope?;
+        let skill = self.skill.ok_or_else(|| {
+            let ids: Vec<_> = gate.skills.keys().map(String::as_str).collect();
+            format!("`skill` must be one of {}", ids.join(", "))
+        })?;
+        let (mut input, claims) = (input.unwrap_or(json!({})), Claims { reason, evidence });
+        if json::to_string(&input).len() > MAX_INPUT_BYTES {
+            return Err(format!("`input` is larger than the limit of {MAX_INPUT_BYTES} bytes"));
+        }
+        if json::to_string(&claims).len() > MAX_CLAIMS_BYTES {
+            return Err(format!(
+                "`reason` and `evidence` are larger than the limit of {MAX_CLAIMS_BYTES} bytes"
+            ));
+        }
+        // A digest rounds such numbers, so one approval could stand for two different calls.
+        let mut inexact = false;
+        json::for_each_number(&mut input, &mut |number| {
+            inexact |= number.as_f64().is_none_or(|it| it.abs() > json::MAX_SAFE_INTEGER as f64);
+        });
+        if inexact {
+            return Err("`input` has a number beyond 2^53 - 1, which a plan cannot name exactly; send it as a string".into());
+        }
+        skill.validate(&input)?;
+        Ok((skill, input, claims))
+    }
+}

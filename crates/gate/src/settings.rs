@@ -1,0 +1,179 @@
+//! What an operator configures. The binary reads these from `countersign.toml`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use countersign_trust::Identity;
+use secrecy::SecretString;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+
+use crate::Policy;
+
+pub struct Settings {
+    pub name: String,
+    pub description: String,
+    pub identities: Vec<Identity>,
+    pub servers: BTreeMap<String, Server>,
+    pub skills: BTreeMap<String, Skill>,
+    pub policy: Option<Policy>,
+    /// How long a plan can be approved and started.
+    pub expiry: Duration,
+    /// Every secret of the config. They are struck from whatever a tool returns.
+    pub secrets: Vec<SecretString>,
+}
+
+/// An MCP server.
+pub struct Server {
+    pub transport: Transport,
+    /// How long one call may take.
+    pub timeout: Duration,
+    /// Names the server's address and plain settings, so that a plan is not run on another.
+    pub fingerprint: String,
+}
+
+pub enum Transport {
+    Stdio { command: Vec<String>, env: BTreeMap<String, SecretString>, folder: PathBuf },
+    Http { url: url::Url, headers: http::HeaderMap },
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Skill {
+    pub mcp: String,
+    pub description: Option<String>,
+
+    pub tool: Option<String>,
+    #[serde(default)]
+    pub fixed: Map<String, Value>,
+    /// Replaces the descriptions of arguments.
+    #[serde(default)]
+    pub describe: BTreeMap<String, String>,
+    pub target: Option<String>,
+    #[serde(default)]
+    pub facts: BTreeMap<String, Fact>,
+    pub reconcile: Option<Reconcile>,
+    #[serde(default)]
+    pub read_only: bool,
+    #[serde(default)]
+    pub idempotent: bool,
+
+    pub platform: Option<Platform>,
+    pub action: Option<PlatformAction>,
+    pub namespace: Option<String>,
+    pub ready_timeout: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Platform {
+    Kubernetes,
+    Bex,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PlatformAction {
+    Rollback,
+}
+
+/// A read-only call whose result is a fact of the plan.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fact {
+    pub tool: String,
+    /// `{ argument = "NAME" }` stands for that argument of the gated call.
+    #[serde(default)]
+    pub arguments: Map<String, Value>,
+    /// A JSON Pointer to the part of the result that is the fact.
+    #[serde(default)]
+    pub pointer: String,
+    /// Whether a change makes the plan stale.
+    #[serde(default = "yes")]
+    pub precondition: bool,
+    /// Whether an error from the tool makes the fact `null`, instead of ending the task.
+    #[serde(default)]
+    pub optional: bool,
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// A read-only call that shows whether a call with no known result took effect.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reconcile {
+    pub tool: String,
+    #[serde(default)]
+    pub arguments: Map<String, Value>,
+    #[serde(default)]
+    pub pointer: String,
+    pub equals: Value,
+}
+
+/// A length of time, written as `90s`, `30m` or `1h 30m`.
+#[derive(Clone, Copy, Debug)]
+pub struct Span(pub Duration);
+
+impl std::str::FromStr for Span {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let span = text
+            .trim()
+            .parse::<jiff::SignedDuration>()
+            .ok()
+            .and_then(|it| Duration::try_from(it).ok());
+        span.filter(|it| !it.is_zero())
+            .map(Self)
+            .ok_or("expected a length of time above zero, such as \"90s\", \"30m\" or \"48h\"")
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Value::deserialize(deserializer)?
+            .as_str()
+            .unwrap_or_default()
+            .parse()
+            .map_err(serde::de::Error::custom)
+    }
+}
+
+/// A mistake in the settings, with the key that it is under.
+#[derive(Debug, thiserror::Error)]
+#[error("{problem}")]
+pub struct Mistake {
+    pub path: Vec<String>,
+    pub problem: String,
+    pub advice: String,
+}
+
+impl Mistake {
+    pub fn new(path: &[&str], problem: impl Into<String>, advice: impl Into<String>) -> Self {
+        Self {
+            path: path.iter().map(|&key| key.into()).collect(),
+            problem: problem.into(),
+            advice: advice.into(),
+        }
+    }
+
+    pub(crate) fn under(mut self, parents: &[&str]) -> Self {
+        self.path.splice(..0, parents.iter().map(|&key| key.into()));
+        self
+    }
+}
+
+/// Advice for a name that is not among the known ones.
+pub fn suggest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let known: Vec<String> = known.into_iter().map(|it| it.as_ref().into()).collect();
+    let likeness =
+        |other: &String| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean `{nearest}`?"),
+        Some(_) => format!("use one of: {}", known.join(", ")),
+        None => "there are none to choose from; define one first".into(),
+    }
+}

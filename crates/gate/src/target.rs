@@ -1,0 +1,204 @@
+//! What the gate remembers of each target: its lock, and the changes that it has made there.
+
+use std::time::Duration;
+
+use countersign_engine::store::RecordWrite;
+use countersign_engine::{HandlerError, Ledger};
+use countersign_protocol::{Timestamp, json};
+use countersign_trust::digest;
+use serde::{Deserialize, Serialize};
+
+use crate::Plan;
+use crate::ending::{Ending, Ran, Reason};
+use crate::flow::Stop;
+use crate::gate::Skill;
+
+/// How long plans warn of a call that may still arrive.
+const DOUBT_LASTS: Duration = Duration::from_secs(7 * 24 * 3600);
+/// Far more releases than a platform keeps to roll back to.
+const MAX_ABANDONED: usize = 1000;
+
+/// One task's change to a target.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Change {
+    task: String,
+    requester: String,
+    tenant: String,
+    /// Names the skill and input.
+    request: String,
+    /// Names the call.
+    call: String,
+}
+
+impl Change {
+    fn of(plan: &Plan) -> Self {
+        Self {
+            task: plan.task_id.clone(),
+            requester: plan.requester.clone(),
+            tenant: plan.tenant.clone(),
+            request: digest::of(&(&plan.skill, &plan.input)),
+            call: plan.change(),
+        }
+    }
+
+    fn is_repeated_by(&self, other: &Self) -> bool {
+        self.task != other.task && (self.request == other.request || self.call == other.call)
+    }
+
+    /// Names this task only to the caller that owns it.
+    fn refuse(&self, repeat: &Self, what_it_does: &str) -> Ending {
+        let visible = (&self.requester, &self.tenant) == (&repeat.requester, &repeat.tenant);
+        let first =
+            if visible { format!("Task {}", self.task) } else { "Another caller's request".into() };
+        let ending = Ending::new(Reason::DuplicateRequest, format!("{first} {what_it_does}"));
+        Ending { duplicate_of: visible.then(|| self.task.clone()), ..ending }
+    }
+}
+
+/// This is a stored format: only add members that have defaults.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct History {
+    /// The lock. It lasts from intent to outcome, which the call's timeouts bound.
+    running: Option<Change>,
+    /// The last change that ran or may have, and how many there have been.
+    last: Option<Change>,
+    changes: u64,
+    /// When a change last ended that may yet take effect.
+    doubt_since: Option<Timestamp>,
+    /// The releases that the gate has rolled back from, oldest first.
+    pub abandoned: Vec<String>,
+}
+
+pub(crate) struct Target {
+    /// Unset where nothing is locked: a skill that is read-only or has no target.
+    key: Option<String>,
+    version: u64,
+    pub history: History,
+}
+
+impl Target {
+    pub async fn read(
+        ledger: &Ledger<'_>,
+        skill: &Skill,
+        plan: &Plan,
+    ) -> Result<Self, HandlerError> {
+        let name = plan.target.as_ref().filter(|_| !skill.read_only);
+        let key = name.map(|name| {
+            format!("gate/target/1/{}", digest::of(&(&plan.server, skill.action.namespace(), name)))
+        });
+        let record = match &key {
+            Some(key) => ledger.record(key).await?,
+            None => None,
+        };
+        let Some(record) = record else {
+            return Ok(Self { key, version: 0, history: History::default() });
+        };
+        let mut history: History = serde_json::from_value(record.value)?;
+        // A holder that ended without an outcome, as after a panic, leaves doubt and no lock.
+        if let Some(holder) = &history.running
+            && !ledger.is_open(&holder.task).await?
+        {
+            history.running = None;
+            history.doubt_since = Some(Timestamp::now());
+        }
+        Ok(Self { key, version: record.version, history })
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.history.changes
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.history.running.is_some()
+    }
+
+    /// Refuses a change that is being made now, or that was made after `changes_seen` others.
+    pub fn refuse_repeat(&self, plan: &Plan, changes_seen: u64) -> Result<(), Ending> {
+        let (ours, History { running, last, changes, .. }) = (Change::of(plan), &self.history);
+        match (running, last) {
+            (Some(running), _) if running.is_repeated_by(&ours) => {
+                Err(running.refuse(&ours, "is making the same change now"))
+            }
+            (_, Some(last)) if *changes > changes_seen && last.is_repeated_by(&ours) => {
+                Err(last.refuse(&ours, "made the same call after this one was asked for"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn warnings(&self, now: Timestamp) -> Vec<String> {
+        let doubt = self.history.doubt_since.filter(|since| now.since(*since) < DOUBT_LASTS);
+        let doubt = doubt.map(|since| format!("An earlier call to this target ended at {since} with no known outcome. It may have run, or may still arrive."));
+        let busy = self.is_locked().then(|| "Another change to this target is in progress, so these facts may soon be out of date.".into());
+        doubt.into_iter().chain(busy).collect()
+    }
+
+    /// Takes the lock, on condition that nothing has changed since this was read.
+    pub fn lock(&self, plan: &Plan) -> Option<RecordWrite> {
+        self.write(
+            &History { running: Some(Change::of(plan)), ..self.history.clone() },
+            Some(self.version),
+        )
+    }
+
+    /// Gives the lock up, and notes how the change ended and which release it left.
+    pub fn unlock(
+        &self,
+        plan: &Plan,
+        ending: Option<&Ending>,
+        left: Option<String>,
+        now: Timestamp,
+    ) -> Option<RecordWrite> {
+        let mut history = History { running: None, ..self.history.clone() };
+        // A call that the tool refused is no reason to refuse another.
+        if ending.is_none_or(|it| it.ran != Ran::No && it.reason != Reason::ToolError) {
+            history.changes += 1;
+            history.last = Some(Change::of(plan));
+            history.abandoned.extend(left);
+            history.abandoned.drain(..history.abandoned.len().saturating_sub(MAX_ABANDONED));
+        }
+        if ending.is_some_and(Ending::may_still_land) {
+            history.doubt_since = Some(now);
+        }
+        self.write(&history, None)
+    }
+
+    fn write(&self, history: &History, expected: Option<u64>) -> Option<RecordWrite> {
+        Some(RecordWrite {
+            key: self.key.clone()?,
+            value: json::to_value(history),
+            expected,
+            until_task_ends: false,
+        })
+    }
+}
+
+/// Makes this the one task in its tenant that asks approvers for this change. It is no lock: a
+/// different change, or one that needs no approval, goes ahead.
+pub(crate) async fn claim_change(ledger: &Ledger<'_>, plan: &Plan) -> Result<(), Stop> {
+    if plan.target.is_none() {
+        return Ok(());
+    }
+    let ours = Change::of(plan);
+    let key = format!("gate/waiting/1/{}", digest::of(&(&plan.tenant, &ours.call)));
+    loop {
+        if let Some(record) = ledger.record(&key).await? {
+            let first: Change = serde_json::from_value(record.value).map_err(HandlerError::from)?;
+            return if first.task == ours.task {
+                Ok(())
+            } else {
+                Err(first.refuse(&ours, "already asks for the same change").into())
+            };
+        }
+        let claim = RecordWrite {
+            key: key.clone(),
+            value: json::to_value(&ours),
+            expected: Some(0),
+            until_task_ends: true,
+        };
+        if ledger.write(claim).await? {
+            return Ok(());
+        }
+    }
+}

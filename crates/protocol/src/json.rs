@@ -1,0 +1,120 @@
+//! Reading and writing JSON within limits.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Error, ErrorKind};
+
+/// The deepest nesting, by default.
+pub const DEFAULT_MAX_DEPTH: usize = 64;
+/// The deepest nesting that can be allowed. It leaves the parser, which stops at 128, room for
+/// the envelopes that a value is later stored and sent in.
+const DEPTH_CEILING: usize = 100;
+/// The largest integer that a double, and so JCS and protobuf's `Value`, tells from its neighbours.
+pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
+
+/// The error for a body or event of more than `max` bytes.
+pub fn too_large(what: &str, max: usize) -> Error {
+    Error::new(ErrorKind::TooLarge, format!("{what} is larger than the limit of {max} bytes"))
+}
+
+fn too_deep(max: usize) -> Error {
+    Error::new(
+        ErrorKind::TooLarge,
+        format!("the JSON is nested deeper than the limit of {max} levels"),
+    )
+}
+
+/// Refuses JSON text that is nested deeper than `max`, without parsing it.
+pub fn check_depth(text: &[u8], max: usize) -> Result<(), Error> {
+    let (mut depth, mut quoted) = (0_usize, false);
+    let mut bytes = text.iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' if quoted => drop(bytes.next()),
+            b'"' => quoted = !quoted,
+            b'[' | b'{' if !quoted => depth += 1,
+            b']' | b'}' if !quoted => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth > max {
+            return Err(too_deep(max));
+        }
+    }
+    Ok(())
+}
+
+/// Text without the byte-order mark that some editors put first.
+pub fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
+/// Parses JSON text that is nested at most `max_depth` deep. A mismatch names its field.
+pub fn parse<'a, T: Deserialize<'a>>(text: &'a [u8], max_depth: usize) -> Result<T, Error> {
+    let text = without_bom(text);
+    check_depth(text, max_depth.min(DEPTH_CEILING))?;
+    serde_json::from_slice(text).map_err(|error| {
+        if !error.is_data() {
+            return Error::new(ErrorKind::Parse, format!("not valid JSON: {error}"));
+        }
+        // Tracking the path costs time, so only a failure pays for it.
+        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(
+            text,
+        )) {
+            Err(located) => mismatch(&located),
+            Ok(_) => Error::new(ErrorKind::InvalidParams, error.to_string()),
+        }
+    })
+}
+
+/// Reads a JSON value as `T`. A mismatch names its field.
+pub fn from_value<'a, T: Deserialize<'a>>(value: &'a Value) -> Result<T, Error> {
+    serde_path_to_error::deserialize(value).map_err(|error| mismatch(&error))
+}
+
+fn mismatch(error: &serde_path_to_error::Error<serde_json::Error>) -> Error {
+    Error::invalid_field(error.path(), error.inner())
+}
+
+/// Our own types as a JSON value. Their maps have string keys, so this cannot fail.
+pub fn to_value<T: Serialize>(value: &T) -> Value {
+    serde_json::to_value(value).expect("the model's types always serialize")
+}
+
+/// Our own types as JSON text. Their maps have string keys, so this cannot fail.
+pub fn to_string<T: Serialize>(value: &T) -> String {
+    serde_json::to_string(value).expect("the model's types always serialize")
+}
+
+/// Calls `visit` on every number within `value`.
+pub fn for_each_number(value: &mut Value, visit: &mut impl FnMut(&mut serde_json::Number)) {
+    match value {
+        Value::Number(number) => visit(number),
+        Value::Array(items) => items.iter_mut().for_each(|it| for_each_number(it, visit)),
+        Value::Object(members) => members.values_mut().for_each(|it| for_each_number(it, visit)),
+        _ => {}
+    }
+}
+
+/// Turns `7.0` into `7` throughout. Peers built on protobuf cannot tell the two apart.
+pub fn whole_doubles_to_integers(value: &mut Value) {
+    for_each_number(value, &mut |number| {
+        if let Some(double) = number.as_f64().filter(|_| number.is_f64())
+            && double.fract() == 0.0
+            && double.abs() <= MAX_SAFE_INTEGER as f64
+        {
+            *number = (double as i64).into();
+        }
+    });
+}
+
+/// A media type without its parameters.
+pub fn essence(media_type: &str) -> &str {
+    media_type.split(';').next().unwrap_or_default().trim()
+}
+
+/// Whether a `Content-Type` names JSON: `application/json`, or any type that ends in `+json`.
+pub fn is_json(content_type: &str) -> bool {
+    let essence = essence(content_type).to_ascii_lowercase();
+    essence == "application/json" || essence.ends_with("+json")
+}

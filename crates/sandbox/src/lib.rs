@@ -1,0 +1,74 @@
+//! A small platform on this machine. It runs releases as processes, and speaks the MCP tools that
+//! bex documents for deploys.
+//!
+//! Internal to Countersign: it stands behind `countersign demo` and the tests.
+
+mod deploys;
+mod mcp;
+pub mod release;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Path, State};
+use axum::routing::get;
+use http::StatusCode;
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::deploys::{Deploy, Deploys};
+
+/// The platform. Dropping it ends its releases.
+pub struct Platform {
+    pub deploys: Arc<Deploys>,
+    pub read_only_token: String,
+    pub read_write_token: String,
+    url: String,
+    _server: AbortOnDropHandle<io::Result<()>>,
+}
+
+impl Platform {
+    /// `program` must call [`release::serve`] when it is run as `program sandbox-release IMAGE`.
+    pub async fn start(program: PathBuf) -> io::Result<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let url = format!("http://{}", listener.local_addr()?);
+        let deploys = Arc::new(Deploys::new(program));
+        let (read_only_token, read_write_token) =
+            (countersign_trust::random_token(), countersign_trust::random_token());
+        let http = countersign_trust::http::builder().build().map_err(io::Error::other)?;
+        let app = Router::new()
+            .route("/services/{service}", get(front_door))
+            .with_state((deploys.clone(), http))
+            .merge(mcp::routes(deploys.clone(), &read_only_token, &read_write_token)?);
+        let server = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, app).into_future()));
+        Ok(Self { deploys, read_only_token, read_write_token, url, _server: server })
+    }
+
+    pub fn mcp_url(&self) -> String {
+        format!("{}/mcp", self.url)
+    }
+
+    /// Where a service's live release answers.
+    pub fn service_url(&self, service: &str) -> String {
+        format!("{}/services/{service}", self.url)
+    }
+}
+
+impl Drop for Platform {
+    fn drop(&mut self) {
+        self.deploys.take_processes();
+    }
+}
+
+async fn front_door(
+    State((deploys, http)): State<(Arc<Deploys>, reqwest::Client)>,
+    Path(service): Path<String>,
+) -> (StatusCode, String) {
+    let forward = async {
+        let response = http.get(deploys.live_url(&service)?).send().await.ok()?;
+        Some((response.status(), response.text().await.ok()?))
+    };
+    forward.await.unwrap_or((StatusCode::BAD_GATEWAY, "no release is live\n".into()))
+}

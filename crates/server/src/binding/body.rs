@@ -1,0 +1,81 @@
+//! Reading a request's body within the limits.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use countersign_protocol::{Error, ErrorKind, Limits, json};
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+use http_body_util::BodyExt;
+use tokio::time::timeout;
+
+/// How long a refused body is read and thrown away.
+const LINGER: Duration = Duration::from_secs(5);
+
+/// A body that is thrown away if it is not read. Many clients read no answer until they have sent
+/// everything, and closing on them would replace our error with a reset connection.
+pub(super) struct Incoming(Option<Body>);
+
+impl Incoming {
+    pub fn new(body: Body) -> Self {
+        Self(Some(body))
+    }
+
+    /// Reads a body of at most `max` bytes. A longer one is refused before it is buffered.
+    pub async fn read(mut self, max: usize, limits: &Limits) -> Result<Vec<u8>, Error> {
+        let read = async {
+            let mut bytes = Vec::new();
+            while let Some(body) = &mut self.0 {
+                if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > max as u64 {
+                    return Err(json::too_large("the request", limits.max_bytes));
+                }
+                match body.frame().await {
+                    Some(Ok(frame)) => {
+                        bytes.extend_from_slice(&frame.into_data().unwrap_or_default())
+                    }
+                    Some(Err(_)) => {
+                        return Err(Error::new(
+                            ErrorKind::InvalidRequest,
+                            "the request's body was cut off",
+                        ));
+                    }
+                    None => self.0 = None,
+                }
+            }
+            Ok(bytes)
+        };
+        let late = |_| {
+            Error::new(
+                ErrorKind::InvalidRequest,
+                format!("the request's body took more than {:?} to arrive", limits.body_timeout),
+            )
+        };
+        timeout(limits.body_timeout, read).await.map_err(late)?
+    }
+
+    /// Reads a body that is empty or declared as JSON. Insisting on the type also keeps a web page
+    /// from posting to an agent on its visitor's machine.
+    pub async fn read_json(self, headers: &HeaderMap, limits: &Limits) -> Result<Vec<u8>, Error> {
+        let is_empty = self.0.as_ref().is_none_or(HttpBody::is_end_stream);
+        if !is_empty && !super::header_text(headers, CONTENT_TYPE).is_some_and(json::is_json) {
+            return Err(Error::new(
+                ErrorKind::ContentTypeNotSupported,
+                "the request's Content-Type must be application/json",
+            ));
+        }
+        self.read(limits.max_bytes, limits).await
+    }
+}
+
+impl Drop for Incoming {
+    fn drop(&mut self) {
+        if let Some(mut body) = self.0.take().filter(|body| !body.is_end_stream())
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(timeout(
+                LINGER,
+                async move { while let Some(Ok(_)) = body.frame().await {} },
+            ));
+        }
+    }
+}

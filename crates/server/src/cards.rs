@@ -1,0 +1,86 @@
+//! The card, derived from what is served, and signed with today's keys.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use bytes::Bytes;
+use countersign_engine::Definition;
+use countersign_protocol::{
+    AgentCard, AgentExtension, AgentInterface, AgentSkill, Binding, Error, ErrorKind, JWKS_PATH,
+    SecurityRequirement, SecurityScheme, Terms, Timestamp, Version, json,
+};
+use countersign_trust::{KeyRing, card, digest};
+use parking_lot::Mutex;
+use serde_json::Value;
+use url::Url;
+
+use crate::keys::Keys;
+
+pub(crate) struct Cards {
+    /// The public card, unsigned.
+    pub card: AgentCard,
+    jwks_url: String,
+    keys: Arc<Keys>,
+    cache: Mutex<Vec<Arc<Published>>>,
+}
+
+/// The public card as one version's clients get it.
+pub(crate) struct Published {
+    pub body: Bytes,
+    pub etag: String,
+    version: Version,
+    ring: Arc<KeyRing>,
+    until: Option<Timestamp>,
+}
+
+impl Cards {
+    pub fn new(agent: &Definition, url: &Url, authenticates: bool, keys: Arc<Keys>) -> Self {
+        let base = url.as_str().trim_end_matches('/');
+        let mut card = agent.card.clone();
+        card.supported_interfaces = interfaces(url);
+        card.capabilities.streaming = Some(true);
+        let terms = "A caller may set a task's correlation id, deadline and budget";
+        card.capabilities.extensions.push(AgentExtension::new(Terms::URI, terms));
+        if card.skills.is_empty() {
+            card.skills.push(AgentSkill::new(&card.name, &card.description));
+        }
+        if authenticates {
+            card.security_schemes.insert("bearer".into(), SecurityScheme::bearer());
+            card.security_requirements.push(SecurityRequirement::new("bearer", []));
+        }
+        Self { card, jwks_url: format!("{base}{JWKS_PATH}"), keys, cache: Mutex::default() }
+    }
+
+    pub fn public(&self, version: Version) -> Result<Arc<Published>, Error> {
+        let (ring, now) = (self.keys.ring(), Timestamp::now());
+        let mut cache = self.cache.lock();
+        cache.retain(|it| Arc::ptr_eq(&it.ring, &ring) && it.until.is_none_or(|until| now < until));
+        if let Some(published) = cache.iter().find(|it| it.version == version) {
+            return Ok(published.clone());
+        }
+        let body = Bytes::from(self.sign(&self.card, version)?.to_string());
+        let etag = format!("\"{}\"", BASE64_URL_SAFE_NO_PAD.encode(&digest::sha256(&body)[..16]));
+        let published =
+            Arc::new(Published { body, etag, version, until: ring.next_expiry(now), ring });
+        cache.push(published.clone());
+        Ok(published)
+    }
+
+    pub fn sign(&self, card: &AgentCard, _version: Version) -> Result<Value, Error> {
+        let mut served = json::to_value(card);
+        card::sign(
+            &mut served,
+            &self.keys.ring().card_keys(Timestamp::now()),
+            Some(&self.jwks_url),
+        )
+        .map_err(|error| {
+            Error::new(ErrorKind::Internal, format!("the card could not be signed: {error}"))
+        })?;
+        Ok(served)
+    }
+}
+
+fn interfaces(url: &Url) -> Vec<AgentInterface> {
+    vec![AgentInterface::new(url.as_str(), Binding::JsonRpc, Version::V1_0)]
+}

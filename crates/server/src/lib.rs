@@ -1,0 +1,27 @@
+//! One A2A service, and thin bindings over it.
+//!
+//! Internal to Countersign: depend on `countersign-a2a`, which re-exports what is stable.
+#![warn(missing_docs)]
+
+mod binding;
+mod cards;
+mod handle;
+mod keys;
+mod listener;
+mod server;
+mod service;
+
+pub use handle::{Handle, engine_of};
+pub use listener::Running;
+pub use server::Server;
+
+/// A server could not start, or could not change its keys.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ServeError(String);
+
+impl ServeError {
+    fn new(problem: impl ToString) -> Self {
+        Self(problem.to_string())
+    }
+}

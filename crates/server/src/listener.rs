@@ -1,0 +1,134 @@
+//! Accepting connections. `axum::serve` would wait for slow headers for ever.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use axum::Router;
+use axum::serve::Listener;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+use tower::ServiceExt;
+
+use crate::Handle;
+
+/// How long answers that are ready get to reach their callers when the server stops.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+/// A server that is listening. Dropping it stops the server at once, as a crash would; the next
+/// start resumes its tasks.
+#[derive(Debug)]
+#[must_use = "the server stops when this is dropped"]
+pub struct Running {
+    handle: Handle,
+    address: SocketAddr,
+    accepting: JoinHandle<()>,
+    connections: Connections,
+    _kill: DropGuard,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Connections {
+    open: TaskTracker,
+    closing: CancellationToken,
+    killed: CancellationToken,
+}
+
+impl Running {
+    pub(crate) fn start(
+        mut listener: TcpListener,
+        address: SocketAddr,
+        handle: Handle,
+        router: Router,
+    ) -> Self {
+        let connections = Connections::default();
+        let (shared, header_timeout) = (connections.clone(), handle.service.limits.header_timeout);
+        let accepting = tokio::spawn(async move {
+            loop {
+                let (socket, _) = Listener::accept(&mut listener).await;
+                let serve = serve(socket, router.clone(), header_timeout, shared.closing.clone());
+                shared.open.spawn(shared.killed.clone().run_until_cancelled_owned(serve));
+            }
+        });
+        tracing::info!(%address, url = handle.url(), "listening");
+        Self {
+            handle,
+            address,
+            accepting,
+            _kill: connections.killed.clone().drop_guard(),
+            connections,
+        }
+    }
+
+    /// The address that it listens on.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The agent's base URL.
+    pub fn url(&self) -> &str {
+        self.handle.url()
+    }
+
+    /// The handle for signals and keys.
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    /// Takes no more requests, gives running turns up to `patience` to end, and then stops.
+    pub async fn shutdown(mut self, patience: Duration) {
+        self.accepting.abort();
+        let _ = (&mut self.accepting).await;
+        self.connections.closing.cancel();
+        let engine = &self.handle.service.engine;
+        let _ = timeout(patience, engine.idle()).await;
+        self.connections.open.close();
+        let _ = timeout(LAST_WORDS, self.connections.open.wait()).await;
+        self.connections.killed.cancel();
+        self.connections.open.wait().await;
+        engine.halt();
+        engine.halted().await;
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.accepting.abort();
+        self.handle.service.engine.halt();
+    }
+}
+
+async fn serve(
+    socket: TcpStream,
+    router: Router,
+    header_timeout: Duration,
+    closing: CancellationToken,
+) {
+    let _ = socket.set_nodelay(true);
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(header_timeout);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(header_timeout)
+        .keep_alive_timeout(header_timeout);
+    let asked = Notify::new();
+    let service = hyper::service::service_fn(|request: http::Request<hyper::body::Incoming>| {
+        asked.notify_one();
+        router.clone().oneshot(request)
+    });
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
+    // hyper's own timeout starts only once it knows that the connection is HTTP/1.
+    let silent = async { timeout(header_timeout, asked.notified()).await.is_err() };
+    tokio::select! {
+        _ = &mut connection => return,
+        true = silent => return,
+        () = closing.cancelled() => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
+}

@@ -1,0 +1,142 @@
+//! Putting a server together.
+
+use std::fmt;
+use std::sync::Arc;
+
+use axum::Router;
+use countersign_engine::store::Storage;
+use countersign_engine::{Agent, Definition, Engine};
+use countersign_protocol::Limits;
+use countersign_trust::{Identity, Tokens};
+use tokio::net::{TcpListener, ToSocketAddrs};
+use tokio::sync::Semaphore;
+use url::Url;
+
+use crate::cards::Cards;
+use crate::keys::Keys;
+use crate::service::Service;
+use crate::{Handle, Running, ServeError};
+
+type Routes = Box<dyn FnOnce(Handle) -> Router + Send>;
+
+/// Serves one agent from one store: every binding, the signed card and its keys, on one port.
+#[must_use = "call `serve`, `bind` or `start`"]
+pub struct Server {
+    agent: Definition,
+    storage: Storage,
+    public_url: Option<String>,
+    tokens: Vec<(String, Identity)>,
+    limits: Limits,
+    routes: Vec<Routes>,
+}
+
+impl Server {
+    /// A server with no authentication and the default limits.
+    pub fn new(agent: Agent, store: impl Into<Storage>) -> Self {
+        Self {
+            agent: agent.into(),
+            storage: store.into(),
+            public_url: None,
+            tokens: Vec::new(),
+            limits: Limits::default(),
+            routes: Vec::new(),
+        }
+    }
+
+    /// Sets the URL that callers use, which the card then names. It is needed behind a proxy, on
+    /// an address such as `0.0.0.0`, and with [`start`](Self::start).
+    pub fn public_url(mut self, url: impl Into<String>) -> Self {
+        self.public_url = Some(url.into());
+        self
+    }
+
+    /// Lets the holder of `token` call as `identity`. Once there is one token, every call needs
+    /// one, and each caller sees only its own tasks.
+    pub fn bearer(mut self, token: impl Into<String>, identity: Identity) -> Self {
+        self.tokens.push((token.into(), identity));
+        self
+    }
+
+    /// Sets the bounds on what callers may send.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// Serves routes of your own beside the agent's, such as one that signals an approval. They
+    /// are open to anyone unless they call [`Handle::authenticate`].
+    pub fn routes(mut self, routes: impl FnOnce(Handle) -> Router + Send + 'static) -> Self {
+        self.routes.push(Box::new(routes));
+        self
+    }
+
+    /// Listens on `address` and serves until the future is dropped.
+    pub async fn serve(self, address: impl ToSocketAddrs) -> Result<(), ServeError> {
+        let _running = self.bind(address).await?;
+        std::future::pending().await
+    }
+
+    /// Listens on `address` and serves in the background, until the result is dropped.
+    pub async fn bind(mut self, address: impl ToSocketAddrs) -> Result<Running, ServeError> {
+        let cannot_listen = |error| ServeError(format!("cannot listen on that address: {error}"));
+        let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
+        let local = listener.local_addr().map_err(cannot_listen)?;
+        if !local.ip().is_unspecified() {
+            self.public_url.get_or_insert_with(|| format!("http://{local}"));
+        }
+        let (handle, router) = self.start().await?;
+        Ok(Running::start(listener, local, handle, router))
+    }
+
+    /// Starts the agent without listening, and returns the routes to mount in your own axum app.
+    /// It runs until the handle and the router are dropped.
+    pub async fn start(self) -> Result<(Handle, Router), ServeError> {
+        let url = base_url(self.public_url.as_deref())?;
+        let mut tokens = Tokens::default();
+        for (token, identity) in self.tokens {
+            tokens.insert(&token, identity).map_err(ServeError::new)?;
+        }
+        let keys = Arc::new(Keys::load(self.storage.clone()).await?);
+        let cards = Cards::new(&self.agent, &url, !tokens.is_empty(), keys.clone());
+        let engine = Engine::start(self.agent.clone(), self.storage.store.clone())
+            .await
+            .map_err(ServeError::new)?;
+        let service = Arc::new(Service {
+            engine,
+            agent: self.agent,
+            tokens,
+            streams: Arc::new(Semaphore::new(self.limits.max_streams.min(Semaphore::MAX_PERMITS))),
+            limits: self.limits,
+            keys,
+            cards,
+        });
+        let handle = Handle::new(service.clone(), url);
+        let router = self
+            .routes
+            .into_iter()
+            .fold(crate::binding::router(service), |all, routes| all.merge(routes(handle.clone())));
+        Ok((handle, router))
+    }
+}
+
+/// The card is signed, so its URL never comes from a request's `Host` header.
+fn base_url(public_url: Option<&str>) -> Result<Url, ServeError> {
+    let text = public_url.ok_or_else(|| {
+        ServeError::new("the card must name an address that callers can reach: set `public_url`")
+    })?;
+    let plain = |url: &Url| {
+        url.query().is_none()
+            && url.fragment().is_none()
+            && url.username().is_empty()
+            && url.password().is_none()
+    };
+    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && plain(url)).ok_or_else(|| {
+        ServeError::new("`public_url` must be an http or https URL with no query or password, such as https://agent.example.com")
+    })
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Server").field("agent", &self.agent.card.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,165 @@
+//! The eleven operations, once, for every binding.
+
+mod media;
+mod send;
+mod stream;
+mod tasks;
+
+use std::sync::Arc;
+
+use countersign_engine::{Definition, Engine, Owner};
+use countersign_protocol::{
+    Call, Error, ErrorKind, Limits, Operation, Reply, TraceContext, Version, header,
+};
+use countersign_trust::{Caller, Tokens};
+use http::HeaderMap;
+use tokio::sync::Semaphore;
+
+pub(crate) use self::stream::{Event, Events};
+use crate::cards::Cards;
+use crate::keys::Keys;
+
+/// Bounds the ids and names that become keys in the store.
+const MAX_ID: usize = 256;
+
+pub(crate) struct Service {
+    pub engine: Arc<Engine>,
+    pub agent: Definition,
+    pub tokens: Tokens,
+    pub limits: Limits,
+    pub keys: Arc<Keys>,
+    pub cards: Cards,
+    pub streams: Arc<Semaphore>,
+}
+
+/// What a request says outside its parameters.
+pub(crate) struct Context {
+    pub caller: Caller,
+    pub version: Version,
+    /// The extensions that the caller asked for and the agent knows.
+    pub extensions: Vec<String>,
+    trace: Option<TraceContext>,
+    last_event_id: Option<u64>,
+}
+
+pub(crate) enum Answer {
+    One(Box<Reply>),
+    Stream(Box<Events>),
+}
+
+impl Service {
+    pub fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Error> {
+        let caller = self
+            .tokens
+            .authenticate(headers.get(http::header::AUTHORIZATION).map(|it| it.as_bytes()));
+        caller.inspect_err(|error| tracing::info!(%error, "refused a caller"))
+    }
+
+    pub fn context(&self, caller: Caller, version: Version, headers: &HeaderMap) -> Context {
+        let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        let lists = [header::EXTENSIONS, header::LEGACY_EXTENSIONS]
+            .into_iter()
+            .flat_map(|name| headers.get_all(name));
+        let asked: Vec<_> = lists
+            .filter_map(|list| list.to_str().ok())
+            .flat_map(|list| list.split(','))
+            .map(str::trim)
+            .collect();
+        let known = self.cards.card.capabilities.extensions.iter().map(|it| &it.uri);
+        Context {
+            caller,
+            version,
+            extensions: known.filter(|uri| asked.contains(&uri.as_str())).cloned().collect(),
+            trace: text("traceparent")
+                .and_then(|parent| TraceContext::parse(parent, text("tracestate"))),
+            last_event_id: text(header::LAST_EVENT_ID).and_then(|id| id.parse().ok()),
+        }
+    }
+
+    pub async fn call(&self, context: &Context, mut call: Call) -> Result<Answer, Error> {
+        let owner = owner(&context.caller, call.tenant_mut())?;
+        if call.operation() != Operation::GetExtendedCard {
+            self.require_extensions(context)?;
+        }
+        let reply = match call {
+            Call::Send(request) => Reply::Sent(self.send(context, owner, request).await?),
+            Call::SendStreaming(request) => {
+                return self.send_streaming(context, owner, request).await.map(Answer::Stream);
+            }
+            Call::Subscribe(request) => {
+                return self.subscribe(context, &owner, &request.id).await.map(Answer::Stream);
+            }
+            Call::GetTask(request) => Reply::Task(self.get_task(&owner, request).await?),
+            Call::ListTasks(request) => Reply::Tasks(self.list_tasks(owner, request).await?),
+            Call::Cancel(request) => Reply::Task(self.cancel(&owner, &request.id).await?),
+            Call::GetExtendedCard(_) => {
+                return Err(Error::new(
+                    ErrorKind::UnsupportedOperation,
+                    "this agent has no extended card",
+                ));
+            }
+            _ => {
+                return Err(Error::new(
+                    ErrorKind::PushNotificationNotSupported,
+                    "this agent calls no webhooks",
+                ));
+            }
+        };
+        Ok(Answer::One(Box::new(reply)))
+    }
+
+    fn require_extensions(&self, context: &Context) -> Result<(), Error> {
+        let mut declared = self.cards.card.capabilities.extensions.iter();
+        match declared.find(|it| it.required && !context.extensions.contains(&it.uri)) {
+            None => Ok(()),
+            Some(missing) => {
+                let problem = format!(
+                    "this agent requires the extension {}; name it in the A2A-Extensions header",
+                    missing.uri
+                );
+                Err(Error::new(ErrorKind::ExtensionSupportRequired, problem))
+            }
+        }
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        self.engine.halt();
+    }
+}
+
+/// An identity is bound to its tenant. With no authentication, a tenant is only a namespace.
+fn owner(caller: &Caller, tenant: &str) -> Result<Owner, Error> {
+    check_id("tenant", tenant)?;
+    let tenant = match tenant {
+        _ if caller.name().is_empty() => tenant,
+        "" => caller.tenant(),
+        _ if tenant == caller.tenant() => tenant,
+        _ => {
+            return Err(Error::new(
+                ErrorKind::PermissionDenied,
+                "the caller does not belong to that tenant",
+            ));
+        }
+    };
+    Ok(Owner { tenant: tenant.into(), name: caller.name().into() })
+}
+
+fn check_id(field: &str, id: &str) -> Result<(), Error> {
+    if id.len() > MAX_ID || id.contains(char::is_control) {
+        return Err(Error::invalid_field(
+            field,
+            format!("it must have at most {MAX_ID} bytes and no control characters"),
+        ));
+    }
+    Ok(())
+}
+
+fn require_id(field: &str, id: &str) -> Result<(), Error> {
+    if id.is_empty() {
+        Err(Error::invalid_field(field, "it is required"))
+    } else {
+        check_id(field, id)
+    }
+}

@@ -1,0 +1,96 @@
+//! SendMessage.
+
+use countersign_engine::{Accepted, Owner, Received, Submission};
+use countersign_protocol::{
+    Error, Role, SendMessageRequest, SendMessageResponse, Terms, Timestamp, new_id,
+};
+
+use super::tasks::History;
+use super::{Context, Service, check_id, media, require_id};
+
+impl Service {
+    pub(super) async fn send(
+        &self,
+        context: &Context,
+        owner: Owner,
+        request: SendMessageRequest,
+    ) -> Result<SendMessageResponse, Error> {
+        let history =
+            History::new("configuration.historyLength", request.configuration.history_length)?;
+        let blocks = !request.configuration.return_immediately;
+        let mut accepted = self.submit(context, owner, request).await?;
+        let task = if blocks {
+            accepted.task_when_settled(&self.engine).await?
+        } else {
+            accepted.task_at_start(&self.engine).await?
+        };
+        Ok(match accepted.head.status.message {
+            Some(reply) if accepted.head.hidden || blocks && accepted.head.replied => bare(reply),
+            _ => SendMessageResponse::Task(history.trim(task)),
+        })
+    }
+
+    pub(super) async fn submit(
+        &self,
+        context: &Context,
+        owner: Owner,
+        request: SendMessageRequest,
+    ) -> Result<Accepted, Error> {
+        self.validate(&request)?;
+        if let Some(authorize) = &self.agent.authorize {
+            authorize(&context.caller, &request)?;
+        }
+        let terms = self.terms(&request)?;
+        let SendMessageRequest { message, configuration, metadata, .. } = request;
+        let task_id = if message.task_id.is_empty() { new_id() } else { message.task_id.clone() };
+        let webhook = None;
+        let received = Received {
+            message,
+            metadata,
+            accepted_output_modes: configuration.accepted_output_modes,
+            extensions: context.extensions.clone(),
+        };
+        let (trace, max_messages) = (context.trace.clone(), self.limits.max_messages);
+        self.engine
+            .send(Submission { task_id, owner, received, terms, trace, webhook, max_messages })
+            .await
+    }
+
+    fn validate(&self, request: &SendMessageRequest) -> Result<(), Error> {
+        let message = &request.message;
+        require_id("message.messageId", &message.message_id)?;
+        check_id("message.contextId", &message.context_id)?;
+        check_id("message.taskId", &message.task_id)?;
+        if message.role != Role::User {
+            return Err(Error::invalid_field(
+                "message.role",
+                "a client's message has the role ROLE_USER",
+            ));
+        }
+        if !(1..=self.limits.max_parts).contains(&message.parts.len()) {
+            return Err(Error::invalid_field(
+                "message.parts",
+                format!("a message has from 1 to {} parts", self.limits.max_parts),
+            ));
+        }
+        media::check(&self.cards.card, request)
+    }
+
+    /// What the caller proposed, held within the operator's caps.
+    fn terms(&self, request: &SendMessageRequest) -> Result<Terms, Error> {
+        let in_message = request.message.metadata.contains_key(Terms::URI);
+        let mut terms =
+            Terms::read(if in_message { &request.message.metadata } else { &request.metadata })?;
+        check_id("correlationId", &terms.correlation_id)?;
+        let latest = self.limits.max_task_time.map(|time| Timestamp::now() + time);
+        terms.deadline = terms.deadline.into_iter().chain(latest).min();
+        terms.budget = terms.budget.into_iter().chain(self.limits.max_task_cost).min();
+        terms.cost = None;
+        Ok(terms)
+    }
+}
+
+pub(super) fn bare(mut reply: countersign_protocol::Message) -> SendMessageResponse {
+    reply.task_id.clear();
+    SendMessageResponse::Message(reply)
+}

@@ -1,0 +1,128 @@
+//! GetTask, ListTasks and CancelTask.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use countersign_engine::store::Query;
+use countersign_engine::transition::Command;
+use countersign_engine::{Head, Owner};
+use countersign_protocol::{
+    Error, ErrorKind, GetTaskRequest, ListTasksRequest, ListTasksResponse, Task, TaskState,
+    Timestamp,
+};
+
+use super::{Service, require_id};
+
+const DEFAULT_PAGE: i32 = 50;
+const MAX_PAGE: i32 = 100;
+
+/// How many of a task's latest messages a caller wants.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct History(Option<usize>);
+
+impl History {
+    pub fn new(field: &str, length: Option<i32>) -> Result<Self, Error> {
+        length
+            .map(usize::try_from)
+            .transpose()
+            .map(Self)
+            .map_err(|_| Error::invalid_field(field, "it cannot be negative"))
+    }
+
+    pub fn trim(self, mut task: Task) -> Task {
+        task.history.drain(..self.0.map_or(0, |keep| task.history.len().saturating_sub(keep)));
+        task
+    }
+}
+
+impl Service {
+    pub(super) async fn get_task(
+        &self,
+        owner: &Owner,
+        request: GetTaskRequest,
+    ) -> Result<Task, Error> {
+        require_id("id", &request.id)?;
+        let history = History::new("historyLength", request.history_length)?;
+        let head = self.engine.owned(&request.id, owner).await?;
+        Ok(history.trim(self.engine.task(&head, head.seq).await?))
+    }
+
+    pub(super) async fn cancel(&self, owner: &Owner, task_id: &str) -> Result<Task, Error> {
+        require_id("id", task_id)?;
+        self.engine.owned(task_id, owner).await?;
+        let head = self.engine.apply(task_id, Command::Cancel).await?;
+        self.engine.task(&head, head.seq).await
+    }
+
+    pub(super) async fn list_tasks(
+        &self,
+        owner: Owner,
+        request: ListTasksRequest,
+    ) -> Result<ListTasksResponse, Error> {
+        let history = History::new("historyLength", request.history_length)?;
+        let page_size = request.page_size.unwrap_or(DEFAULT_PAGE);
+        if !(1..=MAX_PAGE).contains(&page_size) {
+            return Err(Error::invalid_field(
+                "pageSize",
+                format!("it must be from 1 to {MAX_PAGE}"),
+            ));
+        }
+        let query = Query {
+            after: self.read_page_token(&owner, &request.page_token).await?,
+            tenant: owner.tenant,
+            owner: Some(owner.name),
+            context_id: Some(request.context_id).filter(|id| !id.is_empty()),
+            state: Some(request.status).filter(|state| *state != TaskState::Unspecified),
+            updated_from: request.status_timestamp_after,
+            limit: page_size as usize + 1,
+        };
+        let mut page = self.engine.store().list(query).await?;
+        let mut response = ListTasksResponse::default();
+        (response.page_size, response.total_size) =
+            (page_size, page.total.try_into().unwrap_or(i32::MAX));
+        if page.heads.len() > page_size as usize {
+            page.heads.pop();
+            response.next_page_token = page.heads.last().map(page_token).unwrap_or_default();
+        }
+        let with_artifacts = request.include_artifacts.unwrap_or(false);
+        for head in &page.heads {
+            let needs_log = with_artifacts || history != History(Some(0));
+            let mut task =
+                if needs_log { self.engine.task(head, head.seq).await? } else { head.fold([]) };
+            if !with_artifacts {
+                task.artifacts = Vec::new();
+            }
+            response.tasks.push(history.trim(task));
+        }
+        Ok(response)
+    }
+
+    /// A token names one of the caller's own tasks, so another caller's is as good as none.
+    async fn read_page_token(
+        &self,
+        owner: &Owner,
+        token: &str,
+    ) -> Result<Option<(Timestamp, String)>, Error> {
+        if token.is_empty() {
+            return Ok(None);
+        }
+        let invalid =
+            || Error::invalid_field("pageToken", "it is not the nextPageToken of an earlier page");
+        let text = BASE64_URL_SAFE_NO_PAD
+            .decode(token)
+            .ok()
+            .and_then(|it| String::from_utf8(it).ok())
+            .ok_or_else(invalid)?;
+        let (millis, task_id) = text.split_once('/').ok_or_else(invalid)?;
+        match self.engine.owned(task_id, owner).await {
+            Err(error) if error.kind() == ErrorKind::TaskNotFound => Err(invalid()),
+            found => Ok(Some((
+                Timestamp::from_millis(millis.parse().map_err(|_| invalid())?),
+                found?.id,
+            ))),
+        }
+    }
+}
+
+fn page_token(last: &Head) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(format!("{}/{}", last.updated().as_millis(), last.id))
+}

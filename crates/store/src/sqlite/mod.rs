@@ -1,0 +1,204 @@
+//! The SQLite store: one writer thread, and a few connections for reading.
+
+mod open;
+mod reads;
+mod writer;
+mod writes;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use countersign_engine::store::{
+    Fingerprint, Page, Query, Record, RecordWrite, Storage, Store, StoreError, Webhook, Write,
+};
+use countersign_engine::{Entry, Head};
+use countersign_protocol::Timestamp;
+use countersign_trust::MasterKey;
+use parking_lot::Mutex;
+use rusqlite::{Connection, ErrorCode};
+use tokio::sync::Semaphore;
+
+use self::writer::Writer;
+use crate::OpenError;
+
+const SEQ_BITS: u32 = 28;
+const MAX_SEQ: u64 = (1 << SEQ_BITS) - 1;
+/// A log of up to this many entries is read on the caller's thread, which costs less than a handover.
+const SHORT_LOG: u64 = 64;
+/// Bounds the threads and connections that long reads take.
+const SCANS: usize = 4;
+
+fn log_key(task: i64, seq: u64) -> i64 {
+    (task << SEQ_BITS) + seq as i64
+}
+
+/// A store in one SQLite file, for one server at a time. Every commit is synced to disk.
+pub struct Sqlite(Storage);
+
+impl Sqlite {
+    /// Opens or creates the database. Its master key is in a file beside it, with `.key` added to
+    /// the name, which is made on first use: back the two up together.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, OpenError> {
+        let store = Arc::new(Database::open(path.as_ref())?);
+        let key = MasterKey::load_or_create(open::beside(path.as_ref(), ".key"));
+        Ok(Self(Storage { store, key: key.map_err(|error| OpenError(error.to_string()))? }))
+    }
+
+    /// Opens or creates the database, with a master key that you keep elsewhere.
+    pub fn open_with_key(path: impl AsRef<Path>, key: MasterKey) -> Result<Self, OpenError> {
+        Ok(Self(Storage { store: Arc::new(Database::open(path.as_ref())?), key }))
+    }
+}
+
+impl From<Sqlite> for Storage {
+    fn from(sqlite: Sqlite) -> Self {
+        sqlite.0
+    }
+}
+
+impl fmt::Debug for Sqlite {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Sqlite(..)")
+    }
+}
+
+/// Fields drop in order: the writer closes last so that it can empty the WAL, then the lock goes.
+struct Database {
+    readers: Arc<Readers>,
+    scans: Semaphore,
+    writer: Writer,
+    _lock: open::Lock,
+}
+
+impl Database {
+    fn open(path: &Path) -> Result<Self, OpenError> {
+        let open = || -> Result<Self, Box<dyn std::error::Error>> {
+            let lock = open::Lock::take(path)?;
+            let path = path.canonicalize()?;
+            let writer = Writer::start(open::writer(&path)?)?;
+            let readers = Arc::new(Readers { path, idle: Mutex::default() });
+            Ok(Self { readers, scans: Semaphore::new(SCANS), writer, _lock: lock })
+        };
+        open().map_err(|error| {
+            OpenError(format!("cannot open the store {}: {error}", path.display()))
+        })
+    }
+
+    /// Runs a read that may be long, off the async threads.
+    async fn scan<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let _turn = self.scans.acquire().await;
+        let readers = self.readers.clone();
+        let scan = tokio::task::spawn_blocking(move || readers.read(query));
+        scan.await.map_err(|error| StoreError::Failed(error.to_string()))?
+    }
+}
+
+struct Readers {
+    path: PathBuf,
+    idle: Mutex<Vec<Connection>>,
+}
+
+impl Readers {
+    fn read<T>(
+        &self,
+        query: impl FnOnce(&Connection) -> Result<T, Fault>,
+    ) -> Result<T, StoreError> {
+        let idle = self.idle.lock().pop();
+        let db = idle.map_or_else(|| open::reader(&self.path), Ok).map_err(Fault::from)?;
+        let result = query(&db);
+        self.idle.lock().push(db);
+        Ok(result?)
+    }
+}
+
+#[async_trait]
+impl Store for Database {
+    async fn commit(&self, write: &Write) -> Result<(), StoreError> {
+        let write = writes::Encoded::new(write)?;
+        self.writer.write(move |db| write.apply(db)).await
+    }
+
+    async fn head(&self, task_id: &str) -> Result<Option<Head>, StoreError> {
+        self.readers.read(|db| reads::head(db, task_id))
+    }
+
+    async fn log(
+        &self,
+        task_id: &str,
+        after: u64,
+        last: u64,
+        max_bytes: usize,
+    ) -> Result<Vec<Entry>, StoreError> {
+        if last.saturating_sub(after) <= SHORT_LOG {
+            return self.readers.read(|db| reads::log(db, task_id, after, last, max_bytes));
+        }
+        let task_id = task_id.to_owned();
+        self.scan(move |db| reads::log(db, &task_id, after, last, max_bytes)).await
+    }
+
+    async fn find_message(
+        &self,
+        key: Fingerprint,
+    ) -> Result<Option<(String, Fingerprint)>, StoreError> {
+        self.readers.read(|db| reads::find_message(db, key))
+    }
+
+    async fn list(&self, query: Query) -> Result<Page, StoreError> {
+        self.scan(move |db| reads::list(db, &query)).await
+    }
+
+    async fn running(&self) -> Result<Vec<String>, StoreError> {
+        self.scan(reads::running).await
+    }
+
+    async fn timers(&self, limit: usize) -> Result<Vec<(Timestamp, String)>, StoreError> {
+        self.readers.read(|db| reads::timers(db, limit))
+    }
+
+    async fn record(&self, key: &str) -> Result<Option<Record>, StoreError> {
+        self.readers.read(|db| reads::record(db, key))
+    }
+
+    async fn put_record(&self, record: RecordWrite) -> Result<(), StoreError> {
+        let record = writes::EncodedRecord::new(&record)?;
+        self.writer.write(move |db| record.check(db).and_then(|()| Ok(record.put(db, None)?))).await
+    }
+
+    async fn webhooks(&self, task_id: &str) -> Result<Vec<Webhook>, StoreError> {
+        self.readers.read(|db| reads::webhooks(db, task_id))
+    }
+
+    async fn pending_webhooks(&self, limit: usize) -> Result<Vec<Webhook>, StoreError> {
+        self.scan(move |db| reads::pending_webhooks(db, limit)).await
+    }
+
+    async fn save_delivery(&self, webhook: Webhook) -> Result<(), StoreError> {
+        self.writer.write(move |db| writes::save_delivery(db, &webhook)).await
+    }
+}
+
+/// Keeps a refusal, which leaves a transaction sound, apart from a failure, which does not.
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Database(#[from] rusqlite::Error),
+}
+
+impl From<Fault> for StoreError {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Store(error) => error,
+            Fault::Database(error) if error.sqlite_error_code() == Some(ErrorCode::TooBig) => {
+                Self::Unstorable(error.to_string())
+            }
+            Fault::Database(error) => Self::Failed(format!("SQLite: {error}")),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Opening the file: the lock, the settings and the migrations.
+
+use std::fs::{File, OpenOptions, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::{Connection, OpenFlags};
+
+/// Marks the file as ours: "CSGN".
+const APPLICATION_ID: i32 = 0x4353_474e;
+/// The schema's version is the number of these that have run. Never edit a released one.
+const MIGRATIONS: &[&str] = &[include_str!("schema_1.sql")];
+
+type Failure = Box<dyn std::error::Error>;
+
+pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// Opens a file, and makes it readable by its owner alone if it is new.
+fn touch(path: &Path) -> std::io::Result<File> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true).append(true).open(path)
+}
+
+/// Held while the store is open. A second server would take the first one's turns as cut off.
+pub(super) struct Lock(File);
+
+impl Lock {
+    pub fn take(path: &Path) -> Result<Self, Failure> {
+        // Closing any handle on a database drops SQLite's own locks, so an existing one is left alone.
+        if !path.exists() {
+            touch(path)?;
+        }
+        let file = touch(&beside(&path.canonicalize()?, ".lock"))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Self(file)),
+            Err(TryLockError::WouldBlock) => {
+                Err("another server has it open; stop that one, or give this one its own file"
+                    .into())
+            }
+            Err(TryLockError::Error(error)) => Err(error.into()),
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // A child process that is just starting shares the handle, so closing it is not enough.
+        let _ = self.0.unlock();
+    }
+}
+
+pub(super) fn writer(path: &Path) -> Result<Connection, Failure> {
+    let mut db = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    let number = |sql| db.query_row(sql, [], |row| row.get::<_, i32>(0));
+    let (application, version) = (number("PRAGMA application_id")?, number("PRAGMA user_version")?);
+    if application != APPLICATION_ID && number("SELECT count(*) FROM sqlite_schema")? > 0 {
+        return Err("it is another program's database; choose another file".into());
+    }
+    let Some(missing) = usize::try_from(version).ok().and_then(|done| MIGRATIONS.get(done..))
+    else {
+        let known = MIGRATIONS.len();
+        return Err(format!("its format is version {version}, and this release reads up to {known}; upgrade the program").into());
+    };
+    db.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+         PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4096;",
+    )?;
+    if !missing.is_empty() {
+        let migration = db.transaction()?;
+        missing.iter().try_for_each(|sql| migration.execute_batch(sql))?;
+        migration.pragma_update(None, "application_id", APPLICATION_ID)?;
+        migration.pragma_update(None, "user_version", MIGRATIONS.len() as i64)?;
+        migration.commit()?;
+    }
+    Ok(db)
+}
+
+pub(super) fn reader(path: &Path) -> rusqlite::Result<Connection> {
+    connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+}
+
+fn connect(path: &Path, access: OpenFlags) -> rusqlite::Result<Connection> {
+    let db = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    db.busy_timeout(Duration::from_secs(5))?;
+    db.set_prepared_statement_cache_capacity(64);
+    Ok(db)
+}

@@ -1,0 +1,145 @@
+//! The queries.
+
+use countersign_engine::store::{Fingerprint, Page, Query, Record, Webhook};
+use countersign_engine::{Entry, Head};
+use countersign_protocol::{TaskState, Timestamp};
+use rusqlite::types::Value as Sql;
+use rusqlite::{Connection, OptionalExtension, Params, Row, params_from_iter};
+use serde::de::DeserializeOwned;
+
+use super::{Fault, MAX_SEQ, log_key};
+use crate::codec::decode;
+
+fn all<T>(
+    db: &Connection,
+    sql: &str,
+    params: impl Params,
+    read: impl Fn(&Row) -> Result<T, Fault>,
+) -> Result<Vec<T>, Fault> {
+    db.prepare_cached(sql)?.query_and_then(params, read)?.collect()
+}
+
+fn text<'a>(row: &'a Row, column: usize) -> Result<&'a str, Fault> {
+    Ok(row.get_ref(column)?.as_str().map_err(rusqlite::Error::from)?)
+}
+
+fn json<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T, Fault> {
+    Ok(decode(text(row, column)?)?)
+}
+
+pub(super) fn head(db: &Connection, task_id: &str) -> Result<Option<Head>, Fault> {
+    Ok(all(db, "SELECT head FROM tasks WHERE id = ?", [task_id], |row| json(row, 0))?.pop())
+}
+
+pub(super) fn log(
+    db: &Connection,
+    task_id: &str,
+    after: u64,
+    last: u64,
+    max_bytes: usize,
+) -> Result<Vec<Entry>, Fault> {
+    let mut find = db.prepare_cached("SELECT n FROM tasks WHERE id = ?")?;
+    let Some(task) = find.query_row([task_id], |row| row.get(0)).optional()? else {
+        return Ok(Vec::new());
+    };
+    let mut select =
+        db.prepare_cached("SELECT entry FROM log WHERE key > ? AND key <= ? ORDER BY key")?;
+    let mut rows = select.query([after, last].map(|seq| log_key(task, seq.min(MAX_SEQ))))?;
+    let (mut entries, mut bytes) = (Vec::new(), 0);
+    while bytes <= max_bytes
+        && let Some(row) = rows.next()?
+    {
+        bytes += text(row, 0)?.len();
+        entries.push(json(row, 0)?);
+    }
+    Ok(entries)
+}
+
+pub(super) fn find_message(
+    db: &Connection,
+    key: Fingerprint,
+) -> Result<Option<(String, Fingerprint)>, Fault> {
+    let sql = "SELECT id, content FROM messages JOIN tasks ON n = task WHERE key = ?";
+    Ok(all(db, sql, [key], |row| Ok((row.get(0)?, row.get(1)?)))?.pop())
+}
+
+pub(super) fn list(db: &Connection, query: &Query) -> Result<Page, Fault> {
+    // The planner has no statistics, so the index is named.
+    let source = match (&query.owner, &query.context_id, query.state) {
+        (None, ..) => "open_tasks WHERE open = 1",
+        (_, Some(_), _) => "tasks_by_context WHERE hidden = 0",
+        (_, _, Some(_)) => "tasks_by_state WHERE hidden = 0",
+        _ => "tasks_by_owner WHERE hidden = 0",
+    };
+    let filters = [
+        ("tenant = ?", Some(Sql::from(query.tenant.clone()))),
+        ("owner = ?", query.owner.clone().map(Sql::from)),
+        ("context = ?", query.context_id.clone().map(Sql::from)),
+        ("state = ?", query.state.map(|state| Sql::from(state as i64))),
+        ("updated >= ?", query.updated_from.map(|from| Sql::from(from.as_millis()))),
+    ];
+    let (mut from, mut values) = (format!("FROM tasks INDEXED BY {source}"), Vec::new());
+    for (condition, value) in filters {
+        if let Some(value) = value {
+            from += &format!(" AND {condition}");
+            values.push(value);
+        }
+    }
+    // One snapshot for both, so that the count agrees with the page.
+    let snapshot = db.unchecked_transaction()?;
+    let mut count = snapshot.prepare_cached(&format!("SELECT count(*) {from}"))?;
+    let total: i64 = count.query_row(params_from_iter(&values), |row| row.get(0))?;
+    if let Some((updated, id)) = &query.after {
+        from += " AND (updated, n) < (?, (SELECT n FROM tasks WHERE id = ?))";
+        values.extend([updated.as_millis().into(), id.clone().into()]);
+    }
+    values.push((query.limit as i64).into());
+    let sql = format!("SELECT head {from} ORDER BY updated DESC, n DESC LIMIT ?");
+    Ok(Page {
+        heads: all(&snapshot, &sql, params_from_iter(values), |row| json(row, 0))?,
+        total: total as u64,
+    })
+}
+
+pub(super) fn running(db: &Connection) -> Result<Vec<String>, Fault> {
+    let sql = "SELECT id FROM tasks INDEXED BY open_tasks WHERE open = 1 AND state = ?";
+    all(db, sql, [TaskState::Working as i64], |row| Ok(row.get(0)?))
+}
+
+pub(super) fn timers(db: &Connection, limit: usize) -> Result<Vec<(Timestamp, String)>, Fault> {
+    let sql = "SELECT timer, id FROM tasks WHERE timer IS NOT NULL ORDER BY timer LIMIT ?";
+    all(db, sql, [limit as i64], |row| Ok((Timestamp::from_millis(row.get(0)?), row.get(1)?)))
+}
+
+pub(super) fn record(db: &Connection, key: &str) -> Result<Option<Record>, Fault> {
+    let read =
+        |row: &Row| Ok(Record { version: row.get::<_, i64>(0)? as u64, value: json(row, 1)? });
+    Ok(all(db, "SELECT version, value FROM records WHERE key = ?", [key], read)?.pop())
+}
+
+const WEBHOOKS: &str = "SELECT tasks.id, webhooks.id, sealed, cursor, due, failing_since FROM webhooks JOIN tasks ON n = task";
+
+fn webhook(row: &Row) -> Result<Webhook, Fault> {
+    let time = |column| row.get::<_, Option<i64>>(column).map(|it| it.map(Timestamp::from_millis));
+    Ok(Webhook {
+        task_id: row.get(0)?,
+        id: row.get(1)?,
+        sealed: row.get(2)?,
+        cursor: row.get::<_, i64>(3)? as u64,
+        due: time(4)?,
+        failing_since: time(5)?,
+    })
+}
+
+pub(super) fn webhooks(db: &Connection, task_id: &str) -> Result<Vec<Webhook>, Fault> {
+    all(db, &format!("{WEBHOOKS} WHERE tasks.id = ? ORDER BY webhooks.id"), [task_id], webhook)
+}
+
+pub(super) fn pending_webhooks(db: &Connection, limit: usize) -> Result<Vec<Webhook>, Fault> {
+    all(
+        db,
+        &format!("{WEBHOOKS} WHERE due IS NOT NULL ORDER BY due LIMIT ?"),
+        [limit as i64],
+        webhook,
+    )
+}

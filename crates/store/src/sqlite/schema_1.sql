@@ -1,0 +1,54 @@
+-- `head` is the task's state as JSON. The other columns repeat what queries need of it.
+CREATE TABLE tasks (
+    n INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    tenant TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    context TEXT NOT NULL,
+    hidden INTEGER NOT NULL,
+    version INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    state INTEGER NOT NULL,
+    open INTEGER NOT NULL,
+    updated INTEGER NOT NULL,
+    timer INTEGER,
+    head TEXT NOT NULL
+) STRICT;
+CREATE INDEX tasks_by_owner ON tasks (tenant, owner, updated) WHERE hidden = 0;
+CREATE INDEX tasks_by_state ON tasks (tenant, owner, state, updated) WHERE hidden = 0;
+CREATE INDEX tasks_by_context ON tasks (context, tenant, owner, updated) WHERE hidden = 0;
+CREATE INDEX open_tasks ON tasks (state, tenant, updated) WHERE open = 1;
+CREATE INDEX timers ON tasks (timer) WHERE timer IS NOT NULL;
+
+-- `key` is (tasks.n << 28) + seq, so that a task's log is one range and new tasks append.
+CREATE TABLE log (
+    key INTEGER PRIMARY KEY,
+    entry TEXT NOT NULL
+) STRICT;
+
+-- `key` hashes tenant, caller and messageId; `content` hashes the message.
+CREATE TABLE messages (
+    key BLOB PRIMARY KEY,
+    content BLOB NOT NULL,
+    task INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE webhooks (
+    task INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    sealed TEXT NOT NULL,
+    cursor INTEGER NOT NULL,
+    due INTEGER,
+    failing_since INTEGER,
+    PRIMARY KEY (task, id)
+) STRICT;
+CREATE INDEX pending_webhooks ON webhooks (due) WHERE due IS NOT NULL;
+
+-- A record with a `holder` is deleted when that task ends.
+CREATE TABLE records (
+    key TEXT PRIMARY KEY,
+    version INTEGER NOT NULL,
+    value TEXT NOT NULL,
+    holder INTEGER
+) STRICT;
+CREATE INDEX held_records ON records (holder) WHERE holder IS NOT NULL;

@@ -1,0 +1,137 @@
+//! An agent's own keys, through rotation and revocation.
+
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use countersign_protocol::{Timestamp, json};
+use jsonwebtoken::Algorithm;
+use serde::{Deserialize, Serialize};
+
+use crate::{KeyError, KeySet, MasterKey, SigningKey};
+
+const PURPOSE: &str = "signing keys";
+
+/// ES256 keys for cards, and Ed25519 keys for push notifications, which Standard Webhooks
+/// prescribes. There is always a current key of each kind.
+#[derive(Clone, Debug, Default)]
+pub struct KeyRing {
+    keys: Vec<(Stored, SigningKey)>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Stored {
+    pkcs8: String,
+    /// Set once a newer key has replaced it. Until then, both sign.
+    expires: Option<Timestamp>,
+    revoked: Option<Timestamp>,
+}
+
+impl std::fmt::Debug for Stored {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Stored").finish_non_exhaustive()
+    }
+}
+
+impl KeyRing {
+    /// A ring with fresh keys.
+    pub fn generate() -> Result<Self, KeyError> {
+        let mut ring = Self::default();
+        ring.replenish()?;
+        Ok(ring)
+    }
+
+    /// Makes new keys. The old ones go on signing beside them until `expires`.
+    pub fn rotate(&mut self, expires: Timestamp) -> Result<(), KeyError> {
+        for (stored, _) in &mut self.keys {
+            stored.expires.get_or_insert(expires);
+        }
+        self.replenish()
+    }
+
+    /// Withdraws a key at once, and replaces it if it was current.
+    pub fn revoke(&mut self, id: &str, now: Timestamp) -> Result<(), KeyError> {
+        let found = self.keys.iter_mut().find(|(_, key)| key.id() == id);
+        let (stored, _) = found.ok_or_else(|| KeyError(format!("this agent has no key {id:?}")))?;
+        stored.revoked.get_or_insert(now);
+        self.replenish()
+    }
+
+    fn replenish(&mut self) -> Result<(), KeyError> {
+        for algorithm in [Algorithm::ES256, Algorithm::EdDSA] {
+            let current = |(stored, key): &(Stored, SigningKey)| {
+                key.algorithm() == algorithm && stored.expires.is_none() && stored.revoked.is_none()
+            };
+            if self.keys.iter().any(current) {
+                continue;
+            }
+            let pkcs8 = match algorithm {
+                Algorithm::EdDSA => Ed25519KeyPair::generate().and_then(|it| it.to_pkcs8v1()),
+                _ => EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING)
+                    .and_then(|it| it.to_pkcs8v1()),
+            };
+            let pkcs8 = pkcs8.map_err(|_| KeyError("a key could not be generated".into()))?;
+            let stored =
+                Stored { pkcs8: BASE64_STANDARD.encode(&pkcs8), expires: None, revoked: None };
+            self.keys.insert(0, (stored, SigningKey::from_der(pkcs8.as_ref())?));
+        }
+        Ok(())
+    }
+
+    fn signers(&self, algorithm: Algorithm, now: Timestamp) -> Vec<&SigningKey> {
+        let live =
+            |stored: &Stored| stored.revoked.is_none() && stored.expires.is_none_or(|at| now < at);
+        self.keys
+            .iter()
+            .filter(|(stored, key)| live(stored) && key.algorithm() == algorithm)
+            .map(|(_, key)| key)
+            .collect()
+    }
+
+    /// The keys that sign cards now, newest first.
+    pub fn card_keys(&self, now: Timestamp) -> Vec<&SigningKey> {
+        self.signers(Algorithm::ES256, now)
+    }
+
+    /// The keys that sign push notifications now, newest first.
+    pub fn webhook_keys(&self, now: Timestamp) -> Vec<&SigningKey> {
+        self.signers(Algorithm::EdDSA, now)
+    }
+
+    /// When the set of keys that sign next changes by itself.
+    pub fn next_expiry(&self, now: Timestamp) -> Option<Timestamp> {
+        self.keys.iter().filter_map(|(stored, _)| stored.expires).filter(|at| now < *at).min()
+    }
+
+    /// The public keys. A revoked key is left out, so that it fails in verifiers that know
+    /// nothing of revocation; a replaced one carries `exp`.
+    pub fn public_keys(&self) -> KeySet {
+        let published = self.keys.iter().filter(|(stored, _)| stored.revoked.is_none());
+        KeySet::new(published.map(|(stored, key)| {
+            let mut jwk = key.public_jwk().clone();
+            if let Some(expires) = stored.expires {
+                jwk["exp"] = (expires.as_millis() / 1000).into();
+            }
+            jwk
+        }))
+    }
+
+    /// The ring in a form that is safe to store.
+    pub fn seal(&self, master: &MasterKey) -> String {
+        let stored: Vec<_> = self.keys.iter().map(|(stored, _)| stored).collect();
+        master.seal(PURPOSE, json::to_string(&stored).as_bytes())
+    }
+
+    /// Reads what [`KeyRing::seal`] wrote.
+    pub fn open(sealed: &str, master: &MasterKey) -> Result<Self, KeyError> {
+        let damaged = || KeyError("the stored signing keys are damaged".into());
+        let stored: Vec<Stored> =
+            serde_json::from_slice(&master.open(PURPOSE, sealed)?).map_err(|_| damaged())?;
+        let keys = stored.into_iter().map(|stored| {
+            let key = SigningKey::from_der(
+                &BASE64_STANDARD.decode(&stored.pkcs8).map_err(|_| damaged())?,
+            )?;
+            Ok((stored, key))
+        });
+        Ok(Self { keys: keys.collect::<Result<_, KeyError>>()? })
+    }
+}

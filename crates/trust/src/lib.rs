@@ -1,0 +1,39 @@
+//! Digests, signatures, keys, tokens and guarded outbound HTTP.
+//!
+//! Internal to Countersign: depend on `countersign-a2a`, which re-exports what is stable.
+#![warn(missing_docs)]
+
+mod addresses;
+pub mod card;
+pub mod digest;
+pub mod http;
+mod identity;
+mod key_ring;
+mod key_set;
+mod master_key;
+mod signing_key;
+pub mod webhook;
+
+pub use addresses::WebhookPolicy;
+pub use identity::{Caller, Identity, Tokens};
+pub use key_ring::KeyRing;
+pub use key_set::KeySet;
+pub use master_key::MasterKey;
+pub use signing_key::SigningKey;
+
+/// A key could not be read, made or used.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct KeyError(String);
+
+/// 256 random bits in base64url, fit for a token.
+pub fn random_token() -> String {
+    use base64::Engine;
+    base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(random::<32>())
+}
+
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system's random source works");
+    bytes
+}

@@ -1,0 +1,101 @@
+//! The key that seals secrets in the store.
+
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+use std::str::FromStr;
+use std::{fmt, fs};
+
+use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use crate::{KeyError, random};
+
+/// Seals an agent's signing keys and its webhooks' credentials, so that the database alone does
+/// not give them away. Its text form is 32 bytes in base64, as `openssl rand -base64 32` prints.
+#[derive(Clone)]
+pub struct MasterKey([u8; 32]);
+
+impl MasterKey {
+    /// Reads the key in a file. If there is no file, makes one that only its owner can read.
+    pub fn load_or_create(path: impl AsRef<Path>) -> Result<Self, KeyError> {
+        let path = path.as_ref();
+        let failed = |problem: &dyn fmt::Display| {
+            KeyError(format!("master key {}: {problem}", path.display()))
+        };
+        if !path.exists() {
+            create(path).map_err(|error| failed(&error))?;
+        }
+        fs::read_to_string(path)
+            .map_err(|error| failed(&error))?
+            .parse()
+            .map_err(|error| failed(&error))
+    }
+
+    fn cipher(&self) -> LessSafeKey {
+        LessSafeKey::new(UnboundKey::new(&AES_256_GCM_SIV, &self.0).expect("the key has 32 bytes"))
+    }
+
+    /// Encrypts `secret`. It opens only under the same `purpose`, so a sealed value cannot be moved.
+    #[doc(hidden)]
+    pub fn seal(&self, purpose: &str, secret: &[u8]) -> String {
+        let nonce = random::<NONCE_LEN>();
+        let mut sealed = secret.to_vec();
+        self.cipher()
+            .seal_in_place_append_tag(
+                Nonce::assume_unique_for_key(nonce),
+                Aad::from(purpose),
+                &mut sealed,
+            )
+            .expect("the secret is far below AES-GCM-SIV's size limit");
+        BASE64_STANDARD.encode([&nonce[..], &sealed].concat())
+    }
+
+    /// Decrypts what `seal` made.
+    #[doc(hidden)]
+    pub fn open(&self, purpose: &str, sealed: &str) -> Result<Vec<u8>, KeyError> {
+        let open = || {
+            let mut bytes = BASE64_STANDARD.decode(sealed).ok()?;
+            let (nonce, rest) = bytes.split_first_chunk_mut()?;
+            let nonce = Nonce::assume_unique_for_key(*nonce);
+            Some(self.cipher().open_in_place(nonce, Aad::from(purpose), rest).ok()?.to_vec())
+        };
+        open().ok_or_else(|| {
+            KeyError(format!("the master key does not open the store's {purpose}; restore the key that this store was made with"))
+        })
+    }
+}
+
+/// The file appears whole or not at all, and of two processes that race, both read the winner's.
+fn create(path: &Path) -> std::io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let folder = path.parent().unwrap_or(&path);
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    writeln!(file, "{}", BASE64_STANDARD.encode(random::<32>()))?;
+    file.as_file().sync_all()?;
+    match file.persist_noclobber(&path) {
+        Err(lost) if lost.error.kind() != ErrorKind::AlreadyExists => Err(lost.error),
+        _ if cfg!(unix) => fs::File::open(folder)?.sync_all(),
+        _ => Ok(()),
+    }
+}
+
+impl FromStr for MasterKey {
+    type Err = KeyError;
+
+    fn from_str(text: &str) -> Result<Self, KeyError> {
+        let bytes = BASE64_STANDARD.decode(text.trim_start_matches('\u{feff}').trim()).ok();
+        bytes.and_then(|it| it.try_into().ok()).map(Self).ok_or_else(|| {
+            KeyError(
+                "a master key is 32 bytes in base64; make one with `openssl rand -base64 32`"
+                    .into(),
+            )
+        })
+    }
+}
+
+impl fmt::Debug for MasterKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("MasterKey(..)")
+    }
+}

@@ -1,0 +1,92 @@
+//! One private key.
+
+use std::fmt;
+
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use jsonwebtoken::jwk::{Jwk, PublicKeyUse, ThumbprintHash};
+use jsonwebtoken::{Algorithm, EncodingKey};
+use rustls_pki_types::PrivateKeyDer;
+use rustls_pki_types::pem::PemObject;
+use serde_json::Value;
+
+use crate::KeyError;
+
+/// A private key for ES256, EdDSA or RS256. Its id is its RFC 7638 thumbprint.
+#[derive(Clone)]
+pub struct SigningKey {
+    algorithm: Algorithm,
+    key: EncodingKey,
+    id: String,
+    public: Value,
+}
+
+impl SigningKey {
+    /// Reads an unencrypted P-256, Ed25519 or RSA key in PEM.
+    pub fn from_pem(pem: &[u8]) -> Result<Self, KeyError> {
+        let der = PrivateKeyDer::from_pem_slice(countersign_protocol::json::without_bom(pem))
+            .map_err(|_| KeyError("expected an unencrypted private key in PEM".into()))?;
+        Self::from_der(der.secret_der())
+    }
+
+    pub(crate) fn from_der(der: &[u8]) -> Result<Self, KeyError> {
+        let (algorithm, key) = if let Ok(pair) =
+            EcdsaKeyPair::from_private_key_der(&ECDSA_P256_SHA256_FIXED_SIGNING, der)
+        {
+            (
+                Algorithm::ES256,
+                EncodingKey::from_ec_der(pair.to_pkcs8v1().map_err(unusable)?.as_ref()),
+            )
+        } else if let Ok(pair) = Ed25519KeyPair::from_pkcs8(der) {
+            (
+                Algorithm::EdDSA,
+                EncodingKey::from_ed_der(pair.to_pkcs8v1().map_err(unusable)?.as_ref()),
+            )
+        } else {
+            (Algorithm::RS256, EncodingKey::from_rsa_der(rsa_body(der)))
+        };
+        let mut public = Jwk::from_encoding_key(&key, algorithm).map_err(unusable)?;
+        let id = public.thumbprint(ThumbprintHash::SHA256).map_err(unusable)?;
+        public.common.key_id = Some(id.clone());
+        public.common.public_key_use = Some(PublicKeyUse::Signature);
+        Ok(Self { algorithm, key, id, public: countersign_protocol::json::to_value(&public) })
+    }
+
+    /// The key's id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The public half, as a JWK.
+    pub fn public_jwk(&self) -> &Value {
+        &self.public
+    }
+
+    pub(crate) fn algorithm(&self) -> Algorithm {
+        self.algorithm
+    }
+
+    pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
+        let signature =
+            jsonwebtoken::crypto::sign(message, &self.key, self.algorithm).map_err(unusable)?;
+        BASE64_URL_SAFE_NO_PAD.decode(signature).map_err(unusable)
+    }
+}
+
+/// An RSA key in PKCS#8 is its PKCS#1 form behind a header of fixed length.
+fn rsa_body(der: &[u8]) -> &[u8] {
+    const HEADER: usize = 26;
+    let wrapped = aws_lc_rs::rsa::KeyPair::from_pkcs8(der).is_ok();
+    der.get(HEADER..).filter(|_| wrapped).unwrap_or(der)
+}
+
+fn unusable(_: impl Sized) -> KeyError {
+    KeyError("the key is not a P-256, Ed25519 or RSA (2048 bits or more) private key".into())
+}
+
+impl fmt::Debug for SigningKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("SigningKey").field("id", &self.id).finish_non_exhaustive()
+    }
+}

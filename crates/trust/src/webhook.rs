@@ -1,0 +1,51 @@
+//! Standard Webhooks signatures, in their asymmetric `v1a` form.
+
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use countersign_protocol::Timestamp;
+use jsonwebtoken::Algorithm;
+
+use crate::key_set::Verifier;
+use crate::{KeyError, KeySet, SigningKey};
+
+/// The header with a delivery's id, which is the same on every attempt.
+pub const ID: &str = "webhook-id";
+/// The header with the attempt's time, in seconds since the epoch.
+pub const TIMESTAMP: &str = "webhook-timestamp";
+/// The header with the signatures.
+pub const SIGNATURE: &str = "webhook-signature";
+
+/// Bounds the work that one delivery can ask of a receiver.
+const MAX_SIGNATURES: usize = 8;
+
+fn signed_content(id: &str, seconds: i64, body: &[u8]) -> Vec<u8> {
+    [format!("{id}.{seconds}.").as_bytes(), body].concat()
+}
+
+/// The value of the [`SIGNATURE`] header.
+pub fn sign(keys: &[&SigningKey], id: &str, seconds: i64, body: &[u8]) -> Result<String, KeyError> {
+    let content = signed_content(id, seconds, body);
+    let signatures =
+        keys.iter().map(|key| Ok(format!("v1a,{}", BASE64_STANDARD.encode(key.sign(&content)?))));
+    Ok(signatures.collect::<Result<Vec<_>, KeyError>>()?.join(" "))
+}
+
+/// Whether an Ed25519 key of the set made one of the signatures in `header`.
+pub fn verify(
+    keys: &KeySet,
+    header: &str,
+    id: &str,
+    seconds: i64,
+    body: &[u8],
+    now: Timestamp,
+) -> bool {
+    let content = signed_content(id, seconds, body);
+    let keys = keys.keys().iter().filter_map(|jwk| Verifier::new(jwk, now).ok());
+    let keys: Vec<_> = keys.filter(|key| key.algorithm == Algorithm::EdDSA).collect();
+    let signatures =
+        header.split(' ').filter_map(|it| BASE64_STANDARD.decode(it.strip_prefix("v1a,")?).ok());
+    signatures.take(MAX_SIGNATURES).any(|signature| {
+        let signature = BASE64_URL_SAFE_NO_PAD.encode(signature);
+        keys.iter().any(|key| key.verifies(&content, &signature))
+    })
+}
