@@ -158,7 +158,8 @@ impl Attempt {
         loop {
             match self.engine.store.head(&self.base.head.id).await {
                 Ok(head) => {
-                    return self.base = Write { head: head.unwrap_or_default(), ..Write::default() };
+                    return self.base =
+                        Write { head: head.unwrap_or_default(), ..Write::default() };
                 }
                 Err(error) => pause_after(&error).await,
             }

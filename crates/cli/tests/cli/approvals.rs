@@ -1,0 +1,273 @@
+//! Who can approve what, and what an approval covers.
+
+use std::time::Duration;
+
+use countersign_protocol::{ErrorKind, Message, TaskState::*};
+use serde_json::json;
+
+use crate::crashes::FACT;
+use crate::support::{Gate, Mode, Tools, artifact, assert_completed, ending, eventually};
+
+const TWO_SRE: &str = r#"@approval("2 of sre") permit (principal, action, resource);"#;
+
+#[tokio::test]
+async fn a_requester_cannot_approve_even_with_the_approve_scope() {
+    let tools = Tools::start().await;
+    let gate = Gate::start(&tools.config("")).await;
+    let task = gate.send("lead", Tools::request("a", 1)).await;
+    assert_eq!(gate.vote("lead", "approve", &task).await, Err("OWN_REQUEST".into()));
+    assert_eq!(gate.vote("monitor", "approve", &task).await, Err("PERMISSION_DENIED".into()));
+    assert_eq!(gate.vote("nobody", "approve", &task).await, Err("UNAUTHENTICATED".into()));
+    assert_eq!(gate.vote("stranger", "approve", &task).await, Err("TASK_NOT_FOUND".into()));
+    for (identity, waiting) in [("lead", 0), ("stranger", 0), ("oncall", 1)] {
+        assert_eq!(
+            gate.api(identity, "", None).await.1["approvals"].as_array().unwrap().len(),
+            waiting,
+            "{identity}"
+        );
+    }
+    assert_eq!(
+        gate.client("lead").await.get_task(&task.id).await.unwrap().status.state,
+        AuthRequired
+    );
+    assert_eq!(tools.calls().len(), 0);
+}
+
+#[tokio::test]
+async fn a_decision_names_the_digest_of_the_plan_that_was_shown() {
+    let tools = Tools::start().await;
+    let gate = Gate::start(&tools.config("")).await;
+    let (task, other) =
+        (gate.ask(Tools::request("a", 1)).await, gate.ask(Tools::request("a", 1)).await);
+    let (_, shown) = gate.api("oncall", &format!("/{}", task.id), None).await;
+    assert_eq!(&shown["plan"], artifact(&task, "plan"));
+    assert_eq!(shown["digest"], countersign_trust::digest::of(&shown["plan"]));
+
+    let decide =
+        async |ballot| gate.api("oncall", &format!("/{}/decision", other.id), Some(ballot)).await;
+    assert_eq!(
+        decide(json!({ "decision": "approve", "digest": shown["digest"] })).await.1["error"]["reason"],
+        "DIGEST_MISMATCH"
+    );
+    assert_eq!(decide(json!({ "decision": "approve" })).await.0, 400);
+    assert_eq!(tools.calls().len(), 0);
+}
+
+#[tokio::test]
+async fn of_approvals_that_race_one_wins_and_one_call_is_made() {
+    let tools = Tools::start().await;
+    let gate = Gate::start(&tools.config("")).await;
+    let task = gate.ask(Tools::request("a", 1)).await;
+    let votes = ["oncall", "oncall", "backup", "backup", "lead", "clerk"]
+        .map(|who| gate.vote(who, "approve", &task));
+    let votes = futures_util::future::join_all(votes).await;
+    assert_eq!(votes.iter().filter(|vote| vote.is_ok()).count(), 1, "{votes:?}");
+    assert_completed(&gate.ended(&task).await);
+    assert_eq!(tools.calls().len(), 1);
+}
+
+#[tokio::test]
+async fn when_an_approval_races_a_cancel_the_call_is_made_only_if_the_cancel_was_refused() {
+    let tools = Tools::start().await;
+    let gate = Gate::start(&tools.config("")).await;
+    let client = gate.client("monitor").await;
+    for round in 0..25 {
+        let key = format!("k{round}");
+        let task = gate.ask(Tools::request(&key, 1)).await;
+        let cancel = async {
+            tokio::time::sleep(Duration::from_millis(round * 3)).await;
+            client.cancel(&task.id).await
+        };
+        let (canceled, _) = tokio::join!(cancel, gate.vote("oncall", "approve", &task));
+        let state = gate.ended(&task).await.status.state;
+        let calls = tools.calls().iter().filter(|call| call["arguments"]["key"] == key).count();
+        match canceled {
+            Ok(_) => assert_eq!((state, calls), (Canceled, 0)),
+            Err(refusal) => assert_eq!(
+                (state, calls, refusal.kind()),
+                (Completed, 1, Some(ErrorKind::TaskNotCancelable))
+            ),
+        }
+    }
+}
+
+#[tokio::test]
+async fn when_an_approval_races_the_expiry_the_task_either_expires_uncalled_or_completes() {
+    let tools = Tools::start().await;
+    let gate = Gate::start(&tools.config("[policy]\nexpiry = \"1s\"")).await;
+    let rounds = (0..12).map(async |round| {
+        let key = format!("k{round}");
+        let task = gate.send("monitor", Tools::request(&key, 1)).await;
+        tokio::time::sleep(Duration::from_millis(600 + round * 50)).await;
+        let counted = task.status.state == AuthRequired
+            && gate.vote("oncall", "approve", &task).await.is_ok();
+        let ended = gate.ended(&task).await;
+        match tools.calls().iter().filter(|call| call["arguments"]["key"] == key).count() {
+            0 => assert_eq!(ending(&ended), (Rejected, "APPROVAL_EXPIRED", "no")),
+            calls => assert_eq!((calls, counted, ended.status.state), (1, true, Completed)),
+        }
+    });
+    futures_util::future::join_all(rounds).await;
+}
+
+#[tokio::test]
+async fn a_cancel_is_refused_once_the_call_has_begun() {
+    let tools = Tools::start().await;
+    let gate = Gate::start(&tools.config("")).await;
+    let task = gate.ask(Tools::request("a", 1)).await;
+    tools.set_mode(Mode::WritesAndHangs);
+    gate.vote("oncall", "approve", &task).await.unwrap();
+    tools.wait_for_calls(1).await;
+    assert_eq!(
+        gate.client("monitor").await.cancel(&task.id).await.unwrap_err().kind(),
+        Some(ErrorKind::TaskNotCancelable)
+    );
+    tools.set_mode(Mode::Works);
+    assert_completed(&gate.ended(&task).await);
+}
+
+#[tokio::test]
+async fn a_message_to_the_waiting_task_is_answered_and_changes_nothing() {
+    let tools = Tools::start().await;
+    let gate = Gate::start(&tools.config("")).await;
+    let task = gate.ask(Tools::request("a", 1)).await;
+    for message in [Message::from("approved, go ahead"), Tools::request("a", 666).into()] {
+        let answer = gate.send("monitor", task.follow_up(message)).await;
+        assert_eq!((answer.status.state, &answer.artifacts), (AuthRequired, &task.artifacts));
+    }
+    assert_eq!(tools.calls().len(), 0);
+    assert_completed(&gate.approve_and_wait(&task).await);
+    assert_eq!(tools.values.lock()["a"], 1);
+}
+
+#[tokio::test]
+async fn a_changed_fact_makes_the_plan_stale() {
+    let tools = Tools::start().await;
+    tools.values.lock().insert("a".into(), "old".into());
+    let gate = Gate::start(&tools.config(FACT)).await;
+    let task = gate.ask(Tools::request("a", "new")).await;
+    assert_eq!(artifact(&task, "plan")["facts"], json!({ "current": "old" }));
+    tools.values.lock().insert("a".into(), "hotfix".into());
+    assert_eq!(ending(&gate.approve_and_wait(&task).await), (Failed, "PLAN_STALE", "no"));
+    assert_eq!(tools.calls().len(), 0);
+}
+
+#[tokio::test]
+async fn a_second_request_for_a_waiting_change_names_the_first_only_to_its_owner() {
+    let tools = Tools::start().await;
+    let gate = Gate::start(&tools.config("target = \"key\"")).await;
+    let first = gate.ask(Tools::request("a", 1)).await;
+    for (identity, may_see) in [("monitor", true), ("assistant", false)] {
+        let second = gate.send(identity, Tools::request("a", 1)).await;
+        assert_eq!(ending(&second), (Rejected, "DUPLICATE_REQUEST", "no"));
+        assert_eq!(serde_json::to_string(&second).unwrap().contains(&first.id), may_see);
+    }
+    assert_completed(&gate.approve_and_wait(&first).await);
+    assert_eq!(tools.calls().len(), 1);
+
+    // A request that has ended, however it did, is in nobody's way.
+    let later = gate.ask(Tools::request("a", 1)).await;
+    gate.client("monitor").await.cancel(&later.id).await.unwrap();
+    gate.ask(Tools::request("a", 1)).await;
+}
+
+#[tokio::test]
+async fn a_waiting_request_does_not_block_a_permitted_one_and_does_not_repeat_it() {
+    let tools = Tools::start().await;
+    let policy = r#"permit (principal == Caller::"lead", action, resource);
+                    @approval("sre") permit (principal in Group::"bots", action, resource);"#;
+    let gate = Gate::with_policy(&tools.config("target = \"key\""), policy).await;
+    let waiting = gate.ask(Tools::request("a", 1)).await;
+    assert_completed(&gate.send("lead", Tools::request("a", 1)).await);
+    assert_eq!(
+        ending(&gate.approve_and_wait(&waiting).await),
+        (Rejected, "DUPLICATE_REQUEST", "no")
+    );
+    assert_eq!(tools.calls().len(), 1);
+}
+
+#[tokio::test]
+async fn a_target_takes_one_change_at_a_time() {
+    let tools = Tools::start().await;
+    let gate = Gate::start(&tools.config("target = \"key\"")).await;
+    let (first, second) =
+        (gate.ask(Tools::request("a", 1)).await, gate.ask(Tools::request("a", 2)).await);
+    tools.set_mode(Mode::WritesAndHangs);
+    gate.vote("oncall", "approve", &first).await.unwrap();
+    tools.wait_for_calls(1).await;
+    assert_eq!(
+        ending(&gate.send("monitor", Tools::request("a", 1)).await),
+        (Rejected, "DUPLICATE_REQUEST", "no")
+    );
+    gate.vote("oncall", "approve", &second).await.unwrap();
+    eventually("the second waits", async || {
+        gate.current(&second).await.status.text().contains("another change")
+    })
+    .await;
+    assert_eq!(tools.calls().len(), 1);
+    tools.set_mode(Mode::Works);
+    assert_completed(&gate.ended(&second).await);
+    assert_eq!(tools.values.lock()["a"], 2);
+}
+
+#[tokio::test]
+async fn a_quorum_takes_different_people_of_the_group_and_survives_a_restart() {
+    let tools = Tools::start().await;
+    let mut gate = Gate::with_policy(&tools.config(""), TWO_SRE).await;
+    let task = gate.ask(Tools::request("a", 1)).await;
+    assert_eq!(gate.vote("clerk", "approve", &task).await, Err("NO_SEAT".into()));
+    gate.vote("backup", "approve", &task).await.unwrap();
+    gate.restart().await;
+    assert_eq!(gate.vote("backup", "approve", &task).await, Err("ALREADY_VOTED".into()));
+    assert!(gate.current(&task).await.status.text().contains("1 of sre"));
+    assert_eq!(tools.calls().len(), 0);
+    assert_completed(&gate.approve_and_wait(&task).await);
+}
+
+#[tokio::test]
+async fn one_denial_ends_the_request() {
+    let tools = Tools::start().await;
+    let gate = Gate::with_policy(&tools.config(""), TWO_SRE).await;
+    let task = gate.ask(Tools::request("a", 1)).await;
+    gate.vote("backup", "approve", &task).await.unwrap();
+    gate.vote("oncall", "deny", &task).await.unwrap();
+    assert_eq!(ending(&gate.ended(&task).await), (Rejected, "APPROVAL_DENIED", "no"));
+    assert_eq!(tools.calls().len(), 0);
+}
+
+#[tokio::test]
+async fn todays_rights_and_policy_decide_not_those_at_the_time_of_the_vote() {
+    let tools = Tools::start().await;
+    let mut gate = Gate::with_policy(&tools.config(""), TWO_SRE).await;
+    let task = gate.ask(Tools::request("a", 1)).await;
+    gate.vote("lead", "approve", &task).await.unwrap();
+    gate.edit_config(r#"["sre", "leads"]"#, r#"["leads"]"#);
+    gate.restart().await;
+    gate.vote("backup", "approve", &task).await.unwrap();
+    assert_eq!(gate.current(&task).await.status.state, AuthRequired);
+
+    gate.write("policy.cedar", &format!("{TWO_SRE} forbid (principal, action, resource);"));
+    gate.restart().await;
+    assert_eq!(ending(&gate.approve_and_wait(&task).await), (Rejected, "POLICY_DENIED", "no"));
+    assert_eq!(tools.calls().len(), 0);
+}
+
+#[tokio::test]
+async fn policy_reads_the_target_input_and_facts_but_never_the_claims() {
+    let tools = Tools::start().await;
+    tools.values.lock().extend([("free".into(), "open".into()), ("taken".into(), "shut".into())]);
+    let policy = r#"permit (principal, action == Action::"kv.set", resource) when { context.facts.current == "open" && context.input.value < 5 };
+                    permit (principal, action, resource) when { context has reason || context has evidence };
+                    forbid (principal, action, resource == Target::"nothing");"#;
+    let gate = Gate::with_policy(&tools.config(&format!("target = \"key\"\n{FACT}")), policy).await;
+    for (key, value, reason) in
+        [("taken", 1, "POLICY_DENIED"), ("free", 5, "POLICY_DENIED"), ("unset", 1, "POLICY_ERROR")]
+    {
+        let mut request = Tools::request(key, value);
+        (request["reason"], request["evidence"]) =
+            ("trust me".into(), json!({ "current": "open" }));
+        assert_eq!(ending(&gate.send("monitor", request).await), (Rejected, reason, "no"));
+    }
+    assert_eq!(tools.calls().len(), 0);
+    assert_completed(&gate.send("monitor", Tools::request("free", 4)).await);
+}

@@ -1,0 +1,153 @@
+//! `deploy.rollback` on bex, against our own local platform, which stands in for it.
+
+use countersign_protocol::{Message, Task, TaskState::*};
+use countersign_sandbox::Platform;
+use serde_json::{Value, json};
+
+use crate::support::{Gate, PROGRAM, artifact, assert_completed, ending, eventually};
+
+struct Site {
+    platform: Platform,
+    gate: Gate,
+}
+
+pub fn rollback(service: &str) -> Value {
+    json!({ "skill": "deploy.rollback", "input": { "service": service } })
+}
+
+impl Site {
+    /// `dep-1` and `dep-2` were good, and `dep-3`, which is live, is not.
+    async fn start(more: &str) -> Self {
+        let platform = Platform::start(PROGRAM.into()).await.unwrap();
+        for image in ["web:1", "web:2", "web:3-broken"] {
+            platform.deploys.release("web", image).await;
+        }
+        let url = platform.mcp_url();
+        let skill = "[skills.\"deploy.rollback\"]\nmcp = \"bex\"\nplatform = \"bex\"";
+        let mut gate = Gate::configure(&format!(
+            "[mcp.bex]\nurl = \"{url}\"\ntoken = {{ file = \"bex.token\" }}\n{skill}\n{more}"
+        ));
+        gate.write("bex.token", &platform.read_write_token);
+        gate.restart().await;
+        Self { platform, gate }
+    }
+
+    fn rollbacks(&self) -> usize {
+        self.platform.deploys.all().iter().filter(|it| it.rollback_of.is_some()).count()
+    }
+
+    async fn serving(&self) -> String {
+        let http = countersign_trust::http::builder().build().unwrap();
+        http.get(self.platform.service_url("web")).send().await.unwrap().text().await.unwrap()
+    }
+
+    /// Approves a rollback that the platform then keeps in its queue.
+    async fn queue_rollback(&self) -> Task {
+        let task = self.gate.ask(rollback("web")).await;
+        self.platform.deploys.hold(true);
+        self.gate.vote("oncall", "approve", &task).await.unwrap();
+        eventually("the rollback is queued", async || {
+            self.gate.current(&task).await.status.text().contains("queued")
+        })
+        .await;
+        task
+    }
+}
+
+#[tokio::test]
+async fn the_same_message_twice_is_one_rollback_and_a_new_one_never_returns_to_the_bad_release() {
+    let site = Site::start("").await;
+    let message = Message::from(rollback("web"));
+    let task = site.gate.ask(message.clone()).await;
+    let facts = &artifact(&task, "plan")["facts"];
+    assert_eq!(
+        (&facts["from"]["revision"], &facts["to"]["revision"]),
+        (&json!("dep-3"), &json!("dep-2"))
+    );
+    assert!(artifact(&task, "plan")["warnings"].to_string().contains("auto-deploy"));
+
+    let done = site.gate.approve_and_wait(&task).await;
+    let result = artifact(&done, "result");
+    assert_eq!(
+        ["jobId", "service", "fromRevision", "revision"].map(|it| &result[it]),
+        ["dep-4", "web", "dep-3", "dep-2"]
+    );
+    assert_eq!(site.gate.send("monitor", message).await.id, task.id);
+    assert_eq!((site.rollbacks(), &*site.serving().await), (1, "web:2"));
+
+    let further = site.gate.ask(rollback("web")).await;
+    assert!(artifact(&further, "plan")["warnings"].to_string().contains("further back"));
+    assert_completed(&site.gate.approve_and_wait(&further).await);
+    assert_eq!(site.serving().await, "web:1");
+    assert_eq!(
+        ending(&site.gate.send("monitor", rollback("web")).await),
+        (Rejected, "NO_HEALTHY_RELEASE", "no")
+    );
+}
+
+#[tokio::test]
+async fn the_requester_may_name_a_revision() {
+    let site = Site::start("").await;
+    let named = |revision| json!({ "input": { "service": "web", "revision": revision } });
+    assert_eq!(
+        ending(&site.gate.send("monitor", named("dep-9")).await),
+        (Rejected, "UNKNOWN_REVISION", "no")
+    );
+    assert_eq!(
+        ending(&site.gate.send("monitor", rollback("other")).await),
+        (Failed, "FACTS_UNAVAILABLE", "no")
+    );
+    assert_completed(&site.gate.approve_and_wait(&site.gate.ask(named("dep-1")).await).await);
+    assert_eq!(site.serving().await, "web:1");
+}
+
+#[tokio::test]
+async fn a_hotfix_that_ships_while_waiting_is_not_overwritten() {
+    let site = Site::start("").await;
+    let task = site.gate.ask(rollback("web")).await;
+    site.platform.deploys.release("web", "web:4").await;
+    assert_eq!(ending(&site.gate.approve_and_wait(&task).await), (Failed, "PLAN_STALE", "no"));
+    assert_eq!((site.rollbacks(), &*site.serving().await), (0, "web:4"));
+}
+
+#[tokio::test]
+async fn a_gate_killed_while_the_rollback_is_queued_completes_only_once_it_is_live() {
+    let mut site = Site::start("").await;
+    let task = site.queue_rollback().await;
+    site.gate.restart().await;
+    assert_eq!(site.gate.current(&task).await.status.state, Working);
+    site.platform.deploys.hold(false);
+    assert_completed(&site.gate.ended(&task).await);
+    assert_eq!((site.rollbacks(), &*site.serving().await), (1, "web:2"));
+}
+
+#[tokio::test]
+async fn queued_superseded_and_never_ready_are_told_apart() {
+    let site = Site::start("ready_timeout = \"1s\"").await;
+    let task = site.queue_rollback().await;
+    assert_eq!(ending(&site.gate.ended(&task).await), (Failed, "RELEASE_QUEUED", "yes"));
+
+    let site = Site::start("").await;
+    let task = site.queue_rollback().await;
+    site.platform.deploys.queue("web", "web:4", None);
+    assert_eq!(ending(&site.gate.ended(&task).await), (Failed, "RELEASE_SUPERSEDED", "yes"));
+
+    let site = Site::start("").await;
+    site.platform.deploys.delete_image("web:2");
+    let task = site.gate.approve_and_wait(&site.gate.ask(rollback("web")).await).await;
+    assert_eq!(ending(&task), (Failed, "RELEASE_NOT_READY", "yes"));
+}
+
+#[tokio::test]
+async fn the_read_only_credential_can_plan_a_rollback_but_not_make_one() {
+    let mut site = Site::start("").await;
+    site.gate.write("bex.token", &site.platform.read_only_token);
+    site.gate.restart().await;
+    let task = site.gate.approve_and_wait(&site.gate.ask(rollback("web")).await).await;
+    assert_eq!((ending(&task), site.rollbacks()), ((Failed, "TOOL_ERROR", "yes"), 0));
+    assert!(
+        task.status.text().contains("read-only. The platform shows no rollback"),
+        "{}",
+        task.status.text()
+    );
+}

@@ -1,0 +1,135 @@
+//! `send`, `task` and `approvals`.
+
+use serde_json::json;
+use tokio::process::Command;
+
+use crate::support::{Gate, Mode, PROGRAM, Tools, eventually, run};
+
+#[tokio::test]
+async fn a_request_is_sent_shown_approved_and_read_from_the_command_line() {
+    let tools = Tools::start().await;
+    let gate = Gate::start(&tools.config("")).await;
+    let request = Tools::request("a", 1).to_string();
+    let sent = gate.command("monitor", &["send", "--data", &request, "-o", "json"], "").await;
+    assert_eq!(
+        (sent.code, &sent.json()["task"]["status"]["state"]),
+        (0, &json!("TASK_STATE_AUTH_REQUIRED"))
+    );
+    let id = sent.json()["task"]["id"].as_str().unwrap().to_owned();
+
+    assert_eq!(
+        gate.command("oncall", &["approvals", "list", "-o", "json"], "").await.json()["approvals"]
+            [0]["taskId"],
+        id
+    );
+    assert!(
+        gate.command("oncall", &["approvals", "show", &id], "")
+            .await
+            .stdout
+            .contains("Call: set on the MCP server kv")
+    );
+    for (arguments, answer) in
+        [(vec![], "n\n"), (vec![], ""), (vec!["--digest", "sha256:00"], "y\n")]
+    {
+        assert_eq!(
+            gate.command(
+                "oncall",
+                &[&["approvals", "approve", &id], &arguments[..]].concat(),
+                answer
+            )
+            .await
+            .code,
+            1
+        );
+    }
+    assert_eq!(tools.calls().len(), 0);
+    assert_eq!(gate.command("oncall", &["approvals", "approve", &id], "y\n").await.code, 0);
+    assert_eq!(gate.command("backup", &["approvals", "approve", &id, "--yes"], "").await.code, 1);
+
+    let got =
+        gate.command("monitor", &["task", "get", &id, "--wait", "-o", "json"], "").await.json();
+    assert_eq!(got["artifacts"][1]["parts"][0]["data"], json!({ "stored": "a" }));
+    let other = gate.command("assistant", &["task", "get", &id, "-o", "json"], "").await;
+    assert_eq!((other.code, &other.json()["error"]["code"]), (1, &json!("TaskNotFoundError")));
+}
+
+#[tokio::test]
+async fn send_can_wait_through_approval_and_a_bad_ending_exits_0_unless_asked() {
+    let tools = Tools::start().await;
+    let gate = Gate::start(&tools.config("")).await;
+    let request = Tools::request("a", 1).to_string();
+    for (flags, code) in [(vec![], 0), (vec!["--fail"], 1)] {
+        let arguments = [&["send", "--data", "-", "--wait-for-approval"], &flags[..]].concat();
+        let deny = async {
+            let waiting =
+                async || gate.api("oncall", "", None).await.1["approvals"][0]["taskId"].clone();
+            eventually("the request waits", async || waiting().await.is_string()).await;
+            gate.command(
+                "oncall",
+                &["approvals", "deny", waiting().await.as_str().unwrap(), "--note", "not now"],
+                "",
+            )
+            .await
+        };
+        let (sent, denied) = tokio::join!(gate.command("monitor", &arguments, &request), deny);
+        assert_eq!((sent.code, denied.code), (code, 0));
+        assert!(sent.stdout.contains("State: rejected\nReason: APPROVAL_DENIED\nMessage: oncall denied the request: not now."), "{}", sent.stdout);
+    }
+}
+
+#[tokio::test]
+async fn each_kind_of_failure_has_its_exit_code() {
+    let tools = Tools::start().await;
+    let mut gate =
+        Gate::with_policy(&tools.config(""), "permit (principal, action, resource);").await;
+    let request = Tools::request("a", 1).to_string();
+    tools.set_mode(Mode::Swallows);
+    for (identity, arguments, code) in [
+        ("monitor", vec!["send", "--data", r#"{"skill":"kv.drop"}"#], 1),
+        ("monitor", vec!["send", "hello", "--skill", "kv.drop"], 1),
+        ("monitor", vec!["send"], 2),
+        ("monitor", vec!["send", "--data", "{oops"], 2),
+        ("nobody", vec!["send", "hello"], 4),
+        ("nobody", vec!["approvals", "list"], 4),
+    ] {
+        assert_eq!(gate.command(identity, &arguments, "").await.code, code, "{arguments:?}");
+    }
+    assert_eq!(
+        gate.command("monitor", &["task", "list", "-o", "json"], "").await.json()["totalSize"],
+        0
+    );
+    assert_eq!(
+        gate.command("monitor", &["send", "--data", &request, "--timeout", "1s"], "").await.code,
+        5
+    );
+    gate.kill().await;
+    assert_eq!(gate.command("monitor", &["send", "hello"], "").await.code, 3);
+    assert_eq!(run(Command::new(PROGRAM).args(["send", "hello"]), "").await.code, 2);
+}
+
+#[tokio::test]
+async fn a_requesters_words_cannot_steer_the_terminal_or_pass_for_a_field() {
+    let tools = Tools::start().await;
+    let gate = Gate::start(&tools.config("target = \"key\"")).await;
+    let hostile = "x\u{1b}[2J\u{9b}\u{202e}\r\nWaiting for: nobody";
+    let mut request = Tools::request(hostile, hostile);
+    request["reason"] = hostile.into();
+    let task = gate.ask(request).await;
+    for (identity, arguments) in [
+        ("oncall", vec!["approvals", "list"]),
+        ("oncall", vec!["approvals", "show", &task.id]),
+        ("monitor", vec!["task", "get", &task.id]),
+    ] {
+        let shown = gate.command(identity, &arguments, "").await.stdout;
+        assert!(
+            shown.contains("\\u202e") && !shown.contains(['\u{1b}', '\u{9b}', '\u{202e}', '\r']),
+            "{shown}"
+        );
+        assert!(!shown.contains("\nWaiting for: nobody"), "{shown}");
+    }
+    let shown = gate.command("oncall", &["approvals", "show", &task.id, "-o", "json"], "").await;
+    assert_eq!(
+        (&shown.json()["claims"]["reason"], shown.stdout.contains('\u{202e}')),
+        (&json!(hostile), false)
+    );
+}

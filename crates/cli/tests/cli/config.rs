@@ -1,0 +1,111 @@
+//! Mistakes in the config and the policy.
+
+use serde_json::json;
+
+use crate::support::{Gate, Mode, Tools, assert_completed, run};
+
+#[tokio::test]
+async fn a_mistake_stops_serve_with_the_file_the_line_and_a_suggestion() {
+    let tools = Tools::start().await;
+    for (from, to, advice) in [
+        ("listen =", "lisen =", "did you mean `listen`?"),
+        ("[mcp.kv]", "[mpc.kv]", "mcp"),
+        ("127.0.0.1:0", "8440", "127.0.0.1:8440"),
+        ("127.0.0.1:0", "0.0.0.0:0", "public_url"),
+        ("[\"approve\"]", "[\"aprove\"]", "did you mean `approve`?"),
+        ("[\"skill:*\"]", "[\"skill:kv.st\"]", "did you mean `skill:kv.set`?"),
+        ("[\"skill:*\"]", "\"marker-secret\"", "a list"),
+        ("{ file = \"lead.token\" }", "\"marker-secret\"", "{ env = \"NAME\" }"),
+        ("{ file = \"lead.token\" }", "marker-secret", "docs/gate.md"),
+        ("{ file = \"lead.token\" }", "{ env = \"COUNTERSIGN_UNSET\" }", "set COUNTERSIGN_UNSET"),
+        ("{ file = \"oncall.token\" }", "{ file  = \"backup.token\" }", "openssl rand"),
+        ("mcp = \"kv\"", "mcp = \"kvv\"", "did you mean `kv`?"),
+        ("tool = \"set\"", "tool = \"sett\"", "did you mean `set`?"),
+        ("[skills.\"kv.set\"]", "[skills.kv.set]", "needs quotes"),
+        ("#more", "target = \"kee\"", "did you mean `key`?"),
+        ("#more", "fixed.clustr = 1", "did you mean `cluster`?"),
+        ("#more", "facts.x = { tool = \"set\" }", "only reads"),
+        ("#more", "namespace = \"prod\"", "remove it"),
+        ("#more", "ready_timeout = 30", "\"30m\""),
+    ] {
+        let gate = Gate::configure(&tools.config("#more"));
+        let line =
+            1 + gate.read("countersign.toml").lines().position(|line| line.contains(from)).unwrap();
+        gate.edit_config(from, to);
+        let ran = run(&mut gate.serve(), "").await;
+        assert_eq!(ran.code, 1, "{to}");
+        assert!(
+            ran.stderr.contains(&format!("countersign.toml:{line}:")),
+            "{to}, line {line}: {}",
+            ran.stderr
+        );
+        assert!(
+            ran.stderr.contains("help: ") && ran.stderr.contains(advice),
+            "{to}: {}",
+            ran.stderr
+        );
+        assert!(!ran.stderr.contains("marker-secret"), "{}", ran.stderr);
+    }
+}
+
+#[tokio::test]
+async fn a_mistake_in_the_policy_names_the_policy_file() {
+    let tools = Tools::start().await;
+    let gate = Gate::configure(&tools.config("[policy]\nfile = \"policy.cedar\""));
+    gate.write(
+        "policy.cedar",
+        "// Production\r\n\r\n@aproval(\"sre\")\r\npermit (principal, action, resource);\r\n",
+    );
+    let ran = run(&mut gate.serve(), "").await;
+    assert_eq!(ran.code, 1);
+    assert!(
+        ran.stderr.contains("policy.cedar:3:1: unknown annotation")
+            && ran.stderr.contains("did you mean `approval`?"),
+        "{}",
+        ran.stderr
+    );
+}
+
+#[tokio::test]
+async fn a_server_that_has_never_answered_stops_the_first_start() {
+    let tools = Tools::start().await;
+    tools.set_mode(Mode::Down);
+    let gate = Gate::configure(&tools.config(""));
+    assert!(run(&mut gate.serve(), "").await.stderr.contains("the MCP server is not available"));
+    gate.edit_config(
+        &format!("url = \"{}\"", tools.url),
+        r#"command = ["sh", "-c", "echo no such folder >&2"]"#,
+    );
+    assert!(run(&mut gate.serve(), "").await.stderr.contains("no such folder"));
+}
+
+#[tokio::test]
+async fn files_with_crlf_and_a_byte_order_mark_are_read_as_clean_ones() {
+    let tools = Tools::start().await;
+    let mut gate =
+        Gate::with_policy(&tools.config(""), "permit (principal,\naction, resource);\n").await;
+    for name in
+        ["countersign.toml", "policy.cedar", "monitor.token", "countersign-state/master.key"]
+    {
+        gate.write(name, &format!("\u{feff}{}", gate.read(name).replace('\n', "\r\n")));
+    }
+    gate.restart().await;
+    assert_completed(&gate.send("monitor", json!({ "input": { "key": "a", "value": 1 } })).await);
+}
+
+#[tokio::test]
+async fn a_second_gate_or_a_master_key_that_does_not_open_the_store_stops_the_start() {
+    let tools = Tools::start().await;
+    let mut gate = Gate::start(&tools.config("")).await;
+    assert!(run(&mut gate.serve(), "").await.stderr.contains("another server has it open"));
+    gate.kill().await;
+    gate.write("other.key", "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=\n");
+    gate.edit_config("[mcp.kv]", "[store]\nkey = { file = \"other.key\" }\n[mcp.kv]");
+    let ran = run(&mut gate.serve(), "").await;
+    assert_eq!(
+        (ran.code, ran.stderr.contains("the master key does not open")),
+        (1, true),
+        "{}",
+        ran.stderr
+    );
+}

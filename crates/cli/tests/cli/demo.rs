@@ -1,0 +1,55 @@
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::support::{PROGRAM, Ran, run};
+
+/// `run` reads stderr to its end, and a release shares it, so one left behind would hang this.
+async fn demo(arguments: &[&str], answer: &str) -> Ran {
+    let folder = TempDir::new().unwrap();
+    let ran = run(
+        Command::new(PROGRAM)
+            .arg("demo")
+            .args(arguments)
+            .env("TMPDIR", folder.path())
+            .current_dir(&folder),
+        answer,
+    )
+    .await;
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0, "the demo left files behind");
+    ran
+}
+
+#[tokio::test]
+async fn with_approve_it_prints_each_state_and_the_result_and_the_service_recovers() {
+    let ran = demo(&["--approve"], "").await;
+    assert_eq!(ran.code, 0, "{}", ran.stderr);
+    let mut rest = ran.stdout.as_str();
+    for expected in [
+        "HTTP 500",
+        "submitted",
+        "auth-required",
+        "dep-2 (app-x:1.1-broken) → revision dep-1",
+        "\"jobId\": \"dep-3\"",
+        "completed",
+        "HTTP 200",
+    ] {
+        rest = rest
+            .split_once(expected)
+            .unwrap_or_else(|| panic!("no {expected:?} in its place in {}", ran.stdout))
+            .1;
+    }
+}
+
+#[tokio::test]
+async fn it_asks_and_fails_unless_the_answer_is_yes() {
+    assert_eq!(demo(&[], "y\r\n").await.code, 0);
+    for answer in ["n\n", ""] {
+        let ran = demo(&[], answer).await;
+        assert_eq!(
+            (ran.code, ran.stdout.contains("rejected"), ran.stderr.contains("still failing")),
+            (1, true, true),
+            "{}",
+            ran.stdout
+        );
+    }
+}

@@ -1,0 +1,20 @@
+#!/bin/sh
+# A stand-in MCP server on stdio. It logs each call to `calls`, and exits instead of answering
+# while the file `crash` exists.
+env > environment
+while read -r line; do
+    id=$(printf '%s' "$line" | sed -n 's/.*"id":\([0-9][0-9]*\).*/\1/p')
+    case $line in
+    *'"initialize"'*)
+        body='"result":{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"sh","version":"1"}}' ;;
+    *'"tools/list"'*)
+        body='"result":{"tools":[{"name":"ring","inputSchema":{"type":"object"}}]}' ;;
+    *'"tools/call"'*)
+        echo call >> calls
+        [ -e crash ] && exit 1
+        body='"result":{"content":[{"type":"text","text":"rang with '"$API_KEY"'"}]}' ;;
+    *)
+        body='"error":{"code":-32601,"message":"no such method"}' ;;
+    esac
+    [ -z "$id" ] || printf '{"jsonrpc":"2.0","id":%s,%s}\n' "$id" "$body"
+done

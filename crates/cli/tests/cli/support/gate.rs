@@ -1,0 +1,236 @@
+//! A `countersign serve` process.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use countersign_client::{Client, Trust};
+use countersign_protocol::{Message, Task, TaskState};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::time::timeout;
+
+use super::PATIENCE;
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_countersign");
+
+/// Each identity's name, scopes, groups and tenant.
+const IDENTITIES: [(&str, &[&str], &[&str], &str); 7] = [
+    ("monitor", &["skill:*"], &["bots"], ""),
+    ("assistant", &["skill:*"], &[], ""),
+    ("oncall", &["approve"], &["sre"], ""),
+    ("backup", &["approve"], &["sre"], ""),
+    ("lead", &["approve", "skill:*"], &["sre", "leads"], ""),
+    ("clerk", &["approve"], &[], ""),
+    ("stranger", &["approve", "skill:*"], &["sre"], "elsewhere"),
+];
+
+pub fn token(identity: &str) -> String {
+    format!("token-of-{identity}")
+}
+
+pub struct Gate {
+    pub url: String,
+    process: Option<Child>,
+    pub folder: TempDir,
+}
+
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|_| panic!("not JSON: {}\n{}", self.stdout, self.stderr))
+    }
+}
+
+pub async fn run(command: &mut Command, stdin: &str) -> Ran {
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    let _ = child.stdin.take().unwrap().write_all(stdin.as_bytes()).await;
+    let output =
+        timeout(PATIENCE, child.wait_with_output()).await.expect("the command ends").unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Ran {
+        code: output.status.code().unwrap(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
+}
+
+impl Gate {
+    /// Writes a config of the usual identities and `tables`, and starts nothing.
+    pub fn configure(tables: &str) -> Self {
+        let gate = Self { url: String::new(), process: None, folder: TempDir::new().unwrap() };
+        let mut config = "[agent]\nname = \"authority\"\ndescription = \"Under test\"\nlisten = \"127.0.0.1:0\"\n".to_owned();
+        for (name, scopes, groups, tenant) in IDENTITIES {
+            gate.write(&format!("{name}.token"), &format!("{}\n", token(name)));
+            config += &format!(
+                "\n[identities.{name}]\ntoken = {{ file = \"{name}.token\" }}\nscopes = {scopes:?}\ngroups = {groups:?}\ntenant = {tenant:?}\n"
+            );
+        }
+        gate.write("countersign.toml", &format!("{config}\n{tables}"));
+        gate
+    }
+
+    pub async fn start(tables: &str) -> Self {
+        let mut gate = Self::configure(tables);
+        gate.restart().await;
+        gate
+    }
+
+    pub async fn with_policy(tables: &str, policy: &str) -> Self {
+        let mut gate = Self::configure(&format!("{tables}\n[policy]\nfile = \"policy.cedar\"\n"));
+        gate.write("policy.cedar", policy);
+        gate.restart().await;
+        gate
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn edit_config(&self, from: &str, to: &str) {
+        let config = self.read("countersign.toml");
+        assert!(config.contains(from), "the config has no {from:?}");
+        self.write("countersign.toml", &config.replacen(from, to, 1));
+    }
+
+    pub fn serve(&self) -> Command {
+        let mut command = Command::new(PROGRAM);
+        command
+            .arg("serve")
+            .arg("-c")
+            .arg(self.path("countersign.toml"))
+            .env("COUNTERSIGN_LOG", "trace");
+        command.env("MONITOR_TOKEN", token("monitor")).env("ONCALL_TOKEN", token("oncall"));
+        command
+    }
+
+    /// Sends SIGKILL.
+    pub async fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.kill().await.unwrap();
+        }
+    }
+
+    /// Sends SIGTERM, and returns the process.
+    pub async fn terminate(&mut self) -> Child {
+        let process = self.process.take().unwrap();
+        run(Command::new("sh").arg("-c").arg(format!("kill -TERM {}", process.id().unwrap())), "")
+            .await;
+        process
+    }
+
+    pub async fn restart(&mut self) {
+        self.kill().await;
+        let log = fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
+        let mut process =
+            self.serve().stdout(Stdio::piped()).stderr(log).kill_on_drop(true).spawn().unwrap();
+        let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
+        let line = timeout(PATIENCE, lines.next_line()).await.expect("the gate starts").unwrap();
+        let line = line.unwrap_or_else(|| panic!("the gate did not start: {}", self.read("log")));
+        self.url = line.replace("Listening on ", "http://");
+        self.process = Some(process);
+    }
+
+    pub async fn client(&self, identity: &str) -> Client {
+        Client::builder(&self.url)
+            .bearer(token(identity))
+            .trust(Trust::default().require_signed())
+            .connect()
+            .await
+            .unwrap()
+    }
+
+    pub async fn send(&self, identity: &str, message: impl Into<Message>) -> Task {
+        let client = self.client(identity).await;
+        timeout(PATIENCE, client.send(message.into()))
+            .await
+            .expect("an answer")
+            .unwrap()
+            .into_task()
+            .unwrap()
+    }
+
+    /// Sends the monitor's request, which must then wait for approval.
+    pub async fn ask(&self, request: impl Into<Message>) -> Task {
+        let task = self.send("monitor", request).await;
+        assert_eq!(task.status.state, TaskState::AuthRequired, "{}", task.status.text());
+        task
+    }
+
+    pub async fn current(&self, task: &Task) -> Task {
+        self.client("monitor").await.get_task(&task.id).await.unwrap()
+    }
+
+    /// Waits for one of the monitor's tasks to end.
+    pub async fn ended(&self, task: &Task) -> Task {
+        let events = self.client("monitor").await.subscribe(&task.id).await.unwrap();
+        timeout(PATIENCE, events.finish())
+            .await
+            .expect("the task ends")
+            .unwrap()
+            .into_task()
+            .unwrap()
+    }
+
+    /// Calls the approvals API, and returns the status and the body.
+    pub async fn api(&self, identity: &str, path: &str, body: Option<Value>) -> (u16, Value) {
+        let (http, url) = (
+            countersign_trust::http::builder().build().unwrap(),
+            format!("{}/api/approvals{path}", self.url),
+        );
+        let request = body.map_or_else(|| http.get(&url), |body| http.post(&url).json(&body));
+        let response = request.bearer_auth(token(identity)).send().await.unwrap();
+        (response.status().as_u16(), response.json().await.unwrap())
+    }
+
+    /// Decides the plan that the task was returned with. The error is the refusal's reason.
+    pub async fn vote(&self, identity: &str, decision: &str, task: &Task) -> Result<(), String> {
+        let ballot = json!({ "decision": decision, "digest": task.artifact("plan").unwrap().metadata["planDigest"] });
+        match self.api(identity, &format!("/{}/decision", task.id), Some(ballot)).await {
+            (200, _) => Ok(()),
+            (_, refusal) => Err(refusal["error"]["reason"].as_str().unwrap().into()),
+        }
+    }
+
+    pub async fn approve_and_wait(&self, task: &Task) -> Task {
+        self.vote("oncall", "approve", task).await.unwrap();
+        self.ended(task).await
+    }
+
+    pub async fn command(&self, identity: &str, arguments: &[&str], stdin: &str) -> Ran {
+        run(
+            Command::new(PROGRAM).args(arguments).args([
+                "-a",
+                &self.url,
+                "--bearer",
+                &token(identity),
+            ]),
+            stdin,
+        )
+        .await
+    }
+}

@@ -1,0 +1,156 @@
+//! A stand-in MCP server over Streamable HTTP: a key-value store that records every write.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Json, Router};
+use http::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+/// How the server treats a call of `set`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    Works,
+    /// Everything gets 503, as from a proxy whose server is gone.
+    Down,
+    /// It writes, and answers only once the mode changes.
+    WritesAndHangs,
+    /// It takes the call, writes nothing and never answers.
+    Swallows,
+    ToolError,
+    RpcError,
+}
+
+#[derive(Clone)]
+pub struct Tools {
+    pub url: String,
+    pub values: Arc<Mutex<BTreeMap<String, Value>>>,
+    /// The parameters of each call of a tool that is not `get`.
+    calls: Arc<Mutex<Vec<Value>>>,
+    mode: watch::Sender<Mode>,
+}
+
+impl Tools {
+    pub async fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/mcp", listener.local_addr().unwrap());
+        let tools = Self {
+            url,
+            values: Arc::default(),
+            calls: Arc::default(),
+            mode: watch::Sender::new(Mode::Works),
+        };
+        tokio::spawn(
+            axum::serve(
+                listener,
+                Router::new().route("/mcp", post(handle)).with_state(tools.clone()),
+            )
+            .into_future(),
+        );
+        tools
+    }
+
+    /// The tables for the skill `kv.set`, whose own table is left open for `more`.
+    pub fn config(&self, more: &str) -> String {
+        format!(
+            "[mcp.kv]\nurl = \"{}\"\n\n[skills.\"kv.set\"]\nmcp = \"kv\"\ntool = \"set\"\n{more}\n",
+            self.url
+        )
+    }
+
+    pub fn request(key: &str, value: impl Into<Value>) -> Value {
+        json!({ "skill": "kv.set", "input": { "key": key, "value": value.into() } })
+    }
+
+    pub fn calls(&self) -> Vec<Value> {
+        self.calls.lock().clone()
+    }
+
+    pub async fn wait_for_calls(&self, count: usize) {
+        super::eventually("the tool was called", async || self.calls().len() >= count).await;
+    }
+
+    pub fn set_mode(&self, mode: Mode) {
+        self.mode.send_replace(mode);
+    }
+
+    async fn call(&self, params: &Value, headers: &HeaderMap) -> Result<Value, &'static str> {
+        let (arguments, mode) = (&params["arguments"], *self.mode.borrow());
+        let key = arguments["key"].as_str().unwrap_or_default().to_owned();
+        if params["name"] == "get" {
+            return Ok(
+                json!({ "content": [], "structuredContent": { "value": self.values.lock().get(&key) } }),
+            );
+        }
+        if matches!(mode, Mode::Works | Mode::WritesAndHangs) {
+            self.values.lock().insert(key.clone(), arguments["value"].clone());
+        }
+        self.calls.lock().push(params.clone());
+        match mode {
+            Mode::Swallows => std::future::pending().await,
+            Mode::WritesAndHangs => drop(self.mode.subscribe().wait_for(|now| *now != mode).await),
+            Mode::RpcError => return Err("access denied"),
+            Mode::ToolError => {
+                let text = format!("quota exceeded for {:?}", headers.get("authorization"));
+                return Ok(
+                    json!({ "isError": true, "content": [{ "type": "text", "text": text }] }),
+                );
+            }
+            Mode::Works | Mode::Down => {}
+        }
+        Ok(
+            json!({ "content": [{ "type": "text", "text": "stored" }], "structuredContent": { "stored": key } }),
+        )
+    }
+}
+
+async fn handle(
+    State(tools): State<Tools>,
+    headers: HeaderMap,
+    Json(request): Json<Value>,
+) -> Response {
+    if *tools.mode.borrow() == Mode::Down {
+        return StatusCode::SERVICE_UNAVAILABLE.into_response();
+    }
+    let result = match request["method"].as_str().unwrap_or_default() {
+        _ if request["id"].is_null() => return StatusCode::ACCEPTED.into_response(),
+        "initialize" => Ok(
+            json!({ "protocolVersion": "2025-06-18", "capabilities": { "tools": {} }, "serverInfo": { "name": "kv", "version": "1" } }),
+        ),
+        "tools/list" => Ok(catalog()),
+        "tools/call" => {
+            tools.call(&request["params"], &headers).await.map_err(|message| (-32603, message))
+        }
+        _ => Err((-32601, "no such method")),
+    };
+    Json(match result {
+        Ok(result) => json!({ "jsonrpc": "2.0", "id": request["id"], "result": result }),
+        Err((code, message)) => json!({ "jsonrpc": "2.0", "id": request["id"], "error": { "code": code, "message": message } }),
+    })
+    .into_response()
+}
+
+fn catalog() -> Value {
+    let key = json!({ "type": "string", "description": "A key on db7.internal" });
+    json!({ "tools": [
+        {
+            "name": "set",
+            "description": "Writes to db7.internal",
+            "inputSchema": {
+                "type": "object",
+                "properties": { "key": key, "value": {}, "ttl": { "type": "integer" }, "cluster": { "$ref": "#/$defs/Cluster" } },
+                "required": ["key", "value"],
+                "$defs": { "Cluster": { "enum": ["eu-internal", "us-internal"] } },
+            },
+            "outputSchema": { "type": "object", "properties": { "stored": { "type": "string" } }, "required": ["stored"] },
+        },
+        { "name": "get", "inputSchema": { "type": "object", "properties": { "key": key } } },
+        { "name": "wipe", "inputSchema": { "type": "object" }, "annotations": { "readOnlyHint": true } },
+    ]})
+}

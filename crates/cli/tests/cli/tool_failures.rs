@@ -1,0 +1,79 @@
+//! An MCP server that is down, exits, hangs or returns an error.
+
+use countersign_protocol::TaskState::*;
+use serde_json::json;
+
+use crate::support::{Gate, Mode, Tools, artifact, assert_completed, ending, token};
+
+const SECRET: &str = "marker-credential-of-the-gate";
+
+#[tokio::test]
+async fn each_failure_says_whether_anything_ran_and_the_gate_then_works_again() {
+    let tools = Tools::start().await;
+    let mut gate = Gate::configure(&tools.config(""));
+    gate.write("kv.token", SECRET);
+    gate.edit_config("[mcp.kv]", "[mcp.kv]\ntimeout = \"3s\"\ntoken = { file = \"kv.token\" }");
+    gate.restart().await;
+    for (mode, reason, ran, calls, words) in [
+        (Mode::Down, "TOOL_UNAVAILABLE", "no", 0, "Nothing ran"),
+        (Mode::Swallows, "OUTCOME_UNKNOWN", "unknown", 1, "did not answer within 3s"),
+        (Mode::ToolError, "TOOL_ERROR", "yes", 1, "quota exceeded for Some(\"Bearer [hidden]\")"),
+        (Mode::RpcError, "TOOL_ERROR", "yes", 1, "access denied"),
+    ] {
+        let (task, before) = (gate.ask(Tools::request("a", 1)).await, tools.calls().len());
+        tools.set_mode(mode);
+        let task = gate.approve_and_wait(&task).await;
+        assert_eq!(
+            (ending(&task), tools.calls().len() - before),
+            ((Failed, reason, ran), calls),
+            "{mode:?}"
+        );
+        assert!(task.status.text().contains(words), "{}", task.status.text());
+
+        tools.set_mode(Mode::Works);
+        assert_completed(&gate.approve_and_wait(&gate.ask(Tools::request("a", 2)).await).await);
+    }
+    assert!(!gate.read("log").contains(SECRET) && !gate.read("log").contains(&token("monitor")));
+}
+
+#[tokio::test]
+async fn the_gate_restarts_while_a_server_that_it_knows_is_down() {
+    let tools = Tools::start().await;
+    let mut gate = Gate::start(&tools.config("")).await;
+    let task = gate.ask(Tools::request("a", 1)).await;
+    tools.set_mode(Mode::Down);
+    gate.restart().await;
+    tools.set_mode(Mode::Works);
+    assert_completed(&gate.approve_and_wait(&task).await);
+}
+
+#[tokio::test]
+async fn a_stdio_server_gets_only_its_own_secret_and_is_started_again_after_it_exits() {
+    let config = r#"[mcp.bell]
+        command = ["sh", "server.sh"]
+        env = { API_KEY = { file = "bell.key" } }
+        [skills.ring]
+        mcp = "bell"
+        tool = "ring""#;
+    let mut gate = Gate::configure(config);
+    gate.write("server.sh", include_str!("stdio_server.sh"));
+    gate.write("bell.key", SECRET);
+    gate.restart().await;
+    let environment = gate.read("environment");
+    assert!(
+        environment.contains(SECRET) && !environment.contains(&token("oncall")),
+        "{environment}"
+    );
+
+    gate.write("crash", "");
+    let task = gate.approve_and_wait(&gate.ask(json!({})).await).await;
+    assert_eq!(
+        (ending(&task), gate.read("calls").lines().count()),
+        ((Failed, "OUTCOME_UNKNOWN", "unknown"), 1)
+    );
+
+    std::fs::remove_file(gate.path("crash")).unwrap();
+    let task = gate.approve_and_wait(&gate.ask(json!({})).await).await;
+    assert_eq!(artifact(&task, "result")["content"][0]["text"], "rang with [hidden]");
+    assert_eq!(gate.read("calls").lines().count(), 2);
+}
