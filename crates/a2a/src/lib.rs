@@ -1,8 +1,32 @@
-//! A durable server and client for the A2A protocol.
+//! A durable server and client for the [A2A protocol](https://a2a-protocol.org) 1.0.1, with 0.3.
+//!
+//! A task is on disk before anyone hears of it, resumes after a crash, and is not started twice by
+//! a repeated message. One port serves JSON-RPC, HTTP+JSON and gRPC.
+//!
+//! ```no_run
+//! use countersign_a2a::{Agent, Outcome, Server, Sqlite, Turn};
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let agent = Agent::new("hello", "Greets you", |turn: Turn| async move {
+//!         Ok(Outcome::complete(format!("Hello, {}", turn.text())))
+//!     });
+//!     Ok(Server::new(agent, Sqlite::open("tasks.db")?).serve("127.0.0.1:8080").await?)
+//! }
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | write an agent | [`Agent`], [`Turn`], [`Outcome`] |
+//! | serve it | [`Server`], [`Sqlite`], [`Handle`] |
+//! | call one | [`Client`], [`Trust`], [`TaskStream`], [`PushReceiver`] |
+//!
+//! The `grpc` feature, which is on by default, adds that binding to the server and the client.
 #![warn(missing_docs)]
 
 pub use countersign_client::{
-    CardChange, CardSignature, Client, ClientBuilder, ClientError, TaskStream, Trust, VerifiedCard,
+    CardChange, CardSignature, Client, ClientBuilder, ClientError, PushError, PushReceiver,
+    TaskStream, Trust, VerifiedCard,
 };
 pub use countersign_engine::{Agent, HandlerError, Outcome, Turn, TurnError, Wake};
 pub use countersign_protocol::{
@@ -25,3 +49,10 @@ pub mod model {
         SendMessageConfiguration, TaskArtifactUpdateEvent, TaskStatusUpdateEvent,
     };
 }
+
+/// Compiles the code in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/agents.md")]
+#[doc = include_str!("../../../docs/clients.md")]
+struct Manual;

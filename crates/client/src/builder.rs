@@ -26,6 +26,7 @@ pub struct ClientBuilder {
 pub(crate) struct Options {
     pub trust: Trust,
     pub limits: Limits,
+    pub tenant: String,
     pub skills: Vec<String>,
     pub bindings: Vec<Binding>,
     pub reconnect_for: Duration,
@@ -37,6 +38,7 @@ impl ClientBuilder {
         let options = Options {
             trust: Trust::default(),
             limits: Limits::default(),
+            tenant: String::new(),
             skills: Vec::new(),
             bindings: Vec::new(),
             reconnect_for: Duration::from_secs(60),
@@ -59,6 +61,12 @@ impl ClientBuilder {
     /// Asks for one of the agent's extensions.
     pub fn extension(self, uri: impl Into<String>) -> Self {
         self.header(header::EXTENSIONS, uri)
+    }
+
+    /// Names a tenant in every call, where the card's interface does not name one itself.
+    pub fn tenant(mut self, tenant: impl Into<String>) -> Self {
+        self.options.tenant = tenant.into();
+        self
     }
 
     /// Sets what a card must satisfy.

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use countersign_protocol::{
-    Binding, Call, Error, ErrorKind, GetTaskRequest, ListTasksRequest, ListTasksResponse, Reply,
-    SendMessageRequest, SendMessageResponse, StreamResponse, Task, TraceContext, Version, header,
+    Binding, Call, Error, ErrorKind, GetTaskRequest, ListPushConfigsRequest, ListTasksRequest,
+    ListTasksResponse, PushConfigRequest, Reply, SendMessageRequest, SendMessageResponse,
+    StreamResponse, Task, TaskPushNotificationConfig, TraceContext, Version, header,
 };
 use futures_util::StreamExt;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -77,7 +78,7 @@ impl Client {
     /// The binding and version in use.
     pub fn interface(&self) -> (Binding, Version) {
         let route = self.connection.current();
-        (route.endpoint().binding, route.endpoint().version)
+        (route.endpoint().binding, route.endpoint().version())
     }
 
     /// Checks the card again now, and says how it changed, if it did.
@@ -125,6 +126,55 @@ impl Client {
         let task = self.get_task(task_id).await.ok();
         task.filter(|it| it.status.state == countersign_protocol::TaskState::Canceled)
             .ok_or(refusal)
+    }
+
+    /// Has a task's events posted to a webhook. The result has the config's id.
+    pub async fn create_push_config(
+        &self,
+        task_id: &str,
+        mut config: TaskPushNotificationConfig,
+    ) -> Result<TaskPushNotificationConfig> {
+        config.task_id = task_id.into();
+        unary!(self, Call::CreatePushConfig(config), PushConfig)
+    }
+
+    /// Gets one of a task's push configs.
+    pub async fn get_push_config(
+        &self,
+        task_id: &str,
+        id: &str,
+    ) -> Result<TaskPushNotificationConfig> {
+        unary!(self, Call::GetPushConfig(PushConfigRequest::new(task_id, id)), PushConfig)
+    }
+
+    /// Gets all of a task's push configs.
+    pub async fn list_push_configs(
+        &self,
+        task_id: &str,
+    ) -> Result<Vec<TaskPushNotificationConfig>> {
+        const MAX_PAGES: usize = 100;
+        let (mut request, mut configs) = (ListPushConfigsRequest::default(), Vec::new());
+        request.task_id = task_id.into();
+        for _ in 0..MAX_PAGES {
+            let page = unary!(self, Call::ListPushConfigs(request.clone()), PushConfigs)?;
+            configs.extend(page.configs);
+            if page.next_page_token.is_empty() {
+                return Ok(configs);
+            }
+            request.page_token = page.next_page_token;
+        }
+        Err(malformed(format!("the list of push configs does not end within {MAX_PAGES} pages")))
+    }
+
+    /// Deletes one of a task's push configs.
+    pub async fn delete_push_config(&self, task_id: &str, id: &str) -> Result<()> {
+        unary!(self, Call::DeletePushConfig(PushConfigRequest::new(task_id, id)), Deleted).map(drop)
+    }
+
+    /// Gets the card that the agent shows to this caller, and checks it as the public one was.
+    pub async fn extended_card(&self) -> Result<VerifiedCard> {
+        let served = unary!(self, Call::GetExtendedCard(Default::default()), Card)?;
+        Ok(self.connection.discovery.verify(served, self.card().url).await?.0)
     }
 
     async fn unary(&self, call: Call) -> Result<Reply> {

@@ -66,13 +66,16 @@ impl Connection {
     /// Makes a call. It moves to another interface only when nothing was sent to this one.
     pub async fn call(&self, mut call: Call, headers: &HeaderMap) -> Result<Replies> {
         self.refresh(false).await?;
+        if call.tenant_mut().is_empty() {
+            call.tenant_mut().clone_from(&self.options.tenant);
+        }
         let route = self.current();
         let (first, count) = (route.reachable.load(Relaxed), route.endpoints.len());
         let mut tried = 0;
         loop {
             let index = (first + tried) % count;
             tried += 1;
-            match route.endpoints[index].call(&mut call, headers, &self.options).await {
+            match route.endpoints[index].call(&call, headers, &self.options).await {
                 Err(ClientError::Unreachable(_)) if tried < count => {}
                 answered => {
                     route.reachable.store(index, Relaxed);

@@ -8,6 +8,7 @@ mod client;
 mod connection;
 mod discovery;
 mod error;
+mod push;
 mod stream;
 mod transport;
 
@@ -15,6 +16,7 @@ pub use builder::ClientBuilder;
 pub use client::Client;
 pub use discovery::{CardChange, CardSignature, Trust, VerifiedCard};
 pub use error::ClientError;
+pub use push::{PushError, PushReceiver};
 pub use stream::TaskStream;
 
 type Result<T, E = ClientError> = std::result::Result<T, E>;

@@ -73,6 +73,9 @@ pub struct Head {
     pub message_seq: u64,
     /// How many messages the client has sent.
     pub messages: usize,
+    /// The size of those after the first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follow_up_bytes: usize,
     #[serde(skip_serializing_if = "is_default")]
     pub run: Option<Run>,
     /// When a paused task wakes by itself.

@@ -45,14 +45,17 @@ pub(crate) async fn run(
     let (plan, ledger) = (approved.plan(), Ledger::new(turn));
     let skill = flow::skill_of(gate, plan)?;
     let (target, session, called_at) = loop {
-        let target = free_target(turn, skill, case).await?;
+        let mut target = free_target(turn, skill, case).await?;
         let session = skill.mcp.ready_for(&plan.tool).await?;
         skill.action.recheck(&skill.mcp, plan).await?;
         // Those reads took time, and an approval does not outlast its plan.
         let now = Timestamp::now();
         approval::check_unexpired(plan, now)?;
         let intent = Case { called_at: Some(now), ..case.clone() };
-        if ledger.intend(CALL, intent.to_saved(), target.lock(plan)).await? {
+        if ledger
+            .intend(CALL, intent.to_saved(), target.lock(plan, skill.action.abandons(plan)))
+            .await?
+        {
             break (target, session, now);
         }
     };
@@ -136,10 +139,11 @@ impl Acting<'_> {
                 tracing::info!("a read shows that the call took effect");
                 return Ok(Called::Answered(found));
             }
+            // An error from a retry says nothing of the first call.
             if skill.idempotent
-                && let Some(called) = self.retry().await
+                && let Some(answered @ Called::Answered(_)) = self.retry().await
             {
-                return Ok(called);
+                return Ok(answered);
             }
         }
         let looked = if skill.action.can_reconcile() {
@@ -183,12 +187,7 @@ impl Acting<'_> {
             }
             Err(unknown) => Err(unknown),
         };
-        let unlock = target.unlock(
-            plan,
-            result.as_ref().err(),
-            skill.action.abandons(plan),
-            Timestamp::now(),
-        );
+        let unlock = target.unlock(plan, result.as_ref().err(), Timestamp::now());
         let outcome = match result {
             Ok(result) => self.complete(gate.secrets.scrub(result)),
             Err(ending) => ending.into_outcome(&gate.secrets),

@@ -1,7 +1,7 @@
 //! The ways in which a gated task ends without a result.
 
 use countersign_engine::Outcome;
-use countersign_protocol::Message;
+use countersign_protocol::{Message, json};
 use serde::Serialize;
 
 /// The stable code in `metadata.reason`.
@@ -43,12 +43,15 @@ pub(crate) struct Ending {
     pub text: String,
     /// The task that already asks for, or has made, the same change.
     pub duplicate_of: Option<String>,
+    /// Whether the change may yet happen, after its task has ended.
+    pub may_still_land: bool,
 }
 
 impl Ending {
     /// An ending before the call.
     pub fn new(reason: Reason, text: impl Into<String>) -> Self {
-        Self { reason, ran: Ran::No, text: text.into(), duplicate_of: None }
+        let may_still_land = matches!(reason, Reason::OutcomeUnknown | Reason::ReleaseQueued);
+        Self { reason, ran: Ran::No, text: text.into(), duplicate_of: None, may_still_land }
     }
 
     /// An ending after the tool took the call.
@@ -60,11 +63,6 @@ impl Ending {
         Self { ran: Ran::Unknown, ..Self::new(Reason::OutcomeUnknown, text) }
     }
 
-    /// Whether the change may yet happen, after its task has ended.
-    pub fn may_still_land(&self) -> bool {
-        matches!(self.reason, Reason::OutcomeUnknown | Reason::ReleaseQueued)
-    }
-
     pub fn into_outcome(self, secrets: &crate::secrets::Secrets) -> Outcome {
         use Reason::*;
         let verdict = match self.ran {
@@ -74,12 +72,11 @@ impl Ending {
                 "The call may have run, or may still arrive. Check the target before you ask again."
             }
         };
-        let value = countersign_protocol::json::to_value;
         let text = secrets.scrub_text(&self.text);
         let mut message =
             Message::from(format!("{}. {verdict}", text.trim_end().trim_end_matches('.')))
-                .with_metadata("reason", value(&self.reason))
-                .with_metadata("ran", countersign_protocol::json::to_value(&self.ran));
+                .with_metadata("reason", json::to_value(&self.reason))
+                .with_metadata("ran", json::to_value(&self.ran));
         message.metadata.extend(self.duplicate_of.map(|task| ("duplicateOf".into(), task.into())));
         tracing::info!(reason = ?self.reason, ran = ?self.ran, "the request ended without a result");
         match self.reason {

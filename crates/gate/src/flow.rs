@@ -74,7 +74,8 @@ async fn advance(gate: &Gate, turn: &Turn) -> Result<Outcome, Stop> {
             if !is_new {
                 return Ok(pause);
             }
-            target::claim_change(&Ledger::new(turn), &case.plan).await?;
+            target::claim_change(&Ledger::new(turn), skill_of(gate, &case.plan)?, &case.plan)
+                .await?;
             tracing::info!(
                 skill = case.plan.skill,
                 digest = case.plan.digest(),

@@ -95,6 +95,9 @@ pub struct Fact {
     /// Whether an error from the tool makes the fact `null`, instead of ending the task.
     #[serde(default)]
     pub optional: bool,
+    /// Whether the fact is kept from the requester's copy of the plan.
+    #[serde(default)]
+    pub private: bool,
 }
 
 fn yes() -> bool {

@@ -9,7 +9,7 @@ use countersign_trust::digest;
 use serde::{Deserialize, Serialize};
 
 use crate::Plan;
-use crate::ending::{Ending, Ran, Reason};
+use crate::ending::{Ending, Reason};
 use crate::flow::Stop;
 use crate::gate::Skill;
 
@@ -17,6 +17,8 @@ use crate::gate::Skill;
 const DOUBT_LASTS: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Far more releases than a platform keeps to roll back to.
 const MAX_ABANDONED: usize = 1000;
+/// How many other changes a plan can wait through and still be recognised as a repeat.
+const MAX_RECENT: usize = 100;
 
 /// One task's change to a target.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,8 +63,8 @@ impl Change {
 pub(crate) struct History {
     /// The lock. It lasts from intent to outcome, which the call's timeouts bound.
     running: Option<Change>,
-    /// The last change that ran or may have, and how many there have been.
-    last: Option<Change>,
+    /// The latest changes that ran or may have, oldest first, and how many there have been.
+    recent: Vec<Change>,
     changes: u64,
     /// When a change last ended that may yet take effect.
     doubt_since: Option<Timestamp>,
@@ -115,16 +117,14 @@ impl Target {
 
     /// Refuses a change that is being made now, or that was made after `changes_seen` others.
     pub fn refuse_repeat(&self, plan: &Plan, changes_seen: u64) -> Result<(), Ending> {
-        let (ours, History { running, last, changes, .. }) = (Change::of(plan), &self.history);
-        match (running, last) {
-            (Some(running), _) if running.is_repeated_by(&ours) => {
-                Err(running.refuse(&ours, "is making the same change now"))
-            }
-            (_, Some(last)) if *changes > changes_seen && last.is_repeated_by(&ours) => {
-                Err(last.refuse(&ours, "made the same call after this one was asked for"))
-            }
-            _ => Ok(()),
+        let (ours, History { running, recent, changes, .. }) = (Change::of(plan), &self.history);
+        if let Some(running) = running.as_ref().filter(|it| it.is_repeated_by(&ours)) {
+            return Err(running.refuse(&ours, "is making the same change now"));
         }
+        let mut since = recent.iter().rev().take(changes.saturating_sub(changes_seen) as usize);
+        since.find(|it| it.is_repeated_by(&ours)).map_or(Ok(()), |made| {
+            Err(made.refuse(&ours, "made the same call after this one was asked for"))
+        })
     }
 
     pub fn warnings(&self, now: Timestamp) -> Vec<String> {
@@ -134,31 +134,31 @@ impl Target {
         doubt.into_iter().chain(busy).collect()
     }
 
-    /// Takes the lock, on condition that nothing has changed since this was read.
-    pub fn lock(&self, plan: &Plan) -> Option<RecordWrite> {
-        self.write(
-            &History { running: Some(Change::of(plan)), ..self.history.clone() },
-            Some(self.version),
-        )
+    /// Takes the lock, on condition that nothing has changed since this was read. The release that
+    /// the plan leaves is noted now, so that it is remembered however the task ends.
+    pub fn lock(&mut self, plan: &Plan, leaves: Option<String>) -> Option<RecordWrite> {
+        self.history.running = Some(Change::of(plan));
+        if let Some(release) = leaves {
+            self.history.abandoned.retain(|it| *it != release);
+            push_within(&mut self.history.abandoned, release, MAX_ABANDONED);
+        }
+        self.write(&self.history, Some(self.version))
     }
 
-    /// Gives the lock up, and notes how the change ended and which release it left.
+    /// Gives the lock up, and notes how the change ended.
     pub fn unlock(
         &self,
         plan: &Plan,
         ending: Option<&Ending>,
-        left: Option<String>,
         now: Timestamp,
     ) -> Option<RecordWrite> {
         let mut history = History { running: None, ..self.history.clone() };
         // A call that the tool refused is no reason to refuse another.
-        if ending.is_none_or(|it| it.ran != Ran::No && it.reason != Reason::ToolError) {
+        if ending.is_none_or(|it| it.reason != Reason::ToolError) {
             history.changes += 1;
-            history.last = Some(Change::of(plan));
-            history.abandoned.extend(left);
-            history.abandoned.drain(..history.abandoned.len().saturating_sub(MAX_ABANDONED));
+            push_within(&mut history.recent, Change::of(plan), MAX_RECENT);
         }
-        if ending.is_some_and(Ending::may_still_land) {
+        if ending.is_some_and(|it| it.may_still_land) {
             history.doubt_since = Some(now);
         }
         self.write(&history, None)
@@ -174,14 +174,26 @@ impl Target {
     }
 }
 
+fn push_within<T>(list: &mut Vec<T>, item: T, max: usize) {
+    list.push(item);
+    list.drain(..list.len().saturating_sub(max));
+}
+
 /// Makes this the one task in its tenant that asks approvers for this change. It is no lock: a
-/// different change, or one that needs no approval, goes ahead.
-pub(crate) async fn claim_change(ledger: &Ledger<'_>, plan: &Plan) -> Result<(), Stop> {
+/// different change goes ahead, as does one on newer facts or one that needs no approval.
+pub(crate) async fn claim_change(
+    ledger: &Ledger<'_>,
+    skill: &Skill,
+    plan: &Plan,
+) -> Result<(), Stop> {
     if plan.target.is_none() {
         return Ok(());
     }
     let ours = Change::of(plan);
-    let key = format!("gate/waiting/1/{}", digest::of(&(&plan.tenant, &ours.call)));
+    let key = format!(
+        "gate/waiting/1/{}",
+        digest::of(&(&plan.tenant, &ours.call, &plan.setup, skill.action.preconditions(plan)))
+    );
     loop {
         if let Some(record) = ledger.record(&key).await? {
             let first: Change = serde_json::from_value(record.value).map_err(HandlerError::from)?;

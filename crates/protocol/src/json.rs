@@ -44,6 +44,18 @@ pub fn check_depth(text: &[u8], max: usize) -> Result<(), Error> {
     Ok(())
 }
 
+/// Refuses a value that is nested deeper than `max`.
+pub fn check_value_depth(value: &Value, max: usize) -> Result<(), Error> {
+    fn fits(value: &Value, room: usize) -> bool {
+        match value {
+            Value::Array(items) => room > 0 && items.iter().all(|it| fits(it, room - 1)),
+            Value::Object(members) => room > 0 && members.values().all(|it| fits(it, room - 1)),
+            _ => true,
+        }
+    }
+    if fits(value, max) { Ok(()) } else { Err(too_deep(max)) }
+}
+
 /// Text without the byte-order mark that some editors put first.
 pub fn without_bom(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)

@@ -9,16 +9,20 @@ mod wire;
 mod card;
 mod content;
 mod error;
+#[cfg(feature = "grpc")]
+pub mod grpc;
 pub mod json;
 pub mod jsonrpc;
 mod limits;
 mod operation;
 mod requests;
+pub mod rest;
 mod security;
 mod task;
 mod terms;
 mod time;
 mod trace;
+pub mod v03;
 
 pub use card::*;
 pub use content::*;

@@ -18,6 +18,8 @@ pub struct Limits {
     pub max_parts: usize,
     /// The messages that a client may send to one task. 1,000 by default.
     pub max_messages: usize,
+    /// The size of all the messages that a client sends to one task after the first. 64 MiB by default.
+    pub max_history_bytes: usize,
     /// The push configs of one task. 16 by default.
     pub max_push_configs: usize,
     /// The streams open at once. 10,000 by default.
@@ -41,6 +43,7 @@ impl Default for Limits {
             max_depth: json::DEFAULT_MAX_DEPTH,
             max_parts: 1000,
             max_messages: 1000,
+            max_history_bytes: 64 << 20,
             max_push_configs: 16,
             max_streams: 10_000,
             header_timeout: Duration::from_secs(30),

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use countersign_engine::Definition;
 use countersign_protocol::{
     AgentCard, AgentExtension, AgentInterface, AgentSkill, Binding, Error, ErrorKind, JWKS_PATH,
-    SecurityRequirement, SecurityScheme, Terms, Timestamp, Version, json,
+    SecurityRequirement, SecurityScheme, Terms, Timestamp, Version, json, v03,
 };
 use countersign_trust::{KeyRing, card, digest};
 use parking_lot::Mutex;
@@ -40,6 +40,8 @@ impl Cards {
         let mut card = agent.card.clone();
         card.supported_interfaces = interfaces(url);
         card.capabilities.streaming = Some(true);
+        card.capabilities.push_notifications = Some(true);
+        card.capabilities.extended_agent_card = agent.extend_card.as_ref().map(|_| true);
         let terms = "A caller may set a task's correlation id, deadline and budget";
         card.capabilities.extensions.push(AgentExtension::new(Terms::URI, terms));
         if card.skills.is_empty() {
@@ -67,8 +69,9 @@ impl Cards {
         Ok(published)
     }
 
-    pub fn sign(&self, card: &AgentCard, _version: Version) -> Result<Value, Error> {
-        let mut served = json::to_value(card);
+    pub fn sign(&self, card: &AgentCard, version: Version) -> Result<Value, Error> {
+        let mut served =
+            if version == Version::V0_3 { v03::card::combined(card) } else { json::to_value(card) };
         card::sign(
             &mut served,
             &self.keys.ring().card_keys(Timestamp::now()),
@@ -82,5 +85,21 @@ impl Cards {
 }
 
 fn interfaces(url: &Url) -> Vec<AgentInterface> {
-    vec![AgentInterface::new(url.as_str(), Binding::JsonRpc, Version::V1_0)]
+    let rest = format!("{}{}", url.as_str().trim_end_matches('/'), crate::binding::rest::PATH);
+    let mut interfaces = vec![
+        AgentInterface::new(url.as_str(), Binding::JsonRpc, Version::V1_0),
+        AgentInterface::new(rest, Binding::Rest, Version::V1_0),
+    ];
+    // A gRPC address has no path, so an agent below one cannot be reached that way.
+    if let (true, "/", Some(host), Some(port)) =
+        (cfg!(feature = "grpc"), url.path(), url.host_str(), url.port_or_known_default())
+    {
+        interfaces.push(AgentInterface::new(
+            format!("{host}:{port}"),
+            Binding::Grpc,
+            Version::V1_0,
+        ));
+    }
+    interfaces.push(AgentInterface::new(url.as_str(), Binding::JsonRpc, Version::V0_3));
+    interfaces
 }

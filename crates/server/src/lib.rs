@@ -8,6 +8,7 @@ mod cards;
 mod handle;
 mod keys;
 mod listener;
+mod push;
 mod server;
 mod service;
 

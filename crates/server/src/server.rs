@@ -7,13 +7,14 @@ use axum::Router;
 use countersign_engine::store::Storage;
 use countersign_engine::{Agent, Definition, Engine};
 use countersign_protocol::Limits;
-use countersign_trust::{Identity, Tokens};
+use countersign_trust::{Identity, Tokens, WebhookPolicy};
 use tokio::net::{TcpListener, ToSocketAddrs};
 use tokio::sync::Semaphore;
 use url::Url;
 
 use crate::cards::Cards;
 use crate::keys::Keys;
+use crate::push::Outbox;
 use crate::service::Service;
 use crate::{Handle, Running, ServeError};
 
@@ -27,6 +28,8 @@ pub struct Server {
     public_url: Option<String>,
     tokens: Vec<(String, Identity)>,
     limits: Limits,
+    webhooks: WebhookPolicy,
+    strict_versions: bool,
     routes: Vec<Routes>,
 }
 
@@ -39,6 +42,8 @@ impl Server {
             public_url: None,
             tokens: Vec::new(),
             limits: Limits::default(),
+            webhooks: WebhookPolicy::default(),
+            strict_versions: false,
             routes: Vec::new(),
         }
     }
@@ -60,6 +65,19 @@ impl Server {
     /// Sets the bounds on what callers may send.
     pub fn limits(mut self, limits: Limits) -> Self {
         self.limits = limits;
+        self
+    }
+
+    /// Sets where callers may have events posted. By default, only public addresses over HTTPS.
+    pub fn webhooks(mut self, policy: WebhookPolicy) -> Self {
+        self.webhooks = policy;
+        self
+    }
+
+    /// Refuses a 1.0 method that comes with no `A2A-Version`, as section 3.6.2 of the specification
+    /// asks. By default it is served as 1.0.
+    pub fn strict_versions(mut self) -> Self {
+        self.strict_versions = true;
         self
     }
 
@@ -96,12 +114,19 @@ impl Server {
         for (token, identity) in self.tokens {
             tokens.insert(&token, identity).map_err(ServeError::new)?;
         }
+        if tokens.is_empty() && self.agent.extend_card.is_some() {
+            return Err(ServeError::new(
+                "an extended card is for authenticated callers: give the server a `bearer` token",
+            ));
+        }
         let keys = Arc::new(Keys::load(self.storage.clone()).await?);
         let cards = Cards::new(&self.agent, &url, !tokens.is_empty(), keys.clone());
         let engine = Engine::start(self.agent.clone(), self.storage.store.clone())
             .await
             .map_err(ServeError::new)?;
         let service = Arc::new(Service {
+            outbox: Outbox::start(&engine, keys.clone(), self.storage.key, self.webhooks),
+            strict_versions: self.strict_versions,
             engine,
             agent: self.agent,
             tokens,

@@ -58,6 +58,8 @@ pub async fn start(config_file: &Path) -> Result<Serving> {
         .map_err(|mistake| source.locate(&mistake))?;
     let console = gate.clone();
     let mut server = Server::new(gate.agent(), storage)
+        .limits(config.limits)
+        .webhooks(config.webhooks)
         .routes(|handle| countersign_console::routes(console, handle));
     for (token, identity) in config.tokens {
         server = server.bearer(token, identity);

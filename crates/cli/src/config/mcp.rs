@@ -62,6 +62,8 @@ impl McpTable {
                 Ok(url)
                     if is_private_channel(&url) || self.allow_http && url.scheme() == "http" =>
                 {
+                    // A key can sit anywhere in a URL, and the HTTP library quotes URLs in its errors.
+                    vault.read.push(url.as_str().into());
                     Transport::Http { url, headers: self.headers(name, vault)? }
                 }
                 Ok(url) if url.scheme() == "http" => {

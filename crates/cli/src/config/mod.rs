@@ -1,6 +1,8 @@
 //! `countersign.toml`.
 
+mod limits;
 mod mcp;
+mod push;
 mod secret;
 mod source;
 
@@ -11,11 +13,14 @@ use std::time::Duration;
 
 use countersign_gate::Policy;
 use countersign_gate::settings::{Mistake, Settings, Skill, Span, suggest};
-use countersign_trust::{Identity, MasterKey, Tokens, http::is_private_channel};
+use countersign_protocol::Limits;
+use countersign_trust::{Identity, MasterKey, Tokens, WebhookPolicy, http::is_private_channel};
 use serde::Deserialize;
 use url::Url;
 
+use self::limits::LimitsTable;
 use self::mcp::McpTable;
+use self::push::PushTable;
 use self::secret::{Secret, Vault};
 pub use self::source::{Source, read_text};
 use crate::failure::{Failure, Result};
@@ -34,6 +39,10 @@ struct File {
     policy: PolicyTable,
     #[serde(default)]
     store: StoreTable,
+    #[serde(default)]
+    push: PushTable,
+    #[serde(default)]
+    limits: LimitsTable,
 }
 
 #[derive(Deserialize)]
@@ -78,6 +87,8 @@ pub struct Config {
     pub tokens: Vec<(String, Identity)>,
     pub state_folder: PathBuf,
     pub master_key: Option<MasterKey>,
+    pub webhooks: WebhookPolicy,
+    pub limits: Limits,
 }
 
 pub fn load(path: &Path) -> Result<(Config, Source)> {
@@ -158,6 +169,8 @@ impl File {
         });
         Ok(Config {
             master_key: master_key.transpose()?,
+            webhooks: self.push.policy()?,
+            limits: self.limits.into(),
             listen,
             public_url: self.agent.public_url,
             state_folder: folder.join(STATE_FOLDER),

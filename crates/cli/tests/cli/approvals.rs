@@ -179,11 +179,27 @@ async fn a_waiting_request_does_not_block_a_permitted_one_and_does_not_repeat_it
     let gate = Gate::with_policy(&tools.config("target = \"key\""), policy).await;
     let waiting = gate.ask(Tools::request("a", 1)).await;
     assert_completed(&gate.send("lead", Tools::request("a", 1)).await);
+    assert_completed(&gate.send("lead", Tools::request("a", 2)).await);
     assert_eq!(
         ending(&gate.approve_and_wait(&waiting).await),
         (Rejected, "DUPLICATE_REQUEST", "no")
     );
-    assert_eq!(tools.calls().len(), 1);
+    assert_eq!(tools.calls().len(), 2);
+}
+
+#[tokio::test]
+async fn a_private_fact_is_shown_to_approvers_and_not_to_the_requester() {
+    let tools = Tools::start().await;
+    tools.values.lock().insert("a".into(), "old".into());
+    let gate =
+        Gate::start(&tools.config(&FACT.replace("pointer", "private = true, pointer"))).await;
+    let task = gate.ask(Tools::request("a", "new")).await;
+    assert_eq!(artifact(&task, "plan")["facts"]["current"], "[hidden]");
+    assert_eq!(
+        gate.api("oncall", &format!("/{}", task.id), None).await.1["plan"]["facts"]["current"],
+        "old"
+    );
+    assert_completed(&gate.approve_and_wait(&task).await);
 }
 
 #[tokio::test]

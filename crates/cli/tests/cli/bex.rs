@@ -126,6 +126,10 @@ async fn queued_superseded_and_never_ready_are_told_apart() {
     let site = Site::start("ready_timeout = \"1s\"").await;
     let task = site.queue_rollback().await;
     assert_eq!(ending(&site.gate.ended(&task).await), (Failed, "RELEASE_QUEUED", "yes"));
+    assert_eq!(
+        ending(&site.gate.send("monitor", rollback("web")).await),
+        (Rejected, "DUPLICATE_REQUEST", "no")
+    );
 
     let site = Site::start("").await;
     let task = site.queue_rollback().await;
@@ -136,6 +140,10 @@ async fn queued_superseded_and_never_ready_are_told_apart() {
     site.platform.deploys.delete_image("web:2");
     let task = site.gate.approve_and_wait(&site.gate.ask(rollback("web")).await).await;
     assert_eq!(ending(&task), (Failed, "RELEASE_NOT_READY", "yes"));
+    assert_eq!(
+        artifact(&site.gate.ask(rollback("web")).await, "plan")["facts"]["to"]["revision"],
+        "dep-1"
+    );
 }
 
 #[tokio::test]
@@ -150,4 +158,26 @@ async fn the_read_only_credential_can_plan_a_rollback_but_not_make_one() {
         "{}",
         task.status.text()
     );
+}
+
+#[tokio::test]
+async fn a_plan_warns_of_a_deploy_under_way_and_a_stale_plan_does_not_block_a_fresh_one() {
+    let site = Site::start("").await;
+    let stale = site.gate.ask(rollback("web")).await;
+    site.platform.deploys.hold(true);
+    site.platform.deploys.delete_image("web:4");
+    let (_, rollout) = site.platform.deploys.queue("web", "web:4", None);
+    let warned = site.gate.ask(rollback("web")).await;
+    assert!(
+        artifact(&warned, "plan")["warnings"]
+            .to_string()
+            .contains("dep-4 is queued; the rollback will replace it")
+    );
+
+    site.platform.deploys.hold(false);
+    assert_eq!(rollout.await.unwrap().status, "update_failed");
+    for task in [stale, warned] {
+        assert_eq!(ending(&site.gate.approve_and_wait(&task).await), (Failed, "PLAN_STALE", "no"));
+    }
+    assert_eq!(site.rollbacks(), 0);
 }

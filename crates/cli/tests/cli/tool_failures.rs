@@ -3,7 +3,7 @@
 use countersign_protocol::TaskState::*;
 use serde_json::json;
 
-use crate::support::{Gate, Mode, Tools, artifact, assert_completed, ending, token};
+use crate::support::{Gate, Mode, Tools, artifact, assert_completed, ending, run, token};
 
 const SECRET: &str = "marker-credential-of-the-gate";
 
@@ -17,6 +17,7 @@ async fn each_failure_says_whether_anything_ran_and_the_gate_then_works_again() 
     for (mode, reason, ran, calls, words) in [
         (Mode::Down, "TOOL_UNAVAILABLE", "no", 0, "Nothing ran"),
         (Mode::Swallows, "OUTCOME_UNKNOWN", "unknown", 1, "did not answer within 3s"),
+        (Mode::LosesTheSession, "OUTCOME_UNKNOWN", "unknown", 1, "broke before it answered"),
         (Mode::ToolError, "TOOL_ERROR", "yes", 1, "quota exceeded for Some(\"Bearer [hidden]\")"),
         (Mode::RpcError, "TOOL_ERROR", "yes", 1, "access denied"),
     ] {
@@ -76,4 +77,32 @@ async fn a_stdio_server_gets_only_its_own_secret_and_is_started_again_after_it_e
     let task = gate.approve_and_wait(&gate.ask(json!({})).await).await;
     assert_eq!(artifact(&task, "result")["content"][0]["text"], "rang with [hidden]");
     assert_eq!(gate.read("calls").lines().count(), 2);
+}
+
+#[tokio::test]
+async fn an_error_from_a_retry_does_not_hide_that_the_first_call_may_have_run() {
+    let tools = Tools::start().await;
+    let mut gate = Gate::start(&tools.config("idempotent = true")).await;
+    let task = gate.ask(Tools::request("a", 1)).await;
+    tools.set_mode(Mode::Swallows);
+    gate.vote("oncall", "approve", &task).await.unwrap();
+    tools.wait_for_calls(1).await;
+    tools.set_mode(Mode::ToolError);
+    gate.restart().await;
+    assert_eq!(ending(&gate.ended(&task).await), (Failed, "OUTCOME_UNKNOWN", "unknown"));
+}
+
+#[tokio::test]
+async fn a_key_in_a_url_or_a_secret_of_several_lines_stays_out_of_errors() {
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let url = format!("url = \"http://{closed}/mcp?key={SECRET}\"");
+    let command = r#"command = ["sh", "-c", "echo \"$CONFIG\" >&2"]
+                     env.CONFIG = { file = "config" }"#;
+    for server in [&url, command] {
+        let gate =
+            Gate::configure(&format!("[mcp.m]\n{server}\n[skills.s]\nmcp = \"m\"\ntool = \"t\""));
+        gate.write("config", &format!("user: gate\n  token: {SECRET}\n"));
+        let said = run(&mut gate.serve(), "").await.stderr;
+        assert!(said.contains("not available") && !said.contains(SECRET), "{said}");
+    }
 }

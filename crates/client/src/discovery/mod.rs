@@ -5,7 +5,7 @@ mod verified;
 
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use countersign_protocol::{CARD_PATH, Limits, Timestamp, header, json};
+use countersign_protocol::{AgentCard, CARD_PATH, Limits, Timestamp, header, json};
 use countersign_trust::{KeySet, card, http as guarded};
 use http::header::{CACHE_CONTROL, ETAG, EXPIRES, IF_NONE_MATCH};
 use http::{HeaderMap, HeaderValue, StatusCode};
@@ -114,7 +114,7 @@ impl Discovery {
     }
 
     pub async fn verify(&self, served: Value, url: Option<Url>) -> Result<(VerifiedCard, KeySet)> {
-        let card = verified::parse(&served)?;
+        let card: AgentCard = json::from_value(&served).map_err(verified::unusable)?;
         let mut keys = KeySet::default();
         if !card.signatures.is_empty() {
             // A card that the user handed over is at home where its first interface is.
@@ -126,6 +126,7 @@ impl Discovery {
             keys =
                 self.keys(url.clone().or_else(interface).as_ref(), &card::key_urls(&card)).await?;
         }
+        let keys = self.trust.mark_revoked(&keys);
         Ok((VerifiedCard::verify(served, &card, &keys, &self.trust, url)?, keys))
     }
 
@@ -181,20 +182,20 @@ impl Discovery {
     }
 }
 
+/// A bare host means HTTPS, unless it is this machine.
+pub(crate) fn with_scheme(address: &str) -> Result<Url, url::ParseError> {
+    if address.contains("://") {
+        return Url::parse(address);
+    }
+    let plain = Url::parse(&format!("http://{address}"))?;
+    if guarded::is_loopback(&plain) { Ok(plain) } else { Url::parse(&format!("https://{address}")) }
+}
+
 /// Where a card may be, given a host, a base URL or the card's own URL.
 fn places(address: &str) -> Result<Vec<Url>> {
-    let invalid = |error| ClientError::Setup(format!("the agent's address is not a URL: {error}"));
-    let address = address.trim();
-    let url = if address.contains("://") {
-        Url::parse(address).map_err(invalid)?
-    } else {
-        let plain = Url::parse(&format!("http://{address}")).map_err(invalid)?;
-        if guarded::is_loopback(&plain) {
-            plain
-        } else {
-            Url::parse(&format!("https://{address}")).map_err(invalid)?
-        }
-    };
+    let url = with_scheme(address.trim()).map_err(|error| {
+        ClientError::Setup(format!("the agent's address is not a URL: {error}"))
+    })?;
     if url.path().ends_with(".json") {
         return Ok(vec![url]);
     }

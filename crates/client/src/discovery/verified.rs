@@ -1,6 +1,6 @@
 //! A card that has passed the trust policy.
 
-use countersign_protocol::{AgentCard, Timestamp, json};
+use countersign_protocol::{AgentCard, Error, Timestamp, v03};
 use countersign_trust::KeySet;
 use countersign_trust::card::{self, SignatureForm};
 use serde_json::Value;
@@ -41,12 +41,16 @@ pub struct CardChange {
     pub signer: bool,
 }
 
-pub(super) fn parse(served: &Value) -> Result<AgentCard> {
-    json::from_value(served).map_err(|error| ClientError::UnusableCard(error.to_string()))
+pub(super) fn unusable(error: Error) -> ClientError {
+    ClientError::UnusableCard(error.to_string())
+}
+
+fn parse(trusted: &Value) -> Result<AgentCard> {
+    v03::card::read(trusted).map_err(unusable)
 }
 
 impl VerifiedCard {
-    /// `card` is `served`, parsed. `keys` is not read if the card is unsigned.
+    /// `card` is the 1.0 members of `served`. `keys` is not read if the card is unsigned.
     pub(super) fn verify(
         served: Value,
         card: &AgentCard,
@@ -60,9 +64,8 @@ impl VerifiedCard {
             }
             return Ok(Self { card: parse(&served)?, served, signature: None, url });
         }
-        let signed =
-            card::verify(&served, card, &trust.mark_revoked(keys), &trust.forms, Timestamp::now())
-                .map_err(|error| ClientError::Untrusted(error.to_string()))?;
+        let signed = card::verify(&served, card, keys, &trust.forms, Timestamp::now())
+            .map_err(|error| ClientError::Untrusted(error.to_string()))?;
         let signature = Some(CardSignature { key_id: signed.key_id, form: signed.form });
         Ok(Self { card: parse(&signed.payload)?, served, signature, url })
     }

@@ -1,9 +1,9 @@
-//! The JSON-RPC transport.
+//! The JSON-RPC transport, for 1.0 and 0.3.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use countersign_protocol::{Call, jsonrpc};
-use futures_util::StreamExt;
+use countersign_protocol::{Call, Error, ErrorKind, Operation, Version, header, jsonrpc, v03};
+use futures_util::{StreamExt, stream};
 use http::HeaderMap;
 use http::header::{ACCEPT, CONTENT_TYPE};
 
@@ -17,22 +17,86 @@ static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 pub(super) async fn call(
     endpoint: &Endpoint,
     call: &Call,
-    headers: HeaderMap,
+    headers: &HeaderMap,
     options: &Options,
 ) -> Result<Replies> {
-    let (id, operation) = (NEXT_ID.fetch_add(1, Relaxed), call.operation());
-    let accept = if operation.streams() { "text/event-stream" } else { "application/json" };
+    let version = endpoint.version();
+    let answered = call_as(version, endpoint, call, headers, options).await;
+    // Every 1.0 agent has these methods, so one that does not know them is not what its card says.
+    let is_basic = matches!(
+        call.operation(),
+        Operation::Send | Operation::SendStreaming | Operation::GetTask | Operation::Cancel
+    );
+    match answered {
+        Err(error)
+            if error.kind() == Some(ErrorKind::MethodNotFound)
+                && version == Version::V1_0
+                && is_basic =>
+        {
+            if !options.trust.version_fallback {
+                let problem = format!(
+                    "the card lists this endpoint as A2A 1.0, but it does not know {}, so it most likely speaks only 0.3; \
+                     have its card corrected, or allow version fallback",
+                    call.operation().name()
+                );
+                return Err(Error::new(ErrorKind::MethodNotFound, problem).into());
+            }
+            let replies = call_as(Version::V0_3, endpoint, call, headers, options).await?;
+            endpoint.fell_back.store(true, Relaxed);
+            Ok(replies)
+        }
+        answered => answered,
+    }
+}
+
+/// An error in the first reply is this function's own.
+async fn call_as(
+    version: Version,
+    endpoint: &Endpoint,
+    call: &Call,
+    headers: &HeaderMap,
+    options: &Options,
+) -> Result<Replies> {
+    let (id, operation, is_legacy) =
+        (NEXT_ID.fetch_add(1, Relaxed), call.operation(), version == Version::V0_3);
+    let mut headers = super::with_version(headers, version);
+    let body = if is_legacy {
+        let method = v03::method(operation).ok_or_else(|| {
+            Error::new(
+                ErrorKind::UnsupportedOperation,
+                format!("A2A 0.3 has no {}", operation.name()),
+            )
+        })?;
+        if let Some(extensions) = headers.remove(header::EXTENSIONS) {
+            headers.insert(header::LEGACY_EXTENSIONS, extensions);
+        }
+        jsonrpc::request(id, method, &v03::write_call(call))
+    } else {
+        jsonrpc::request(id, operation.name(), call)
+    };
     let request = endpoint
         .http
         .post(endpoint.url.clone())
         .headers(headers)
-        .header(CONTENT_TYPE, "application/json")
-        .header(ACCEPT, accept);
-    let answer =
-        request.body(jsonrpc::request(id, operation.name(), call)).send().await.map_err(network)?;
-    let replies = response::documents(answer, &options.limits).await?.map(move |document| {
+        .header(CONTENT_TYPE, "application/json");
+    let answer = request
+        .header(ACCEPT, response::accept(operation))
+        .body(body)
+        .send()
+        .await
+        .map_err(network)?;
+    let mut replies = response::documents(answer, &options.limits).await?.map(move |document| {
         let (event_id, document) = document?;
-        Ok((event_id, operation.reply_from_value(&jsonrpc::read_response(document, id)?)?))
+        let result = jsonrpc::read_response(document, id)?;
+        Ok((
+            event_id,
+            if is_legacy {
+                v03::read_reply(operation, result)
+            } else {
+                operation.reply_from_value(&result)
+            }?,
+        ))
     });
-    Ok(replies.boxed())
+    let first = replies.next().await.transpose()?;
+    Ok(stream::iter(first.map(Ok)).chain(replies).boxed())
 }

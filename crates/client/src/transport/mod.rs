@@ -1,7 +1,13 @@
 //! Carrying one call to one endpoint.
 
+#[cfg(feature = "grpc")]
+mod grpc;
 mod jsonrpc;
 mod response;
+mod rest;
+
+use std::borrow::Cow;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use countersign_protocol::{AgentInterface, Binding, Call, Reply, Version, header};
 use futures_util::stream::BoxStream;
@@ -16,10 +22,14 @@ pub(crate) type Replies = BoxStream<'static, Result<(Option<String>, Reply)>>;
 
 pub(crate) struct Endpoint {
     pub binding: Binding,
-    pub version: Version,
+    version: Version,
+    /// Set once the endpoint has turned out to speak 0.3, whatever its card says.
+    fell_back: AtomicBool,
     url: Url,
     tenant: String,
     http: reqwest::Client,
+    #[cfg(feature = "grpc")]
+    http2: tokio::sync::OnceCell<reqwest::Client>,
 }
 
 impl Endpoint {
@@ -77,32 +87,58 @@ impl Endpoint {
         let version = Version::from_name(&interface.protocol_version)
             .filter(|it| options.trust.versions.contains(it));
         let (binding, version) = match binding.zip(version) {
-            Some(spoken @ (Binding::JsonRpc, Version::V1_0)) => spoken,
+            Some(spoken @ ((Binding::JsonRpc, _) | (Binding::Rest, Version::V1_0))) => spoken,
+            Some(spoken @ (Binding::Grpc, Version::V1_0)) if cfg!(feature = "grpc") => spoken,
             _ => return Ok(None),
         };
-        let url = Url::parse(&interface.url)
-            .map_err(|error| format!("its address is not a URL: {error}"))?;
+        let url = match binding {
+            // A gRPC address does not say whether it uses TLS. It does if the card did.
+            Binding::Grpc if !interface.url.contains("://") => match &card.url {
+                Some(home) => Url::parse(&format!("{}://{}", home.scheme(), interface.url)),
+                None => crate::discovery::with_scheme(&interface.url),
+            },
+            _ => Url::parse(&interface.url),
+        };
+        let url = url.map_err(|error| format!("its address is not a URL: {error}"))?;
         options.trust.check_interface(&url, card.url.as_ref())?;
         Ok(Some(Self {
             binding,
             version,
+            fell_back: AtomicBool::new(false),
             url,
             tenant: interface.tenant.clone(),
             http: http.clone(),
+            #[cfg(feature = "grpc")]
+            http2: Default::default(),
         }))
     }
 
+    pub fn version(&self) -> Version {
+        if self.fell_back.load(Relaxed) { Version::V0_3 } else { self.version }
+    }
+
+    /// The interface's own tenant overrides the call's.
     pub async fn call(
         &self,
-        call: &mut Call,
+        call: &Call,
         headers: &HeaderMap,
         options: &Options,
     ) -> Result<Replies> {
+        let mut call = Cow::Borrowed(call);
         if !self.tenant.is_empty() {
-            call.tenant_mut().clone_from(&self.tenant);
+            call.to_mut().tenant_mut().clone_from(&self.tenant);
         }
-        let mut headers = headers.clone();
-        headers.insert(header::VERSION, HeaderValue::from_static(self.version.name()));
-        jsonrpc::call(self, call, headers, options).await
+        match self.binding {
+            Binding::Rest => rest::call(self, &call, headers, options).await,
+            #[cfg(feature = "grpc")]
+            Binding::Grpc => grpc::call(self, &call, headers, options).await,
+            _ => jsonrpc::call(self, &call, headers, options).await,
+        }
     }
+}
+
+fn with_version(headers: &HeaderMap, version: Version) -> HeaderMap {
+    let mut headers = headers.clone();
+    headers.insert(header::VERSION, HeaderValue::from_static(version.name()));
+    headers
 }

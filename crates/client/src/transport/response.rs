@@ -1,6 +1,6 @@
 //! Reading an HTTP response as JSON documents: one body, or server-sent events.
 
-use countersign_protocol::{Error, ErrorKind, Limits, json};
+use countersign_protocol::{Error, ErrorKind, Limits, Operation, json};
 use countersign_trust::http::read_body;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
@@ -13,6 +13,10 @@ use crate::error::{malformed, network};
 use crate::{ClientError, Result};
 
 pub(super) type Documents = BoxStream<'static, Result<(Option<String>, Value)>>;
+
+pub(super) fn accept(operation: Operation) -> &'static str {
+    if operation.streams() { "text/event-stream" } else { "application/json" }
+}
 
 /// A failed response that has no `error` of the protocol's, such as a proxy's, is an error here.
 pub(super) async fn documents(response: reqwest::Response, limits: &Limits) -> Result<Documents> {
@@ -36,7 +40,7 @@ pub(super) async fn documents(response: reqwest::Response, limits: &Limits) -> R
     Ok(stream::iter([document.map(|it| (None, it))]).boxed())
 }
 
-pub(super) fn status_error(status: StatusCode, message: Option<&str>) -> ClientError {
+fn status_error(status: StatusCode, message: Option<&str>) -> ClientError {
     let kind = match status.as_u16() {
         401 => ErrorKind::Unauthenticated,
         403 => ErrorKind::PermissionDenied,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use countersign_protocol::{Error, Task, Terms, Timestamp, TraceContext, json, new_id};
+use countersign_protocol::{Error, Limits, Task, Terms, Timestamp, TraceContext, json, new_id};
 use countersign_trust::digest;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -25,7 +25,6 @@ pub struct Submission {
     pub trace: Option<TraceContext>,
     /// A [`Command::PutWebhook`] to apply in the same commit.
     pub webhook: Option<Command>,
-    pub max_messages: usize,
 }
 
 /// A message that is on disk.
@@ -62,7 +61,11 @@ impl Accepted {
 
 impl Engine {
     /// Starts or continues a task. A message that this caller has sent before gives the same task.
-    pub async fn send(self: &Arc<Self>, submission: Submission) -> Result<Accepted, Error> {
+    pub async fn send(
+        self: &Arc<Self>,
+        submission: Submission,
+        limits: &Limits,
+    ) -> Result<Accepted, Error> {
         let Submission { owner, received: Received { message, .. }, .. } = &submission;
         let (mut identity, mut turnstile) = (None, None);
         if self.agent.deduplicate {
@@ -88,7 +91,7 @@ impl Engine {
         if message.task_id.is_empty() {
             self.open(submission, identity, turnstile).await
         } else {
-            self.follow_up(submission, identity).await
+            self.follow_up(submission, identity, limits).await
         }
     }
 
@@ -125,10 +128,15 @@ impl Engine {
         self: &Arc<Self>,
         submission: Submission,
         message: Option<(Fingerprint, Fingerprint)>,
+        limits: &Limits,
     ) -> Result<Accepted, Error> {
-        let Submission { task_id, owner, received, webhook, max_messages, .. } = submission;
+        let Submission { task_id, owner, received, webhook, .. } = submission;
         self.owned(&task_id, &owner).await?;
-        let receive = Command::Receive { received: Box::new(received), max_messages };
+        let receive = Command::Receive {
+            received: Box::new(received),
+            max_messages: limits.max_messages,
+            max_bytes: limits.max_history_bytes,
+        };
         let head = self.update(&task_id, |draft, now| {
             draft.message = message;
             std::iter::once(&receive)

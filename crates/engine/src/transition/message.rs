@@ -1,6 +1,6 @@
 //! A client's message.
 
-use countersign_protocol::{Error, ErrorKind, TaskState, Timestamp};
+use countersign_protocol::{Error, ErrorKind, TaskState, Timestamp, json};
 
 use super::Draft;
 use crate::store::Write;
@@ -20,6 +20,7 @@ impl Draft<'_> {
         &mut self,
         received: &Received,
         max_messages: usize,
+        max_bytes: usize,
     ) -> Result<(), Error> {
         let head = &self.write.head;
         let context = &received.message.context_id;
@@ -30,6 +31,7 @@ impl Draft<'_> {
             ));
         }
         let refuse = |problem| Err(Error::new(ErrorKind::UnsupportedOperation, problem));
+        let bytes = head.follow_up_bytes + json::to_string(received).len();
         match head.state() {
             state if state.is_terminal() => refuse(format!(
                 "the task is {state}; send a message without `taskId` to start a new one"
@@ -37,12 +39,15 @@ impl Draft<'_> {
             _ if head.messages >= max_messages => refuse(format!(
                 "the task has reached the limit of {max_messages} messages; start a new one"
             )),
+            _ if bytes > max_bytes => Err(json::too_large("the task's history", max_bytes)),
             TaskState::InputRequired => {
+                self.head().follow_up_bytes = bytes;
                 self.take(received, TaskState::Working);
                 Ok(())
             }
             // The message joins the history and wakes nothing: a client cannot authorize itself.
             TaskState::AuthRequired => {
+                self.head().follow_up_bytes = bytes;
                 let (received, prompt) = (self.stamp(received), self.head().status.message.clone());
                 self.log_status(TaskState::AuthRequired, prompt, Some(received), Vec::new());
                 Ok(())

@@ -44,6 +44,7 @@ pub enum Command {
     Receive {
         received: Box<Received>,
         max_messages: usize,
+        max_bytes: usize,
     },
     Cancel,
     /// Wakes a task that waits for authorization, and may replace its saved state.
@@ -74,7 +75,9 @@ pub enum Command {
 pub fn apply(draft: &mut Write, command: &Command, now: Timestamp) -> Result<(), Error> {
     let mut task = Draft { write: draft, now };
     match command {
-        Command::Receive { received, max_messages } => task.receive(received, *max_messages)?,
+        Command::Receive { received, max_messages, max_bytes } => {
+            task.receive(received, *max_messages, *max_bytes)?
+        }
         Command::Cancel => task.cancel()?,
         Command::Signal { signal, saved } => task.signal(signal, saved.as_ref())?,
         Command::Amend { message, saved } => task.amend(message, saved)?,

@@ -18,7 +18,7 @@ fn received(text: &str) -> Received {
 }
 
 fn receive(text: &str) -> Command {
-    Command::Receive { received: Box::new(received(text)), max_messages: 4 }
+    Command::Receive { received: Box::new(received(text)), max_messages: 4, max_bytes: 1000 }
 }
 
 fn signal() -> Command {

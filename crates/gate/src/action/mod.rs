@@ -46,6 +46,9 @@ pub(crate) trait Action: Send + Sync {
     /// Masks what the gate copied from the platform and only approvers should see.
     fn hide_from_requester(&self, _plan: &mut Plan) {}
 
+    /// The facts whose change makes the plan stale.
+    fn preconditions(&self, plan: &Plan) -> Value;
+
     /// Reads the facts that are preconditions again.
     async fn recheck(&self, mcp: &Mcp, plan: &Plan) -> Result<(), Ending>;
 

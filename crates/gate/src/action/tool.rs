@@ -12,6 +12,7 @@ use crate::Plan;
 use crate::card::raw_result_schema;
 use crate::ending::{Ending, Reason};
 use crate::mcp::{CallError, Mcp, Tool};
+use crate::secrets::HIDDEN;
 use crate::settings::{Fact, Mistake, Reconcile, Skill};
 use crate::target::History;
 
@@ -198,6 +199,22 @@ impl Action for AnyTool {
             plan.facts.insert(name.clone(), value);
         }
         Ok(())
+    }
+
+    fn hide_from_requester(&self, plan: &mut Plan) {
+        let private = plan
+            .facts
+            .iter_mut()
+            .filter(|(name, _)| self.facts.get(*name).is_none_or(|fact| fact.private));
+        private.for_each(|(_, value)| *value = HIDDEN.into());
+    }
+
+    fn preconditions(&self, plan: &Plan) -> Value {
+        self.facts
+            .iter()
+            .filter(|(_, fact)| fact.precondition)
+            .map(|(name, _)| plan.facts.get(name).cloned())
+            .collect()
     }
 
     async fn recheck(&self, mcp: &Mcp, plan: &Plan) -> Result<(), Ending> {

@@ -83,10 +83,7 @@ pub(super) async fn open(
                 client.map_err(countersign_trust::http::describe)?,
                 config,
             );
-            // A URL's query can hold a key.
-            handshake(transport, server.timeout)
-                .await
-                .map_err(|cause| cause.replace(url.as_str(), &url.origin().ascii_serialization()))
+            handshake(transport, server.timeout).await
         }
     }
 }

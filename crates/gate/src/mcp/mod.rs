@@ -4,7 +4,7 @@ mod connect;
 mod output;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use countersign_engine::store::{RecordWrite, Store};
 use countersign_protocol::{TraceContext, json};
@@ -23,12 +23,22 @@ use crate::ending::{Ending, Reason};
 use crate::secrets::Secrets;
 use crate::settings::{Mistake, Server};
 
+/// rmcp makes up an error with these words when a call's stream cannot be resumed.
+const SESSION_LOST: &str = "Session expired (HTTP 404)";
+
 pub(crate) struct Mcp {
     name: String,
     server: Server,
     secrets: Secrets,
-    session: Mutex<Option<Session>>,
+    link: Mutex<Link>,
     catalog: OnceCell<Vec<Tool>>,
+}
+
+#[derive(Default)]
+struct Link {
+    session: Option<Session>,
+    /// When the last attempt to connect failed, and why.
+    failure: Option<(Instant, String)>,
 }
 
 /// A tool as its server describes it. This is a stored format.
@@ -63,7 +73,7 @@ impl From<CallError> for Ending {
 
 impl Mcp {
     pub fn new(name: String, server: Server, secrets: Secrets) -> Self {
-        Self { name, server, secrets, session: Mutex::default(), catalog: OnceCell::new() }
+        Self { name, server, secrets, link: Mutex::default(), catalog: OnceCell::new() }
     }
 
     pub fn name(&self) -> &str {
@@ -149,7 +159,7 @@ impl Mcp {
     }
 
     pub async fn close(&self) {
-        if let Some(session) = self.session.lock().await.take() {
+        if let Some(session) = self.link.lock().await.session.take() {
             session.connection.close().await;
         }
     }
@@ -184,25 +194,30 @@ impl Mcp {
     }
 
     async fn session(&self) -> Result<Session, String> {
-        let mut current = self.session.lock().await;
-        if let Some(session) = current
-            .as_ref()
-            .filter(|it| !it.broken.is_cancelled() && !it.connection.is_transport_closed())
-        {
-            return Ok(session.clone());
+        let asked = Instant::now();
+        let mut link = self.link.lock().await;
+        match &*link {
+            Link { session: Some(it), .. }
+                if !it.broken.is_cancelled() && !it.connection.is_transport_closed() =>
+            {
+                return Ok(it.clone());
+            }
+            // Those who waited for an attempt share its failure, or each would wait out a hung server in turn.
+            Link { failure: Some((at, cause)), .. } if asked < *at => return Err(cause.clone()),
+            // The old server's process ends once the calls that still wait on it have.
+            _ => link.session = None,
         }
-        // The old server's process ends once the calls that still wait on it have.
-        *current = None;
-        let connection = connect::open(&self.name, &self.server, &self.secrets)
-            .await
-            .map_err(|cause| self.secrets.scrub_text(&cause))?;
+        let connection =
+            connect::open(&self.name, &self.server, &self.secrets).await.map_err(|cause| {
+                link.failure.insert((Instant::now(), self.secrets.scrub_text(&cause))).1.clone()
+            })?;
         let session = Session {
             connection: Arc::new(connection),
             timeout: self.server.timeout,
             broken: CancellationToken::new(),
             secrets: self.secrets.clone(),
         };
-        Ok(current.insert(session).clone())
+        Ok(link.session.insert(session).clone())
     }
 }
 
@@ -237,7 +252,7 @@ impl Session {
         params.meta = carried.map(|members| RequestMetaObject(MetaObject(members)));
         let how = match timeout(self.timeout, self.connection.call_tool_once(params)).await {
             Ok(Ok(CallToolResponse::Complete(result))) => return Output::of(&result, &self.secrets),
-            Ok(Err(ServiceError::McpError(error))) => return Err(output::failure(&error.message, &self.secrets)),
+            Ok(Err(ServiceError::McpError(error))) if error.message != SESSION_LOST => return Err(output::failure(&error.message, &self.secrets)),
             Ok(Ok(_)) => "The tool asked for more input or deferred its answer, which the gate does not support".into(),
             Ok(Err(error)) => {
                 tracing::warn!(tool, cause = ?self.secrets.scrub_text(&error.to_string()), "an MCP call got no answer");

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::response::Response;
-use countersign_protocol::{Call, Error, ErrorKind, Operation, Version, jsonrpc};
+use countersign_protocol::{Call, Error, ErrorKind, Operation, Version, json, jsonrpc, v03};
 use http::request::Parts;
 use serde_json::Value;
 
 use super::body::Incoming;
-use super::{JSON, respond, sse, stated_version, with_extensions, with_status};
+use super::{
+    JSON, require_current_version, respond, sse, stated_version, with_extensions, with_status,
+};
 use crate::service::{Answer, Service};
 
 pub(super) async fn handle(State(service): State<Arc<Service>>, request: Request) -> Response {
@@ -36,14 +38,20 @@ async fn serve(
     let caller = service.authenticate(&head.headers)?;
     let body = body.read_json(&head.headers, &service.limits).await?;
     let request = jsonrpc::Request::parse(&body, service.limits.max_depth, id)?;
-    let (version, call) = read_call(service, stated_version(head)?, &request)?;
+    let (version, call) = read_call(service, head, &request)?;
     drop(body);
 
     let context = service.context(caller, version, &head.headers);
-    let id = id.clone();
+    let (id, is_legacy) = (id.clone(), version == Version::V0_3);
     let response = match service.call(&context, call).await? {
+        Answer::One(reply) if is_legacy => {
+            respond(JSON, jsonrpc::success(&id, &v03::write_reply(*reply)))
+        }
         Answer::One(reply) => respond(JSON, jsonrpc::success(&id, &reply)),
         Answer::Stream(events) => sse::respond(*events, move |event| match event {
+            Ok(event) if is_legacy => {
+                jsonrpc::success(&id, &v03::write_event(&event.body, event.is_last))
+            }
             Ok(event) => jsonrpc::success(&id, &event.body),
             Err(error) => jsonrpc::failure(&id, error),
         }),
@@ -53,10 +61,27 @@ async fn serve(
 
 fn read_call(
     service: &Service,
-    _stated: Option<Version>,
+    head: &Parts,
     request: &jsonrpc::Request,
 ) -> Result<(Version, Call), Error> {
-    let operation = Operation::from_name(&request.method)
-        .ok_or_else(|| Error::new(ErrorKind::MethodNotFound, "there is no such method"))?;
-    Ok((Version::V1_0, operation.parse_call(request.params, service.limits.max_depth)?))
+    let max_depth = service.limits.max_depth;
+    if let Some(operation) = Operation::from_name(&request.method) {
+        return Ok((
+            require_current_version(service, head)?,
+            operation.parse_call(request.params, max_depth)?,
+        ));
+    }
+    let problem = match (stated_version(head)?, v03::operation(&request.method)) {
+        (None | Some(Version::V0_3), Some(operation)) => {
+            return Ok((
+                Version::V0_3,
+                v03::read_call(operation, json::parse(request.params, max_depth)?)?,
+            ));
+        }
+        (_, Some(operation)) => {
+            format!("that is a method of A2A 0.3; in 1.0 it is {}", operation.name())
+        }
+        (_, None) => "there is no such method".into(),
+    };
+    Err(Error::new(ErrorKind::MethodNotFound, problem))
 }

@@ -1,7 +1,10 @@
 //! The bindings. Each reads a request into a `Call`, and writes the service's answer.
 
 mod body;
+#[cfg(feature = "grpc")]
+mod grpc;
 mod jsonrpc;
+pub(crate) mod rest;
 mod sse;
 mod well_known;
 
@@ -9,7 +12,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{any, get, post};
 use countersign_protocol::{CARD_PATH, Error, ErrorKind, JWKS_PATH, Version, header};
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::request::Parts;
@@ -20,8 +23,15 @@ use crate::service::{Context, Service};
 const JSON: &str = "application/json";
 
 pub(crate) fn router(service: Arc<Service>) -> Router {
-    Router::new()
+    let router = Router::new();
+    #[cfg(feature = "grpc")]
+    let router = router.route(
+        &format!("{}{{method}}", countersign_protocol::grpc::SERVICE_PATH),
+        post(grpc::handle),
+    );
+    router
         .route("/", post(jsonrpc::handle))
+        .route(&format!("{}/{{*route}}", rest::PATH), any(rest::handle))
         .route(CARD_PATH, get(well_known::card))
         .route(JWKS_PATH, get(well_known::keys))
         .with_state(service)
@@ -39,6 +49,16 @@ fn stated_version(request: &Parts) -> Result<Option<Version>, Error> {
         return Ok(None);
     };
     Version::from_name(&name).map(Some).ok_or_else(unsupported_version)
+}
+
+/// For a request whose method or route exists only in 1.0. Naming no version means 0.3, but such a
+/// request can mean nothing else, so it is served unless the operator asked for strictness.
+fn require_current_version(service: &Service, request: &Parts) -> Result<Version, Error> {
+    match stated_version(request)? {
+        Some(Version::V1_0) => Ok(Version::V1_0),
+        None if !service.strict_versions => Ok(Version::V1_0),
+        _ => Err(unsupported_version()),
+    }
 }
 
 fn unsupported_version() -> Error {

@@ -1,6 +1,7 @@
 //! The eleven operations, once, for every binding.
 
 mod media;
+mod push_configs;
 mod send;
 mod stream;
 mod tasks;
@@ -18,6 +19,7 @@ use tokio::sync::Semaphore;
 pub(crate) use self::stream::{Event, Events};
 use crate::cards::Cards;
 use crate::keys::Keys;
+use crate::push::Outbox;
 
 /// Bounds the ids and names that become keys in the store.
 const MAX_ID: usize = 256;
@@ -29,7 +31,9 @@ pub(crate) struct Service {
     pub limits: Limits,
     pub keys: Arc<Keys>,
     pub cards: Cards,
+    pub outbox: Arc<Outbox>,
     pub streams: Arc<Semaphore>,
+    pub strict_versions: bool,
 }
 
 /// What a request says outside its parameters.
@@ -92,20 +96,31 @@ impl Service {
             Call::GetTask(request) => Reply::Task(self.get_task(&owner, request).await?),
             Call::ListTasks(request) => Reply::Tasks(self.list_tasks(owner, request).await?),
             Call::Cancel(request) => Reply::Task(self.cancel(&owner, &request.id).await?),
-            Call::GetExtendedCard(_) => {
-                return Err(Error::new(
-                    ErrorKind::UnsupportedOperation,
-                    "this agent has no extended card",
-                ));
+            Call::CreatePushConfig(config) => {
+                Reply::PushConfig(self.create_push_config(context, &owner, config).await?)
             }
-            _ => {
-                return Err(Error::new(
-                    ErrorKind::PushNotificationNotSupported,
-                    "this agent calls no webhooks",
-                ));
+            Call::GetPushConfig(request) => {
+                Reply::PushConfig(self.get_push_config(&owner, request).await?)
             }
+            Call::ListPushConfigs(request) => {
+                Reply::PushConfigs(self.list_push_configs(&owner, request).await?)
+            }
+            Call::DeletePushConfig(request) => {
+                self.delete_push_config(&owner, request).await?;
+                Reply::Deleted(Some(Default::default()))
+            }
+            Call::GetExtendedCard(_) => Reply::Card(self.extended_card(context)?),
         };
         Ok(Answer::One(Box::new(reply)))
+    }
+
+    fn extended_card(&self, context: &Context) -> Result<serde_json::Value, Error> {
+        let extend = self.agent.extend_card.as_ref().ok_or_else(|| {
+            Error::new(ErrorKind::UnsupportedOperation, "this agent has no extended card")
+        })?;
+        let mut card = self.cards.card.clone();
+        extend(&context.caller, &mut card);
+        self.cards.sign(&card, context.version)
     }
 
     fn require_extensions(&self, context: &Context) -> Result<(), Error> {

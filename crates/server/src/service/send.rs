@@ -43,16 +43,20 @@ impl Service {
         let terms = self.terms(&request)?;
         let SendMessageRequest { message, configuration, metadata, .. } = request;
         let task_id = if message.task_id.is_empty() { new_id() } else { message.task_id.clone() };
-        let webhook = None;
+        let webhook = configuration.task_push_notification_config.map(|mut config| {
+            config.task_id.clone_from(&task_id);
+            self.put_webhook(context, &mut config)
+        });
+        let webhook = webhook.transpose()?;
         let received = Received {
             message,
             metadata,
             accepted_output_modes: configuration.accepted_output_modes,
             extensions: context.extensions.clone(),
         };
-        let (trace, max_messages) = (context.trace.clone(), self.limits.max_messages);
+        let trace = context.trace.clone();
         self.engine
-            .send(Submission { task_id, owner, received, terms, trace, webhook, max_messages })
+            .send(Submission { task_id, owner, received, terms, trace, webhook }, &self.limits)
             .await
     }
 

@@ -24,6 +24,7 @@ async fn rollbacks_on_a_real_control_plane() {
     the_python_client_asks_and_its_stream_outlasts_the_wait(api, &gate).await;
     a_hotfix_is_not_overwritten(api, &gate).await;
     a_restart_of_the_bad_release_is_not_a_release_to_return_to(api, &gate).await;
+    a_release_that_a_person_left_is_not_picked(api, &gate).await;
     a_rollout_survives_a_kill_and_can_be_superseded(api, &mut gate).await;
     queued_and_never_ready_are_told_apart(
         api,
@@ -174,4 +175,19 @@ async fn rbac_stops_a_credential_that_may_only_read(api: &Api, gate: &Gate) {
     assert_eq!(ending(&task), (Failed, "TOOL_ERROR", "yes"));
     assert!(task.status.text().contains("forbidden"), "{}", task.status.text());
     assert_eq!(api.release("shop").await, ("shop:hotfix".into(), 3));
+}
+
+async fn a_release_that_a_person_left_is_not_picked(api: &Api, gate: &Gate) {
+    deploy_all(api, "wiki", &["1", "2", "1"]).await;
+    assert_eq!(
+        ending(&gate.send("monitor", rollback("wiki")).await),
+        (Rejected, "NO_HEALTHY_RELEASE", "no")
+    );
+
+    // Going forward again is no verdict on the release that it replaces.
+    deploy_all(api, "wiki", &["2"]).await;
+    assert_eq!(
+        artifact(&gate.ask(rollback("wiki")).await, "plan")["facts"]["to"]["image"],
+        "wiki:1"
+    );
 }

@@ -23,6 +23,8 @@ pub enum Mode {
     WritesAndHangs,
     /// It takes the call, writes nothing and never answers.
     Swallows,
+    /// It starts an event stream for the answer, and has forgotten the session when that is resumed.
+    LosesTheSession,
     ToolError,
     RpcError,
 }
@@ -49,7 +51,7 @@ impl Tools {
         tokio::spawn(
             axum::serve(
                 listener,
-                Router::new().route("/mcp", post(handle)).with_state(tools.clone()),
+                Router::new().route("/mcp", post(handle).get(resume)).with_state(tools.clone()),
             )
             .into_future(),
         );
@@ -102,7 +104,7 @@ impl Tools {
                     json!({ "isError": true, "content": [{ "type": "text", "text": text }] }),
                 );
             }
-            Mode::Works | Mode::Down => {}
+            Mode::Works | Mode::Down | Mode::LosesTheSession => {}
         }
         Ok(
             json!({ "content": [{ "type": "text", "text": "stored" }], "structuredContent": { "stored": key } }),
@@ -129,11 +131,25 @@ async fn handle(
         }
         _ => Err((-32601, "no such method")),
     };
-    Json(match result {
+    if request["params"]["name"] == "set" && *tools.mode.borrow() == Mode::LosesTheSession {
+        return ([("content-type", "text/event-stream")], "id: 1\nretry: 10\ndata:\n\n")
+            .into_response();
+    }
+    let answer = Json(match result {
         Ok(result) => json!({ "jsonrpc": "2.0", "id": request["id"], "result": result }),
-        Err((code, message)) => json!({ "jsonrpc": "2.0", "id": request["id"], "error": { "code": code, "message": message } }),
-    })
-    .into_response()
+        Err((code, message)) => {
+            json!({ "jsonrpc": "2.0", "id": request["id"], "error": { "code": code, "message": message } })
+        }
+    });
+    ([("mcp-session-id", "1")], answer).into_response()
+}
+
+async fn resume(headers: HeaderMap) -> StatusCode {
+    if headers.contains_key("last-event-id") {
+        StatusCode::NOT_FOUND
+    } else {
+        StatusCode::METHOD_NOT_ALLOWED
+    }
 }
 
 fn catalog() -> Value {

@@ -77,8 +77,14 @@ async fn deploys(mcp: &Mcp, service: &str) -> Result<Vec<Deploy>, CallError> {
     read(answer.as_ref().map(|it| it.get("deploys").unwrap_or(it)), "list_deploys")
 }
 
+/// A deploy that has moved on a step since the plan is shipping, and may be someone's hotfix.
 fn state(deploys: &[Deploy]) -> Value {
-    json!({ "latest": deploys.first().map(|it| &it.id), "live": deploys.iter().find(|it| it.status == "live").map(|it| &it.id) })
+    let open: Vec<_> = deploys
+        .iter()
+        .filter(|it| it.is_open())
+        .map(|it| format!("{} {}", it.id, it.status))
+        .collect();
+    json!({ "latest": deploys.first().map(|it| &it.id), "live": deploys.iter().find(|it| it.status == "live").map(|it| &it.id), "open": open })
 }
 
 #[async_trait]
@@ -104,16 +110,26 @@ impl Platform for Bex {
             .filter(|(_, next)| is_rollback(next))
             .map(|(it, _)| it.release().identity)
             .collect();
-        let health = |release: &Release| match left.contains(&release.identity) {
-            true => Health::Bad("a rollback replaced it".into()),
-            false => Health::Shown(
-                "it passed bex's checks and was live until a newer deploy replaced it".into(),
-            ),
+        let health = |release: &Release| {
+            let latest_return =
+                deploys.iter().find(|it| it.rollback_of.as_ref() == Some(&release.revision));
+            if left.contains(&release.identity) {
+                Health::Bad("a rollback replaced it".into())
+            } else if latest_return.is_some_and(|it| it.status.ends_with("_failed")) {
+                Health::Bad("the last rollback to it failed".into())
+            } else {
+                Health::Shown(
+                    "it passed bex's checks and was live until a newer deploy replaced it".into(),
+                )
+            }
         };
         let mut warnings =
             vec!["A rollback leaves auto-deploy on, so the next push deploys over it.".to_owned()];
         warnings.extend(deploys.iter().filter(|it| it.is_open()).map(|it| {
-            format!("Deploy {} is {}; the rollback may queue behind it.", it.id, it.status)
+            format!(
+                "Deploy {} is {}; the rollback will replace it, perhaps after queuing behind it.",
+                it.id, it.status
+            )
         }));
         Ok(Survey {
             state: state(&deploys),
@@ -123,6 +139,11 @@ impl Platform for Bex {
                 .map(|it| json!({ "serviceId": service, "deployId": it.id }))
                 .collect(),
             earlier: earlier.iter().map(|it| (it.release(), health(&it.release()))).collect(),
+            under_way: deploys
+                .iter()
+                .filter(|it| it.is_open())
+                .filter_map(|it| it.rollback_of.clone())
+                .collect(),
             warnings,
         })
     }

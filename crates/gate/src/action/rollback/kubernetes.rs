@@ -14,6 +14,7 @@ use crate::mcp::{CallError, Mcp, Output};
 use crate::secrets::HIDDEN;
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
+const EARLIER_REVISIONS: &str = "deployment.kubernetes.io/revision-history";
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 pub(super) struct Kubernetes {
@@ -49,9 +50,7 @@ impl Kubernetes {
                 sets.push(set);
             }
         }
-        sets.sort_by_key(|set| {
-            std::cmp::Reverse(text(&set["metadata"]["annotations"][REVISION]).parse::<u64>().ok())
-        });
+        sets.sort_by_key(|set| std::cmp::Reverse(revisions(set).pop()));
         Ok(sets)
     }
 }
@@ -96,8 +95,28 @@ fn release(object: &Value) -> Release {
     }
 }
 
-fn health(set: &Value) -> Health {
+/// Every revision that a ReplicaSet has been, oldest first. It gets a new one each time it returns.
+fn revisions(set: &Value) -> Vec<u64> {
+    let annotations = &set["metadata"]["annotations"];
+    text(&annotations[EARLIER_REVISIONS])
+        .split(',')
+        .chain([text(&annotations[REVISION])])
+        .filter_map(|it| it.parse().ok())
+        .collect()
+}
+
+/// Whether the revision after this set's last was a return to an older template.
+fn was_rolled_back_from(set: &Value, sets: &[Value]) -> bool {
+    let own = revisions(set);
+    let next = own.last().map(|last| last + 1);
+    sets.iter()
+        .map(revisions)
+        .any(|other| next.is_some_and(|it| other.contains(&it)) && other.first() < own.first())
+}
+
+fn health(set: &Value, sets: &[Value]) -> Health {
     match (count(&set["status"]["readyReplicas"]), count(&set["spec"]["replicas"])) {
+        _ if was_rolled_back_from(set, sets) => Health::Bad("a rollback replaced it".into()),
         (0, 0) => Health::Presumed("it came before the current release and was scaled down, which leaves no record of its health".into()),
         (0, wanted) => Health::Bad(format!("none of its {wanted} pods is ready")),
         (ready, _) => Health::Shown(format!("it has {ready} ready pods now")),
@@ -154,7 +173,8 @@ impl Platform for Kubernetes {
             state: state(&deployment),
             current,
             calls: earlier.iter().map(call).collect(),
-            earlier: earlier.into_iter().map(|set| (release(set), health(set))).collect(),
+            under_way: Vec::new(),
+            earlier: earlier.into_iter().map(|set| (release(set), health(set, &sets))).collect(),
             warnings: warnings
                 .into_iter()
                 .filter(|(applies, _)| *applies)

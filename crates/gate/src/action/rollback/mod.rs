@@ -67,6 +67,8 @@ struct Survey {
     earlier: Vec<(Release, Health)>,
     /// For each of `earlier`, the arguments of the call that returns to it.
     calls: Vec<Value>,
+    /// The revisions that a rollback is already on its way to.
+    under_way: Vec<String>,
     warnings: Vec<String>,
 }
 
@@ -177,7 +179,7 @@ impl Action for Rollback {
     }
 
     async fn plan(&self, mcp: &Mcp, plan: &mut Plan, history: &History) -> Result<(), Ending> {
-        let Survey { state, current: from, earlier, mut calls, warnings } =
+        let Survey { state, current: from, earlier, mut calls, under_way, warnings } =
             self.platform.survey(mcp, service(plan)).await?;
         let named = plan
             .input
@@ -185,6 +187,15 @@ impl Action for Rollback {
             .map(|it| it.as_str().map_or_else(|| it.to_string(), Into::into));
         let choice = choice::choose(&from, &earlier, &history.abandoned, named.as_deref())?;
         let to = choice.release.clone();
+        if under_way.contains(&to.revision) {
+            return Err(Ending::new(
+                Reason::DuplicateRequest,
+                format!(
+                    "A rollback to revision {} is already under way on the platform",
+                    to.revision
+                ),
+            ));
+        }
         let index = earlier.iter().position(|(release, _)| *release == to).unwrap_or_default();
         plan.summary = format!(
             "Roll back {}: revision {} ({}) → revision {} ({})",
@@ -212,6 +223,10 @@ impl Action for Rollback {
 
     fn hide_from_requester(&self, plan: &mut Plan) {
         self.platform.hide(&mut plan.arguments);
+    }
+
+    fn preconditions(&self, plan: &Plan) -> Value {
+        facts(plan).state
     }
 
     async fn recheck(&self, mcp: &Mcp, plan: &Plan) -> Result<(), Ending> {
@@ -299,7 +314,10 @@ impl Action for Rollback {
     /// An error can come after the change was made, as when `kubectl` loses its own answer.
     async fn explain_error(&self, mcp: &Mcp, plan: &Plan, error: String) -> Ending {
         match self.platform.find_job(mcp, service(plan), &facts(plan), None).await {
-            Ok(None) => tool_error(&format!("{error}. The platform shows no rollback")),
+            Ok(None) => Ending {
+                may_still_land: true,
+                ..tool_error(&format!("{error}. The platform shows no rollback so far"))
+            },
             Ok(Some(_)) => Ending::unknown(format!(
                 "The tool reported an error, yet the platform shows the rollback: {error}"
             )),

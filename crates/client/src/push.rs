@@ -1,0 +1,237 @@
+//! Receiving push notifications.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use countersign_protocol::{Operation, Reply, StreamResponse, Timestamp, header, json, v03};
+use countersign_trust::{digest, webhook};
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::{Client, ClientError};
+
+/// How far a signature's time may be from ours.
+const TOLERANCE_SECONDS: u64 = 300;
+/// Bounds how often forged requests can make us fetch the agent's keys.
+const KEY_FETCH_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Checks the notifications that one agent posts to your webhook.
+///
+/// A notification is taken only if the agent's published keys signed it, it is about a task that
+/// you [`expect`](Self::expect), and it has not been handled before. Clones share that memory,
+/// which does not outlive the process: after a restart, an event may be handled again.
+#[derive(Clone)]
+pub struct PushReceiver {
+    client: Client,
+    token: Option<String>,
+    needs_signature: bool,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// For each expected task, the ids of the deliveries that have been handled.
+    handled: HashMap<String, HashSet<String>>,
+    in_hand: HashSet<String>,
+    keys_fetched: Option<Instant>,
+}
+
+/// Why a notification was not taken. Answer with [`status`](Self::status), and the agent retries.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PushError {
+    /// The token or signature is missing, wrong or stale.
+    #[error("the notification is not authentic: {0}")]
+    NotAuthentic(&'static str),
+    /// The body is not a notification, or is past the client's limits.
+    #[error("the notification is malformed: {0}")]
+    Malformed(String),
+    /// It is about a task that is not expected, or not yet.
+    #[error("the notification is about a task that is not expected")]
+    UnexpectedTask,
+    /// The same delivery is being handled at this moment.
+    #[error("the same notification is still being handled")]
+    InHand,
+    /// The agent's keys could not be fetched.
+    #[error("the agent's keys are not available: {0}")]
+    KeysUnavailable(#[source] ClientError),
+    /// Your handler failed.
+    #[error("the handler failed: {0}")]
+    Handler(#[source] Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl PushError {
+    /// The HTTP status to answer with.
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::NotAuthentic(_) => StatusCode::UNAUTHORIZED,
+            Self::Malformed(_) => StatusCode::BAD_REQUEST,
+            Self::UnexpectedTask | Self::InHand => StatusCode::CONFLICT,
+            Self::KeysUnavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Handler(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
+}
+
+impl PushReceiver {
+    /// Takes notifications that are signed with the keys behind this client's card.
+    pub fn new(client: &Client) -> Self {
+        Self { client: client.clone(), token: None, needs_signature: true, state: Arc::default() }
+    }
+
+    /// Takes notifications on the strength of `token` alone, for agents that do not sign them,
+    /// such as those of the official SDKs. Those carry no id either, so repeats are not recognised.
+    pub fn unsigned(client: &Client, token: impl Into<String>) -> Self {
+        Self { needs_signature: false, ..Self::new(client).token(token) }
+    }
+
+    /// Also requires the config's token, in its own header or as a bearer credential.
+    pub fn token(mut self, token: impl Into<String>) -> Self {
+        self.token = Some(token.into());
+        self
+    }
+
+    /// Starts taking notifications about a task.
+    pub fn expect(&self, task_id: &str) {
+        self.state.lock().handled.entry(task_id.into()).or_default();
+    }
+
+    /// Stops taking notifications about a task, and frees what was remembered of them.
+    pub fn forget(&self, task_id: &str) {
+        self.state.lock().handled.remove(task_id);
+    }
+
+    /// Checks a request and gives its event to `handle`, unless it has been handled before.
+    /// Answer 200 on success. A delivery counts as handled only once `handle` has succeeded.
+    pub async fn receive<F>(
+        &self,
+        headers: &HeaderMap,
+        body: &[u8],
+        handle: impl FnOnce(StreamResponse) -> F,
+    ) -> Result<(), PushError>
+    where
+        F: Future<Output = Result<(), Box<dyn std::error::Error + Send + Sync>>>,
+    {
+        self.check_token(headers)?;
+        let event = self.read(headers, body)?;
+        if self.needs_signature {
+            self.check_signature(headers, body).await?;
+        }
+        let (task_id, id) = (event.task_id().to_owned(), text(headers, webhook::ID));
+        {
+            let mut state = self.state.lock();
+            let handled = state.handled.get(&task_id).ok_or(PushError::UnexpectedTask)?;
+            match id {
+                Some(id) if handled.contains(id) => return Ok(()),
+                Some(id) if !state.in_hand.insert(id.into()) => return Err(PushError::InHand),
+                _ => {}
+            }
+        }
+        let _in_hand = id.map(|id| InHand(&self.state, id));
+        handle(event).await.map_err(PushError::Handler)?;
+        if let Some(handled) = self.state.lock().handled.get_mut(&task_id) {
+            handled.extend(id.map(String::from));
+        }
+        Ok(())
+    }
+
+    fn check_token(&self, headers: &HeaderMap) -> Result<(), PushError> {
+        let bearer = text(headers, AUTHORIZATION.as_str())
+            .and_then(|it| it.split_once(' '))
+            .map(|(_, token)| token);
+        let mut offered = header::NOTIFICATION_TOKENS
+            .into_iter()
+            .filter_map(|name| text(headers, name))
+            .chain(bearer);
+        match &self.token {
+            Some(token)
+                if !offered.any(|it| !it.is_empty() && digest::secrets_match(it, token)) =>
+            {
+                Err(PushError::NotAuthentic("its token is missing or wrong"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn read(&self, headers: &HeaderMap, body: &[u8]) -> Result<StreamResponse, PushError> {
+        let limits = &self.client.connection.options.limits;
+        if !text(headers, CONTENT_TYPE.as_str()).is_some_and(json::is_json) {
+            return Err(PushError::Malformed("its Content-Type is not JSON".into()));
+        }
+        let fits = if body.len() <= limits.max_bytes {
+            Ok(body)
+        } else {
+            Err(json::too_large("it", limits.max_bytes))
+        };
+        let reply =
+            fits.and_then(|body| json::parse::<Value>(body, limits.max_depth)).and_then(|it| {
+                match it.get("kind") {
+                    Some(_) => v03::read_reply(Operation::Subscribe, it),
+                    None => Operation::Subscribe.reply_from_value(&it),
+                }
+            });
+        match reply {
+            Ok(Reply::Event(event)) => Ok(event),
+            other => {
+                Err(PushError::Malformed(other.err().map(|it| it.to_string()).unwrap_or_default()))
+            }
+        }
+    }
+
+    async fn check_signature(&self, headers: &HeaderMap, body: &[u8]) -> Result<(), PushError> {
+        let seconds = text(headers, webhook::TIMESTAMP).and_then(|it| it.parse::<i64>().ok());
+        let (Some(id), Some(seconds), Some(signatures)) =
+            (text(headers, webhook::ID), seconds, text(headers, webhook::SIGNATURE))
+        else {
+            return Err(PushError::NotAuthentic("it is not signed"));
+        };
+        let now = Timestamp::now();
+        if seconds.abs_diff(now.as_millis() / 1000) > TOLERANCE_SECONDS {
+            return Err(PushError::NotAuthentic("its time is more than five minutes from ours"));
+        }
+        let connection = &self.client.connection;
+        let verifies = || {
+            webhook::verify(&connection.current().fetched.keys, signatures, id, seconds, body, now)
+        };
+        // An unknown key may be a new one.
+        let look_again = !verifies() && self.state.lock().may_fetch_keys();
+        connection.refresh(look_again).await.map_err(PushError::KeysUnavailable)?;
+        if verifies() {
+            Ok(())
+        } else {
+            Err(PushError::NotAuthentic("none of the agent's keys signed it"))
+        }
+    }
+}
+
+impl State {
+    fn may_fetch_keys(&mut self) -> bool {
+        self.keys_fetched.take_if(|at| at.elapsed() >= KEY_FETCH_INTERVAL);
+        let may = self.keys_fetched.is_none();
+        self.keys_fetched.get_or_insert_with(Instant::now);
+        may
+    }
+}
+
+/// Lets a delivery be tried again, however its handler ends.
+struct InHand<'a>(&'a Mutex<State>, &'a str);
+
+impl Drop for InHand<'_> {
+    fn drop(&mut self) {
+        self.0.lock().in_hand.remove(self.1);
+    }
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+impl fmt::Debug for PushReceiver {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("PushReceiver").finish_non_exhaustive()
+    }
+}

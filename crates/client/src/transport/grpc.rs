@@ -1,0 +1,78 @@
+//! The gRPC transport. It runs on the same guarded HTTP client as the others.
+
+use std::error::Error as _;
+
+use countersign_protocol::grpc::{self, Opaque, SERVICE_PATH};
+use countersign_protocol::{Call, Version, header};
+use countersign_trust::http as guarded;
+use futures_util::StreamExt;
+use http::HeaderMap;
+use http_body_util::BodyExt;
+use tonic::metadata::MetadataMap;
+use tonic::{Code, Status};
+
+use super::{Endpoint, Replies};
+use crate::builder::Options;
+use crate::error::network;
+use crate::{ClientError, Result};
+
+pub(super) async fn call(
+    endpoint: &Endpoint,
+    call: &Call,
+    headers: &HeaderMap,
+    options: &Options,
+) -> Result<Replies> {
+    let http = endpoint
+        .http2
+        .get_or_try_init(async || guarded::builder().http2_prior_knowledge().build())
+        .await
+        .map_err(network)?;
+    let channel = tower::service_fn(|request: http::Request<tonic::body::Body>| {
+        let http = http.clone();
+        async move {
+            let request = reqwest::Request::try_from(
+                request.map(|body| reqwest::Body::wrap_stream(body.into_data_stream())),
+            )
+            .map_err(network)?;
+            http.execute(request).await.map(http::Response::<reqwest::Body>::from).map_err(network)
+        }
+    });
+    let unusable = |error: http::uri::InvalidUri| {
+        ClientError::UnusableCard(format!("its gRPC address cannot be used: {error}"))
+    };
+    let origin = endpoint.url.origin().ascii_serialization().parse().map_err(unusable)?;
+    let mut client = tonic::client::Grpc::with_origin(channel, origin)
+        .max_decoding_message_size(options.limits.max_bytes);
+
+    let (operation, max_depth) = (call.operation(), options.limits.max_depth);
+    let metadata = MetadataMap::from_headers(super::with_version(headers, Version::V1_0));
+    let request =
+        tonic::Request::from_parts(metadata, Default::default(), grpc::encode_call(call)?);
+    let path = format!("{SERVICE_PATH}{}", operation.name()).parse().map_err(unusable)?;
+    // On the wire, a unary response is a stream of one.
+    let response = client.server_streaming(request, path, Opaque).await.map_err(failure)?;
+    let first_id = response
+        .metadata()
+        .get(header::FIRST_EVENT_ID)
+        .and_then(|it| it.to_str().ok()?.parse::<usize>().ok());
+    let replies = response.into_inner().enumerate().map(move |(index, message)| {
+        let event_id = first_id.map(|first| first.saturating_add(index).to_string());
+        Ok((event_id, grpc::decode_reply(operation, message.map_err(failure)?, max_depth)?))
+    });
+    Ok(replies.boxed())
+}
+
+/// A status with a source was made on this side, from a failure of the connection.
+fn failure(status: Status) -> ClientError {
+    match status.source().map(|source| (source, source.downcast_ref())) {
+        Some((_, Some(ClientError::Unreachable(cause)))) => ClientError::Unreachable(cause.clone()),
+        Some((_, Some(ClientError::Interrupted(cause)))) => ClientError::Interrupted(cause.clone()),
+        Some((source, _)) => ClientError::Interrupted(guarded::root_cause(source)),
+        None if matches!(status.code(), Code::Unknown | Code::Cancelled)
+            && status.details().is_empty() =>
+        {
+            ClientError::Interrupted(status.message().into())
+        }
+        None => grpc::read_status(&status).into(),
+    }
+}

@@ -1,0 +1,120 @@
+//! From 0.3 to 1.0.
+
+use serde_json::{Value, json};
+
+use super::{KINDS, Object, WRAPPED, each, into_object, rename};
+use crate::{Call, Error, Operation, Reply, TaskState};
+
+/// Reads a call's parameters.
+pub fn call(operation: Operation, mut params: Object) -> Result<Call, Error> {
+    match operation {
+        Operation::Send | Operation::SendStreaming => {
+            each(&mut params, "message", message);
+            each(&mut params, "configuration", configuration);
+        }
+        Operation::CreatePushConfig => task_push_config(&mut params),
+        Operation::GetPushConfig | Operation::DeletePushConfig | Operation::ListPushConfigs => {
+            // In 0.3, a config with no id of its own has its task's.
+            params.extend(params.get("id").cloned().map(|id| ("taskId".into(), id)));
+            rename(&mut params, "pushNotificationConfigId", "id");
+        }
+        _ => {}
+    }
+    operation.call_from_value(&params.into())
+}
+
+/// Reads a result, or one event of it.
+pub fn reply(operation: Operation, result: Value) -> Result<Reply, Error> {
+    let mut wrapper = into_object(json!({ "result": result }));
+    let result = match operation {
+        Operation::Send | Operation::SendStreaming | Operation::Subscribe => {
+            each(&mut wrapper, "result", event);
+            let kind = &wrapper["result"]["kind"];
+            let member = KINDS.into_iter().find(|it| kind == it.1).map_or("unknown", |it| it.0);
+            json!({ member: wrapper["result"].take() })
+        }
+        Operation::ListPushConfigs => {
+            each(&mut wrapper, "result", task_push_config);
+            json!({ "configs": wrapper["result"].take() })
+        }
+        _ => {
+            match operation {
+                Operation::GetTask | Operation::Cancel => each(&mut wrapper, "result", event),
+                Operation::CreatePushConfig | Operation::GetPushConfig => {
+                    each(&mut wrapper, "result", task_push_config)
+                }
+                _ => {}
+            }
+            wrapper["result"].take()
+        }
+    };
+    operation.reply_from_value(&result)
+}
+
+fn event(event: &mut Object) {
+    if event.contains_key("parts") {
+        message(event);
+    }
+    each(event, "status", status);
+    each(event, "history", message);
+    for key in ["artifact", "artifacts"] {
+        each(event, key, |artifact| each(artifact, "parts", part));
+    }
+}
+
+fn configuration(configuration: &mut Object) {
+    let blocks = configuration.remove("blocking").is_none_or(|it| it != false);
+    configuration.insert("returnImmediately".into(), (!blocks).into());
+    each(configuration, "pushNotificationConfig", push_config);
+    rename(configuration, "pushNotificationConfig", "taskPushNotificationConfig");
+}
+
+fn push_config(config: &mut Object) {
+    each(config, "authentication", |authentication| {
+        let scheme = authentication.get("schemes").and_then(|it| it.get(0)).cloned();
+        authentication.extend(scheme.map(|it| ("scheme".into(), it)));
+    });
+}
+
+fn task_push_config(wrapper: &mut Object) {
+    let mut config = into_object(wrapper.remove("pushNotificationConfig").unwrap_or_default());
+    push_config(&mut config);
+    wrapper.extend(config);
+}
+
+fn status(status: &mut Object) {
+    if let Some(state) = status.get_mut("state")
+        && let Some(known) = TaskState::ALL.iter().find(|it| *state == it.name())
+    {
+        *state = known.wire_name().into();
+    }
+    each(status, "message", message);
+}
+
+fn message(message: &mut Object) {
+    if let Some(Value::String(role)) =
+        message.get_mut("role").filter(|it| *it == "user" || *it == "agent")
+    {
+        *role = format!("ROLE_{}", role.to_uppercase());
+    }
+    each(message, "parts", part);
+}
+
+fn part(part: &mut Object) {
+    let mut file = into_object(part.remove("file").unwrap_or_default());
+    for (old, new) in
+        [("bytes", "raw"), ("uri", "url"), ("name", "filename"), ("mimeType", "mediaType")]
+    {
+        part.extend(file.remove(old).map(|it| (new.into(), it)));
+    }
+    let is_wrapped = part
+        .get_mut("metadata")
+        .and_then(Value::as_object_mut)
+        .and_then(|it| it.remove(WRAPPED))
+        .is_some_and(|it| it == true);
+    if let Some(data) = part.get_mut("data").filter(|_| is_wrapped)
+        && let Some(value) = data.get_mut("value")
+    {
+        *data = value.take();
+    }
+}

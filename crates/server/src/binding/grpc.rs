@@ -1,0 +1,83 @@
+//! The gRPC binding. On the wire, a unary response is a stream of one, so every method is served
+//! as a stream.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::Response;
+use bytes::Bytes;
+use countersign_protocol::grpc::{self, Opaque, SERVICE_PATH};
+use countersign_protocol::{Error, ErrorKind, Operation, Reply, header};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryFutureExt};
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
+use tonic::Status;
+
+use super::body::Incoming;
+use super::{header_text, require_current_version, with_extensions};
+use crate::service::{Answer, Context, Service};
+
+/// The bytes of gRPC's framing before each message.
+const PREFIX: usize = 5;
+
+type Replies = tonic::Response<BoxStream<'static, Result<Bytes, Status>>>;
+
+pub(super) async fn handle(State(service): State<Arc<Service>>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    serve(&service, head, Incoming::new(body))
+        .await
+        .unwrap_or_else(|error| grpc::status(error).into_http())
+}
+
+async fn serve(service: &Service, head: Parts, body: Incoming) -> Result<Response, Error> {
+    let caller = service.authenticate(&head.headers)?;
+    let context = service.context(caller, require_current_version(service, &head)?, &head.headers);
+    let operation = head.uri.path().strip_prefix(SERVICE_PATH).and_then(Operation::from_name);
+    let operation = operation
+        .ok_or_else(|| Error::new(ErrorKind::MethodNotFound, "there is no such method"))?;
+    if !header_text(&head.headers, CONTENT_TYPE)
+        .is_some_and(|it| it.starts_with("application/grpc"))
+    {
+        return Err(Error::new(
+            ErrorKind::ContentTypeNotSupported,
+            "the request's Content-Type must be application/grpc",
+        ));
+    }
+    let body = body.read(service.limits.max_bytes.saturating_add(PREFIX), &service.limits).await?;
+    let method = tower::service_fn(|request: tonic::Request<Bytes>| {
+        answer(service, &context, operation, request.into_inner()).map_err(grpc::status)
+    });
+    let mut framing =
+        tonic::server::Grpc::new(Opaque).max_decoding_message_size(service.limits.max_bytes);
+    let response =
+        framing.server_streaming(method, Request::from_parts(head, Body::from(body))).await;
+    Ok(with_extensions(response.map(Body::new), &context))
+}
+
+async fn answer(
+    service: &Service,
+    context: &Context,
+    operation: Operation,
+    message: Bytes,
+) -> Result<Replies, Error> {
+    let call = grpc::decode_call(operation, message, service.limits.max_depth)?;
+    let events = match service.call(context, call).await? {
+        Answer::One(reply) => {
+            return Ok(Replies::new(
+                stream::iter([Ok(grpc::encode_reply(operation, &reply)?)]).boxed(),
+            ));
+        }
+        Answer::Stream(events) => events,
+    };
+    let first_id = events.first.id;
+    let messages = stream::iter([Ok(events.first)]).chain(events.rest).map(move |event| {
+        event
+            .and_then(|it| grpc::encode_reply(operation, &Reply::Event(it.body)))
+            .map_err(grpc::status)
+    });
+    let mut replies = Replies::new(messages.boxed());
+    replies.metadata_mut().insert(header::FIRST_EVENT_ID, first_id.into());
+    Ok(replies)
+}

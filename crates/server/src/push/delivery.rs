@@ -1,0 +1,108 @@
+//! Delivering one webhook's events.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use countersign_engine::store::Webhook;
+use countersign_engine::{Entry, Head};
+use countersign_protocol::{A2A_JSON, Error, StreamResponse, Timestamp, Version, json, v03};
+use countersign_trust::http::{describe, guarded};
+use countersign_trust::{digest, webhook};
+use http::header::CONTENT_TYPE;
+
+use super::{Outbox, Subscription, retry};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+impl Outbox {
+    /// Delivers until the webhook has caught up, fails, or is deleted. An error is the store's.
+    pub(super) async fn drain(&self, mut webhook: Webhook) -> Result<(), Error> {
+        let store = self.engine.store();
+        let subscription = Subscription::open(&webhook, &self.key)?;
+        let head = self.engine.head(&webhook.task_id).await?;
+        while webhook.cursor < head.seq
+            && store.webhooks(&head.id).await?.iter().any(|it| it.sealed == webhook.sealed)
+        {
+            let seq = webhook.cursor + 1;
+            let delivered = match self.body(&head, seq, subscription.version).await? {
+                Some(body) => self.post(&subscription, &head, seq, body).await,
+                None => Ok(()),
+            };
+            if let Err(cause) = delivered {
+                let now = Timestamp::now();
+                webhook.due = retry::next_attempt(*webhook.failing_since.get_or_insert(now), now);
+                tracing::warn!(task = head.id, config = ?webhook.id, cause, retry = ?webhook.due, "a push notification failed");
+                if webhook.due.is_none() {
+                    (webhook.cursor, webhook.failing_since) = (head.seq, None);
+                }
+                return Ok(store.save_delivery(webhook).await?);
+            }
+            (webhook.cursor, webhook.failing_since) = (seq, None);
+            store.save_delivery(webhook.clone()).await?;
+        }
+        Ok(())
+    }
+
+    /// A 0.3 webhook gets the whole task at each status, and nothing for the chunks between.
+    async fn body(&self, head: &Head, seq: u64, version: Version) -> Result<Option<String>, Error> {
+        let snapshot = async || self.engine.task(head, seq).await.map(StreamResponse::Task);
+        let entry = self.engine.store().log(&head.id, seq - 1, seq, usize::MAX).await?.pop();
+        Ok(match (entry, version) {
+            (Some(Entry::Status { .. }), Version::V0_3) => {
+                Some(v03::write_event(&snapshot().await?, false).to_string())
+            }
+            (None, _) | (_, Version::V0_3) => None,
+            _ if seq == 1 => Some(json::to_string(&snapshot().await?)),
+            (Some(entry), _) => {
+                Some(json::to_string(&entry.into_event(&head.id, &head.context_id)))
+            }
+        })
+    }
+
+    async fn post(
+        &self,
+        subscription: &Subscription,
+        head: &Head,
+        seq: u64,
+        body: String,
+    ) -> Result<(), String> {
+        let config = &subscription.config;
+        // The policy may have been tightened since the webhook was registered.
+        self.policy.check(&config.url)?;
+        let http = self
+            .http
+            .get_or_try_init(async || guarded(self.policy.clone()))
+            .await
+            .map_err(describe)?;
+        let id = BASE64_URL_SAFE_NO_PAD.encode(digest::fingerprint_fields(&[
+            &head.id,
+            &config.id,
+            &seq.to_string(),
+        ]));
+        let (id, now) = (format!("msg_{id}"), Timestamp::now());
+        let seconds = now.as_millis() / 1000;
+        let signature =
+            webhook::sign(&self.keys.ring().webhook_keys(now), &id, seconds, body.as_bytes())
+                .map_err(|error| error.to_string())?;
+        let mut request = http
+            .post(&config.url)
+            .timeout(TIMEOUT)
+            .headers(subscription.headers().map_err(|error| error.to_string())?);
+        for (name, value) in head.trace.iter().flat_map(|trace| trace.headers()) {
+            request = request.header(name, value);
+        }
+        let response = request
+            .header(
+                CONTENT_TYPE,
+                if subscription.version == Version::V0_3 { "application/json" } else { A2A_JSON },
+            )
+            .header(webhook::ID, id)
+            .header(webhook::TIMESTAMP, seconds)
+            .header(webhook::SIGNATURE, signature)
+            .body(body)
+            .send();
+        let status = response.await.map_err(describe)?.status();
+        if status.is_success() { Ok(()) } else { Err(format!("it answered {status}")) }
+    }
+}

@@ -1,0 +1,32 @@
+//! When a failing webhook is tried again.
+
+use std::time::Duration;
+
+use countersign_protocol::Timestamp;
+
+const SHORTEST: Duration = Duration::from_millis(500);
+const LONGEST: Duration = Duration::from_secs(15 * 60);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(24 * 3600);
+
+/// Waiting as long as it has already failed doubles the pause, with no count to store.
+pub(super) fn next_attempt(failing_since: Timestamp, now: Timestamp) -> Option<Timestamp> {
+    let failing_for = now.since(failing_since);
+    (failing_for < GIVE_UP_AFTER).then(|| now + failing_for.clamp(SHORTEST, LONGEST))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_double_up_to_a_quarter_of_an_hour_and_go_on_for_a_day() {
+        let start = Timestamp::from_millis(0);
+        let attempts: Vec<_> =
+            std::iter::successors(Some(start), |now| next_attempt(start, *now)).collect();
+        let pauses: Vec<_> =
+            attempts.windows(2).map(|pair| pair[1].since(pair[0]).as_millis()).collect();
+        assert_eq!(pauses[..6], [500, 500, 1000, 2000, 4000, 8000]);
+        assert_eq!(pauses.iter().max(), Some(&900_000));
+        assert!(attempts.last().unwrap().since(start) >= Duration::from_secs(24 * 3600));
+    }
+}
