@@ -51,5 +51,6 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         Agent::new("conformance", "Plays the test kit's scenarios", play).without_deduplication();
     let server = Server::new(agent, Sqlite::open(folder.path().join("tasks.db"))?)
         .webhooks(WebhookPolicy::loopback_only());
-    Ok(server.strict_versions().serve(address).await?)
+    // It also asks for the card with no version, and then refuses the 0.3 members that this brings.
+    Ok(server.strict_versions().without_combined_card().serve(address).await?)
 }

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use crate::commands::{approvals, demo, send, serve, task};
+use crate::commands::{approvals, card, check, demo, send, serve, task};
 use crate::failure::Failure;
 use crate::print::Format;
 
@@ -38,6 +38,10 @@ enum Command {
     Send(send::Args),
     /// Look at, follow or cancel an agent's tasks
     Task(task::Args),
+    /// Show, verify or sign an Agent Card
+    Card(card::Args),
+    /// Test any A2A agent against the specification. This sends it real messages
+    Check(check::Args),
     #[command(hide = true)]
     SandboxRelease { image: String },
 }
@@ -52,6 +56,8 @@ async fn main() -> ExitCode {
         Command::Approvals(args) => approvals::run(args, output).await,
         Command::Send(args) => send::run(args, output).await,
         Command::Task(args) => task::run(args, output).await,
+        Command::Card(args) => card::run(args, output).await,
+        Command::Check(args) => check::run(args, output).await,
         Command::SandboxRelease { image } => {
             countersign_sandbox::release::serve(image).await.map_err(Failure::other)
         }

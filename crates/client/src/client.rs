@@ -195,6 +195,11 @@ impl Client {
     }
 }
 
+/// Makes one call and returns what came back, with no reconnecting, for testing an agent.
+pub async fn call_once(client: &Client, call: Call) -> Result<Replies> {
+    client.replies(call, None).await
+}
+
 /// A task's artifacts are sums of chunks, so only the size limit bounds those.
 fn check_parts(reply: &Reply, max: usize) -> Result<()> {
     let parts = match reply {

@@ -13,7 +13,7 @@ mod stream;
 mod transport;
 
 pub use builder::ClientBuilder;
-pub use client::Client;
+pub use client::{Client, call_once};
 pub use discovery::{CardChange, CardSignature, Trust, VerifiedCard};
 pub use error::ClientError;
 pub use push::{PushError, PushReceiver};

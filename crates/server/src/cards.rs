@@ -29,6 +29,8 @@ pub(crate) struct Cards {
 pub(crate) struct Published {
     pub body: Bytes,
     pub etag: String,
+    /// An HTTP date.
+    pub signed_at: String,
     version: Version,
     ring: Arc<KeyRing>,
     until: Option<Timestamp>,
@@ -63,8 +65,15 @@ impl Cards {
         }
         let body = Bytes::from(self.sign(&self.card, version)?.to_string());
         let etag = format!("\"{}\"", BASE64_URL_SAFE_NO_PAD.encode(&digest::sha256(&body)[..16]));
-        let published =
-            Arc::new(Published { body, etag, version, until: ring.next_expiry(now), ring });
+        let signed_at = httpdate::fmt_http_date(now.into());
+        let published = Arc::new(Published {
+            body,
+            etag,
+            signed_at,
+            version,
+            until: ring.next_expiry(now),
+            ring,
+        });
         cache.push(published.clone());
         Ok(published)
     }

@@ -30,6 +30,7 @@ pub struct Server {
     limits: Limits,
     webhooks: WebhookPolicy,
     strict_versions: bool,
+    combined_card: bool,
     routes: Vec<Routes>,
 }
 
@@ -44,6 +45,7 @@ impl Server {
             limits: Limits::default(),
             webhooks: WebhookPolicy::default(),
             strict_versions: false,
+            combined_card: true,
             routes: Vec::new(),
         }
     }
@@ -78,6 +80,13 @@ impl Server {
     /// asks. By default it is served as 1.0.
     pub fn strict_versions(mut self) -> Self {
         self.strict_versions = true;
+        self
+    }
+
+    /// Leaves 0.3's members out of the card even when a request names no version, for readers that
+    /// refuse members which they do not know. Clients on a 0.3 SDK then cannot read the card.
+    pub fn without_combined_card(mut self) -> Self {
+        self.combined_card = false;
         self
     }
 
@@ -127,6 +136,7 @@ impl Server {
         let service = Arc::new(Service {
             outbox: Outbox::start(&engine, keys.clone(), self.storage.key, self.webhooks),
             strict_versions: self.strict_versions,
+            combined_card: self.combined_card,
             engine,
             agent: self.agent,
             tokens,

@@ -106,3 +106,43 @@ impl WebhookPolicy {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_spelling_of_a_private_address_passes() {
+        let hosts = "localhost LOCALHOST. a.localhost 127.1 2130706433 0x7f.0.0.1 0 10.0.0.1 172.31.255.255 192.168.1.1 169.254.169.254 \
+            100.100.100.200 224.0.0.1 255.255.255.255 [::] [::1] [::ffff:10.0.0.1] [::10.0.0.1] [64:ff9b::a00:1] [2002:a00:1::] [fd00::1] [fe80::1] [ff02::1]";
+        for host in hosts.split_whitespace() {
+            assert!(
+                WebhookPolicy::default().check(&format!("https://{host}/hook")).is_err(),
+                "{host}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_public_address_passes_over_https_alone() {
+        for host in ["example.com", "172.32.0.1", "[2606:4700::1]", "[64:ff9b::808:808]"] {
+            let passes =
+                |prefix| WebhookPolicy::default().check(&format!("{prefix}{host}/hook")).is_ok();
+            assert_eq!(
+                ["https://", "http://", "ftp://", "https://user:password@"].map(passes),
+                [true, false, false, false],
+                "{host}"
+            );
+        }
+    }
+
+    #[test]
+    fn an_allowed_network_opens_only_itself() {
+        let policy = WebhookPolicy::default().allow_network([10, 1, 0, 0].into(), 16);
+        assert_eq!(
+            [[10, 1, 2, 3], [10, 2, 0, 1], [127, 0, 0, 1]].map(|it| policy.allows(it.into())),
+            [true, false, false]
+        );
+        assert!(!WebhookPolicy::loopback_only().allows([172, 32, 0, 1].into()));
+    }
+}

@@ -1,1 +1,13 @@
-//! Tests.
+//! The library, used as its users use it, over real sockets.
+
+mod behaviour;
+mod discovery;
+mod durability;
+mod limits;
+mod model;
+mod other_agents;
+mod push;
+mod sdks;
+mod streams;
+mod support;
+mod wire;

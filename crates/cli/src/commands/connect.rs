@@ -18,7 +18,7 @@ use crate::print;
 pub struct Agent {
     /// The agent: a host, a URL, or a card in a file
     #[arg(short, long, global = true, value_name = "URL", env = "A2ACLI_AGENT_CARD")]
-    agent_card: Option<String>,
+    pub agent_card: Option<String>,
     /// A bearer token. Other users can see arguments, so prefer the variable
     #[arg(
         long,
@@ -28,7 +28,7 @@ pub struct Agent {
         hide_env_values = true,
         allow_hyphen_values = true
     )]
-    pub bearer: Option<String>,
+    bearer: Option<String>,
     /// An API key, sent in the header that the card names
     #[arg(
         long,
@@ -44,7 +44,7 @@ pub struct Agent {
     svc_param: Vec<String>,
     /// A binding to use: jsonrpc, rest or grpc. Repeat it to give an order
     #[arg(long, global = true, value_name = "BINDING", value_parser = binding)]
-    pub transport: Vec<Binding>,
+    transport: Vec<Binding>,
     /// The one version of A2A to speak: 1.0 or 0.3
     #[arg(long, global = true, value_name = "VERSION", env = "A2ACLI_A2A_VERSION", value_parser = version)]
     a2a_version: Option<Version>,
@@ -84,6 +84,17 @@ pub fn read_json(path: &Path) -> Result<Value> {
 impl Agent {
     pub fn at(url: &str, token: &str) -> Self {
         Self { agent_card: Some(url.into()), bearer: Some(token.into()), ..Self::default() }
+    }
+
+    /// These options for one interface, unless they rule it out.
+    pub fn narrowed(&self, binding: Binding, version: Version) -> Option<Self> {
+        let allowed = (self.transport.is_empty() || self.transport.contains(&binding))
+            && self.a2a_version.is_none_or(|it| it == version);
+        allowed.then(|| Self {
+            transport: vec![binding],
+            a2a_version: Some(version),
+            ..self.clone()
+        })
     }
 
     pub fn timeout(&self) -> Option<Duration> {
@@ -180,7 +191,7 @@ impl Agent {
     }
 }
 
-pub fn warn_if_unsigned(card: &VerifiedCard) {
+fn warn_if_unsigned(card: &VerifiedCard) {
     if card.signature().is_none() {
         print::warn("the agent's card is not signed; pass --require-signed to refuse such cards");
     }

@@ -34,6 +34,9 @@ enum Command {
     },
     /// List your tasks, latest first
     List(List),
+    /// Manage a task's webhooks
+    #[command(subcommand)]
+    PushConfig(super::push_config::Command),
     /// Cancel a task
     Cancel { task_id: String },
     /// Follow a task until it ends or needs input, through any wait for approval
@@ -104,6 +107,7 @@ impl Command {
                 return follow.conclude(&task);
             }
             Self::List(list) => format.print(&client.list_tasks(list.request()).await?, page),
+            Self::PushConfig(command) => command.run(client, format).await?,
             Self::Cancel { task_id } => {
                 format.print(&client.cancel(&task_id).await?, print::task::task)
             }

@@ -133,3 +133,52 @@ async fn a_requesters_words_cannot_steer_the_terminal_or_pass_for_a_field() {
         (&json!(hostile), false)
     );
 }
+
+#[tokio::test]
+async fn a_task_is_streamed_given_a_webhook_and_canceled_on_each_transport() {
+    let tools = Tools::start().await;
+    let gate =
+        Gate::start(&tools.config("[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]"))
+            .await;
+    let request = Tools::request("a", 1).to_string();
+    for transport in ["jsonrpc", "rest", "grpc"] {
+        let command = async |arguments: &[&str]| {
+            gate.command(
+                "monitor",
+                &[arguments, &["-o", "json", "--transport", transport]].concat(),
+                "",
+            )
+            .await
+        };
+        let streamed = command(&["send", "--stream", "--data", &request]).await.stdout;
+        let last: serde_json::Value =
+            serde_json::from_str(streamed.lines().last().unwrap()).unwrap();
+        assert_eq!(last["statusUpdate"]["status"]["state"], "TASK_STATE_AUTH_REQUIRED");
+        let id = last["statusUpdate"]["taskId"].as_str().unwrap();
+
+        assert_eq!(
+            command(&["task", "push-config", "create", id, "--url", &tools.url, "--id", "w"])
+                .await
+                .json()["id"],
+            "w"
+        );
+        assert_eq!(
+            command(&["task", "push-config", "get", id, "w"]).await.json()["url"],
+            tools.url
+        );
+        assert_eq!(command(&["task", "push-config", "delete", id, "w"]).await.code, 0);
+        assert_eq!(
+            command(&["task", "push-config", "list", id]).await.json()["configs"],
+            json!([])
+        );
+        assert_eq!(
+            command(&["task", "list", "--status", "auth-required"]).await.json()["tasks"][0]["id"],
+            id
+        );
+        assert_eq!(command(&["task", "cancel", id]).await.code, 0);
+        assert_eq!(
+            command(&["task", "subscribe", id]).await.json()["status"]["state"],
+            "TASK_STATE_CANCELED"
+        );
+    }
+}

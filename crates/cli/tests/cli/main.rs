@@ -5,6 +5,8 @@
 
 mod approvals;
 mod bex;
+mod cards;
+mod check;
 mod commands;
 mod config;
 mod crashes;

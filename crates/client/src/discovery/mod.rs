@@ -3,7 +3,7 @@
 mod policy;
 mod verified;
 
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use countersign_protocol::{AgentCard, CARD_PATH, Limits, Timestamp, header, json};
 use countersign_trust::{KeySet, card, http as guarded};
@@ -222,7 +222,7 @@ fn life(headers: &HeaderMap) -> Duration {
     }
     let mut response = http::Response::new(());
     response.headers_mut().clone_from(headers);
-    let now = UNIX_EPOCH + Timestamp::now().since(Timestamp::default());
+    let now = Timestamp::now().into();
     let private = CacheOptions { shared: false, ..CacheOptions::default() };
     CachePolicy::new_options(&http::Request::new(()), &response, now, private).time_to_live(now)
 }

@@ -139,6 +139,6 @@ impl Endpoint {
 
 fn with_version(headers: &HeaderMap, version: Version) -> HeaderMap {
     let mut headers = headers.clone();
-    headers.insert(header::VERSION, HeaderValue::from_static(version.name()));
+    headers.entry(header::VERSION).or_insert(HeaderValue::from_static(version.name()));
     headers
 }

@@ -21,12 +21,22 @@ impl Incoming {
         Self(Some(body))
     }
 
-    /// Reads a body of at most `max` bytes. A longer one is refused before it is buffered.
-    pub async fn read(mut self, max: usize, limits: &Limits) -> Result<Vec<u8>, Error> {
+    /// Reads a body of at most `max` bytes. A longer one is refused as soon as its length is known,
+    /// from its headers or from what `announced` makes of its first bytes.
+    pub async fn read(
+        mut self,
+        max: usize,
+        announced: fn(&[u8]) -> u64,
+        limits: &Limits,
+    ) -> Result<Vec<u8>, Error> {
         let read = async {
             let mut bytes = Vec::new();
             while let Some(body) = &mut self.0 {
-                if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > max as u64 {
+                if (bytes.len() as u64)
+                    .saturating_add(body.size_hint().lower())
+                    .max(announced(&bytes))
+                    > max as u64
+                {
                     return Err(json::too_large("the request", limits.max_bytes));
                 }
                 match body.frame().await {
@@ -63,7 +73,7 @@ impl Incoming {
                 "the request's Content-Type must be application/json",
             ));
         }
-        self.read(limits.max_bytes, limits).await
+        self.read(limits.max_bytes, |_| 0, limits).await
     }
 }
 

@@ -45,7 +45,9 @@ async fn serve(service: &Service, head: Parts, body: Incoming) -> Result<Respons
             "the request's Content-Type must be application/grpc",
         ));
     }
-    let body = body.read(service.limits.max_bytes.saturating_add(PREFIX), &service.limits).await?;
+    let body = body
+        .read(service.limits.max_bytes.saturating_add(PREFIX), announced_length, &service.limits)
+        .await?;
     let method = tower::service_fn(|request: tonic::Request<Bytes>| {
         answer(service, &context, operation, request.into_inner()).map_err(grpc::status)
     });
@@ -80,4 +82,9 @@ async fn answer(
     let mut replies = Replies::new(messages.boxed());
     replies.metadata_mut().insert(header::FIRST_EVENT_ID, first_id.into());
     Ok(replies)
+}
+
+fn announced_length(body: &[u8]) -> u64 {
+    let Some(&[_compressed, length @ ..]) = body.first_chunk::<PREFIX>() else { return 0 };
+    u64::from(u32::from_be_bytes(length)) + PREFIX as u64
 }

@@ -34,6 +34,7 @@ pub(crate) struct Service {
     pub outbox: Arc<Outbox>,
     pub streams: Arc<Semaphore>,
     pub strict_versions: bool,
+    pub combined_card: bool,
 }
 
 /// What a request says outside its parameters.

@@ -1,0 +1,86 @@
+//! Crashes and restarts.
+
+use std::time::Duration;
+
+use countersign_a2a::TaskState::*;
+use countersign_a2a::{ErrorKind, Message, SendMessageRequest, Server, Terms, Timestamp};
+
+use crate::support::{Fixture, ended, eventually, kind, patiently, result, send, start};
+
+#[tokio::test]
+async fn a_cut_off_turn_runs_again_and_repeats_only_what_is_safe_to_repeat() {
+    let mut server = Fixture::new().await;
+    let task = start(&server.any_client().await, "effects").await;
+    eventually(async || server.probe.effects().len() == 2).await;
+    server.restart().await;
+    server.probe.release(1);
+    eventually(async || server.probe.effects().len() == 4).await;
+    assert_eq!(
+        kind(server.any_client().await.cancel(&task.id).await),
+        ErrorKind::TaskNotCancelable
+    );
+    server.restart().await;
+
+    let task = ended(&server.any_client().await, &task).await;
+    let key = format!("{}/retryable", task.id);
+    assert_eq!(server.probe.effects(), ["first", &key, &key, "second"]);
+    assert_eq!((task.status.state, task.status.reason()), (Failed, Some("OUTCOME_UNKNOWN")));
+    assert_eq!(task.artifacts.iter().map(|it| &it.name).collect::<Vec<_>>(), ["draft-2"]);
+}
+
+#[tokio::test]
+async fn a_stream_outlives_its_server_and_its_partial_artifact_is_replaced() {
+    let mut server = Fixture::new().await;
+    let mut events = server.any_client().await.stream("held 3").await.unwrap();
+    server.probe.release(2);
+    while events.task().is_none_or(|it| result(it) != "0 1 ") {
+        events.next().await.unwrap().unwrap();
+    }
+    server.restart().await;
+    server.probe.release(3);
+    while events.task().unwrap().status.state != AuthRequired {
+        patiently(events.next()).await.unwrap().unwrap();
+    }
+    assert_eq!(result(events.task().unwrap()), "0 1 2 ");
+}
+
+#[tokio::test]
+async fn timers_fire_after_a_restart() {
+    let mut server = Fixture::new().await;
+    let client = server.any_client().await;
+    let terms = Terms::default().with_deadline(Timestamp::now() + Duration::from_secs(1));
+    let (expiring, limited) = (
+        send(&client, "expire").await,
+        send(&client, SendMessageRequest::new("wait").with_terms(&terms)).await,
+    );
+    server.restart().await;
+    let client = server.any_client().await;
+    assert_eq!(ended(&client, &expiring).await.status.text(), "too late");
+    assert_eq!(ended(&client, &limited).await.status.reason(), Some("DEADLINE_EXCEEDED"));
+}
+
+#[tokio::test]
+async fn a_blocking_send_that_a_crash_cuts_off_finds_its_task_when_it_is_repeated() {
+    let mut server = Fixture::new().await;
+    let (client, message) = (server.any_client().await, Message::from("hang"));
+    let listed = async || client.list_tasks(Default::default()).await.unwrap().tasks;
+    let crash = async {
+        eventually(async || listed().await.len() == 1).await;
+        let id = listed().await.remove(0).id;
+        server.restart().await;
+        id
+    };
+    let (first, id) = tokio::join!(client.send(message.clone()), crash);
+    assert!(first.unwrap_err().is_transient());
+    server.probe.release(1);
+    let task = send(&server.any_client().await, message).await;
+    assert_eq!((&task.id, &*result(&task), server.probe.effects().len()), (&id, "late", 1));
+}
+
+#[tokio::test]
+async fn an_agent_can_turn_deduplication_off() {
+    let server =
+        Fixture::with(|agent, store| Server::new(agent.without_deduplication(), store)).await;
+    let (client, message) = (server.any_client().await, Message::from("x"));
+    assert_ne!(send(&client, message.clone()).await.id, send(&client, message).await.id);
+}

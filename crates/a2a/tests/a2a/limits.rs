@@ -1,0 +1,167 @@
+//! Input past a limit.
+
+use std::time::Duration;
+
+use countersign_a2a::{
+    ErrorKind, Limits, Message, Part, Server, TaskPushNotificationConfig, WebhookPolicy,
+};
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::support::{Fixture, INTERFACES, Webhook, eventually, http, kind, patiently, send};
+
+async fn limited(change: fn(&mut Limits)) -> Fixture {
+    let mut limits = Limits::default();
+    change(&mut limits);
+    Fixture::with(move |agent, store| {
+        Server::new(agent, store).limits(limits.clone()).webhooks(WebhookPolicy::loopback_only())
+    })
+    .await
+}
+
+/// Sends bytes, and reads until the server has said `until` or has closed the connection.
+async fn exchange(server: &Fixture, request: &[u8], until: &str) -> String {
+    let (mut socket, mut answer) =
+        (TcpStream::connect(server.address()).await.unwrap(), Vec::new());
+    socket.write_all(request).await.unwrap();
+    while !String::from_utf8_lossy(&answer).contains(until)
+        && patiently(socket.read_buf(&mut answer)).await.is_ok_and(|read| read > 0)
+    {}
+    String::from_utf8_lossy(&answer).into()
+}
+
+#[tokio::test]
+async fn a_50_mb_body_is_refused_before_any_of_it_has_been_sent() {
+    let server = Fixture::new().await;
+    for (path, content_type) in [
+        ("/", "application/json"),
+        ("/rest/message:send", "application/json"),
+        ("/lf.a2a.v1.A2AService/SendMessage", "application/grpc"),
+    ] {
+        let head = format!(
+            "POST {path} HTTP/1.1\r\nhost: x\r\ncontent-type: {content_type}\r\ncontent-length: 50000000\r\n\r\n"
+        );
+        assert!(
+            exchange(&server, head.as_bytes(), "10485760").await.contains("10485760"),
+            "{path}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_grpc_message_is_refused_by_the_length_that_it_announces() {
+    let server = Fixture::new().await;
+    let head = "POST /lf.a2a.v1.A2AService/SendMessage HTTP/1.1\r\nhost: x\r\ncontent-type: application/grpc\r\ntransfer-encoding: chunked\r\n\r\n5\r\n\0";
+    let request = [head.as_bytes(), &50_000_000_u32.to_be_bytes(), b"\r\n"].concat();
+    assert!(exchange(&server, &request, "grpc-status: 8").await.contains("grpc-status: 8"));
+}
+
+#[tokio::test]
+async fn a_client_that_sends_too_much_or_too_deep_gets_the_error_on_every_binding() {
+    let server = limited(|it| it.max_bytes = 1 << 20).await;
+    for interface in INTERFACES {
+        let client = server.client(interface).await;
+        assert_eq!(
+            kind(client.send("x".repeat(4 << 20)).await),
+            ErrorKind::TooLarge,
+            "{interface:?}"
+        );
+        let nested = |levels| (0..levels).fold(json!(1), |inner, _| json!({ "a": inner }));
+        assert_eq!(kind(client.send(nested(70)).await), ErrorKind::TooLarge, "{interface:?}");
+        assert_eq!(send(&client, nested(25)).await.artifacts[0].data(), Some(&nested(25)));
+    }
+}
+
+#[tokio::test]
+async fn ten_thousand_levels_get_a_protocol_error_on_every_binding() {
+    let server = Fixture::new().await;
+    let params = format!(
+        r#"{{"message":{{"parts":[{{"data":{}{}}}]}}}}"#,
+        "[".repeat(10_000),
+        "]".repeat(10_000)
+    );
+    let call = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":{params}}}"#);
+    for (path, body) in [("/", call), ("/rest/message:send", params)] {
+        let response = http()
+            .post(format!("{}{path}", server.url))
+            .header("content-type", "application/json")
+            .body(body)
+            .send()
+            .await
+            .unwrap();
+        assert!(response.text().await.unwrap().contains("limit of 64 levels"));
+    }
+
+    // Value.list_value and ListValue.values in turn, within Part.data, Message.parts and the request.
+    let wrap = |inner: Vec<u8>, field: u8| {
+        let mut outer = vec![field << 3 | 2];
+        prost::encode_length_delimiter(inner.len(), &mut outer).unwrap();
+        [outer, inner].concat()
+    };
+    let message = [1, 6].repeat(10_000).into_iter().chain([4, 5, 2]).fold(Vec::new(), wrap);
+    let framed = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
+    let request = http()
+        .post(format!("{}/lf.a2a.v1.A2AService/SendMessage", server.url))
+        .header("content-type", "application/grpc");
+    assert_eq!(request.body(framed).send().await.unwrap().headers()["grpc-status"], "8");
+}
+
+#[tokio::test]
+async fn slow_headers_and_slow_bodies_do_not_hold_a_connection() {
+    let server = limited(|it| {
+        (it.header_timeout, it.body_timeout) =
+            (Duration::from_millis(200), Duration::from_millis(200))
+    })
+    .await;
+    for start in ["", "PRI * HTTP", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", "POST / HTTP/1.1\r\nhost:"]
+    {
+        assert!(!exchange(&server, start.as_bytes(), "200 OK").await.contains("200 OK"));
+    }
+    let slow = b"POST / HTTP/1.1\r\nhost: x\r\ncontent-type: application/json\r\ncontent-length: 9\r\n\r\n{";
+    assert!(exchange(&server, slow, "to arrive").await.contains("to arrive"));
+}
+
+#[tokio::test]
+async fn parts_history_push_configs_and_streams_are_bounded() {
+    let server = limited(|it| {
+        (it.max_parts, it.max_messages, it.max_history_bytes, it.max_push_configs, it.max_streams) =
+            (2, 2, 1000, 1, 1)
+    })
+    .await;
+    let (client, webhook) = (server.any_client().await, Webhook::start().await);
+    assert_eq!(
+        kind(client.send(Message::new(vec![Part::text("x"); 3])).await),
+        ErrorKind::InvalidParams
+    );
+
+    let task = send(&client, "wait").await;
+    assert_eq!(kind(client.send(task.follow_up("x".repeat(1000))).await), ErrorKind::TooLarge);
+    send(&client, task.follow_up("second")).await;
+    assert_eq!(kind(client.send(task.follow_up("third")).await), ErrorKind::UnsupportedOperation);
+
+    let add = || client.create_push_config(&task.id, TaskPushNotificationConfig::new(&webhook.url));
+    add().await.unwrap();
+    assert_eq!(kind(add().await), ErrorKind::InvalidParams);
+
+    let open = client.subscribe(&task.id).await.unwrap();
+    assert_eq!(kind(client.stream("x").await), ErrorKind::Unavailable);
+    drop(open);
+    eventually(async || client.stream("x").await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn a_client_bounds_the_depth_and_the_parts_of_what_it_receives() {
+    let server = Fixture::new().await;
+    let mut limits = Limits::default();
+    (limits.max_depth, limits.max_parts) = (16, 2);
+    for interface in INTERFACES {
+        let client = server.builder(interface).limits(limits.clone()).connect().await.unwrap();
+        assert_eq!(
+            kind(client.send((0..20).fold(json!(1), |inner, _| json!([inner]))).await),
+            ErrorKind::TooLarge
+        );
+        let many = client.stream(Message::new(vec![Part::text("x"); 3])).await.unwrap();
+        assert_eq!(kind(many.finish().await), ErrorKind::TooLarge);
+    }
+}

@@ -1,0 +1,131 @@
+//! `countersign card`.
+
+use std::path::PathBuf;
+
+use countersign_client::VerifiedCard;
+use countersign_trust::{KeySet, SigningKey};
+
+use super::connect::{Agent, read_json};
+use crate::config::read_text;
+use crate::failure::{Failure, Result};
+use crate::print::{self, Fields, Format};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    agent: Agent,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show an agent's card, after verifying any signature
+    Get {
+        /// Show the card that the agent gives to your identity
+        #[arg(long)]
+        extended: bool,
+    },
+    /// Fail unless the card is signed, and the signature holds
+    Verify {
+        /// The card, in place of -a
+        #[arg(value_name = "FILE_OR_URL")]
+        card: Option<String>,
+    },
+    /// Print a card with new signatures
+    Sign {
+        file: PathBuf,
+        /// A P-256, Ed25519 or RSA private key
+        #[arg(long, value_name = "PEM_FILE")]
+        key: PathBuf,
+        /// Where you will publish the public key
+        #[arg(long, value_name = "URL")]
+        jku: Option<String>,
+        /// Write the public key to this file, as a JWKS
+        #[arg(long, value_name = "FILE")]
+        jwks_out: Option<PathBuf>,
+    },
+}
+
+pub async fn run(Args { command, agent }: Args, format: Format) -> Result {
+    agent.limit(command.run(agent.clone(), format)).await
+}
+
+impl Command {
+    async fn run(self, mut agent: Agent, format: Format) -> Result {
+        let card = match self {
+            Self::Get { extended: true } => agent.connect().await?.extended_card().await?,
+            Self::Get { extended: false } => agent.anonymous()?.card().await?,
+            Self::Verify { card } => {
+                agent.agent_card = card.or(agent.agent_card);
+                agent.anonymous()?.trust(agent.trust()?.require_signed()).card().await?
+            }
+            Self::Sign { file, key, jku, jwks_out } => {
+                let pem = read_text(&key).map_err(Failure::usage)?;
+                let key = SigningKey::from_pem(pem.as_bytes())
+                    .map_err(|error| Failure::usage(format!("{}: {error}", key.display())))?;
+                let mut card = read_json(&file)?;
+                countersign_trust::card::sign(&mut card, &[&key], jku.as_deref())
+                    .map_err(Failure::other)?;
+                if let Some(path) = jwks_out {
+                    let jwks = countersign_protocol::json::to_string(&KeySet::new([key
+                        .public_jwk()
+                        .clone()]));
+                    std::fs::write(&path, jwks).map_err(|error| {
+                        Failure::other(format!("cannot write {}: {error}", path.display()))
+                    })?;
+                }
+                Format::Json.print(&card, |_| Fields::default());
+                return Ok(());
+            }
+        };
+        if format == Format::Json {
+            eprintln!("Signature: {}", print::line(&signature(&card)));
+        }
+        format.print(card.served(), |_| describe(&card));
+        Ok(())
+    }
+}
+
+pub fn signature(card: &VerifiedCard) -> String {
+    card.signature().map_or("absent".into(), |it| {
+        format!("verified, in the {} form, with the key {}", it.form, it.key_id)
+    })
+}
+
+fn describe(verified: &VerifiedCard) -> Fields {
+    let (card, mut fields) = (verified.card(), Fields::default());
+    fields
+        .field("Name", &card.name)
+        .field("Description", &card.description)
+        .field("Version", &card.version);
+    fields.field("Signature", signature(verified));
+    let can = &card.capabilities;
+    for (name, has) in [
+        ("streaming", can.streaming),
+        ("push notifications", can.push_notifications),
+        ("extended card", can.extended_agent_card),
+    ] {
+        fields.field("Capability", if has == Some(true) { name } else { "" });
+    }
+    for it in &card.supported_interfaces {
+        fields.field(
+            "Interface",
+            format!("{} {} at {}", it.protocol_binding, it.protocol_version, it.url),
+        );
+    }
+    for name in card.security_schemes.keys() {
+        fields.field("Security scheme", name);
+    }
+    for it in &can.extensions {
+        fields.field(
+            "Extension",
+            format!("{}{}", it.uri, if it.required { " (required)" } else { "" }),
+        );
+    }
+    for it in &card.skills {
+        fields.field("Skill", format!("{}: {}", it.id, it.description));
+        it.examples.iter().for_each(|example| _ = fields.field("Example", example));
+    }
+    fields
+}

@@ -1,0 +1,56 @@
+//! The checks of the card itself.
+
+use countersign_client::VerifiedCard;
+use http::header::{CACHE_CONTROL, ETAG};
+
+use super::report::{Verdict, fail, skip, warn};
+
+pub fn required_members(card: &VerifiedCard) -> Verdict {
+    let served = card.served();
+    let mut missing = Vec::new();
+    for name in [
+        "name",
+        "description",
+        "version",
+        "capabilities",
+        "defaultInputModes",
+        "defaultOutputModes",
+        "skills",
+    ] {
+        missing.extend(
+            (served[name].is_null() || served[name] == serde_json::json!([]))
+                .then(|| name.to_owned()),
+        );
+    }
+    missing
+        .extend(card.card().supported_interfaces.is_empty().then(|| "supportedInterfaces".into()));
+    for (index, skill) in served["skills"].as_array().into_iter().flatten().enumerate() {
+        let absent =
+            ["id", "name", "description", "tags"].into_iter().filter(|name| skill[name].is_null());
+        missing.extend(absent.map(|name| format!("skills[{index}].{name}")));
+    }
+    if missing.is_empty() {
+        Ok("every required member is there".into())
+    } else {
+        fail(format!("missing or empty: {}", missing.join(", ")))
+    }
+}
+
+pub fn signature(card: &VerifiedCard) -> Verdict {
+    match card.signature() {
+        Some(_) => Ok(crate::commands::card::signature(card)),
+        None => skip("the card is not signed; --require-signed makes that a failure"),
+    }
+}
+
+pub async fn caching(card: &VerifiedCard) -> Verdict {
+    let Some(url) = card.url() else { return skip("the card came from a file") };
+    let fetch = async {
+        countersign_trust::http::builder().build()?.get(url).timeout(super::PATIENCE).send().await
+    };
+    let response = fetch.await.or_else(|error| fail(countersign_trust::http::describe(error)))?;
+    match [CACHE_CONTROL, ETAG].into_iter().find(|name| !response.headers().contains_key(name)) {
+        Some(name) => warn(format!("the card has no {name} header")),
+        None => Ok("the card has Cache-Control and an ETag".into()),
+    }
+}

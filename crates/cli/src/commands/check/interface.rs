@@ -1,0 +1,261 @@
+//! The checks of one interface. They use calls that nothing smooths over or retries.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use countersign_client::{Client, ClientBuilder, ClientError, call_once};
+use countersign_protocol::{
+    Call, ErrorKind, GetTaskRequest, Message, Part, Reply, SendMessageRequest, SendMessageResponse,
+    StreamResponse, Task, TaskState, Version, header, new_id,
+};
+use futures_util::StreamExt;
+use tokio::time::timeout;
+
+use super::report::{Report, Verdict, fail, skip, warn};
+
+/// How long a stream may stay open after its task has ended.
+const CLOSING: Duration = Duration::from_secs(5);
+
+pub struct Interface<'a> {
+    pub name: String,
+    pub client: Client,
+    /// Makes clients for this interface with the user's credential, and with none.
+    pub authenticated: ClientBuilder,
+    pub anonymous: ClientBuilder,
+    pub probe: &'a [Part],
+    pub skill: Option<&'a str>,
+    pub patience: Duration,
+}
+
+/// Passes only if the call was refused with this kind of error.
+fn refused<T>(result: Result<T, ClientError>, what: &str, expected: ErrorKind) -> Verdict {
+    match result {
+        Err(error) if error.kind() == Some(expected) => {
+            Ok(format!("{what} gets {}", expected.reason()))
+        }
+        Err(error) => fail(format!(
+            "{what} must get {}, and got {}: {error}",
+            expected.reason(),
+            error.kind().map_or("no answer", ErrorKind::reason)
+        )),
+        Ok(_) => fail(format!("{what} must get {}, and was accepted", expected.reason())),
+    }
+}
+
+fn needed(task: Option<&Task>) -> Verdict<&Task> {
+    task.map_or_else(|| skip("the probe made no task"), Ok)
+}
+
+impl Interface<'_> {
+    /// Returns the id of a task that has ended or paused, for the interfaces to agree on.
+    pub async fn check(&self, report: &mut Report) -> Option<String> {
+        let mut task = None;
+        let mut add = |check, section, verdict| report.add(&self.name, check, section, verdict);
+        add("send", "3.2.2", self.within(self.send(&mut task)).await);
+        let task = task.as_ref();
+        add("status", "3.1.3", self.within(self.status(task)).await);
+        add("artifacts", "4.1.7", artifacts(task));
+        add("streaming", "3.1.2", self.within(self.streaming()).await);
+        add("cancel", "3.1.5", self.within(self.cancel(task)).await);
+        add(
+            "errors",
+            "5.4",
+            self.within(async {
+                refused(
+                    self.client.get_task(new_id()).await,
+                    "an unknown task",
+                    ErrorKind::TaskNotFound,
+                )
+            })
+            .await,
+        );
+        add("ended tasks", "3.1.1", self.within(self.message_to_ended(task)).await);
+        add("authentication", "7.4", self.within(self.authentication()).await);
+        add("versions", "3.6.2", self.within(self.versions()).await);
+        task.map(|it| it.id.clone())
+    }
+
+    pub async fn within<T>(&self, check: impl Future<Output = Verdict<T>>) -> Verdict<T> {
+        timeout(self.patience, check)
+            .await
+            .unwrap_or_else(|_| fail(format!("no answer within {:?}", self.patience)))
+    }
+
+    fn message(&self) -> Message {
+        self.skill.into_iter().fold(Message::new(self.probe.to_vec()), |message, id| {
+            message.with_metadata("skillId", id)
+        })
+    }
+
+    async fn send(&self, made: &mut Option<Task>) -> Verdict {
+        let task = match self.client.send(self.message()).await? {
+            SendMessageResponse::Message(reply) if reply.parts.is_empty() => {
+                return fail("the reply has no parts");
+            }
+            SendMessageResponse::Message(_) => return Ok("the agent replied with a message".into()),
+            SendMessageResponse::Task(task) if task.id.is_empty() => {
+                return fail("the task has no id");
+            }
+            SendMessageResponse::Task(task) => made.insert(task),
+        };
+        match task.status.state {
+            state if state.is_settled() => Ok(format!("the task is {state}")),
+            state => fail(format!("a blocking send returned while the task was {state}")),
+        }
+    }
+
+    async fn status(&self, sent: Option<&Task>) -> Verdict {
+        let sent = needed(sent)?;
+        let mut request = GetTaskRequest::from(&sent.id);
+        request.history_length = Some(0);
+        let got = self.client.get_task(request).await?;
+        if (&got.id, &got.context_id) != (&sent.id, &sent.context_id) {
+            return fail("GetTask returned another task or context");
+        }
+        if sent.status.state.is_terminal() && got.status.state != sent.status.state {
+            return fail(format!(
+                "the task was {}, and GetTask says {}",
+                sent.status.state, got.status.state
+            ));
+        }
+        if got.history.is_empty() {
+            Ok("GetTask agrees with the send".into())
+        } else {
+            warn("historyLength 0 returned history")
+        }
+    }
+
+    async fn streaming(&self) -> Verdict {
+        let opened =
+            call_once(&self.client, Call::SendStreaming(SendMessageRequest::new(self.message())))
+                .await;
+        if self.client.card().card().capabilities.streaming != Some(true) {
+            return refused(
+                opened,
+                "streaming, which the card does not declare,",
+                ErrorKind::UnsupportedOperation,
+            );
+        }
+        let mut events = opened?;
+        let mut task = match events.next().await.transpose()? {
+            Some((_, Reply::Event(StreamResponse::Task(task)))) => Some(task),
+            Some((_, Reply::Event(StreamResponse::Message(_)))) => None,
+            _ => return fail("the stream does not begin with a task or a message"),
+        };
+        while let Some(task) = task.as_mut().filter(|it| !it.status.state.is_settled()) {
+            match events.next().await.transpose()? {
+                Some((_, Reply::Event(event))) if event.task_id() == task.id => task.apply(event),
+                Some(_) => return fail("the stream carries an event of another task"),
+                None => {
+                    return fail(format!(
+                        "the stream closed while the task was {}",
+                        task.status.state
+                    ));
+                }
+            }
+        }
+        if let Some(paused) = task.as_ref().filter(|it| it.status.state.is_paused()) {
+            let _ = self.client.cancel(&paused.id).await;
+            return Ok(format!("the stream led to {}", paused.status.state));
+        }
+        // A last snapshot is allowed.
+        let closes = async { while events.next().await.is_some() {} };
+        timeout(CLOSING, closes)
+            .await
+            .or_else(|_| fail("the stream stayed open after its last event"))?;
+        Ok("the stream ran to its end and closed".into())
+    }
+
+    async fn cancel(&self, task: Option<&Task>) -> Verdict {
+        let task = needed(task)?;
+        let once = async {
+            call_once(&self.client, Call::Cancel(task.id.as_str().into()))
+                .await?
+                .next()
+                .await
+                .transpose()
+        };
+        match (task.status.state, once.await) {
+            (TaskState::Canceled, _) => skip("the probe's task canceled itself"),
+            (state, result) if state.is_terminal() => {
+                refused(result, &format!("canceling a {state} task"), ErrorKind::TaskNotCancelable)
+            }
+            (_, Err(error)) if error.kind() == Some(ErrorKind::TaskNotCancelable) => {
+                Ok("the agent says that the task cannot be canceled".into())
+            }
+            (_, Ok(Some((_, Reply::Task(it))))) if it.status.state == TaskState::Canceled => {
+                Ok("the task was canceled".into())
+            }
+            (_, result) => result
+                .map_err(Into::into)
+                .and_then(|_| warn("the cancel was accepted, and the task is not canceled yet")),
+        }
+    }
+
+    async fn message_to_ended(&self, task: Option<&Task>) -> Verdict {
+        let task = self.client.get_task(&needed(task)?.id).await?;
+        if !task.status.state.is_terminal() {
+            return skip("the probe's task has not ended");
+        }
+        let mut message = self.message();
+        message.task_id = task.id;
+        let result = self.client.send(message).await;
+        match (self.client.interface().1, result) {
+            // 0.3 does not say which error this is.
+            (Version::V0_3, Err(ClientError::Protocol(_))) => {
+                Ok("a message to an ended task is refused".into())
+            }
+            (_, result) => {
+                refused(result, "a message to an ended task", ErrorKind::UnsupportedOperation)
+            }
+        }
+    }
+
+    async fn authentication(&self) -> Verdict {
+        if self
+            .client
+            .card()
+            .served()
+            .get("securityRequirements")
+            .or(self.client.card().served().get("security"))
+            .is_none_or(|it| it.get(0).is_none())
+        {
+            return skip("the card requires no credential");
+        }
+        let forged =
+            self.anonymous.clone().bearer(countersign_trust::random_token()).connect().await?;
+        refused(
+            forged.send(self.message()).await,
+            "a made-up credential",
+            ErrorKind::Unauthenticated,
+        )?;
+        refused(
+            self.anonymous.clone().connect().await?.send(self.message()).await,
+            "a missing or made-up credential",
+            ErrorKind::Unauthenticated,
+        )
+    }
+
+    async fn versions(&self) -> Verdict {
+        if self.client.interface().1 == Version::V0_3 {
+            return skip("0.3 has no version negotiation");
+        }
+        let future = self.authenticated.clone().header(header::VERSION, "99.0").connect().await?;
+        refused(future.get_task(new_id()).await, "version 99.0", ErrorKind::VersionNotSupported)
+    }
+}
+
+fn artifacts(task: Option<&Task>) -> Verdict {
+    let (artifacts, mut ids) = (&needed(task)?.artifacts, HashSet::new());
+    match artifacts
+        .iter()
+        .find(|it| it.artifact_id.is_empty() || it.parts.is_empty() || !ids.insert(&it.artifact_id))
+    {
+        Some(it) => fail(format!(
+            "the artifact {:?} needs an id of its own and at least one part",
+            it.artifact_id
+        )),
+        None if artifacts.is_empty() => skip("the probe's task has no artifacts"),
+        None => Ok("each artifact has an id of its own, and parts".into()),
+    }
+}

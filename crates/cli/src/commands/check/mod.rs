@@ -1,0 +1,151 @@
+//! `countersign check`: a contract test for any A2A agent.
+
+mod card;
+mod interface;
+mod report;
+
+use std::time::Duration;
+
+use countersign_client::{ClientBuilder, ClientError, VerifiedCard};
+use countersign_protocol::{Binding, Part, Task, Version, json};
+use serde_json::Value;
+
+use self::interface::Interface;
+use self::report::{Report, Verdict, fail, skip};
+use super::connect::Agent;
+use super::parts::Parts;
+use crate::failure::{Failure, Result};
+use crate::print::Format;
+
+/// How long one check may take, unless `--timeout` says otherwise.
+const PATIENCE: Duration = Duration::from_secs(30);
+const DEFAULT_PROBE: &str =
+    "This is a test of the A2A protocol. Please answer briefly, and take no action.";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    probe: Parts,
+    /// The skill that the probe asks for
+    #[arg(long, value_name = "ID")]
+    skill: Option<String>,
+    #[command(flatten)]
+    agent: Agent,
+}
+
+pub async fn run(args: Args, format: Format) -> Result {
+    let probe = Some(args.probe.read()?)
+        .filter(|parts| !parts.is_empty())
+        .unwrap_or_else(|| vec![Part::text(DEFAULT_PROBE)]);
+    eprintln!(
+        "This sends real messages to the agent, several on each interface. Choose them with --text or --data."
+    );
+    let mut report = Report::default();
+    match args.agent.anonymous()?.card().await {
+        Ok(found) => {
+            report.add("", "discovery", "8.2", card::required_members(&found));
+            report.add("", "signature", "8.4.3", card::signature(&found));
+            report.add("", "caching", "8.6.1", card::caching(&found).await);
+            args.check_interfaces(&found, &probe, &mut report).await?;
+        }
+        // No message, and no credential, goes to an agent whose card is not trusted.
+        Err(error @ ClientError::Untrusted(_)) => report.add("", "signature", "8.4.3", fail(error)),
+        Err(error @ (ClientError::Unreachable(_) | ClientError::Setup(_))) => {
+            return Err(error.into());
+        }
+        Err(error) => report.add("", "discovery", "8.2", fail(error)),
+    }
+    format.print(&report, Report::describe);
+    if report.failures == 0 {
+        Ok(())
+    } else {
+        Err(Failure::verdict(format!("{} checks failed", report.failures)))
+    }
+}
+
+impl Args {
+    async fn check_interfaces(
+        &self,
+        card: &VerifiedCard,
+        probe: &[Part],
+        report: &mut Report,
+    ) -> Result {
+        let (mut current, mut shared_task) = (Vec::new(), None);
+        for offered in &card.card().supported_interfaces {
+            let name = format!("{} {}", offered.protocol_binding, offered.protocol_version);
+            let spoken = Binding::from_name(&offered.protocol_binding)
+                .zip(Version::from_name(&offered.protocol_version));
+            let Some((binding, version)) =
+                spoken.filter(|it| matches!(it, (Binding::JsonRpc, _) | (_, Version::V1_0)))
+            else {
+                report.add(&name, "interface", "8.3.1", skip("this client does not speak it"));
+                continue;
+            };
+            let Some(agent) = self.agent.narrowed(binding, version) else { continue };
+            let required = card
+                .card()
+                .capabilities
+                .extensions
+                .iter()
+                .filter(|it| it.required)
+                .map(|it| &it.uri);
+            let [authenticated, anonymous] = [agent.builder().await?, agent.anonymous()?]
+                .map(|it| required.clone().fold(it, ClientBuilder::extension));
+            let client = match authenticated.clone().connect().await {
+                Ok(client) => client,
+                Err(error) => {
+                    report.add(&name, "interface", "8.3.1", fail(error));
+                    continue;
+                }
+            };
+            let (skill, patience) = (self.skill.as_deref(), agent.timeout().unwrap_or(PATIENCE));
+            let interface =
+                Interface { name, client, authenticated, anonymous, probe, skill, patience };
+            let task = interface.check(report).await;
+            // 0.3 cannot say all that 1.0 can, so it is not compared.
+            if version == Version::V1_0 {
+                shared_task = shared_task.or(task);
+                current.push(interface);
+            }
+        }
+        report.add("", "agreement", "5.1", agreement(&current, shared_task).await);
+        Ok(())
+    }
+}
+
+async fn agreement(interfaces: &[Interface<'_>], task_id: Option<String>) -> Verdict {
+    let (Some(task_id), [first, others @ ..]) = (task_id, interfaces) else {
+        return skip("there is no task to compare");
+    };
+    if others.is_empty() {
+        return skip("there is only one 1.0 interface");
+    }
+    let view = async |it: &Interface<'_>| {
+        let read = async {
+            it.client
+                .get_task(&task_id)
+                .await
+                .or_else(|error| fail(format!("on {}: {error}", it.name)))
+        };
+        it.within(read).await.map(comparable)
+    };
+    let expected = view(first).await?;
+    for other in others {
+        if view(other).await? != expected {
+            return fail(format!(
+                "{} and {} show different states or artifacts for one task",
+                first.name, other.name
+            ));
+        }
+    }
+    Ok("every 1.0 interface shows the same task".into())
+}
+
+/// gRPC carries every number as a double.
+fn comparable(task: Task) -> Value {
+    let mut view = json::to_value(&(task.context_id, task.status.state, task.artifacts));
+    json::for_each_number(&mut view, &mut |number| {
+        *number = number.as_f64().and_then(serde_json::Number::from_f64).unwrap_or(0.into())
+    });
+    view
+}
