@@ -1,6 +1,7 @@
 """A peer on the official Python SDK 1.3, as ../README.md describes."""
 
 import asyncio
+import base64
 import json
 import socket
 import sys
@@ -141,5 +142,15 @@ async def verify():
     verifier(given["keys"])(ParseDict(given["card"], types.AgentCard(), ignore_unknown_fields=True))
 
 
-roles = {role.__name__: role for role in (agent, client, sign, verify)}
+async def webhook():
+    """Checks a delivery as the Standard Webhooks specification says, with none of our code."""
+    given = json.load(sys.stdin)
+    [key] = [it.key for it in PyJWKSet.from_dict(given["keys"]).keys if it.key_type == "OKP"]
+    scheme, signature = given["signature"].split(",")
+    assert scheme == "v1a"
+    content = f"{given['id']}.{given['timestamp']}.{given['body']}"
+    key.verify(base64.b64decode(signature, validate=True), content.encode())
+
+
+roles = {role.__name__: role for role in (agent, client, sign, verify, webhook)}
 asyncio.run(roles[sys.argv[1]](*sys.argv[2:]))

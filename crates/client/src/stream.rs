@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use countersign_protocol::{
     Call, ErrorKind, Reply, SendMessageRequest, SendMessageResponse, StreamResponse, Task,
-    TaskState,
+    TaskState, Terms,
 };
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
@@ -145,6 +145,21 @@ impl Follower {
         self.client.connection.current().fetched.card.card().capabilities.streaming == Some(true)
     }
 
+    /// Only an agent on this library is known to give a snapshot as of `Last-Event-ID`. Another may
+    /// number each connection's events anew, so that an equal id hides a newer task.
+    fn replays(&self) -> bool {
+        self.client
+            .connection
+            .current()
+            .fetched
+            .card
+            .card()
+            .capabilities
+            .extensions
+            .iter()
+            .any(|it| it.uri == Terms::URI)
+    }
+
     /// With `stays`, an opening snapshot in input-required does not end the stream.
     fn into_stream(mut self, first: StreamResponse, stays: bool) -> TaskStream {
         let ended = match &first {
@@ -189,7 +204,7 @@ impl Follower {
             match self.open(Call::Subscribe(self.task_id.as_str().into())).await {
                 // Agents refuse a task that has ended in many ways; asking for it settles them all.
                 Err(ClientError::Protocol(error)) if error.kind() != ErrorKind::TooLarge => {}
-                Err(ClientError::Interrupted(_)) => {}
+                Err(ClientError::Interrupted(_)) if !self.replays() => {}
                 opened => return opened,
             }
         }
@@ -211,7 +226,7 @@ impl Follower {
             }
             tokio::time::sleep(self.pause).await;
             self.pause = LONGEST_PAUSE.min(self.pause * 2);
-            let resumed_from = self.last_event_id.clone();
+            let resumed_from = self.last_event_id.clone().filter(|_| self.replays());
             match self.rejoin().await {
                 Ok(event) => {
                     failing_since = None;

@@ -15,6 +15,8 @@ use axum::Router;
 use axum::extract::{Path, State};
 use axum::routing::get;
 use http::StatusCode;
+use http::header::ACCEPT;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -26,6 +28,7 @@ pub struct Platform {
     pub read_only_token: String,
     pub read_write_token: String,
     url: String,
+    http: reqwest::Client,
     _server: AbortOnDropHandle<io::Result<()>>,
 }
 
@@ -40,14 +43,26 @@ impl Platform {
         let http = countersign_trust::http::builder().build().map_err(io::Error::other)?;
         let app = Router::new()
             .route("/services/{service}", get(front_door))
-            .with_state((deploys.clone(), http))
+            .with_state((deploys.clone(), http.clone()))
             .merge(mcp::routes(deploys.clone(), &read_only_token, &read_write_token)?);
         let server = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, app).into_future()));
-        Ok(Self { deploys, read_only_token, read_write_token, url, _server: server })
+        Ok(Self { deploys, read_only_token, read_write_token, url, http, _server: server })
     }
 
     pub fn mcp_url(&self) -> String {
         format!("{}/mcp", self.url)
+    }
+
+    /// Calls one of the platform's tools over HTTP with a credential, and returns MCP's result.
+    pub async fn call(&self, token: &str, tool: &str, arguments: Value) -> reqwest::Result<Value> {
+        let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": tool, "arguments": arguments } });
+        let request = self
+            .http
+            .post(self.mcp_url())
+            .bearer_auth(token)
+            .header(ACCEPT, "application/json, text/event-stream");
+        Ok(request.json(&call).send().await?.error_for_status()?.json::<Value>().await?["result"]
+            .take())
     }
 
     /// Where a service's live release answers.

@@ -84,3 +84,11 @@ async fn an_agent_can_turn_deduplication_off() {
     let (client, message) = (server.any_client().await, Message::from("x"));
     assert_ne!(send(&client, message.clone()).await.id, send(&client, message).await.id);
 }
+
+#[tokio::test]
+async fn a_short_blocking_task_costs_one_commit() {
+    let server = Fixture::new().await;
+    let task = send(&server.any_client().await, "count 20").await;
+    let head = countersign_server::engine_of(server.handle()).head(&task.id).await.unwrap();
+    assert_eq!((head.version, head.seq), (1, 23));
+}

@@ -173,3 +173,16 @@ async fn a_1_0_card_on_a_0_3_endpoint_is_named_and_fallen_back_from_only_by_choi
     }
     assert_eq!(*stub.calls.lock(), ["SendMessage", "SendMessage", "message/send", "message/send"]);
 }
+
+#[tokio::test]
+async fn a_snapshot_is_not_taken_for_a_replay_because_another_agent_reuses_its_event_id() {
+    let snapshot =
+        |state| sse(format!("id: 1\ndata: {}\n\n", json!({ "task": task(state) })), false);
+    let client =
+        rest(move |path| snapshot(if path == "/message:stream" { "WORKING" } else { "COMPLETED" }))
+            .await;
+    assert_eq!(
+        all_events(&client).await.pop().unwrap().unwrap().status().unwrap().state,
+        TaskState::Completed
+    );
+}

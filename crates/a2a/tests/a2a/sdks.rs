@@ -219,3 +219,22 @@ async fn cards_that_python_and_javascript_sign_verify_here() {
         }
     }
 }
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn python_verifies_a_push_from_our_published_keys() {
+    let (server, webhook) = (Fixture::with_webhooks().await, Webhook::start().await);
+    send(
+        &server.any_client().await,
+        SendMessageRequest::new("é").with_push(TaskPushNotificationConfig::new(&webhook.url)),
+    )
+    .await;
+    let push = webhook.until_completed().await.remove(0);
+    let [id, timestamp, signature] =
+        ["id", "timestamp", "signature"].map(|it| push.header(&format!("webhook-{it}")));
+    let body = std::str::from_utf8(&push.body).unwrap();
+    let mut given = json!({ "keys": server.handle().public_keys(), "id": id, "timestamp": timestamp, "signature": signature, "body": body });
+    assert_succeeded(&run(PYTHON, &["webhook"], &given).await, "the delivery");
+    given["body"] = "{}".into();
+    assert!(!run(PYTHON, &["webhook"], &given).await.status.success());
+}

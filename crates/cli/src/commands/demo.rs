@@ -100,6 +100,7 @@ impl Demo<'_> {
         if outage.failures == 0 {
             return Err(Failure::other("the broken release did not fail its health checks"));
         }
+        self.try_alone().await?;
         self.ask_for_rollback(&outage).await?;
         match check(&health).await.failures {
             0 => print::out(format_args!("\n{SERVICE} is healthy again.")),
@@ -112,6 +113,22 @@ impl Demo<'_> {
         let deploy = self.platform.deploys.release(SERVICE, image).await;
         say("platform", format!("{} ({image}) is {}", deploy.id, deploy.status));
         check(health).await
+    }
+
+    /// Shows why the monitor has to ask.
+    async fn try_alone(&self) -> Result {
+        let arguments = serde_json::json!({ "serviceId": SERVICE, "deployId": "dep-1" });
+        let result = self
+            .platform
+            .call(&self.platform.read_only_token, "rollback_deploy", arguments)
+            .await
+            .map_err(Failure::other)?;
+        let refusal = result["content"][0]["text"].as_str().filter(|_| result["isError"] == true);
+        let refusal = refusal.ok_or_else(|| {
+            Failure::other("the platform did not refuse the monitor's own credential")
+        })?;
+        say("monitor", format!("cannot roll back by itself; the platform says: {refusal}"));
+        Ok(())
     }
 
     async fn ask_for_rollback(&self, outage: &Measurement) -> Result {

@@ -26,6 +26,7 @@ async fn with_approve_it_prints_each_state_and_the_result_and_the_service_recove
     let mut rest = ran.stdout.as_str();
     for expected in [
         "HTTP 500",
+        "credential is read-only",
         "submitted",
         "auth-required",
         "dep-2 (app-x:1.1-broken) → revision dep-1",

@@ -94,7 +94,10 @@ async fn an_error_from_a_retry_does_not_hide_that_the_first_call_may_have_run() 
 
 #[tokio::test]
 async fn a_key_in_a_url_or_a_secret_of_several_lines_stays_out_of_errors() {
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    // Bound, so nothing else can take the port, and not listening.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let closed = socket.local_addr().unwrap();
     let url = format!("url = \"http://{closed}/mcp?key={SECRET}\"");
     let command = r#"command = ["sh", "-c", "echo \"$CONFIG\" >&2"]
                      env.CONFIG = { file = "config" }"#;
