@@ -197,9 +197,11 @@ impl PushReceiver {
         let verifies = || {
             webhook::verify(&connection.current().fetched.keys, signatures, id, seconds, body, now)
         };
-        // An unknown key may be a new one.
-        let look_again = !verifies() && self.state.lock().may_fetch_keys();
-        connection.refresh(look_again).await.map_err(PushError::KeysUnavailable)?;
+        // An unknown key may be a new one, and a known one may have been revoked.
+        let is_known = verifies();
+        if is_known || self.state.lock().may_fetch_keys() {
+            connection.refresh(!is_known).await.map_err(PushError::KeysUnavailable)?;
+        }
         if verifies() {
             Ok(())
         } else {

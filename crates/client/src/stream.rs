@@ -40,7 +40,7 @@ impl TaskStream {
             follower.client.send(request).await?.into()
         };
         // Some agents open a continued task's stream with the state that the message found.
-        let is_stale = continues && follower.replies.is_some();
+        let is_stale = continues && follower.replies.is_some() && !follower.replays();
         Ok(follower.into_stream(first, is_stale))
     }
 

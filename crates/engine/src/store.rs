@@ -81,7 +81,8 @@ pub struct Write {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum WebhookChange {
-    /// Adds or replaces a webhook, whose first event is the one after `cursor`.
+    /// Adds a webhook, whose first event is the one after `cursor`. One that it replaces keeps its
+    /// own cursor, so that correcting a credential loses no events.
     Put {
         id: String,
         sealed: String,

@@ -21,5 +21,5 @@ mod target;
 pub use card::REQUEST_TYPE;
 pub use gate::Gate;
 pub use plan::Plan;
-pub use policy::{Policy, PolicyError};
+pub use policy::{Names, Policy, PolicyError};
 pub use request::Claims;

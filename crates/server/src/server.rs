@@ -105,7 +105,7 @@ impl Server {
 
     /// Listens on `address` and serves in the background, until the result is dropped.
     pub async fn bind(mut self, address: impl ToSocketAddrs) -> Result<Running, ServeError> {
-        let cannot_listen = |error| ServeError(format!("cannot listen on that address: {error}"));
+        let cannot_listen = |error| ServeError(format!("cannot listen: {error}"));
         let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
         let local = listener.local_addr().map_err(cannot_listen)?;
         if !local.ip().is_unspecified() {
@@ -119,6 +119,9 @@ impl Server {
     /// It runs until the handle and the router are dropped.
     pub async fn start(self) -> Result<(Handle, Router), ServeError> {
         let url = base_url(self.public_url.as_deref())?;
+        if !countersign_trust::http::is_private_channel(&url) {
+            tracing::warn!(%url, "the card names plain HTTP; put a proxy that ends TLS in front");
+        }
         let mut tokens = Tokens::default();
         for (token, identity) in self.tokens {
             tokens.insert(&token, identity).map_err(ServeError::new)?;

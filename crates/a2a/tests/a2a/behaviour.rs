@@ -259,6 +259,10 @@ async fn bad_requests_get_their_own_errors(on: Interface) {
         kind(client.send(Part::raw([1]).with_media_type("video/mp4")).await),
         ErrorKind::ContentTypeNotSupported
     );
+    assert_eq!(
+        kind(client.send(Part::url("no url").with_media_type("image/png")).await),
+        ErrorKind::InvalidParams
+    );
     let mut picky = SendMessageRequest::new("x");
     picky.configuration.accepted_output_modes = vec!["audio/*".into()];
     assert_eq!(kind(client.send(picky).await), ErrorKind::ContentTypeNotSupported);

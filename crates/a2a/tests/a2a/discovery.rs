@@ -201,3 +201,20 @@ async fn the_client_moves_on_to_an_interface_that_it_can_reach_and_names_that_in
     assert_eq!(send(&client, "context").await.artifacts[0].data().unwrap()["tenant"], "acme");
     assert_eq!(client.interface().0, Binding::Rest);
 }
+
+#[tokio::test]
+async fn an_agent_whose_card_fails_to_load_is_not_mistaken_for_the_one_at_the_origin() {
+    for (status, is_transient) in [(500, true), (429, true), (403, false), (302, false)] {
+        let url = serve(|url| {
+            let failing = get(reqwest::StatusCode::from_u16(status).unwrap());
+            Router::new()
+                .route("/billing/.well-known/agent-card.json", failing)
+                .route("/.well-known/agent-card.json", get(Json(Stub::card(url, "JSONRPC"))))
+        });
+        assert_eq!(
+            Client::connect(format!("{}/billing", url.await)).await.unwrap_err().is_transient(),
+            is_transient,
+            "{status}"
+        );
+    }
+}

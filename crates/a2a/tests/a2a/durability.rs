@@ -92,3 +92,16 @@ async fn a_short_blocking_task_costs_one_commit() {
     let head = countersign_server::engine_of(server.handle()).head(&task.id).await.unwrap();
     assert_eq!((head.version, head.seq), (1, 23));
 }
+
+#[tokio::test]
+async fn a_repeated_follow_up_that_finds_its_task_needing_input_again_hands_back() {
+    let server = Fixture::new().await;
+    let client = server.any_client().await;
+    let unusable = send(&client, "typed").await.follow_up("typed");
+    for _ in 0..2 {
+        let task =
+            patiently(client.stream(unusable.clone()).await.unwrap().finish()).await.unwrap();
+        assert_eq!(task.into_task().unwrap().status.state, InputRequired);
+    }
+    assert_eq!(server.probe.turns(), 2);
+}

@@ -165,3 +165,20 @@ async fn a_client_bounds_the_depth_and_the_parts_of_what_it_receives() {
         assert_eq!(kind(many.finish().await), ErrorKind::TooLarge);
     }
 }
+
+#[tokio::test]
+async fn a_page_of_large_tasks_ends_early_and_the_next_goes_on_from_there() {
+    let server = limited(|it| it.max_bytes = 100_000).await;
+    let client = server.any_client().await;
+    for _ in 0..5 {
+        send(&client, "x".repeat(20_000)).await;
+    }
+    let (mut request, mut sizes) =
+        (countersign_a2a::model::ListTasksRequest::default(), Vec::new());
+    for _ in 0..3 {
+        let page = client.list_tasks(request.clone()).await.unwrap();
+        sizes.push(page.tasks.len());
+        request.page_token = page.next_page_token;
+    }
+    assert_eq!((sizes, &*request.page_token), (vec![2, 2, 1], ""));
+}

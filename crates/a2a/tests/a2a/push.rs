@@ -197,3 +197,16 @@ async fn by_default_a_webhook_on_this_machine_is_refused_with_no_task_and_never_
     assert_eq!(webhook.deliveries().len(), 0);
     connect(WebhookPolicy::default().allow_loopback()).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_corrected_config_gets_the_events_that_the_broken_one_missed() {
+    let (server, broken, mended) =
+        (Fixture::with_webhooks().await, Webhook::start().await, Webhook::start().await);
+    broken.answer_with(StatusCode::UNAUTHORIZED);
+    let client = server.any_client().await;
+    let task = send(&client, pushed("x", &broken.url)).await;
+    let mut config = client.list_push_configs(&task.id).await.unwrap().remove(0);
+    config.url.clone_from(&mended.url);
+    client.create_push_config(&task.id, config).await.unwrap();
+    assert_eq!(mended.until_completed().await.len(), 4);
+}

@@ -32,18 +32,9 @@ enum Command {
     /// Show a request's plan, with the exact call
     Show { task_id: String },
     /// Show a plan, ask, and approve it
-    Approve {
-        #[command(flatten)]
-        vote: VoteArgs,
-        /// Do not ask. This covers only a task's first plan
-        #[arg(short, long)]
-        yes: bool,
-    },
-    /// Deny a request, which ends it
-    Deny {
-        #[command(flatten)]
-        vote: VoteArgs,
-    },
+    Approve(VoteArgs),
+    /// Deny a request, which ends it. This does not ask
+    Deny(VoteArgs),
 }
 
 #[derive(clap::Args)]
@@ -52,6 +43,9 @@ struct VoteArgs {
     /// Decide only the plan with this digest, without asking
     #[arg(long)]
     digest: Option<String>,
+    /// Do not ask. This covers only a task's first plan
+    #[arg(short, long)]
+    yes: bool,
     /// Words to keep with the decision. The requester reads a denial's
     #[arg(long, visible_alias = "reason")]
     note: Option<String>,
@@ -70,10 +64,11 @@ impl Command {
             Self::Show { task_id } => {
                 format.print(&api.show(&task_id).await?, print::approval::waiting)
             }
-            Self::Approve { vote, yes } => format
-                .print(&vote.cast(api, Decision::Approve, yes).await?, print::approval::counted),
-            Self::Deny { vote } => {
-                format.print(&vote.cast(api, Decision::Deny, true).await?, print::approval::counted)
+            Self::Approve(vote) => {
+                format.print(&vote.cast(api, Decision::Approve).await?, print::approval::counted)
+            }
+            Self::Deny(vote) => {
+                format.print(&vote.cast(api, Decision::Deny).await?, print::approval::counted)
             }
         }
         Ok(())
@@ -81,13 +76,13 @@ impl Command {
 }
 
 impl VoteArgs {
-    async fn cast(self, api: &Api, decision: Decision, yes: bool) -> Result<Counted> {
+    async fn cast(self, api: &Api, decision: Decision) -> Result<Counted> {
         let digest = match self.digest {
             Some(digest) => digest.trim().into(),
             None => {
                 let waiting = api.show(&self.task_id).await?;
                 if decision == Decision::Approve {
-                    confirm(&waiting, yes).await?;
+                    confirm(&waiting, self.yes).await?;
                 }
                 waiting.summary.digest
             }

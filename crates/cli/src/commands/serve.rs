@@ -67,7 +67,12 @@ pub async fn start(config_file: &Path) -> Result<Serving> {
     if let Some(url) = config.public_url {
         server = server.public_url(url);
     }
-    Ok(Serving { server: server.bind(config.listen).await.map_err(Failure::other)?, gate })
+    Ok(Serving {
+        server: server.bind(config.listen).await.map_err(|error| {
+            Failure::other(format!("cannot serve on {}: {error}", config.listen))
+        })?,
+        gate,
+    })
 }
 
 fn open_store(config: &Config) -> Result<Storage> {

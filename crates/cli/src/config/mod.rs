@@ -11,8 +11,8 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use countersign_gate::Policy;
 use countersign_gate::settings::{Mistake, Settings, Skill, Span, suggest};
+use countersign_gate::{Names, Policy};
 use countersign_protocol::Limits;
 use countersign_trust::{Identity, MasterKey, Tokens, WebhookPolicy, http::is_private_channel};
 use serde::Deserialize;
@@ -92,8 +92,9 @@ pub struct Config {
 }
 
 pub fn load(path: &Path) -> Result<(Config, Source)> {
-    let source = Source::read(path)
-        .map_err(|problem| Failure::ours("CONFIG", problem).hint("name the config file with -c"))?;
+    let source = Source::read(path).map_err(|problem| {
+        Failure::ours("CONFIG", problem).hint("-c names the config file, which is UTF-8 text")
+    })?;
     let file: File = source.parse_toml()?;
     let absolute = std::path::absolute(path).map_err(Failure::other)?;
     let folder = absolute.parent().unwrap_or(&absolute);
@@ -117,8 +118,17 @@ impl File {
             ))
         };
         let source = Source::read(path).map_err(unreadable)?;
-        let skills: Vec<_> = self.skills.keys().map(String::as_str).collect();
-        let policy = Policy::parse(&source.text, &skills)
+        let names = Names {
+            skills: self.skills.keys().map(String::as_str).collect(),
+            callers: self.identities.keys().map(String::as_str).collect(),
+            groups: self
+                .identities
+                .values()
+                .flat_map(|it| &it.groups)
+                .map(String::as_str)
+                .collect(),
+        };
+        let policy = Policy::parse(&source.text, &names)
             .map_err(|error| source.error_at(error.offset, &error.problem, &error.advice))?;
         let approvers =
             self.identities.values().filter(|it| it.scopes.iter().any(|scope| scope == "approve"));

@@ -39,9 +39,24 @@ impl Source {
 
     pub fn parse_toml<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text).map_err(|error| {
-            let (problem, advice) = explain(error.message());
-            self.error_at(error.span().map_or(0, |span| span.start), &problem, &advice)
+            let ((problem, advice), offset) =
+                (explain(error.message()), error.span().map_or(0, |span| span.start));
+            self.error_at(offset, &problem, &self.pasted_by_mistake(offset).unwrap_or(advice))
         })
+    }
+
+    /// Advice for what copying from a web page leaves behind, which is hard to see.
+    fn pasted_by_mistake(&self, offset: usize) -> Option<String> {
+        let line = self.text.split('\n').nth(self.text.get(..offset)?.matches('\n').count())?;
+        let odd =
+            line.chars().find(|c| !c.is_ascii() && (c.is_whitespace() || "“”‘’".contains(*c)));
+        let odd = odd.map(|c| {
+            format!(
+                "this line has the character U+{:04X}; use a plain space or quote",
+                u32::from(c)
+            )
+        });
+        odd.or(line.starts_with("```").then(|| "remove the Markdown fence".into()))
     }
 
     /// Points at the deepest key of the mistake's path that the file has.

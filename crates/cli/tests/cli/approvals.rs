@@ -287,3 +287,15 @@ async fn policy_reads_the_target_input_and_facts_but_never_the_claims() {
     assert_eq!(tools.calls().len(), 0);
     assert_completed(&gate.send("monitor", Tools::request("free", 4)).await);
 }
+
+#[tokio::test]
+async fn an_optional_fact_with_a_wrong_pointer_ends_the_task_instead_of_guarding_nothing() {
+    let tools = Tools::start().await;
+    let gate =
+        Gate::start(&tools.config(&FACT.replace("\"/value\"", "\"/valeu\", optional = true")))
+            .await;
+    assert_eq!(
+        ending(&gate.send("monitor", Tools::request("a", 1)).await),
+        (Failed, "FACTS_UNAVAILABLE", "no")
+    );
+}

@@ -91,6 +91,7 @@ async fn each_kind_of_failure_has_its_exit_code() {
         ("monitor", vec!["send", "--data", "{oops"], 2),
         ("nobody", vec!["send", "hello"], 4),
         ("nobody", vec!["approvals", "list"], 4),
+        ("nobody", vec!["check"], 4),
     ] {
         assert_eq!(gate.command(identity, &arguments, "").await.code, code, "{arguments:?}");
     }

@@ -25,6 +25,9 @@ async fn a_mistake_stops_serve_with_the_file_the_line_and_a_suggestion() {
         ("#more", "target = \"kee\"", "did you mean `key`?"),
         ("#more", "fixed.clustr = 1", "did you mean `cluster`?"),
         ("#more", "facts.x = { tool = \"set\" }", "only reads"),
+        ("#more", "facts.x = { tool = \"get\", arguments = { kee = 1 } }", "did you mean `key`?"),
+        ("#more", "fixed.cluster = 3", "the tool's schema"),
+        ("listen =", "listen\u{a0}=", "U+00A0"),
         ("#more", "namespace = \"prod\"", "remove it"),
         ("#more", "ready_timeout = 30", "\"30m\""),
     ] {

@@ -53,6 +53,8 @@ enum Found {
     Json(Value, HeaderMap),
     Unchanged(HeaderMap),
     Missing(String),
+    /// Something is there, or may be, and it was not given to us.
+    Refused(ClientError),
 }
 
 impl Discovery {
@@ -103,8 +105,14 @@ impl Discovery {
                 (Found::Json(card, headers), _) if card["name"].is_string() => {
                     return Ok((card, Some(url.clone()), headers));
                 }
-                (Found::Unchanged(headers), Some(known)) => {
+                (Found::Unchanged(mut headers), Some(known)) => {
+                    headers.extend(known.etag.clone().map(|etag| (ETAG, etag)));
                     return Ok((known.card.served().clone(), Some(url.clone()), headers));
+                }
+                // Looking further could end at another agent's card. Only the address itself, which
+                // may be an endpoint that takes no GET, can answer in any way.
+                (Found::Refused(error), _) if home.is_some() || url.path().ends_with(".json") => {
+                    return Err(error);
                 }
                 (Found::Missing(why), _) => tried.push(format!("{} {why}", url.path())),
                 _ => tried.push(format!("{} is not a card", url.path())),
@@ -136,10 +144,12 @@ impl Discovery {
             KeySource::Urls(urls) => urls,
         };
         for url in &urls {
-            if let Found::Json(document, _) = self.get(url, None).await?
-                && let Ok(keys) = json::from_value(&document)
-            {
-                return Ok(keys);
+            match self.get(url, None).await? {
+                Found::Json(document, _) if document["keys"].is_array() => {
+                    return Ok(json::from_value(&document)?);
+                }
+                Found::Refused(error) if error.is_transient() => return Err(error),
+                _ => {}
             }
         }
         Err(ClientError::Untrusted(
@@ -160,15 +170,24 @@ impl Discovery {
         let (status, headers) = (response.status(), response.headers().clone());
         Ok(match status {
             StatusCode::NOT_MODIFIED => Found::Unchanged(headers),
-            StatusCode::BAD_GATEWAY
-            | StatusCode::SERVICE_UNAVAILABLE
-            | StatusCode::GATEWAY_TIMEOUT => {
-                return Err(ClientError::Unreachable(format!("{} answered {status}", url.path())));
+            StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED | StatusCode::GONE => {
+                Found::Missing(format!("answered {status}"))
             }
-            _ if status.is_redirection() => {
-                Found::Missing("redirects, which is not followed; use the final URL".into())
+            _ if !status.is_success() => {
+                let advice = if status.is_redirection() {
+                    ", which is not followed; use the final URL"
+                } else {
+                    ""
+                };
+                let passes = status.is_server_error()
+                    || matches!(
+                        status,
+                        StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS
+                    );
+                let error =
+                    if passes { ClientError::Unreachable } else { ClientError::CardNotFound };
+                Found::Refused(error(format!("{} answered {status}{advice}", url.path())))
             }
-            _ if !status.is_success() => Found::Missing(format!("answered {status}")),
             _ => {
                 let body = guarded::read_body(response, self.limits.max_bytes)
                     .await

@@ -1,6 +1,6 @@
 //! From a tool's input schema to the one that the card publishes.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::settings::{Mistake, Skill, suggest};
 
@@ -24,6 +24,41 @@ pub(super) fn check_argument(schema: &Value, name: &str, path: &[&str]) -> Resul
         )),
         _ => Ok(()),
     }
+}
+
+/// Checks the names in a call that the operator wrote out.
+pub(super) fn check_arguments(
+    schema: &Value,
+    arguments: &Map<String, Value>,
+    path: &[&str],
+) -> Result<(), Mistake> {
+    arguments.keys().try_for_each(|name| check_argument(schema, name, path))?;
+    let mut required =
+        schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    match required.find(|name| !arguments.contains_key(*name)) {
+        Some(name) => Err(Mistake::new(
+            path,
+            format!("the tool needs the argument {name:?}"),
+            "add it to `arguments`",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Faults of the whole, such as missing members, are the requester's to avoid.
+fn check_fixed(schema: &Value, fixed: &Map<String, Value>) -> Result<(), Mistake> {
+    let (Ok(validator), fixed) = (jsonschema::validator_for(schema), json!(fixed)) else {
+        return Ok(());
+    };
+    let fault = validator.iter_errors(&fixed).find_map(|fault| {
+        let name = fault.instance_path().as_str().split('/').nth(1)?;
+        Some(Mistake::new(
+            &["fixed", name],
+            fault.masked_with("the value").to_string(),
+            "give a value that the tool's schema allows",
+        ))
+    });
+    fault.map_or(Ok(()), Err)
 }
 
 pub(super) fn published(tool_schema: &Value, skill: &Skill) -> Result<Value, Mistake> {
@@ -50,6 +85,7 @@ pub(super) fn published(tool_schema: &Value, skill: &Skill) -> Result<Value, Mis
         properties.remove(name);
         required.retain(|it| it != name);
     }
+    check_fixed(tool_schema, &skill.fixed)?;
     // Schemas often leave this out, and a tool may have arguments that it does not advertise.
     if schema.contains_key("properties")
         && !OPENERS.iter().any(|keyword| schema.contains_key(*keyword))

@@ -35,8 +35,12 @@ pub(super) fn prepare(
     catalog: &[Tool],
 ) -> Result<Box<dyn Action>, Mistake> {
     let tool = find_tool(catalog, name, &["tool"])?;
-    let check_read = |path: &[&str], read: &str, templates: Vec<&Value>, pointer: &str| {
-        find_tool(catalog, read, &["tool"]).map_err(|it| it.under(path))?;
+    let check_read = |path: &[&str],
+                      read: &str,
+                      arguments: &Map<String, Value>,
+                      expected: Option<&Value>,
+                      pointer: &str| {
+        let reader = find_tool(catalog, read, &["tool"]).map_err(|it| it.under(path))?;
         if read == name && !skill.read_only {
             return Err(Mistake::new(
                 path,
@@ -52,8 +56,9 @@ pub(super) fn prepare(
             )
             .under(path));
         }
+        schema::check_arguments(&reader.input_schema, arguments, path)?;
         let mut used = Vec::new();
-        for template in templates {
+        for template in arguments.values().chain(expected) {
             fill(template, &mut |argument| {
                 used.push(argument.to_owned());
                 None
@@ -63,15 +68,10 @@ pub(super) fn prepare(
             .try_for_each(|argument| schema::check_argument(&tool.input_schema, argument, path))
     };
     for (fact, read) in &skill.facts {
-        check_read(&["facts", fact], &read.tool, read.arguments.values().collect(), &read.pointer)?;
+        check_read(&["facts", fact], &read.tool, &read.arguments, None, &read.pointer)?;
     }
     if let Some(read) = &skill.reconcile {
-        check_read(
-            &["reconcile"],
-            &read.tool,
-            read.arguments.values().chain([&read.equals]).collect(),
-            &read.pointer,
-        )?;
+        check_read(&["reconcile"], &read.tool, &read.arguments, Some(&read.equals), &read.pointer)?;
     }
     let offer = Offer {
         description: skill
@@ -112,20 +112,23 @@ async fn read(
     plan: &Plan,
     tool: &str,
     arguments: &Map<String, Value>,
-    pointer: &str,
 ) -> Result<Value, CallError> {
     let arguments =
         arguments.iter().filter_map(|(name, it)| Some((name.clone(), filled(it, plan)?))).collect();
-    let data = mcp.read(tool, arguments).await?.data();
+    Ok(mcp.read(tool, arguments).await?.data())
+}
+
+fn pick(data: &Value, tool: &str, pointer: &str) -> Result<Value, CallError> {
     data.pointer(pointer)
         .cloned()
         .ok_or_else(|| CallError::Failed(format!("the result of {tool} has nothing at {pointer}")))
 }
 
 async fn read_fact(mcp: &Mcp, plan: &Plan, name: &str, fact: &Fact) -> Result<Value, Ending> {
-    let value = match read(mcp, plan, &fact.tool, &fact.arguments, &fact.pointer).await {
+    // A wrong pointer is not optional: a fact that is always null would guard nothing.
+    let value = match read(mcp, plan, &fact.tool, &fact.arguments).await {
         Err(CallError::Failed(_)) if fact.optional => Value::Null,
-        result => result?,
+        result => pick(&result?, &fact.tool, &fact.pointer)?,
     };
     let text = value.to_string();
     if text.len() > MAX_FACT_BYTES
@@ -235,7 +238,9 @@ impl Action for AnyTool {
 
     async fn reconcile(&self, mcp: &Mcp, plan: &Plan) -> Option<Value> {
         let Reconcile { tool, arguments, pointer, equals } = self.reconcile.as_ref()?;
-        let found = read(mcp, plan, tool, arguments, pointer).await.ok()?;
+        let found =
+            read(mcp, plan, tool, arguments).await.and_then(|data| pick(&data, tool, pointer));
+        let found = found.map_err(|error| tracing::warn!(cause = ?Ending::from(error).text, "the `reconcile` read failed")).ok()?;
         (found == filled(equals, plan)?).then(|| json!({ "content": [], "reconciled": true }))
     }
 

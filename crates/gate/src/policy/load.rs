@@ -21,8 +21,16 @@ pub struct PolicyError {
     pub advice: String,
 }
 
+/// What the config defines, and so what a policy can mean.
+#[derive(Default)]
+pub struct Names<'a> {
+    pub skills: Vec<&'a str>,
+    pub callers: Vec<&'a str>,
+    pub groups: Vec<&'a str>,
+}
+
 impl Policy {
-    pub fn parse(source: &str, skills: &[&str]) -> Result<Self, PolicyError> {
+    pub fn parse(source: &str, names: &Names) -> Result<Self, PolicyError> {
         let rules: PolicySet = source.parse().map_err(|error: cedar_policy::ParseErrors| {
             let label = error.labels().and_then(|mut labels| labels.next());
             let advice = error
@@ -50,7 +58,7 @@ impl Policy {
         }
         let mut seats = HashMap::new();
         for rule in rules.policies() {
-            let checked = check(rule, skills).map_err(|(word, problem, advice)| {
+            let checked = check(rule, names).map_err(|(word, problem, advice)| {
                 locate(rule.to_string(), &word, problem, advice)
             })?;
             seats.extend(checked.map(|it| (rule.id().clone(), it)));
@@ -62,7 +70,7 @@ impl Policy {
 /// A rule's seats; or the word at fault, the problem and the advice.
 fn check(
     rule: &cedar_policy::Policy,
-    skills: &[&str],
+    names: &Names,
 ) -> Result<Option<Seats>, (String, String, String)> {
     if let Some((name, _)) = rule.annotations().find(|(name, _)| !ANNOTATIONS.contains(name)) {
         return Err((
@@ -80,13 +88,27 @@ fn check(
                 suggest(&kind, ENTITY_TYPES),
             ));
         }
-        if kind == "Action" && !skills.contains(&id) {
+        let (what, known) = match kind.as_str() {
+            "Action" => ("skill", &names.skills),
+            "Caller" => ("identity", &names.callers),
+            "Group" => ("group", &names.groups),
+            _ => continue,
+        };
+        if known.contains(&id) {
+            continue;
+        }
+        // A rule may outlive a caller or wait for a group, but a near miss is a typo that lifts the rule.
+        let is_near = |name: &&str| {
+            strsim::damerau_levenshtein(&name.to_lowercase(), &id.to_lowercase()) <= 1
+        };
+        if kind == "Action" || known.iter().any(is_near) {
             return Err((
                 entity.to_string(),
-                format!("there is no skill {id:?}"),
-                suggest(id, skills),
+                format!("there is no {what} {id:?}"),
+                suggest(id, known),
             ));
         }
+        tracing::warn!(%entity, "the policy names something that the config does not have, so that never matches");
     }
     let Some(text) = rule.annotation("approval") else { return Ok(None) };
     let at_annotation =

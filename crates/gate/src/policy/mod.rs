@@ -14,7 +14,7 @@ use cedar_policy::{
 use countersign_engine::HandlerError;
 use countersign_trust::Identity;
 
-pub use self::load::PolicyError;
+pub use self::load::{Names, PolicyError};
 use crate::Plan;
 use crate::approval::Seats;
 use crate::ending::{Ending, Reason};

@@ -2,10 +2,14 @@ use serde_json::{Value, json};
 
 use super::*;
 
+fn names() -> Names<'static> {
+    Names { skills: vec!["scale"], callers: vec!["monitor"], groups: vec!["bots"] }
+}
+
 fn decide(source: &str, input: Value) -> Result<String, Reason> {
     let plan = Plan { skill: "scale".into(), target: Some("web".into()), input, ..Plan::default() };
     let requester = Identity::new("monitor").with_groups(["bots"]);
-    let seats = Policy::parse(source, &["scale"]).unwrap().decide(&requester, &plan);
+    let seats = Policy::parse(source, &names()).unwrap().decide(&requester, &plan);
     seats.map(|it| it.to_string()).map_err(|ending| ending.reason)
 }
 
@@ -73,11 +77,21 @@ fn a_mistake_is_refused_with_its_place_and_advice() {
             "Calller",
             "did you mean `Caller`?",
         ),
+        (
+            r#"forbid (principal in Group::"bot", action, resource);"#,
+            "Group::",
+            "did you mean `bots`?",
+        ),
+        (
+            r#"forbid (principal == Caller::"monitr", action, resource);"#,
+            "Caller::",
+            "did you mean `monitor`?",
+        ),
         ("forbid (principal == ?principal, action, resource);", "?", "slot"),
         ("permit (principal action, resource);", "action", "expected"),
     ] {
         let source = format!("{ALLOW}\n{rule}");
-        let error = Policy::parse(&source, &["scale"]).err().expect(rule);
+        let error = Policy::parse(&source, &names()).err().expect(rule);
         assert_eq!(error.offset, ALLOW.len() + 1 + rule.find(word).unwrap(), "{rule}");
         assert!(error.advice.contains(advice), "{rule}: {}", error.advice);
     }

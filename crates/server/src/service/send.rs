@@ -2,7 +2,7 @@
 
 use countersign_engine::{Accepted, Owner, Received, Submission};
 use countersign_protocol::{
-    Error, Role, SendMessageRequest, SendMessageResponse, Terms, Timestamp, new_id,
+    Content, Error, Part, Role, SendMessageRequest, SendMessageResponse, Terms, Timestamp, new_id,
 };
 
 use super::tasks::History;
@@ -38,7 +38,7 @@ impl Service {
     ) -> Result<Accepted, Error> {
         self.validate(&request)?;
         if let Some(authorize) = &self.agent.authorize {
-            authorize(&context.caller, &request)?;
+            authorize(&context.caller, &request).inspect_err(|error| tracing::info!(caller = ?owner.name, error = ?error.message(), "refused a message"))?;
         }
         let terms = self.terms(&request)?;
         let SendMessageRequest { message, configuration, metadata, .. } = request;
@@ -75,6 +75,13 @@ impl Service {
             return Err(Error::invalid_field(
                 "message.parts",
                 format!("a message has from 1 to {} parts", self.limits.max_parts),
+            ));
+        }
+        let is_malformed = |part: &Part| matches!(&part.content, Content::Url(url) if url::Url::parse(url).is_err());
+        if let Some(index) = message.parts.iter().position(is_malformed) {
+            return Err(Error::invalid_field(
+                format!("message.parts[{index}].url"),
+                "it is not an absolute URL",
             ));
         }
         media::check(&self.cards.card, request)

@@ -7,7 +7,7 @@ use countersign_engine::transition::Command;
 use countersign_engine::{Head, Owner};
 use countersign_protocol::{
     Error, ErrorKind, GetTaskRequest, ListTasksRequest, ListTasksResponse, Task, TaskState,
-    Timestamp,
+    Timestamp, json,
 };
 
 use super::{Service, require_id};
@@ -75,23 +75,29 @@ impl Service {
             updated_from: request.status_timestamp_after,
             limit: page_size as usize + 1,
         };
-        let mut page = self.engine.store().list(query).await?;
+        let page = self.engine.store().list(query).await?;
         let mut response = ListTasksResponse::default();
         (response.page_size, response.total_size) =
             (page_size, page.total.try_into().unwrap_or(i32::MAX));
-        if page.heads.len() > page_size as usize {
-            page.heads.pop();
-            response.next_page_token = page.heads.last().map(page_token).unwrap_or_default();
-        }
         let with_artifacts = request.include_artifacts.unwrap_or(false);
-        for head in &page.heads {
+        let mut bytes = 0;
+        for head in page.heads.iter().take(page_size as usize) {
             let needs_log = with_artifacts || history != History(Some(0));
             let mut task =
                 if needs_log { self.engine.task(head, head.seq).await? } else { head.fold([]) };
             if !with_artifacts {
                 task.artifacts = Vec::new();
             }
-            response.tasks.push(history.trim(task));
+            let task = history.trim(task);
+            // A page of large tasks ends early, so that it fits what a client will read.
+            bytes += json::to_string(&task).len();
+            if bytes > self.limits.max_bytes / 2 && !response.tasks.is_empty() {
+                break;
+            }
+            response.tasks.push(task);
+        }
+        if response.tasks.len() < page.heads.len() {
+            response.next_page_token = page_token(&page.heads[response.tasks.len() - 1]);
         }
         Ok(response)
     }

@@ -118,7 +118,8 @@ impl Encoded {
             match change {
                 WebhookChange::Put { id, sealed, cursor } => db
                     .prepare_cached(
-                        "INSERT OR REPLACE INTO webhooks VALUES (?, ?, ?, ?, NULL, NULL)",
+                        "INSERT INTO webhooks VALUES (?1, ?2, ?3, ?4, NULL, NULL)
+                         ON CONFLICT DO UPDATE SET sealed = ?3, due = NULL, failing_since = NULL",
                     )?
                     .execute(params![task, id, sealed, *cursor as i64])?,
                 WebhookChange::Remove { id } => db

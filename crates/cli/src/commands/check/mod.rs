@@ -7,7 +7,7 @@ mod report;
 use std::time::Duration;
 
 use countersign_client::{ClientBuilder, ClientError, VerifiedCard};
-use countersign_protocol::{Binding, Part, Task, Version, json};
+use countersign_protocol::{Binding, ErrorKind, Part, Task, Version, json, new_id};
 use serde_json::Value;
 
 use self::interface::Interface;
@@ -98,6 +98,12 @@ impl Args {
                     continue;
                 }
             };
+            // With no way in, every check would fail, and through no fault of the agent's.
+            if let Ok(Err(error)) = tokio::time::timeout(PATIENCE, client.get_task(new_id())).await
+                && error.kind() == Some(ErrorKind::Unauthenticated)
+            {
+                return Err(error.into());
+            }
             let (skill, patience) = (self.skill.as_deref(), agent.timeout().unwrap_or(PATIENCE));
             let interface =
                 Interface { name, client, authenticated, anonymous, probe, skill, patience };
