@@ -37,7 +37,9 @@ pub use countersign_protocol::{
 pub use countersign_server::{Handle, Running, ServeError, Server};
 pub use countersign_store::{OpenError, Sqlite};
 pub use countersign_trust::card::SignatureForm;
-pub use countersign_trust::{Caller, Identity, KeyError, KeySet, MasterKey, WebhookPolicy};
+pub use countersign_trust::{
+    Caller, ClientCredentials, Identity, KeyError, KeySet, MasterKey, WebhookPolicy,
+};
 
 /// The rest of the protocol's data model.
 pub mod model {

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use crate::commands::{approvals, card, check, demo, send, serve, task};
+use crate::commands::{approvals, card, check, demo, keys, send, serve, task};
 use crate::failure::Failure;
 use crate::print::Format;
 
@@ -32,6 +32,8 @@ enum Command {
     Demo(demo::Args),
     /// Run the gate
     Serve(serve::Args),
+    /// List, rotate or revoke the gate's signing keys, whether or not it is running
+    Keys(keys::Args),
     /// See and decide the requests that wait at a gate
     Approvals(approvals::Args),
     /// Send a message to any A2A agent
@@ -53,6 +55,7 @@ async fn main() -> ExitCode {
     let result = match command {
         Command::Demo(args) => demo::run(args).await,
         Command::Serve(args) => serve::run(args).await,
+        Command::Keys(args) => keys::run(args, output).await,
         Command::Approvals(args) => approvals::run(args, output).await,
         Command::Send(args) => send::run(args, output).await,
         Command::Task(args) => task::run(args, output).await,

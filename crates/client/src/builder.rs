@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_protocol::{Binding, Limits, header};
+use countersign_trust::{ClientCredentials, TokenSource};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::connection::Connection;
@@ -26,6 +27,7 @@ pub struct ClientBuilder {
 pub(crate) struct Options {
     pub trust: Trust,
     pub limits: Limits,
+    pub tokens: Option<Arc<TokenSource>>,
     pub tenant: String,
     pub skills: Vec<String>,
     pub bindings: Vec<Binding>,
@@ -38,6 +40,7 @@ impl ClientBuilder {
         let options = Options {
             trust: Trust::default(),
             limits: Limits::default(),
+            tokens: None,
             tenant: String::new(),
             skills: Vec::new(),
             bindings: Vec::new(),
@@ -50,6 +53,13 @@ impl ClientBuilder {
     /// Sends a bearer token with every call. It is never sent while fetching the card or its keys.
     pub fn bearer(self, token: impl AsRef<str>) -> Self {
         self.header("authorization", format!("Bearer {}", token.as_ref().trim()))
+    }
+
+    /// Sends a bearer token that is fetched with these credentials on the first call, and renewed
+    /// before it expires or after the agent refuses it.
+    pub fn client_credentials(mut self, credentials: ClientCredentials) -> Self {
+        self.options.tokens = Some(Arc::new(TokenSource::new(credentials)));
+        self
     }
 
     /// Sends a header with every call, such as an API key.

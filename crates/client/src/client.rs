@@ -8,6 +8,7 @@ use countersign_protocol::{
     ListTasksResponse, PushConfigRequest, Reply, SendMessageRequest, SendMessageResponse,
     StreamResponse, Task, TaskPushNotificationConfig, TraceContext, Version, header,
 };
+use countersign_trust::{TokenError, TokenSource};
 use futures_util::StreamExt;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
@@ -188,11 +189,32 @@ impl Client {
             headers.insert(header::LAST_EVENT_ID, id);
         }
         let max_parts = self.connection.options.limits.max_parts;
-        let replies = self.connection.call(call, &headers).await?;
+        let tokens = self.connection.options.tokens.as_deref();
+        if let Some(tokens) = tokens {
+            headers.insert(http::header::AUTHORIZATION, bearer(tokens).await?);
+        }
+        let replies = self.connection.call(call, &headers).await;
+        if let (Some(tokens), Err(error)) = (tokens, &replies)
+            && error.kind() == Some(ErrorKind::Unauthenticated)
+        {
+            tokens.distrust().await;
+        }
+        let replies = replies?;
         Ok(replies
             .map(move |reply| reply.and_then(|it| check_parts(&it.1, max_parts).map(|()| it)))
             .boxed())
     }
+}
+
+async fn bearer(tokens: &TokenSource) -> Result<HeaderValue> {
+    let token = tokens.token().await.map_err(|error| match error {
+        TokenError::Unreachable(_) => ClientError::Unreachable(error.to_string()),
+        TokenError::Refused(_) => Error::new(ErrorKind::Unauthenticated, error.to_string()).into(),
+    })?;
+    let mut value = HeaderValue::try_from(format!("Bearer {token}"))
+        .map_err(|_| ClientError::Setup("the issued token cannot be sent in a header".into()))?;
+    value.set_sensitive(true);
+    Ok(value)
 }
 
 /// Makes one call and returns what came back, with no reconnecting, for testing an agent.

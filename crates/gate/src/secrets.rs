@@ -1,7 +1,9 @@
 //! Keeps the gate's credentials out of what it publishes. A tool can echo one in an error.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
@@ -9,9 +11,15 @@ pub(crate) const HIDDEN: &str = "[hidden]";
 /// A shorter value is too likely to be an ordinary word.
 const SHORTEST: usize = 8;
 const SHORTEST_LINE: usize = 16;
+/// A token is renewed before its life ends, so older ones than these have expired.
+const MAX_ISSUED: usize = 256;
 
 #[derive(Clone)]
-pub(crate) struct Secrets(Arc<[SecretString]>);
+pub(crate) struct Secrets {
+    configured: Arc<[SecretString]>,
+    /// The latest tokens that the gate has been issued, oldest first.
+    issued: Arc<RwLock<VecDeque<Arc<str>>>>,
+}
 
 impl Secrets {
     pub fn new(mut secrets: Vec<SecretString>) -> Self {
@@ -25,13 +33,28 @@ impl Secrets {
         secrets.retain(|it| it.expose_secret().len() >= SHORTEST);
         // One secret may hold another.
         secrets.sort_by_key(|it| std::cmp::Reverse(it.expose_secret().len()));
-        Self(secrets.into())
+        Self { configured: secrets.into(), issued: Arc::default() }
+    }
+
+    pub fn learn(&self, token: &Arc<str>) {
+        let mut issued = self.issued.write();
+        if token.len() >= SHORTEST && !issued.contains(token) {
+            issued.push_back(token.clone());
+            if issued.len() > MAX_ISSUED {
+                issued.pop_front();
+            }
+        }
     }
 
     pub fn scrub_text(&self, text: &str) -> String {
-        self.0
+        let issued = self.issued.read();
+        let secrets = issued
             .iter()
-            .fold(text.to_owned(), |text, secret| text.replace(secret.expose_secret(), HIDDEN))
+            .map(AsRef::as_ref)
+            .chain(self.configured.iter().map(ExposeSecret::expose_secret));
+        secrets.fold(text.to_owned(), |text, secret: &str| {
+            if text.contains(secret) { text.replace(secret, HIDDEN) } else { text }
+        })
     }
 
     pub fn scrub(&self, value: Value) -> Value {

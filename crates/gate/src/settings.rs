@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use countersign_trust::Identity;
+use countersign_trust::{Identity, TokenSource};
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
@@ -35,7 +35,7 @@ pub struct Server {
 
 pub enum Transport {
     Stdio { command: Vec<String>, env: BTreeMap<String, SecretString>, folder: PathBuf },
-    Http { url: url::Url, headers: http::HeaderMap },
+    Http { url: url::Url, headers: http::HeaderMap, tokens: Option<Box<TokenSource>> },
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -1,65 +1,80 @@
 //! The agent's signing keys: made on first start, and kept sealed in the store.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use countersign_engine::store::{RecordWrite, Storage};
+use countersign_engine::store::{RecordWrite, Storage, StoreError};
 use countersign_trust::{KeyError, KeyRing};
 use parking_lot::RwLock;
 
 use crate::ServeError;
 
 const RECORD: &str = "server/keys";
+/// How soon a server notices keys that another process has changed.
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(crate) struct Keys {
+/// The keys in a store, for a server or for a command that runs beside one.
+pub struct Keys {
     storage: Storage,
-    ring: RwLock<Arc<KeyRing>>,
-    /// The stored record's version. Holding it puts changes in a row.
-    version: tokio::sync::Mutex<u64>,
+    /// With the version of the record that it was read from.
+    ring: RwLock<(u64, Arc<KeyRing>)>,
 }
 
 impl Keys {
+    /// Reads the keys, and makes them if the store has none.
     pub async fn load(storage: Storage) -> Result<Self, ServeError> {
-        let stored = storage.store.record(RECORD).await.map_err(ServeError::new)?;
-        let (ring, version) = match &stored {
-            Some(record) => (
-                KeyRing::open(record.value.as_str().unwrap_or_default(), &storage.key),
-                record.version,
-            ),
-            None => (KeyRing::generate(), 0),
-        };
-        let keys = Self {
-            storage,
-            ring: RwLock::new(Arc::new(ring.map_err(ServeError::new)?)),
-            version: version.into(),
-        };
-        if stored.is_none() {
-            keys.change(|_| Ok(())).await?;
+        let keys = Self { storage, ring: RwLock::default() };
+        if keys.reload().await?.0 == 0 {
+            keys.change(KeyRing::replenish).await?;
         }
         Ok(keys)
     }
 
+    /// The keys as they were last read.
     pub fn ring(&self) -> Arc<KeyRing> {
-        self.ring.read().clone()
+        self.ring.read().1.clone()
     }
 
-    /// A changed ring signs nothing until it is on disk.
+    /// Changes the stored keys. A changed ring signs nothing until it is on disk.
     pub async fn change(
         &self,
-        change: impl FnOnce(&mut KeyRing) -> Result<(), KeyError>,
+        change: impl Fn(&mut KeyRing) -> Result<(), KeyError>,
     ) -> Result<(), ServeError> {
-        let mut version = self.version.lock().await;
-        let mut ring = KeyRing::clone(&self.ring());
-        change(&mut ring).map_err(ServeError::new)?;
-        let value = ring.seal(&self.storage.key).into();
-        let record = RecordWrite {
-            key: RECORD.into(),
-            value,
-            expected: Some(*version),
-            until_task_ends: false,
-        };
-        self.storage.store.put_record(record).await.map_err(ServeError::new)?;
-        *version += 1;
-        *self.ring.write() = Arc::new(ring);
-        Ok(())
+        loop {
+            let (version, ring) = self.reload().await?;
+            let mut ring = Arc::unwrap_or_clone(ring);
+            change(&mut ring).map_err(ServeError::new)?;
+            let value = ring.seal(&self.storage.key).into();
+            let record = RecordWrite {
+                key: RECORD.into(),
+                value,
+                expected: Some(version),
+                until_task_ends: false,
+            };
+            match self.storage.store.put_record(record).await {
+                Ok(()) => return self.reload().await.map(drop),
+                Err(StoreError::RecordChanged) => {}
+                Err(error) => return Err(ServeError::new(error)),
+            }
+        }
+    }
+
+    pub(crate) async fn watch(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(WATCH_INTERVAL).await;
+            if let Err(error) = self.reload().await {
+                tracing::error!(%error, "the signing keys could not be read again");
+            }
+        }
+    }
+
+    async fn reload(&self) -> Result<(u64, Arc<KeyRing>), ServeError> {
+        let stored = self.storage.store.record(RECORD).await.map_err(ServeError::new)?;
+        let mut held = self.ring.write();
+        if let Some(record) = stored.filter(|it| it.version > held.0) {
+            let ring = KeyRing::open(record.value.as_str().unwrap_or_default(), &self.storage.key);
+            *held = (record.version, Arc::new(ring.map_err(ServeError::new)?));
+        }
+        Ok(held.clone())
     }
 }

@@ -13,6 +13,7 @@ mod server;
 mod service;
 
 pub use handle::{Handle, engine_of};
+pub use keys::Keys;
 pub use listener::Running;
 pub use server::Server;
 

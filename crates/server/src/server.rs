@@ -136,6 +136,7 @@ impl Server {
         let engine = Engine::start(self.agent.clone(), self.storage.store.clone())
             .await
             .map_err(ServeError::new)?;
+        engine.spawn(keys.clone().watch());
         let service = Arc::new(Service {
             outbox: Outbox::start(&engine, keys.clone(), self.storage.key, self.webhooks),
             strict_versions: self.strict_versions,

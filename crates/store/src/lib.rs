@@ -6,7 +6,7 @@
 mod codec;
 mod sqlite;
 
-pub use sqlite::Sqlite;
+pub use sqlite::{Sqlite, visit_sqlite};
 
 /// A store could not be opened.
 #[derive(Debug, thiserror::Error)]

@@ -32,6 +32,19 @@ impl std::fmt::Debug for Stored {
     }
 }
 
+/// One key, as an operator sees it.
+#[derive(Debug, Serialize)]
+pub struct KeyStatus {
+    /// The key's id.
+    pub id: String,
+    /// `cards` or `webhooks`.
+    pub signs: &'static str,
+    /// `current`, `retiring`, `expired` or `revoked`.
+    pub state: &'static str,
+    /// When it stops signing, or stopped.
+    pub until: Option<Timestamp>,
+}
+
 impl KeyRing {
     /// A ring with fresh keys.
     pub fn generate() -> Result<Self, KeyError> {
@@ -56,7 +69,8 @@ impl KeyRing {
         self.replenish()
     }
 
-    fn replenish(&mut self) -> Result<(), KeyError> {
+    /// Makes whichever current key the ring lacks.
+    pub fn replenish(&mut self) -> Result<(), KeyError> {
         for algorithm in [Algorithm::ES256, Algorithm::EdDSA] {
             let current = |(stored, key): &(Stored, SigningKey)| {
                 key.algorithm() == algorithm && stored.expires.is_none() && stored.revoked.is_none()
@@ -95,6 +109,22 @@ impl KeyRing {
     /// The keys that sign push notifications now, newest first.
     pub fn webhook_keys(&self, now: Timestamp) -> Vec<&SigningKey> {
         self.signers(Algorithm::EdDSA, now)
+    }
+
+    /// Every key that the ring has had, newest first.
+    pub fn statuses(&self, now: Timestamp) -> Vec<KeyStatus> {
+        let status = |(stored, key): &(Stored, SigningKey)| KeyStatus {
+            id: key.id().into(),
+            signs: if key.algorithm() == Algorithm::EdDSA { "webhooks" } else { "cards" },
+            state: match (stored.revoked, stored.expires) {
+                (Some(_), _) => "revoked",
+                (_, Some(at)) if at <= now => "expired",
+                (_, Some(_)) => "retiring",
+                _ => "current",
+            },
+            until: stored.revoked.or(stored.expires),
+        };
+        self.keys.iter().map(status).collect()
     }
 
     /// When the set of keys that sign next changes by itself.

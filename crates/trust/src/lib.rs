@@ -11,14 +11,16 @@ mod identity;
 mod key_ring;
 mod key_set;
 mod master_key;
+mod oauth;
 mod signing_key;
 pub mod webhook;
 
 pub use addresses::WebhookPolicy;
 pub use identity::{Caller, Identity, Tokens};
-pub use key_ring::KeyRing;
+pub use key_ring::{KeyRing, KeyStatus};
 pub use key_set::KeySet;
 pub use master_key::MasterKey;
+pub use oauth::{ClientCredentials, TokenError, TokenSource};
 pub use signing_key::SigningKey;
 
 /// A key could not be read, made or used.

@@ -1,6 +1,7 @@
 //! The library, used as its users use it, over real sockets.
 
 mod behaviour;
+mod credentials;
 mod discovery;
 mod durability;
 mod limits;

@@ -6,6 +6,7 @@ pub mod check;
 mod connect;
 pub mod demo;
 mod follow;
+pub mod keys;
 mod parts;
 mod push_config;
 pub mod send;

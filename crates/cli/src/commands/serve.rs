@@ -1,17 +1,13 @@
 //! `countersign serve`.
 
-use std::fs::DirBuilder;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_engine::store::Storage;
 use countersign_gate::Gate;
 use countersign_server::{Running, Server};
-use countersign_store::Sqlite;
-use countersign_trust::MasterKey;
 
-use crate::config::{self, Config};
+use crate::config;
 use crate::failure::{Failure, Result};
 use crate::print;
 
@@ -21,7 +17,7 @@ const DRAIN: Duration = Duration::from_secs(20);
 #[derive(clap::Args)]
 pub struct Args {
     /// The config file
-    #[arg(short, long, value_name = "FILE", default_value = "countersign.toml")]
+    #[arg(short, long, value_name = "FILE", default_value = config::DEFAULT_PATH)]
     config: PathBuf,
 }
 
@@ -52,7 +48,7 @@ impl Serving {
 
 pub async fn start(config_file: &Path) -> Result<Serving> {
     let (config, source) = config::load(config_file)?;
-    let storage = open_store(&config)?;
+    let storage = config.state.open()?;
     let gate = Gate::prepare(config.gate, &*storage.store)
         .await
         .map_err(|mistake| source.locate(&mistake))?;
@@ -73,24 +69,6 @@ pub async fn start(config_file: &Path) -> Result<Serving> {
         })?,
         gate,
     })
-}
-
-fn open_store(config: &Config) -> Result<Storage> {
-    let folder = &config.state_folder;
-    let mut private = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
-    private
-        .recursive(true)
-        .create(folder)
-        .map_err(|error| Failure::other(format!("cannot make {}: {error}", folder.display())))?;
-    let key = config
-        .master_key
-        .clone()
-        .map_or_else(|| MasterKey::load_or_create(folder.join("master.key")), Ok);
-    Ok(Sqlite::open_with_key(folder.join("countersign.db"), key.map_err(Failure::other)?)
-        .map_err(Failure::other)?
-        .into())
 }
 
 /// Resolves on Ctrl-C or SIGTERM. It listens from this call on, not from the first poll.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use countersign_gate::settings::{Mistake, Server, Span, Transport};
-use countersign_trust::{digest, http::is_private_channel};
+use countersign_trust::{ClientCredentials, TokenSource, digest, http::is_private_channel};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use url::Url;
@@ -21,11 +21,45 @@ pub struct McpTable {
     env: BTreeMap<String, Setting>,
     url: Option<String>,
     token: Option<Secret>,
+    oauth: Option<OAuthTable>,
     #[serde(default)]
     headers: BTreeMap<String, Setting>,
     #[serde(default)]
     allow_http: bool,
     timeout: Option<Span>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OAuthTable {
+    token_url: String,
+    client_id: Setting,
+    client_secret: Secret,
+    #[serde(default)]
+    scopes: Vec<String>,
+    resource: Option<String>,
+}
+
+impl OAuthTable {
+    fn resolve(&self, name: &str, vault: &mut Vault) -> Result<Box<TokenSource>, Mistake> {
+        let at = |key| ["mcp", name, "oauth", key];
+        let (id, secret) = (
+            vault.setting(&self.client_id, &at("client_id"))?,
+            vault.secret(&self.client_secret, &at("client_secret"))?,
+        );
+        let credentials = ClientCredentials::new(&self.token_url, id, secret).map_err(|error| {
+            Mistake::new(
+                &at("token_url"),
+                error.to_string(),
+                "write it as \"https://host/oauth/token\"",
+            )
+        })?;
+        let credentials = self
+            .resource
+            .iter()
+            .fold(credentials.with_scopes(&self.scopes), ClientCredentials::with_resource);
+        Ok(Box::new(TokenSource::new(credentials)))
+    }
 }
 
 impl McpTable {
@@ -34,10 +68,19 @@ impl McpTable {
             Err(Mistake::new(&["mcp", name, key], problem, advice))
         };
         let transport = match (&self.command, &self.url) {
-            (Some(_), None) if self.token.is_some() || !self.headers.is_empty() => {
+            _ if self.token.is_some() && self.oauth.is_some() => {
+                return mistake(
+                    "token",
+                    "a server has either a `token` or `oauth`",
+                    "remove one of them",
+                );
+            }
+            (Some(_), None)
+                if self.token.is_some() || self.oauth.is_some() || !self.headers.is_empty() =>
+            {
                 return mistake(
                     "command",
-                    "`token` and `headers` apply only to a server with a `url`",
+                    "`token`, `oauth` and `headers` apply only to a server with a `url`",
                     "give a command its credential in `env`",
                 );
             }
@@ -64,7 +107,9 @@ impl McpTable {
                 {
                     // A key can sit anywhere in a URL, and the HTTP library quotes URLs in its errors.
                     vault.read.push(url.as_str().into());
-                    Transport::Http { url, headers: self.headers(name, vault)? }
+                    let tokens =
+                        self.oauth.as_ref().map(|it| it.resolve(name, vault)).transpose()?;
+                    Transport::Http { url, headers: self.headers(name, vault)?, tokens }
                 }
                 Ok(url) if url.scheme() == "http" => {
                     return mistake(

@@ -5,6 +5,7 @@ mod mcp;
 mod push;
 mod secret;
 mod source;
+mod state;
 
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -14,7 +15,7 @@ use std::time::Duration;
 use countersign_gate::settings::{Mistake, Settings, Skill, Span, suggest};
 use countersign_gate::{Names, Policy};
 use countersign_protocol::Limits;
-use countersign_trust::{Identity, MasterKey, Tokens, WebhookPolicy, http::is_private_channel};
+use countersign_trust::{Identity, Tokens, WebhookPolicy, http::is_private_channel};
 use serde::Deserialize;
 use url::Url;
 
@@ -23,10 +24,11 @@ use self::mcp::McpTable;
 use self::push::PushTable;
 use self::secret::{Secret, Vault};
 pub use self::source::{Source, read_text};
+use self::state::{State, StoreTable};
 use crate::failure::{Failure, Result};
 
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(30 * 60);
-const STATE_FOLDER: &str = "countersign-state";
+pub const DEFAULT_PATH: &str = "countersign.toml";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -72,39 +74,43 @@ struct PolicyTable {
     expiry: Option<Span>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct StoreTable {
-    url: Option<toml::Value>,
-    key: Option<Secret>,
-}
-
 /// A config whose secrets have been read, and which has passed every check that needs no server.
 pub struct Config {
     pub gate: Settings,
     pub listen: SocketAddr,
     pub public_url: Option<String>,
     pub tokens: Vec<(String, Identity)>,
-    pub state_folder: PathBuf,
-    pub master_key: Option<MasterKey>,
+    pub state: State,
     pub webhooks: WebhookPolicy,
     pub limits: Limits,
 }
 
-pub fn load(path: &Path) -> Result<(Config, Source)> {
+fn read(path: &Path) -> Result<(File, Source, PathBuf)> {
     let source = Source::read(path).map_err(|problem| {
         Failure::ours("CONFIG", problem).hint("-c names the config file, which is UTF-8 text")
     })?;
-    let file: File = source.parse_toml()?;
-    let absolute = std::path::absolute(path).map_err(Failure::other)?;
-    let folder = absolute.parent().unwrap_or(&absolute);
+    let mut folder = std::path::absolute(path).map_err(Failure::other)?;
+    folder.pop();
+    Ok((source.parse_toml()?, source, folder))
+}
+
+/// Reads no secret but the master key, so the others need not be at hand.
+pub fn load_state(path: &Path) -> Result<State> {
+    let (file, source, folder) = read(path)?;
+    file.store
+        .resolve(&mut Vault { folder: &folder, read: Vec::new() })
+        .map_err(|mistake| source.locate(&mistake))
+}
+
+pub fn load(path: &Path) -> Result<(Config, Source)> {
+    let (file, source, folder) = read(path)?;
     let policy = file
         .policy
         .file
         .as_ref()
         .map(|path| file.read_policy(&folder.join(path), &source))
         .transpose()?;
-    let config = file.resolve(folder, policy).map_err(|mistake| source.locate(&mistake))?;
+    let config = file.resolve(&folder, policy).map_err(|mistake| source.locate(&mistake))?;
     Ok((config, source))
 }
 
@@ -157,13 +163,6 @@ impl File {
                 ));
             }
         }
-        if self.store.url.is_some() {
-            return Err(Mistake::new(
-                &["store", "url"],
-                "this release keeps its state in SQLite only",
-                "remove `url`",
-            ));
-        }
         let listen = self.agent.address()?;
         let tokens = self.tokens(&mut vault)?;
         let servers = self
@@ -171,19 +170,12 @@ impl File {
             .iter()
             .map(|(name, table)| Ok((name.clone(), table.resolve(name, &mut vault)?)))
             .collect::<Result<_, Mistake>>()?;
-        let master_key = self.store.key.as_ref().map(|key| {
-            let text = vault.secret(key, &["store", "key"])?;
-            text.parse().map_err(|error| {
-                Mistake::new(&["store", "key"], "this is not a master key", format!("{error}"))
-            })
-        });
         Ok(Config {
-            master_key: master_key.transpose()?,
+            state: self.store.resolve(&mut vault)?,
             webhooks: self.push.policy()?,
             limits: self.limits.into(),
             listen,
             public_url: self.agent.public_url,
-            state_folder: folder.join(STATE_FOLDER),
             gate: Settings {
                 name: self.agent.name,
                 description: self.agent.description,

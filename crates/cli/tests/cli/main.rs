@@ -11,6 +11,7 @@ mod commands;
 mod config;
 mod crashes;
 mod demo;
+mod keys;
 mod real;
 mod requests;
 mod support;

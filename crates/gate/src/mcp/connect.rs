@@ -51,6 +51,7 @@ impl Deref for Connection {
 pub(super) async fn open(
     name: &str,
     server: &Server,
+    token: Option<&str>,
     secrets: &Secrets,
 ) -> Result<Connection, String> {
     match &server.transport {
@@ -72,13 +73,15 @@ pub(super) async fn open(
                 format!("{failure}; its last words were {:?}", *last)
             })
         }
-        Transport::Http { url, headers } => {
+        Transport::Http { url, headers, .. } => {
             let client =
                 countersign_trust::http::builder().default_headers(headers.clone()).build();
             // Sending a request again on a new session could make a call twice.
             let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                 .reinit_on_expired_session(false)
                 .max_concurrent_requests(1024);
+            let config =
+                token.into_iter().fold(config, StreamableHttpClientTransportConfig::auth_header);
             let transport = StreamableHttpClientTransport::with_client(
                 client.map_err(countersign_trust::http::describe)?,
                 config,

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use countersign_engine::store::{RecordWrite, Store};
 use countersign_protocol::{TraceContext, json};
+use countersign_trust::TokenSource;
 use rmcp::ServiceError;
 use rmcp::model::{CallToolRequestParams, CallToolResponse, MetaObject, RequestMetaObject};
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,7 @@ pub(crate) use self::output::Output;
 use crate::approval::Approved;
 use crate::ending::{Ending, Reason};
 use crate::secrets::Secrets;
-use crate::settings::{Mistake, Server};
+use crate::settings::{Mistake, Server, Transport};
 
 /// rmcp makes up an error with these words when a call's stream cannot be resumed.
 const SESSION_LOST: &str = "Session expired (HTTP 404)";
@@ -193,12 +194,30 @@ impl Mcp {
         }
     }
 
+    fn tokens(&self) -> Option<&TokenSource> {
+        if let Transport::Http { tokens, .. } = &self.server.transport {
+            tokens.as_deref()
+        } else {
+            None
+        }
+    }
+
+    async fn token(&self) -> Result<Option<Arc<str>>, String> {
+        let Some(source) = self.tokens() else { return Ok(None) };
+        let token = source.token().await.map_err(|error| error.to_string())?;
+        self.secrets.learn(&token);
+        Ok(Some(token))
+    }
+
     async fn session(&self) -> Result<Session, String> {
         let asked = Instant::now();
+        let token = self.token().await?;
         let mut link = self.link.lock().await;
         match &*link {
             Link { session: Some(it), .. }
-                if !it.broken.is_cancelled() && !it.connection.is_transport_closed() =>
+                if it.token == token
+                    && !it.broken.is_cancelled()
+                    && !it.connection.is_transport_closed() =>
             {
                 return Ok(it.clone());
             }
@@ -208,11 +227,22 @@ impl Mcp {
             _ => link.session = None,
         }
         let connection =
-            connect::open(&self.name, &self.server, &self.secrets).await.map_err(|cause| {
-                link.failure.insert((Instant::now(), self.secrets.scrub_text(&cause))).1.clone()
-            })?;
+            match connect::open(&self.name, &self.server, token.as_deref(), &self.secrets).await {
+                Ok(connection) => connection,
+                Err(cause) => {
+                    if let Some(source) = self.tokens() {
+                        source.distrust().await;
+                    }
+                    return Err(link
+                        .failure
+                        .insert((Instant::now(), self.secrets.scrub_text(&cause)))
+                        .1
+                        .clone());
+                }
+            };
         let session = Session {
             connection: Arc::new(connection),
+            token,
             timeout: self.server.timeout,
             broken: CancellationToken::new(),
             secrets: self.secrets.clone(),
@@ -224,6 +254,8 @@ impl Mcp {
 #[derive(Clone)]
 pub(crate) struct Session {
     connection: Arc<Connection>,
+    /// The token that it sends. A renewed one gets a new session.
+    token: Option<Arc<str>>,
     timeout: Duration,
     broken: CancellationToken,
     secrets: Secrets,

@@ -41,15 +41,20 @@ impl Sqlite {
     /// Opens or creates the database. Its master key is in a file beside it, with `.key` added to
     /// the name, which is made on first use: back the two up together.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, OpenError> {
-        let store = Arc::new(Database::open(path.as_ref())?);
+        let store = Arc::new(Database::open(path.as_ref(), true)?);
         let key = MasterKey::load_or_create(open::beside(path.as_ref(), ".key"));
         Ok(Self(Storage { store, key: key.map_err(|error| OpenError(error.to_string()))? }))
     }
 
     /// Opens or creates the database, with a master key that you keep elsewhere.
     pub fn open_with_key(path: impl AsRef<Path>, key: MasterKey) -> Result<Self, OpenError> {
-        Ok(Self(Storage { store: Arc::new(Database::open(path.as_ref())?), key }))
+        Ok(Self(Storage { store: Arc::new(Database::open(path.as_ref(), true)?), key }))
     }
+}
+
+/// Opens a database that a server may have open, for a command that runs no turns.
+pub fn visit_sqlite(path: &Path, key: MasterKey) -> Result<Storage, OpenError> {
+    Ok(Storage { store: Arc::new(Database::open(path, false)?), key })
 }
 
 impl From<Sqlite> for Storage {
@@ -69,15 +74,15 @@ struct Database {
     readers: Arc<Readers>,
     scans: Semaphore,
     writer: Writer,
-    _lock: open::Lock,
+    _lock: Option<open::Lock>,
 }
 
 impl Database {
-    fn open(path: &Path) -> Result<Self, OpenError> {
+    fn open(path: &Path, serves: bool) -> Result<Self, OpenError> {
         let open = || -> Result<Self, Box<dyn std::error::Error>> {
-            let lock = open::Lock::take(path)?;
+            let lock = serves.then(|| open::Lock::take(path)).transpose()?;
             let path = path.canonicalize()?;
-            let writer = Writer::start(open::writer(&path)?)?;
+            let writer = Writer::start(open::writer(&path, serves)?)?;
             let readers = Arc::new(Readers { path, idle: Mutex::default() });
             Ok(Self { readers, scans: Semaphore::new(SCANS), writer, _lock: lock })
         };

@@ -55,7 +55,7 @@ impl Drop for Lock {
     }
 }
 
-pub(super) fn writer(path: &Path) -> Result<Connection, Failure> {
+pub(super) fn writer(path: &Path, may_migrate: bool) -> Result<Connection, Failure> {
     let mut db = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     let number = |sql| db.query_row(sql, [], |row| row.get::<_, i32>(0));
     let (application, version) = (number("PRAGMA application_id")?, number("PRAGMA user_version")?);
@@ -67,6 +67,12 @@ pub(super) fn writer(path: &Path) -> Result<Connection, Failure> {
         let known = MIGRATIONS.len();
         return Err(format!("its format is version {version}, and this release reads up to {known}; upgrade the program").into());
     };
+    if !missing.is_empty() && !may_migrate {
+        return Err(
+            "its format is older than this release's; start this release's server on it first"
+                .into(),
+        );
+    }
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
          PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4096;",

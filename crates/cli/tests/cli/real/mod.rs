@@ -3,6 +3,7 @@
 mod cluster;
 mod filesystem;
 mod kubernetes;
+mod oauth;
 
 use std::path::{Path, PathBuf};
 

@@ -33,7 +33,7 @@ pub enum Mode {
 pub struct Tools {
     pub url: String,
     pub values: Arc<Mutex<BTreeMap<String, Value>>>,
-    /// The parameters of each call of a tool that is not `get`.
+    /// The parameters and credential of each call of a tool that is not `get`.
     calls: Arc<Mutex<Vec<Value>>>,
     mode: watch::Sender<Mode>,
 }
@@ -93,7 +93,9 @@ impl Tools {
         if matches!(mode, Mode::Works | Mode::WritesAndHangs) {
             self.values.lock().insert(key.clone(), arguments["value"].clone());
         }
-        self.calls.lock().push(params.clone());
+        let mut call = params.clone();
+        call["authorization"] = headers.get("authorization").and_then(|it| it.to_str().ok()).into();
+        self.calls.lock().push(call);
         match mode {
             Mode::Swallows => std::future::pending().await,
             Mode::WritesAndHangs => drop(self.mode.subscribe().wait_for(|now| *now != mode).await),

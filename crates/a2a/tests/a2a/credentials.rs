@@ -1,0 +1,50 @@
+//! Client credentials, against a stand-in for the token endpoint.
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::{Json, Router};
+use countersign_a2a::{ClientCredentials, ErrorKind, Identity, Server};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use crate::support::{Fixture, INTERFACES, kind, send, serve};
+
+#[tokio::test]
+async fn a_token_is_fetched_when_needed_replaced_once_refused_and_then_reused() {
+    let server = Fixture::with(|agent, store| {
+        Server::new(agent, store).bearer("good", Identity::new("ann"))
+    })
+    .await;
+    for interface in INTERFACES {
+        // What the endpoint issues, last first. After that it is down.
+        let tokens = Arc::new(Mutex::new(vec!["good", "withdrawn"]));
+        let left = tokens.clone();
+        let issue = async move || {
+            let token = tokens.lock().pop().ok_or(StatusCode::BAD_GATEWAY)?;
+            Ok::<_, StatusCode>(Json(
+                json!({ "access_token": token, "token_type": "Bearer", "expires_in": 900 }),
+            ))
+        };
+        let credentials =
+            ClientCredentials::new(&serve(|_| Router::new().fallback(issue)).await, "id", "secret")
+                .unwrap();
+        let connect =
+            || server.builder(interface).client_credentials(credentials.clone()).connect();
+        let client = connect().await.unwrap();
+        assert_eq!(left.lock().len(), 2);
+        assert_eq!(kind(client.send("x").await), ErrorKind::Unauthenticated);
+        for _ in 0..2 {
+            assert_eq!(
+                send(&client, "context").await.artifacts[0].data().unwrap()["caller"],
+                "ann"
+            );
+        }
+        assert!(connect().await.unwrap().send("x").await.unwrap_err().is_transient());
+    }
+}
+
+#[test]
+fn a_secret_is_never_sent_over_plain_http_to_another_machine() {
+    assert!(ClientCredentials::new("http://id.example/token", "id", "secret").is_err());
+}

@@ -1,0 +1,80 @@
+//! The `[store]` table, and the folder that the gate's state is in.
+
+use std::fs::DirBuilder;
+use std::path::PathBuf;
+
+use countersign_engine::store::Storage;
+use countersign_gate::settings::Mistake;
+use countersign_store::Sqlite;
+use countersign_trust::MasterKey;
+use serde::Deserialize;
+
+use super::secret::{Secret, Vault};
+use crate::failure::{Failure, Result};
+
+const FOLDER: &str = "countersign-state";
+const DATABASE: &str = "countersign.db";
+const KEY_FILE: &str = "master.key";
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StoreTable {
+    url: Option<toml::Value>,
+    key: Option<Secret>,
+}
+
+pub struct State {
+    folder: PathBuf,
+    key: Option<MasterKey>,
+}
+
+impl StoreTable {
+    pub fn resolve(&self, vault: &mut Vault) -> Result<State, Mistake> {
+        if self.url.is_some() {
+            return Err(Mistake::new(
+                &["store", "url"],
+                "this release keeps its state in SQLite only",
+                "remove `url`",
+            ));
+        }
+        let key = self.key.as_ref().map(|key| {
+            let text = vault.secret(key, &["store", "key"])?;
+            text.parse().map_err(|error| {
+                Mistake::new(&["store", "key"], "this is not a master key", format!("{error}"))
+            })
+        });
+        Ok(State { folder: vault.folder.join(FOLDER), key: key.transpose()? })
+    }
+}
+
+impl State {
+    /// Opens the store as its one server, and makes it if there is none.
+    pub fn open(&self) -> Result<Storage> {
+        let mut private = DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
+        private.recursive(true).create(&self.folder).map_err(|error| {
+            Failure::other(format!("cannot make {}: {error}", self.folder.display()))
+        })?;
+        Ok(Sqlite::open_with_key(self.folder.join(DATABASE), self.key()?)
+            .map_err(Failure::other)?
+            .into())
+    }
+
+    /// Opens a store that exists, whether or not its server is running.
+    pub fn visit(&self) -> Result<Storage> {
+        let path = self.folder.join(DATABASE);
+        if !path.exists() {
+            return Err(Failure::other(format!("there is no store at {}", path.display()))
+                .hint("`countersign serve` makes it"));
+        }
+        countersign_store::visit_sqlite(&path, self.key()?).map_err(Failure::other)
+    }
+
+    fn key(&self) -> Result<MasterKey> {
+        self.key.clone().map_or_else(
+            || MasterKey::load_or_create(self.folder.join(KEY_FILE)).map_err(Failure::other),
+            Ok,
+        )
+    }
+}

@@ -1,0 +1,162 @@
+//! OAuth 2 client credentials, renewed before they run out.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use oauth2::basic::BasicClient;
+use oauth2::{
+    ClientId, ClientSecret, HttpRequest, HttpResponse, RequestTokenError, Scope, TokenResponse,
+    TokenUrl,
+};
+use tokio::sync::Mutex;
+use url::Url;
+
+use crate::{KeyError, http};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_RESPONSE_BYTES: usize = 256 << 10;
+/// The life of a token whose issuer states none, and the most that a stated one counts for.
+const ASSUMED_LIFE: Duration = Duration::from_secs(300);
+const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
+
+/// A client's id and secret at an OAuth 2 provider, from which tokens are fetched and renewed.
+#[derive(Clone)]
+pub struct ClientCredentials {
+    token_url: Url,
+    id: ClientId,
+    secret: ClientSecret,
+    scopes: Vec<Scope>,
+    resource: Option<String>,
+}
+
+impl ClientCredentials {
+    /// The secret goes to `token_url` alone, which must be HTTPS or on this machine.
+    pub fn new(
+        token_url: &str,
+        client_id: impl Into<String>,
+        client_secret: impl AsRef<str>,
+    ) -> Result<Self, KeyError> {
+        let token_url = Url::parse(token_url).ok().filter(http::is_private_channel);
+        Ok(Self {
+            token_url: token_url
+                .ok_or_else(|| KeyError("the token endpoint must be an https URL".into()))?,
+            id: ClientId::new(client_id.into()),
+            secret: ClientSecret::new(client_secret.as_ref().trim().into()),
+            scopes: Vec::new(),
+            resource: None,
+        })
+    }
+
+    /// Asks for these scopes.
+    pub fn with_scopes(mut self, scopes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.scopes.extend(scopes.into_iter().map(|scope| Scope::new(scope.into())));
+        self
+    }
+
+    /// Asks for a token that is meant for this resource (RFC 8707).
+    pub fn with_resource(mut self, resource: impl Into<String>) -> Self {
+        self.resource = Some(resource.into());
+        self
+    }
+
+    async fn fetch(&self) -> Result<Token, TokenError> {
+        let client = BasicClient::new(self.id.clone())
+            .set_client_secret(self.secret.clone())
+            .set_token_uri(TokenUrl::from_url(self.token_url.clone()));
+        let mut request = client.exchange_client_credentials().add_scopes(self.scopes.clone());
+        if let Some(resource) = &self.resource {
+            request = request.add_extra_param("resource", resource);
+        }
+        let asked = Instant::now();
+        let issued = request.request_async(&send).await.map_err(|error| match error {
+            RequestTokenError::Request(unreachable) => unreachable,
+            RequestTokenError::ServerResponse(refusal) => {
+                TokenError::Refused(refusal.error().to_string())
+            }
+            // The body is not quoted, since it may hold a token.
+            _ => TokenError::Refused("an answer that is not a token".into()),
+        })?;
+        let life = issued.expires_in().unwrap_or(ASSUMED_LIFE).min(LONGEST_LIFE);
+        Ok(Token {
+            text: issued.access_token().secret().as_str().into(),
+            renew_at: asked + life * 2 / 3,
+            expires_at: asked + life,
+        })
+    }
+}
+
+async fn send(request: HttpRequest) -> Result<HttpResponse, TokenError> {
+    let failed = |error| TokenError::Unreachable(http::describe(error));
+    let client = http::builder().timeout(TIMEOUT).build().map_err(failed)?;
+    let response = client.execute(request.try_into().map_err(failed)?).await.map_err(failed)?;
+    let (status, headers) = (response.status(), response.headers().clone());
+    if status.is_server_error() || status == 429 {
+        return Err(TokenError::Unreachable(format!("it answered {status}")));
+    }
+    let body = http::read_body(response, MAX_RESPONSE_BYTES).await.map_err(failed)?;
+    let mut response =
+        HttpResponse::new(body.map_err(|error| TokenError::Refused(error.to_string()))?);
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    Ok(response)
+}
+
+impl fmt::Debug for ClientCredentials {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("ClientCredentials").field("client_id", &self.id).finish_non_exhaustive()
+    }
+}
+
+/// No token could be had.
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    /// Trying again may help.
+    #[error("the token endpoint cannot be reached: {0}")]
+    Unreachable(String),
+    /// The credentials, scopes or endpoint are wrong.
+    #[error("the token endpoint refused the client with {0:?}")]
+    Refused(String),
+}
+
+struct Token {
+    text: Arc<str>,
+    renew_at: Instant,
+    expires_at: Instant,
+}
+
+/// The current token of one client.
+pub struct TokenSource {
+    credentials: ClientCredentials,
+    token: Mutex<Option<Token>>,
+}
+
+impl TokenSource {
+    /// A source that has fetched nothing yet.
+    pub fn new(credentials: ClientCredentials) -> Self {
+        Self { credentials, token: Mutex::default() }
+    }
+
+    /// A token with a third of its life left, or while the provider is down, one with any left.
+    pub async fn token(&self) -> Result<Arc<str>, TokenError> {
+        let mut held = self.token.lock().await;
+        if let Some(token) = held.as_ref().filter(|it| Instant::now() < it.renew_at) {
+            return Ok(token.text.clone());
+        }
+        match (self.credentials.fetch().await, held.as_mut()) {
+            (Ok(fresh), _) => Ok(held.insert(fresh).text.clone()),
+            (Err(TokenError::Unreachable(_)), Some(old)) if Instant::now() < old.expires_at => {
+                // Otherwise every call would wait for the provider to time out again.
+                old.renew_at = old.expires_at.min(Instant::now() + TIMEOUT);
+                Ok(old.text.clone())
+            }
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    /// Has the next call try for a new token, as after this one was refused.
+    pub async fn distrust(&self) {
+        if let Some(token) = self.token.lock().await.as_mut() {
+            token.renew_at = Instant::now();
+        }
+    }
+}
