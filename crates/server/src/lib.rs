@@ -11,6 +11,7 @@ mod listener;
 mod push;
 mod server;
 mod service;
+mod tls;
 
 pub use handle::{Handle, engine_of};
 pub use keys::Keys;

@@ -7,10 +7,12 @@ use axum::Router;
 use axum::serve::Listener;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
@@ -43,6 +45,7 @@ impl Running {
     pub(crate) fn start(
         mut listener: TcpListener,
         address: SocketAddr,
+        tls: Option<TlsAcceptor>,
         handle: Handle,
         router: Router,
     ) -> Self {
@@ -51,7 +54,13 @@ impl Running {
         let accepting = tokio::spawn(async move {
             loop {
                 let (socket, _) = Listener::accept(&mut listener).await;
-                let serve = serve(socket, router.clone(), header_timeout, shared.closing.clone());
+                let serve = accept(
+                    socket,
+                    tls.clone(),
+                    router.clone(),
+                    header_timeout,
+                    shared.closing.clone(),
+                );
                 shared.open.spawn(shared.killed.clone().run_until_cancelled_owned(serve));
             }
         });
@@ -103,13 +112,30 @@ impl Drop for Running {
     }
 }
 
-async fn serve(
+async fn accept(
     socket: TcpStream,
+    tls: Option<TlsAcceptor>,
     router: Router,
     header_timeout: Duration,
     closing: CancellationToken,
 ) {
     let _ = socket.set_nodelay(true);
+    let Some(tls) = tls else { return serve(socket, router, header_timeout, closing).await };
+    // Boxed, so that a plain connection does not carry room for TLS's state.
+    Box::pin(async {
+        if let Ok(Ok(secured)) = timeout(header_timeout, tls.accept(socket)).await {
+            serve(secured, router, header_timeout, closing).await;
+        }
+    })
+    .await;
+}
+
+async fn serve(
+    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    router: Router,
+    header_timeout: Duration,
+    closing: CancellationToken,
+) {
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(header_timeout);
     builder

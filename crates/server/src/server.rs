@@ -1,6 +1,7 @@
 //! Putting a server together.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::Router;
@@ -16,6 +17,7 @@ use crate::cards::Cards;
 use crate::keys::Keys;
 use crate::push::Outbox;
 use crate::service::Service;
+use crate::tls::{self, Tls};
 use crate::{Handle, Running, ServeError};
 
 type Routes = Box<dyn FnOnce(Handle) -> Router + Send>;
@@ -26,6 +28,7 @@ pub struct Server {
     agent: Definition,
     storage: Storage,
     public_url: Option<String>,
+    tls_files: Option<(PathBuf, PathBuf)>,
     tokens: Vec<(String, Identity)>,
     limits: Limits,
     webhooks: WebhookPolicy,
@@ -41,6 +44,7 @@ impl Server {
             agent: agent.into(),
             storage: store.into(),
             public_url: None,
+            tls_files: None,
             tokens: Vec::new(),
             limits: Limits::default(),
             webhooks: WebhookPolicy::default(),
@@ -54,6 +58,14 @@ impl Server {
     /// an address such as `0.0.0.0`, and with [`start`](Self::start).
     pub fn public_url(mut self, url: impl Into<String>) -> Self {
         self.public_url = Some(url.into());
+        self
+    }
+
+    /// Serves TLS with this certificate chain and key, both in PEM. The files are read again every
+    /// two seconds, so a renewal needs no restart. [`start`](Self::start) does not listen, and
+    /// ignores this.
+    pub fn tls(mut self, chain_file: impl Into<PathBuf>, key_file: impl Into<PathBuf>) -> Self {
+        self.tls_files = Some((chain_file.into(), key_file.into()));
         self
     }
 
@@ -105,14 +117,20 @@ impl Server {
 
     /// Listens on `address` and serves in the background, until the result is dropped.
     pub async fn bind(mut self, address: impl ToSocketAddrs) -> Result<Running, ServeError> {
+        let tls = self.tls_files.take().map(Tls::load).transpose()?;
         let cannot_listen = |error| ServeError(format!("cannot listen: {error}"));
         let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
         let local = listener.local_addr().map_err(cannot_listen)?;
         if !local.ip().is_unspecified() {
-            self.public_url.get_or_insert_with(|| format!("http://{local}"));
+            let scheme = if tls.is_some() { "https" } else { "http" };
+            self.public_url.get_or_insert_with(|| format!("{scheme}://{local}"));
         }
-        let (handle, router) = self.start().await?;
-        Ok(Running::start(listener, local, handle, router))
+        let (handle, mut router) = self.start().await?;
+        if let Some(tls) = &tls {
+            handle.service.engine.spawn(tls.watch());
+            router = tls::with_hsts(router);
+        }
+        Ok(Running::start(listener, local, tls.map(|it| it.acceptor), handle, router))
     }
 
     /// Starts the agent without listening, and returns the routes to mount in your own axum app.
@@ -120,7 +138,7 @@ impl Server {
     pub async fn start(self) -> Result<(Handle, Router), ServeError> {
         let url = base_url(self.public_url.as_deref())?;
         if !countersign_trust::http::is_private_channel(&url) {
-            tracing::warn!(%url, "the card names plain HTTP; put a proxy that ends TLS in front");
+            tracing::warn!(%url, "the card names plain HTTP; serve TLS, or put a proxy that ends it in front");
         }
         let mut tokens = Tokens::default();
         for (token, identity) in self.tokens {

@@ -13,6 +13,7 @@ mod key_set;
 mod master_key;
 mod oauth;
 mod signing_key;
+pub mod tls;
 pub mod webhook;
 
 pub use addresses::WebhookPolicy;

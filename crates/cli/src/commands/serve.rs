@@ -60,6 +60,9 @@ pub async fn start(config_file: &Path) -> Result<Serving> {
     for (token, identity) in config.tokens {
         server = server.bearer(token, identity);
     }
+    if let Some(tls) = config.tls {
+        server = server.tls(tls.cert, tls.key);
+    }
     if let Some(url) = config.public_url {
         server = server.public_url(url);
     }

@@ -15,6 +15,7 @@ use std::time::Duration;
 use countersign_gate::settings::{Mistake, Settings, Skill, Span, suggest};
 use countersign_gate::{Names, Policy};
 use countersign_protocol::Limits;
+use countersign_trust::tls::Certificate;
 use countersign_trust::{Identity, Tokens, WebhookPolicy, http::is_private_channel};
 use serde::Deserialize;
 use url::Url;
@@ -43,6 +44,7 @@ struct File {
     store: StoreTable,
     #[serde(default)]
     push: PushTable,
+    tls: Option<TlsTable>,
     #[serde(default)]
     limits: LimitsTable,
 }
@@ -74,11 +76,29 @@ struct PolicyTable {
     expiry: Option<Span>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsTable {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+impl TlsTable {
+    fn resolve(self, folder: &Path) -> Result<Self, Mistake> {
+        let (cert, key) = (folder.join(self.cert), folder.join(self.key));
+        let advice = "`cert` and `key` name PEM files, relative to the config file";
+        Certificate::load(cert.clone(), key.clone())
+            .map_err(|error| Mistake::new(&["tls"], error.to_string(), advice))?;
+        Ok(Self { cert, key })
+    }
+}
+
 /// A config whose secrets have been read, and which has passed every check that needs no server.
 pub struct Config {
     pub gate: Settings,
     pub listen: SocketAddr,
     pub public_url: Option<String>,
+    pub tls: Option<TlsTable>,
     pub tokens: Vec<(String, Identity)>,
     pub state: State,
     pub webhooks: WebhookPolicy,
@@ -163,7 +183,7 @@ impl File {
                 ));
             }
         }
-        let listen = self.agent.address()?;
+        let listen = self.agent.address(self.tls.is_some())?;
         let tokens = self.tokens(&mut vault)?;
         let servers = self
             .mcp
@@ -175,6 +195,7 @@ impl File {
             webhooks: self.push.policy()?,
             limits: self.limits.into(),
             listen,
+            tls: self.tls.map(|tls| tls.resolve(folder)).transpose()?,
             public_url: self.agent.public_url,
             gate: Settings {
                 name: self.agent.name,
@@ -220,7 +241,7 @@ impl File {
 }
 
 impl AgentTable {
-    fn address(&self) -> Result<SocketAddr, Mistake> {
+    fn address(&self, serves_tls: bool) -> Result<SocketAddr, Mistake> {
         let address = self.listen.to_socket_addrs().ok().and_then(|mut found| found.next());
         let address = address.ok_or_else(|| {
             Mistake::new(
@@ -235,12 +256,12 @@ impl AgentTable {
             Some(url) if !url.as_ref().is_ok_and(is_private_channel) => Err(Mistake::new(
                 &["agent", "public_url"],
                 "this is not an https URL",
-                "write the address of the proxy that ends TLS, as \"https://gate.example.com\"",
+                "write the address that callers use, as \"https://gate.example.com\"",
             )),
-            None if !address.ip().is_loopback() => Err(Mistake::new(
+            None if !serves_tls && !address.ip().is_loopback() => Err(Mistake::new(
                 &["agent", "listen"],
                 "the gate speaks plain HTTP, and this address is open to the network",
-                "put a proxy that ends TLS in front, and name it as `public_url`; or listen on 127.0.0.1",
+                "add [tls]; or name a proxy that ends TLS as `public_url`; or listen on 127.0.0.1",
             )),
             _ => Ok(address),
         }

@@ -15,4 +15,7 @@ mod keys;
 mod real;
 mod requests;
 mod support;
+// Only there does a client take its roots from `SSL_CERT_FILE`.
+#[cfg(target_os = "linux")]
+mod tls;
 mod tool_failures;
