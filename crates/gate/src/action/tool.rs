@@ -11,7 +11,7 @@ use super::{Action, Offer, find_tool, schema};
 use crate::Plan;
 use crate::card::raw_result_schema;
 use crate::ending::{Ending, Reason};
-use crate::mcp::{CallError, Mcp, Tool};
+use crate::mcp::{CallError, Mcp, Output, Tool};
 use crate::secrets::HIDDEN;
 use crate::settings::{Fact, Mistake, Reconcile, Skill};
 use crate::target::History;
@@ -241,7 +241,7 @@ impl Action for AnyTool {
         let found =
             read(mcp, plan, tool, arguments).await.and_then(|data| pick(&data, tool, pointer));
         let found = found.map_err(|error| tracing::warn!(cause = ?Ending::from(error).text, "the `reconcile` read failed")).ok()?;
-        (found == filled(equals, plan)?).then(|| json!({ "content": [], "reconciled": true }))
+        (found == filled(equals, plan)?).then(Output::reconciled)
     }
 
     async fn follow(

@@ -31,6 +31,11 @@ impl Output {
         Ok(output)
     }
 
+    /// What stands in for an answer that was lost, once a read has shown the call's effect.
+    pub fn reconciled() -> Value {
+        json!({ "content": [], "reconciled": true })
+    }
+
     pub fn from_value(value: Value) -> Self {
         Self(value)
     }

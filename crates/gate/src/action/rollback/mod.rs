@@ -248,7 +248,7 @@ impl Action for Rollback {
 
     async fn reconcile(&self, mcp: &Mcp, plan: &Plan) -> Option<Value> {
         let job = self.platform.find_job(mcp, service(plan), &facts(plan), None).await.ok()?;
-        job.map(|_| json!({ "content": [], "reconciled": true }))
+        job.map(|_| Output::reconciled())
     }
 
     async fn follow(
