@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Path, State};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
 use axum::routing::post;
 use countersign_a2a::{
     Agent, Error, Handle, HandlerError, Identity, Outcome, Server, Sqlite, Turn, Wake,
@@ -39,10 +40,10 @@ async fn refund(turn: Turn) -> Result<Outcome, HandlerError> {
 async fn approve(
     State(agent): State<Handle>,
     Path(task): Path<String>,
-    headers: HeaderMap,
+    request: Parts,
 ) -> Result<(), (StatusCode, String)> {
     let approval = async {
-        let manager = agent.authenticate(&headers)?;
+        let manager = agent.authenticate(&request).await?;
         manager.require_scope("approve")?;
         agent.signal(&task, manager.name()).await
     };

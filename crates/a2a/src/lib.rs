@@ -19,6 +19,8 @@
 //! |---|---|
 //! | write an agent | [`Agent`], [`Turn`], [`Outcome`] |
 //! | serve it | [`Server`], [`Sqlite`], [`Handle`] |
+//! | know who calls | [`Identity`], [`Oidc`], [`Caller`] |
+//! | check artifacts | [`ArtifactPolicy`], [`save_files`] |
 //! | call one | [`Client`], [`Trust`], [`TaskStream`], [`PushReceiver`] |
 //!
 //! The `grpc` feature, which is on by default, adds that binding to the server and the client.
@@ -26,7 +28,7 @@
 
 pub use countersign_client::{
     CardChange, CardSignature, Client, ClientBuilder, ClientError, PushError, PushReceiver,
-    TaskStream, Trust, VerifiedCard,
+    TaskStream, Trust, VerifiedCard, save_files,
 };
 pub use countersign_engine::{Agent, HandlerError, Outcome, Turn, TurnError, Wake};
 pub use countersign_protocol::{
@@ -38,7 +40,8 @@ pub use countersign_server::{Handle, Running, ServeError, Server};
 pub use countersign_store::{OpenError, Sqlite};
 pub use countersign_trust::card::SignatureForm;
 pub use countersign_trust::{
-    Caller, ClientCredentials, Identity, KeyError, KeySet, MasterKey, WebhookPolicy,
+    ArtifactPolicy, Caller, ClientCredentials, Identity, KeyError, KeySet, MasterKey, Oidc,
+    WebhookPolicy,
 };
 
 /// The rest of the protocol's data model.

@@ -83,7 +83,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let failure = match error.kind() {
             ErrorKind::Unauthenticated => Self::new(4, "A2ACLI_ERR_AUTH_FAILED", &error)
-                .hint("pass a token with --bearer, or in A2ACLI_BEARER"),
+                .hint("pass a token with --bearer or in A2ACLI_BEARER, or run `countersign login`"),
             ErrorKind::Parse => Self::new(1, "JSONParseError", &error),
             ErrorKind::Internal => Self::new(1, "InternalError", &error),
             kind => Self::new(1, format!("{kind:?}Error"), &error),
@@ -100,6 +100,7 @@ impl From<ClientError> for Failure {
             ClientError::UnusableCard(_) | ClientError::Untrusted(_) => {
                 Self::new(1, "A2ACLI_ERR_CARD_INVALID", error)
             }
+            ClientError::ArtifactRefused(_) => Self::ours("ARTIFACT_REFUSED", error),
             ClientError::Setup(_) => Self::usage(error),
             _ => Self::unreachable(error),
         }

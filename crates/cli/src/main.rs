@@ -3,6 +3,7 @@
 mod commands;
 mod config;
 mod failure;
+mod logins;
 mod print;
 
 use std::io::IsTerminal;
@@ -11,7 +12,10 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use crate::commands::{approvals, card, check, demo, keys, send, serve, task};
+use crate::commands::{
+    approvals, audit, card, check, demo, freeze, keys, login, policy, receipt, send, serve, task,
+};
+use crate::config::ConfigFile;
 use crate::failure::Failure;
 use crate::print::Format;
 
@@ -31,11 +35,22 @@ enum Command {
     /// Break a local service, ask for its rollback, approve it and watch it recover
     Demo(demo::Args),
     /// Run the gate
-    Serve(serve::Args),
+    Serve(ConfigFile),
     /// List, rotate or revoke the gate's signing keys, whether or not it is running
     Keys(keys::Args),
+    /// Check a policy, explain its answer to a request, or replay past requests under it
+    Policy(policy::Args),
+    /// Stop all changes through the gate, or lift that freeze
+    Freeze(freeze::Args),
+    /// List or verify the gate's audit trail
+    Audit(audit::Args),
     /// See and decide the requests that wait at a gate
     Approvals(approvals::Args),
+    /// Sign in to an agent through its identity provider, and keep the token
+    Login(login::Args),
+    /// Verify the receipt of a task that has ended
+    #[command(subcommand)]
+    Receipt(receipt::Command),
     /// Send a message to any A2A agent
     Send(send::Args),
     /// Look at, follow or cancel an agent's tasks
@@ -56,6 +71,11 @@ async fn main() -> ExitCode {
         Command::Demo(args) => demo::run(args).await,
         Command::Serve(args) => serve::run(args).await,
         Command::Keys(args) => keys::run(args, output).await,
+        Command::Policy(args) => policy::run(args, output).await,
+        Command::Freeze(args) => freeze::run(args, output).await,
+        Command::Audit(args) => audit::run(args, output).await,
+        Command::Login(args) => login::run(args, output).await,
+        Command::Receipt(args) => receipt::run(args, output).await,
         Command::Approvals(args) => approvals::run(args, output).await,
         Command::Send(args) => send::run(args, output).await,
         Command::Task(args) => task::run(args, output).await,

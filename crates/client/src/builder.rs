@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_protocol::{Binding, Limits, header};
-use countersign_trust::{ClientCredentials, TokenSource};
+use countersign_protocol::{Binding, Limits, header, json};
+use countersign_trust::http::ClientTls;
+use countersign_trust::{ArtifactPolicy, ClientCredentials, TokenSource};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::connection::Connection;
+use crate::connection::{Connection, require_skills};
 use crate::discovery::{Discovery, Source};
 use crate::{CardChange, Client, ClientError, Result, Trust, VerifiedCard};
 
@@ -28,11 +29,19 @@ pub(crate) struct Options {
     pub trust: Trust,
     pub limits: Limits,
     pub tokens: Option<Arc<TokenSource>>,
+    pub tls: ClientTls,
+    pub artifacts: Arc<ArtifactPolicy>,
     pub tenant: String,
     pub skills: Vec<String>,
     pub bindings: Vec<Binding>,
     pub reconnect_for: Duration,
     pub on_change: Option<OnChange>,
+}
+
+impl Options {
+    pub fn http(&self) -> Result<reqwest::ClientBuilder> {
+        self.tls.builder().map_err(|error| ClientError::Setup(error.to_string()))
+    }
 }
 
 impl ClientBuilder {
@@ -41,6 +50,8 @@ impl ClientBuilder {
             trust: Trust::default(),
             limits: Limits::default(),
             tokens: None,
+            tls: ClientTls::default(),
+            artifacts: Arc::default(),
             tenant: String::new(),
             skills: Vec::new(),
             bindings: Vec::new(),
@@ -59,6 +70,25 @@ impl ClientBuilder {
     /// before it expires or after the agent refuses it.
     pub fn client_credentials(mut self, credentials: ClientCredentials) -> Self {
         self.options.tokens = Some(Arc::new(TokenSource::new(credentials)));
+        self
+    }
+
+    /// Presents a client certificate, given as its chain and its key in PEM.
+    pub fn client_certificate(mut self, chain: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        self.options.tls.identity =
+            Some([chain.as_ref(), key.as_ref()].map(json::without_bom).join(&b'\n'));
+        self
+    }
+
+    /// Trusts the authorities in this PEM, beside the system's.
+    pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.options.tls.roots = pem.into();
+        self
+    }
+
+    /// Checks every artifact and file that the agent sends, before you see it.
+    pub fn artifacts(mut self, policy: ArtifactPolicy) -> Self {
+        self.options.artifacts = Arc::new(policy);
         self
     }
 
@@ -85,7 +115,8 @@ impl ClientBuilder {
         self
     }
 
-    /// Refuses a card that does not offer this skill, now and whenever the card changes.
+    /// Refuses a card that does not offer this skill, now and whenever the card changes. One that
+    /// is not on the public card is looked for on the extended card, once.
     pub fn require_skill(mut self, id: impl Into<String>) -> Self {
         self.options.skills.push(id.into());
         self
@@ -120,8 +151,8 @@ impl ClientBuilder {
         Ok(Discovery::new(self.source, &self.options)?.fetch(None).await?.card)
     }
 
-    /// Fetches and verifies the card, and chooses an interface. Nothing else is sent.
-    pub async fn connect(self) -> Result<Client> {
+    /// Fetches and verifies the card, and chooses an interface. No message is sent.
+    pub async fn connect(mut self) -> Result<Client> {
         let mut headers = HeaderMap::new();
         for (name, value) in self.headers {
             let invalid = || {
@@ -140,7 +171,19 @@ impl ClientBuilder {
             headers.insert(key, value);
         }
         let discovery = Discovery::new(self.source, &self.options)?;
-        Ok(Client::new(Connection::open(discovery, self.options).await?, headers))
+        let fetched = discovery.fetch(None).await?;
+        let (card, Options { tokens, tls, skills, .. }) = (fetched.card.card(), &mut self.options);
+        let has_credential = tokens.is_some()
+            || tls.identity.is_some()
+            || headers.keys().any(|it| it != header::EXTENSIONS);
+        let may_have_more = has_credential && card.capabilities.extended_agent_card == Some(true);
+        let unlisted: Vec<_> =
+            skills.extract_if(.., |id| may_have_more && card.skill(id).is_none()).collect();
+        let client = Client::new(Connection::new(discovery, fetched, self.options)?, headers);
+        if !unlisted.is_empty() {
+            require_skills(client.extended_card().await?.card(), &unlisted)?;
+        }
+        Ok(client)
     }
 }
 

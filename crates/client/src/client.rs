@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use countersign_protocol::{
     Binding, Call, Error, ErrorKind, GetTaskRequest, ListPushConfigsRequest, ListTasksRequest,
-    ListTasksResponse, PushConfigRequest, Reply, SendMessageRequest, SendMessageResponse,
-    StreamResponse, Task, TaskPushNotificationConfig, TraceContext, Version, header,
+    ListTasksResponse, PushConfigRequest, Reply, SendMessageRequest, SendMessageResponse, Task,
+    TaskPushNotificationConfig, TraceContext, Version, header,
 };
 use countersign_trust::{TokenError, TokenSource};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 
+use crate::checks::Checks;
 use crate::connection::Connection;
 use crate::discovery::Source;
 use crate::error::malformed;
@@ -188,7 +189,6 @@ impl Client {
         if let Some(id) = last_event_id.and_then(|id| HeaderValue::from_str(id).ok()) {
             headers.insert(header::LAST_EVENT_ID, id);
         }
-        let max_parts = self.connection.options.limits.max_parts;
         let tokens = self.connection.options.tokens.as_deref();
         if let Some(tokens) = tokens {
             headers.insert(http::header::AUTHORIZATION, bearer(tokens).await?);
@@ -199,10 +199,15 @@ impl Client {
         {
             tokens.distrust().await;
         }
-        let replies = replies?;
-        Ok(replies
-            .map(move |reply| reply.and_then(|it| check_parts(&it.1, max_parts).map(|()| it)))
-            .boxed())
+        let checked = stream::try_unfold(
+            (replies?, Checks::new(&self.connection.options)),
+            async |(mut replies, mut checks)| {
+                let Some(reply) = replies.next().await.transpose()? else { return Ok(None) };
+                checks.reply(&reply.1).await?;
+                Ok(Some((reply, (replies, checks))))
+            },
+        );
+        Ok(checked.boxed())
     }
 }
 
@@ -220,27 +225,6 @@ async fn bearer(tokens: &TokenSource) -> Result<HeaderValue> {
 /// Makes one call and returns what came back, with no reconnecting, for testing an agent.
 pub async fn call_once(client: &Client, call: Call) -> Result<Replies> {
     client.replies(call, None).await
-}
-
-/// A task's artifacts are sums of chunks, so only the size limit bounds those.
-fn check_parts(reply: &Reply, max: usize) -> Result<()> {
-    let parts = match reply {
-        Reply::Sent(SendMessageResponse::Message(message))
-        | Reply::Event(StreamResponse::Message(message)) => message.parts.len(),
-        Reply::Event(StreamResponse::ArtifactUpdate(update)) => update.artifact.parts.len(),
-        Reply::Event(StreamResponse::StatusUpdate(update)) => {
-            update.status.message.as_ref().map_or(0, |it| it.parts.len())
-        }
-        _ => 0,
-    };
-    if parts > max {
-        return Err(Error::new(
-            ErrorKind::TooLarge,
-            format!("the agent sent {parts} parts at once, and the limit is {max}"),
-        )
-        .into());
-    }
-    Ok(())
 }
 
 impl fmt::Debug for Client {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use countersign_protocol::Call;
+use countersign_protocol::{AgentCard, Call};
 use http::HeaderMap;
 use parking_lot::RwLock;
 
@@ -29,8 +29,8 @@ pub(crate) struct Route {
 }
 
 impl Connection {
-    pub async fn open(discovery: Discovery, options: Options) -> Result<Self> {
-        let route = Route::new(discovery.fetch(None).await?, &discovery, &options)?;
+    pub fn new(discovery: Discovery, fetched: Fetched, options: Options) -> Result<Self> {
+        let route = Route::new(fetched, &discovery, &options)?;
         Ok(Self {
             discovery,
             options,
@@ -88,13 +88,7 @@ impl Connection {
 
 impl Route {
     fn new(fetched: Fetched, discovery: &Discovery, options: &Options) -> Result<Self> {
-        let card = fetched.card.card();
-        if let Some(missing) = options.skills.iter().find(|id| card.skill(id).is_none()) {
-            let offered: Vec<_> = card.skills.iter().map(|skill| &skill.id).collect();
-            return Err(ClientError::UnusableCard(format!(
-                "it does not offer the skill {missing:?}; it offers {offered:?}"
-            )));
-        }
+        require_skills(fetched.card.card(), &options.skills)?;
         let endpoints = Endpoint::all(&fetched.card, &discovery.http, options)?;
         Ok(Self { fetched, endpoints, reachable: AtomicUsize::new(0) })
     }
@@ -102,4 +96,12 @@ impl Route {
     pub fn endpoint(&self) -> &Endpoint {
         &self.endpoints[self.reachable.load(Relaxed)]
     }
+}
+
+pub(crate) fn require_skills(card: &AgentCard, ids: &[String]) -> Result<()> {
+    let Some(missing) = ids.iter().find(|id| card.skill(id).is_none()) else { return Ok(()) };
+    let offered: Vec<_> = card.skills.iter().map(|skill| &skill.id).collect();
+    Err(ClientError::UnusableCard(format!(
+        "it does not offer the skill {missing:?}; it offers {offered:?}"
+    )))
 }

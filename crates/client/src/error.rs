@@ -33,6 +33,10 @@ pub enum ClientError {
     /// The card, its signature or its address fails the trust policy.
     #[error("the agent card is not trusted: {0}")]
     Untrusted(String),
+    /// An artifact or a file failed the [`ArtifactPolicy`](countersign_trust::ArtifactPolicy), for this
+    /// reason. The request itself was carried out.
+    #[error("the agent's answer was withheld: an artifact {0}")]
+    ArtifactRefused(String),
     /// The client was given a URL, header or token that cannot be sent.
     #[error("{0}")]
     Setup(String),
@@ -47,7 +51,7 @@ impl ClientError {
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::Interrupted(_) | Self::CutOff { .. })
-            || self.kind() == Some(ErrorKind::Unavailable)
+            || matches!(self.kind(), Some(ErrorKind::Unavailable | ErrorKind::RateLimited))
     }
 }
 

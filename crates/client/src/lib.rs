@@ -4,18 +4,21 @@
 #![warn(missing_docs)]
 
 mod builder;
+mod checks;
 mod client;
 mod connection;
 mod discovery;
 mod error;
+mod files;
 mod push;
 mod stream;
 mod transport;
 
 pub use builder::ClientBuilder;
 pub use client::{Client, call_once};
-pub use discovery::{CardChange, CardSignature, Trust, VerifiedCard};
+pub use discovery::{CardChange, CardSignature, Trust, VerifiedCard, with_scheme};
 pub use error::ClientError;
+pub use files::save_files;
 pub use push::{PushError, PushReceiver};
 pub use stream::TaskStream;
 

@@ -12,6 +12,7 @@ use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use crate::checks::Checks;
 use crate::{Client, ClientError};
 
 /// How far a signature's time may be from ours.
@@ -59,6 +60,9 @@ pub enum PushError {
     /// The agent's keys could not be fetched.
     #[error("the agent's keys are not available: {0}")]
     KeysUnavailable(#[source] ClientError),
+    /// It carries an artifact that fails the client's checks. Each delivery is checked by itself.
+    #[error(transparent)]
+    Refused(ClientError),
     /// Your handler failed.
     #[error("the handler failed: {0}")]
     Handler(#[source] Box<dyn std::error::Error + Send + Sync>),
@@ -69,7 +73,7 @@ impl PushError {
     pub fn status(&self) -> StatusCode {
         match self {
             Self::NotAuthentic(_) => StatusCode::UNAUTHORIZED,
-            Self::Malformed(_) => StatusCode::BAD_REQUEST,
+            Self::Malformed(_) | Self::Refused(_) => StatusCode::BAD_REQUEST,
             Self::UnexpectedTask | Self::InHand => StatusCode::CONFLICT,
             Self::KeysUnavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Handler(_) => StatusCode::INTERNAL_SERVER_ERROR,
@@ -132,6 +136,10 @@ impl PushReceiver {
             }
         }
         let _in_hand = id.map(|id| InHand(&self.state, id));
+        Checks::new(&self.client.connection.options)
+            .event(&event)
+            .await
+            .map_err(PushError::Refused)?;
         handle(event).await.map_err(PushError::Handler)?;
         if let Some(handled) = self.state.lock().handled.get_mut(&task_id) {
             handled.extend(id.map(String::from));

@@ -221,6 +221,10 @@ impl Follower {
                     (self.last_snapshot, self.pause) = (None, FIRST_PAUSE);
                     return Ok(event);
                 }
+                // The token ran out under the stream, and the next call gets a new one.
+                Err(error)
+                    if error.kind() == Some(ErrorKind::Unauthenticated)
+                        && self.client.connection.options.tokens.is_some() => {}
                 Err(error) if !error.is_transient() => return Err(error),
                 Err(_) => {}
             }
@@ -243,6 +247,7 @@ impl Follower {
                     if error.is_transient()
                         && failing_since.get_or_insert_with(Instant::now).elapsed()
                             < self.client.connection.options.reconnect_for => {}
+                Err(error @ ClientError::ArtifactRefused(_)) => return Err(error),
                 Err(error) => {
                     return Err(ClientError::CutOff {
                         task_id: self.task_id.clone(),

@@ -6,12 +6,10 @@ use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use countersign_gate::approval::{Counted, Desk, Inbox, Refusal, Waiting};
-use countersign_protocol::{Error, ErrorKind, json};
+use countersign_gate::approval::{Channel, Counted, Desk, Inbox, Refusal, Waiting};
+use countersign_protocol::{Error, json};
 use countersign_server::Handle;
 use countersign_trust::Caller;
-use http::StatusCode;
-use http::header::WWW_AUTHENTICATE;
 use http::request::Parts;
 use serde_json::json;
 
@@ -57,7 +55,7 @@ async fn decide(
 ) -> Result<Json<Counted>, Refused> {
     let body = body.map_err(|_| json::too_large("the decision", MAX_BALLOT_BYTES))?;
     let ballot = json::parse(&body, json::DEFAULT_MAX_DEPTH)?;
-    Ok(Json(api.desk.decide(&caller, &task, &ballot).await?))
+    Ok(Json(api.desk.decide(&caller, Channel::Api, &task, &ballot).await?))
 }
 
 struct Authenticated(Caller);
@@ -66,7 +64,7 @@ impl FromRequestParts<Api> for Authenticated {
     type Rejection = Refused;
 
     async fn from_request_parts(request: &mut Parts, api: &Api) -> Result<Self, Refused> {
-        Ok(Self(api.handle.authenticate(&request.headers)?))
+        Ok(Self(api.handle.authenticate(request).await?))
     }
 }
 
@@ -86,23 +84,8 @@ impl From<Error> for Refused {
 
 impl IntoResponse for Refused {
     fn into_response(self) -> Response {
-        let (status, reason) = match &self.0 {
-            Refusal::Protocol(error) => (error.kind().http_status(), error.kind().reason()),
-            Refusal::OwnRequest => (403, "OWN_REQUEST"),
-            Refusal::NoSeat(_) => (403, "NO_SEAT"),
-            Refusal::AlreadyVoted => (409, "ALREADY_VOTED"),
-            Refusal::DigestMismatch => (409, "DIGEST_MISMATCH"),
-            Refusal::NotWaiting(_) => (409, "NOT_WAITING"),
-            Refusal::Expired => (409, "APPROVAL_EXPIRED"),
-        };
-        let challenge = (reason == ErrorKind::Unauthenticated.reason())
-            .then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        let reason = self.0.code().1;
         let body = json!({ "error": { "reason": reason, "message": self.0.to_string() } });
-        (
-            StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
-            challenge,
-            Json(body),
-        )
-            .into_response()
+        crate::refused(Json(body), &self.0)
     }
 }

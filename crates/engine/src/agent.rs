@@ -1,18 +1,17 @@
 //! An agent: a handler, and what its card says of it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use countersign_protocol::{
-    AgentCard, AgentExtension, AgentProvider, AgentSkill, Error, SendMessageRequest,
+    AgentCard, AgentExtension, AgentProvider, AgentSkill, Error, SendMessageRequest, schemas,
 };
-use countersign_trust::Caller;
+use countersign_trust::{ArtifactPolicy, Caller};
 use futures_util::future::BoxFuture;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::{Outcome, Turn};
-
-const SCHEMAS: &str = "https://a2a-protocol.org/extensions/media-type-schemas/v1";
+use crate::{Outcome, Overseer, Turn};
 
 /// Any error that a handler returns. It fails the task, and its text goes only to the log.
 pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
@@ -36,6 +35,18 @@ pub struct Definition {
     pub authorize: Option<Arc<Authorize>>,
     pub extend_card: Option<Arc<ExtendCard>>,
     pub deduplicate: bool,
+    /// The skills that need a scope, by id.
+    pub restrictions: BTreeMap<String, Restriction>,
+    pub seals_messages: bool,
+    pub artifacts: Arc<ArtifactPolicy>,
+    pub overseer: Option<Arc<dyn Overseer>>,
+}
+
+#[derive(Clone)]
+pub struct Restriction {
+    pub scope: String,
+    /// Whether the public card shows the skill.
+    pub listed: bool,
 }
 
 impl Agent {
@@ -58,6 +69,10 @@ impl Agent {
             authorize: None,
             extend_card: None,
             deduplicate: true,
+            restrictions: BTreeMap::new(),
+            seals_messages: false,
+            artifacts: Arc::default(),
+            overseer: None,
         })
     }
 
@@ -81,6 +96,26 @@ impl Agent {
         self
     }
 
+    /// Lists a skill that needs `scope`. The card says so, and the extended card shows each caller
+    /// only the skills that it may use.
+    ///
+    /// A caller without the scope is refused if its message names the skill as `metadata.skillId`,
+    /// or if it may use no skill at all. Where a message's content chooses the skill, check the
+    /// scope in [`authorize`](Self::authorize) or with [`Turn::identity`].
+    pub fn restricted_skill(self, skill: AgentSkill, scope: impl Into<String>) -> Self {
+        self.restrict(skill, Restriction { scope: scope.into(), listed: true })
+    }
+
+    /// Like [`restricted_skill`](Self::restricted_skill), and keeps the skill off the public card.
+    pub fn unlisted_skill(self, skill: AgentSkill, scope: impl Into<String>) -> Self {
+        self.restrict(skill, Restriction { scope: scope.into(), listed: false })
+    }
+
+    fn restrict(mut self, skill: AgentSkill, restriction: Restriction) -> Self {
+        self.0.restrictions.insert(skill.id.clone(), restriction);
+        self.skill(skill)
+    }
+
     /// Sets the media types that the agent reads, such as `image/*`. Others are refused.
     pub fn input_modes(mut self, modes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.0.card.default_input_modes = modes.into_iter().map(Into::into).collect();
@@ -100,27 +135,28 @@ impl Agent {
     }
 
     /// Publishes the JSON Schema of a media type in the card, by A2A's draft extension for that.
-    pub fn schema(self, media_type: impl Into<String>, schema: Value) -> Self {
-        self.schema_param("schemas", json!({ "mediaType": media_type.into(), "schema": schema }))
+    /// The agent's own artifacts of that type are held to it.
+    pub fn schema(mut self, media_type: impl Into<String>, schema: Value) -> Self {
+        schemas::add(&mut self.0.card, media_type.into(), schema);
+        self
     }
 
     /// Says which published media types a skill takes and returns. List both in its modes.
-    pub fn skill_types(self, skill_id: &str, input: &str, output: &str) -> Self {
-        let entry = json!({ "skillId": skill_id, "canonicalInputMode": input, "canonicalOutputMode": output });
-        self.schema_param("skills", entry)
+    pub fn skill_types(mut self, skill_id: &str, input: &str, output: &str) -> Self {
+        schemas::add_skill_types(&mut self.0.card, skill_id, input, output);
+        self
     }
 
-    fn schema_param(mut self, list: &str, entry: Value) -> Self {
-        let extensions = &mut self.0.card.capabilities.extensions;
-        let at = extensions.iter().position(|it| it.uri == SCHEMAS).unwrap_or_else(|| {
-            extensions
-                .push(AgentExtension::new(SCHEMAS, "JSON Schemas of this agent's media types"));
-            extensions.len() - 1
-        });
-        let params = extensions[at].params.get_or_insert_default();
-        if let Value::Array(entries) = params.entry(list).or_insert(json!([])) {
-            entries.push(entry);
-        }
+    /// Checks each artifact before it is stored or sent. See [`TurnError::ArtifactRefused`](crate::TurnError::ArtifactRefused).
+    pub fn artifacts(mut self, policy: ArtifactPolicy) -> Self {
+        self.0.artifacts = Arc::new(policy);
+        self
+    }
+
+    /// Stores callers' messages encrypted, for those that may hold secrets. The handler reads them
+    /// as usual; in a task's history, each is the text `[hidden]`.
+    pub fn seal_messages(mut self) -> Self {
+        self.0.seals_messages = true;
         self
     }
 
@@ -133,7 +169,8 @@ impl Agent {
         self
     }
 
-    /// Offers each authenticated caller its own card: the public one, as `extend` changes it.
+    /// Offers each authenticated caller its own card: one with the skills that it may use, as
+    /// `extend` changes it.
     pub fn extended_card(
         mut self,
         extend: impl Fn(&Caller, &mut AgentCard) + Send + Sync + 'static,
@@ -146,6 +183,13 @@ impl Agent {
     pub fn without_deduplication(mut self) -> Self {
         self.0.deduplicate = false;
         self
+    }
+}
+
+impl Definition {
+    pub fn overseen_by(mut self, overseer: Arc<dyn Overseer>) -> Agent {
+        self.overseer = Some(overseer);
+        Agent(self)
     }
 }
 

@@ -84,6 +84,9 @@ pub struct Head {
     /// What the handler keeps between turns.
     #[serde(skip_serializing_if = "is_default")]
     pub saved: Value,
+    /// What the [`Overseer`](crate::Overseer) keeps between commits.
+    #[serde(skip_serializing_if = "is_default")]
+    pub note: Value,
     #[serde(skip_serializing_if = "is_default")]
     pub effects: BTreeMap<String, Effect>,
     #[serde(skip_serializing_if = "is_default")]

@@ -4,24 +4,30 @@
 
 mod agent;
 mod head;
+mod ledger;
 mod log;
 mod outcome;
+mod overseer;
 mod runner;
 pub mod store;
 pub mod transition;
 mod turn;
 
-pub use agent::{Agent, Definition, HandlerError};
+pub use agent::{Agent, Definition, HandlerError, Restriction};
 pub use head::{Effect, Head, Owner, Wake};
-pub use log::{Entry, Received};
+pub use ledger::Ledger;
+pub use log::{Entry, HIDDEN, Received};
 pub use outcome::{Outcome, OutcomeRecords};
+pub use overseer::Overseer;
 pub use runner::{Accepted, Cursor, Engine, Submission};
-pub use turn::{Ledger, Turn, TurnError};
+pub use turn::{Turn, TurnError};
 
 /// The codes that the engine itself puts in a status message's `metadata.reason`.
 pub mod reason {
     /// The handler returned an error or panicked.
     pub const AGENT_ERROR: &str = "AGENT_ERROR";
+    /// An artifact failed the agent's own checks.
+    pub const ARTIFACT_REFUSED: &str = "ARTIFACT_REFUSED";
     /// The task's cost went past its budget.
     pub const BUDGET_EXCEEDED: &str = "BUDGET_EXCEEDED";
     /// The caller canceled the task.

@@ -4,9 +4,13 @@ use countersign_protocol::{
     Artifact, DISCARDED_ARTIFACTS, Message, Metadata, StreamResponse, Task,
     TaskArtifactUpdateEvent, TaskStatus, TaskStatusUpdateEvent,
 };
+use countersign_trust::{Identity, KeyError, MasterKey};
 use serde::{Deserialize, Serialize};
 
 use crate::head::{Head, is_default};
+
+/// What stands in place of a secret.
+pub const HIDDEN: &str = "[hidden]";
 
 /// A client's message, with the parts of its request that a handler can read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +24,35 @@ pub struct Received {
     /// The extensions that the caller asked for and the agent knows.
     #[serde(skip_serializing_if = "is_default")]
     pub extensions: Vec<String>,
+    /// Who sent it, with the rights that they had then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sender: Identity,
+    /// The real `message` and `metadata`, where those here only stand in for them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sealed: Option<String>,
+}
+
+fn purpose(task_id: &str) -> String {
+    format!("message of task {task_id}")
+}
+
+impl Received {
+    pub(crate) fn seal(&mut self, task_id: &str, key: &MasterKey) {
+        self.sealed =
+            Some(key.seal(&purpose(task_id), &(&self.message, std::mem::take(&mut self.metadata))));
+        let real = std::mem::replace(&mut self.message, HIDDEN.into());
+        (self.message.message_id, self.message.task_id, self.message.context_id) =
+            (real.message_id, real.task_id, real.context_id);
+    }
+
+    /// A logged message as it was sent.
+    pub fn unsealed(mut self, key: &MasterKey) -> Result<Self, KeyError> {
+        let Some(sealed) = self.sealed.take() else { return Ok(self) };
+        let Message { task_id, context_id, .. } = self.message;
+        (self.message, self.metadata) = key.open(&purpose(&task_id), &sealed)?;
+        (self.message.task_id, self.message.context_id) = (task_id, context_id);
+        Ok(self)
+    }
 }
 
 /// One change to a task. This is a stored format: only add members that have defaults.

@@ -20,6 +20,8 @@ pub struct Outcome {
     pub(crate) saved: Value,
     pub(crate) expires_in: Option<Duration>,
     pub(crate) is_reply: bool,
+    /// Whether the artifacts that the turn has published go.
+    pub(crate) withdraws: bool,
     pub(crate) records: Vec<RecordWrite>,
 }
 
@@ -33,6 +35,7 @@ impl Outcome {
             saved: Value::Null,
             expires_in: None,
             is_reply: false,
+            withdraws: false,
             records: Vec::new(),
         }
     }
@@ -101,6 +104,13 @@ impl Outcome {
         .with_reason(reason::AGENT_ERROR)
     }
 
+    pub(crate) fn withheld(why: &str) -> Self {
+        let text = format!(
+            "An artifact was withheld because it {why}. Whatever the agent did to make it has been done."
+        );
+        Self { withdraws: true, ..Self::fail(text).with_reason(reason::ARTIFACT_REFUSED) }
+    }
+
     /// Wakes a paused task after this long, with [`Wake::Expired`](crate::Wake::Expired). The
     /// timer survives restarts.
     pub fn expires_in(mut self, wait: Duration) -> Self {
@@ -131,11 +141,18 @@ impl Outcome {
 pub trait OutcomeRecords {
     /// The write must be unconditional: the handler has returned, so nothing could retry it.
     fn with_record(self, record: RecordWrite) -> Self;
+
+    /// Gives an ending the state that the [`Overseer`](crate::Overseer) then reads.
+    fn with_saved(self, saved: Value) -> Self;
 }
 
 impl OutcomeRecords for Outcome {
     fn with_record(mut self, record: RecordWrite) -> Self {
         self.records.push(record);
         self
+    }
+
+    fn with_saved(self, saved: Value) -> Self {
+        Self { saved, ..self }
     }
 }

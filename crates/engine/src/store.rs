@@ -1,9 +1,10 @@
 //! What the engine needs of a database.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use countersign_protocol::{Error, ErrorKind, TaskState, Timestamp};
+use countersign_protocol::{Error, ErrorKind, TaskState, Timestamp, json};
 use countersign_trust::MasterKey;
 use serde_json::Value;
 
@@ -50,8 +51,24 @@ pub trait Store: Send + Sync + 'static {
 
     async fn record(&self, key: &str) -> Result<Option<Record>, StoreError>;
 
-    /// Writes a record that belongs to no task's commit.
-    async fn put_record(&self, record: RecordWrite) -> Result<(), StoreError>;
+    /// The keys of the records that have a due time, earliest first.
+    async fn due_records(&self, limit: usize) -> Result<Vec<(Timestamp, String)>, StoreError>;
+
+    /// Writes records and audit records that belong to no task's commit: all of them, or none.
+    async fn write_apart(&self, records: &[RecordWrite], audit: &[Value])
+    -> Result<(), StoreError>;
+
+    async fn audit(&self, query: AuditQuery) -> Result<Vec<AuditRow>, StoreError>;
+
+    /// The checkpoint with this number, or else the latest.
+    async fn checkpoint(&self, number: Option<u64>) -> Result<Option<Checkpoint>, StoreError>;
+
+    /// Stores a checkpoint over these audit rows, unless one with its number exists.
+    async fn put_checkpoint(
+        &self,
+        checkpoint: Checkpoint,
+        rows: Vec<u64>,
+    ) -> Result<(), StoreError>;
 
     /// A task's webhooks, in the order of their ids.
     async fn webhooks(&self, task_id: &str) -> Result<Vec<Webhook>, StoreError>;
@@ -77,6 +94,12 @@ pub struct Write {
     pub message: Option<(Fingerprint, Fingerprint)>,
     pub webhooks: Vec<WebhookChange>,
     pub records: Vec<RecordWrite>,
+    /// JSON objects for the audit trail. A query finds them by `taskId`, `tenant` and `kind`.
+    pub audit: Vec<Value>,
+    /// A new task is stored only if its owner has fewer open ones than this.
+    pub max_open: Option<usize>,
+    /// The saved state that this write's ending took out of the head. It is not stored.
+    pub last_saved: Value,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -116,14 +139,94 @@ pub struct Record {
     pub value: Value,
 }
 
+impl Record {
+    /// The version, and the value as a `T`.
+    pub fn read<T: serde::de::DeserializeOwned>(self) -> Result<(u64, T), StoreError> {
+        let value = serde_json::from_value(self.value)
+            .map_err(|_| StoreError::Failed("a stored record is damaged".into()))?;
+        Ok((self.version, value))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct RecordWrite {
     pub key: String,
-    pub value: Value,
+    pub change: RecordChange,
     /// The version that the record must have now; 0 if it must not exist.
     pub expected: Option<u64>,
     /// Deletes the record in the commit that ends the writing task, however it ends.
     pub until_task_ends: bool,
+    /// When something has to be done about the record.
+    pub due: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum RecordChange<T = Value> {
+    Put(T),
+    Delete,
+    /// Only the condition counts.
+    Keep,
+}
+
+impl RecordWrite {
+    pub fn new(key: impl Into<String>, change: RecordChange) -> Self {
+        Self { key: key.into(), change, expected: None, until_task_ends: false, due: None }
+    }
+
+    pub fn put(key: impl Into<String>, value: &impl serde::Serialize) -> Self {
+        Self::new(key, RecordChange::Put(json::to_value(value)))
+    }
+
+    pub fn delete(key: impl Into<String>) -> Self {
+        Self::new(key, RecordChange::Delete)
+    }
+
+    pub fn expecting(self, version: u64) -> Self {
+        Self { expected: Some(version), ..self }
+    }
+
+    pub fn due(self, at: Timestamp) -> Self {
+        Self { due: Some(at), ..self }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct AuditQuery {
+    pub task_id: Option<String>,
+    pub tenant: Option<String>,
+    pub kind: Option<String>,
+    /// Text that the record's JSON must hold, whatever the case of its ASCII letters.
+    pub contains: Option<String>,
+    pub coverage: Option<Coverage>,
+    pub newest_first: bool,
+    /// The number of the previous page's last row.
+    pub after: Option<u64>,
+    pub limit: usize,
+}
+
+/// Which checkpoint an audit row is under.
+#[derive(Clone, Copy, Debug)]
+pub enum Coverage {
+    None,
+    By(u64),
+    /// None of the first so many.
+    Beyond(u64),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AuditRow {
+    /// Rises with time, and may have gaps.
+    pub number: u64,
+    pub checkpoint: Option<u64>,
+    /// The record's JSON as it is stored, which an intruder may have edited.
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Checkpoint {
+    /// Counts from 1, with no gaps.
+    pub number: u64,
+    pub statement: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -154,6 +257,10 @@ pub enum StoreError {
     RecordChanged,
     #[error("the message has already been taken")]
     DuplicateMessage,
+    #[error(
+        "the caller has reached its limit of {0} open tasks; wait for one to end, or cancel one"
+    )]
+    TooManyOpen(usize),
     /// Trying again cannot help.
     #[error("the value cannot be stored: {0}")]
     Unstorable(String),
@@ -163,6 +270,10 @@ pub enum StoreError {
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
+        if let StoreError::TooManyOpen(_) = error {
+            return Error::new(ErrorKind::RateLimited, error.to_string())
+                .with_retry_after(Duration::from_secs(5));
+        }
         tracing::error!(%error, "the store failed");
         match error {
             StoreError::Unstorable(_) => Error::new(ErrorKind::TooLarge, error.to_string()),

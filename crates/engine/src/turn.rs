@@ -4,29 +4,29 @@ use std::fmt;
 use std::sync::Arc;
 
 use countersign_protocol::{Artifact, Message, Metadata, Terms, Timestamp, TraceContext, json};
+use countersign_trust::{Identity, Inspection, Refused};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::runner::Request;
-use crate::store::{Record, RecordWrite};
 use crate::transition::Report;
-use crate::{Effect, Engine, Head, Owner, Received, Wake};
+use crate::{Effect, Engine, Entry, Head, Ledger, Outcome, Received, Wake};
 
 /// One run of an agent's handler.
 ///
 /// A turn that a crash cuts off runs again from the top, and the artifacts of the cut-off attempt
 /// are withdrawn. Put whatever must not happen twice in [`once`](Self::once).
 #[derive(Clone)]
-pub struct Turn(Arc<Inner>);
+pub struct Turn(pub(crate) Arc<Inner>);
 
-struct Inner {
-    engine: Arc<Engine>,
+pub(crate) struct Inner {
+    pub engine: Arc<Engine>,
     /// The head as it was when this attempt began.
-    head: Head,
+    pub head: Head,
     received: Received,
+    inspection: Mutex<Inspection>,
     requests: mpsc::Sender<Request>,
     stopped: CancellationToken,
 }
@@ -46,6 +46,10 @@ pub enum TurnError {
     /// input-required, and tells the caller what is wrong.
     #[error("{0}")]
     InvalidInput(String),
+    /// An artifact or a message failed the agent's checks, for this reason, and was not published.
+    /// Returning this fails the task with `ARTIFACT_REFUSED`, and withdraws the turn's artifacts.
+    #[error("the artifact {0}")]
+    ArtifactRefused(String),
     /// Saved state or an effect's result could not be written, or read as the type asked for.
     #[error("{0}")]
     State(String),
@@ -57,6 +61,12 @@ impl From<serde_json::Error> for TurnError {
     }
 }
 
+impl From<Refused> for TurnError {
+    fn from(why: Refused) -> Self {
+        Self::ArtifactRefused(why.to_string())
+    }
+}
+
 impl Turn {
     pub(crate) fn new(
         engine: Arc<Engine>,
@@ -65,7 +75,8 @@ impl Turn {
         requests: mpsc::Sender<Request>,
         stopped: CancellationToken,
     ) -> Self {
-        Self(Arc::new(Inner { engine, head, received, requests, stopped }))
+        let inspection = Inspection::new(engine.agent.artifacts.clone()).into();
+        Self(Arc::new(Inner { engine, head, received, inspection, requests, stopped }))
     }
 
     /// The task's id.
@@ -81,6 +92,11 @@ impl Turn {
     /// The name of the identity that owns the task. Empty if the agent has no authentication.
     pub fn caller(&self) -> &str {
         &self.0.head.owner.name
+    }
+
+    /// Who sent the message, with the rights that they had then.
+    pub fn identity(&self) -> &Identity {
+        &self.0.received.sender
     }
 
     /// The task's tenant. Empty when there is none.
@@ -135,8 +151,17 @@ impl Turn {
         if head.version == 0 {
             return Ok(vec![self.message().clone()]);
         }
-        let task = self.0.engine.task(head, head.seq).await;
-        Ok(task.map_err(|error| TurnError::State(error.to_string()))?.history)
+        let unreadable = |error: &dyn fmt::Display| TurnError::State(error.to_string());
+        let log = self.0.engine.store().log(&head.id, 0, head.seq, usize::MAX).await;
+        let mut log = log.map_err(|error| unreadable(&error))?;
+        for entry in &mut log {
+            if let Entry::Status { received: Some(received), .. } = entry {
+                **received = std::mem::take(&mut **received)
+                    .unsealed(self.0.engine.key())
+                    .map_err(|error| unreadable(&error))?;
+            }
+        }
+        Ok(head.fold(log).history)
     }
 
     /// The id that ties this task to others in logs.
@@ -173,33 +198,42 @@ impl Turn {
 
     /// Tells readers what the task is doing.
     pub async fn progress(&self, message: impl Into<Message>) -> Result<(), TurnError> {
-        self.queue(Request::new(Report::Progress(message.into()))).await
+        let message = message.into();
+        self.0.inspection.lock().await.message(&message).await?;
+        self.queue(Request::new(Report::Progress(message))).await
     }
 
     /// Publishes a whole artifact, which replaces any with the same id.
     pub async fn artifact(&self, artifact: impl Into<Artifact>) -> Result<(), TurnError> {
-        self.queue(Request::new(Report::Chunk {
-            artifact: artifact.into(),
-            append: false,
-            last: true,
-        }))
-        .await
+        self.publish(artifact.into(), false, true).await
     }
 
     /// Adds to the artifact with this id. A turn's first chunk of an artifact starts it anew.
     pub async fn chunk(&self, chunk: impl Into<Artifact>) -> Result<(), TurnError> {
-        self.queue(Request::new(Report::Chunk {
-            artifact: chunk.into(),
-            append: true,
-            last: false,
-        }))
-        .await
+        self.publish(chunk.into(), true, false).await
     }
 
     /// Like [`chunk`](Self::chunk), and tells readers that the artifact is now whole.
     pub async fn last_chunk(&self, chunk: impl Into<Artifact>) -> Result<(), TurnError> {
-        self.queue(Request::new(Report::Chunk { artifact: chunk.into(), append: true, last: true }))
-            .await
+        self.publish(chunk.into(), true, true).await
+    }
+
+    async fn publish(&self, artifact: Artifact, append: bool, last: bool) -> Result<(), TurnError> {
+        let mut inspection = self.0.inspection.lock().await;
+        inspection.chunk(&artifact, append, last).await?;
+        self.queue(Request::new(Report::Chunk { artifact, append, last })).await
+    }
+
+    /// Checks what an outcome would publish.
+    pub(crate) async fn inspect(&self, outcome: &Outcome) -> Result<(), Refused> {
+        let mut inspection = self.0.inspection.lock().await;
+        for artifact in &outcome.artifacts {
+            inspection.chunk(artifact, false, true).await?;
+        }
+        if let Some(message) = &outcome.message {
+            inspection.message(message).await?;
+        }
+        inspection.finish().await
     }
 
     /// Adds to the task's cost. Past the budget, the task fails and this returns
@@ -260,7 +294,7 @@ impl Turn {
         self.0.requests.send(request).await.map_err(|_| TurnError::Stopped)
     }
 
-    async fn commit(&self, mut request: Request) -> Result<Answer, TurnError> {
+    pub(crate) async fn commit(&self, mut request: Request) -> Result<Answer, TurnError> {
         let (answer, answered) = oneshot::channel();
         request.answer = Some(answer);
         self.queue(request).await?;
@@ -282,57 +316,4 @@ pub(crate) enum Answer {
     Earlier(Effect),
     /// A record's condition failed, so nothing was written.
     RecordChanged,
-}
-
-/// The parts of [`Turn::once`], apart, for a handler that writes records in its task's commits.
-pub struct Ledger<'a>(&'a Turn);
-
-impl<'a> Ledger<'a> {
-    pub fn new(turn: &'a Turn) -> Self {
-        Self(turn)
-    }
-
-    pub fn owner(&self) -> &Owner {
-        &self.0.0.head.owner
-    }
-
-    /// How far earlier attempts got with this effect.
-    pub fn earlier(&self, name: &str) -> Option<&Effect> {
-        self.0.0.head.effects.get(name)
-    }
-
-    pub async fn record(&self, key: &str) -> Result<Option<Record>, crate::HandlerError> {
-        Ok(self.0.0.engine.store().record(key).await?)
-    }
-
-    /// Whether a task has not ended.
-    pub async fn is_open(&self, task_id: &str) -> Result<bool, crate::HandlerError> {
-        let head = self.0.0.engine.store().head(task_id).await?;
-        Ok(head.is_some_and(|head| !head.state().is_terminal()))
-    }
-
-    /// Commits a record. False if its condition failed.
-    pub async fn write(&self, record: RecordWrite) -> Result<bool, TurnError> {
-        self.commit(Report::Checkpoint, record.into()).await
-    }
-
-    /// Commits an intent, the state to resume from, and a record. False if nothing was written.
-    pub async fn intend(
-        &self,
-        name: &str,
-        saved: Value,
-        record: Option<RecordWrite>,
-    ) -> Result<bool, TurnError> {
-        self.commit(Report::Intent { name: name.into(), saved: Some(saved) }, record).await
-    }
-
-    /// Commits an effect's result.
-    pub async fn result(&self, name: &str, value: Value) -> Result<(), TurnError> {
-        self.commit(Report::Result { name: name.into(), value }, None).await.map(drop)
-    }
-
-    async fn commit(&self, report: Report, record: Option<RecordWrite>) -> Result<bool, TurnError> {
-        let request = Request { records: record.into_iter().collect(), ..Request::new(report) };
-        Ok(matches!(self.0.commit(request).await?, Answer::Committed))
-    }
 }

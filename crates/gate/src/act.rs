@@ -1,22 +1,23 @@
 //! Running an approved plan at most once: recheck, intent, call, result, and the wait for its effect.
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use countersign_engine::{Effect, HandlerError, Ledger, Outcome, OutcomeRecords, Turn};
-use countersign_protocol::{Timestamp, json};
+use countersign_protocol::{Message, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::sleep;
 
-use crate::Gate;
 use crate::approval::{self, Approved, Ruling};
-use crate::card::RAW_RESULT_TYPE;
 use crate::case::Case;
 use crate::ending::{Ending, Reason};
 use crate::flow::{self, Stop};
-use crate::gate::Skill;
+use crate::guard::Guards;
 use crate::mcp::{CallError, Session};
+use crate::skill::Skill;
 use crate::target::Target;
+use crate::{Gate, Plan, result};
 
 /// The name of the task's one effect.
 const CALL: &str = "call";
@@ -26,7 +27,7 @@ const LOCK_POLL: Duration = Duration::from_millis(200);
 const RECOVERY: [Duration; 3] =
     [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(2)];
 
-/// What came of the call. This is a stored format.
+/// What came of the call. This is a stored format, and is sealed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum Called {
@@ -36,62 +37,92 @@ enum Called {
     Failed(String),
 }
 
+fn purpose(plan: &Plan) -> String {
+    format!("result of task {}", plan.task_id)
+}
+
+/// Gives the task's outcome; or, if a guard or a change of rights has opened a seat, the prompt.
 pub(crate) async fn run(
     gate: &Gate,
     turn: &Turn,
-    case: &Case,
-    approved: Approved<'_>,
-) -> Result<Outcome, Stop> {
-    let (plan, ledger) = (approved.plan(), Ledger::new(turn));
-    let skill = flow::skill_of(gate, plan)?;
-    let (target, session, called_at) = loop {
-        let mut target = free_target(turn, skill, case).await?;
+    case: &mut Case,
+    plan: &Plan,
+) -> Result<ControlFlow<Outcome, Box<Message>>, Stop> {
+    let (skill, ledger) = (flow::skill_of(gate, plan)?, Ledger::new(turn));
+    if plan.shadow || skill.shadow {
+        return Ok(ControlFlow::Break(result::shadow(case)));
+    }
+    let (target, session, approved) = 'recheck: loop {
+        let target = free_target(gate, turn, skill, case, plan).await?;
         let session = skill.mcp.ready_for(&plan.tool).await?;
         skill.action.recheck(&skill.mcp, plan).await?;
-        // Those reads took time, and an approval does not outlast its plan.
-        let now = Timestamp::now();
-        approval::check_unexpired(plan, now)?;
-        let intent = Case { called_at: Some(now), ..case.clone() };
-        if ledger
-            .intend(CALL, intent.to_saved(), target.lock(plan, skill.action.abandons(plan)))
-            .await?
-        {
-            break (target, session, now);
+        // Those reads took time, so the ruling is made again. The intent lands only if the guards
+        // and the target are still as they were read.
+        loop {
+            let (guards, now) = (Guards::read(gate, case, plan).await?, Timestamp::now());
+            let approved = match approval::rule(gate, case, plan, &guards, now)? {
+                Ruling::Run(approved) => approved,
+                Ruling::Wait(prompt) => return Ok(ControlFlow::Continue(prompt)),
+            };
+            let (mut intent, mut locked) = (case.clone(), target.clone());
+            (intent.called_at, intent.calls) = (Some(now), 1);
+            let records = guards
+                .reserve(now)
+                .chain(locked.lock(gate, plan, skill.action.abandons(plan)))
+                .collect();
+            if ledger.intend(CALL, intent.to_saved(), records).await? {
+                *case = intent;
+                break 'recheck (locked, session, approved);
+            }
+            if Target::read(gate, skill, plan).await?.version != target.version {
+                continue 'recheck;
+            }
         }
     };
-    tracing::info!(skill = plan.skill, tool = plan.tool, digest = plan.digest(), "making the call");
-    let acting = Acting { gate, turn, skill, case, called_at };
+    tracing::info!(skill = plan.skill, tool = plan.tool, digest = case.digest, "making the call");
+    let mut acting = Acting { gate, turn, skill, case, plan };
     let called = match call(&session, &approved, turn).await {
         Ok(called) => Ok(called),
         Err(lost) => acting.recover(lost).await,
     };
-    acting.finish(&target, called).await
+    acting.finish(&target, called).await.map(ControlFlow::Break)
 }
 
 /// Goes on from an intent that an earlier attempt committed.
-pub(crate) async fn resume(gate: &Gate, turn: &Turn, case: Case) -> Result<Outcome, Stop> {
+pub(crate) async fn resume(
+    gate: &Gate,
+    turn: &Turn,
+    case: &mut Case,
+    plan: &Plan,
+) -> Result<Outcome, Stop> {
     const RESTARTED: &str = "The gate was restarted during the call";
-    let ledger = Ledger::new(turn);
     // A restart withdraws the artifacts of the attempt that it cut off.
-    turn.artifact(flow::plan_artifact(gate, &case.plan)).await?;
-    let skill = flow::skill_of(gate, &case.plan)
+    turn.artifact(flow::plan_artifact(case)).await?;
+    let skill = flow::skill_of(gate, plan)
         .map_err(|stale| Ending::unknown(format!("{RESTARTED}. {}", stale.text)))?;
-    let target = Target::read(&ledger, skill, &case.plan).await?;
-    let acting =
-        Acting { gate, turn, skill, case: &case, called_at: case.called_at.unwrap_or_default() };
-    let called = match ledger.earlier(CALL) {
-        Some(Effect::Done(called)) => Ok(Called::deserialize(called).map_err(HandlerError::from)?),
+    let target = Target::read(gate, skill, plan).await?;
+    let mut acting = Acting { gate, turn, skill, case, plan };
+    let called = match Ledger::new(turn).earlier(CALL) {
+        Some(Effect::Done(Value::String(sealed))) => {
+            Ok(gate.storage.key.open(&purpose(plan), sealed).map_err(HandlerError::from)?)
+        }
         _ => acting.recover(RESTARTED.into()).await,
     };
     acting.finish(&target, called).await
 }
 
 /// Waits for any other change to the target to end. The task can still be canceled meanwhile.
-async fn free_target(turn: &Turn, skill: &Skill, case: &Case) -> Result<Target, Stop> {
+async fn free_target(
+    gate: &Gate,
+    turn: &Turn,
+    skill: &Skill,
+    case: &Case,
+    plan: &Plan,
+) -> Result<Target, Stop> {
     let mut announced = false;
     loop {
-        let target = Target::read(&Ledger::new(turn), skill, &case.plan).await?;
-        target.refuse_repeat(&case.plan, case.changes_seen)?;
+        let target = Target::read(gate, skill, plan).await?;
+        target.refuse_repeat(gate, plan, case.changes_seen)?;
         if !target.is_locked() {
             return Ok(target);
         }
@@ -123,19 +154,19 @@ struct Acting<'a> {
     gate: &'a Gate,
     turn: &'a Turn,
     skill: &'a Skill,
-    case: &'a Case,
-    called_at: Timestamp,
+    case: &'a mut Case,
+    plan: &'a Plan,
 }
 
 impl Acting<'_> {
     /// Finding no effect does not show that nothing ran, so only an idempotent call is made again.
-    async fn recover(&self, lost: String) -> Result<Called, Ending> {
-        let Self { skill, case, .. } = self;
+    async fn recover(&mut self, lost: String) -> Result<Called, Ending> {
+        let (skill, plan) = (self.skill, self.plan);
         for pause in
             RECOVERY.into_iter().filter(|_| skill.idempotent || skill.action.can_reconcile())
         {
             sleep(pause).await;
-            if let Some(found) = skill.action.reconcile(&skill.mcp, &case.plan).await {
+            if let Some(found) = skill.action.reconcile(&skill.mcp, plan).await {
                 tracing::info!("a read shows that the call took effect");
                 return Ok(Called::Answered(found));
             }
@@ -155,15 +186,28 @@ impl Acting<'_> {
     }
 
     /// A retry needs all that the first call did: a standing approval, and unchanged facts.
-    async fn retry(&self) -> Option<Called> {
-        let Self { skill, case, .. } = self;
-        let session = skill.mcp.ready_for(&case.plan.tool).await.ok()?;
-        skill.action.recheck(&skill.mcp, &case.plan).await.ok()?;
-        let Ok(Ruling::Run(approved)) = approval::rule(self.gate, case, Timestamp::now()) else {
+    async fn retry(&mut self) -> Option<Called> {
+        let Self { gate, turn, skill, plan, .. } = *self;
+        let session = skill.mcp.ready_for(&plan.tool).await.ok()?;
+        skill.action.recheck(&skill.mcp, plan).await.ok()?;
+        let guards =
+            Guards::for_retry(gate, self.case, plan).await.ok().filter(|_| !skill.shadow)?;
+        let mut again = self.case.clone();
+        let Ok(Ruling::Run(approved)) =
+            approval::rule(gate, &mut again, plan, &guards, Timestamp::now())
+        else {
             return None;
         };
+        again.calls += 1;
+        let (name, records) =
+            (format!("{CALL} {}", again.calls), guards.reserve(Timestamp::now()).collect());
+        Ledger::new(turn)
+            .intend(&name, again.to_saved(), records)
+            .await
+            .ok()?
+            .then(|| *self.case = again)?;
         tracing::info!("making the idempotent call again");
-        call(&session, &approved, self.turn).await.ok()
+        call(&session, &approved, turn).await.ok()
     }
 
     async fn finish(
@@ -171,14 +215,24 @@ impl Acting<'_> {
         target: &Target,
         called: Result<Called, Ending>,
     ) -> Result<Outcome, Stop> {
-        let Self { gate, turn, skill, case: Case { plan, .. }, called_at } = self;
+        let Self { gate, turn, skill, plan, .. } = *self;
         let result = match called {
             Ok(called) => {
-                let stored = gate.secrets.scrub(json::to_value(&called));
-                Ledger::new(turn).result(CALL, stored).await?;
+                Ledger::new(turn)
+                    .result(CALL, gate.storage.key.seal(&purpose(plan), &called).into())
+                    .await?;
                 match called {
                     Called::Answered(answer) => {
-                        skill.action.follow(&skill.mcp, plan, answer, *called_at, turn).await
+                        skill
+                            .action
+                            .follow(
+                                &skill.mcp,
+                                plan,
+                                answer,
+                                self.case.called_at.unwrap_or_default(),
+                                turn,
+                            )
+                            .await
                     }
                     Called::Failed(error) => {
                         Err(skill.action.explain_error(&skill.mcp, plan, error).await)
@@ -187,25 +241,12 @@ impl Acting<'_> {
             }
             Err(unknown) => Err(unknown),
         };
-        let unlock = target.unlock(plan, result.as_ref().err(), Timestamp::now());
+        let unlock = target.unlock(gate, plan, result.as_ref().err(), Timestamp::now());
+        let secrets = skill.secrets_of(plan, &gate.secrets);
         let outcome = match result {
-            Ok(result) => self.complete(gate.secrets.scrub(result)),
-            Err(ending) => ending.into_outcome(&gate.secrets),
+            Ok(result) => result::publish(gate, skill, self.case, &secrets, result).await,
+            Err(ending) => ending.into_outcome(&secrets),
         };
         Ok(unlock.into_iter().fold(outcome, Outcome::with_record))
-    }
-
-    /// A result is labelled with its skill's type only if it fits that type's schema.
-    fn complete(&self, result: Value) -> Outcome {
-        let typed = [result.get("structuredContent"), Some(&result)]
-            .into_iter()
-            .flatten()
-            .find(|it| self.skill.result.is_valid(it));
-        let (data, media_type) = match typed {
-            Some(typed) => (typed.clone(), self.skill.result_type()),
-            None => (result, RAW_RESULT_TYPE.into()),
-        };
-        tracing::info!("the request completed");
-        Outcome::complete(flow::artifact("result", data, &media_type, &self.case.plan))
     }
 }

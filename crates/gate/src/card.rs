@@ -1,10 +1,10 @@
 //! What the gate publishes: its skills, and the schema of each media type.
 
 use countersign_engine::Agent;
-use countersign_protocol::{AgentSkill, SecurityRequirement};
+use countersign_protocol::AgentSkill;
 use serde_json::{Value, json};
 
-use crate::Gate;
+use crate::{Gate, receipt};
 
 /// The media type of a request: skill, input and claims.
 pub const REQUEST_TYPE: &str = "application/vnd.countersign.request.v1+json";
@@ -12,12 +12,17 @@ pub(crate) const PLAN_TYPE: &str = "application/vnd.countersign.plan.v1+json";
 /// The type of a result that does not fit its skill's own schema.
 pub(crate) const RAW_RESULT_TYPE: &str = "application/vnd.countersign.tool-result.v1+json";
 
+/// The type of what stands in for a result that was withheld, or that a shadow run did not get.
+pub(crate) const NO_RESULT_TYPE: &str = "application/vnd.countersign.no-result.v1+json";
+
 pub(crate) fn describe(agent: Agent, gate: &Gate) -> Agent {
     let mut agent = agent
         .version(env!("CARGO_PKG_VERSION"))
         .schema(REQUEST_TYPE, request_schema())
         .schema(PLAN_TYPE, plan_schema())
-        .schema(RAW_RESULT_TYPE, raw_result_schema());
+        .schema(RAW_RESULT_TYPE, raw_result_schema())
+        .schema(NO_RESULT_TYPE, no_result_schema())
+        .schema(receipt::MEDIA_TYPE, json!({ "type": "object", "properties": { "jws": { "type": "string" } }, "required": ["jws"] }));
     for skill in gate.skills.values() {
         let (offer, input, result) =
             (skill.action.offer(), skill.input_type(), skill.result_type());
@@ -25,13 +30,16 @@ pub(crate) fn describe(agent: Agent, gate: &Gate) -> Agent {
         listed.examples = vec![skill.example().to_string()];
         listed.input_modes =
             ["application/json", "text/plain", REQUEST_TYPE, &input].map(Into::into).into();
-        listed.output_modes = [&result, PLAN_TYPE, RAW_RESULT_TYPE].map(Into::into).into();
-        listed.security_requirements = vec![SecurityRequirement::new("bearer", [skill.scope()])];
-        agent = agent
-            .skill(listed)
+        listed.output_modes =
+            [&result, PLAN_TYPE, RAW_RESULT_TYPE, NO_RESULT_TYPE, receipt::MEDIA_TYPE]
+                .map(Into::into)
+                .into();
+        let offer_skill =
+            if skill.listed { Agent::restricted_skill } else { Agent::unlisted_skill };
+        agent = offer_skill(agent, listed, skill.scope())
             .skill_types(&skill.id, &input, &result)
             .schema(input, offer.input_schema.clone())
-            .schema(result, offer.result_schema.clone());
+            .schema(result, offer.result_schema.clone().unwrap_or_else(raw_result_schema));
     }
     agent
 }
@@ -58,9 +66,17 @@ fn plan_schema() -> Value {
             "taskId": text, "number": { "type": "integer" }, "requester": text, "tenant": text, "skill": text,
             "target": text, "summary": text, "warnings": { "type": "array", "items": text }, "input": object,
             "facts": object, "server": text, "setup": text, "tool": text, "arguments": object,
-            "createdAt": time, "expiresAt": time,
+            "createdAt": time, "expiresAt": time, "shadow": { "type": "boolean" }, "commitment": text,
         },
         "required": ["taskId", "number", "requester", "skill", "summary", "warnings", "input", "facts", "server", "setup", "tool", "arguments", "createdAt", "expiresAt"],
+    })
+}
+
+fn no_result_schema() -> Value {
+    json!({
+        "type": "object",
+        "properties": { "reason": { "enum": ["RESULT_WITHHELD", "SHADOW"] }, "ran": { "enum": ["yes", "no"] }, "detail": { "type": "string" } },
+        "required": ["reason", "ran", "detail"],
     })
 }
 

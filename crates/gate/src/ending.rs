@@ -4,6 +4,9 @@ use countersign_engine::Outcome;
 use countersign_protocol::{Message, json};
 use serde::Serialize;
 
+/// Bounds what a tool's error adds to a status message.
+const MAX_TEXT_CHARS: usize = 2200;
+
 /// The stable code in `metadata.reason`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -15,6 +18,10 @@ pub(crate) enum Reason {
     DuplicateRequest,
     NoHealthyRelease,
     UnknownRevision,
+    Cooldown,
+    BudgetExceeded,
+    Frozen,
+    PlanRefused,
     PlanStale,
     TargetBusy,
     FactsUnavailable,
@@ -25,6 +32,12 @@ pub(crate) enum Reason {
     ReleaseSuperseded,
     ReleaseCanceled,
     ReleaseNotReady,
+}
+
+impl Reason {
+    pub fn code(self) -> String {
+        json::to_value(&self).as_str().unwrap_or_default().into()
+    }
 }
 
 /// Whether the gated call reached the tool: `metadata.ran`.
@@ -72,16 +85,19 @@ impl Ending {
                 "The call may have run, or may still arrive. Check the target before you ask again."
             }
         };
-        let text = secrets.scrub_text(&self.text);
+        // Secrets go before the text is cut, or a cut could leave half of one.
+        let text: String = secrets.scrub_text(&self.text).chars().take(MAX_TEXT_CHARS).collect();
         let mut message =
             Message::from(format!("{}. {verdict}", text.trim_end().trim_end_matches('.')))
-                .with_metadata("reason", json::to_value(&self.reason))
+                .with_metadata("reason", self.reason.code())
                 .with_metadata("ran", json::to_value(&self.ran));
         message.metadata.extend(self.duplicate_of.map(|task| ("duplicateOf".into(), task.into())));
         tracing::info!(reason = ?self.reason, ran = ?self.ran, "the request ended without a result");
         match self.reason {
             PolicyDenied | PolicyError | ApprovalDenied | ApprovalExpired | DuplicateRequest
-            | NoHealthyRelease | UnknownRevision => Outcome::reject(message),
+            | NoHealthyRelease | UnknownRevision | Cooldown | BudgetExceeded | Frozen => {
+                Outcome::reject(message)
+            }
             _ => Outcome::fail(message),
         }
     }

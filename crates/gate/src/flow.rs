@@ -1,17 +1,22 @@
 //! The gate's handler: from a request to a plan, and from a plan to a pause or a call.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use countersign_engine::{HandlerError, Ledger, Outcome, Turn, reason};
-use countersign_protocol::{Artifact, Part, Timestamp, json};
+use countersign_engine::store::{RecordWrite, StoreError};
+use countersign_engine::{HandlerError, Ledger, Outcome, OutcomeRecords, Turn, Wake, reason};
+use countersign_protocol::{Artifact, Message, Part, Timestamp, json};
+use countersign_trust::{Identity, Inspection};
 use serde_json::Value;
 
-use crate::approval::{self, Ruling};
+use crate::approval::{self, Decision, Ruling, Vote};
 use crate::card::PLAN_TYPE;
-use crate::case::{Case, Saved};
+use crate::case::Case;
 use crate::ending::{Ending, Reason};
-use crate::gate::Skill;
+use crate::guard::Guards;
 use crate::request::Request;
+use crate::secrets::Secrets;
+use crate::skill::Skill;
 use crate::target::{self, Target};
 use crate::{Claims, Gate, Plan, act};
 
@@ -40,78 +45,180 @@ impl From<countersign_engine::TurnError> for Stop {
     }
 }
 
+impl From<StoreError> for Stop {
+    fn from(error: StoreError) -> Self {
+        Self::Broke(error.into())
+    }
+}
+
+struct Flow<'a> {
+    gate: &'a Gate,
+    turn: &'a Turn,
+    /// The task's latest case. However the turn ends, its receipt is made from this.
+    case: Option<Case>,
+    /// What is struck from an ending's words.
+    secrets: Secrets,
+}
+
 pub(crate) async fn turn(gate: Arc<Gate>, turn: Turn) -> Result<Outcome, HandlerError> {
-    match advance(&gate, &turn).await {
-        Ok(outcome) => Ok(outcome),
-        Err(Stop::Ends(ending)) => Ok(ending.into_outcome(&gate.secrets)),
-        Err(Stop::Broke(error)) => Err(error),
-    }
-}
-
-async fn advance(gate: &Gate, turn: &Turn) -> Result<Outcome, Stop> {
-    let saved = turn.saved::<Saved>()?.map(Case::from);
-    let is_new = saved.is_none();
-    let case = match saved {
-        Some(case) if case.called_at.is_some() => return act::resume(gate, turn, case).await,
-        Some(case) => case,
-        None => match Request::read(gate, turn.message(), turn.request_metadata()).check(gate) {
-            Ok((skill, input, claims)) => open(gate, turn, skill, input, claims).await?,
-            Err(correction) => {
-                return Ok(Outcome::need_input(*correction, ()).with_reason(reason::INVALID_INPUT));
-            }
-        },
+    let case = Case::from_saved(&turn.saved()?.unwrap_or_default())?;
+    let mut flow = Flow { gate: &gate, turn: &turn, case, secrets: gate.secrets.clone() };
+    let outcome = match flow.advance().await {
+        Ok(outcome) => outcome,
+        Err(Stop::Ends(ending)) => ending.into_outcome(&flow.secrets),
+        Err(Stop::Broke(error)) => return Err(error),
     };
-    match approval::rule(gate, &case, Timestamp::now())? {
-        Ruling::Run(approved) => {
-            if is_new {
-                turn.artifact(plan_artifact(gate, &case.plan)).await?;
+    Ok(outcome.with_saved(flow.case.as_ref().map(Case::to_saved).unwrap_or_default()))
+}
+
+impl Flow<'_> {
+    async fn advance(&mut self) -> Result<Outcome, Stop> {
+        let (gate, turn) = (self.gate, self.turn);
+        let Some(case) = &mut self.case else { return self.take_request().await };
+        match (case.vote_to(Decision::Return), turn.wake()) {
+            (Some(_), Wake::Message) => self.take_request().await,
+            (Some(_), Wake::Expired) => Err(Ending::new(
+                Reason::ApprovalExpired,
+                "The request was returned, and no corrected one came in time",
+            )
+            .into()),
+            (Some(vote), _) => {
+                let pause = Outcome::need_input(returned(vote), ())
+                    .with_reason("RETURNED")
+                    .expires_in(gate.expiry);
+                Ok(case
+                    .claim
+                    .take()
+                    .map(RecordWrite::delete)
+                    .into_iter()
+                    .fold(pause, Outcome::with_record))
             }
-            act::run(gate, turn, &case, approved).await
-        }
-        Ruling::Wait(prompt) => {
-            let wait = case.plan.expires_at.since(Timestamp::now());
-            let pause = Outcome::need_auth(*prompt, case.to_saved()).expires_in(wait);
-            if !is_new {
-                return Ok(pause);
+            (None, _) => {
+                let exact = case.exact(gate)?;
+                if let Ok(skill) = skill_of(gate, &exact) {
+                    self.secrets = skill.secrets_of(&exact, &gate.secrets);
+                }
+                if case.called_at.is_some() {
+                    return act::resume(gate, turn, case, &exact).await;
+                }
+                pursue(gate, turn, case, &exact, false).await
             }
-            target::claim_change(&Ledger::new(turn), skill_of(gate, &case.plan)?, &case.plan)
-                .await?;
-            tracing::info!(
-                skill = case.plan.skill,
-                digest = case.plan.digest(),
-                "waiting for approval"
-            );
-            Ok(pause.with_artifact(plan_artifact(gate, &case.plan)))
         }
+    }
+
+    async fn take_request(&mut self) -> Result<Outcome, Stop> {
+        let (gate, turn) = (self.gate, self.turn);
+        let (skill, input, claims) =
+            match Request::read(gate, turn.message(), turn.request_metadata())
+                .check(gate, turn.identity())
+            {
+                Ok(request) => request,
+                Err(correction) => {
+                    let pause =
+                        Outcome::need_input(*correction, ()).with_reason(reason::INVALID_INPUT);
+                    return Ok(if self.case.is_some() {
+                        pause.expires_in(gate.expiry)
+                    } else {
+                        pause
+                    });
+                }
+            };
+        let mut exact = outline(skill, turn.identity(), input);
+        (exact.task_id, exact.number) =
+            (turn.task_id().into(), self.case.as_ref().map_or(1, |it| it.plan.number + 1));
+        self.secrets = skill.secrets_of(
+            &Plan {
+                arguments: exact.input.as_object().cloned().unwrap_or_default(),
+                ..exact.clone()
+            },
+            &gate.secrets,
+        );
+        let mut case = open(gate, skill, &mut exact, turn.identity(), claims).await?;
+        self.secrets = skill.secrets_of(&exact, &gate.secrets);
+        case.votes = self.case.take().map(|earlier| earlier.votes).unwrap_or_default();
+        pursue(gate, turn, self.case.insert(case), &exact, true).await
     }
 }
 
-async fn open(
-    gate: &Gate,
-    turn: &Turn,
-    skill: &Skill,
-    input: Value,
-    claims: Claims,
-) -> Result<Case, Stop> {
-    let mut plan = Plan {
-        task_id: turn.task_id().into(),
-        number: 1,
-        requester: turn.caller().into(),
-        tenant: turn.tenant().into(),
+fn returned(vote: &Vote) -> Message {
+    let note = vote.note.as_deref().unwrap_or_default().trim_end_matches('.');
+    let text = format!(
+        "{} returned the request: {note}. Send a corrected request to this task; it gets a new plan, with no votes.",
+        vote.person
+    );
+    Message::from(text).with_metadata("planDigest", vote.digest.as_str())
+}
+
+/// As much of a plan as needs no reading.
+pub(crate) fn outline(skill: &Skill, requester: &Identity, input: Value) -> Plan {
+    Plan {
+        requester: requester.name().into(),
+        tenant: requester.tenant().into(),
         skill: skill.id.clone(),
         target: skill.action.target(&input),
         input,
         server: skill.mcp.name().into(),
         setup: skill.setup.clone(),
+        shadow: skill.shadow,
         ..Plan::default()
-    };
-    let target = Target::read(&Ledger::new(turn), skill, &plan).await?;
-    target.refuse_repeat(&plan, target.changes())?;
-    skill.action.plan(&skill.mcp, &mut plan, &target.history).await?;
+    }
+}
+
+/// Reads the facts and completes the plan.
+async fn open(
+    gate: &Gate,
+    skill: &Skill,
+    plan: &mut Plan,
+    requester: &Identity,
+    claims: Claims,
+) -> Result<Case, Stop> {
+    let target = Target::read(gate, skill, plan).await?;
+    target.refuse_repeat(gate, plan, target.changes())?;
+    skill.action.plan(&skill.mcp, plan, &target.history).await?;
     plan.created_at = Timestamp::now();
     plan.expires_at = plan.created_at + gate.expiry;
     plan.warnings.extend(target.warnings(plan.created_at));
-    Ok(Case { plan, claims, changes_seen: target.changes(), ..Case::default() })
+    let mut case = Case::new(gate, skill, plan, requester.clone(), claims);
+    case.changes_seen = target.changes();
+    Ok(case)
+}
+
+/// Runs the plan if it may run, and else pauses. A new plan is published once the policy allows it.
+async fn pursue(
+    gate: &Gate,
+    turn: &Turn,
+    case: &mut Case,
+    exact: &Plan,
+    is_new: bool,
+) -> Result<Outcome, Stop> {
+    let guards = Guards::read(gate, case, exact).await?;
+    let ruling = approval::rule(gate, case, exact, &guards, Timestamp::now())?;
+    let skill = skill_of(gate, exact)?;
+    if is_new {
+        let checked =
+            Inspection::new(gate.artifacts.clone()).chunk(&plan_artifact(case), false, true).await;
+        checked.map_err(|why| Ending::new(Reason::PlanRefused, format!("The plan {why}")))?;
+    }
+    let prompt = match ruling {
+        Ruling::Wait(prompt) => prompt,
+        Ruling::Run(_) => {
+            if is_new {
+                turn.artifact(plan_artifact(case)).await?;
+            }
+            match act::run(gate, turn, case, exact).await? {
+                ControlFlow::Break(outcome) => return Ok(outcome),
+                ControlFlow::Continue(prompt) => prompt,
+            }
+        }
+    };
+    let pause =
+        Outcome::need_auth(*prompt, ()).expires_in(exact.expires_at.since(Timestamp::now()));
+    if !is_new {
+        return Ok(pause);
+    }
+    case.claim = target::claim_change(gate, &Ledger::new(turn), skill, exact).await?;
+    tracing::info!(skill = exact.skill, digest = case.digest, "waiting for approval");
+    Ok(pause.with_artifact(plan_artifact(case)))
 }
 
 /// The skill that a plan is for, if it is still set up as it was.
@@ -128,17 +235,12 @@ pub(crate) fn skill_of<'a>(gate: &'a Gate, plan: &Plan) -> Result<&'a Skill, End
     })
 }
 
-pub(crate) fn plan_artifact(gate: &Gate, plan: &Plan) -> Artifact {
-    let mut shown = plan.clone();
-    if let Some(skill) = gate.skills.get(&plan.skill) {
-        skill.action.hide_from_requester(&mut shown);
-    }
-    artifact("plan", gate.secrets.scrub(json::to_value(&shown)), PLAN_TYPE, plan)
-        .with_metadata("provisional", true)
+pub(crate) fn plan_artifact(case: &Case) -> Artifact {
+    artifact("plan", json::to_value(&case.plan), PLAN_TYPE, case).with_metadata("provisional", true)
 }
 
-pub(crate) fn artifact(name: &str, data: Value, media_type: &str, plan: &Plan) -> Artifact {
+pub(crate) fn artifact(name: &str, data: Value, media_type: &str, case: &Case) -> Artifact {
     Artifact::new(name, [Part::data(data).with_media_type(media_type)])
-        .with_metadata("inputDigest", plan.input_digest())
-        .with_metadata("planDigest", plan.digest())
+        .with_metadata("inputDigest", case.input_digest.as_str())
+        .with_metadata("planDigest", case.digest.as_str())
 }

@@ -4,70 +4,86 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_engine::Agent;
-use countersign_engine::store::Store;
-use countersign_protocol::{Error, ErrorKind, SendMessageRequest};
-use countersign_trust::{Caller, Identity, digest};
-use serde_json::{Value, json};
+use countersign_engine::store::Storage;
+use countersign_engine::{Agent, Definition};
+use countersign_protocol::{Error, SendMessageRequest};
+use countersign_server::{Keys, no_such_skill};
+use countersign_trust::{ArtifactPolicy, Caller, Identity, Oidc};
 
-use crate::action::{self, Action};
+use crate::guard::Guard;
 use crate::mcp::Mcp;
 use crate::request::Request;
 use crate::secrets::Secrets;
-use crate::settings::{self, Mistake, Settings, suggest};
+use crate::settings::{self, BreakGlass, Member, Mistake, Settings, Supervisor};
+use crate::skill::Skill;
 use crate::{Policy, card, flow};
-
-/// How many of an input's faults one answer lists.
-const MAX_FAULTS: usize = 5;
 
 pub struct Gate {
     pub(crate) name: String,
     pub(crate) description: String,
-    pub(crate) identities: BTreeMap<String, Identity>,
+    pub(crate) members: BTreeMap<String, Member>,
+    pub(crate) providers: Vec<Oidc>,
+    pub(crate) supervisors: BTreeMap<String, Supervisor>,
+    pub(crate) audiences: BTreeMap<String, String>,
     pub(crate) skills: BTreeMap<String, Skill>,
     pub(crate) policy: Option<Policy>,
+    pub(crate) guards: Vec<Guard>,
+    pub(crate) artifacts: Arc<ArtifactPolicy>,
     pub(crate) expiry: Duration,
     pub(crate) secrets: Secrets,
-}
-
-pub(crate) struct Skill {
-    pub id: String,
-    pub mcp: Arc<Mcp>,
-    pub action: Box<dyn Action>,
-    pub read_only: bool,
-    /// Whether a call with no known result may be made again.
-    pub idempotent: bool,
-    /// See `Plan::setup`.
-    pub setup: String,
-    input: jsonschema::Validator,
-    pub result: jsonschema::Validator,
+    pub(crate) storage: Storage,
+    keys: Arc<Keys>,
 }
 
 impl Gate {
     /// Checks the settings against the tools that the MCP servers really have.
-    pub async fn prepare(settings: Settings, store: &dyn Store) -> Result<Arc<Self>, Mistake> {
-        let Settings {
-            name,
-            description,
-            identities,
-            servers,
-            skills: configured,
-            policy,
-            expiry,
-            secrets,
-        } = settings;
-        let secrets = Secrets::new(secrets);
-        let servers = servers.into_iter().map(|(name, server)| {
-            (name.clone(), Arc::new(Mcp::new(name, server, secrets.clone())))
+    pub async fn prepare(
+        settings: Settings,
+        storage: Storage,
+        keys: Arc<Keys>,
+    ) -> Result<Arc<Self>, Mistake> {
+        let secrets = Secrets::new(settings.secrets);
+        let handles_secrets = |skill: &settings::Skill| {
+            !skill.secret.is_empty()
+                || !skill.secret_results.is_empty()
+                || skill.facts.values().any(|it| it.secret)
+        };
+        let servers = settings.servers.into_iter().map(|(name, server)| {
+            let is_quiet = settings.skills.values().any(|it| it.mcp == name && handles_secrets(it));
+            (name.clone(), Arc::new(Mcp::new(name, server, secrets.clone(), is_quiet)))
         });
         let servers: BTreeMap<_, _> = servers.collect();
         let mut skills = BTreeMap::new();
-        for (id, skill) in configured {
-            let prepared = Skill::prepare(&id, &skill, &servers, store).await?;
-            skills.insert(id, prepared);
+        for (id, skill) in &settings.skills {
+            let mut prepared = Skill::prepare(id, skill, &servers, &storage).await?;
+            prepared.shadow |= settings.shadow;
+            skills.insert(id.clone(), prepared);
         }
-        let identities = identities.into_iter().map(|it| (it.name().to_owned(), it)).collect();
-        Ok(Arc::new(Self { name, description, identities, skills, policy, expiry, secrets }))
+        let guards = settings.guards.iter().map(|(name, it)| Guard::prepare(name, it, &skills));
+        Ok(Arc::new(Self {
+            name: settings.name,
+            description: settings.description,
+            members: settings
+                .members
+                .into_iter()
+                .map(|it| (it.identity.name().into(), it))
+                .collect(),
+            providers: settings.providers,
+            supervisors: settings
+                .supervisors
+                .into_iter()
+                .map(|it| (it.identity.name().into(), it))
+                .collect(),
+            audiences: settings.audiences,
+            policy: settings.policy,
+            guards: guards.collect::<Result<_, _>>()?,
+            artifacts: Arc::new(settings.artifacts),
+            expiry: settings.expiry,
+            skills,
+            secrets,
+            storage,
+            keys,
+        }))
     }
 
     /// The gate as an A2A agent.
@@ -76,7 +92,23 @@ impl Gate {
         let agent = Agent::new(&self.name, &self.description, move |turn| {
             flow::turn(handler.clone(), turn)
         });
-        card::describe(agent, self).authorize(move |caller, request| guard.admit(caller, request))
+        let agent = card::describe(agent, self)
+            .authorize(move |caller, request| guard.admit(caller, request));
+        // A message that cannot be read may hold a secret anywhere.
+        let agent = if self.skills.values().any(Skill::has_secrets) {
+            agent.seal_messages()
+        } else {
+            agent
+        };
+        Definition::from(agent).overseen_by(self.clone())
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn keys(&self) -> &Arc<Keys> {
+        &self.keys
     }
 
     /// Ends the MCP servers that the gate started.
@@ -86,101 +118,31 @@ impl Gate {
         }
     }
 
-    /// A message that names no skill is let in to be corrected, if its caller may use any.
+    /// Someone's rights under today's config. Of a provider's identity, the rest is what its token
+    /// said at the time, since only a new token could say otherwise.
+    pub(crate) fn today(&self, then: &Identity) -> Option<Identity> {
+        if then.issuer().is_empty() {
+            return self.members.get(then.name()).map(|it| it.identity.clone());
+        }
+        let provider = self.providers.iter().find(|it| it.issuer() == then.issuer())?;
+        Some(provider.with_settings_applied(then.clone()))
+    }
+
+    /// Only an identity of the gate's own can break glass, since it is for when providers fail.
+    pub(crate) fn break_glass(&self, identity: &Identity) -> Option<BreakGlass> {
+        self.members.get(identity.name())?.break_glass
+    }
+
+    /// A message that names no skill is let in to be corrected.
     fn admit(&self, caller: &Caller, request: &SendMessageRequest) -> Result<(), Error> {
-        match Request::read(self, &request.message, &request.metadata).skill {
-            Some(skill) => caller.require_scope(&skill.scope()),
-            None if self.skills.values().any(|skill| caller.has_scope(&skill.scope())) => Ok(()),
-            None => Err(Error::new(
-                ErrorKind::PermissionDenied,
-                format!("{:?} has the scope of no skill", caller.name()),
-            )),
+        let read = Request::read(self, &request.message, &request.metadata);
+        match read.skill {
+            Some(skill) if skill.listed => caller.require_scope(&skill.scope()),
+            Some(skill) if !caller.has_scope(&skill.scope()) => Err(no_such_skill(caller)),
+            None if read.names_a_skill && self.skills.values().any(|it| !it.listed) => {
+                Err(no_such_skill(caller))
+            }
+            _ => Ok(()),
         }
-    }
-}
-
-impl Skill {
-    async fn prepare(
-        id: &str,
-        skill: &settings::Skill,
-        servers: &BTreeMap<String, Arc<Mcp>>,
-        store: &dyn Store,
-    ) -> Result<Self, Mistake> {
-        let here = ["skills", id];
-        // An id becomes part of a media type and of a scope.
-        if !(1..=64).contains(&id.len())
-            || !id.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-        {
-            return Err(Mistake::new(
-                &here,
-                format!("{id:?} cannot be a skill's id"),
-                "use up to 64 letters, digits, `.`, `_` and `-`",
-            ));
-        }
-        let mcp = servers.get(&skill.mcp).ok_or_else(|| {
-            Mistake::new(
-                &["skills", id, "mcp"],
-                format!("there is no [mcp.{}]", skill.mcp),
-                suggest(&skill.mcp, servers.keys()),
-            )
-        })?;
-        let action = action::prepare(id, skill, mcp, store).await?;
-        let compile = |schema: &Value| {
-            jsonschema::validator_for(schema).map_err(|error| {
-                Mistake::new(
-                    &here,
-                    format!("the tool's schema cannot be used: {error}"),
-                    "a schema must be valid and refer to no other document",
-                )
-            })
-        };
-        let settings::Skill { tool, fixed, target, facts, platform, namespace, .. } = skill;
-        Ok(Self {
-            id: id.into(),
-            mcp: mcp.clone(),
-            read_only: skill.read_only,
-            idempotent: skill.idempotent || skill.read_only,
-            setup: digest::of(&(
-                mcp.fingerprint(),
-                tool,
-                fixed,
-                target,
-                facts,
-                platform,
-                namespace,
-            )),
-            input: compile(&action.offer().input_schema)?,
-            result: compile(&action.offer().result_schema)?,
-            action,
-        })
-    }
-
-    pub fn scope(&self) -> String {
-        format!("skill:{}", self.id)
-    }
-
-    pub fn input_type(&self) -> String {
-        format!("application/vnd.countersign.{}.input.v1+json", self.id)
-    }
-
-    pub fn result_type(&self) -> String {
-        format!("application/vnd.countersign.{}.result.v1+json", self.id)
-    }
-
-    pub fn example(&self) -> Value {
-        json!({ "skill": self.id, "input": card::sample(&self.action.offer().input_schema, "input"), "reason": "why it is needed" })
-    }
-
-    pub fn validate(&self, input: &Value) -> Result<(), String> {
-        let faults = self.input.iter_errors(input).take(MAX_FAULTS);
-        let faults: Vec<_> = faults
-            .map(|fault| {
-                format!("at input{}, {}", fault.instance_path(), fault.masked_with("the value"))
-            })
-            .collect();
-        if !faults.is_empty() {
-            return Err(faults.join("; "));
-        }
-        self.action.check_input(input)
     }
 }

@@ -1,25 +1,38 @@
-//! The gate: request → plan → policy → approval → call.
+//! The gate: request → plan → policy → approval → call → receipt.
 //!
 //! Internal to Countersign: use the `countersign` binary.
 
 mod act;
 mod action;
 pub mod approval;
+pub mod audit;
 mod card;
 mod case;
 mod ending;
 mod flow;
+pub mod freeze;
 mod gate;
+mod guard;
+mod masking;
 mod mcp;
+pub mod outbox;
+mod oversight;
 mod plan;
 mod policy;
+pub mod receipt;
 mod request;
+mod result;
 mod secrets;
 pub mod settings;
+mod skill;
+mod supervisor;
 mod target;
+pub mod trial;
+pub mod visible;
 
 pub use card::REQUEST_TYPE;
 pub use gate::Gate;
+pub use guard::Hold;
 pub use plan::Plan;
-pub use policy::{Names, Policy, PolicyError};
+pub use policy::{Finding, Names, Policy, PolicyError};
 pub use request::Claims;

@@ -1,11 +1,10 @@
 //! The exact call that the gate will make, with the facts that it read itself.
 
 use countersign_protocol::Timestamp;
-use countersign_trust::digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// Immutable, and named by its digest. This is a stored format, and a new member must be left out
+/// Immutable, and named by the digest of its published form. This is a stored format, and a new member must be left out
 /// of the JSON when it is unset, or the digests of waiting plans would change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,19 +31,10 @@ pub struct Plan {
     pub arguments: Map<String, Value>,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
-}
-
-impl Plan {
-    pub fn digest(&self) -> String {
-        digest::of(self)
-    }
-
-    pub fn input_digest(&self) -> String {
-        digest::of(&self.input)
-    }
-
-    /// Equal for plans that make the same call, whoever asked and when.
-    pub(crate) fn change(&self) -> String {
-        digest::of(&(&self.server, &self.tool, &self.arguments))
-    }
+    /// Whether the gate will leave the call unmade.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shadow: bool,
+    /// Where anything is masked, this binds the plan to the real values, and gives none away.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commitment: Option<String>,
 }

@@ -1,10 +1,13 @@
 //! Reading what a requester sent.
 
 use countersign_protocol::{Message, Metadata, json};
+use countersign_trust::Identity;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::gate::{Gate, Skill};
+use crate::Gate;
+use crate::secrets::Secrets;
+use crate::skill::Skill;
 
 /// A plan holds its input twice, and its task holds it again; all must fit one response.
 const MAX_INPUT_BYTES: usize = 1 << 20;
@@ -19,6 +22,15 @@ pub struct Claims {
     pub evidence: Option<Value>,
 }
 
+impl Claims {
+    pub(crate) fn scrubbed(self, secrets: &Secrets) -> Self {
+        Self {
+            reason: self.reason.map(|it| secrets.scrub_text(&it)),
+            evidence: self.evidence.map(|it| secrets.scrub(it)),
+        }
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Envelope {
@@ -31,6 +43,7 @@ struct Envelope {
 /// A message, read as far as it could be.
 pub(crate) struct Request<'a> {
     pub skill: Option<&'a Skill>,
+    pub names_a_skill: bool,
     envelope: Result<Envelope, String>,
 }
 
@@ -62,15 +75,20 @@ impl<'a> Request<'a> {
             Some(id) => gate.skills.get(id),
             None => gate.skills.values().next().filter(|_| gate.skills.len() == 1),
         };
-        Self { skill, envelope }
+        Self { skill, names_a_skill: named.is_some(), envelope }
     }
 
     /// The skill, its valid input and the claims; or a message that asks for a corrected request.
-    pub fn check(self, gate: &'a Gate) -> Result<(&'a Skill, Value, Claims), Box<Message>> {
+    pub fn check(
+        self,
+        gate: &'a Gate,
+        sender: &Identity,
+    ) -> Result<(&'a Skill, Value, Claims), Box<Message>> {
         let skill = self.skill;
-        self.validate(gate).map_err(|problem| {
-            let example =
-                skill.or(gate.skills.values().next()).map(Skill::example).unwrap_or_default();
+        let usable: Vec<_> =
+            gate.skills.values().filter(|it| sender.has_scope(&it.scope())).collect();
+        self.validate(&usable).map_err(|problem| {
+            let example = skill.or(usable.first().copied()).map(Skill::example).unwrap_or_default();
             let text = format!(
                 "The request cannot be used: {problem}. Send it again, as JSON like this: {example}"
             );
@@ -78,10 +96,10 @@ impl<'a> Request<'a> {
         })
     }
 
-    fn validate(self, gate: &'a Gate) -> Result<(&'a Skill, Value, Claims), String> {
+    fn validate(self, usable: &[&Skill]) -> Result<(&'a Skill, Value, Claims), String> {
         let Envelope { input, reason, evidence, .. } = self.envelope?;
         let skill = self.skill.ok_or_else(|| {
-            let ids: Vec<_> = gate.skills.keys().map(String::as_str).collect();
+            let ids: Vec<_> = usable.iter().map(|it| it.id.as_str()).collect();
             format!("`skill` must be one of {}", ids.join(", "))
         })?;
         let (mut input, claims) = (input.unwrap_or(json!({})), Claims { reason, evidence });

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use countersign_trust::{Identity, TokenSource};
+use countersign_client::ClientBuilder;
+use countersign_trust::{ArtifactPolicy, Identity, Oidc, TokenSource};
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
@@ -14,7 +15,16 @@ use crate::Policy;
 pub struct Settings {
     pub name: String,
     pub description: String,
-    pub identities: Vec<Identity>,
+    pub members: Vec<Member>,
+    pub providers: Vec<Oidc>,
+    pub supervisors: Vec<Supervisor>,
+    pub guards: BTreeMap<String, Guard>,
+    /// The tenant of each of those who are told of waiting requests, by name.
+    pub audiences: BTreeMap<String, String>,
+    /// What plans and tools' results must satisfy.
+    pub artifacts: ArtifactPolicy,
+    /// Whether no skill makes its call.
+    pub shadow: bool,
     pub servers: BTreeMap<String, Server>,
     pub skills: BTreeMap<String, Skill>,
     pub policy: Option<Policy>,
@@ -22,6 +32,55 @@ pub struct Settings {
     pub expiry: Duration,
     /// Every secret of the config. They are struck from whatever a tool returns.
     pub secrets: Vec<SecretString>,
+}
+
+/// One of the gate's own identities.
+pub struct Member {
+    pub identity: Identity,
+    pub break_glass: Option<BreakGlass>,
+}
+
+/// When an identity may skip the quorum.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BreakGlass {
+    WhenProviderDown,
+    Always,
+}
+
+/// An agent that decides requests.
+pub struct Supervisor {
+    /// Its name, tenant, groups and person.
+    pub identity: Identity,
+    pub client: ClientBuilder,
+    pub skills: Vec<String>,
+    /// How long it has to answer.
+    pub timeout: Duration,
+    /// The group of people that gets its seat when it does not decide.
+    pub escalate_to: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Guard {
+    /// By default, every skill that is not read-only.
+    pub skills: Option<Vec<String>>,
+    pub per: Option<Per>,
+    pub cooldown: Option<Span>,
+    pub max_changes: Option<u32>,
+    pub max_cost: Option<u64>,
+    pub window: Option<Span>,
+    /// The seats that it adds, in place of rejecting.
+    pub approval: Option<String>,
+}
+
+/// What a guard counts apart.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Per {
+    Caller,
+    Target,
+    Fleet,
 }
 
 /// An MCP server.
@@ -43,8 +102,21 @@ pub enum Transport {
 pub struct Skill {
     pub mcp: String,
     pub description: Option<String>,
+    /// Whether the public card shows it.
+    #[serde(default = "yes")]
+    pub listed: bool,
+    #[serde(default)]
+    pub shadow: bool,
+    /// What one call counts for in a guard's `max_cost`.
+    pub cost: Option<u64>,
 
     pub tool: Option<String>,
+    /// The arguments that are secret, by name or JSON Pointer.
+    #[serde(default)]
+    pub secret: Vec<String>,
+    /// The members of the result that are secret, by name or JSON Pointer.
+    #[serde(default)]
+    pub secret_results: Vec<String>,
     #[serde(default)]
     pub fixed: Map<String, Value>,
     /// Replaces the descriptions of arguments.
@@ -98,6 +170,9 @@ pub struct Fact {
     /// Whether the fact is kept from the requester's copy of the plan.
     #[serde(default)]
     pub private: bool,
+    /// Whether it is kept from approvers too.
+    #[serde(default)]
+    pub secret: bool,
 }
 
 fn yes() -> bool {

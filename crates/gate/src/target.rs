@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use countersign_engine::store::RecordWrite;
 use countersign_engine::{HandlerError, Ledger};
-use countersign_protocol::{Timestamp, json};
+use countersign_protocol::Timestamp;
 use countersign_trust::digest;
 use serde::{Deserialize, Serialize};
 
-use crate::Plan;
 use crate::ending::{Ending, Reason};
 use crate::flow::Stop;
-use crate::gate::Skill;
+use crate::skill::Skill;
+use crate::{Gate, Plan};
 
 /// How long plans warn of a call that may still arrive.
 const DOUBT_LASTS: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -33,13 +33,15 @@ struct Change {
 }
 
 impl Change {
-    fn of(plan: &Plan) -> Self {
+    /// The names are keyed, since an input may hold a secret.
+    fn of(gate: &Gate, plan: &Plan) -> Self {
+        let key = &gate.storage.key;
         Self {
             task: plan.task_id.clone(),
             requester: plan.requester.clone(),
             tenant: plan.tenant.clone(),
-            request: digest::of(&(&plan.skill, &plan.input)),
-            call: plan.change(),
+            request: key.commit("request", &(&plan.skill, &plan.input)),
+            call: key.commit("call", &(&plan.server, &plan.tool, &plan.arguments)),
         }
     }
 
@@ -72,25 +74,23 @@ pub(crate) struct History {
     pub abandoned: Vec<String>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Target {
     /// Unset where nothing is locked: a skill that is read-only or has no target.
     key: Option<String>,
-    version: u64,
+    pub version: u64,
     pub history: History,
 }
 
 impl Target {
-    pub async fn read(
-        ledger: &Ledger<'_>,
-        skill: &Skill,
-        plan: &Plan,
-    ) -> Result<Self, HandlerError> {
+    pub async fn read(gate: &Gate, skill: &Skill, plan: &Plan) -> Result<Self, HandlerError> {
+        let store = &gate.storage.store;
         let name = plan.target.as_ref().filter(|_| !skill.read_only);
         let key = name.map(|name| {
             format!("gate/target/1/{}", digest::of(&(&plan.server, skill.action.namespace(), name)))
         });
         let record = match &key {
-            Some(key) => ledger.record(key).await?,
+            Some(key) => store.record(key).await?,
             None => None,
         };
         let Some(record) = record else {
@@ -99,7 +99,7 @@ impl Target {
         let mut history: History = serde_json::from_value(record.value)?;
         // A holder that ended without an outcome, as after a panic, leaves doubt and no lock.
         if let Some(holder) = &history.running
-            && !ledger.is_open(&holder.task).await?
+            && store.head(&holder.task).await?.is_none_or(|head| head.state().is_terminal())
         {
             history.running = None;
             history.doubt_since = Some(Timestamp::now());
@@ -116,8 +116,9 @@ impl Target {
     }
 
     /// Refuses a change that is being made now, or that was made after `changes_seen` others.
-    pub fn refuse_repeat(&self, plan: &Plan, changes_seen: u64) -> Result<(), Ending> {
-        let (ours, History { running, recent, changes, .. }) = (Change::of(plan), &self.history);
+    pub fn refuse_repeat(&self, gate: &Gate, plan: &Plan, changes_seen: u64) -> Result<(), Ending> {
+        let (ours, History { running, recent, changes, .. }) =
+            (Change::of(gate, plan), &self.history);
         if let Some(running) = running.as_ref().filter(|it| it.is_repeated_by(&ours)) {
             return Err(running.refuse(&ours, "is making the same change now"));
         }
@@ -136,8 +137,13 @@ impl Target {
 
     /// Takes the lock, on condition that nothing has changed since this was read. The release that
     /// the plan leaves is noted now, so that it is remembered however the task ends.
-    pub fn lock(&mut self, plan: &Plan, leaves: Option<String>) -> Option<RecordWrite> {
-        self.history.running = Some(Change::of(plan));
+    pub fn lock(
+        &mut self,
+        gate: &Gate,
+        plan: &Plan,
+        leaves: Option<String>,
+    ) -> Option<RecordWrite> {
+        self.history.running = Some(Change::of(gate, plan));
         if let Some(release) = leaves {
             self.history.abandoned.retain(|it| *it != release);
             push_within(&mut self.history.abandoned, release, MAX_ABANDONED);
@@ -148,6 +154,7 @@ impl Target {
     /// Gives the lock up, and notes how the change ended.
     pub fn unlock(
         &self,
+        gate: &Gate,
         plan: &Plan,
         ending: Option<&Ending>,
         now: Timestamp,
@@ -156,7 +163,7 @@ impl Target {
         // A call that the tool refused is no reason to refuse another.
         if ending.is_none_or(|it| it.reason != Reason::ToolError) {
             history.changes += 1;
-            push_within(&mut history.recent, Change::of(plan), MAX_RECENT);
+            push_within(&mut history.recent, Change::of(gate, plan), MAX_RECENT);
         }
         if ending.is_some_and(|it| it.may_still_land) {
             history.doubt_since = Some(now);
@@ -165,12 +172,7 @@ impl Target {
     }
 
     fn write(&self, history: &History, expected: Option<u64>) -> Option<RecordWrite> {
-        Some(RecordWrite {
-            key: self.key.clone()?,
-            value: json::to_value(history),
-            expected,
-            until_task_ends: false,
-        })
+        Some(RecordWrite { expected, ..RecordWrite::put(self.key.clone()?, history) })
     }
 }
 
@@ -181,36 +183,37 @@ fn push_within<T>(list: &mut Vec<T>, item: T, max: usize) {
 
 /// Makes this the one task in its tenant that asks approvers for this change. It is no lock: a
 /// different change goes ahead, as does one on newer facts or one that needs no approval.
+/// Returns the key of the claim.
 pub(crate) async fn claim_change(
+    gate: &Gate,
     ledger: &Ledger<'_>,
     skill: &Skill,
     plan: &Plan,
-) -> Result<(), Stop> {
+) -> Result<Option<String>, Stop> {
     if plan.target.is_none() {
-        return Ok(());
+        return Ok(None);
     }
-    let ours = Change::of(plan);
-    let key = format!(
-        "gate/waiting/1/{}",
-        digest::of(&(&plan.tenant, &ours.call, &plan.setup, skill.action.preconditions(plan)))
-    );
+    let ours = Change::of(gate, plan);
+    let change =
+        (&plan.tenant, &ours.call, &plan.setup, plan.shadow, skill.action.preconditions(plan));
+    let key = format!("gate/waiting/1/{}", gate.storage.key.commit("waiting", &change));
     loop {
-        if let Some(record) = ledger.record(&key).await? {
+        if let Some(record) = gate.storage.store.record(&key).await.map_err(HandlerError::from)? {
             let first: Change = serde_json::from_value(record.value).map_err(HandlerError::from)?;
             return if first.task == ours.task {
-                Ok(())
+                Ok(Some(key))
             } else {
                 Err(first.refuse(&ours, "already asks for the same change").into())
             };
         }
-        let claim = RecordWrite {
-            key: key.clone(),
-            value: json::to_value(&ours),
-            expected: Some(0),
-            until_task_ends: true,
-        };
-        if ledger.write(claim).await? {
-            return Ok(());
+        if ledger
+            .write(RecordWrite {
+                until_task_ends: true,
+                ..RecordWrite::put(&key, &ours).expecting(0)
+            })
+            .await?
+        {
+            return Ok(Some(key));
         }
     }
 }

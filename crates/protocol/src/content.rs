@@ -71,6 +71,16 @@ impl Part {
         self
     }
 
+    /// The stated media type, or else the one that this kind of content has.
+    pub fn media_type_or_default(&self) -> &str {
+        match (&self.content, self.media_type.as_str()) {
+            (Content::Text(_), "") => "text/plain",
+            (Content::Data(_), "") => "application/json",
+            (_, "") => "application/octet-stream",
+            (_, stated) => stated,
+        }
+    }
+
     /// The text, if this is a text part.
     pub fn as_text(&self) -> Option<&str> {
         if let Content::Text(text) = &self.content { Some(text) } else { None }

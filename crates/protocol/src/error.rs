@@ -1,11 +1,13 @@
 //! Protocol errors, and how each binding writes them.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 pub(crate) const ERROR_INFO: &str = "type.googleapis.com/google.rpc.ErrorInfo";
 pub(crate) const BAD_REQUEST: &str = "type.googleapis.com/google.rpc.BadRequest";
+pub(crate) const RETRY_INFO: &str = "type.googleapis.com/google.rpc.RetryInfo";
 pub(crate) const DOMAIN: &str = "a2a-protocol.org";
 
 macro_rules! kinds {
@@ -66,6 +68,8 @@ kinds! {
     PermissionDenied = "PERMISSION_DENIED", -31403, 403, "PERMISSION_DENIED";
     /// A body or event is past a limit of size or nesting.
     TooLarge = "TOO_LARGE", -32600, 413, "RESOURCE_EXHAUSTED";
+    /// The caller has sent too many requests, or has too many tasks open. See [`Error::retry_after`].
+    RateLimited = "RATE_LIMITED", -31429, 429, "RESOURCE_EXHAUSTED";
     /// The agent cannot serve now. Send the same request again later.
     Unavailable = "UNAVAILABLE", -32603, 503, "UNAVAILABLE";
 }
@@ -119,6 +123,19 @@ impl Error {
         error
     }
 
+    /// Tells the caller how long to wait before it tries again, in whole seconds and at least one.
+    pub fn with_retry_after(mut self, wait: Duration) -> Self {
+        self.details.push(retry_info(wait));
+        self
+    }
+
+    /// How long to wait before trying again, if the agent said.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let seconds =
+            self.details.iter().find_map(|it| it["retryDelay"].as_str()?.strip_suffix('s'))?;
+        Duration::try_from_secs_f64(seconds.parse().ok()?).ok()
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
@@ -133,6 +150,10 @@ impl Error {
     pub fn details(&self) -> &[Value] {
         &self.details
     }
+}
+
+pub(crate) fn retry_info(wait: Duration) -> Value {
+    json!({ "@type": RETRY_INFO, "retryDelay": format!("{}s", wait.as_millis().div_ceil(1000).max(1)) })
 }
 
 /// Reads a peer's error. `ErrorInfo.reason` decides the kind, since versions of the specification

@@ -142,7 +142,15 @@ pub fn status(error: Error) -> Status {
         details
             .add_bad_request_violation(text(&violation["field"]), text(&violation["description"]));
     }
-    Status::with_error_details(code(error.kind()), short(error.message()), details)
+    if let Some(wait) = error.retry_after() {
+        details.set_retry_info(Some(wait));
+    }
+    let mut status =
+        Status::with_error_details(code(error.kind()), short(error.message()), details);
+    if let Some(wait) = error.retry_after() {
+        status.metadata_mut().insert("retry-after", wait.as_secs().into());
+    }
+    status
 }
 
 /// Reads an error.
@@ -159,6 +167,7 @@ pub fn read_status(status: &Status) -> Error {
             .collect();
         json!({ "@type": BAD_REQUEST, "fieldViolations": violations })
     });
+    let retry = given.retry_info().and_then(|it| it.retry_delay).map(error::retry_info);
     let kind = match status.code() {
         // What tonic says of a message past its size limit.
         Code::OutOfRange => Some(ErrorKind::TooLarge),
@@ -167,7 +176,7 @@ pub fn read_status(status: &Status) -> Error {
     error::received(
         kind.unwrap_or(ErrorKind::Internal),
         status.message(),
-        Some(&info.into_iter().chain(violations).collect()),
+        Some(&info.into_iter().chain(violations).chain(retry).collect()),
     )
 }
 

@@ -17,6 +17,7 @@ mod limits;
 mod operation;
 mod requests;
 pub mod rest;
+pub mod schemas;
 mod security;
 mod task;
 mod terms;

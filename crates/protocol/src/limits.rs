@@ -34,6 +34,13 @@ pub struct Limits {
     /// The largest budget that a caller can set, and the budget of a task whose caller sets none.
     /// Unlimited by default.
     pub max_task_cost: Option<u64>,
+    /// The requests that one caller may make in a second. Unlimited by default.
+    pub max_requests_per_second: Option<u32>,
+    /// The tasks that one caller may have that have not ended. Unlimited by default.
+    pub max_open_tasks: Option<usize>,
+    /// The wrong credentials that one address may present in a minute. Further ones are told to
+    /// wait, and are not logged. A right one always passes. Unlimited by default.
+    pub max_failed_logins_per_minute: Option<u32>,
 }
 
 impl Default for Limits {
@@ -50,6 +57,9 @@ impl Default for Limits {
             body_timeout: Duration::from_secs(60),
             max_task_time: None,
             max_task_cost: None,
+            max_requests_per_second: None,
+            max_open_tasks: None,
+            max_failed_logins_per_minute: None,
         }
     }
 }

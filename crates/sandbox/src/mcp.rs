@@ -9,7 +9,7 @@ use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use countersign_protocol::json;
-use countersign_trust::{Caller, Identity, Tokens};
+use countersign_trust::{Authenticator, Caller, Credential, Identity, Presented};
 use http::StatusCode;
 use http::request::Parts;
 use rmcp::model::{
@@ -38,11 +38,14 @@ pub(crate) fn routes(
     read_only: &str,
     read_write: &str,
 ) -> io::Result<Router> {
-    let mut tokens = Tokens::default();
-    tokens.insert(read_only, Identity::new("read-only")).map_err(io::Error::other)?;
-    tokens
-        .insert(read_write, Identity::new("read-write").with_scopes(["write"]))
-        .map_err(io::Error::other)?;
+    let mut tokens = Authenticator::default();
+    let holders = [
+        (read_only, Identity::new("read-only")),
+        (read_write, Identity::new("read-write").with_scopes(["write"])),
+    ];
+    for (token, identity) in holders {
+        tokens.insert(&Credential::Token(token.into()), identity).map_err(io::Error::other)?;
+    }
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true);
@@ -51,16 +54,21 @@ pub(crate) fn routes(
         Arc::new(NeverSessionManager::default()),
         config,
     );
-    Ok(Router::new().route_service("/mcp", service).layer(from_fn_with_state(tokens, authenticate)))
+    Ok(Router::new()
+        .route_service("/mcp", service)
+        .layer(from_fn_with_state(Arc::new(tokens), authenticate)))
 }
 
 async fn authenticate(
-    State(tokens): State<Tokens>,
+    State(tokens): State<Arc<Authenticator>>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, StatusCode> {
-    let header = request.headers().get(http::header::AUTHORIZATION).map(|it| it.as_bytes());
-    let caller = tokens.authenticate(header).map_err(|_| StatusCode::UNAUTHORIZED)?;
+    let authorization = request.headers().get(http::header::AUTHORIZATION).map(|it| it.as_bytes());
+    let caller = tokens
+        .authenticate(Presented { authorization, ..Presented::default() })
+        .await
+        .map_err(|_| StatusCode::UNAUTHORIZED)?;
     request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use countersign_engine::Definition;
 use countersign_protocol::{
     AgentCard, AgentExtension, AgentInterface, AgentSkill, Binding, Error, ErrorKind, JWKS_PATH,
-    SecurityRequirement, SecurityScheme, Terms, Timestamp, Version, json, v03,
+    SecurityRequirement, SecurityScheme, Terms, Timestamp, Version, json, schemas, v03,
 };
 use countersign_trust::{KeyRing, card, digest};
 use parking_lot::Mutex;
@@ -18,8 +18,10 @@ use url::Url;
 use crate::keys::Keys;
 
 pub(crate) struct Cards {
+    /// The card with every skill, unlisted ones too.
+    pub whole: AgentCard,
     /// The public card, unsigned.
-    pub card: AgentCard,
+    card: AgentCard,
     jwks_url: String,
     keys: Arc<Keys>,
     cache: Mutex<Vec<Arc<Published>>>,
@@ -37,23 +39,39 @@ pub(crate) struct Published {
 }
 
 impl Cards {
-    pub fn new(agent: &Definition, url: &Url, authenticates: bool, keys: Arc<Keys>) -> Self {
+    pub fn new(
+        agent: &Definition,
+        url: &Url,
+        schemes: Vec<(String, SecurityScheme)>,
+        keys: Arc<Keys>,
+    ) -> Self {
         let base = url.as_str().trim_end_matches('/');
         let mut card = agent.card.clone();
         card.supported_interfaces = interfaces(url);
         card.capabilities.streaming = Some(true);
         card.capabilities.push_notifications = Some(true);
-        card.capabilities.extended_agent_card = agent.extend_card.as_ref().map(|_| true);
+        card.capabilities.extended_agent_card =
+            (agent.extend_card.is_some() || !agent.restrictions.is_empty()).then_some(true);
         let terms = "A caller may set a task's correlation id, deadline and budget";
         card.capabilities.extensions.push(AgentExtension::new(Terms::URI, terms));
-        if card.skills.is_empty() {
+        let any_scheme = |scope: Option<&String>| {
+            schemes.iter().map(|(name, _)| SecurityRequirement::new(name, scope.cloned())).collect()
+        };
+        card.security_requirements = any_scheme(None);
+        for skill in &mut card.skills {
+            if let Some(restriction) = agent.restrictions.get(&skill.id) {
+                skill.security_requirements = any_scheme(Some(&restriction.scope));
+            }
+        }
+        card.security_schemes.extend(schemes);
+        let mut whole = card.clone();
+        schemas::retain_skills(&mut card, |id| {
+            agent.restrictions.get(id).is_none_or(|it| it.listed)
+        });
+        for card in [&mut card, &mut whole].into_iter().filter(|it| it.skills.is_empty()) {
             card.skills.push(AgentSkill::new(&card.name, &card.description));
         }
-        if authenticates {
-            card.security_schemes.insert("bearer".into(), SecurityScheme::bearer());
-            card.security_requirements.push(SecurityRequirement::new("bearer", []));
-        }
-        Self { card, jwks_url: format!("{base}{JWKS_PATH}"), keys, cache: Mutex::default() }
+        Self { whole, card, jwks_url: format!("{base}{JWKS_PATH}"), keys, cache: Mutex::default() }
     }
 
     pub fn public(&self, version: Version) -> Result<Arc<Published>, Error> {

@@ -8,7 +8,7 @@ use countersign_engine::Engine;
 use countersign_engine::transition::Command;
 use countersign_protocol::{Error, Timestamp};
 use countersign_trust::{Caller, KeySet};
-use http::HeaderMap;
+use http::request::Parts;
 use serde_json::Value;
 use url::Url;
 
@@ -45,9 +45,9 @@ impl Handle {
             .map(drop)
     }
 
-    /// Checks a request's credential as the agent's own routes do.
-    pub fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Error> {
-        self.service.authenticate(headers)
+    /// Checks a request's credential and its caller's rate, as the agent's own routes do.
+    pub async fn authenticate(&self, request: &Parts) -> Result<Caller, Error> {
+        self.service.door.admit(request, None).await
     }
 
     /// The public keys that the agent serves.

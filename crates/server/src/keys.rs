@@ -44,14 +44,8 @@ impl Keys {
             let (version, ring) = self.reload().await?;
             let mut ring = Arc::unwrap_or_clone(ring);
             change(&mut ring).map_err(ServeError::new)?;
-            let value = ring.seal(&self.storage.key).into();
-            let record = RecordWrite {
-                key: RECORD.into(),
-                value,
-                expected: Some(version),
-                until_task_ends: false,
-            };
-            match self.storage.store.put_record(record).await {
+            let record = RecordWrite::put(RECORD, &ring.seal(&self.storage.key)).expecting(version);
+            match self.storage.store.write_apart(&[record], &[]).await {
                 Ok(()) => return self.reload().await.map(drop),
                 Err(StoreError::RecordChanged) => {}
                 Err(error) => return Err(ServeError::new(error)),

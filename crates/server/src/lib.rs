@@ -5,6 +5,7 @@
 
 mod binding;
 mod cards;
+mod door;
 mod handle;
 mod keys;
 mod listener;
@@ -13,10 +14,14 @@ mod server;
 mod service;
 mod tls;
 
+pub use binding::with_status;
 pub use handle::{Handle, engine_of};
 pub use keys::Keys;
 pub use listener::Running;
-pub use server::Server;
+pub use push::retry::next_attempt;
+pub use push::signed::signed_post;
+pub use server::{Server, sharing_keys};
+pub use service::no_such_skill;
 
 /// A server could not start, or could not change its keys.
 #[derive(Debug, thiserror::Error)]

@@ -1,10 +1,12 @@
 //! Accepting connections. `axum::serve` would wait for slow headers for ever.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::serve::Listener;
+use countersign_trust::tls::ClientCertificate;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -18,6 +20,8 @@ use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
 use crate::Handle;
+use crate::door::Peer;
+use crate::tls::Tls;
 
 /// How long answers that are ready get to reach their callers when the server stops.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -45,7 +49,7 @@ impl Running {
     pub(crate) fn start(
         mut listener: TcpListener,
         address: SocketAddr,
-        tls: Option<TlsAcceptor>,
+        tls: Option<Arc<Tls>>,
         handle: Handle,
         router: Router,
     ) -> Self {
@@ -53,10 +57,11 @@ impl Running {
         let (shared, header_timeout) = (connections.clone(), handle.service.limits.header_timeout);
         let accepting = tokio::spawn(async move {
             loop {
-                let (socket, _) = Listener::accept(&mut listener).await;
+                let (socket, from) = Listener::accept(&mut listener).await;
                 let serve = accept(
                     socket,
-                    tls.clone(),
+                    Peer { address: from.ip(), certificate: None },
+                    tls.as_deref().map(Tls::acceptor),
                     router.clone(),
                     header_timeout,
                     shared.closing.clone(),
@@ -114,17 +119,19 @@ impl Drop for Running {
 
 async fn accept(
     socket: TcpStream,
+    mut peer: Peer,
     tls: Option<TlsAcceptor>,
     router: Router,
     header_timeout: Duration,
     closing: CancellationToken,
 ) {
     let _ = socket.set_nodelay(true);
-    let Some(tls) = tls else { return serve(socket, router, header_timeout, closing).await };
+    let Some(tls) = tls else { return serve(socket, peer, router, header_timeout, closing).await };
     // Boxed, so that a plain connection does not carry room for TLS's state.
     Box::pin(async {
         if let Ok(Ok(secured)) = timeout(header_timeout, tls.accept(socket)).await {
-            serve(secured, router, header_timeout, closing).await;
+            peer.certificate = ClientCertificate::of(secured.get_ref().1).map(Arc::new);
+            serve(secured, peer, router, header_timeout, closing).await;
         }
     })
     .await;
@@ -132,6 +139,7 @@ async fn accept(
 
 async fn serve(
     socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    peer: Peer,
     router: Router,
     header_timeout: Duration,
     closing: CancellationToken,
@@ -144,10 +152,12 @@ async fn serve(
         .keep_alive_interval(header_timeout)
         .keep_alive_timeout(header_timeout);
     let asked = Notify::new();
-    let service = hyper::service::service_fn(|request: http::Request<hyper::body::Incoming>| {
-        asked.notify_one();
-        router.clone().oneshot(request)
-    });
+    let service =
+        hyper::service::service_fn(|mut request: http::Request<hyper::body::Incoming>| {
+            request.extensions_mut().insert(peer.clone());
+            asked.notify_one();
+            router.clone().oneshot(request)
+        });
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
     // hyper's own timeout starts only once it knows that the connection is HTTP/1.
     let silent = async { timeout(header_timeout, asked.notified()).await.is_err() };

@@ -8,12 +8,14 @@ use axum::Router;
 use countersign_engine::store::Storage;
 use countersign_engine::{Agent, Definition, Engine};
 use countersign_protocol::Limits;
-use countersign_trust::{Identity, Tokens, WebhookPolicy};
+use countersign_trust::tls::Files;
+use countersign_trust::{Authenticator, Credential, Identity, Oidc, WebhookPolicy};
 use tokio::net::{TcpListener, ToSocketAddrs};
 use tokio::sync::Semaphore;
 use url::Url;
 
 use crate::cards::Cards;
+use crate::door::Door;
 use crate::keys::Keys;
 use crate::push::Outbox;
 use crate::service::Service;
@@ -29,7 +31,10 @@ pub struct Server {
     storage: Storage,
     public_url: Option<String>,
     tls_files: Option<(PathBuf, PathBuf)>,
-    tokens: Vec<(String, Identity)>,
+    client_ca: Option<PathBuf>,
+    credentials: Vec<(Credential, Identity)>,
+    providers: Vec<Oidc>,
+    keys: Option<Arc<Keys>>,
     limits: Limits,
     webhooks: WebhookPolicy,
     strict_versions: bool,
@@ -45,7 +50,10 @@ impl Server {
             storage: store.into(),
             public_url: None,
             tls_files: None,
-            tokens: Vec::new(),
+            client_ca: None,
+            credentials: Vec::new(),
+            providers: Vec::new(),
+            keys: None,
             limits: Limits::default(),
             webhooks: WebhookPolicy::default(),
             strict_versions: false,
@@ -69,10 +77,37 @@ impl Server {
         self
     }
 
-    /// Lets the holder of `token` call as `identity`. Once there is one token, every call needs
-    /// one, and each caller sees only its own tasks.
-    pub fn bearer(mut self, token: impl Into<String>, identity: Identity) -> Self {
-        self.tokens.push((token.into(), identity));
+    /// Takes client certificates from the authorities in this PEM file, which is followed as the
+    /// files of [`tls`](Self::tls) are. [`certificate`](Self::certificate) says whose they are.
+    pub fn client_ca(mut self, file: impl Into<PathBuf>) -> Self {
+        self.client_ca = Some(file.into());
+        self
+    }
+
+    /// Lets the holder of `token` call as `identity`. Once there is any way to authenticate, every
+    /// call must, and each caller sees only its own tasks.
+    pub fn bearer(self, token: impl Into<String>, identity: Identity) -> Self {
+        self.credential(Credential::Token(token.into()), identity)
+    }
+
+    /// Lets the holder of `key` call as `identity`, with the header `X-API-Key`.
+    pub fn api_key(self, key: impl Into<String>, identity: Identity) -> Self {
+        self.credential(Credential::ApiKey(key.into()), identity)
+    }
+
+    /// Lets a client call as `identity` if its certificate has this DNS name or SPIFFE id.
+    pub fn certificate(self, name: impl Into<String>, identity: Identity) -> Self {
+        self.credential(Credential::Certificate(name.into()), identity)
+    }
+
+    fn credential(mut self, credential: Credential, identity: Identity) -> Self {
+        self.credentials.push((credential, identity));
+        self
+    }
+
+    /// Takes a provider's access tokens. The server starts even while the provider is down.
+    pub fn oidc(mut self, provider: Oidc) -> Self {
+        self.providers.push(provider);
         self
     }
 
@@ -117,7 +152,19 @@ impl Server {
 
     /// Listens on `address` and serves in the background, until the result is dropped.
     pub async fn bind(mut self, address: impl ToSocketAddrs) -> Result<Running, ServeError> {
-        let tls = self.tls_files.take().map(Tls::load).transpose()?;
+        let names_certificates =
+            self.credentials.iter().any(|(it, _)| matches!(it, Credential::Certificate(_)));
+        if (names_certificates || self.client_ca.is_some())
+            && (self.tls_files.is_none() || self.client_ca.is_none())
+        {
+            return Err(ServeError::new("client certificates need both `tls` and `client_ca`"));
+        }
+        let files = self.tls_files.take().map(|(chain, key)| Files {
+            chain,
+            key,
+            client_ca: self.client_ca.take(),
+        });
+        let tls = files.map(Tls::load).transpose().map_err(ServeError::new)?;
         let cannot_listen = |error| ServeError(format!("cannot listen: {error}"));
         let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
         let local = listener.local_addr().map_err(cannot_listen)?;
@@ -127,41 +174,40 @@ impl Server {
         }
         let (handle, mut router) = self.start().await?;
         if let Some(tls) = &tls {
-            handle.service.engine.spawn(tls.watch());
+            handle.service.engine.spawn(tls.clone().watch());
             router = tls::with_hsts(router);
         }
-        Ok(Running::start(listener, local, tls.map(|it| it.acceptor), handle, router))
+        Ok(Running::start(listener, local, tls, handle, router))
     }
 
     /// Starts the agent without listening, and returns the routes to mount in your own axum app.
     /// It runs until the handle and the router are dropped.
-    pub async fn start(self) -> Result<(Handle, Router), ServeError> {
+    pub async fn start(mut self) -> Result<(Handle, Router), ServeError> {
         let url = base_url(self.public_url.as_deref())?;
         if !countersign_trust::http::is_private_channel(&url) {
             tracing::warn!(%url, "the card names plain HTTP; serve TLS, or put a proxy that ends it in front");
         }
-        let mut tokens = Tokens::default();
-        for (token, identity) in self.tokens {
-            tokens.insert(&token, identity).map_err(ServeError::new)?;
-        }
-        if tokens.is_empty() && self.agent.extend_card.is_some() {
-            return Err(ServeError::new(
-                "an extended card is for authenticated callers: give the server a `bearer` token",
-            ));
-        }
-        let keys = Arc::new(Keys::load(self.storage.clone()).await?);
-        let cards = Cards::new(&self.agent, &url, !tokens.is_empty(), keys.clone());
-        let engine = Engine::start(self.agent.clone(), self.storage.store.clone())
+        let door = Arc::new(Door::new(self.authenticator()?, &self.limits));
+        let keys = match self.keys {
+            Some(keys) => keys,
+            None => Arc::new(Keys::load(self.storage.clone()).await?),
+        };
+        let cards = Cards::new(&self.agent, &url, door.authenticator.schemes(), keys.clone());
+        let artifacts = Arc::unwrap_or_clone(self.agent.artifacts).schemas_of(&cards.whole);
+        self.agent.artifacts = Arc::new(artifacts.map_err(ServeError::new)?);
+        let engine = Engine::start(self.agent.clone(), self.storage.clone())
             .await
             .map_err(ServeError::new)?;
         engine.spawn(keys.clone().watch());
+        engine.spawn(door.clone().sweep());
+        door.authenticator.follow_keys().for_each(|following| engine.spawn(following));
         let service = Arc::new(Service {
             outbox: Outbox::start(&engine, keys.clone(), self.storage.key, self.webhooks),
             strict_versions: self.strict_versions,
             combined_card: self.combined_card,
             engine,
             agent: self.agent,
-            tokens,
+            door,
             streams: Arc::new(Semaphore::new(self.limits.max_streams.min(Semaphore::MAX_PERMITS))),
             limits: self.limits,
             keys,
@@ -172,8 +218,32 @@ impl Server {
             .routes
             .into_iter()
             .fold(crate::binding::router(service), |all, routes| all.merge(routes(handle.clone())));
+        tracing::trace!(?router, "mounted");
         Ok((handle, router))
     }
+
+    fn authenticator(&self) -> Result<Authenticator, ServeError> {
+        let mut authenticator = Authenticator::default();
+        for (credential, identity) in &self.credentials {
+            authenticator.insert(credential, identity.clone()).map_err(ServeError::new)?;
+        }
+        for provider in &self.providers {
+            authenticator.trust(provider.clone()).map_err(ServeError::new)?;
+        }
+        if authenticator.is_empty()
+            && (self.agent.extend_card.is_some() || !self.agent.restrictions.is_empty())
+        {
+            return Err(ServeError::new(
+                "restricted skills and an extended card are for authenticated callers: give the server a `bearer` token or another credential",
+            ));
+        }
+        Ok(authenticator)
+    }
+}
+
+/// A server that signs with keys which the gate has already loaded for its receipts.
+pub fn sharing_keys(server: Server, keys: Arc<Keys>) -> Server {
+    Server { keys: Some(keys), ..server }
 }
 
 /// The card is signed, so its URL never comes from a request's `Host` header.

@@ -1,45 +1,56 @@
 //! Serving TLS.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::response::Response;
-use countersign_trust::tls::Certificate;
+use countersign_trust::KeyError;
+use countersign_trust::tls::{Contents, Files};
 use http::HeaderValue;
 use http::header::STRICT_TRANSPORT_SECURITY;
+use parking_lot::RwLock;
 use tokio_rustls::TlsAcceptor;
-
-use crate::ServeError;
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(crate) struct Tls {
-    pub acceptor: TlsAcceptor,
-    certificate: Arc<Certificate>,
+    files: Files,
+    current: RwLock<(TlsAcceptor, Contents)>,
 }
 
 impl Tls {
-    pub fn load((chain_file, key_file): (PathBuf, PathBuf)) -> Result<Self, ServeError> {
-        let certificate = Certificate::load(chain_file, key_file).map_err(ServeError::new)?;
-        let config = certificate.clone().server_config().map_err(ServeError::new)?;
-        Ok(Self { acceptor: Arc::new(config).into(), certificate })
+    pub fn load(files: Files) -> Result<Arc<Self>, KeyError> {
+        let contents = files.read()?;
+        let acceptor = Arc::new(files.config(&contents)?).into();
+        Ok(Arc::new(Self { files, current: RwLock::new((acceptor, contents)) }))
+    }
+
+    pub fn acceptor(&self) -> TlsAcceptor {
+        self.current.read().0.clone()
+    }
+
+    /// New settings have a new session cache, so no client resumes past a changed authority.
+    fn reload(&self) -> Result<(), KeyError> {
+        let contents = self.files.read()?;
+        if contents != self.current.read().1 {
+            let acceptor = Arc::new(self.files.config(&contents)?).into();
+            *self.current.write() = (acceptor, contents);
+            tracing::info!("the TLS files have changed, and are now in use");
+        }
+        Ok(())
     }
 
     /// Follows the files, and warns once of each run of failures.
-    pub fn watch(&self) -> impl Future<Output = ()> + use<> {
-        let certificate = self.certificate.clone();
-        async move {
-            let mut was_failing = false;
-            loop {
-                tokio::time::sleep(RELOAD_INTERVAL).await;
-                let reloaded = certificate.reload();
-                if let (Err(error), false) = (&reloaded, was_failing) {
-                    tracing::warn!(%error, "the certificate could not be read again; the last good one stays");
-                }
-                was_failing = reloaded.is_err();
+    pub async fn watch(self: Arc<Self>) {
+        let mut was_failing = false;
+        loop {
+            tokio::time::sleep(RELOAD_INTERVAL).await;
+            let reloaded = self.reload();
+            if let (Err(error), false) = (&reloaded, was_failing) {
+                tracing::warn!(%error, "the TLS files could not be read again; the last good ones stay");
             }
+            was_failing = reloaded.is_err();
         }
     }
 }

@@ -1,10 +1,10 @@
 //! SHA-256 over canonical JSON (RFC 8785).
 
-use std::fmt::Write;
-
 use aws_lc_rs::digest::{Context, SHA256};
 use serde::Serialize;
 use serde_json::Value;
+
+use crate::MasterKey;
 
 /// The RFC 8785 bytes of a value.
 pub fn canonical(value: &impl Serialize) -> Vec<u8> {
@@ -15,10 +15,7 @@ pub fn canonical(value: &impl Serialize) -> Vec<u8> {
 ///
 /// RFC 8785 rounds integers past 2^53, so two such values can share a name.
 pub fn of(value: &impl Serialize) -> String {
-    sha256(&canonical(value)).iter().fold("sha256:".to_owned(), |mut name, byte| {
-        let _ = write!(name, "{byte:02x}");
-        name
-    })
+    format!("sha256:{}", hex::encode(sha256(&canonical(value))))
 }
 
 /// The SHA-256 of some bytes.
@@ -29,11 +26,13 @@ pub fn sha256(bytes: &[u8]) -> [u8; 32] {
 }
 
 /// 128 bits that tell JSON values apart, whatever the order of their members. Unlike [`of`], it
-/// keeps large integers exact.
-pub fn fingerprint(mut value: Value) -> [u8; 16] {
+/// keeps large integers exact, and nobody without the key can test a guess against it.
+pub fn fingerprint(mut value: Value, key: &MasterKey) -> [u8; 16] {
     value.sort_all_objects();
     countersign_protocol::json::whole_doubles_to_integers(&mut value);
-    fingerprint_fields(&[&value.to_string()])
+    let mut hash = [0; 16];
+    hash.copy_from_slice(&key.mac("fingerprint", value.to_string().as_bytes()).as_ref()[..16]);
+    hash
 }
 
 /// 128 bits that tell sequences of strings apart.

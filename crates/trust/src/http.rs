@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use countersign_protocol::{Error, json};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::{Client, ClientBuilder, NoProxy, Proxy, Response};
+use reqwest::{Certificate, Client, ClientBuilder, NoProxy, Proxy, Response};
 use url::{Host, Url};
 
-use crate::WebhookPolicy;
 use crate::addresses::is_localhost;
+use crate::{KeyError, WebhookPolicy};
 
 /// A client for URLs that the operator or user chose.
 ///
@@ -22,6 +22,30 @@ pub fn builder() -> ClientBuilder {
         .and_then(|url| Proxy::https(url).ok())
         .map(|proxy| proxy.no_proxy(NoProxy::from_env()));
     proxy.into_iter().fold(direct(), ClientBuilder::proxy)
+}
+
+/// What a client brings to TLS, beside the system's authorities.
+#[derive(Clone, Default)]
+pub struct ClientTls {
+    /// A certificate chain and its key, in PEM.
+    pub identity: Option<Vec<u8>>,
+    /// More authorities to trust, in PEM.
+    pub roots: Vec<u8>,
+}
+
+impl ClientTls {
+    /// Like [`builder`], with these settings.
+    pub fn builder(&self) -> Result<ClientBuilder, KeyError> {
+        let roots = Certificate::from_pem_bundle(json::without_bom(&self.roots)).ok();
+        let roots = roots.filter(|it| it.is_empty() == self.roots.is_empty());
+        let roots =
+            roots.ok_or_else(|| KeyError("the authorities must be certificates in PEM".into()))?;
+        let identity = self.identity.as_deref().map(reqwest::Identity::from_pem).transpose();
+        let identity = identity.map_err(|_| {
+            KeyError("a client certificate needs its chain and its unencrypted key, in PEM".into())
+        })?;
+        Ok(identity.into_iter().fold(builder().tls_certs_merge(roots), ClientBuilder::identity))
+    }
 }
 
 #[expect(clippy::disallowed_methods, reason = "this is the guarded constructor")]
@@ -67,6 +91,15 @@ pub fn is_loopback(url: &Url) -> bool {
         Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
         None => false,
     }
+}
+
+/// Whether the URL's host is one of `domains`, where `*.example.com` stands for every subdomain.
+pub fn is_on(url: &Url, domains: &[String]) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    domains.iter().map(|it| it.to_ascii_lowercase()).any(|domain| match domain.strip_prefix('*') {
+        Some(suffix) if suffix.starts_with('.') => host.ends_with(suffix),
+        _ => host == domain,
+    })
 }
 
 /// Whether a credential sent to the URL is safe from the network: HTTPS, or HTTP on this machine.

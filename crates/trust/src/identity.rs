@@ -1,26 +1,42 @@
 //! Who is calling.
 
-use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use countersign_protocol::{Error, ErrorKind};
-
-use crate::{KeyError, digest};
+use countersign_protocol::{Error, ErrorKind, Timestamp};
+use serde::{Deserialize, Serialize};
 
 /// Someone who may call an agent, with their rights.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+// This is a stored format: only add members that have defaults.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Identity {
-    name: String,
-    tenant: String,
-    scopes: Vec<String>,
-    groups: Vec<String>,
+    pub(crate) name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) issuer: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) person: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) tenant: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) scopes: Vec<String>,
+    /// The scopes that come from the operator's settings for its groups, not from a token.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) granted: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) groups: Vec<String>,
 }
 
 impl Identity {
-    /// An identity with no rights. Tasks belong to its name.
+    /// An identity with no rights. Tasks belong to its name, which cannot hold a `#`.
     pub fn new(name: impl Into<String>) -> Self {
         Self { name: name.into(), ..Self::default() }
+    }
+
+    /// Says who stands behind it, where one person has several identities.
+    pub fn with_person(mut self, person: impl Into<String>) -> Self {
+        self.person = person.into();
+        self
     }
 
     /// Places the identity in a tenant.
@@ -41,9 +57,26 @@ impl Identity {
         self
     }
 
-    /// The name. Empty for the callers of an agent that has no authentication.
+    /// The name: `ISSUER#SUBJECT` for a provider's identity, so that no two providers share one.
+    /// Empty for the callers of an agent that has no authentication.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The provider that vouched for it. Empty for an identity of the agent's own.
+    pub fn issuer(&self) -> &str {
+        &self.issuer
+    }
+
+    /// Who stands behind it. By default, its own name.
+    pub fn person(&self) -> &str {
+        if self.person.is_empty() { &self.name } else { &self.person }
+    }
+
+    /// Whether one person is behind both. Providers disagree on the case of an email address, so
+    /// persons are compared without it.
+    pub fn is_same_person(&self, other: &Self) -> bool {
+        self.name == other.name || self.person().to_lowercase() == other.person().to_lowercase()
     }
 
     /// The tenant. Empty when there is none.
@@ -58,7 +91,7 @@ impl Identity {
 
     /// Whether the identity has this scope.
     pub fn has_scope(&self, scope: &str) -> bool {
-        self.scopes.iter().any(|held| {
+        self.scopes.iter().chain(&self.granted).any(|held| {
             held == scope || held.ends_with(":*") && scope.starts_with(&held[..held.len() - 1])
         })
     }
@@ -76,60 +109,22 @@ impl Identity {
 
 /// The identity behind a request. Only a passed authentication makes one.
 #[derive(Clone, Debug)]
-pub struct Caller(Arc<Identity>);
+pub struct Caller {
+    pub(crate) identity: Arc<Identity>,
+    pub(crate) expires: Option<Timestamp>,
+}
+
+impl Caller {
+    /// When the token or certificate that it presented runs out.
+    pub fn expires(&self) -> Option<Timestamp> {
+        self.expires
+    }
+}
 
 impl Deref for Caller {
     type Target = Identity;
 
     fn deref(&self) -> &Identity {
-        &self.0
-    }
-}
-
-/// Static bearer tokens. Only their hashes are kept, so a lookup's timing says nothing of them.
-#[derive(Clone, Debug, Default)]
-pub struct Tokens {
-    by_hash: HashMap<[u8; 32], Arc<Identity>>,
-    anonymous: Arc<Identity>,
-}
-
-impl Tokens {
-    /// Lets the holder of `token` call as `identity`. Space around the token is ignored.
-    pub fn insert(&mut self, token: &str, identity: Identity) -> Result<(), KeyError> {
-        let (token, name) = (token.trim(), identity.name.clone());
-        if name.is_empty() {
-            return Err(KeyError("an identity needs a name".into()));
-        }
-        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(KeyError(format!(
-                "the token of {name:?} must be printable ASCII, with no spaces, and not empty"
-            )));
-        }
-        match self.by_hash.insert(digest::sha256(token.as_bytes()), Arc::new(identity)) {
-            Some(other) => Err(KeyError(format!(
-                "{name:?} and {:?} have the same token; give each its own",
-                other.name
-            ))),
-            None => Ok(()),
-        }
-    }
-
-    /// Whether there are no tokens, so that anyone may call.
-    pub fn is_empty(&self) -> bool {
-        self.by_hash.is_empty()
-    }
-
-    /// Checks an `Authorization` header.
-    pub fn authenticate(&self, authorization: Option<&[u8]>) -> Result<Caller, Error> {
-        if self.is_empty() {
-            return Ok(Caller(self.anonymous.clone()));
-        }
-        let refuse = |problem| Error::new(ErrorKind::Unauthenticated, problem);
-        let bearer = authorization.and_then(|it| it.split_at_checked("Bearer ".len()));
-        let (_, token) = bearer
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
-            .ok_or_else(|| refuse("this agent needs a bearer token in the Authorization header"))?;
-        let identity = self.by_hash.get(&digest::sha256(token.trim_ascii()));
-        identity.cloned().map(Caller).ok_or_else(|| refuse("the bearer token is not valid"))
+        &self.identity
     }
 }

@@ -3,7 +3,7 @@
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use countersign_protocol::{Timestamp, json};
+use countersign_protocol::Timestamp;
 use jsonwebtoken::Algorithm;
 use serde::{Deserialize, Serialize};
 
@@ -111,6 +111,11 @@ impl KeyRing {
         self.signers(Algorithm::EdDSA, now)
     }
 
+    /// Whether the ring has this key, and has withdrawn it.
+    pub fn is_revoked(&self, id: &str) -> bool {
+        self.keys.iter().any(|(stored, key)| key.id() == id && stored.revoked.is_some())
+    }
+
     /// Every key that the ring has had, newest first.
     pub fn statuses(&self, now: Timestamp) -> Vec<KeyStatus> {
         let status = |(stored, key): &(Stored, SigningKey)| KeyStatus {
@@ -145,17 +150,21 @@ impl KeyRing {
         }))
     }
 
+    /// The public half of every key that the ring has had, revoked ones too, with no expiry.
+    pub fn all_public_keys(&self) -> KeySet {
+        KeySet::new(self.keys.iter().map(|(_, key)| key.public_jwk().clone()))
+    }
+
     /// The ring in a form that is safe to store.
     pub fn seal(&self, master: &MasterKey) -> String {
         let stored: Vec<_> = self.keys.iter().map(|(stored, _)| stored).collect();
-        master.seal(PURPOSE, json::to_string(&stored).as_bytes())
+        master.seal(PURPOSE, &stored)
     }
 
     /// Reads what [`KeyRing::seal`] wrote.
     pub fn open(sealed: &str, master: &MasterKey) -> Result<Self, KeyError> {
         let damaged = || KeyError("the stored signing keys are damaged".into());
-        let stored: Vec<Stored> =
-            serde_json::from_slice(&master.open(PURPOSE, sealed)?).map_err(|_| damaged())?;
+        let stored: Vec<Stored> = master.open(PURPOSE, sealed)?;
         let keys = stored.into_iter().map(|stored| {
             let key = SigningKey::from_der(
                 &BASE64_STANDARD.decode(&stored.pkcs8).map_err(|_| damaged())?,

@@ -1,30 +1,38 @@
-//! Digests, signatures, keys, tokens and guarded outbound HTTP.
+//! Digests, signatures, keys, authentication, content checks and guarded outbound HTTP.
 //!
 //! Internal to Countersign: depend on `countersign-a2a`, which re-exports what is stable.
 #![warn(missing_docs)]
 
 mod addresses;
+mod authenticator;
 pub mod card;
+mod content;
 pub mod digest;
 pub mod http;
 mod identity;
 mod key_ring;
 mod key_set;
+pub mod login;
 mod master_key;
 mod oauth;
+pub mod oidc;
 mod signing_key;
+pub mod statement;
 pub mod tls;
 pub mod webhook;
 
 pub use addresses::WebhookPolicy;
-pub use identity::{Caller, Identity, Tokens};
+pub use authenticator::{API_KEY_HEADER, Authenticator, Credential, Presented};
+pub use content::{ArtifactPolicy, Inspection, Refused};
+pub use identity::{Caller, Identity};
 pub use key_ring::{KeyRing, KeyStatus};
 pub use key_set::KeySet;
 pub use master_key::MasterKey;
 pub use oauth::{ClientCredentials, TokenError, TokenSource};
+pub use oidc::Oidc;
 pub use signing_key::SigningKey;
 
-/// A key could not be read, made or used.
+/// A key, a credential or a setting of trust could not be read, made or used.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct KeyError(String);

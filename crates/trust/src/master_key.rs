@@ -3,18 +3,25 @@
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::{fmt, fs};
 
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use aws_lc_rs::hmac::{self, HMAC_SHA256};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use crate::{KeyError, random};
+use crate::{KeyError, digest, random};
 
-/// Seals an agent's signing keys and its webhooks' credentials, so that the database alone does
-/// not give them away. Its text form is 32 bytes in base64, as `openssl rand -base64 32` prints.
+/// Seals an agent's signing keys, its webhooks' credentials and its masked messages, so that the
+/// database alone does not give them away.
+///
+/// Its text form is 32 bytes in base64, as `openssl rand -base64 32` prints.
 #[derive(Clone)]
-pub struct MasterKey([u8; 32]);
+pub struct MasterKey {
+    sealing: [u8; 32],
+    committing: Arc<hmac::Key>,
+}
 
 impl MasterKey {
     /// Reads the key in a file. If there is no file, makes one that only its owner can read.
@@ -32,13 +39,48 @@ impl MasterKey {
             .map_err(|error| failed(&error))
     }
 
+    fn new(sealing: [u8; 32]) -> Self {
+        let derived = hmac::sign(&hmac::Key::new(HMAC_SHA256, &sealing), b"commitments");
+        Self { sealing, committing: Arc::new(hmac::Key::new(HMAC_SHA256, derived.as_ref())) }
+    }
+
+    pub(crate) fn mac(&self, purpose: &str, bytes: &[u8]) -> hmac::Tag {
+        let mut context = hmac::Context::with_key(&self.committing);
+        [purpose.as_bytes(), &[0], bytes].into_iter().for_each(|it| context.update(it));
+        context.sign()
+    }
+
+    /// Names a value as a digest does, except that nobody without the key can test a guess against it.
+    #[doc(hidden)]
+    pub fn commit(&self, purpose: &str, value: &impl serde::Serialize) -> String {
+        format!("hmac-sha256:{}", hex::encode(self.mac(purpose, &digest::canonical(value))))
+    }
+
+    /// Seals a value as JSON.
+    #[doc(hidden)]
+    pub fn seal(&self, purpose: &str, value: &impl serde::Serialize) -> String {
+        self.encrypt(purpose, countersign_protocol::json::to_string(value).as_bytes())
+    }
+
+    /// Reads what `seal` made.
+    #[doc(hidden)]
+    pub fn open<T: serde::de::DeserializeOwned>(
+        &self,
+        purpose: &str,
+        sealed: &str,
+    ) -> Result<T, KeyError> {
+        serde_json::from_slice(&self.decrypt(purpose, sealed)?)
+            .map_err(|_| KeyError(format!("the store's {purpose} cannot be read")))
+    }
+
     fn cipher(&self) -> LessSafeKey {
-        LessSafeKey::new(UnboundKey::new(&AES_256_GCM_SIV, &self.0).expect("the key has 32 bytes"))
+        LessSafeKey::new(
+            UnboundKey::new(&AES_256_GCM_SIV, &self.sealing).expect("the key has 32 bytes"),
+        )
     }
 
     /// Encrypts `secret`. It opens only under the same `purpose`, so a sealed value cannot be moved.
-    #[doc(hidden)]
-    pub fn seal(&self, purpose: &str, secret: &[u8]) -> String {
+    fn encrypt(&self, purpose: &str, secret: &[u8]) -> String {
         let nonce = random::<NONCE_LEN>();
         let mut sealed = secret.to_vec();
         self.cipher()
@@ -51,9 +93,8 @@ impl MasterKey {
         BASE64_STANDARD.encode([&nonce[..], &sealed].concat())
     }
 
-    /// Decrypts what `seal` made.
-    #[doc(hidden)]
-    pub fn open(&self, purpose: &str, sealed: &str) -> Result<Vec<u8>, KeyError> {
+    /// Decrypts what `encrypt` made.
+    fn decrypt(&self, purpose: &str, sealed: &str) -> Result<Vec<u8>, KeyError> {
         let open = || {
             let mut bytes = BASE64_STANDARD.decode(sealed).ok()?;
             let (nonce, rest) = bytes.split_first_chunk_mut()?;
@@ -85,7 +126,7 @@ impl FromStr for MasterKey {
 
     fn from_str(text: &str) -> Result<Self, KeyError> {
         let bytes = BASE64_STANDARD.decode(text.trim_start_matches('\u{feff}').trim()).ok();
-        bytes.and_then(|it| it.try_into().ok()).map(Self).ok_or_else(|| {
+        bytes.and_then(|it| it.try_into().ok()).map(Self::new).ok_or_else(|| {
             KeyError(
                 "a master key is 32 bytes in base64; make one with `openssl rand -base64 32`"
                     .into(),

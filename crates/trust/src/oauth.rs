@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use oauth2::basic::BasicClient;
+use oauth2::basic::{BasicClient, BasicErrorResponse, BasicTokenResponse};
 use oauth2::{
     ClientId, ClientSecret, HttpRequest, HttpResponse, RequestTokenError, Scope, TokenResponse,
     TokenUrl,
@@ -69,15 +69,8 @@ impl ClientCredentials {
             request = request.add_extra_param("resource", resource);
         }
         let asked = Instant::now();
-        let issued = request.request_async(&send).await.map_err(|error| match error {
-            RequestTokenError::Request(unreachable) => unreachable,
-            RequestTokenError::ServerResponse(refusal) => {
-                TokenError::Refused(refusal.error().to_string())
-            }
-            // The body is not quoted, since it may hold a token.
-            _ => TokenError::Refused("an answer that is not a token".into()),
-        })?;
-        let life = issued.expires_in().unwrap_or(ASSUMED_LIFE).min(LONGEST_LIFE);
+        let issued = request.request_async(&send).await?;
+        let life = life(&issued);
         Ok(Token {
             text: issued.access_token().secret().as_str().into(),
             renew_at: asked + life * 2 / 3,
@@ -86,7 +79,11 @@ impl ClientCredentials {
     }
 }
 
-async fn send(request: HttpRequest) -> Result<HttpResponse, TokenError> {
+pub(crate) fn life(issued: &BasicTokenResponse) -> Duration {
+    issued.expires_in().unwrap_or(ASSUMED_LIFE).min(LONGEST_LIFE)
+}
+
+pub(crate) async fn send(request: HttpRequest) -> Result<HttpResponse, TokenError> {
     let failed = |error| TokenError::Unreachable(http::describe(error));
     let client = http::builder().timeout(TIMEOUT).build().map_err(failed)?;
     let response = client.execute(request.try_into().map_err(failed)?).await.map_err(failed)?;
@@ -116,6 +113,19 @@ pub enum TokenError {
     /// The credentials, scopes or endpoint are wrong.
     #[error("the token endpoint refused the client with {0:?}")]
     Refused(String),
+}
+
+impl From<RequestTokenError<Self, BasicErrorResponse>> for TokenError {
+    fn from(error: RequestTokenError<Self, BasicErrorResponse>) -> Self {
+        match error {
+            RequestTokenError::Request(unreachable) => unreachable,
+            RequestTokenError::ServerResponse(refusal) => {
+                Self::Refused(refusal.error().to_string())
+            }
+            // The body is not quoted, since it may hold a token.
+            _ => Self::Refused("an answer that is not a token".into()),
+        }
+    }
 }
 
 struct Token {

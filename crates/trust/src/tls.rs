@@ -1,72 +1,112 @@
-//! A server's certificate, read again when its files change.
+//! A server's TLS settings, from files that may change while it runs.
 
-use std::path::PathBuf;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use countersign_protocol::Timestamp;
 use countersign_protocol::json::without_bom;
-use parking_lot::RwLock;
-use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::server::{ClientHello, ResolvesServerCert};
-use rustls::sign::CertifiedKey;
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
+use x509_parser::extensions::GeneralName;
 
 use crate::KeyError;
 
-/// The certificate that new connections get.
-#[derive(Debug)]
-pub struct Certificate {
-    chain_file: PathBuf,
-    key_file: PathBuf,
-    current: RwLock<Option<Arc<CertifiedKey>>>,
+/// Where a server's TLS settings are, each in PEM.
+#[derive(Clone, Debug)]
+pub struct Files {
+    /// Its certificate chain.
+    pub chain: PathBuf,
+    /// That certificate's key.
+    pub key: PathBuf,
+    /// The authorities whose client certificates it takes.
+    pub client_ca: Option<PathBuf>,
 }
 
-impl Certificate {
-    /// Reads a chain and its key, both in PEM.
-    pub fn load(chain_file: PathBuf, key_file: PathBuf) -> Result<Arc<Self>, KeyError> {
-        let certificate = Self { chain_file, key_file, current: RwLock::default() };
-        certificate.reload()?;
-        Ok(Arc::new(certificate))
+/// What the [`Files`] held at one moment.
+#[derive(PartialEq)]
+pub struct Contents {
+    chain: Vec<u8>,
+    key: Vec<u8>,
+    client_ca: Vec<u8>,
+}
+
+fn wrong(file: &Path, problem: impl Display) -> KeyError {
+    KeyError(format!("{}: {problem}", file.display()))
+}
+
+fn certificates(file: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, KeyError> {
+    let read: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_bom(pem)).collect();
+    read.ok().filter(|it| !it.is_empty()).ok_or_else(|| wrong(file, "expected certificates in PEM"))
+}
+
+impl Files {
+    /// Reads the files.
+    pub fn read(&self) -> Result<Contents, KeyError> {
+        let read = |file: &PathBuf| std::fs::read(file).map_err(|error| wrong(file, error));
+        let client_ca = self.client_ca.as_ref().map(read).transpose()?.unwrap_or_default();
+        Ok(Contents { chain: read(&self.chain)?, key: read(&self.key)?, client_ca })
     }
 
-    /// Reads the files again. A pair that does not match, as in the middle of a renewal, changes nothing.
-    pub fn reload(&self) -> Result<(), KeyError> {
-        let wrong = |file: &PathBuf, problem: &dyn std::fmt::Display| {
-            KeyError(format!("{}: {problem}", file.display()))
+    /// TLS 1.2 and 1.3, for HTTP/2 and HTTP/1.1. A client need not have a certificate, since
+    /// anyone may read the card, but one that it does present must be valid.
+    pub fn config(&self, contents: &Contents) -> Result<ServerConfig, KeyError> {
+        let provider = Arc::new(default_provider());
+        let verifier = match &self.client_ca {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(file) => {
+                let mut roots = RootCertStore::empty();
+                for authority in certificates(file, &contents.client_ca)? {
+                    roots.add(authority).map_err(|error| wrong(file, error))?;
+                }
+                let verifier =
+                    WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+                verifier.allow_unauthenticated().build().map_err(|error| wrong(file, error))?
+            }
         };
-        let read = |file| std::fs::read(file).map_err(|error| wrong(file, &error));
-        let chain: Result<Vec<_>, _> =
-            CertificateDer::pem_slice_iter(without_bom(&read(&self.chain_file)?)).collect();
-        let chain = chain
-            .ok()
-            .filter(|it| !it.is_empty())
-            .ok_or_else(|| wrong(&self.chain_file, &"expected certificates in PEM"))?;
-        let key = PrivateKeyDer::from_pem_slice(without_bom(&read(&self.key_file)?));
-        let key =
-            key.map_err(|_| wrong(&self.key_file, &"expected an unencrypted private key in PEM"))?;
-        let pair = CertifiedKey::from_der(chain, key, &default_provider());
-        *self.current.write() = Some(Arc::new(pair.map_err(|error| {
-            wrong(&self.key_file, &format_args!("this is not the certificate's key: {error}"))
-        })?));
-        Ok(())
-    }
-
-    /// TLS 1.2 and 1.3, for HTTP/2 and HTTP/1.1.
-    pub fn server_config(self: Arc<Self>) -> Result<ServerConfig, KeyError> {
-        let versions = ServerConfig::builder_with_provider(default_provider().into())
-            .with_safe_default_protocol_versions();
-        let mut config = versions
+        let key = PrivateKeyDer::from_pem_slice(without_bom(&contents.key))
+            .map_err(|_| wrong(&self.key, "expected an unencrypted private key in PEM"))?;
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
             .map_err(|error| KeyError(error.to_string()))?
-            .with_no_client_auth()
-            .with_cert_resolver(self);
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(certificates(&self.chain, &contents.chain)?, key)
+            .map_err(|error| {
+                wrong(&self.key, format_args!("this is not the certificate's key: {error}"))
+            })?;
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Ok(config)
     }
 }
 
-impl ResolvesServerCert for Certificate {
-    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
-        self.current.read().clone()
+/// What a verified client certificate says.
+#[derive(Debug)]
+pub struct ClientCertificate {
+    /// Its DNS names and SPIFFE ids. The common name is not among them.
+    pub(crate) names: Vec<String>,
+    pub(crate) expires: Timestamp,
+}
+
+impl ClientCertificate {
+    /// The certificate that the client of a finished handshake proved, if any.
+    pub fn of(connection: &rustls::ServerConnection) -> Option<Self> {
+        let (_, leaf) =
+            x509_parser::parse_x509_certificate(connection.peer_certificates()?.first()?).ok()?;
+        let listed = leaf
+            .subject_alternative_name()
+            .ok()?
+            .into_iter()
+            .flat_map(|it| &it.value.general_names);
+        let names = listed.filter_map(|name| match name {
+            GeneralName::DNSName(name) if !name.contains('/') => Some((*name).into()),
+            GeneralName::URI(uri) if uri.starts_with("spiffe://") => Some((*uri).into()),
+            _ => None,
+        });
+        let expires =
+            Timestamp::from_millis(leaf.validity().not_after.timestamp().saturating_mul(1000));
+        Some(Self { names: names.collect(), expires })
     }
 }

@@ -32,9 +32,17 @@ enum Command {
     /// Show a request's plan, with the exact call
     Show { task_id: String },
     /// Show a plan, ask, and approve it
-    Approve(VoteArgs),
+    Approve {
+        #[command(flatten)]
+        vote: VoteArgs,
+        /// Skip the other approvers, as an identity that may. This is announced
+        #[arg(long, requires = "note")]
+        break_glass: bool,
+    },
     /// Deny a request, which ends it. This does not ask
     Deny(VoteArgs),
+    /// Send a request back, with a --note that says what to correct
+    Return(VoteArgs),
 }
 
 #[derive(clap::Args)]
@@ -46,7 +54,7 @@ struct VoteArgs {
     /// Do not ask. This covers only a task's first plan
     #[arg(short, long)]
     yes: bool,
-    /// Words to keep with the decision. The requester reads a denial's
+    /// Words to keep with the decision. The requester can read them
     #[arg(long, visible_alias = "reason")]
     note: Option<String>,
 }
@@ -57,26 +65,30 @@ pub async fn run(Args { command, agent }: Args, format: Format) -> Result {
 
 impl Command {
     async fn run(self, api: &Api, format: Format) -> Result {
-        match self {
+        let (vote, decision, break_glass) = match self {
             Self::List => {
-                format.print(&api.send::<Inbox>(&[], None).await?, print::approval::inbox)
+                return api
+                    .send::<Inbox>(&[], None)
+                    .await
+                    .map(|it| format.print(&it, print::approval::inbox));
             }
             Self::Show { task_id } => {
-                format.print(&api.show(&task_id).await?, print::approval::waiting)
+                return api
+                    .show(&task_id)
+                    .await
+                    .map(|it| format.print(&it, print::approval::waiting));
             }
-            Self::Approve(vote) => {
-                format.print(&vote.cast(api, Decision::Approve).await?, print::approval::counted)
-            }
-            Self::Deny(vote) => {
-                format.print(&vote.cast(api, Decision::Deny).await?, print::approval::counted)
-            }
-        }
+            Self::Approve { vote, break_glass } => (vote, Decision::Approve, break_glass),
+            Self::Deny(vote) => (vote, Decision::Deny, false),
+            Self::Return(vote) => (vote, Decision::Return, false),
+        };
+        format.print(&vote.cast(api, decision, break_glass).await?, print::approval::counted);
         Ok(())
     }
 }
 
 impl VoteArgs {
-    async fn cast(self, api: &Api, decision: Decision) -> Result<Counted> {
+    async fn cast(self, api: &Api, decision: Decision, break_glass: bool) -> Result<Counted> {
         let digest = match self.digest {
             Some(digest) => digest.trim().into(),
             None => {
@@ -87,7 +99,7 @@ impl VoteArgs {
                 waiting.summary.digest
             }
         };
-        api.decide(&self.task_id, &Ballot { decision, digest, note: self.note }).await
+        api.decide(&self.task_id, &Ballot { decision, digest, note: self.note, break_glass }).await
     }
 }
 
@@ -129,7 +141,10 @@ impl Api {
             .and_then(|url| url.strip_suffix(CARD_PATH))
             .ok_or_else(|| Failure::usage("name the gate by its base URL"))?;
         let url = Url::parse(&format!("{base}{APPROVALS_PATH}")).map_err(Failure::usage)?;
-        let http = guarded::builder()
+        let http = agent
+            .tls()?
+            .builder()
+            .map_err(Failure::usage)?
             .timeout(TIMEOUT)
             .build()
             .map_err(|error| Failure::other(describe(error)))?;

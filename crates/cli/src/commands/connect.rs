@@ -1,17 +1,19 @@
 //! The options that name an agent, and say how far to trust it.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use countersign_client::{Client, ClientBuilder, Trust, VerifiedCard};
+use countersign_client::{Client, ClientBuilder, Trust, VerifiedCard, with_scheme};
 use countersign_gate::settings::Span;
 use countersign_protocol::{Binding, SecurityScheme, Version, json};
 use countersign_trust::KeySet;
+use countersign_trust::http::ClientTls;
 use serde_json::Value;
 
-use crate::config::read_text;
+use crate::config::{ArtifactsTable, read_text};
 use crate::failure::{Failure, Result};
-use crate::print;
+use crate::{logins, print};
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Agent")]
@@ -39,6 +41,15 @@ pub struct Agent {
         allow_hyphen_values = true
     )]
     api_key: Option<String>,
+    /// A client certificate chain, in PEM
+    #[arg(long, global = true, value_name = "FILE", requires = "cert_key")]
+    cert: Option<PathBuf>,
+    /// That certificate's key, in PEM
+    #[arg(long, global = true, value_name = "FILE", requires = "cert")]
+    cert_key: Option<PathBuf>,
+    /// Trust the authorities in this PEM file too
+    #[arg(long, global = true, value_name = "FILE")]
+    cacert: Option<PathBuf>,
     /// A header to send with each call
     #[arg(long, global = true, value_name = "NAME:VALUE")]
     svc_param: Vec<String>,
@@ -60,6 +71,18 @@ pub struct Agent {
     /// Allow plain HTTP to other machines
     #[arg(long, global = true)]
     allow_http: bool,
+    /// Take only artifacts of this media type, such as image/*
+    #[arg(long, global = true, value_name = "TYPE")]
+    allow_media_type: Option<Vec<String>>,
+    /// Take only artifacts whose URLs are on this host
+    #[arg(long, global = true, value_name = "DOMAIN")]
+    allow_url_host: Option<Vec<String>>,
+    /// Refuse an artifact of more bytes than this
+    #[arg(long, global = true, value_name = "BYTES")]
+    max_artifact_bytes: Option<NonZeroUsize>,
+    /// Have ClamAV scan every artifact
+    #[arg(long, global = true, value_name = "ADDRESS_OR_SOCKET")]
+    clamd: Option<String>,
     /// Give up after this long, such as 90s
     #[arg(long, global = true, value_name = "DURATION", env = "A2ACLI_TIMEOUT")]
     timeout: Option<Span>,
@@ -126,26 +149,63 @@ impl Agent {
         Ok(self.a2a_version.into_iter().fold(trust, |trust, version| trust.versions([version])))
     }
 
-    /// A client with no credential yet.
+    /// The card's file, if the agent is named by one.
+    fn card_file(&self) -> Option<PathBuf> {
+        let reference = self.agent_card.as_deref()?;
+        let is_path = !reference.contains("://")
+            && (Path::new(reference).is_file() || reference.starts_with(['.', '/']));
+        reference.strip_prefix("file://").or(is_path.then_some(reference)).map(PathBuf::from)
+    }
+
+    pub fn origin(&self) -> Option<String> {
+        let reference = self.agent_card.as_deref().filter(|_| self.card_file().is_none())?;
+        Some(with_scheme(reference).ok()?.origin().ascii_serialization())
+    }
+
+    pub fn tls(&self) -> Result<ClientTls> {
+        let read = |file: &Option<PathBuf>| {
+            file.as_deref().map(read_text).transpose().map_err(Failure::usage)
+        };
+        let identity = read(&self.cert)?
+            .zip(read(&self.cert_key)?)
+            .map(|(chain, key)| format!("{chain}\n{key}").into());
+        Ok(ClientTls { identity, roots: read(&self.cacert)?.unwrap_or_default().into() })
+    }
+
+    /// A client with no token or key yet.
     pub fn anonymous(&self) -> Result<ClientBuilder> {
         let reference = self.agent_card.as_deref().ok_or_else(|| {
             Failure::usage("no agent is named").hint("pass -a URL, or set A2ACLI_AGENT_CARD")
         })?;
-        let is_path = !reference.contains("://")
-            && (Path::new(reference).is_file() || reference.starts_with(['.', '/']));
-        let builder = match reference
-            .strip_prefix("file://")
-            .or(is_path.then_some(reference))
-            .map(PathBuf::from)
-        {
+        let builder = match self.card_file() {
             Some(path) => Client::builder_from_card(read_json(&path)?),
             None => Client::builder(reference),
         };
-        Ok(self
-            .transport
+        let ClientTls { identity, roots } = self.tls()?;
+        let builder = identity
             .iter()
-            .copied()
-            .fold(builder.trust(self.trust()?), ClientBuilder::binding))
+            .fold(builder.root_certificates(roots), |it, pem| it.client_certificate(pem, ""));
+        let artifacts = ArtifactsTable {
+            media_types: self.allow_media_type.clone(),
+            max_bytes: self.max_artifact_bytes,
+            url_hosts: self.allow_url_host.clone(),
+            clamd: self.clamd.clone(),
+        };
+        Ok(self.transport.iter().copied().fold(
+            builder.trust(self.trust()?).artifacts(artifacts.policy()),
+            ClientBuilder::binding,
+        ))
+    }
+
+    /// The given token, or else the saved one, unless another credential is given.
+    async fn bearer(&self, headers: &[(String, String)]) -> Result<Option<String>> {
+        let has_other = self.api_key.is_some()
+            || self.cert.is_some()
+            || headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        match self.origin().filter(|_| self.bearer.is_none() && !has_other) {
+            Some(origin) => logins::token(&origin).await,
+            None => Ok(self.bearer.clone()),
+        }
     }
 
     /// The headers that carry the user's credential and parameters.
@@ -157,10 +217,9 @@ impl Agent {
                 .ok_or_else(|| Failure::usage("--svc-param takes NAME:VALUE"))?;
             headers.push((name.trim().into(), value.trim().into()));
         }
+        let bearer = self.bearer(&headers).await?;
         headers.extend(
-            self.bearer
-                .iter()
-                .map(|token| ("authorization".into(), format!("Bearer {}", token.trim()))),
+            bearer.map(|token| ("authorization".into(), format!("Bearer {}", token.trim()))),
         );
         if let Some(key) = &self.api_key {
             let card = self.anonymous()?.card().await?;

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use countersign_console::web::ticket;
 use countersign_gate::approval::{Ballot, Decision};
 use countersign_monitor::{HealthCheck, Measurement};
 use countersign_protocol::{StreamResponse, TaskState};
@@ -30,6 +31,8 @@ pub struct Args {
 struct Demo<'a> {
     platform: &'a Platform,
     gate_url: &'a str,
+    /// Signs the on-call engineer in.
+    console_url: &'a str,
     monitor_token: &'a str,
     oncall_token: &'a str,
     approve: bool,
@@ -50,6 +53,7 @@ pub async fn run(args: Args) -> Result {
     let demo = Demo {
         platform: &platform,
         gate_url: gate.server.url(),
+        console_url: &ticket(gate.server.handle(), oncall_token).await?,
         monitor_token,
         oncall_token,
         approve: args.approve,
@@ -137,11 +141,22 @@ impl Demo<'_> {
         say("monitor", format!("verified the gate's card (key {key}), and asks for a rollback"));
         let mut events =
             gate.stream(countersign_monitor::rollback_request(SERVICE, outage)).await?;
-        while let Some(event) = events.next().await.transpose()? {
+        let mut held = None;
+        while let Some(event) = match held.take() {
+            Some(event) => event,
+            None => events.next().await,
+        }
+        .transpose()?
+        {
             match (&event, event.status()) {
                 (_, Some(status)) if status.state == TaskState::AuthRequired => {
                     say("task", status.state);
-                    self.decide(event.task_id()).await?;
+                    held = self.decide(event.task_id(), events.next()).await?;
+                }
+                (_, Some(status)) if status.state == TaskState::InputRequired => {
+                    say("task", format!("{}  {}", status.state, status.text()));
+                    say("monitor", "has no other request to make");
+                    break;
                 }
                 (_, Some(status)) => {
                     say("task", format!("{}  {}", status.state, status.text()).trim_end())
@@ -157,16 +172,28 @@ impl Demo<'_> {
         Ok(())
     }
 
-    async fn decide(&self, task_id: &str) -> Result {
+    /// Takes the answer from the terminal, unless the task moves on first. Then it returns that event.
+    async fn decide<E>(
+        &self,
+        task_id: &str,
+        next_event: impl Future<Output = E>,
+    ) -> Result<Option<E>> {
         let api = Api::connect(&Agent::at(self.gate_url, self.oncall_token)).await?;
         let waiting = api.show(task_id).await?;
         print::out(format_args!("\n{}", print::approval::waiting(&waiting)));
-        let approves = self.approve || ask("You are on call. Approve this plan?").await;
+        say("console", format!("{}&next=/requests/{task_id}", self.console_url));
+        let approves = self.approve
+            || tokio::select! {
+                yes = ask("You are on call. Answer in the console, or here: approve this plan?") => yes,
+                event = next_event => {
+                    eprintln!();
+                    return Ok(Some(event));
+                }
+            };
         let decision = if approves { Decision::Approve } else { Decision::Deny };
-        api.decide(task_id, &Ballot { decision, digest: waiting.summary.digest, note: None })
-            .await?;
-        say("oncall", if approves { "approved" } else { "denied" });
-        Ok(())
+        api.decide(task_id, &Ballot::new(decision, waiting.summary.digest, None)).await?;
+        say("oncall", decision.past_tense());
+        Ok(None)
     }
 }
 

@@ -1,15 +1,16 @@
 //! Waiting for a task, with progress on a terminal.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use countersign_client::{Client, TaskStream};
+use countersign_client::{Client, TaskStream, save_files};
 use countersign_protocol::{SendMessageResponse, StreamResponse, Task, TaskState};
 use indicatif::ProgressBar;
 
 use crate::failure::{Failure, Result};
 use crate::print::{self, Format};
 
-#[derive(Clone, Copy, Default, clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Follow {
     /// Keep waiting while the task waits for approval
     #[arg(long)]
@@ -17,12 +18,15 @@ pub struct Follow {
     /// Exit with 1 unless the task has completed
     #[arg(long)]
     pub fail: bool,
+    /// Save the files of the task's artifacts in this folder
+    #[arg(long, value_name = "FOLDER")]
+    pub save_to: Option<PathBuf>,
 }
 
 impl Follow {
     /// Reads until the task hands control back. With `events`, each is printed in that format.
     pub async fn follow(
-        self,
+        &self,
         client: &Client,
         mut stream: TaskStream,
         events: Option<Format>,
@@ -62,8 +66,18 @@ impl Follow {
         Ok(SendMessageResponse::Task(fetched.unwrap_or_else(|| followed.clone())))
     }
 
-    /// Says on stderr what a task that has not completed needs next.
-    pub fn conclude(self, task: &Task) -> Result {
+    /// Saves the files, and says on stderr what a task that has not completed needs next.
+    pub fn conclude(&self, task: &Task) -> Result {
+        if let Some(folder) = &self.save_to {
+            for artifact in &task.artifacts {
+                let saved = save_files(artifact, folder).map_err(|error| {
+                    Failure::verdict(format!("cannot save a file in {}: {error}", folder.display()))
+                })?;
+                saved
+                    .iter()
+                    .for_each(|file| eprintln!("saved {}", print::line(&file.to_string_lossy())));
+            }
+        }
         let (id, state) = (&task.id, task.status.state);
         let next = match state {
             TaskState::Completed => return Ok(()),

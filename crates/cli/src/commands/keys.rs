@@ -1,13 +1,11 @@
 //! `countersign keys`. It works on the store, so it needs no token, and no server need be running.
 
-use std::path::PathBuf;
-
 use countersign_gate::settings::Span;
 use countersign_protocol::Timestamp;
 use countersign_server::Keys;
 use countersign_trust::KeyStatus;
 
-use crate::config;
+use crate::config::{self, ConfigFile};
 use crate::failure::{Failure, Result};
 use crate::print::{Fields, Format};
 
@@ -15,9 +13,8 @@ use crate::print::{Fields, Format};
 pub struct Args {
     #[command(subcommand)]
     command: Command,
-    /// The gate's config file
-    #[arg(short, long, global = true, value_name = "FILE", default_value = config::DEFAULT_PATH)]
-    config: PathBuf,
+    #[command(flatten)]
+    config: ConfigFile,
 }
 
 #[derive(clap::Subcommand)]
@@ -38,8 +35,9 @@ enum Command {
 }
 
 pub async fn run(args: Args, format: Format) -> Result {
-    let keys =
-        Keys::load(config::load_state(&args.config)?.visit()?).await.map_err(Failure::other)?;
+    let keys = Keys::load(config::load_state(&args.config.path)?.visit()?)
+        .await
+        .map_err(Failure::other)?;
     let now = Timestamp::now();
     let changed = match args.command {
         Command::List => Ok(()),

@@ -1,14 +1,19 @@
 //! One module for each command, and what several of them share.
 
 pub mod approvals;
+pub mod audit;
 pub mod card;
 pub mod check;
 mod connect;
 pub mod demo;
 mod follow;
+pub mod freeze;
 pub mod keys;
+pub mod login;
 mod parts;
+pub mod policy;
 mod push_config;
+pub mod receipt;
 pub mod send;
 pub mod serve;
 pub mod task;

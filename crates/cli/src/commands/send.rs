@@ -2,10 +2,10 @@
 
 use std::io::IsTerminal;
 
-use countersign_client::{Client, ClientError};
+use countersign_client::ClientError;
 use countersign_gate::settings::{Span, suggest};
 use countersign_protocol::{
-    Message, Metadata, SendMessageRequest, SendMessageResponse, Terms, Timestamp,
+    AgentCard, Message, Metadata, SendMessageRequest, SendMessageResponse, Terms, Timestamp,
 };
 
 use super::connect::Agent;
@@ -64,7 +64,15 @@ pub async fn run(args: Args, format: Format) -> Result {
 async fn send(args: &Args, format: Format) -> Result {
     let request = args.request()?;
     let client = args.agent.connect().await?;
-    check_skill(&client, &request.message)?;
+    if let Err(unlisted) = check_skill(client.card().card(), &request.message) {
+        // A skill can be kept off the public card.
+        client
+            .extended_card()
+            .await
+            .ok()
+            .and_then(|own| check_skill(own.card(), &request.message).ok())
+            .ok_or(unlisted)?;
+    }
     let retry = format!(
         "to find out what happened, send it again with --message-id {}",
         request.message.message_id
@@ -115,9 +123,7 @@ impl Args {
 }
 
 /// To a gate, the request's own `skill` names one too. To other agents that member may mean anything.
-fn check_skill(client: &Client, message: &Message) -> Result {
-    let verified = client.card();
-    let card = verified.card();
+fn check_skill(card: &AgentCard, message: &Message) -> Result {
     let is_gate = card
         .skills
         .iter()

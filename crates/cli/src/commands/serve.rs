@@ -1,30 +1,28 @@
 //! `countersign serve`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_gate::Gate;
-use countersign_server::{Running, Server};
+use countersign_console::notify::{slack::Slack, webhook::Webhook};
+use countersign_gate::approval::Desk;
+use countersign_gate::outbox::{self, Followers};
+use countersign_gate::{Gate, audit};
+use countersign_server::{Handle, Keys, Running, Server, engine_of, sharing_keys};
+use countersign_trust::Credential;
+use countersign_trust::http::{self as guarded, describe};
 
-use crate::config;
+use crate::config::{self, ConfigFile, Notify};
 use crate::failure::{Failure, Result};
 use crate::print;
 
 /// Under the 30 seconds after which Kubernetes, by default, kills a pod.
 const DRAIN: Duration = Duration::from_secs(20);
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// The config file
-    #[arg(short, long, value_name = "FILE", default_value = config::DEFAULT_PATH)]
-    config: PathBuf,
-}
-
-pub async fn run(args: Args) -> Result {
+pub async fn run(config: ConfigFile) -> Result {
     let mut stop = std::pin::pin!(stop_signal()?);
     let gate = tokio::select! {
-        gate = start(&args.config) => gate?,
+        gate = start(&config.path) => gate?,
         () = &mut stop => return Ok(()),
     };
     print::out(format_args!("Listening on {}", gate.server.address()));
@@ -43,35 +41,67 @@ impl Serving {
     pub async fn stop(self) {
         self.server.shutdown(DRAIN).await;
         self.gate.close().await;
+        audit::seal_now(&self.gate).await;
     }
 }
 
 pub async fn start(config_file: &Path) -> Result<Serving> {
-    let (config, source) = config::load(config_file)?;
-    let storage = config.state.open()?;
-    let gate = Gate::prepare(config.gate, &*storage.store)
+    let (config, sources) = config::load(config_file, None)?;
+    let (storage, providers) = (config.state.open()?, config.gate.providers.clone());
+    let keys = Arc::new(Keys::load(storage.clone()).await.map_err(Failure::other)?);
+    let gate = Gate::prepare(config.gate, storage.clone(), keys.clone())
         .await
-        .map_err(|mistake| source.locate(&mistake))?;
+        .map_err(|mistake| sources.config.locate(&mistake))?;
+
     let console = gate.clone();
-    let mut server = Server::new(gate.agent(), storage)
+    let mut server = sharing_keys(Server::new(gate.agent(), storage), keys)
         .limits(config.limits)
         .webhooks(config.webhooks)
-        .routes(|handle| countersign_console::routes(console, handle));
-    for (token, identity) in config.tokens {
-        server = server.bearer(token, identity);
+        .routes(|handle| {
+            countersign_console::routes(desk(console, &handle), handle, config.console)
+        });
+    server = providers.into_iter().fold(server, Server::oidc);
+    for (credential, identity) in config.credentials {
+        server = match credential {
+            Credential::Token(token) => server.bearer(token, identity),
+            Credential::ApiKey(key) => server.api_key(key, identity),
+            Credential::Certificate(name) => server.certificate(name, identity),
+        };
     }
     if let Some(tls) = config.tls {
-        server = server.tls(tls.cert, tls.key);
+        server = tls.client_ca.into_iter().fold(server.tls(tls.chain, tls.key), Server::client_ca);
     }
-    if let Some(url) = config.public_url {
-        server = server.public_url(url);
+    server = config.public_url.into_iter().fold(server, Server::public_url);
+    let server = server
+        .bind(config.listen)
+        .await
+        .map_err(|error| Failure::other(format!("cannot serve on {}: {error}", config.listen)))?;
+
+    engine_of(server.handle()).spawn(audit::keep_sealing(gate.clone()));
+    start_outbox(desk(gate.clone(), server.handle()), server.handle(), config.notify)?;
+    Ok(Serving { server, gate })
+}
+
+fn desk(gate: Arc<Gate>, handle: &Handle) -> Desk {
+    Desk::new(gate, engine_of(handle).clone())
+}
+
+fn start_outbox(desk: Desk, handle: &Handle, notify: Notify) -> Result {
+    let http = guarded::builder().build().map_err(|error| Failure::other(describe(error)))?;
+    let mut followers = Followers::new();
+    for settings in notify.webhooks {
+        followers.insert(
+            settings.name.clone(),
+            Arc::new(Webhook { settings, http: http.clone(), gate_url: handle.url().into() }),
+        );
     }
-    Ok(Serving {
-        server: server.bind(config.listen).await.map_err(|error| {
-            Failure::other(format!("cannot serve on {}: {error}", config.listen))
-        })?,
-        gate,
-    })
+    if let Some(settings) = notify.slack {
+        let slack = Arc::new(Slack { settings, http, gate_url: handle.url().into() });
+        engine_of(handle).spawn(slack.clone().listen(desk.clone()));
+        followers.insert(config::SLACK.into(), slack);
+    }
+    engine_of(handle).spawn(outbox::run(desk, followers));
+    Ok(())
 }
 
 /// Resolves on Ctrl-C or SIGTERM. It listens from this call on, not from the first poll.

@@ -112,7 +112,7 @@ impl Command {
                 format.print(&client.cancel(&task_id).await?, print::task::task)
             }
             Self::Subscribe { task_id, stream, fail } => {
-                let follow = Follow { wait_for_approval: true, fail };
+                let follow = Follow { wait_for_approval: true, fail, save_to: None };
                 let events = (stream || format == Format::Text).then_some(format);
                 let task: Task = follow
                     .follow(client, client.subscribe(&task_id).await?, events)

@@ -1,6 +1,6 @@
 //! The `[limits]` table.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 
 use countersign_gate::settings::Span;
 use countersign_protocol::Limits;
@@ -8,6 +8,9 @@ use serde::Deserialize;
 
 /// A requester has no need of a long conversation with the gate.
 const DEFAULT_HISTORY_BYTES: usize = 4 << 20;
+const DEFAULT_REQUESTS_PER_SECOND: u32 = 100;
+const DEFAULT_OPEN_TASKS: usize = 1000;
+const DEFAULT_FAILED_LOGINS_PER_MINUTE: u32 = 60;
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +22,9 @@ pub struct LimitsTable {
     max_history_bytes: Option<NonZeroUsize>,
     max_push_configs: Option<NonZeroUsize>,
     max_streams: Option<NonZeroUsize>,
+    max_requests_per_second: Option<NonZeroU32>,
+    max_open_tasks: Option<NonZeroUsize>,
+    max_failed_logins_per_minute: Option<NonZeroU32>,
     header_timeout: Option<Span>,
     body_timeout: Option<Span>,
 }
@@ -38,6 +44,16 @@ impl From<LimitsTable> for Limits {
         ] {
             *limit = given.map_or(*limit, NonZeroUsize::get);
         }
+        limits.max_requests_per_second = Some(
+            table.max_requests_per_second.map_or(DEFAULT_REQUESTS_PER_SECOND, NonZeroU32::get),
+        );
+        limits.max_open_tasks =
+            Some(table.max_open_tasks.map_or(DEFAULT_OPEN_TASKS, NonZeroUsize::get));
+        limits.max_failed_logins_per_minute = Some(
+            table
+                .max_failed_logins_per_minute
+                .map_or(DEFAULT_FAILED_LOGINS_PER_MINUTE, NonZeroU32::get),
+        );
         limits.header_timeout = table.header_timeout.map_or(limits.header_timeout, |it| it.0);
         limits.body_timeout = table.body_timeout.map_or(limits.body_timeout, |it| it.0);
         limits

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use countersign_gate::settings::{Mistake, Server, Span, Transport};
-use countersign_trust::{ClientCredentials, TokenSource, digest, http::is_private_channel};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use countersign_trust::{TokenSource, digest};
 use serde::Deserialize;
-use url::Url;
 
+use super::outbound::{self, OAuthTable};
 use super::secret::{Secret, Setting, Vault};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -27,39 +26,6 @@ pub struct McpTable {
     #[serde(default)]
     allow_http: bool,
     timeout: Option<Span>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct OAuthTable {
-    token_url: String,
-    client_id: Setting,
-    client_secret: Secret,
-    #[serde(default)]
-    scopes: Vec<String>,
-    resource: Option<String>,
-}
-
-impl OAuthTable {
-    fn resolve(&self, name: &str, vault: &mut Vault) -> Result<Box<TokenSource>, Mistake> {
-        let at = |key| ["mcp", name, "oauth", key];
-        let (id, secret) = (
-            vault.setting(&self.client_id, &at("client_id"))?,
-            vault.secret(&self.client_secret, &at("client_secret"))?,
-        );
-        let credentials = ClientCredentials::new(&self.token_url, id, secret).map_err(|error| {
-            Mistake::new(
-                &at("token_url"),
-                error.to_string(),
-                "write it as \"https://host/oauth/token\"",
-            )
-        })?;
-        let credentials = self
-            .resource
-            .iter()
-            .fold(credentials.with_scopes(&self.scopes), ClientCredentials::with_resource);
-        Ok(Box::new(TokenSource::new(credentials)))
-    }
 }
 
 impl McpTable {
@@ -101,31 +67,7 @@ impl McpTable {
                     folder: vault.folder.into(),
                 }
             }
-            (None, Some(url)) => match Url::parse(url) {
-                Ok(url)
-                    if is_private_channel(&url) || self.allow_http && url.scheme() == "http" =>
-                {
-                    // A key can sit anywhere in a URL, and the HTTP library quotes URLs in its errors.
-                    vault.read.push(url.as_str().into());
-                    let tokens =
-                        self.oauth.as_ref().map(|it| it.resolve(name, vault)).transpose()?;
-                    Transport::Http { url, headers: self.headers(name, vault)?, tokens }
-                }
-                Ok(url) if url.scheme() == "http" => {
-                    return mistake(
-                        "url",
-                        "plain HTTP to another machine exposes the credential",
-                        "use https, or set `allow_http = true` on a network that you trust",
-                    );
-                }
-                _ => {
-                    return mistake(
-                        "url",
-                        "this is not an http or https URL",
-                        "write it as \"https://host/mcp\"",
-                    );
-                }
-            },
+            (None, Some(url)) => self.over_http(name, url, vault)?,
             _ => {
                 return mistake(
                     "command",
@@ -143,29 +85,26 @@ impl McpTable {
         })
     }
 
-    fn headers(&self, name: &str, vault: &mut Vault) -> Result<HeaderMap, Mistake> {
-        let mut headers = HeaderMap::new();
-        let mut add = |key: &str, value: String, path: &[&str]| {
-            let header = HeaderName::try_from(key).ok().zip(HeaderValue::try_from(value).ok());
-            let (key, mut value) = header.ok_or_else(|| {
-                Mistake::new(
-                    path,
-                    "this cannot be sent as an HTTP header",
-                    "remove line breaks and control characters",
-                )
-            })?;
-            value.set_sensitive(true);
-            headers.insert(key, value);
-            Ok::<_, Mistake>(())
-        };
-        for (key, setting) in &self.headers {
-            let path = ["mcp", name, "headers", key];
-            add(key, vault.setting(setting, &path)?, &path)?;
-        }
+    fn over_http(&self, name: &str, url: &str, vault: &mut Vault) -> Result<Transport, Mistake> {
+        let url = outbound::url(url, self.allow_http, &["mcp", name, "url"])?;
+        // A key can sit anywhere in a URL, and the HTTP library quotes URLs in its errors.
+        vault.read.push(url.as_str().into());
+        let mut headers = outbound::headers(&self.headers, &["mcp", name], vault)?;
         if let Some(token) = &self.token {
             let path = ["mcp", name, "token"];
-            add("authorization", format!("Bearer {}", vault.secret(token, &path)?), &path)?;
+            let (key, value) = outbound::header(
+                "authorization",
+                format!("Bearer {}", vault.secret(token, &path)?),
+                &path,
+            )?;
+            headers.insert(key, value);
         }
-        Ok(headers)
+        let credentials =
+            self.oauth.as_ref().map(|it| it.resolve(&["mcp", name], vault)).transpose()?;
+        Ok(Transport::Http {
+            url,
+            headers,
+            tokens: credentials.map(|it| Box::new(TokenSource::new(it))),
+        })
     }
 }

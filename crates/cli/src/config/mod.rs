@@ -1,45 +1,86 @@
 //! `countersign.toml`.
 
+mod artifacts;
+mod identities;
 mod limits;
+mod listen;
 mod mcp;
+mod notify;
+mod oidc;
+mod outbound;
 mod push;
 mod secret;
 mod source;
 mod state;
+mod supervisors;
 
 use std::collections::BTreeMap;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use countersign_gate::settings::{Mistake, Settings, Skill, Span, suggest};
+use countersign_console::web;
+use countersign_gate::approval::APPROVE_SCOPE;
+use countersign_gate::settings::{Guard, Mistake, Settings, Skill, Span, suggest};
 use countersign_gate::{Names, Policy};
 use countersign_protocol::Limits;
-use countersign_trust::tls::Certificate;
-use countersign_trust::{Identity, Tokens, WebhookPolicy, http::is_private_channel};
+use countersign_trust::{Credential, Identity, WebhookPolicy, tls};
 use serde::Deserialize;
-use url::Url;
 
+pub use self::artifacts::ArtifactsTable;
+use self::identities::{IdentityTable, Offer};
 use self::limits::LimitsTable;
+use self::listen::{AgentTable, TlsTable};
 use self::mcp::McpTable;
+use self::notify::NotifyTable;
+pub use self::notify::{Notify, SLACK};
+use self::oidc::OidcTable;
 use self::push::PushTable;
-use self::secret::{Secret, Vault};
+use self::secret::Vault;
 pub use self::source::{Source, read_text};
 use self::state::{State, StoreTable};
+use self::supervisors::SupervisorTable;
 use crate::failure::{Failure, Result};
 
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(30 * 60);
-pub const DEFAULT_PATH: &str = "countersign.toml";
+
+/// The option that names the config file.
+#[derive(clap::Args)]
+pub struct ConfigFile {
+    /// The gate's config file
+    #[arg(
+        short = 'c',
+        long = "config",
+        id = "config",
+        global = true,
+        value_name = "FILE",
+        default_value = "countersign.toml"
+    )]
+    pub path: PathBuf,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
     agent: AgentTable,
+    #[serde(default)]
     identities: BTreeMap<String, IdentityTable>,
+    #[serde(default)]
+    oidc: BTreeMap<String, OidcTable>,
     mcp: BTreeMap<String, McpTable>,
     skills: BTreeMap<String, Skill>,
     #[serde(default)]
     policy: PolicyTable,
+    #[serde(default)]
+    guards: BTreeMap<String, Guard>,
+    #[serde(default)]
+    supervisors: BTreeMap<String, SupervisorTable>,
+    #[serde(default)]
+    notify: NotifyTable,
+    #[serde(default)]
+    console: ConsoleTable,
+    #[serde(default)]
+    artifacts: ArtifactsTable,
     #[serde(default)]
     store: StoreTable,
     #[serde(default)]
@@ -49,48 +90,18 @@ struct File {
     limits: LimitsTable,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct AgentTable {
-    name: String,
-    description: String,
-    listen: String,
-    public_url: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct IdentityTable {
-    token: Secret,
-    scopes: Vec<String>,
-    #[serde(default)]
-    groups: Vec<String>,
-    #[serde(default)]
-    tenant: String,
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct PolicyTable {
+    file: Option<PathBuf>,
+    expiry: Option<Span>,
+    shadow: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct PolicyTable {
-    file: Option<PathBuf>,
-    expiry: Option<Span>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct TlsTable {
-    pub cert: PathBuf,
-    pub key: PathBuf,
-}
-
-impl TlsTable {
-    fn resolve(self, folder: &Path) -> Result<Self, Mistake> {
-        let (cert, key) = (folder.join(self.cert), folder.join(self.key));
-        let advice = "`cert` and `key` name PEM files, relative to the config file";
-        Certificate::load(cert.clone(), key.clone())
-            .map_err(|error| Mistake::new(&["tls"], error.to_string(), advice))?;
-        Ok(Self { cert, key })
-    }
+struct ConsoleTable {
+    token_login: Option<bool>,
 }
 
 /// A config whose secrets have been read, and which has passed every check that needs no server.
@@ -98,11 +109,19 @@ pub struct Config {
     pub gate: Settings,
     pub listen: SocketAddr,
     pub public_url: Option<String>,
-    pub tls: Option<TlsTable>,
-    pub tokens: Vec<(String, Identity)>,
+    pub tls: Option<tls::Files>,
+    pub credentials: Vec<(Credential, Identity)>,
+    pub console: web::Settings,
+    pub notify: Notify,
     pub state: State,
     pub webhooks: WebhookPolicy,
     pub limits: Limits,
+}
+
+/// The texts that a config came from, for pointing at mistakes.
+pub struct Sources {
+    pub config: Source,
+    pub policy: Option<Source>,
 }
 
 fn read(path: &Path) -> Result<(File, Source, PathBuf)> {
@@ -122,30 +141,39 @@ pub fn load_state(path: &Path) -> Result<State> {
         .map_err(|mistake| source.locate(&mistake))
 }
 
-pub fn load(path: &Path) -> Result<(Config, Source)> {
+/// `policy` stands in for the policy file that the config names.
+pub fn load(path: &Path, policy: Option<&Path>) -> Result<(Config, Sources)> {
     let (file, source, folder) = read(path)?;
-    let policy = file
-        .policy
-        .file
-        .as_ref()
-        .map(|path| file.read_policy(&folder.join(path), &source))
-        .transpose()?;
+    let unreadable = |problem| {
+        source.locate(&Mistake::new(
+            &["policy", "file"],
+            problem,
+            "the path is relative to the config file, and the text is UTF-8",
+        ))
+    };
+    let text = match policy {
+        Some(other) => Some(Source::read(other).map_err(Failure::usage)?),
+        None => file
+            .policy
+            .file
+            .as_ref()
+            .map(|it| Source::read(&folder.join(it)))
+            .transpose()
+            .map_err(unreadable)?,
+    };
+    let policy = text.as_ref().map(|it| file.parse_policy(it)).transpose()?;
     let config = file.resolve(&folder, policy).map_err(|mistake| source.locate(&mistake))?;
-    Ok((config, source))
+    Ok((config, Sources { config: source, policy: text }))
 }
 
 impl File {
-    fn read_policy(&self, path: &Path, config: &Source) -> Result<Policy> {
-        let unreadable = |problem| {
-            config.locate(&Mistake::new(
-                &["policy", "file"],
-                problem,
-                "the path is relative to the config file, and the text is UTF-8",
-            ))
-        };
-        let source = Source::read(path).map_err(unreadable)?;
+    fn skill_ids(&self) -> Vec<&str> {
+        self.skills.keys().map(String::as_str).collect()
+    }
+
+    fn parse_policy(&self, source: &Source) -> Result<Policy> {
         let names = Names {
-            skills: self.skills.keys().map(String::as_str).collect(),
+            skills: self.skill_ids(),
             callers: self.identities.keys().map(String::as_str).collect(),
             groups: self
                 .identities
@@ -156,10 +184,19 @@ impl File {
         };
         let policy = Policy::parse(&source.text, &names)
             .map_err(|error| source.error_at(error.offset, &error.problem, &error.advice))?;
-        let approvers =
-            self.identities.values().filter(|it| it.scopes.iter().any(|scope| scope == "approve"));
-        let staffed: Vec<_> = approvers.flat_map(|it| &it.groups).collect();
-        for group in policy.seat_groups().filter(|group| !staffed.iter().any(|it| it == group)) {
+        let approvers = self
+            .identities
+            .values()
+            .filter(|it| it.scopes.iter().any(|scope| scope == APPROVE_SCOPE));
+        let staffed: Vec<_> = approvers
+            .flat_map(|it| &it.groups)
+            .chain(self.supervisors.values().flat_map(|it| &it.groups))
+            .collect();
+        // A provider's groups are known only from its tokens.
+        for group in policy
+            .seat_groups()
+            .filter(|group| self.oidc.is_empty() && !staffed.iter().any(|it| it == group))
+        {
             tracing::warn!(
                 group,
                 advice = suggest(group, &staffed),
@@ -169,101 +206,83 @@ impl File {
         Ok(policy)
     }
 
+    fn offer(&self) -> Offer {
+        let skills = self.skills.keys().map(|id| format!("skill:{id}"));
+        Offer {
+            scopes: skills
+                .chain(["skill:*", APPROVE_SCOPE, "observe", "admin"].map(Into::into))
+                .collect(),
+            client_ca: self.tls.as_ref().is_some_and(|it| it.client_ca.is_some()),
+            providers: !self.oidc.is_empty(),
+        }
+    }
+
     fn resolve(self, folder: &Path, policy: Option<Policy>) -> Result<Config, Mistake> {
         let mut vault = Vault { folder, read: Vec::new() };
-        // With no identity, the server would let anyone in.
-        for (table, is_empty) in
-            [("identities", self.identities.is_empty()), ("skills", self.skills.is_empty())]
-        {
-            if is_empty {
-                return Err(Mistake::new(
-                    &[table],
-                    format!("there are no {table}"),
-                    format!("add a table [{table}.NAME]"),
-                ));
-            }
-        }
         let listen = self.agent.address(self.tls.is_some())?;
-        let tokens = self.tokens(&mut vault)?;
+        if self.skills.is_empty() {
+            return Err(Mistake::new(
+                &["skills"],
+                "there are no skills",
+                "add a table [skills.NAME]",
+            ));
+        }
+        let identities = identities::resolve(&self.identities, &self.offer(), &mut vault)?;
+        let (providers, sign_ins) = oidc::resolve(&self.oidc, &self.offer(), &mut vault)?;
+        // With no credential to ask for, the server would let anyone in.
+        if identities.credentials.is_empty() && providers.is_empty() {
+            return Err(Mistake::new(
+                &["identities"],
+                "there are no identities that could call the gate",
+                "add a table [identities.NAME] with a token, or [oidc.NAME]",
+            ));
+        }
         let servers = self
             .mcp
             .iter()
-            .map(|(name, table)| Ok((name.clone(), table.resolve(name, &mut vault)?)))
-            .collect::<Result<_, Mistake>>()?;
+            .map(|(name, table)| Ok((name.clone(), table.resolve(name, &mut vault)?)));
+        let servers = servers.collect::<Result<_, Mistake>>()?;
+        let supervisors = self.supervisors.iter().map(|(name, table)| {
+            if self.identities.contains_key(name) {
+                let advice = "rename one; `person` says that two are the same party";
+                return Err(Mistake::new(
+                    &["supervisors", name],
+                    "an identity has this name too",
+                    advice,
+                ));
+            }
+            table.resolve(name, &self.skill_ids(), &mut vault)
+        });
+        let supervisors = supervisors.collect::<Result<_, _>>()?;
         Ok(Config {
             state: self.store.resolve(&mut vault)?,
+            notify: self.notify.resolve(identities.slack_users, &mut vault)?,
+            console: web::Settings {
+                token_login: self.console.token_login.unwrap_or(true),
+                providers: sign_ins,
+            },
             webhooks: self.push.policy()?,
             limits: self.limits.into(),
             listen,
             tls: self.tls.map(|tls| tls.resolve(folder)).transpose()?,
             public_url: self.agent.public_url,
+            credentials: identities.credentials,
             gate: Settings {
                 name: self.agent.name,
                 description: self.agent.description,
-                identities: tokens.iter().map(|(_, identity)| identity.clone()).collect(),
+                members: identities.members,
+                providers,
+                supervisors,
+                guards: self.guards,
+                audiences: self.notify.audiences(),
+                artifacts: self.artifacts.for_the_gate(),
+                shadow: self.policy.shadow,
                 servers,
                 skills: self.skills,
                 policy,
                 expiry: self.policy.expiry.map_or(DEFAULT_EXPIRY, |it| it.0),
                 secrets: vault.read,
             },
-            tokens,
         })
-    }
-
-    fn tokens(&self, vault: &mut Vault) -> Result<Vec<(String, Identity)>, Mistake> {
-        let skills = self.skills.keys().map(|id| format!("skill:{id}"));
-        let scopes: Vec<_> =
-            skills.chain(["skill:*", "approve", "observe", "admin"].map(Into::into)).collect();
-        let mut checked = Tokens::default();
-        let tokens = self.identities.iter().map(|(name, table)| {
-            if let Some(unknown) = table.scopes.iter().find(|scope| !scopes.contains(scope)) {
-                return Err(Mistake::new(
-                    &["identities", name, "scopes"],
-                    format!("unknown scope {unknown:?}"),
-                    suggest(unknown, &scopes),
-                ));
-            }
-            let path = ["identities", name, "token"];
-            let token = vault.secret(&table.token, &path)?;
-            let identity = Identity::new(name)
-                .with_scopes(&table.scopes)
-                .with_groups(&table.groups)
-                .with_tenant(&table.tenant);
-            let refused = |error| {
-                Mistake::new(&path, format!("{error}"), "make a token with `openssl rand -hex 32`")
-            };
-            checked.insert(&token, identity.clone()).map_err(refused)?;
-            Ok((token, identity))
-        });
-        tokens.collect()
-    }
-}
-
-impl AgentTable {
-    fn address(&self, serves_tls: bool) -> Result<SocketAddr, Mistake> {
-        let address = self.listen.to_socket_addrs().ok().and_then(|mut found| found.next());
-        let address = address.ok_or_else(|| {
-            Mistake::new(
-                &["agent", "listen"],
-                "this is not an address to listen on",
-                "write it as \"127.0.0.1:8440\"",
-            )
-        })?;
-        let public = self.public_url.as_deref().map(Url::parse);
-        // Tokens cross the network in every request.
-        match public {
-            Some(url) if !url.as_ref().is_ok_and(is_private_channel) => Err(Mistake::new(
-                &["agent", "public_url"],
-                "this is not an https URL",
-                "write the address that callers use, as \"https://gate.example.com\"",
-            )),
-            None if !serves_tls && !address.ip().is_loopback() => Err(Mistake::new(
-                &["agent", "listen"],
-                "the gate speaks plain HTTP, and this address is open to the network",
-                "add [tls]; or name a proxy that ends TLS as `public_url`; or listen on 127.0.0.1",
-            )),
-            _ => Ok(address),
-        }
     }
 }

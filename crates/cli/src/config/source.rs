@@ -27,14 +27,18 @@ impl Source {
         Ok(Self { path: path.into(), text: read_text(path)? })
     }
 
-    pub fn error_at(&self, offset: usize, problem: &str, advice: &str) -> Failure {
+    /// `FILE:LINE:COLUMN`.
+    pub fn place(&self, offset: usize) -> String {
         let before = self.text.get(..offset).unwrap_or_default();
         let (line, column) = (
             before.matches('\n').count() + 1,
             before.chars().rev().take_while(|c| *c != '\n').count() + 1,
         );
-        Failure::ours("CONFIG", format!("{}:{line}:{column}: {problem}", self.path.display()))
-            .hint(advice)
+        format!("{}:{line}:{column}", self.path.display())
+    }
+
+    pub fn error_at(&self, offset: usize, problem: &str, advice: &str) -> Failure {
+        Failure::ours("CONFIG", format!("{}: {problem}", self.place(offset))).hint(advice)
     }
 
     pub fn parse_toml<T: DeserializeOwned>(&self) -> Result<T> {

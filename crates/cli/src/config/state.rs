@@ -1,7 +1,6 @@
 //! The `[store]` table, and the folder that the gate's state is in.
 
-use std::fs::DirBuilder;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use countersign_engine::store::Storage;
 use countersign_gate::settings::Mistake;
@@ -11,6 +10,7 @@ use serde::Deserialize;
 
 use super::secret::{Secret, Vault};
 use crate::failure::{Failure, Result};
+use crate::logins::make_private_folder;
 
 const FOLDER: &str = "countersign-state";
 const DATABASE: &str = "countersign.db";
@@ -50,12 +50,7 @@ impl StoreTable {
 impl State {
     /// Opens the store as its one server, and makes it if there is none.
     pub fn open(&self) -> Result<Storage> {
-        let mut private = DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
-        private.recursive(true).create(&self.folder).map_err(|error| {
-            Failure::other(format!("cannot make {}: {error}", self.folder.display()))
-        })?;
+        make_private_folder(&self.folder)?;
         Ok(Sqlite::open_with_key(self.folder.join(DATABASE), self.key()?)
             .map_err(Failure::other)?
             .into())
@@ -69,6 +64,15 @@ impl State {
                 .hint("`countersign serve` makes it"));
         }
         countersign_store::visit_sqlite(&path, self.key()?).map_err(Failure::other)
+    }
+
+    /// As `visit`, but where there is no store yet, it makes an empty one in `scratch`.
+    pub fn visit_or_open_in(&self, scratch: &Path) -> Result<Storage> {
+        if self.folder.join(DATABASE).exists() {
+            self.visit()
+        } else {
+            Self { folder: scratch.into(), key: None }.open()
+        }
     }
 
     fn key(&self) -> Result<MasterKey> {

@@ -1,6 +1,6 @@
 //! Waiting requests as text.
 
-use countersign_gate::approval::{Counted, Decision, Inbox, Summary, Waiting};
+use countersign_gate::approval::{Counted, Inbox, Summary, Waiting};
 use countersign_protocol::Timestamp;
 
 use super::Fields;
@@ -24,13 +24,13 @@ pub fn inbox(inbox: &Inbox) -> Fields {
     fields
 }
 
-pub fn waiting(Waiting { summary: brief, plan, claims, votes }: &Waiting) -> Fields {
+pub fn waiting(Waiting { summary: brief, plan, claims, votes, holds }: &Waiting) -> Fields {
     let mut fields = Fields::default();
     summary(&mut fields, brief);
     plan.warnings.iter().for_each(|warning| _ = fields.field("Warning", warning));
-    votes
-        .iter()
-        .for_each(|vote| _ = fields.field("Approved by", format!("{} at {}", vote.by, vote.at)));
+    holds.iter().for_each(|hold| _ = fields.field("Guard", &hold.why));
+    fields.field("Shadow mode", if plan.shadow { "the gate will not make this call" } else { "" });
+    votes.iter().for_each(|vote| _ = fields.field("Decision", format!("{vote}, at {}", vote.at)));
     fields
         .gap()
         .field("Call", format!("{} on the MCP server {}", plan.tool, plan.server))
@@ -46,8 +46,7 @@ pub fn waiting(Waiting { summary: brief, plan, claims, votes }: &Waiting) -> Fie
 
 pub fn counted(counted: &Counted) -> Fields {
     let mut fields = Fields::default();
-    let decision = if counted.decision == Decision::Approve { "approved" } else { "denied" };
-    fields.field("Task", &counted.task_id).field("Decision", decision);
+    fields.field("Task", &counted.task_id).field("Decision", counted.decision.past_tense());
     fields.field("Waiting for", counted.waiting_for.as_deref().unwrap_or_default());
     fields
 }

@@ -6,39 +6,14 @@ pub mod task;
 use std::fmt::{Display, Write as _};
 use std::io::Write as _;
 
+use countersign_gate::visible::escape;
+pub use countersign_gate::visible::line;
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
     Text,
     Json,
-}
-
-/// Controls, and the characters that hide text or reorder it.
-fn is_unsafe(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
-}
-
-/// The escapes are JSON's, so escaping JSON text leaves the same JSON.
-fn escape(text: &str, keep: &[char]) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c {
-            _ if !is_unsafe(c) || keep.contains(&c) => safe.push(c),
-            '\n' => safe.push_str("\\n"),
-            _ => c
-                .encode_utf16(&mut [0; 2])
-                .iter()
-                .for_each(|unit| _ = write!(safe, "\\u{unit:04x}")),
-        }
-    }
-    safe
-}
-
-/// Text made safe, on one line.
-pub fn line(text: &str) -> String {
-    escape(text, &[])
 }
 
 /// A reader that has gone away, as `head` does, is no error.

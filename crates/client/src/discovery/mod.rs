@@ -67,7 +67,8 @@ impl Discovery {
             .iter()
             .try_for_each(|url| options.trust.check_address(url))
             .map_err(ClientError::Untrusted)?;
-        let http = guarded::builder()
+        let http = options
+            .http()?
             .build()
             .map_err(|error| ClientError::Setup(guarded::describe(error)))?;
         Ok(Self {
@@ -202,7 +203,7 @@ impl Discovery {
 }
 
 /// A bare host means HTTPS, unless it is this machine.
-pub(crate) fn with_scheme(address: &str) -> Result<Url, url::ParseError> {
+pub fn with_scheme(address: &str) -> Result<Url, url::ParseError> {
     if address.contains("://") {
         return Url::parse(address);
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use countersign_protocol::{JWKS_PATH, Version};
 use countersign_trust::KeySet;
 use countersign_trust::card::SignatureForm;
-use countersign_trust::http::{is_loopback, is_private_channel};
+use countersign_trust::http::{is_loopback, is_on, is_private_channel};
 use url::Url;
 
 use crate::{ClientError, Result};
@@ -127,11 +127,7 @@ impl Trust {
     }
 
     fn lists(&self, url: &Url) -> bool {
-        let host = url.host_str().unwrap_or_default();
-        self.domains.iter().any(|domain| match domain.strip_prefix('*') {
-            Some(suffix) => suffix.starts_with('.') && host.ends_with(suffix),
-            None => host == domain,
-        })
+        is_on(url, &self.domains)
     }
 
     fn check_channel(&self, url: &Url) -> Result<(), String> {

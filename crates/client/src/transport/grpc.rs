@@ -24,9 +24,8 @@ pub(super) async fn call(
 ) -> Result<Replies> {
     let http = endpoint
         .http2
-        .get_or_try_init(async || guarded::builder().http2_prior_knowledge().build())
-        .await
-        .map_err(network)?;
+        .get_or_try_init(async || options.http()?.http2_prior_knowledge().build().map_err(network))
+        .await?;
     let channel = tower::service_fn(|request: http::Request<tonic::body::Body>| {
         let http = http.clone();
         async move {

@@ -1,16 +1,18 @@
 //! Reading an HTTP response as JSON documents: one body, or server-sent events.
 
+use std::time::Duration;
+
 use countersign_protocol::{Error, ErrorKind, Limits, Operation, json};
 use countersign_trust::http::read_body;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use http::StatusCode;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use serde_json::Value;
 use sse_stream::SseStream;
 
+use crate::Result;
 use crate::error::{malformed, network};
-use crate::{ClientError, Result};
 
 pub(super) type Documents = BoxStream<'static, Result<(Option<String>, Value)>>;
 
@@ -27,25 +29,36 @@ pub(super) async fn documents(response: reqwest::Response, limits: &Limits) -> R
     {
         return Ok(events(response, limits.max_bytes, limits.max_depth));
     }
+    let wait = response
+        .headers()
+        .get(RETRY_AFTER)
+        .and_then(|it| it.to_str().ok()?.parse().ok())
+        .map(Duration::from_secs);
     let body = read_body(response, limits.max_bytes).await.map_err(network)??;
     let document = if body.is_empty() { Ok(Value::Null) } else { parse(&body, limits.max_depth) };
     let explained = document.as_ref().is_ok_and(|it| it["error"].is_object());
-    let refused = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+    // These may come before the request's id was read.
+    let refused = matches!(
+        status,
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS
+    );
     if refused || !status.is_success() && !explained {
-        return Err(status_error(
+        let error = status_error(
             status,
             document.as_ref().ok().and_then(|it| it["error"]["message"].as_str()),
-        ));
+        );
+        return Err(wait.into_iter().fold(error, Error::with_retry_after).into());
     }
     Ok(stream::iter([document.map(|it| (None, it))]).boxed())
 }
 
-fn status_error(status: StatusCode, message: Option<&str>) -> ClientError {
+fn status_error(status: StatusCode, message: Option<&str>) -> Error {
     let kind = match status.as_u16() {
         401 => ErrorKind::Unauthenticated,
         403 => ErrorKind::PermissionDenied,
         413 => ErrorKind::TooLarge,
-        429 | 502..=504 => ErrorKind::Unavailable,
+        429 => ErrorKind::RateLimited,
+        502..=504 => ErrorKind::Unavailable,
         500 => ErrorKind::Internal,
         _ => ErrorKind::InvalidAgentResponse,
     };
@@ -53,7 +66,6 @@ fn status_error(status: StatusCode, message: Option<&str>) -> ClientError {
         kind,
         message.map_or_else(|| format!("the agent answered HTTP {status}"), str::to_owned),
     )
-    .into()
 }
 
 fn parse(text: &[u8], max_depth: usize) -> Result<Value> {

@@ -76,24 +76,33 @@ struct Attempt {
 
 impl Attempt {
     async fn run(self) {
-        let received = self.message().await;
+        let unsealed = self.message().await.unsealed(self.engine.key());
+        let unreadable = unsealed.as_ref().err().cloned();
         let (requests, inbox) = mpsc::channel(QUEUE);
         let stopped = CancellationToken::new();
         let turn = Turn::new(
             self.engine.clone(),
             self.base.head.clone(),
-            received,
+            unsealed.unwrap_or_default(),
             requests.clone(),
             stopped.clone(),
         );
         let (handler, saved) = (self.engine.agent.handler.clone(), self.base.head.saved.clone());
         let handle = async {
-            let result = AssertUnwindSafe(async { handler(turn).await }).catch_unwind().await;
+            let run = async {
+                unreadable.map_or(Ok(()), Err)?;
+                handler(turn.clone()).await
+            };
+            let result = AssertUnwindSafe(run).catch_unwind().await;
             let outcome = match result {
                 Ok(Ok(outcome)) => outcome,
                 Ok(Err(_)) if stopped.is_cancelled() => return,
                 Ok(Err(error)) => outcome_of(&*error, saved),
                 Err(_) => Outcome::broken(&"it panicked"),
+            };
+            let outcome = match turn.inspect(&outcome).await {
+                Ok(()) => outcome,
+                Err(why) => Outcome::withheld(&why.to_string()),
             };
             let _ = requests.send(Request::finish(outcome)).await;
         };
@@ -252,6 +261,7 @@ fn outcome_of(error: &(dyn std::error::Error + 'static), saved: Value) -> Outcom
             );
             Outcome::fail(text).with_reason(reason::OUTCOME_UNKNOWN)
         }
+        Some(TurnError::ArtifactRefused(why)) => Outcome::withheld(why),
         _ => Outcome::broken(&error),
     }
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_protocol::{Error, ErrorKind, Task, Timestamp};
+use countersign_trust::{Identity, MasterKey};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -18,7 +19,7 @@ pub(crate) use self::attempt::Request;
 pub use self::cursor::Cursor;
 use self::hub::Hub;
 pub use self::send::{Accepted, Submission};
-use crate::store::{Store, StoreError, Write};
+use crate::store::{Storage, Store, StoreError, Write};
 use crate::transition::{self, Command};
 use crate::{Definition, Head, Owner};
 
@@ -27,12 +28,14 @@ const RETRY: Duration = Duration::from_millis(500);
 
 /// Runs one agent's tasks on one store.
 pub struct Engine {
-    agent: Definition,
+    pub(crate) agent: Definition,
     store: Arc<dyn Store>,
+    key: MasterKey,
     hub: Hub,
     sending: send::Sending,
     timers: timers::Timers,
     outbox: Notify,
+    due_records: Notify,
     turns: TaskTracker,
     background: TaskTracker,
     halted: CancellationToken,
@@ -40,7 +43,10 @@ pub struct Engine {
 
 impl Engine {
     /// Starts the timers, and runs again every turn that the last process left unfinished.
-    pub async fn start(agent: Definition, store: Arc<dyn Store>) -> Result<Arc<Self>, StoreError> {
+    pub async fn start(
+        agent: Definition,
+        Storage { store, key }: Storage,
+    ) -> Result<Arc<Self>, StoreError> {
         let cut_off = store.running().await?;
         let engine = Arc::new(Self {
             agent,
@@ -49,6 +55,8 @@ impl Engine {
             sending: send::Sending::default(),
             timers: timers::Timers::default(),
             outbox: Notify::new(),
+            due_records: Notify::new(),
+            key,
             turns: TaskTracker::new(),
             background: TaskTracker::new(),
             halted: CancellationToken::new(),
@@ -95,6 +103,21 @@ impl Engine {
     /// Notified whenever a webhook may have something new to deliver.
     pub fn outbox(&self) -> &Notify {
         &self.outbox
+    }
+
+    /// Notified whenever a task's commit has written a record with a due time.
+    pub fn due_records(&self) -> &Notify {
+        &self.due_records
+    }
+
+    pub fn key(&self) -> &MasterKey {
+        &self.key
+    }
+
+    /// Puts a refusal in the audit trail, if the agent keeps one.
+    pub async fn audit_refusal(&self, caller: &Identity, error: &Error) -> Result<(), StoreError> {
+        let Some(overseer) = &self.agent.overseer else { return Ok(()) };
+        self.store.write_apart(&[], &[overseer.refusal(caller, error, Timestamp::now())]).await
     }
 
     pub async fn head(&self, task_id: &str) -> Result<Head, Error> {
@@ -166,6 +189,9 @@ impl Engine {
 
     /// Nothing is told of a write until the store has it on disk.
     async fn commit(&self, draft: &mut Write) -> Result<(), StoreError> {
+        if let Some(overseer) = &self.agent.overseer {
+            overseer.annotate(draft, Timestamp::now())?;
+        }
         draft.head.version += 1;
         draft.head.holds_records |= draft.records.iter().any(|record| record.until_task_ends);
         self.store.commit(draft).await?;
@@ -176,6 +202,9 @@ impl Engine {
         }
         if !head.webhooks.is_empty() {
             self.outbox.notify_one();
+        }
+        if draft.records.iter().any(|record| record.due.is_some()) {
+            self.due_records.notify_one();
         }
         Ok(())
     }

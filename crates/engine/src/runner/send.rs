@@ -63,7 +63,7 @@ impl Engine {
     /// Starts or continues a task. A message that this caller has sent before gives the same task.
     pub async fn send(
         self: &Arc<Self>,
-        submission: Submission,
+        mut submission: Submission,
         limits: &Limits,
     ) -> Result<Accepted, Error> {
         let Submission { owner, received: Received { message, .. }, .. } = &submission;
@@ -76,7 +76,7 @@ impl Engine {
             if let Some(metadata) = content["metadata"].as_object_mut() {
                 metadata.remove(Terms::URI);
             }
-            let content = digest::fingerprint(content);
+            let content = digest::fingerprint(content, &self.key);
             turnstile = Some(self.sending.enter(key).await);
             if let Some((task_id, first_content)) = self.store.find_message(key).await? {
                 if first_content != content {
@@ -88,8 +88,11 @@ impl Engine {
             }
             identity = Some((key, content));
         }
-        if message.task_id.is_empty() {
-            self.open(submission, identity, turnstile).await
+        if self.agent.seals_messages {
+            submission.received.seal(&submission.task_id, &self.key);
+        }
+        if submission.received.message.task_id.is_empty() {
+            self.open(submission, identity, turnstile, limits).await
         } else {
             self.follow_up(submission, identity, limits).await
         }
@@ -100,6 +103,7 @@ impl Engine {
         submission: Submission,
         message: Option<(Fingerprint, Fingerprint)>,
         turnstile: Option<Turnstile>,
+        limits: &Limits,
     ) -> Result<Accepted, Error> {
         let Submission { task_id: id, owner, received, terms, trace, webhook, .. } = submission;
         let context_id = Some(received.message.context_id.clone())
@@ -111,7 +115,7 @@ impl Engine {
             &received,
             now,
         );
-        write.message = message;
+        (write.message, write.max_open) = (message, limits.max_open_tasks);
         if let Some(webhook) = &webhook {
             transition::apply(&mut write, webhook, now)?;
         }

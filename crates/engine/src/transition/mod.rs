@@ -137,7 +137,7 @@ impl Draft<'_> {
             head.expires = None;
         }
         if state.is_terminal() {
-            head.saved = Value::Null;
+            self.write.last_saved = head.saved.take();
             head.effects.clear();
         }
         let status = head.status.clone();

@@ -121,8 +121,16 @@ impl Draft<'_> {
         head.replied = outcome.is_reply
             && head.epoch == 1
             && head.run.as_ref().is_some_and(|run| run.artifacts.is_empty());
-        head.saved = outcome.saved.clone();
+        if !(outcome.state.is_terminal() && outcome.saved.is_null()) {
+            head.saved = outcome.saved.clone();
+        }
         head.expires = outcome.expires_in.map(|wait| now + wait);
-        self.set_status(outcome.state, message);
+        let withdrawn = head
+            .run
+            .iter()
+            .filter(|_| outcome.withdraws)
+            .flat_map(|run| run.artifacts.clone())
+            .collect();
+        self.log_status(outcome.state, message, None, withdrawn);
     }
 }

@@ -20,7 +20,9 @@ use crate::target::History;
 pub(crate) struct Offer {
     pub description: String,
     pub input_schema: Value,
-    pub result_schema: Value,
+    pub result_schema: Option<Value>,
+    /// What a policy can read as `context.facts`.
+    pub facts_schema: Value,
 }
 
 /// An action plans and reads. It cannot make the call: that takes an `Approved`.
@@ -96,6 +98,8 @@ pub(crate) async fn prepare(
         ("target", skill.target.is_some()),
         ("facts", !skill.facts.is_empty()),
         ("reconcile", skill.reconcile.is_some()),
+        ("secret", !skill.secret.is_empty()),
+        ("secret_results", !skill.secret_results.is_empty()),
         ("read_only", skill.read_only),
         ("idempotent", skill.idempotent),
     ];

@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::masking::Fields;
+use crate::mcp::Tool;
 use crate::settings::{Mistake, Skill, suggest};
 
 /// Keywords with which a schema admits members that its `properties` do not list.
@@ -118,4 +120,35 @@ fn drop_unused_definition(schema: &mut Value) -> Option<Value> {
             .clone();
         definitions.remove(&unused)
     })
+}
+
+/// The schema of an object that has these members and no others.
+pub(super) fn closed(properties: Value) -> Value {
+    let required: Vec<_> = properties.as_object().into_iter().flat_map(Map::keys).collect();
+    json!({ "type": "object", "required": required, "properties": properties, "additionalProperties": false })
+}
+
+/// A misspelt name would leave a secret in the open.
+pub(super) fn check_secrets(tool: &Tool, skill: &Skill) -> Result<(), Mistake> {
+    for name in Fields::new(&skill.secret).roots() {
+        check_argument(&tool.input_schema, name, &["secret"])?;
+        if skill.target.as_deref() == Some(name) {
+            return Err(Mistake::new(
+                &["secret"],
+                "a target cannot be secret: approvers, policies and locks all go by it",
+                "remove it from `secret`, or choose another `target`",
+            ));
+        }
+    }
+    let known = tool.output_schema.as_ref().and_then(|it| it["properties"].as_object());
+    for name in Fields::new(&skill.secret_results).roots() {
+        if let Some(known) = known.filter(|it| !it.contains_key(name)) {
+            return Err(Mistake::new(
+                &["secret_results"],
+                format!("the tool's result has no member {name:?}"),
+                suggest(name, known.keys()),
+            ));
+        }
+    }
+    Ok(())
 }

@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use countersign_engine::Turn;
+use countersign_engine::{HIDDEN, Turn};
 use countersign_protocol::{Timestamp, json};
 use serde_json::{Map, Value, json};
 
 use super::{Action, Offer, find_tool, schema};
 use crate::Plan;
-use crate::card::raw_result_schema;
 use crate::ending::{Ending, Reason};
+use crate::masking::Fields;
 use crate::mcp::{CallError, Mcp, Output, Tool};
-use crate::secrets::HIDDEN;
 use crate::settings::{Fact, Mistake, Reconcile, Skill};
 use crate::target::History;
 
@@ -65,14 +64,29 @@ pub(super) fn prepare(
             });
         }
         used.iter()
-            .try_for_each(|argument| schema::check_argument(&tool.input_schema, argument, path))
+            .try_for_each(|argument| schema::check_argument(&tool.input_schema, argument, path))?;
+        Ok(used)
     };
     for (fact, read) in &skill.facts {
-        check_read(&["facts", fact], &read.tool, &read.arguments, None, &read.pointer)?;
+        let used = check_read(&["facts", fact], &read.tool, &read.arguments, None, &read.pointer)?;
+        if !read.secret
+            && Fields::new(&skill.secret).roots().any(|name| used.iter().any(|it| it == name))
+        {
+            return Err(Mistake::new(
+                &["facts", fact],
+                "this fact is read with a secret argument, and could echo it",
+                "add `secret = true` to it",
+            ));
+        }
     }
     if let Some(read) = &skill.reconcile {
         check_read(&["reconcile"], &read.tool, &read.arguments, Some(&read.equals), &read.pointer)?;
     }
+    schema::check_secrets(tool, skill)?;
+    let mut facts_schema =
+        schema::closed(skill.facts.keys().map(|name| (name, json!({}))).collect());
+    facts_schema["required"] =
+        skill.facts.iter().filter(|(_, it)| !it.optional).map(|(name, _)| name.as_str()).collect();
     let offer = Offer {
         description: skill
             .description
@@ -80,7 +94,8 @@ pub(super) fn prepare(
             .or(tool.description.clone())
             .unwrap_or_else(|| name.into()),
         input_schema: schema::published(&tool.input_schema, skill)?,
-        result_schema: tool.output_schema.clone().unwrap_or_else(raw_result_schema),
+        result_schema: tool.output_schema.clone(),
+        facts_schema,
     };
     let Skill { fixed, target, facts, reconcile, .. } = skill.clone();
     Ok(Box::new(AnyTool { offer, tool: name.into(), fixed, target, facts, reconcile }))
@@ -240,7 +255,7 @@ impl Action for AnyTool {
         let Reconcile { tool, arguments, pointer, equals } = self.reconcile.as_ref()?;
         let found =
             read(mcp, plan, tool, arguments).await.and_then(|data| pick(&data, tool, pointer));
-        let found = found.map_err(|error| tracing::warn!(cause = ?Ending::from(error).text, "the `reconcile` read failed")).ok()?;
+        let found = found.map_err(|error| tracing::warn!(reason = ?Ending::from(error).reason, "the `reconcile` read failed")).ok()?;
         (found == filled(equals, plan)?).then(Output::reconciled)
     }
 

@@ -1,97 +1,25 @@
-//! Where approvers see and decide requests, whichever way they come in.
+//! Where requests are decided, whichever way the decision comes in.
 
 use std::sync::Arc;
 
-use countersign_engine::store::Query;
 use countersign_engine::transition::{self, Command};
 use countersign_engine::{Engine, Head};
-use countersign_protocol::{Error, ErrorKind, TaskState, Timestamp, json};
-use countersign_trust::{Caller, Identity};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use countersign_protocol::{TaskState, Timestamp, json};
+use countersign_trust::{Caller, Identity, oidc};
+use futures_util::future::join_all;
+use serde_json::{Value, json};
 
-use super::{APPROVE_SCOPE, Decision, Seats, Vote, approvers, prompt};
-use crate::case::{Case, Saved};
-use crate::{Claims, Gate, Plan};
-
-const PAGE: usize = 50;
-const MAX_INBOX: usize = 500;
-const MAX_NOTE_BYTES: usize = 2000;
-
-/// A waiting request, in one line.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Summary {
-    pub task_id: String,
-    pub skill: String,
-    pub target: Option<String>,
-    pub summary: String,
-    pub requester: String,
-    pub digest: String,
-    pub waiting_for: String,
-    pub expires_at: Timestamp,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Inbox {
-    /// Newest first.
-    pub approvals: Vec<Summary>,
-    /// Whether there are older ones than these.
-    pub more: bool,
-}
-
-/// A waiting request, in full.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Waiting {
-    #[serde(flatten)]
-    pub summary: Summary,
-    pub plan: Plan,
-    pub claims: Claims,
-    pub votes: Vec<Vote>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Ballot {
-    pub decision: Decision,
-    /// The digest of the plan that the approver saw.
-    pub digest: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub note: Option<String>,
-}
-
-/// A vote that is on disk.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Counted {
-    pub task_id: String,
-    pub decision: Decision,
-    /// The seats still open. Unset once the request is decided.
-    pub waiting_for: Option<String>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error(transparent)]
-    Protocol(#[from] Error),
-    #[error("nobody decides their own request; to withdraw it, cancel the task")]
-    OwnRequest,
-    #[error("this request needs {0}, and you can fill none of those seats")]
-    NoSeat(String),
-    #[error("you have already approved this plan")]
-    AlreadyVoted,
-    #[error("that digest is not the plan's; look at the request again")]
-    DigestMismatch,
-    #[error("the task is {0}, not waiting for approval")]
-    NotWaiting(TaskState),
-    #[error("the plan has expired")]
-    Expired,
-}
+use super::count::{check_ballot, count, no_such_task};
+use super::{APPROVE_SCOPE, Ballot, Channel, Counted, Refusal, Voter, prompt};
+use crate::Gate;
+use crate::audit::{Kind, Record};
+use crate::case::Case;
+use crate::settings::BreakGlass;
 
 #[derive(Clone)]
 pub struct Desk {
-    gate: Arc<Gate>,
-    engine: Arc<Engine>,
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) engine: Arc<Engine>,
 }
 
 impl Desk {
@@ -99,155 +27,125 @@ impl Desk {
         Self { gate, engine }
     }
 
-    /// The waiting requests that this approver could decide.
-    pub async fn list(&self, approver: &Caller) -> Result<Inbox, Refusal> {
-        approver.require_scope(APPROVE_SCOPE)?;
-        let state = Some(TaskState::AuthRequired);
-        let mut query =
-            Query { tenant: approver.tenant().into(), state, limit: PAGE, ..Query::default() };
-        let (mut approvals, now) = (Vec::new(), Timestamp::now());
-        while approvals.len() <= MAX_INBOX {
-            let page = self.engine.store().list(query.clone()).await.map_err(Error::from)?;
-            let Some(last) = page.heads.last() else { break };
-            query.after = Some((last.updated(), last.id.clone()));
-            for case in page.heads.iter().filter_map(|head| waiting_case(head, approver, now).ok())
-            {
-                let seats = self.seats(&case.plan);
-                if check_standing(approver, &case.plan, &seats).is_ok() {
-                    approvals.push(self.summary(&case, &seats));
-                }
-            }
-        }
-        let more = approvals.len() > MAX_INBOX;
-        approvals.truncate(MAX_INBOX);
-        Ok(Inbox { approvals, more })
+    pub fn gate(&self) -> &Gate {
+        &self.gate
     }
 
-    pub async fn show(&self, approver: &Caller, task_id: &str) -> Result<Waiting, Refusal> {
-        approver.require_scope(APPROVE_SCOPE)?;
-        let case = waiting_case(&self.engine.head(task_id).await?, approver, Timestamp::now())?;
-        let seats = self.seats(&case.plan);
-        check_standing(approver, &case.plan, &seats)?;
-        let plan = json::from_value(&self.gate.secrets.scrub(json::to_value(&case.plan)))?;
-        Ok(Waiting {
-            summary: self.summary(&case, &seats),
-            plan,
-            claims: case.claims,
-            votes: case.votes,
-        })
-    }
-
-    /// Counts a vote in the task's own commit, so it cannot cross a cancel, an expiry or another vote.
+    /// Counts the vote of someone who has proved who they are.
     pub async fn decide(
         &self,
         approver: &Caller,
+        channel: Channel,
         task_id: &str,
         ballot: &Ballot,
     ) -> Result<Counted, Refusal> {
-        approver.require_scope(APPROVE_SCOPE)?;
-        if ballot.note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
-            return Err(Error::invalid_field(
-                "note",
-                format!("it is longer than the limit of {MAX_NOTE_BYTES} bytes"),
-            )
-            .into());
+        self.cast(&Voter { identity: (**approver).clone(), channel }, task_id, ballot).await
+    }
+
+    /// Counts a click in Slack, by the user whom the config maps to the identity with this name.
+    pub async fn decide_in_slack(
+        &self,
+        name: &str,
+        task_id: &str,
+        ballot: &Ballot,
+    ) -> Result<Counted, Refusal> {
+        let identity = self.gate.members.get(name).ok_or_else(no_such_task)?.identity.clone();
+        self.cast(&Voter { identity, channel: Channel::Slack }, task_id, ballot).await
+    }
+
+    pub fn may_break_glass(&self, identity: &Identity) -> bool {
+        self.gate.break_glass(identity).is_some()
+    }
+
+    /// Every vote comes through here. One that is refused for want of a right is audited too.
+    pub(crate) async fn cast(
+        &self,
+        voter: &Voter,
+        task_id: &str,
+        ballot: &Ballot,
+    ) -> Result<Counted, Refusal> {
+        let (counted, by) = (self.commit(voter, task_id, ballot).await, &voter.identity);
+        match &counted {
+            Ok(_) if ballot.break_glass => {
+                tracing::warn!(task = task_id, by = ?by.name(), digest = ballot.digest, "the quorum was skipped by breaking glass")
+            }
+            Ok(_) => {
+                tracing::info!(task = task_id, by = ?by.name(), decision = ?ballot.decision, digest = ballot.digest, "counted a vote")
+            }
+            Err(refusal) if refusal.code().0 == 403 => {
+                let about = &task_id[..task_id.floor_char_boundary(64)];
+                let details = json!({ "reason": refusal.code().1, "about": about, "decision": ballot.decision, "channel": voter.channel });
+                let record = Record::new(Kind::Refusal, Timestamp::now(), details)
+                    .by(by.name())
+                    .in_tenant(by.tenant());
+                self.engine
+                    .store()
+                    .write_apart(&[], &[json::to_value(&record.authenticated(self.engine.key()))])
+                    .await?;
+            }
+            Err(_) => {}
+        }
+        counted
+    }
+
+    /// The vote is in the task's own commit, so it cannot cross a cancel, an expiry or another vote.
+    async fn commit(
+        &self,
+        voter: &Voter,
+        task_id: &str,
+        ballot: &Ballot,
+    ) -> Result<Counted, Refusal> {
+        if voter.channel != Channel::Agent {
+            voter.identity.require_scope(APPROVE_SCOPE)?;
+        }
+        check_ballot(ballot, voter.channel)?;
+        if ballot.break_glass {
+            self.check_emergency(voter).await?;
         }
         let mut waiting_for = None;
         let counting = self.engine.update(task_id, |draft, now| {
-            let mut case = waiting_case(&draft.head, approver, now)?;
-            let open = self.count(&mut case, approver, ballot, now)?;
+            let mut case = waiting_case(&draft.head, &voter.identity, now)?;
+            let open = count(&self.gate, &mut case, voter, ballot, now)?;
             waiting_for = (!open.is_empty()).then(|| open.to_string());
             let command = match waiting_for {
-                Some(_) => Command::Amend {
-                    message: prompt(&self.gate, &case.plan, &open),
-                    saved: case.to_saved(),
-                },
+                Some(_) => Command::Amend { message: prompt(&case, &open), saved: case.to_saved() },
                 None => Command::Signal { signal: Value::Null, saved: Some(case.to_saved()) },
             };
             Ok::<_, Refusal>(transition::apply(draft, &command, now)?)
         });
         counting.await?;
-        tracing::info!(task = task_id, by = approver.name(), decision = ?ballot.decision, digest = ballot.digest, "counted a vote");
         Ok(Counted { task_id: task_id.into(), decision: ballot.decision, waiting_for })
     }
 
-    /// Adds the vote to the case, and returns the seats that the task still has to wait for.
-    fn count(
-        &self,
-        case: &mut Case,
-        approver: &Identity,
-        ballot: &Ballot,
-        now: Timestamp,
-    ) -> Result<Seats, Refusal> {
-        let seats = self.seats(&case.plan);
-        check_standing(approver, &case.plan, &seats)?;
-        if ballot.digest != case.plan.digest() {
-            return Err(Refusal::DigestMismatch);
-        }
-        let before = seats.left_open_by(&approvers(&self.gate, case));
-        let has_voted = case.votes.iter().any(|vote| vote.by == approver.name());
-        let Ballot { decision, digest, note } = ballot;
-        case.votes.push(Vote {
-            by: approver.name().into(),
-            decision: *decision,
-            digest: digest.clone(),
-            at: now,
-            note: note.clone(),
-        });
-        let after = seats.left_open_by(&approvers(&self.gate, case));
-        match decision {
-            Decision::Deny => Ok(Seats::default()),
-            // A policy that has since been relaxed can leave a waiting task with every seat filled.
-            Decision::Approve if after.is_empty() => Ok(after),
-            Decision::Approve if has_voted => Err(Refusal::AlreadyVoted),
-            Decision::Approve if after.count() == before.count() => {
-                Err(Refusal::NoSeat(before.to_string()))
+    async fn check_emergency(&self, voter: &Voter) -> Result<(), Refusal> {
+        let has_credential = matches!(voter.channel, Channel::Console | Channel::Api);
+        match self.gate.break_glass(&voter.identity).filter(|_| has_credential) {
+            None => Err(Refusal::NoBreakGlass("this identity is not set up for it")),
+            Some(BreakGlass::Always) => Ok(()),
+            Some(BreakGlass::WhenProviderDown) => {
+                let places: Vec<_> =
+                    self.gate.providers.iter().map(|it| oidc::discovery_url(it.issuer())).collect();
+                let answers = join_all(places.iter().map(|url| oidc::discover(url))).await;
+                answers.iter().any(Result::is_err).then_some(()).ok_or(Refusal::NoBreakGlass(
+                    "the identity provider is up, so approvers can sign in",
+                ))
             }
-            Decision::Approve => Ok(after),
-        }
-    }
-
-    /// Where today's rules no longer ask for approval, or refuse the plan, any approver's vote
-    /// wakes the task, and its turn applies those rules.
-    fn seats(&self, plan: &Plan) -> Seats {
-        super::seats(&self.gate, plan)
-            .ok()
-            .filter(|seats| !seats.is_empty())
-            .unwrap_or_else(Seats::any_one)
-    }
-
-    fn summary(&self, case: &Case, seats: &Seats) -> Summary {
-        let plan = &case.plan;
-        Summary {
-            task_id: plan.task_id.clone(),
-            skill: plan.skill.clone(),
-            target: plan.target.clone(),
-            summary: self.gate.secrets.scrub_text(&plan.summary),
-            requester: plan.requester.clone(),
-            digest: plan.digest(),
-            waiting_for: seats.left_open_by(&approvers(&self.gate, case)).to_string(),
-            expires_at: plan.expires_at,
         }
     }
 }
 
-fn waiting_case(head: &Head, approver: &Identity, now: Timestamp) -> Result<Case, Refusal> {
+pub(crate) fn waiting_case(
+    head: &Head,
+    approver: &Identity,
+    now: Timestamp,
+) -> Result<Case, Refusal> {
     if head.owner.tenant != approver.tenant() {
-        return Err(Error::new(ErrorKind::TaskNotFound, "there is no such task").into());
+        return Err(no_such_task());
     }
     if head.state() != TaskState::AuthRequired {
         return Err(Refusal::NotWaiting(head.state()));
     }
-    let saved = Saved::deserialize(&head.saved)
-        .map_err(|_| Error::new(ErrorKind::Internal, "the task's saved state cannot be read"))?;
-    let case = Case::from(saved);
+    let case = Case::from_saved(&head.saved)?.ok_or_else(no_such_task)?;
     super::check_unexpired(&case.plan, now).map_err(|_| Refusal::Expired)?;
     Ok(case)
-}
-
-fn check_standing(approver: &Identity, plan: &Plan, seats: &Seats) -> Result<(), Refusal> {
-    if approver.name() == plan.requester {
-        return Err(Refusal::OwnRequest);
-    }
-    if seats.has_one_for(approver) { Ok(()) } else { Err(Refusal::NoSeat(seats.to_string())) }
 }

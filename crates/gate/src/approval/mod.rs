@@ -1,39 +1,32 @@
 //! Approval. Only this module can make an [`Approved`], and only an `Approved` can run a plan.
 
+mod count;
 mod desk;
+mod quorum;
 mod seats;
+mod views;
+mod vote;
 
 use countersign_protocol::{Message, Timestamp};
-use countersign_trust::Identity;
-use serde::{Deserialize, Serialize};
 
-pub use self::desk::{Ballot, Counted, Desk, Inbox, Refusal, Summary, Waiting};
-pub(crate) use self::seats::Seats;
+pub(crate) use self::count::MAX_NOTE_BYTES;
+pub use self::count::{Counted, Refusal};
+pub use self::desk::Desk;
+pub(crate) use self::desk::waiting_case;
+pub(crate) use self::quorum::Quorum;
+pub(crate) use self::seats::{Seats, Voter};
+pub use self::views::{Inbox, Past, Story, Summary, Waiting};
+pub(crate) use self::vote::Cast;
+pub use self::vote::{Ballot, Channel, Decision, Vote};
 use crate::case::Case;
 use crate::ending::{Ending, Reason};
+use crate::guard::Guards;
+use crate::policy::{self, Judgement};
 use crate::{Gate, Plan, flow};
 
-const APPROVE_SCOPE: &str = "approve";
+pub const APPROVE_SCOPE: &str = "approve";
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Decision {
-    Approve,
-    Deny,
-}
-
-/// One person's decision on one plan.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Vote {
-    pub by: String,
-    pub decision: Decision,
-    pub digest: String,
-    pub at: Timestamp,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub note: Option<String>,
-}
-
-/// Proof that today's policy allows this plan, and that every seat it asks for is filled.
+/// Proof that today's policy and guards allow this plan, and that every seat they ask for is filled.
 pub(crate) struct Approved<'a>(&'a Plan);
 
 impl<'a> Approved<'a> {
@@ -48,25 +41,40 @@ pub(crate) enum Ruling<'a> {
     Wait(Box<Message>),
 }
 
-/// Rules on a case by today's policy and today's rights, whatever they were when the votes came.
-pub(crate) fn rule<'a>(gate: &Gate, case: &'a Case, now: Timestamp) -> Result<Ruling<'a>, Ending> {
-    if let Some(denial) = case.votes.iter().find(|vote| vote.decision == Decision::Deny) {
+/// Rules on a case by today's policy, guards and rights, whatever they were when the votes came,
+/// and notes the grounds in it. `exact` is the case's own plan.
+pub(crate) fn rule<'a>(
+    gate: &Gate,
+    case: &mut Case,
+    exact: &'a Plan,
+    guards: &Guards,
+    now: Timestamp,
+) -> Result<Ruling<'a>, Ending> {
+    if let Some(denial) = case.vote_to(Decision::Deny) {
         let note = denial.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
         return Err(Ending::new(
             Reason::ApprovalDenied,
-            format!("{} denied the request{note}", denial.by),
+            format!("{} denied the request{note}", denial.person),
         ));
     }
-    check_unexpired(&case.plan, now)?;
-    let open = seats(gate, &case.plan)?.left_open_by(&approvers(gate, case));
-    Ok(if open.is_empty() {
-        Ruling::Run(Approved(&case.plan))
+    check_unexpired(exact, now)?;
+    let Judgement { seats, rules } = judge(gate, case, exact)?;
+    (case.verdict.version, case.verdict.rules) =
+        (policy::version(gate.policy.as_ref()).into(), rules);
+    case.verdict.rejected = seats.as_ref().err().map(|it| it.reason.code());
+    let seats = seats?;
+    case.verdict.seats = seats.to_string();
+    case.holds = guards.holds(now)?;
+    let quorum = Quorum::new(gate, case, seats);
+    quorum.note_groups(case);
+    Ok(if quorum.open.is_empty() {
+        Ruling::Run(Approved(exact))
     } else {
-        Ruling::Wait(Box::new(prompt(gate, &case.plan, &open)))
+        Ruling::Wait(Box::new(prompt(case, &quorum.open)))
     })
 }
 
-pub(crate) fn check_unexpired(plan: &Plan, now: Timestamp) -> Result<(), Ending> {
+fn check_unexpired(plan: &Plan, now: Timestamp) -> Result<(), Ending> {
     if now < plan.expires_at {
         return Ok(());
     }
@@ -76,45 +84,25 @@ pub(crate) fn check_unexpired(plan: &Plan, now: Timestamp) -> Result<(), Ending>
     ))
 }
 
-/// The seats that today's policy asks for.
-fn seats(gate: &Gate, plan: &Plan) -> Result<Seats, Ending> {
-    let skill = flow::skill_of(gate, plan)?;
+/// What today's policy says, if the skill and the requester's right to it are still there.
+fn judge(gate: &Gate, case: &Case, exact: &Plan) -> Result<Judgement, Ending> {
+    let skill = flow::skill_of(gate, exact)?;
     let requester = gate
-        .identities
-        .get(&plan.requester)
-        .filter(|it| it.tenant() == plan.tenant && it.has_scope(&skill.scope()));
+        .today(&case.requester)
+        .filter(|it| it.tenant() == exact.tenant && it.has_scope(&skill.scope()));
     let requester = requester.ok_or_else(|| {
         Ending::new(Reason::PolicyDenied, "The requester no longer has the skill's scope")
     })?;
-    match &gate.policy {
-        Some(policy) => policy.decide(requester, plan),
-        None if skill.read_only => Ok(Seats::default()),
-        None => Ok(Seats::any_one()),
-    }
+    Ok(policy::judge(gate.policy.as_ref(), skill, &requester, exact))
 }
 
-/// Those whose approval of this very plan still counts.
-fn approvers<'a>(gate: &'a Gate, case: &Case) -> Vec<&'a Identity> {
-    let digest = case.plan.digest();
-    let approvals = case
-        .votes
-        .iter()
-        .filter(|vote| vote.decision == Decision::Approve && vote.digest == digest);
-    let entitled = |voter: &&Identity| {
-        voter.has_scope(APPROVE_SCOPE)
-            && voter.tenant() == case.plan.tenant
-            && voter.name() != case.plan.requester
-    };
-    approvals.filter_map(|vote| gate.identities.get(&vote.by)).filter(entitled).collect()
-}
-
-fn prompt(gate: &Gate, plan: &Plan, open: &Seats) -> Message {
-    let text = format!(
-        "{}. This waits for approval by {open}, until {}. A message to this task cannot approve it.",
-        plan.summary, plan.expires_at
-    );
-    Message::from(gate.secrets.scrub_text(&text))
+fn prompt(case: &Case, open: &Seats) -> Message {
+    let Plan { summary, expires_at, .. } = &case.plan;
+    let holds: String =
+        case.holds.iter().map(|it| format!(" {}.", it.why.trim_end_matches('.'))).collect();
+    Message::from(format!("{summary}.{holds} This waits for approval by {open}, until {expires_at}. A message to this task cannot approve it."))
         .with_metadata("reason", "APPROVAL_REQUIRED")
-        .with_metadata("planDigest", plan.digest())
-        .with_metadata("expiresAt", plan.expires_at.to_string())
+        .with_metadata("planDigest", case.digest.as_str())
+        .with_metadata("waitingFor", open.to_string())
+        .with_metadata("expiresAt", expires_at.to_string())
 }

@@ -1,24 +1,61 @@
 //! Seats, and who fills them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
 use countersign_trust::Identity;
 
+use super::Channel;
+
 const MAX_SEATS: usize = 100;
+/// The group of any person who may approve.
+pub(crate) const ANYONE: &str = "";
 
-/// How many approvals are needed from each group. `None` stands for anyone who may approve.
+/// The approvals that are needed, by group.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Seats(BTreeMap<Option<String>, usize>);
+pub(crate) struct Seats(BTreeMap<String, Need>);
 
-fn fits(voter: &Identity, seat: &Option<String>) -> bool {
-    seat.as_ref().is_none_or(|group| voter.groups().contains(group))
+#[derive(Clone, Debug, PartialEq)]
+struct Need {
+    count: usize,
+    /// The channels by which an approval counts.
+    channels: BTreeSet<Channel>,
+}
+
+/// Someone with today's rights, and the way by which they vote.
+#[derive(Clone)]
+pub(crate) struct Voter {
+    pub identity: Identity,
+    pub channel: Channel,
+}
+
+type Seat<'a> = (&'a String, &'a Need);
+
+impl Voter {
+    /// An agent's authority is its groups, so it never counts as just anyone.
+    pub fn is_in(&self, group: &str) -> bool {
+        if group == ANYONE {
+            self.channel != Channel::Agent
+        } else {
+            self.identity.groups().iter().any(|it| it == group)
+        }
+    }
+
+    fn fits(&self, (group, need): Seat) -> bool {
+        self.is_in(group) && need.channels.contains(&self.channel)
+    }
+}
+
+impl Need {
+    fn of(count: usize) -> Self {
+        Self { count, channels: Channel::ALL.into() }
+    }
 }
 
 impl Seats {
     pub fn any_one() -> Self {
-        Self([(None, 1)].into())
+        Self([(ANYONE.into(), Need::of(1))].into())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -26,39 +63,82 @@ impl Seats {
     }
 
     pub fn count(&self) -> usize {
-        self.0.values().sum()
+        self.0.values().map(|it| it.count).sum()
     }
 
     pub fn groups(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().filter_map(Option::as_deref)
+        self.0.keys().map(String::as_str)
     }
 
-    pub fn has_one_for(&self, voter: &Identity) -> bool {
-        self.0.keys().any(|seat| fits(voter, seat))
+    /// Whether the voter could fill one of these by the way that they came.
+    pub fn has_one_for(&self, voter: &Voter) -> bool {
+        self.0.iter().any(|seat| voter.fits(seat))
     }
 
-    /// Each group then needs the larger of the two numbers.
+    pub fn only_by(mut self, channels: &BTreeSet<Channel>) -> Self {
+        self.0.values_mut().for_each(|it| it.channels.clone_from(channels));
+        self
+    }
+
+    /// Each group then needs the larger of the two numbers, by the channels that both allow.
     pub fn merge(&mut self, other: &Self) {
-        for (group, count) in &other.0 {
-            let needed = self.0.entry(group.clone()).or_default();
-            *needed = (*needed).max(*count);
+        self.combine(other, usize::max);
+    }
+
+    /// Each group then needs both numbers together.
+    pub fn add(&mut self, other: &Self) {
+        self.combine(other, usize::saturating_add);
+    }
+
+    fn combine(&mut self, other: &Self, total: fn(usize, usize) -> usize) {
+        for (group, theirs) in &other.0 {
+            let ours = self.0.entry(group.clone()).or_insert(Need::of(0));
+            *ours = Need {
+                count: total(ours.count, theirs.count),
+                channels: &ours.channels & &theirs.channels,
+            };
         }
     }
 
-    /// The seats that stay empty when each voter takes one, in the best arrangement. Someone in
+    /// Passes one seat that `agent` could fill, and that `approvals` leave open, to a group of people.
+    pub fn pass_on(&mut self, agent: &Voter, group: &str, approvals: &[Voter]) {
+        let open = self.left_open_by(approvals);
+        let Some((from, need)) = open.0.iter().find(|seat| agent.fits(*seat)) else { return };
+        self.0.entry(from.clone()).and_modify(|it| it.count -= 1);
+        self.0.retain(|_, it| it.count > 0);
+        // A rule that names no channel for people has said nothing of them.
+        let has_people = need.channels.iter().any(|it| *it != Channel::Agent);
+        let passed = if has_people {
+            Need { count: 1, channels: need.channels.clone() }
+        } else {
+            Need::of(1)
+        };
+        self.add(&Self([(group.into(), passed)].into()));
+    }
+
+    /// The seats that stay empty when each person takes one, in the best arrangement. Someone in
     /// two groups moves over to make room, so the order of the votes does not matter.
-    pub fn left_open_by(&self, voters: &[&Identity]) -> Self {
-        let seats: Vec<_> =
-            self.0.iter().flat_map(|(group, count)| std::iter::repeat_n(group, *count)).collect();
-        let mut taken = vec![None; seats.len()];
-        for (index, voter) in voters.iter().enumerate() {
-            if voters[..index].iter().all(|earlier| earlier.name() != voter.name()) {
-                seat(voter, &seats, &mut taken, &mut vec![false; seats.len()]);
+    pub fn left_open_by(&self, voters: &[Voter]) -> Self {
+        let seats: Vec<Seat> =
+            self.0.iter().flat_map(|seat| std::iter::repeat_n(seat, seat.1.count)).collect();
+        let mut people: Vec<Vec<&Voter>> = Vec::new();
+        for voter in voters {
+            match people
+                .iter_mut()
+                .find(|person| person.iter().any(|it| it.identity.is_same_person(&voter.identity)))
+            {
+                Some(person) => person.push(voter),
+                None => people.push(vec![voter]),
             }
         }
+        let mut taken = vec![None; seats.len()];
+        for person in &people {
+            seat(person, &seats, &mut taken, &mut vec![false; seats.len()]);
+        }
         let mut open = Self::default();
-        for (group, _) in seats.into_iter().zip(taken).filter(|(_, taker)| taker.is_none()) {
-            *open.0.entry(group.clone()).or_default() += 1;
+        for ((group, need), _) in seats.into_iter().zip(taken).filter(|(_, taker)| taker.is_none())
+        {
+            open.0.entry(group.clone()).or_insert(Need { count: 0, ..need.clone() }).count += 1;
         }
         open
     }
@@ -66,17 +146,17 @@ impl Seats {
 
 /// One augmenting step of bipartite matching.
 fn seat<'a>(
-    voter: &'a Identity,
-    seats: &[&Option<String>],
-    taken: &mut [Option<&'a Identity>],
+    person: &'a [&'a Voter],
+    seats: &[Seat],
+    taken: &mut [Option<&'a [&'a Voter]>],
     tried: &mut [bool],
 ) -> bool {
-    for (index, group) in seats.iter().enumerate() {
-        if fits(voter, group)
+    for (index, place) in seats.iter().enumerate() {
+        if person.iter().any(|it| it.fits(*place))
             && !std::mem::replace(&mut tried[index], true)
             && taken[index].is_none_or(|sitting| seat(sitting, seats, taken, tried))
         {
-            taken[index] = Some(voter);
+            taken[index] = Some(person);
             return true;
         }
     }
@@ -101,7 +181,7 @@ impl FromStr for Seats {
                 && !group.contains([',', ';', '&', '|']);
             let count = count.filter(|count| is_name && (1..=MAX_SEATS).contains(count));
             let count = count.ok_or_else(|| format!("{:?} is not a seat", seat.join(" ")))?;
-            if seats.0.insert(Some(group.into()), count).is_some() {
+            if seats.0.insert(group.into(), Need::of(count)).is_some() {
                 return Err(format!("the group {group:?} is named twice"));
             }
         }
@@ -111,9 +191,15 @@ impl FromStr for Seats {
 
 impl fmt::Display for Seats {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let seats = self.0.iter().map(|(group, count)| match group {
-            Some(group) => format!("{count} of {group}"),
-            None => "any approver".into(),
+        let seats = self.0.iter().map(|(group, Need { count, channels })| {
+            let who =
+                if group == ANYONE { "any approver".into() } else { format!("{count} of {group}") };
+            let names: Vec<_> = channels.iter().map(Channel::to_string).collect();
+            match names.len() {
+                0 => format!("{who} (by no channel that every rule allows)"),
+                all if all == Channel::ALL.len() => who,
+                _ => format!("{who} (by {})", names.join(" or ")),
+            }
         });
         f.write_str(&seats.collect::<Vec<_>>().join(" and "))
     }
@@ -123,20 +209,39 @@ impl fmt::Display for Seats {
 mod tests {
     use super::*;
 
-    fn person(name: &str, groups: &[&str]) -> Identity {
-        Identity::new(name).with_groups(groups.iter().copied())
+    fn person(name: &str, groups: &[&str]) -> Voter {
+        Voter {
+            identity: Identity::new(name).with_groups(groups.iter().copied()),
+            channel: Channel::Api,
+        }
     }
 
     #[test]
     fn one_person_fills_one_seat_and_moves_over_for_another() {
         let seats: Seats = "guardrail and sre".parse().unwrap();
         let (both, guard) = (person("a", &["sre", "guardrail"]), person("b", &["guardrail"]));
-        assert_eq!(seats.left_open_by(&[&both, &both]).count(), 1);
-        assert!(seats.left_open_by(&[&both, &guard]).is_empty());
+        let mut alias = person("a's bot", &["sre"]);
+        alias.identity = alias.identity.with_person("A");
+        assert_eq!(seats.left_open_by(&[both.clone(), alias]).count(), 1);
+        assert!(seats.left_open_by(&[both, guard.clone()]).is_empty());
         assert_eq!(
-            seats.left_open_by(&[&guard, &person("c", &["guardrail"])]).to_string(),
+            seats.left_open_by(&[guard, person("c", &["guardrail"])]).to_string(),
             "1 of sre"
         );
+    }
+
+    #[test]
+    fn a_passed_seat_needs_one_more_person_and_an_agent_is_never_just_anyone() {
+        let agent = Voter { channel: Channel::Agent, ..person("bot", &["guardrail"]) };
+        let mut seats: Seats = "guardrail and sre".parse().unwrap();
+        seats.pass_on(&agent, "sre", &[]);
+        seats.pass_on(&agent, "sre", &[]);
+        assert_eq!(seats.to_string(), "2 of sre");
+        let mut for_agents =
+            "guardrail".parse::<Seats>().unwrap().only_by(&[Channel::Agent].into());
+        for_agents.pass_on(&agent, "sre", &[]);
+        assert!(for_agents.has_one_for(&person("a", &["sre"])));
+        assert!(!Seats::any_one().has_one_for(&agent));
     }
 
     #[test]

@@ -53,13 +53,14 @@ pub(super) async fn open(
     server: &Server,
     token: Option<&str>,
     secrets: &Secrets,
+    is_quiet: bool,
 ) -> Result<Connection, String> {
     match &server.transport {
         Transport::Stdio { command, env, folder } => {
             let (child, stderr) = spawn(command, env, folder)?;
             let (said, mut last_said) = watch::channel(String::new());
-            stderr
-                .map(|stderr| tokio::spawn(relay(stderr, name.to_owned(), secrets.clone(), said)));
+            let logged_as = (!is_quiet).then(|| name.to_owned());
+            stderr.map(|stderr| tokio::spawn(relay(stderr, logged_as, secrets.clone(), said)));
             let failure = match handshake(child, START_TIMEOUT).await {
                 Ok(connection) => return Ok(connection),
                 Err(failure) => failure,
@@ -110,7 +111,12 @@ fn spawn(
         .map_err(|error| format!("cannot start {program:?}: {error}"))
 }
 
-async fn relay(stderr: ChildStderr, server: String, secrets: Secrets, said: watch::Sender<String>) {
+async fn relay(
+    stderr: ChildStderr,
+    logged_as: Option<String>,
+    secrets: Secrets,
+    said: watch::Sender<String>,
+) {
     let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
     while (&mut stderr)
         .take(MAX_LOG_LINE)
@@ -119,7 +125,9 @@ async fn relay(stderr: ChildStderr, server: String, secrets: Secrets, said: watc
         .is_ok_and(|read| read > 0)
     {
         let text = secrets.scrub_text(String::from_utf8_lossy(&line).trim());
-        tracing::debug!(server, ?text, "the MCP server wrote to stderr");
+        if let Some(server) = &logged_as {
+            tracing::debug!(server, ?text, "the MCP server wrote to stderr");
+        }
         if !text.is_empty() {
             said.send_replace(text);
         }

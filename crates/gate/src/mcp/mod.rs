@@ -31,6 +31,8 @@ pub(crate) struct Mcp {
     name: String,
     server: Server,
     secrets: Secrets,
+    /// Whether it handles secret fields, so that nothing it says may reach the log.
+    is_quiet: bool,
     link: Mutex<Link>,
     catalog: OnceCell<Vec<Tool>>,
 }
@@ -53,7 +55,7 @@ pub(crate) struct Tool {
 }
 
 pub(crate) enum CallError {
-    /// The server answered with an error.
+    /// The server answered with an error, whose words may hold a secret.
     Failed(String),
     /// No answer came. It says how, as a sentence.
     NoAnswer(String),
@@ -73,8 +75,8 @@ impl From<CallError> for Ending {
 }
 
 impl Mcp {
-    pub fn new(name: String, server: Server, secrets: Secrets) -> Self {
-        Self { name, server, secrets, link: Mutex::default(), catalog: OnceCell::new() }
+    pub fn new(name: String, server: Server, secrets: Secrets, is_quiet: bool) -> Self {
+        Self { name, server, secrets, is_quiet, link: Mutex::default(), catalog: OnceCell::new() }
     }
 
     pub fn name(&self) -> &str {
@@ -99,13 +101,10 @@ impl Mcp {
             };
             match self.tools().await {
                 Ok((_, tools)) => {
-                    let record = RecordWrite {
-                        key,
-                        value: json::to_value(&tools),
-                        expected: None,
-                        until_task_ends: false,
-                    };
-                    store.put_record(record).await.map_err(|error| mistake(error.to_string()))?;
+                    store
+                        .write_apart(&[RecordWrite::put(key, &tools)], &[])
+                        .await
+                        .map_err(|error| mistake(error.to_string()))?;
                     Ok(tools)
                 }
                 Err(cause) => {
@@ -226,26 +225,33 @@ impl Mcp {
             // The old server's process ends once the calls that still wait on it have.
             _ => link.session = None,
         }
-        let connection =
-            match connect::open(&self.name, &self.server, token.as_deref(), &self.secrets).await {
-                Ok(connection) => connection,
-                Err(cause) => {
-                    if let Some(source) = self.tokens() {
-                        source.distrust().await;
-                    }
-                    return Err(link
-                        .failure
-                        .insert((Instant::now(), self.secrets.scrub_text(&cause)))
-                        .1
-                        .clone());
+        let connection = match connect::open(
+            &self.name,
+            &self.server,
+            token.as_deref(),
+            &self.secrets,
+            self.is_quiet,
+        )
+        .await
+        {
+            Ok(connection) => connection,
+            Err(cause) => {
+                if let Some(source) = self.tokens() {
+                    source.distrust().await;
                 }
-            };
+                return Err(link
+                    .failure
+                    .insert((Instant::now(), self.secrets.scrub_text(&cause)))
+                    .1
+                    .clone());
+            }
+        };
         let session = Session {
             connection: Arc::new(connection),
             token,
             timeout: self.server.timeout,
             broken: CancellationToken::new(),
-            secrets: self.secrets.clone(),
+            secrets: (!self.is_quiet).then(|| self.secrets.clone()),
         };
         Ok(link.session.insert(session).clone())
     }
@@ -258,7 +264,8 @@ pub(crate) struct Session {
     token: Option<Arc<str>>,
     timeout: Duration,
     broken: CancellationToken,
-    secrets: Secrets,
+    /// Unset where no cause may be logged.
+    secrets: Option<Secrets>,
 }
 
 impl Session {
@@ -283,11 +290,12 @@ impl Session {
             trace.map(|it| it.headers().map(|(name, value)| (name.into(), value.into())).collect());
         params.meta = carried.map(|members| RequestMetaObject(MetaObject(members)));
         let how = match timeout(self.timeout, self.connection.call_tool_once(params)).await {
-            Ok(Ok(CallToolResponse::Complete(result))) => return Output::of(&result, &self.secrets),
-            Ok(Err(ServiceError::McpError(error))) if error.message != SESSION_LOST => return Err(output::failure(&error.message, &self.secrets)),
+            Ok(Ok(CallToolResponse::Complete(result))) => return Output::of(&result),
+            Ok(Err(ServiceError::McpError(error))) if error.message != SESSION_LOST => return Err(CallError::Failed(error.message.trim().into())),
             Ok(Ok(_)) => "The tool asked for more input or deferred its answer, which the gate does not support".into(),
             Ok(Err(error)) => {
-                tracing::warn!(tool, cause = ?self.secrets.scrub_text(&error.to_string()), "an MCP call got no answer");
+                let cause = self.secrets.as_ref().map(|it| it.scrub_text(&error.to_string()));
+                tracing::warn!(tool, ?cause, "an MCP call got no answer");
                 "The connection to the MCP server broke before it answered".into()
             }
             Err(_) => format!("The MCP server did not answer within {:?}", self.timeout),

@@ -5,25 +5,18 @@ use rmcp::model::CallToolResult;
 use serde_json::{Value, json};
 
 use super::CallError;
-use crate::secrets::Secrets;
 
 /// A result must fit in its task's one response, beside the request and the plan.
 const MAX_RESULT_BYTES: usize = 4 << 20;
-const MAX_ERROR_CHARS: usize = 2000;
 
 /// `{"content": […], "structuredContent": …}`, as MCP writes it.
 pub(crate) struct Output(Value);
 
-/// Secrets go before the text is cut, or a cut could leave half of one.
-pub(super) fn failure(text: &str, secrets: &Secrets) -> CallError {
-    CallError::Failed(secrets.scrub_text(text.trim()).chars().take(MAX_ERROR_CHARS).collect())
-}
-
 impl Output {
-    pub(super) fn of(result: &CallToolResult, secrets: &Secrets) -> Result<Self, CallError> {
+    pub(super) fn of(result: &CallToolResult) -> Result<Self, CallError> {
         let mut output = Self(json!({ "content": result.content }));
         if result.is_error == Some(true) {
-            return Err(failure(&output.text(), secrets));
+            return Err(CallError::Failed(output.text().trim().into()));
         }
         if let Some(structured) = &result.structured_content {
             output.0["structuredContent"] = structured.clone();
@@ -40,7 +33,7 @@ impl Output {
         Self(value)
     }
 
-    /// The result, or a note in its place if it is too large or too deep to keep.
+    /// The result, or a mark in its place if it is too large or too deep to keep.
     pub fn into_value(self) -> Value {
         let text = self.0.to_string();
         if text.len() <= MAX_RESULT_BYTES
@@ -48,8 +41,7 @@ impl Output {
         {
             return self.0;
         }
-        let note = "The call succeeded, but its result is too large or too deeply nested to keep.";
-        json!({ "content": [{ "type": "text", "text": note }] })
+        json!({ "content": [], "oversized": true })
     }
 
     fn text(&self) -> String {

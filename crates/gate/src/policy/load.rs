@@ -1,15 +1,16 @@
 //! Reading a policy file. Whatever could silently drop a rule or an approval is an error here.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use cedar_policy::{Effect, PolicySet};
+use countersign_trust::digest;
 use miette::Diagnostic;
 
-use super::Policy;
-use crate::approval::Seats;
+use super::{Notes, Policy};
+use crate::approval::{Channel, Seats};
 use crate::settings::suggest;
 
-const ANNOTATIONS: [&str; 2] = ["approval", "id"];
+const ANNOTATIONS: [&str; 3] = ["approval", "channels", "id"];
 const ENTITY_TYPES: [&str; 4] = ["Caller", "Group", "Action", "Target"];
 
 /// A mistake in a policy, with the byte offset that it is at.
@@ -56,14 +57,19 @@ impl Policy {
                 "name the caller or target in place of the `?` slot".into(),
             ));
         }
-        let mut seats = HashMap::new();
+        let mut notes = HashMap::new();
         for rule in rules.policies() {
-            let checked = check(rule, names).map_err(|(word, problem, advice)| {
+            let seats = check(rule, names).map_err(|(word, problem, advice)| {
                 locate(rule.to_string(), &word, problem, advice)
             })?;
-            seats.extend(checked.map(|it| (rule.id().clone(), it)));
+            let offset = source.find(&rule.to_string()).unwrap_or(0);
+            let line = || format!("line {}", source[..offset].matches('\n').count() + 1);
+            notes.insert(
+                rule.id().clone(),
+                Notes { name: rule.annotation("id").map_or_else(line, Into::into), offset, seats },
+            );
         }
-        Ok(Self { rules, seats })
+        Ok(Self { rules, notes, version: digest::of(&source.lines().collect::<Vec<_>>()) })
     }
 }
 
@@ -110,7 +116,21 @@ fn check(
         }
         tracing::warn!(%entity, "the policy names something that the config does not have, so that never matches");
     }
-    let Some(text) = rule.annotation("approval") else { return Ok(None) };
+    let channels = rule
+        .annotation("channels")
+        .map(channels)
+        .transpose()
+        .map_err(|(problem, advice)| ("@channels".into(), problem, advice))?;
+    let Some(text) = rule.annotation("approval") else {
+        let alone = |_| {
+            Err((
+                "@channels".into(),
+                "`@channels` limits approvals, and this rule asks for none".into(),
+                "add `@approval`".into(),
+            ))
+        };
+        return channels.map_or(Ok(None), alone);
+    };
     let at_annotation =
         |problem: String, advice: &str| ("@approval".into(), problem, advice.into());
     if rule.effect() == Effect::Forbid {
@@ -121,5 +141,16 @@ fn check(
     }
     let advice =
         "write seats as `[N of] GROUP`, joined by `and`: @approval(\"2 of sre and guardrail\")";
-    text.parse().map(Some).map_err(|problem| at_annotation(problem, advice))
+    let seats: Seats = text.parse().map_err(|problem| at_annotation(problem, advice))?;
+    Ok(Some(channels.iter().fold(seats, Seats::only_by)))
+}
+
+/// Reads names joined by commas; or gives the problem and the advice.
+fn channels(text: &str) -> Result<BTreeSet<Channel>, (String, String)> {
+    let names = Channel::ALL.map(|it| it.to_string());
+    let find = |name: &str| {
+        let found = Channel::ALL.into_iter().find(|it| it.to_string() == name);
+        found.ok_or_else(|| (format!("{name:?} is not a channel"), suggest(name, &names)))
+    };
+    text.split(',').map(str::trim).map(find).collect()
 }

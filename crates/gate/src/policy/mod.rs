@@ -1,5 +1,6 @@
 //! Cedar policy, with `@approval`.
 
+mod check;
 mod context;
 mod load;
 
@@ -9,19 +10,55 @@ mod tests;
 use std::collections::HashMap;
 
 use cedar_policy::{
-    Authorizer, Decision, Entities, Entity, EntityId, EntityUid, PolicyId, PolicySet, Request,
+    AuthorizationError, Authorizer, Decision, Entities, Entity, EntityId, EntityUid, PolicyId,
+    PolicySet, Request, Response,
 };
 use countersign_engine::HandlerError;
 use countersign_trust::Identity;
 
+pub use self::check::Finding;
 pub use self::load::{Names, PolicyError};
 use crate::Plan;
 use crate::approval::Seats;
 use crate::ending::{Ending, Reason};
+use crate::skill::Skill;
 
 pub struct Policy {
     rules: PolicySet,
-    seats: HashMap<PolicyId, Seats>,
+    notes: HashMap<PolicyId, Notes>,
+    /// The digest of its text.
+    version: String,
+}
+
+/// What we know of a rule beside what Cedar does.
+struct Notes {
+    /// Its `@id`, or else its line.
+    name: String,
+    offset: usize,
+    seats: Option<Seats>,
+}
+
+pub(crate) struct Judgement {
+    /// The seats that the plan needs: none if it may run at once.
+    pub seats: Result<Seats, Ending>,
+    /// The rules that decided, or that could not be evaluated.
+    pub rules: Vec<String>,
+}
+
+pub(crate) fn version(policy: Option<&Policy>) -> &str {
+    policy.map_or("default", |it| &it.version)
+}
+
+pub(crate) fn judge(
+    policy: Option<&Policy>,
+    skill: &Skill,
+    requester: &Identity,
+    plan: &Plan,
+) -> Judgement {
+    let by_default = if skill.read_only { Seats::default() } else { Seats::any_one() };
+    policy.map_or(Judgement { seats: Ok(by_default), rules: Vec::new() }, |it| {
+        it.decide(requester, plan, skill.has_secrets())
+    })
 }
 
 fn uid(kind: &str, id: &str) -> Result<EntityUid, HandlerError> {
@@ -29,24 +66,39 @@ fn uid(kind: &str, id: &str) -> Result<EntityUid, HandlerError> {
 }
 
 impl Policy {
-    /// The seats that a plan needs: none if it may run at once.
-    pub(crate) fn decide(&self, requester: &Identity, plan: &Plan) -> Result<Seats, Ending> {
-        match self.evaluate(requester, plan) {
-            Ok(Some(seats)) => Ok(seats),
-            Ok(None) => {
-                Err(Ending::new(Reason::PolicyDenied, "The policy does not permit this request"))
-            }
-            Err(error) => {
-                tracing::error!(error = ?error.to_string(), skill = plan.skill, "the policy could not be evaluated");
-                Err(Ending::new(
-                    Reason::PolicyError,
-                    "The policy could not be evaluated for this request; the gate's log has the cause",
-                ))
-            }
+    /// Cedar's errors can quote a value, so where one may be secret only the rules are logged.
+    fn decide(&self, requester: &Identity, plan: &Plan, has_secrets: bool) -> Judgement {
+        let broken = |rules: Vec<String>, cause: String| {
+            tracing::error!(?rules, cause = ?(!has_secrets).then_some(cause), skill = plan.skill, "the policy could not be evaluated");
+            let text =
+                "The policy could not be evaluated for this request; the gate's log has the cause";
+            Judgement { seats: Err(Ending::new(Reason::PolicyError, text)), rules }
+        };
+        let response = match self.evaluate(requester, plan) {
+            Ok(response) => response,
+            Err(error) => return broken(Vec::new(), error.to_string()),
+        };
+        // Cedar skips a rule that errors, even a `forbid`. We fail closed instead.
+        if let Some(AuthorizationError::PolicyEvaluationError(error)) =
+            response.diagnostics().errors().next()
+        {
+            return broken(
+                vec![self.notes[error.policy_id()].name.clone()],
+                error.inner().to_string(),
+            );
         }
+        let mut deciding: Vec<_> =
+            response.diagnostics().reason().map(|id| &self.notes[id]).collect();
+        deciding.sort_by_key(|it| it.offset);
+        let mut needed = Seats::default();
+        deciding.iter().flat_map(|it| &it.seats).for_each(|seats| needed.merge(seats));
+        let denied =
+            || Ending::new(Reason::PolicyDenied, "The policy does not permit this request");
+        let seats = (response.decision() == Decision::Allow).then_some(needed).ok_or_else(denied);
+        Judgement { seats, rules: deciding.iter().map(|it| it.name.clone()).collect() }
     }
 
-    fn evaluate(&self, requester: &Identity, plan: &Plan) -> Result<Option<Seats>, HandlerError> {
+    fn evaluate(&self, requester: &Identity, plan: &Plan) -> Result<Response, HandlerError> {
         let principal = uid("Caller", requester.name())?;
         let groups =
             requester.groups().iter().map(|group| uid("Group", group)).collect::<Result<_, _>>()?;
@@ -60,22 +112,11 @@ impl Policy {
             context::of(plan)?,
             None,
         )?;
-        let response = Authorizer::new().is_authorized(&request, &self.rules, &entities);
-        // Cedar skips a rule that errors, even a `forbid`. We fail closed instead.
-        if let Some(error) = response.diagnostics().errors().next() {
-            return Err(error.to_string().into());
-        }
-        let mut needed = Seats::default();
-        response
-            .diagnostics()
-            .reason()
-            .filter_map(|id| self.seats.get(id))
-            .for_each(|seats| needed.merge(seats));
-        Ok((response.decision() == Decision::Allow).then_some(needed))
+        Ok(Authorizer::new().is_authorized(&request, &self.rules, &entities))
     }
 
     /// The groups that some `@approval` names.
     pub fn seat_groups(&self) -> impl Iterator<Item = &str> {
-        self.seats.values().flat_map(Seats::groups)
+        self.notes.values().flat_map(|it| &it.seats).flat_map(Seats::groups)
     }
 }

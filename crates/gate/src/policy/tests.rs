@@ -9,7 +9,7 @@ fn names() -> Names<'static> {
 fn decide(source: &str, input: Value) -> Result<String, Reason> {
     let plan = Plan { skill: "scale".into(), target: Some("web".into()), input, ..Plan::default() };
     let requester = Identity::new("monitor").with_groups(["bots"]);
-    let seats = Policy::parse(source, &names()).unwrap().decide(&requester, &plan);
+    let seats = Policy::parse(source, &names()).unwrap().decide(&requester, &plan, false).seats;
     seats.map(|it| it.to_string()).map_err(|ending| ending.reason)
 }
 
@@ -87,6 +87,16 @@ fn a_mistake_is_refused_with_its_place_and_advice() {
             "Caller::",
             "did you mean `monitor`?",
         ),
+        (
+            r#"@channels("console") permit (principal, action, resource);"#,
+            "@channels",
+            "add `@approval`",
+        ),
+        (
+            r#"@approval("sre") @channels("consol") permit (principal, action, resource);"#,
+            "@channels",
+            "did you mean `console`?",
+        ),
         ("forbid (principal == ?principal, action, resource);", "?", "slot"),
         ("permit (principal action, resource);", "action", "expected"),
     ] {
@@ -95,4 +105,13 @@ fn a_mistake_is_refused_with_its_place_and_advice() {
         assert_eq!(error.offset, ALLOW.len() + 1 + rule.find(word).unwrap(), "{rule}");
         assert!(error.advice.contains(advice), "{rule}: {}", error.advice);
     }
+}
+
+#[test]
+fn an_approval_counts_only_by_the_channels_that_every_matching_rule_allows() {
+    let rule = |channels| format!(r#"@approval("sre") @channels("{channels}") {ALLOW}"#);
+    assert_eq!(
+        decide(&(rule("console, slack") + &rule("api,console")), json!({})),
+        Ok("1 of sre (by console)".into())
+    );
 }

@@ -20,8 +20,8 @@ pub(super) async fn handle(State(service): State<Arc<Service>>, request: Request
     serve(&service, &head, Incoming::new(body), &mut id).await.unwrap_or_else(|error| {
         let response = respond(JSON, jsonrpc::failure(&id, &error));
         match error.kind() {
-            kind @ (ErrorKind::Unauthenticated | ErrorKind::PermissionDenied) => {
-                with_status(response, kind)
+            ErrorKind::Unauthenticated | ErrorKind::PermissionDenied | ErrorKind::RateLimited => {
+                with_status(response, &error)
             }
             _ => response,
         }
@@ -35,7 +35,7 @@ async fn serve(
     body: Incoming,
     id: &mut Value,
 ) -> Result<Response, Error> {
-    let caller = service.authenticate(&head.headers)?;
+    let caller = service.door.admit(head, None).await?;
     let body = body.read_json(&head.headers, &service.limits).await?;
     let request = jsonrpc::Request::parse(&body, service.limits.max_depth, id)?;
     let (version, call) = read_call(service, head, &request)?;

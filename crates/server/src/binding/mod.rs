@@ -75,7 +75,8 @@ fn respond(content_type: &'static str, body: String) -> Response {
 }
 
 /// Gives a response the status and the headers that an error has in HTTP.
-fn with_status(mut response: Response, kind: ErrorKind) -> Response {
+pub fn with_status(mut response: Response, error: &Error) -> Response {
+    let kind = error.kind();
     *response.status_mut() =
         StatusCode::from_u16(kind.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     let advice = match kind {
@@ -89,6 +90,9 @@ fn with_status(mut response: Response, kind: ErrorKind) -> Response {
     response
         .headers_mut()
         .extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+        .headers_mut()
+        .extend(error.retry_after().map(|wait| (RETRY_AFTER, wait.as_secs().into())));
     response
 }
 

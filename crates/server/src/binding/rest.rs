@@ -27,9 +27,7 @@ pub(super) async fn handle(State(service): State<Arc<Service>>, request: Request
         .any(|it| it.contains(A2A_JSON));
     let media_type = if named { A2A_JSON } else { JSON };
     let served = serve(&service, &head, Incoming::new(body), media_type).await;
-    served.unwrap_or_else(|error| {
-        with_status(respond(media_type, rest::failure(&error)), error.kind())
-    })
+    served.unwrap_or_else(|error| with_status(respond(media_type, rest::failure(&error)), &error))
 }
 
 async fn serve(
@@ -38,7 +36,7 @@ async fn serve(
     body: Incoming,
     media_type: &'static str,
 ) -> Result<Response, Error> {
-    let caller = service.authenticate(&head.headers)?;
+    let caller = service.door.admit(head, None).await?;
     let context = service.context(caller, require_current_version(service, head)?, &head.headers);
     let route =
         Route::find(head.method.as_str(), head.uri.path().strip_prefix(PATH).unwrap_or_default())?;

@@ -1,19 +1,13 @@
 //! Delivering one webhook's events.
 
-use std::time::Duration;
-
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use countersign_engine::store::Webhook;
 use countersign_engine::{Entry, Head};
 use countersign_protocol::{A2A_JSON, Error, StreamResponse, Timestamp, Version, json, v03};
 use countersign_trust::http::{describe, guarded};
-use countersign_trust::{digest, webhook};
 use http::header::CONTENT_TYPE;
 
+use super::signed::signed_post;
 use super::{Outbox, Subscription, retry};
-
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Outbox {
     /// Delivers until the webhook has caught up, fails, or is deleted. An error is the store's.
@@ -75,34 +69,16 @@ impl Outbox {
             .get_or_try_init(async || guarded(self.policy.clone()))
             .await
             .map_err(describe)?;
-        let id = BASE64_URL_SAFE_NO_PAD.encode(digest::fingerprint_fields(&[
-            &head.id,
-            &config.id,
-            &seq.to_string(),
-        ]));
-        let (id, now) = (format!("msg_{id}"), Timestamp::now());
-        let seconds = now.as_millis() / 1000;
-        let signature =
-            webhook::sign(&self.keys.ring().webhook_keys(now), &id, seconds, body.as_bytes())
-                .map_err(|error| error.to_string())?;
+        let media_type =
+            if subscription.version == Version::V0_3 { "application/json" } else { A2A_JSON };
         let mut request = http
             .post(&config.url)
-            .timeout(TIMEOUT)
-            .headers(subscription.headers().map_err(|error| error.to_string())?);
+            .headers(subscription.headers().map_err(|error| error.to_string())?)
+            .header(CONTENT_TYPE, media_type);
         for (name, value) in head.trace.iter().flat_map(|trace| trace.headers()) {
             request = request.header(name, value);
         }
-        let response = request
-            .header(
-                CONTENT_TYPE,
-                if subscription.version == Version::V0_3 { "application/json" } else { A2A_JSON },
-            )
-            .header(webhook::ID, id)
-            .header(webhook::TIMESTAMP, seconds)
-            .header(webhook::SIGNATURE, signature)
-            .body(body)
-            .send();
-        let status = response.await.map_err(describe)?.status();
-        if status.is_success() { Ok(()) } else { Err(format!("it answered {status}")) }
+        signed_post(request, &self.keys.ring(), &[&head.id, &config.id, &seq.to_string()], body)
+            .await
     }
 }

@@ -2,7 +2,8 @@
 //! under way, which keeps its events in order and its troubles its own.
 
 mod delivery;
-mod retry;
+pub(crate) mod retry;
+pub(crate) mod signed;
 mod subscription;
 
 use std::collections::HashSet;

@@ -9,7 +9,7 @@ const LONGEST: Duration = Duration::from_secs(15 * 60);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 /// Waiting as long as it has already failed doubles the pause, with no count to store.
-pub(super) fn next_attempt(failing_since: Timestamp, now: Timestamp) -> Option<Timestamp> {
+pub fn next_attempt(failing_since: Timestamp, now: Timestamp) -> Option<Timestamp> {
     let failing_for = now.since(failing_since);
     (failing_for < GIVE_UP_AFTER).then(|| now + failing_for.clamp(SHORTEST, LONGEST))
 }

@@ -25,18 +25,15 @@ impl Subscription {
     /// Refuses a config that could never be delivered to.
     pub fn seal(&self, key: &MasterKey) -> Result<String, Error> {
         self.headers()?;
-        let text = json::to_string(self);
-        if text.len() > MAX_BYTES {
+        if json::to_string(self).len() > MAX_BYTES {
             return Err(json::too_large("the push config", MAX_BYTES));
         }
-        Ok(key.seal(&purpose(&self.config.task_id, &self.config.id), text.as_bytes()))
+        Ok(key.seal(&purpose(&self.config.task_id, &self.config.id), self))
     }
 
     pub fn open(webhook: &Webhook, key: &MasterKey) -> Result<Self, Error> {
-        let opened = key.open(&purpose(&webhook.task_id, &webhook.id), &webhook.sealed).ok();
-        opened
-            .and_then(|it| serde_json::from_slice(&it).ok())
-            .ok_or_else(|| Error::new(ErrorKind::Internal, "a stored push config cannot be read"))
+        key.open(&purpose(&webhook.task_id, &webhook.id), &webhook.sealed)
+            .map_err(|_| Error::new(ErrorKind::Internal, "a stored push config cannot be read"))
     }
 
     /// The headers that carry the config's token and credential.

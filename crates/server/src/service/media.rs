@@ -1,18 +1,7 @@
 //! Media type checks.
 
-use countersign_protocol::{AgentCard, Content, Error, ErrorKind, SendMessageRequest, json};
-
-/// Whether a declared mode covers a media type. `application/json` covers every `+json` type.
-fn covers(mode: &str, media_type: &str) -> bool {
-    let (mode, media_type) = (json::essence(mode), json::essence(media_type));
-    // Older clients write `text` for `text/*`.
-    let (major, minor) = mode.split_once('/').unwrap_or((mode, "*"));
-    mode.eq_ignore_ascii_case(media_type)
-        || minor == "*"
-            && (major == "*"
-                || media_type.split('/').next().is_some_and(|it| it.eq_ignore_ascii_case(major)))
-        || mode.eq_ignore_ascii_case("application/json") && json::is_json(media_type)
-}
+use countersign_protocol::json::covers;
+use countersign_protocol::{AgentCard, Error, ErrorKind, SendMessageRequest};
 
 pub(super) fn check(card: &AgentCard, request: &SendMessageRequest) -> Result<(), Error> {
     let refuse = |problem: String, modes: &[String]| {
@@ -24,12 +13,7 @@ pub(super) fn check(card: &AgentCard, request: &SendMessageRequest) -> Result<()
     let inputs =
         || card.default_input_modes.iter().chain(card.skills.iter().flat_map(|it| &it.input_modes));
     for (index, part) in request.message.parts.iter().enumerate() {
-        let media_type = match (&part.content, part.media_type.as_str()) {
-            (Content::Text(_), "") => "text/plain",
-            (Content::Data(_), "") => "application/json",
-            (_, "") => "application/octet-stream",
-            (_, stated) => stated,
-        };
+        let media_type = part.media_type_or_default();
         if !inputs().any(|mode| covers(mode, media_type)) {
             return refuse(
                 format!("this agent does not read the media type of message.parts[{index}]"),

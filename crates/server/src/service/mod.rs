@@ -3,6 +3,7 @@
 mod media;
 mod push_configs;
 mod send;
+mod skills;
 mod stream;
 mod tasks;
 
@@ -12,12 +13,14 @@ use countersign_engine::{Definition, Engine, Owner};
 use countersign_protocol::{
     Call, Error, ErrorKind, Limits, Operation, Reply, TraceContext, Version, header,
 };
-use countersign_trust::{Caller, Tokens};
+use countersign_trust::Caller;
 use http::HeaderMap;
 use tokio::sync::Semaphore;
 
+pub use self::skills::no_such_skill;
 pub(crate) use self::stream::{Event, Events};
 use crate::cards::Cards;
+use crate::door::Door;
 use crate::keys::Keys;
 use crate::push::Outbox;
 
@@ -27,7 +30,7 @@ const MAX_ID: usize = 256;
 pub(crate) struct Service {
     pub engine: Arc<Engine>,
     pub agent: Definition,
-    pub tokens: Tokens,
+    pub door: Arc<Door>,
     pub limits: Limits,
     pub keys: Arc<Keys>,
     pub cards: Cards,
@@ -53,13 +56,6 @@ pub(crate) enum Answer {
 }
 
 impl Service {
-    pub fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Error> {
-        let caller = self
-            .tokens
-            .authenticate(headers.get(http::header::AUTHORIZATION).map(|it| it.as_bytes()));
-        caller.inspect_err(|error| tracing::info!(%error, "refused a caller"))
-    }
-
     pub fn context(&self, caller: Caller, version: Version, headers: &HeaderMap) -> Context {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let lists = [header::EXTENSIONS, header::LEGACY_EXTENSIONS]
@@ -70,7 +66,7 @@ impl Service {
             .flat_map(|list| list.split(','))
             .map(str::trim)
             .collect();
-        let known = self.cards.card.capabilities.extensions.iter().map(|it| &it.uri);
+        let known = self.cards.whole.capabilities.extensions.iter().map(|it| &it.uri);
         Context {
             caller,
             version,
@@ -81,7 +77,18 @@ impl Service {
         }
     }
 
-    pub async fn call(&self, context: &Context, mut call: Call) -> Result<Answer, Error> {
+    pub async fn call(&self, context: &Context, call: Call) -> Result<Answer, Error> {
+        match self.dispatch(context, call).await {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                tracing::info!(caller = ?context.caller.name(), error = ?error.message(), "refused a call");
+                self.engine.audit_refusal(&context.caller, &error).await?;
+                Err(error)
+            }
+            answered => answered,
+        }
+    }
+
+    async fn dispatch(&self, context: &Context, mut call: Call) -> Result<Answer, Error> {
         let owner = owner(&context.caller, call.tenant_mut())?;
         if call.operation() != Operation::GetExtendedCard {
             self.require_extensions(context)?;
@@ -115,17 +122,8 @@ impl Service {
         Ok(Answer::One(Box::new(reply)))
     }
 
-    fn extended_card(&self, context: &Context) -> Result<serde_json::Value, Error> {
-        let extend = self.agent.extend_card.as_ref().ok_or_else(|| {
-            Error::new(ErrorKind::UnsupportedOperation, "this agent has no extended card")
-        })?;
-        let mut card = self.cards.card.clone();
-        extend(&context.caller, &mut card);
-        self.cards.sign(&card, context.version)
-    }
-
     fn require_extensions(&self, context: &Context) -> Result<(), Error> {
-        let mut declared = self.cards.card.capabilities.extensions.iter();
+        let mut declared = self.cards.whole.capabilities.extensions.iter();
         match declared.find(|it| it.required && !context.extensions.contains(&it.uri)) {
             None => Ok(()),
             Some(missing) => {

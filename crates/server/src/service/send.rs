@@ -38,8 +38,10 @@ impl Service {
     ) -> Result<Accepted, Error> {
         self.validate(&request)?;
         if let Some(authorize) = &self.agent.authorize {
-            authorize(&context.caller, &request).inspect_err(|error| tracing::info!(caller = ?owner.name, error = ?error.message(), "refused a message"))?;
+            authorize(&context.caller, &request)?;
         }
+        self.check_skill(&context.caller, &request)?;
+        media::check(&self.cards.whole, &request)?;
         let terms = self.terms(&request)?;
         let SendMessageRequest { message, configuration, metadata, .. } = request;
         let task_id = if message.task_id.is_empty() { new_id() } else { message.task_id.clone() };
@@ -53,6 +55,8 @@ impl Service {
             metadata,
             accepted_output_modes: configuration.accepted_output_modes,
             extensions: context.extensions.clone(),
+            sender: (*context.caller).clone(),
+            sealed: None,
         };
         let trace = context.trace.clone();
         self.engine
@@ -84,7 +88,7 @@ impl Service {
                 "it is not an absolute URL",
             ));
         }
-        media::check(&self.cards.card, request)
+        Ok(())
     }
 
     /// What the caller proposed, held within the operator's caps.

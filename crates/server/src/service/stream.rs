@@ -1,7 +1,9 @@
 //! SendStreamingMessage and SubscribeToTask: a snapshot, then a cursor over the task's log.
 
 use countersign_engine::{Cursor, Owner};
-use countersign_protocol::{Error, ErrorKind, SendMessageRequest, StreamResponse, TaskState};
+use countersign_protocol::{
+    Error, ErrorKind, SendMessageRequest, StreamResponse, TaskState, Timestamp,
+};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokio::sync::OwnedSemaphorePermit;
@@ -46,6 +48,7 @@ impl Service {
             Cursor::new(&self.engine, &accepted.head, accepted.seq),
             closes,
             permit,
+            context.caller.expires(),
         ))
     }
 
@@ -71,6 +74,7 @@ impl Service {
             Cursor::new(&self.engine, &head, seq),
             TaskState::is_terminal,
             permit,
+            context.caller.expires(),
         ))
     }
 
@@ -91,6 +95,7 @@ fn events(
     mut cursor: Cursor,
     closes: fn(TaskState) -> bool,
     permit: OwnedSemaphorePermit,
+    expires: Option<Timestamp>,
 ) -> Box<Events> {
     let event = move |id, body: StreamResponse| {
         let is_last = matches!(body, StreamResponse::Message(_))
@@ -102,11 +107,26 @@ fn events(
     let rest = async_stream::try_stream! {
         let _permit = permit;
         while !ended {
-            let (id, body) = cursor.next().await?;
+            let (id, body) = before(expires, cursor.next()).await?;
             let next = event(id, body);
             ended = next.is_last;
             yield next;
         }
     };
     Box::new(Events { first, rest: rest.boxed() })
+}
+
+/// A reader sees nothing more once its credential has run out.
+async fn before<T>(
+    expires: Option<Timestamp>,
+    next: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let Some(expires) = expires else { return next.await };
+    match tokio::time::timeout(expires.since(Timestamp::now()), next).await {
+        Ok(next) if Timestamp::now() < expires => next,
+        _ => Err(Error::new(
+            ErrorKind::Unauthenticated,
+            "the credential has expired; subscribe again with a new one",
+        )),
+    }
 }

@@ -1,5 +1,6 @@
 //! The SQLite store: one writer thread, and a few connections for reading.
 
+mod audit;
 mod open;
 mod reads;
 mod writer;
@@ -11,13 +12,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use countersign_engine::store::{
-    Fingerprint, Page, Query, Record, RecordWrite, Storage, Store, StoreError, Webhook, Write,
+    AuditQuery, AuditRow, Checkpoint, Fingerprint, Page, Query, Record, RecordWrite, Storage,
+    Store, StoreError, Webhook, Write,
 };
 use countersign_engine::{Entry, Head};
 use countersign_protocol::Timestamp;
 use countersign_trust::MasterKey;
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode};
+use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use self::writer::Writer;
@@ -169,9 +172,35 @@ impl Store for Database {
         self.readers.read(|db| reads::record(db, key))
     }
 
-    async fn put_record(&self, record: RecordWrite) -> Result<(), StoreError> {
-        let record = writes::EncodedRecord::new(&record)?;
-        self.writer.write(move |db| record.check(db).and_then(|()| Ok(record.put(db, None)?))).await
+    async fn due_records(&self, limit: usize) -> Result<Vec<(Timestamp, String)>, StoreError> {
+        self.readers.read(|db| reads::due_records(db, limit))
+    }
+
+    async fn write_apart(
+        &self,
+        records: &[RecordWrite],
+        audit: &[Value],
+    ) -> Result<(), StoreError> {
+        let records = writes::Records::new(records, audit)?;
+        self.writer
+            .write(move |db| records.check(db).and_then(|()| Ok(records.put(db, None)?)))
+            .await
+    }
+
+    async fn audit(&self, query: AuditQuery) -> Result<Vec<AuditRow>, StoreError> {
+        self.scan(move |db| audit::find(db, &query)).await
+    }
+
+    async fn checkpoint(&self, number: Option<u64>) -> Result<Option<Checkpoint>, StoreError> {
+        self.readers.read(|db| audit::checkpoint(db, number))
+    }
+
+    async fn put_checkpoint(
+        &self,
+        checkpoint: Checkpoint,
+        rows: Vec<u64>,
+    ) -> Result<(), StoreError> {
+        self.writer.write(move |db| audit::put_checkpoint(db, &checkpoint, &rows)).await
     }
 
     async fn webhooks(&self, task_id: &str) -> Result<Vec<Webhook>, StoreError> {

@@ -10,13 +10,21 @@ use serde::de::DeserializeOwned;
 use super::{Fault, MAX_SEQ, log_key};
 use crate::codec::decode;
 
-fn all<T>(
+pub(super) fn all<T>(
     db: &Connection,
     sql: &str,
     params: impl Params,
     read: impl Fn(&Row) -> Result<T, Fault>,
 ) -> Result<Vec<T>, Fault> {
     db.prepare_cached(sql)?.query_and_then(params, read)?.collect()
+}
+
+/// ` AND CONDITION` for each filter that has a value, and those values.
+pub(super) fn conditions<const N: usize>(filters: [(&str, Option<Sql>); N]) -> (String, Vec<Sql>) {
+    filters
+        .into_iter()
+        .filter_map(|(condition, value)| Some((format!(" AND {condition}"), value?)))
+        .unzip()
 }
 
 fn text<'a>(row: &'a Row, column: usize) -> Result<&'a str, Fault> {
@@ -71,20 +79,14 @@ pub(super) fn list(db: &Connection, query: &Query) -> Result<Page, Fault> {
         (_, _, Some(_)) => "tasks_by_state WHERE hidden = 0",
         _ => "tasks_by_owner WHERE hidden = 0",
     };
-    let filters = [
+    let (filter, mut values) = conditions([
         ("tenant = ?", Some(Sql::from(query.tenant.clone()))),
         ("owner = ?", query.owner.clone().map(Sql::from)),
         ("context = ?", query.context_id.clone().map(Sql::from)),
         ("state = ?", query.state.map(|state| Sql::from(state as i64))),
         ("updated >= ?", query.updated_from.map(|from| Sql::from(from.as_millis()))),
-    ];
-    let (mut from, mut values) = (format!("FROM tasks INDEXED BY {source}"), Vec::new());
-    for (condition, value) in filters {
-        if let Some(value) = value {
-            from += &format!(" AND {condition}");
-            values.push(value);
-        }
-    }
+    ]);
+    let mut from = format!("FROM tasks INDEXED BY {source}{filter}");
     // One snapshot for both, so that the count agrees with the page.
     let snapshot = db.unchecked_transaction()?;
     let mut count = snapshot.prepare_cached(&format!("SELECT count(*) {from}"))?;
@@ -107,7 +109,21 @@ pub(super) fn running(db: &Connection) -> Result<Vec<String>, Fault> {
 }
 
 pub(super) fn timers(db: &Connection, limit: usize) -> Result<Vec<(Timestamp, String)>, Fault> {
-    let sql = "SELECT timer, id FROM tasks WHERE timer IS NOT NULL ORDER BY timer LIMIT ?";
+    earliest(
+        db,
+        "SELECT timer, id FROM tasks WHERE timer IS NOT NULL ORDER BY timer LIMIT ?",
+        limit,
+    )
+}
+
+pub(super) fn due_records(
+    db: &Connection,
+    limit: usize,
+) -> Result<Vec<(Timestamp, String)>, Fault> {
+    earliest(db, "SELECT due, key FROM records WHERE due IS NOT NULL ORDER BY due LIMIT ?", limit)
+}
+
+fn earliest(db: &Connection, sql: &str, limit: usize) -> Result<Vec<(Timestamp, String)>, Fault> {
     all(db, sql, [limit as i64], |row| Ok((Timestamp::from_millis(row.get(0)?), row.get(1)?)))
 }
 

@@ -49,6 +49,26 @@ CREATE TABLE records (
     key TEXT PRIMARY KEY,
     version INTEGER NOT NULL,
     value TEXT NOT NULL,
-    holder INTEGER
+    holder INTEGER,
+    due INTEGER
 ) STRICT;
 CREATE INDEX held_records ON records (holder) WHERE holder IS NOT NULL;
+CREATE INDEX due_records ON records (due) WHERE due IS NOT NULL;
+
+-- The searchable columns are computed, so that they cannot disagree with the record.
+CREATE TABLE audit (
+    n INTEGER PRIMARY KEY,
+    checkpoint INTEGER,
+    record TEXT NOT NULL,
+    task TEXT AS (record ->> 'taskId'),
+    tenant TEXT AS (coalesce(record ->> 'tenant', '')),
+    kind TEXT AS (record ->> 'kind')
+) STRICT;
+CREATE INDEX audit_by_checkpoint ON audit (checkpoint);
+CREATE INDEX audit_by_task ON audit (task);
+CREATE INDEX audit_by_kind ON audit (kind, tenant);
+
+CREATE TABLE checkpoints (
+    number INTEGER PRIMARY KEY,
+    statement TEXT NOT NULL
+) STRICT;

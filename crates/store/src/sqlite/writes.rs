@@ -2,12 +2,14 @@
 
 use countersign_engine::Owner;
 use countersign_engine::store::{
-    Fingerprint, RecordWrite, StoreError, Webhook, WebhookChange, Write,
+    Fingerprint, RecordChange, RecordWrite, StoreError, Webhook, WebhookChange, Write,
 };
 use countersign_protocol::{TaskState, Timestamp};
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Fault, MAX_SEQ, log_key};
+use serde_json::Value;
+
+use super::{Fault, MAX_SEQ, audit, log_key};
 use crate::codec::encode;
 
 /// A [`Write`] with its JSON already made, which keeps that work off the one writer thread.
@@ -27,7 +29,8 @@ pub(super) struct Encoded {
     entries: Vec<String>,
     message: Option<(Fingerprint, Fingerprint)>,
     webhooks: Vec<WebhookChange>,
-    records: Vec<EncodedRecord>,
+    max_open: Option<usize>,
+    records: Records,
 }
 
 impl Encoded {
@@ -55,7 +58,8 @@ impl Encoded {
             entries: write.entries.iter().map(encode).collect::<Result<_, _>>()?,
             message: write.message,
             webhooks: write.webhooks.clone(),
-            records: write.records.iter().map(EncodedRecord::new).collect::<Result<_, _>>()?,
+            max_open: write.max_open,
+            records: Records::new(&write.records, &write.audit)?,
         })
     }
 
@@ -65,7 +69,12 @@ impl Encoded {
         {
             return Err(StoreError::DuplicateMessage.into());
         }
-        self.records.iter().try_for_each(|record| record.check(db))?;
+        if let Some(max) = self.max_open
+            && self.open_tasks(db)? as usize >= max
+        {
+            return Err(StoreError::TooManyOpen(max).into());
+        }
+        self.records.check(db)?;
         let task = self.put_head(db)?.ok_or(StoreError::HeadChanged)?;
 
         let mut append = db.prepare_cached("INSERT INTO log VALUES (?, ?)")?;
@@ -77,11 +86,22 @@ impl Encoded {
                 .execute(params![key, content, task])?;
         }
         self.update_outbox(db, task)?;
-        self.records.iter().try_for_each(|record| record.put(db, Some(task)))?;
+        self.records.put(db, Some(task))?;
         if self.holds_records && self.state.is_terminal() {
             db.prepare_cached("DELETE FROM records WHERE holder = ?")?.execute([task])?;
         }
         Ok(())
+    }
+
+    fn open_tasks(&self, db: &Connection) -> rusqlite::Result<i64> {
+        let sql = "SELECT count(*) FROM tasks INDEXED BY tasks_by_state WHERE hidden = 0 AND tenant = ? AND owner = ? AND state IN (?, ?, ?)";
+        let [working, input, auth] =
+            [TaskState::Working, TaskState::InputRequired, TaskState::AuthRequired]
+                .map(|it| it as i64);
+        db.prepare_cached(sql)?
+            .query_row(params![self.owner.tenant, self.owner.name, working, input, auth], |row| {
+                row.get(0)
+            })
     }
 
     /// Returns the task's row number, or nothing if the stored head is not the one expected.
@@ -137,25 +157,55 @@ impl Encoded {
     }
 }
 
-pub(super) struct EncodedRecord {
-    key: String,
-    value: String,
-    expected: Option<u64>,
-    until_task_ends: bool,
+/// Records and audit records, with their JSON already made.
+pub(super) struct Records {
+    named: Vec<EncodedRecord>,
+    audit: Vec<String>,
 }
 
-impl EncodedRecord {
-    pub fn new(record: &RecordWrite) -> Result<Self, StoreError> {
-        let RecordWrite { key, value, expected, until_task_ends } = record;
+impl Records {
+    pub fn new(named: &[RecordWrite], audit: &[Value]) -> Result<Self, StoreError> {
         Ok(Self {
-            key: key.clone(),
-            value: encode(value)?,
-            expected: *expected,
-            until_task_ends: *until_task_ends,
+            named: named.iter().map(EncodedRecord::new).collect::<Result<_, _>>()?,
+            audit: audit.iter().map(encode).collect::<Result<_, _>>()?,
         })
     }
 
     pub fn check(&self, db: &Connection) -> Result<(), Fault> {
+        self.named.iter().try_for_each(|record| record.check(db))
+    }
+
+    pub fn put(&self, db: &Connection, task: Option<i64>) -> rusqlite::Result<()> {
+        self.named.iter().try_for_each(|record| record.put(db, task))?;
+        audit::append(db, &self.audit)
+    }
+}
+
+struct EncodedRecord {
+    key: String,
+    change: RecordChange<String>,
+    expected: Option<u64>,
+    until_task_ends: bool,
+    due: Option<i64>,
+}
+
+impl EncodedRecord {
+    fn new(record: &RecordWrite) -> Result<Self, StoreError> {
+        let change = match &record.change {
+            RecordChange::Put(value) => RecordChange::Put(encode(value)?),
+            RecordChange::Delete => RecordChange::Delete,
+            RecordChange::Keep => RecordChange::Keep,
+        };
+        Ok(Self {
+            key: record.key.clone(),
+            change,
+            expected: record.expected,
+            until_task_ends: record.until_task_ends,
+            due: record.due.map(Timestamp::as_millis),
+        })
+    }
+
+    fn check(&self, db: &Connection) -> Result<(), Fault> {
         let Some(expected) = self.expected else { return Ok(()) };
         let mut select = db.prepare_cached("SELECT version FROM records WHERE key = ?")?;
         let version: Option<i64> = select.query_row([&self.key], |row| row.get(0)).optional()?;
@@ -166,12 +216,21 @@ impl EncodedRecord {
         }
     }
 
-    pub fn put(&self, db: &Connection, task: Option<i64>) -> rusqlite::Result<()> {
-        let sql = "INSERT INTO records VALUES (?1, 1, ?2, ?3)
-                   ON CONFLICT (key) DO UPDATE SET version = version + 1, value = ?2, holder = ?3";
-        db.prepare_cached(sql)?
-            .execute(params![self.key, self.value, task.filter(|_| self.until_task_ends)])
-            .map(drop)
+    fn put(&self, db: &Connection, task: Option<i64>) -> rusqlite::Result<()> {
+        let sql = "INSERT INTO records VALUES (?1, 1, ?2, ?3, ?4)
+                   ON CONFLICT (key) DO UPDATE SET version = version + 1, value = ?2, holder = ?3, due = ?4";
+        let holder = task.filter(|_| self.until_task_ends);
+        match &self.change {
+            RecordChange::Put(value) => db
+                .prepare_cached(sql)?
+                .execute(params![self.key, value, holder, self.due])
+                .map(drop),
+            RecordChange::Delete => db
+                .prepare_cached("DELETE FROM records WHERE key = ?")?
+                .execute([&self.key])
+                .map(drop),
+            RecordChange::Keep => Ok(()),
+        }
     }
 }
 

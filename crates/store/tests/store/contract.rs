@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
 use countersign_engine::store::{
-    Query, RecordWrite, Storage, Store, StoreError, WebhookChange, Write,
+    AuditQuery, Checkpoint, Coverage, Query, RecordChange, RecordWrite, Storage, Store, StoreError,
+    WebhookChange, Write,
 };
 use countersign_engine::transition::{self, Command};
 use countersign_engine::{Head, Owner, Received};
@@ -39,12 +40,7 @@ fn next(previous: &Write, command: Command) -> Write {
 }
 
 fn record(expected: u64, until_task_ends: bool) -> RecordWrite {
-    RecordWrite {
-        key: "lock".into(),
-        value: json!("held"),
-        expected: Some(expected),
-        until_task_ends,
-    }
+    RecordWrite { until_task_ends, ..RecordWrite::put("lock", &"held").expecting(expected) }
 }
 
 #[tokio::test]
@@ -151,4 +147,68 @@ async fn a_value_too_deep_to_read_back_is_not_written() {
     let mut opened = opening("a", "ann", 1);
     opened.head.saved = (0..130).fold(json!(1), |inner, _| json!([inner]));
     assert!(matches!(store.commit(&opened).await, Err(StoreError::Unstorable(_))));
+}
+
+#[tokio::test]
+async fn an_owner_at_its_cap_opens_no_task_until_one_ends() {
+    let (store, _folder) = store();
+    let capped = |id, owner| Write { max_open: Some(1), ..opening(id, owner, 1) };
+    let first = capped("a", "ann");
+    store.commit(&first).await.unwrap();
+    assert_eq!(store.commit(&capped("b", "ann")).await, Err(StoreError::TooManyOpen(1)));
+    store.commit(&capped("c", "bob")).await.unwrap();
+    store.commit(&next(&first, Command::Cancel)).await.unwrap();
+    store.commit(&capped("b", "ann")).await.unwrap();
+}
+
+#[tokio::test]
+async fn records_and_audit_records_land_together_or_not_at_all() {
+    let (store, _folder) = store();
+    let (at, audit) = (Timestamp::from_millis(7), [json!({ "kind": "freeze" })]);
+    let write = |version| {
+        [
+            RecordWrite::put("job", &1).due(at),
+            RecordWrite::new("other", RecordChange::Keep).expecting(version),
+        ]
+    };
+    assert_eq!(store.write_apart(&write(1), &audit).await, Err(StoreError::RecordChanged));
+    store.write_apart(&write(0), &audit).await.unwrap();
+    assert_eq!(
+        store.audit(AuditQuery { limit: 9, ..AuditQuery::default() }).await.unwrap().len(),
+        1
+    );
+    assert_eq!(store.due_records(9).await.unwrap(), [(at, "job".into())]);
+    assert_eq!(store.record("other").await.unwrap(), None);
+    store.write_apart(&[RecordWrite::delete("job").expecting(1)], &[]).await.unwrap();
+    assert_eq!(store.due_records(9).await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn audit_records_are_found_by_their_members_and_their_checkpoint() {
+    let (store, _folder) = store();
+    let records = [
+        json!({ "taskId": "a", "kind": "plan", "summary": "50% Off" }),
+        json!({ "taskId": "a", "kind": "call" }),
+        json!({ "kind": "plan", "tenant": "t" }),
+    ];
+    store.write_apart(&[], &records).await.unwrap();
+    let checkpoint = Checkpoint { number: 1, statement: "signed".into() };
+    store.put_checkpoint(checkpoint.clone(), vec![1, 3]).await.unwrap();
+    assert_eq!(
+        store.put_checkpoint(checkpoint.clone(), vec![2]).await,
+        Err(StoreError::RecordChanged)
+    );
+    assert_eq!(store.checkpoint(None).await.unwrap(), Some(checkpoint));
+    let all = || AuditQuery { limit: 9, ..AuditQuery::default() };
+    for (query, expected) in [
+        (AuditQuery { task_id: Some("a".into()), newest_first: true, ..all() }, vec![2, 1]),
+        (AuditQuery { kind: Some("plan".into()), tenant: Some(String::new()), ..all() }, vec![1]),
+        (AuditQuery { contains: Some("% off".into()), ..all() }, vec![1]),
+        (AuditQuery { coverage: Some(Coverage::By(1)), after: Some(1), ..all() }, vec![3]),
+        (AuditQuery { coverage: Some(Coverage::None), ..all() }, vec![2]),
+        (AuditQuery { coverage: Some(Coverage::Beyond(0)), ..all() }, vec![1, 2, 3]),
+    ] {
+        let found = store.audit(query.clone()).await.unwrap();
+        assert_eq!(found.iter().map(|it| it.number).collect::<Vec<_>>(), expected, "{query:?}");
+    }
 }

@@ -4,6 +4,7 @@
 //! call here is a JSON patch that tests the generation first: a replay or a race is refused.
 
 use async_trait::async_trait;
+use countersign_engine::HIDDEN;
 use countersign_trust::digest;
 use serde_json::{Map, Value, json};
 
@@ -11,7 +12,6 @@ use super::choice::{Health, Release};
 use super::{Facts, Platform, Progress, Survey, object};
 use crate::ending::Reason;
 use crate::mcp::{CallError, Mcp, Output};
-use crate::secrets::HIDDEN;
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 const EARLIER_REVISIONS: &str = "deployment.kubernetes.io/revision-history";

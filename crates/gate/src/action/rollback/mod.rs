@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use self::choice::{Health, Release};
+use super::schema::closed;
 use super::{Action, Offer, find_tool, tool_error};
 use crate::Plan;
 use crate::ending::{Ending, Reason};
@@ -125,6 +126,7 @@ pub(super) fn prepare(
         })?;
     }
     let text = json!({ "type": "string" });
+    let release = closed(json!({ "revision": text, "identity": text, "image": text }));
     let offer = Offer {
         description: skill.description.clone().unwrap_or(
             "Returns a service to its last healthy release, and waits until that is live".into(),
@@ -138,11 +140,14 @@ pub(super) fn prepare(
             "required": ["service"],
             "additionalProperties": false,
         }),
-        result_schema: json!({
+        result_schema: Some(json!({
             "type": "object",
             "properties": { "jobId": text, "service": text, "fromRevision": text, "revision": text, "completedAt": { "type": "string", "format": "date-time" } },
             "required": ["jobId", "service", "fromRevision", "revision", "completedAt"],
-        }),
+        })),
+        facts_schema: closed(
+            json!({ "from": release, "to": release, "whyHealthy": text, "state": {} }),
+        ),
     };
     Ok(Box::new(Rollback {
         offer,

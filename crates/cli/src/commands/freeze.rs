@@ -1,0 +1,60 @@
+//! `countersign freeze`. It works on the store, so it needs no token and no identity provider.
+
+use countersign_gate::freeze::{self, Freeze};
+use countersign_gate::settings::Span;
+use countersign_protocol::Timestamp;
+use serde_json::json;
+
+use crate::config::{self, ConfigFile};
+use crate::failure::{Failure, Result};
+use crate::print::{Fields, Format};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Why. Requesters and approvers read this
+    #[arg(long, conflicts_with = "instead")]
+    reason: Option<String>,
+    /// End the freeze after this long, such as 2h
+    #[arg(long = "for", value_name = "DURATION", conflicts_with = "instead")]
+    length: Option<Span>,
+    /// Ask for these seats too, such as "2 of leads", instead of rejecting
+    #[arg(long, value_name = "SEATS", value_parser = freeze::seats, conflicts_with = "instead")]
+    approval: Option<String>,
+    /// End the freeze
+    #[arg(long, group = "instead")]
+    lift: bool,
+    /// Only say whether there is a freeze
+    #[arg(long, group = "instead")]
+    status: bool,
+    #[command(flatten)]
+    config: ConfigFile,
+}
+
+pub async fn run(args: Args, format: Format) -> Result {
+    let storage = config::load_state(&args.config.path)?.visit()?;
+    if !args.status {
+        let since = Timestamp::now();
+        let freeze = Freeze {
+            since,
+            until: args.length.map(|it| since + it.0),
+            reason: args.reason,
+            approval: args.approval,
+        };
+        let by = std::env::var("USER")
+            .map_or("an operator".into(), |user| format!("the operator {user}"));
+        freeze::set(&storage, Some(&freeze).filter(|_| !args.lift), &by)
+            .await
+            .map_err(Failure::other)?;
+    }
+    let freeze = freeze::current(&*storage.store).await.map_err(Failure::other)?;
+    format.print(&json!({ "freeze": freeze }), |_| {
+        let mut fields = Fields::default();
+        fields.field("Freeze", freeze.as_ref().map_or("none".into(), ToString::to_string));
+        fields.field(
+            "Changes also need",
+            freeze.iter().flat_map(|it| it.approval.as_deref()).collect::<String>(),
+        );
+        fields
+    });
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! `countersign receipt`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use countersign_gate::receipt::{self, Receipt};
+use countersign_protocol::{Task, json};
+use countersign_trust::KeySet;
+use countersign_trust::http::{self as guarded, describe, is_private_channel};
+use serde_json::Value;
+use url::Url;
+
+use super::connect::read_json;
+use crate::failure::{Failure, Result};
+use crate::print::{Fields, Format};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_KEYS_BYTES: usize = 1 << 20;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Check a task's receipt, and the task against it
+    Verify {
+        /// The task, as `task get -o json` prints it
+        file: PathBuf,
+        /// The gate's public keys. Only a URL is fetched
+        #[arg(long, value_name = "FILE_OR_URL")]
+        jwks: String,
+    },
+}
+
+pub async fn run(Command::Verify { file, jwks }: Command, format: Format) -> Result {
+    let saved = read_json(&file)?;
+    // `send -o json` wraps the task.
+    let task: Task = json::from_value(saved.get("task").unwrap_or(&saved))
+        .map_err(|error| Failure::usage(format!("{} is not a task: {error}", file.display())))?;
+    let published =
+        if jwks.contains("://") { fetch(&jwks).await? } else { read_json(jwks.as_ref())? };
+    let keys: KeySet = json::from_value(&published)
+        .map_err(|error| Failure::usage(format!("{jwks} is not a JWKS: {error}")))?;
+    let receipt = receipt::verify(&task, &keys).map_err(|problem| {
+        Failure::ours("RECEIPT_INVALID", format!("the receipt does not hold: {problem}"))
+    })?;
+    format.print(&receipt, summarise);
+    Ok(())
+}
+
+async fn fetch(url: &str) -> Result<Value> {
+    let url = Url::parse(url)
+        .ok()
+        .filter(is_private_channel)
+        .ok_or_else(|| Failure::usage("keys are fetched only over https"))?;
+    let lost = |error| Failure::unreachable(format!("cannot fetch the keys: {}", describe(error)));
+    let http = guarded::builder().timeout(TIMEOUT).build().map_err(lost)?;
+    let response =
+        http.get(url).send().await.and_then(reqwest::Response::error_for_status).map_err(lost)?;
+    Ok(json::parse(
+        &guarded::read_body(response, MAX_KEYS_BYTES).await.map_err(lost)??,
+        json::DEFAULT_MAX_DEPTH,
+    )?)
+}
+
+fn summarise(it: &Receipt) -> Fields {
+    let (mut fields, text) =
+        (Fields::default(), |it: &Option<String>| it.clone().unwrap_or_default());
+    fields
+        .field("Receipt", "valid")
+        .field("Gate", &it.gate)
+        .field("Task", &it.task_id)
+        .field("Asked by", &it.requester);
+    fields
+        .field("Skill", text(&it.skill))
+        .field("Target", text(&it.target))
+        .field("Plan digest", text(&it.plan_digest));
+    fields.field("Policy", &it.policy_version);
+    for vote in &it.approvals {
+        let is_current = it.plan_digest.as_ref() == Some(&vote.digest);
+        fields.field(
+            if is_current { "Decision" } else { "On an earlier plan" },
+            format!("{vote}, at {}", vote.at),
+        );
+    }
+    fields
+        .field("Ended", format!("{} at {}", it.state, it.ended_at))
+        .field("Reason", text(&it.reason))
+        .field("The call ran", &it.ran);
+    fields
+}

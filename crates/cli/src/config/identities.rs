@@ -1,0 +1,142 @@
+//! The `[identities.NAME]` tables.
+
+use std::collections::BTreeMap;
+
+use countersign_gate::settings::{BreakGlass, Member, Mistake, suggest};
+use countersign_trust::{Authenticator, Credential, Identity};
+use serde::Deserialize;
+
+use super::secret::{Secret, Vault};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct IdentityTable {
+    token: Option<Secret>,
+    api_key: Option<Secret>,
+    certificate: Option<String>,
+    pub slack: Option<String>,
+    pub scopes: Vec<String>,
+    #[serde(default)]
+    pub groups: Vec<String>,
+    #[serde(default)]
+    tenant: String,
+    person: Option<String>,
+    break_glass: Option<BreakGlass>,
+}
+
+/// What the rest of the config offers to an identity.
+pub struct Offer {
+    pub scopes: Vec<String>,
+    pub client_ca: bool,
+    pub providers: bool,
+}
+
+impl Offer {
+    pub fn check_scopes(&self, scopes: &[String], path: &[&str]) -> Result<(), Mistake> {
+        match scopes.iter().find(|scope| !self.scopes.contains(scope)) {
+            Some(unknown) => Err(Mistake::new(
+                path,
+                format!("unknown scope {unknown:?}"),
+                suggest(unknown, &self.scopes),
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Identities {
+    pub members: Vec<Member>,
+    pub credentials: Vec<(Credential, Identity)>,
+    /// The identity's name, by Slack user id.
+    pub slack_users: BTreeMap<String, String>,
+}
+
+impl IdentityTable {
+    fn check(&self, name: &str, offer: &Offer) -> Result<(), Mistake> {
+        offer.check_scopes(&self.scopes, &["identities", name, "scopes"])?;
+        let has_credential =
+            self.token.is_some() || self.api_key.is_some() || self.certificate.is_some();
+        let (key, problem, advice) = match self.break_glass {
+            _ if name.is_empty() || name.contains('#') => {
+                ("scopes", "an identity's name is not empty, and has no `#`", "rename it")
+            }
+            _ if !has_credential && (self.slack.is_none() || self.break_glass.is_some()) => (
+                "token",
+                "this identity has no credential",
+                "give it a `token`, an `api_key` or a `certificate`",
+            ),
+            _ if self.certificate.is_some() && !offer.client_ca => (
+                "certificate",
+                "no authority is named for client certificates",
+                "add `client_ca` to [tls]",
+            ),
+            _ if self.person.as_ref().is_some_and(|it| it.trim().is_empty()) => {
+                ("person", "the person has no name", "name them, or remove the key")
+            }
+            Some(_) if !self.scopes.iter().any(|it| it == "approve") => {
+                ("break_glass", "breaking glass is a way to approve", "add \"approve\" to `scopes`")
+            }
+            Some(BreakGlass::WhenProviderDown) if !offer.providers => (
+                "break_glass",
+                "there is no identity provider that could be down",
+                "add an [oidc.NAME] table, or write \"always\"",
+            ),
+            _ => return Ok(()),
+        };
+        Err(Mistake::new(&["identities", name, key], problem, advice))
+    }
+
+    fn identity(&self, name: &str) -> Identity {
+        let identity = Identity::new(name)
+            .with_scopes(&self.scopes)
+            .with_groups(&self.groups)
+            .with_tenant(&self.tenant);
+        self.person.iter().fold(identity, Identity::with_person)
+    }
+}
+
+pub fn resolve(
+    tables: &BTreeMap<String, IdentityTable>,
+    offer: &Offer,
+    vault: &mut Vault,
+) -> Result<Identities, Mistake> {
+    let (mut all, mut checked) = (Identities::default(), Authenticator::default());
+    for (name, table) in tables {
+        table.check(name, offer)?;
+        let (identity, at) = (table.identity(name), |key| ["identities", name, key]);
+        let mut secret = |key, secret: &Option<Secret>| {
+            secret.as_ref().map(|it| vault.secret(it, &at(key))).transpose()
+        };
+        let random = "make one with `openssl rand -hex 32`";
+        for (key, credential, advice) in [
+            ("token", secret("token", &table.token)?.map(Credential::Token), random),
+            ("api_key", secret("api_key", &table.api_key)?.map(Credential::ApiKey), random),
+            (
+                "certificate",
+                table.certificate.clone().map(Credential::Certificate),
+                "write a DNS name or a SPIFFE id that no other identity has",
+            ),
+        ] {
+            let Some(credential) = credential else { continue };
+            checked
+                .insert(&credential, identity.clone())
+                .map_err(|error| Mistake::new(&at(key), error.to_string(), advice))?;
+            all.credentials.push((credential, identity.clone()));
+        }
+        if let Some(user) = &table.slack {
+            let is_id = user.len() > 1
+                && user.bytes().all(|it| it.is_ascii_uppercase() || it.is_ascii_digit());
+            if !is_id || all.slack_users.insert(user.clone(), name.clone()).is_some() {
+                let advice = "in Slack, open the profile and choose \"Copy member ID\"; it looks like U012AB3CD";
+                return Err(Mistake::new(
+                    &at("slack"),
+                    "this is not a Slack user id, or another identity has it",
+                    advice,
+                ));
+            }
+        }
+        all.members.push(Member { identity, break_glass: table.break_glass });
+    }
+    Ok(all)
+}

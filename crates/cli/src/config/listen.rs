@@ -1,0 +1,71 @@
+//! The `[agent]` and `[tls]` tables: where the gate listens, and how.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+
+use countersign_gate::settings::Mistake;
+use countersign_trust::http::is_private_channel;
+use countersign_trust::tls::Files;
+use serde::Deserialize;
+use url::Url;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AgentTable {
+    pub name: String,
+    pub description: String,
+    listen: String,
+    pub public_url: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsTable {
+    cert: PathBuf,
+    key: PathBuf,
+    pub client_ca: Option<PathBuf>,
+}
+
+impl TlsTable {
+    pub fn resolve(self, folder: &Path) -> Result<Files, Mistake> {
+        let files = Files {
+            chain: folder.join(self.cert),
+            key: folder.join(self.key),
+            client_ca: self.client_ca.map(|it| folder.join(it)),
+        };
+        let advice = "`cert`, `key` and `client_ca` name PEM files, relative to the config file";
+        files
+            .read()
+            .and_then(|it| files.config(&it))
+            .map_err(|error| Mistake::new(&["tls"], error.to_string(), advice))?;
+        Ok(files)
+    }
+}
+
+impl AgentTable {
+    pub fn address(&self, serves_tls: bool) -> Result<SocketAddr, Mistake> {
+        let address = self.listen.to_socket_addrs().ok().and_then(|mut found| found.next());
+        let address = address.ok_or_else(|| {
+            Mistake::new(
+                &["agent", "listen"],
+                "this is not an address to listen on",
+                "write it as \"127.0.0.1:8440\"",
+            )
+        })?;
+        let public = self.public_url.as_deref().map(Url::parse);
+        // Tokens cross the network in every request.
+        match public {
+            Some(url) if !url.as_ref().is_ok_and(is_private_channel) => Err(Mistake::new(
+                &["agent", "public_url"],
+                "this is not an https URL",
+                "write the address that callers use, as \"https://gate.example.com\"",
+            )),
+            None if !serves_tls && !address.ip().is_loopback() => Err(Mistake::new(
+                &["agent", "listen"],
+                "the gate speaks plain HTTP, and this address is open to the network",
+                "add [tls]; or name a proxy that ends TLS as `public_url`; or listen on 127.0.0.1",
+            )),
+            _ => Ok(address),
+        }
+    }
+}

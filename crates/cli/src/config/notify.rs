@@ -1,0 +1,106 @@
+//! The `[notify]` table.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use countersign_console::notify::{slack, webhook};
+use countersign_gate::settings::{Mistake, Span};
+use serde::Deserialize;
+
+use super::outbound;
+use super::secret::{Secret, Setting, Vault};
+
+const DEFAULT_REMINDER: Duration = Duration::from_secs(5 * 60);
+const SLACK_API: &str = "https://slack.com/api";
+pub const SLACK: &str = "slack";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NotifyTable {
+    remind_before: Option<Span>,
+    slack: Option<SlackTable>,
+    webhooks: BTreeMap<String, WebhookTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SlackTable {
+    app_token: Secret,
+    bot_token: Secret,
+    channel: String,
+    #[serde(default)]
+    tenant: String,
+    api_url: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WebhookTable {
+    url: Setting,
+    #[serde(default)]
+    headers: BTreeMap<String, Setting>,
+    #[serde(default)]
+    allow_http: bool,
+    #[serde(default)]
+    tenant: String,
+}
+
+pub struct Notify {
+    pub slack: Option<slack::Settings>,
+    pub webhooks: Vec<webhook::Settings>,
+}
+
+/// The store knows a follower by this name.
+fn webhook_name(name: &str) -> String {
+    format!("webhook/{name}")
+}
+
+impl NotifyTable {
+    /// Each follower's tenant.
+    pub fn audiences(&self) -> BTreeMap<String, String> {
+        let webhooks =
+            self.webhooks.iter().map(|(name, it)| (webhook_name(name), it.tenant.clone()));
+        webhooks.chain(self.slack.iter().map(|it| (SLACK.into(), it.tenant.clone()))).collect()
+    }
+
+    pub fn resolve(
+        &self,
+        users: BTreeMap<String, String>,
+        vault: &mut Vault,
+    ) -> Result<Notify, Mistake> {
+        let remind_before = self.remind_before.map_or(DEFAULT_REMINDER, |it| it.0);
+        let slack = self.slack.as_ref().map(|it| {
+            let at = |key| ["notify", "slack", key];
+            let api_url =
+                outbound::url(it.api_url.as_deref().unwrap_or(SLACK_API), false, &at("api_url"))?;
+            let app_token = vault.secret(&it.app_token, &at("app_token"))?;
+            if !app_token.starts_with("xapp-") {
+                return Err(Mistake::new(
+                    &at("app_token"),
+                    "this is not an app-level token",
+                    "those start with xapp-, and need the scope connections:write",
+                ));
+            }
+            let bot_token = vault.secret(&it.bot_token, &at("bot_token"))?;
+            Ok(slack::Settings {
+                api_url,
+                app_token,
+                bot_token,
+                channel: it.channel.clone(),
+                users,
+                remind_before,
+            })
+        });
+        let slack = slack.transpose()?;
+        let webhooks = self.webhooks.iter().map(|(name, it)| {
+            let path = ["notify", "webhooks", name, "url"];
+            Ok(webhook::Settings {
+                name: webhook_name(name),
+                url: outbound::url(&vault.setting(&it.url, &path)?, it.allow_http, &path)?,
+                headers: outbound::headers(&it.headers, &path[..3], vault)?,
+                remind_before,
+            })
+        });
+        Ok(Notify { slack, webhooks: webhooks.collect::<Result<_, Mistake>>()? })
+    }
+}

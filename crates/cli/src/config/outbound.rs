@@ -1,0 +1,88 @@
+//! What the tables for other servers have in common: an address, headers and OAuth credentials.
+
+use std::collections::BTreeMap;
+
+use countersign_gate::settings::Mistake;
+use countersign_trust::ClientCredentials;
+use countersign_trust::http::is_private_channel;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde::Deserialize;
+use url::Url;
+
+use super::secret::{Secret, Setting, Vault};
+
+pub fn url(text: &str, allow_http: bool, path: &[&str]) -> Result<Url, Mistake> {
+    match Url::parse(text) {
+        Ok(url) if is_private_channel(&url) || allow_http && url.scheme() == "http" => Ok(url),
+        Ok(url) if url.scheme() == "http" => Err(Mistake::new(
+            path,
+            "plain HTTP to another machine exposes what is sent",
+            "use https, or set `allow_http = true` on a network that you trust",
+        )),
+        _ => Err(Mistake::new(
+            path,
+            "this is not an http or https URL",
+            "write it as \"https://host/path\"",
+        )),
+    }
+}
+
+pub fn header(
+    name: &str,
+    value: String,
+    path: &[&str],
+) -> Result<(HeaderName, HeaderValue), Mistake> {
+    let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+    let (name, mut value) = header.ok_or_else(|| {
+        Mistake::new(
+            path,
+            "this cannot be sent as an HTTP header",
+            "remove line breaks and control characters",
+        )
+    })?;
+    value.set_sensitive(true);
+    Ok((name, value))
+}
+
+/// `table` is the path of the table that has the key `headers`.
+pub fn headers(
+    settings: &BTreeMap<String, Setting>,
+    table: &[&str],
+    vault: &mut Vault,
+) -> Result<HeaderMap, Mistake> {
+    let resolve = |(name, setting): (&String, _)| {
+        let path = [table, &["headers", name]].concat();
+        header(name, vault.setting(setting, &path)?, &path)
+    };
+    settings.iter().map(resolve).collect()
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OAuthTable {
+    token_url: String,
+    client_id: Setting,
+    client_secret: Secret,
+    #[serde(default)]
+    scopes: Vec<String>,
+    resource: Option<String>,
+}
+
+impl OAuthTable {
+    pub fn resolve(&self, table: &[&str], vault: &mut Vault) -> Result<ClientCredentials, Mistake> {
+        let at = |key| [table, &["oauth", key]].concat();
+        let id = vault.setting(&self.client_id, &at("client_id"))?;
+        let secret = vault.secret(&self.client_secret, &at("client_secret"))?;
+        let credentials = ClientCredentials::new(&self.token_url, id, secret).map_err(|error| {
+            Mistake::new(
+                &at("token_url"),
+                error.to_string(),
+                "write it as \"https://host/oauth/token\"",
+            )
+        })?;
+        Ok(self
+            .resource
+            .iter()
+            .fold(credentials.with_scopes(&self.scopes), ClientCredentials::with_resource))
+    }
+}

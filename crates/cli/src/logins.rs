@@ -1,0 +1,73 @@
+//! Saved sign-ins: one private file for each agent's origin, which alone gets that token.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use countersign_protocol::json;
+use countersign_trust::login::Login;
+use tempfile::NamedTempFile;
+use url::form_urlencoded::byte_serialize;
+
+use crate::config::read_text;
+use crate::failure::{Failure, Result};
+use crate::print;
+
+fn file_of(origin: &str) -> Option<PathBuf> {
+    let name: String = byte_serialize(origin.as_bytes()).collect();
+    Some(dirs::config_dir()?.join("countersign/logins").join(format!("{name}.json")))
+}
+
+pub fn make_private_folder(folder: &Path) -> Result {
+    let mut private = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
+    private
+        .recursive(true)
+        .create(folder)
+        .map_err(|error| Failure::other(format!("cannot make {}: {error}", folder.display())))
+}
+
+pub fn save(origin: &str, login: &Login) -> Result<PathBuf> {
+    let file = file_of(origin)
+        .ok_or_else(|| Failure::other("there is no home folder to keep the sign-in in"))?;
+    let folder = file.parent().unwrap_or(&file);
+    make_private_folder(folder)?;
+    // Only its owner can read a temporary file, and it replaces the old one whole.
+    let write = || -> io::Result<File> {
+        let mut draft = NamedTempFile::new_in(folder)?;
+        draft.write_all(json::to_string(login).as_bytes())?;
+        Ok(draft.persist(&file)?)
+    };
+    write().map_err(|error| Failure::other(format!("cannot write {}: {error}", file.display())))?;
+    Ok(file)
+}
+
+pub fn forget(origin: &str) -> Result {
+    match file_of(origin).map(fs::remove_file) {
+        Some(Err(error)) if error.kind() != ErrorKind::NotFound => {
+            Err(Failure::other(format!("cannot remove the sign-in: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The saved token for this origin, renewed if it has run out.
+pub async fn token(origin: &str) -> Result<Option<String>> {
+    let Some(file) = file_of(origin).filter(|it| it.exists()) else { return Ok(None) };
+    // A provider may take a second use of one refresh token for theft.
+    let lock = File::create(file.with_extension("lock")).and_then(|it| it.lock().map(|()| it));
+    let _alone =
+        lock.map_err(|error| Failure::other(format!("cannot lock {}: {error}", file.display())))?;
+    let login: Login =
+        serde_json::from_str(&read_text(&file).map_err(Failure::other)?).map_err(|_| {
+            Failure::other(format!("{} is damaged", file.display()))
+                .hint("run `countersign login` again")
+        })?;
+    match login.renewed().await {
+        Ok(Some(renewed)) => return save(origin, &renewed).map(|_| Some(renewed.access_token)),
+        Ok(None) => {}
+        Err(error) => print::warn(format!("cannot renew the sign-in: {error}")),
+    }
+    Ok(Some(login.access_token))
+}

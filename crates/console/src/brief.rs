@@ -1,0 +1,40 @@
+//! The parts of a request that every channel shows first, in the same words.
+
+use countersign_gate::Plan;
+use countersign_protocol::{Timestamp, json};
+use serde::Serialize;
+
+/// A release that a plan leaves or goes to.
+pub struct Release {
+    pub revision: String,
+    pub image: String,
+}
+
+/// From and to, for a plan that changes a service's release.
+pub fn change(plan: &Plan) -> Option<(Release, Release)> {
+    let release = |name| {
+        let fact = plan.facts.get(name)?;
+        let image = fact["image"].as_str().unwrap_or_default().into();
+        Some(Release { revision: fact["revision"].as_str()?.into(), image })
+    };
+    release("from").zip(release("to"))
+}
+
+pub fn time_left(until: &Timestamp) -> String {
+    match until.since(Timestamp::now()).as_secs() {
+        0 => "expired".into(),
+        seconds @ ..120 => format!("{seconds} s left"),
+        seconds @ ..7200 => format!("{} min left", seconds / 60),
+        seconds => format!("{} h left", seconds / 3600),
+    }
+}
+
+/// A time to the second, as people read it.
+pub fn clock(at: &Timestamp) -> String {
+    let text = at.to_string();
+    format!("{} UTC", text.get(..19).unwrap_or(&text).replace('T', " "))
+}
+
+pub fn pretty(value: &impl Serialize) -> String {
+    format!("{:#}", json::to_value(value))
+}

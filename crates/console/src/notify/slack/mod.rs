@@ -1,0 +1,177 @@
+//! Slack: one message for each plan, kept up to date, with buttons that come back by Socket Mode.
+
+mod message;
+mod socket;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use countersign_gate::approval::{Desk, Story};
+use countersign_gate::audit::Kind;
+use countersign_gate::outbox::Follower;
+use countersign_protocol::{Timestamp, json};
+use countersign_trust::digest;
+use countersign_trust::http::{describe, read_body};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use url::Url;
+
+use super::{TIMEOUT, reminder_time, waiting};
+use crate::web::request_url;
+
+const MAX_ANSWER_BYTES: usize = 1 << 20;
+
+pub struct Settings {
+    pub api_url: Url,
+    pub app_token: String,
+    pub bot_token: String,
+    pub channel: String,
+    /// The name of the identity that each Slack user id stands for.
+    pub users: BTreeMap<String, String>,
+    pub remind_before: Duration,
+}
+
+pub struct Slack {
+    pub settings: Settings,
+    pub http: reqwest::Client,
+    pub gate_url: String,
+}
+
+/// This is a stored format.
+#[derive(Default, Serialize, Deserialize)]
+struct Memo {
+    posted: Option<Posted>,
+    /// How many of the task's records have been looked through for broken glass.
+    told: usize,
+}
+
+/// The message about one plan. This is a stored format.
+#[derive(Serialize, Deserialize)]
+struct Posted {
+    plan: String,
+    channel: Value,
+    ts: Value,
+    /// The digest of what it says now.
+    content: String,
+    reminded: bool,
+}
+
+fn with(mut message: Value, members: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
+    members.into_iter().for_each(|(name, value)| message[name] = value);
+    message
+}
+
+impl Slack {
+    async fn call(&self, token: &str, method: &str, body: &Value) -> Result<Value, String> {
+        let url = format!("{}/{method}", self.settings.api_url.as_str().trim_end_matches('/'));
+        let response = self
+            .http
+            .post(url)
+            .bearer_auth(token)
+            .json(body)
+            .timeout(TIMEOUT)
+            .send()
+            .await
+            .map_err(describe)?;
+        let status = response.status();
+        let body = read_body(response, MAX_ANSWER_BYTES)
+            .await
+            .map_err(describe)?
+            .map_err(|it| it.to_string())?;
+        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        if answer["ok"] == true {
+            return Ok(answer);
+        }
+        Err(format!(
+            "Slack answered {method} with {}",
+            answer["error"].as_str().unwrap_or(status.as_str())
+        ))
+    }
+
+    async fn chat(&self, method: &str, message: Value) -> Result<Value, String> {
+        self.call(&self.settings.bot_token, method, &message).await
+    }
+
+    /// A message that someone has deleted stays deleted.
+    async fn update(&self, posted: &Posted, message: Value) -> Result<(), String> {
+        let place = [("channel", posted.channel.clone()), ("ts", posted.ts.clone())];
+        match self.chat("chat.update", with(message, place)).await {
+            Err(error) if !error.ends_with("message_not_found") => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// A reply that the whole channel sees.
+    async fn announce(&self, posted: &Posted, message: Value) -> Result<(), String> {
+        let place = [
+            ("channel", posted.channel.clone()),
+            ("thread_ts", posted.ts.clone()),
+            ("reply_broadcast", true.into()),
+        ];
+        self.chat("chat.postMessage", with(message, place)).await.map(drop)
+    }
+
+    async fn tell(&self, story: &Story, memo: &mut Memo) -> Result<Option<Timestamp>, String> {
+        let Some(request) = &story.request else { return Ok(None) };
+        let (plan, link) =
+            (&request.summary.digest, request_url(&self.gate_url, &request.summary.task_id));
+        if let Some(older) = memo.posted.as_ref().filter(|it| it.plan != *plan) {
+            self.update(older, message::replaced(&link)).await?;
+            memo.posted = None;
+        }
+        let message = message::request(story, request, &link);
+        let content = digest::of(&message);
+        let posted = match &mut memo.posted {
+            Some(posted) if posted.content == content => posted,
+            Some(posted) => {
+                self.update(posted, message).await?;
+                posted.content = content;
+                posted
+            }
+            none => {
+                let answer = self
+                    .chat(
+                        "chat.postMessage",
+                        with(message, [("channel", json!(self.settings.channel))]),
+                    )
+                    .await?;
+                let (channel, ts) = (answer["channel"].clone(), answer["ts"].clone());
+                none.insert(Posted { plan: plan.clone(), channel, ts, content, reminded: false })
+            }
+        };
+        for (index, record) in story.timeline.iter().enumerate().skip(memo.told) {
+            if record.kind == Kind::Decision && record.details["breakGlass"] == true {
+                self.announce(posted, message::notice("Someone broke glass", &record.describe()))
+                    .await?;
+            }
+            memo.told = index + 1;
+        }
+        if waiting(story).is_none() || posted.reminded {
+            return Ok(None);
+        }
+        let at = reminder_time(request, self.settings.remind_before);
+        if Timestamp::now() < at {
+            return Ok(Some(at));
+        }
+        self.announce(posted, message::reminder(request)).await?;
+        posted.reminded = true;
+        Ok(None)
+    }
+}
+
+#[async_trait]
+impl Follower for Slack {
+    async fn catch_up(
+        &self,
+        desk: &Desk,
+        task_id: &str,
+        kept: &mut Value,
+    ) -> Result<Option<Timestamp>, String> {
+        let story = desk.story_to_tell(task_id).await.map_err(|it| it.to_string())?;
+        let mut memo = Memo::deserialize(&*kept).unwrap_or_default();
+        let again = self.tell(&story, &mut memo).await;
+        *kept = json::to_value(&memo);
+        again
+    }
+}

@@ -1,0 +1,162 @@
+//! The inbox, a request's page, and the history.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::Form;
+use axum::extract::{Path, Query, State};
+use axum::response::{IntoResponse, Redirect, Response};
+use countersign_gate::approval::{
+    APPROVE_SCOPE, Ballot, Channel, Decision, Inbox, Past, Refusal, Story,
+};
+use countersign_protocol::TaskState;
+use serde::Deserialize;
+
+use super::session::Visitor;
+use super::{Frame, Site, render, sentence};
+use crate::brief;
+
+#[derive(Template)]
+#[template(path = "inbox.html")]
+struct InboxPage<'a> {
+    frame: Frame<'a>,
+    inbox: Inbox,
+}
+
+pub async fn inbox(State(site): State<Arc<Site>>, visitor: Visitor) -> Response {
+    if !visitor.caller.has_scope(APPROVE_SCOPE) {
+        return Redirect::to(&format!("{}/history", site.base)).into_response();
+    }
+    match site.desk.list(&visitor.caller).await {
+        Ok(inbox) => render(&InboxPage { frame: site.frame(Some(&visitor)), inbox }),
+        Err(refusal) => site.problem_for(Some(&visitor), refusal),
+    }
+}
+
+#[derive(Template)]
+#[template(path = "request.html")]
+struct RequestPage<'a> {
+    frame: Frame<'a>,
+    visitor: &'a Visitor,
+    task_id: &'a str,
+    story: Story,
+    /// Why the visitor cannot decide it.
+    barred: Option<String>,
+    may_break_glass: bool,
+    /// Why the decision that was just sent did not count, and the note that it had.
+    problem: Option<String>,
+    note: &'a str,
+}
+
+impl RequestPage<'_> {
+    fn address(&self) -> String {
+        format!("{}/requests/{}", self.frame.base, self.task_id)
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.story.state == TaskState::AuthRequired
+    }
+
+    /// Changes when the page that the visitor is reading can no longer be acted on as it is.
+    fn edition(&self) -> String {
+        let digest = self.story.request.as_ref().map(|it| it.summary.digest.as_str());
+        format!("{} {}", digest.unwrap_or_default(), self.barred.is_none())
+    }
+}
+
+impl Site {
+    async fn request_page(
+        &self,
+        visitor: &Visitor,
+        task_id: &str,
+        refused: Option<(&Refusal, &str)>,
+    ) -> Response {
+        let (story, barred) = match self.desk.story_for(&visitor.caller, task_id).await {
+            Ok(found) => found,
+            Err(refusal) => return self.problem_for(Some(visitor), refusal),
+        };
+        let page = render(&RequestPage {
+            frame: self.frame(Some(visitor)),
+            visitor,
+            task_id,
+            story,
+            barred: barred.as_ref().map(sentence),
+            may_break_glass: self.desk.may_break_glass(&visitor.caller),
+            problem: refused.map(|(refusal, _)| sentence(refusal)),
+            note: refused.map(|(_, note)| note).unwrap_or_default(),
+        });
+        match refused {
+            Some((refusal, _)) => crate::refused(page, refusal),
+            None => page,
+        }
+    }
+}
+
+pub async fn request(
+    State(site): State<Arc<Site>>,
+    visitor: Visitor,
+    Path(task): Path<String>,
+) -> Response {
+    site.request_page(&visitor, &task, None).await
+}
+
+#[derive(Deserialize)]
+pub struct Answer {
+    #[serde(default)]
+    form: String,
+    decision: Decision,
+    digest: String,
+    #[serde(default)]
+    note: String,
+    break_glass: Option<String>,
+}
+
+pub async fn decide(
+    State(site): State<Arc<Site>>,
+    visitor: Visitor,
+    Path(task): Path<String>,
+    Form(answer): Form<Answer>,
+) -> Response {
+    if let Err(error) = visitor.check_form(&answer.form) {
+        return site.problem_for(Some(&visitor), error);
+    }
+    // Browsers send every line break of a form as CRLF.
+    let note = answer.note.trim().replace("\r\n", "\n");
+    let mut ballot =
+        Ballot::new(answer.decision, answer.digest, Some(note.clone()).filter(|it| !it.is_empty()));
+    ballot.break_glass = answer.break_glass.is_some() && answer.decision == Decision::Approve;
+    match site.desk.decide(&visitor.caller, Channel::Console, &task, &ballot).await {
+        Ok(counted) => {
+            Redirect::to(&format!("{}/requests/{}", site.base, counted.task_id)).into_response()
+        }
+        Err(refusal) => site.request_page(&visitor, &task, Some((&refusal, &note))).await,
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Search {
+    #[serde(default)]
+    q: String,
+    after: Option<u64>,
+}
+
+#[derive(Template)]
+#[template(path = "history.html")]
+struct HistoryPage<'a> {
+    frame: Frame<'a>,
+    words: &'a str,
+    past: Past,
+}
+
+pub async fn history(
+    State(site): State<Arc<Site>>,
+    visitor: Visitor,
+    Query(search): Query<Search>,
+) -> Response {
+    match site.desk.history(&visitor.caller, &search.q, search.after).await {
+        Ok(past) => {
+            render(&HistoryPage { frame: site.frame(Some(&visitor)), words: &search.q, past })
+        }
+        Err(refusal) => site.problem_for(Some(&visitor), refusal),
+    }
+}

@@ -1,0 +1,47 @@
+//! The parts of [`Turn::once`], apart, for a handler that writes records in its task's commits.
+
+use serde_json::Value;
+
+use crate::runner::Request;
+use crate::store::RecordWrite;
+use crate::transition::Report;
+use crate::turn::Answer;
+use crate::{Effect, Turn, TurnError};
+
+pub struct Ledger<'a>(&'a Turn);
+
+impl<'a> Ledger<'a> {
+    pub fn new(turn: &'a Turn) -> Self {
+        Self(turn)
+    }
+
+    /// How far earlier attempts got with this effect.
+    pub fn earlier(&self, name: &str) -> Option<&Effect> {
+        self.0.0.head.effects.get(name)
+    }
+
+    /// Commits a record. False if its condition failed.
+    pub async fn write(&self, record: RecordWrite) -> Result<bool, TurnError> {
+        self.commit(Report::Checkpoint, vec![record]).await
+    }
+
+    /// Commits an intent, the state to resume from, and records. False if nothing was written.
+    pub async fn intend(
+        &self,
+        name: &str,
+        saved: Value,
+        records: Vec<RecordWrite>,
+    ) -> Result<bool, TurnError> {
+        self.commit(Report::Intent { name: name.into(), saved: Some(saved) }, records).await
+    }
+
+    /// Commits an effect's result.
+    pub async fn result(&self, name: &str, value: Value) -> Result<(), TurnError> {
+        self.commit(Report::Result { name: name.into(), value }, Vec::new()).await.map(drop)
+    }
+
+    async fn commit(&self, report: Report, records: Vec<RecordWrite>) -> Result<bool, TurnError> {
+        let request = Request { records, ..Request::new(report) };
+        Ok(matches!(self.0.commit(request).await?, Answer::Committed))
+    }
+}

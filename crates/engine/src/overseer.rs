@@ -1,0 +1,16 @@
+//! The gate's place in every commit of its tasks.
+
+use countersign_protocol::{Error, Timestamp};
+use countersign_trust::Identity;
+use serde_json::Value;
+
+use crate::store::{StoreError, Write};
+
+/// Adds to a task's commits, whether a turn, a caller or a timer causes them.
+pub trait Overseer: Send + Sync {
+    /// Runs just before each commit. A commit that loses a race is drafted and annotated anew.
+    fn annotate(&self, write: &mut Write, now: Timestamp) -> Result<(), StoreError>;
+
+    /// The audit record of a call that was refused for want of a right.
+    fn refusal(&self, caller: &Identity, error: &Error, now: Timestamp) -> Value;
+}

@@ -1,0 +1,254 @@
+//! What approvers see: only requests in their tenant that they could decide, or could have.
+
+use countersign_engine::Head;
+use countersign_engine::store::{AuditQuery, Query};
+use countersign_protocol::{TaskState, Timestamp};
+use countersign_trust::{Caller, Identity};
+use serde::{Deserialize, Serialize};
+
+use super::count::{check_standing, no_such_task};
+use super::{APPROVE_SCOPE, Channel, Desk, Quorum, Refusal, Vote, Voter, waiting_case};
+use crate::audit::{self, Kind, Record};
+use crate::case::Case;
+use crate::{Claims, Hold, Plan, flow};
+
+/// Lets its holder read every request of its tenant, and decide none.
+const OBSERVE_SCOPE: &str = "observe";
+const PAGE: usize = 50;
+const MAX_INBOX: usize = 500;
+/// Bounds the work of one page of history, for someone who may see little of it.
+const MAX_SCANNED: usize = 2000;
+
+/// A request, in one line.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub task_id: String,
+    pub skill: String,
+    pub target: Option<String>,
+    pub summary: String,
+    pub requester: String,
+    pub person: String,
+    pub digest: String,
+    /// Empty once it waits no more.
+    pub waiting_for: String,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Inbox {
+    /// Newest first.
+    pub approvals: Vec<Summary>,
+    /// Whether there are older ones than these.
+    pub more: bool,
+}
+
+/// A request, in full.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Waiting {
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub plan: Plan,
+    pub claims: Claims,
+    /// Those on this plan.
+    pub votes: Vec<Vote>,
+    pub holds: Vec<Hold>,
+}
+
+/// A task, waiting or not, with all that has happened to it.
+pub struct Story {
+    pub state: TaskState,
+    pub status: String,
+    /// Unset if it never had a plan.
+    pub request: Option<Waiting>,
+    pub timeline: Vec<Record>,
+}
+
+/// A page of ended tasks, newest first.
+pub struct Past {
+    pub endings: Vec<Record>,
+    /// Where the next page starts.
+    pub next: Option<u64>,
+}
+
+fn person(identity: &Identity) -> Voter {
+    Voter { identity: identity.clone(), channel: Channel::Api }
+}
+
+impl Desk {
+    /// The waiting requests that this approver could decide.
+    pub async fn list(&self, approver: &Caller) -> Result<Inbox, Refusal> {
+        approver.require_scope(APPROVE_SCOPE)?;
+        let mut query = Query {
+            tenant: approver.tenant().into(),
+            state: Some(TaskState::AuthRequired),
+            limit: PAGE,
+            ..Query::default()
+        };
+        let mut approvals = Vec::new();
+        while approvals.len() <= MAX_INBOX {
+            let page = self.engine.store().list(query.clone()).await?;
+            let Some(last) = page.heads.last() else { break };
+            query.after = Some((last.updated(), last.id.clone()));
+            let decidable =
+                page.heads.iter().filter_map(|head| self.decidable(head, approver).ok());
+            approvals.extend(decidable.map(|(case, quorum)| summary(&case, Some(&quorum))));
+        }
+        let more = approvals.len() > MAX_INBOX;
+        approvals.truncate(MAX_INBOX);
+        Ok(Inbox { approvals, more })
+    }
+
+    pub async fn show(&self, approver: &Caller, task_id: &str) -> Result<Waiting, Refusal> {
+        approver.require_scope(APPROVE_SCOPE)?;
+        let (case, quorum) = self.decidable(&self.engine.head(task_id).await?, approver)?;
+        Ok(in_full(self.plan_for_approvers(&case), &case, Some(&quorum)))
+    }
+
+    fn decidable(&self, head: &Head, approver: &Identity) -> Result<(Case, Quorum), Refusal> {
+        let case = waiting_case(head, approver, Timestamp::now())?;
+        let quorum = Quorum::of_waiting(&self.gate, &case);
+        match check_standing(&self.gate, &case, &quorum, &person(approver)) {
+            Err(Refusal::NoSeat(_)) if self.may_break_glass(approver) => {}
+            standing => standing?,
+        }
+        Ok((case, quorum))
+    }
+
+    /// With the facts that are private. If the skill has changed, it no longer says which are secret.
+    pub(crate) fn plan_for_approvers(&self, case: &Case) -> Plan {
+        let unmasked = flow::skill_of(&self.gate, &case.plan).and_then(|skill| {
+            Ok(skill.for_approvers(&case.exact(&self.gate)?, &self.gate.secrets))
+        });
+        Plan {
+            commitment: case.plan.commitment.clone(),
+            ..unmasked.unwrap_or_else(|_| case.plan.clone())
+        }
+    }
+
+    /// A task as this person may see it, and why they cannot decide it, if they cannot.
+    pub async fn story_for(
+        &self,
+        reader: &Caller,
+        task_id: &str,
+    ) -> Result<(Story, Option<Refusal>), Refusal> {
+        let head = self.engine.head(task_id).await?;
+        let case = Case::load(&self.gate, &head).await?;
+        let refusal = reader
+            .require_scope(APPROVE_SCOPE)
+            .map_err(Refusal::from)
+            .and_then(|()| self.decidable(&head, reader))
+            .err();
+        // Whoever asked sees no private fact, though they be an approver too.
+        let is_own =
+            case.as_ref().is_some_and(|it| super::quorum::is_requester(&self.gate, it, reader));
+        let (groups, voters) = case.as_ref().map(Case::deciders).unwrap_or_default();
+        if head.owner.tenant != reader.tenant()
+            || refusal.is_some() && !may_look_back(reader, &groups, &voters)
+        {
+            return Err(no_such_task());
+        }
+        let plan = case
+            .as_ref()
+            .map(|case| if is_own { case.plan.clone() } else { self.plan_for_approvers(case) });
+        Ok((self.story(&head, plan.zip(case)).await?, refusal))
+    }
+
+    /// A task with no more than its requester may see, for those who are told of it in chat.
+    pub async fn story_to_tell(&self, task_id: &str) -> Result<Story, Refusal> {
+        let head = self.engine.head(task_id).await?;
+        self.story(
+            &head,
+            Case::load(&self.gate, &head).await?.map(|case| (case.plan.clone(), case)),
+        )
+        .await
+    }
+
+    async fn story(&self, head: &Head, shown: Option<(Plan, Case)>) -> Result<Story, Refusal> {
+        let request = shown.map(|(plan, case)| {
+            let quorum = (head.state() == TaskState::AuthRequired)
+                .then(|| Quorum::of_waiting(&self.gate, &case));
+            in_full(plan, &case, quorum.as_ref())
+        });
+        Ok(Story {
+            state: head.state(),
+            status: head.status.text(),
+            request,
+            timeline: audit::of_task(self.engine.store(), head).await?,
+        })
+    }
+
+    /// The ended tasks that this person may look back on, whose records hold `words`.
+    pub async fn history(
+        &self,
+        reader: &Caller,
+        words: &str,
+        after: Option<u64>,
+    ) -> Result<Past, Refusal> {
+        if !reader.has_scope(OBSERVE_SCOPE) {
+            reader.require_scope(APPROVE_SCOPE)?;
+        }
+        // The records are JSON, so the words are looked for as JSON writes them.
+        let quoted = serde_json::Value::from(words.trim()).to_string();
+        let contains = Some(quoted[1..quoted.len() - 1].to_owned());
+        let query = AuditQuery {
+            tenant: Some(reader.tenant().into()),
+            kind: Some(Kind::Ending.to_string()),
+            contains,
+            newest_first: true,
+            after,
+            limit: MAX_SCANNED,
+            ..AuditQuery::default()
+        };
+        let rows = self.engine.store().audit(query).await?;
+        let mut past = Past { endings: Vec::new(), next: None };
+        for (index, row) in rows.iter().enumerate() {
+            let ending = Record::read(row)?;
+            let names = |member| {
+                serde_json::from_value::<Vec<String>>(ending.details[member].clone())
+                    .unwrap_or_default()
+            };
+            if may_look_back(reader, &names("groups"), &names("voters")) {
+                past.endings.push(ending);
+            }
+            if past.endings.len() == PAGE && index + 1 < rows.len() || index + 1 == MAX_SCANNED {
+                past.next = Some(row.number);
+                break;
+            }
+        }
+        Ok(past)
+    }
+}
+
+fn may_look_back(reader: &Identity, groups: &[String], voters: &[String]) -> bool {
+    let was_asked = || {
+        groups.iter().any(|it| person(reader).is_in(it))
+            || voters.iter().any(|it| it == reader.name())
+    };
+    reader.has_scope(OBSERVE_SCOPE) || reader.has_scope(APPROVE_SCOPE) && was_asked()
+}
+
+fn summary(case: &Case, quorum: Option<&Quorum>) -> Summary {
+    let plan = &case.plan;
+    Summary {
+        task_id: plan.task_id.clone(),
+        skill: plan.skill.clone(),
+        target: plan.target.clone(),
+        summary: plan.summary.clone(),
+        requester: plan.requester.clone(),
+        person: case.requester.person().into(),
+        digest: case.digest.clone(),
+        waiting_for: quorum.map(|it| it.open.to_string()).unwrap_or_default(),
+        expires_at: plan.expires_at,
+    }
+}
+
+fn in_full(plan: Plan, case: &Case, quorum: Option<&Quorum>) -> Waiting {
+    Waiting {
+        summary: summary(case, quorum),
+        plan,
+        claims: case.claims.clone(),
+        votes: case.current_votes().map(|it| it.vote.clone()).collect(),
+        holds: case.holds.clone(),
+    }
+}

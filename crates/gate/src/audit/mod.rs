@@ -1,0 +1,148 @@
+//! The audit trail.
+//!
+//! Each task's records form a chain of their own, so no task waits for another. A record is
+//! authenticated with the master key as it is written. About once a second, the new records of all
+//! tasks are put under a signed checkpoint, and the checkpoints form one chain.
+
+mod checkpoint;
+mod verify;
+
+use std::fmt;
+
+use countersign_engine::Head;
+use countersign_engine::store::{AuditQuery, AuditRow, Store, StoreError};
+use countersign_protocol::{Timestamp, json};
+use countersign_trust::MasterKey;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::checkpoint::{keep_sealing, seal, seal_now};
+pub use self::verify::{Report, verify};
+use crate::oversight::Note;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// A caller's message.
+    Request,
+    Plan,
+    /// The task began to wait for approval, or the open seats changed.
+    Waiting,
+    Decision,
+    /// The intent to make the plan's call.
+    Call,
+    Ending,
+    /// A call or a vote was refused for want of a right.
+    Refusal,
+    Freeze,
+    Thaw,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(json::to_value(self).as_str().unwrap_or_default())
+    }
+}
+
+/// This is a stored format, and a new member must be left out of the JSON when it is unset.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Record {
+    pub at: Timestamp,
+    pub kind: Kind,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub tenant: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task_id: Option<String>,
+    /// Its place among its task's records, from 0, and the digest of the one before.
+    pub index: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    pub details: Value,
+    pub mac: String,
+}
+
+impl Record {
+    pub(crate) fn new(kind: Kind, at: Timestamp, mut details: Value) -> Self {
+        if let Value::Object(members) = &mut details {
+            members.retain(|_, it| !it.is_null());
+        }
+        Self {
+            at,
+            kind,
+            tenant: String::new(),
+            task_id: None,
+            index: 0,
+            previous: None,
+            by: None,
+            details,
+            mac: String::new(),
+        }
+    }
+
+    pub(crate) fn by(self, name: &str) -> Self {
+        Self { by: Some(name.into()), ..self }
+    }
+
+    pub(crate) fn in_tenant(self, tenant: &str) -> Self {
+        Self { tenant: tenant.into(), ..self }
+    }
+
+    pub(crate) fn authenticated(mut self, key: &MasterKey) -> Self {
+        self.mac.clear();
+        Self { mac: key.commit("audit record", &self), ..self }
+    }
+
+    pub fn read(row: &AuditRow) -> Result<Self, StoreError> {
+        serde_json::from_str(&row.text).map_err(|_| {
+            StoreError::Failed(format!(
+                "audit record {} cannot be read; run `countersign audit verify`",
+                row.number
+            ))
+        })
+    }
+
+    /// A member of the details, or an empty string.
+    pub fn detail(&self, name: &str) -> &str {
+        self.details[name].as_str().unwrap_or_default()
+    }
+
+    /// What happened, in a line. Parts of it are other parties' words.
+    pub fn describe(&self) -> String {
+        let (by, detail) = (self.by.as_deref().unwrap_or_default(), |name| self.detail(name));
+        let after = |lead: &str, name| {
+            Some(detail(name))
+                .filter(|it| !it.is_empty())
+                .map(|it| format!("{lead}{it}"))
+                .unwrap_or_default()
+        };
+        match self.kind {
+            Kind::Request => format!("{} sent a message", detail("person")),
+            Kind::Plan => format!("Plan {}: {}", self.details["number"], detail("summary")),
+            Kind::Waiting => format!("Waiting for {}", detail("waitingFor")),
+            Kind::Decision => match crate::approval::Vote::deserialize(&self.details) {
+                Ok(vote) => format!("{vote}{}", after(": ", "note")),
+                Err(_) => format!("{by} decided"),
+            },
+            Kind::Call => format!("The gate called {} on {}", detail("tool"), detail("server")),
+            Kind::Ending => format!("Ended as {}{}", detail("state"), after(", ", "reason")),
+            Kind::Refusal => {
+                format!("{by} was refused: {}{}", detail("reason"), after(", ", "message"))
+            }
+            Kind::Freeze => format!("{by} froze all changes{}", after(": ", "reason")),
+            Kind::Thaw => format!("{by} lifted the freeze"),
+        }
+    }
+}
+
+/// A task's records as of this head, oldest first.
+pub(crate) async fn of_task(store: &dyn Store, head: &Head) -> Result<Vec<Record>, StoreError> {
+    let query = AuditQuery {
+        task_id: Some(head.id.clone()),
+        limit: Note::of(head)?.records as usize,
+        ..AuditQuery::default()
+    };
+    store.audit(query).await?.iter().map(Record::read).collect()
+}

@@ -1,0 +1,232 @@
+//! Guards on the blast radius. Each counts in the store, and a change is counted in the commit of
+//! its intent, on condition that nobody has counted another since.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use countersign_engine::store::{RecordChange, RecordWrite, StoreError};
+use countersign_protocol::Timestamp;
+use countersign_trust::digest;
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+use crate::approval::Seats;
+use crate::case::Case;
+use crate::ending::{Ending, Reason};
+use crate::freeze::{self, Freeze};
+use crate::settings::{self, Mistake, Per, suggest};
+use crate::skill::Skill;
+use crate::{Gate, Plan};
+
+pub(crate) struct Guard {
+    name: String,
+    skills: Vec<String>,
+    per: Per,
+    window: Duration,
+    max_changes: Option<u32>,
+    max_cost: Option<u64>,
+    reason: Reason,
+    approval: Option<Seats>,
+}
+
+/// A guard's demand for more approval. This is a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    pub why: String,
+    pub seats: String,
+}
+
+/// One change's time and cost. This is a stored format.
+type Spent = (Timestamp, u64);
+
+impl Guard {
+    pub fn prepare(
+        name: &str,
+        guard: &settings::Guard,
+        skills: &BTreeMap<String, Skill>,
+    ) -> Result<Self, Mistake> {
+        let mistake = |key, problem: String, advice: String| {
+            Mistake::new(&["guards", name, key], problem, advice)
+        };
+        if let Some(unknown) = guard.skills.iter().flatten().find(|id| !skills.contains_key(*id)) {
+            return Err(mistake(
+                "skills",
+                format!("there is no skill {unknown:?}"),
+                suggest(unknown, skills.keys()),
+            ));
+        }
+        let has_maximum = guard.max_changes.is_some() || guard.max_cost.is_some();
+        let (window, max_changes, per, reason) =
+            match (guard.cooldown, guard.window) {
+                (Some(cooldown), None) if !has_maximum => {
+                    (cooldown.0, Some(1), Per::Target, Reason::Cooldown)
+                }
+                (None, Some(window)) if has_maximum => {
+                    (window.0, guard.max_changes, Per::Fleet, Reason::BudgetExceeded)
+                }
+                _ => return Err(mistake(
+                    "window",
+                    "the guard does not say what it limits".into(),
+                    "give it a `cooldown`; or a `window` with `max_changes`, `max_cost` or both"
+                        .into(),
+                )),
+            };
+        let approval = guard.approval.as_deref().map(str::parse).transpose();
+        let changing =
+            || skills.values().filter(|it| !it.read_only).map(|it| it.id.clone()).collect();
+        Ok(Self {
+            name: name.into(),
+            skills: guard.skills.clone().unwrap_or_else(changing),
+            per: guard.per.unwrap_or(per),
+            approval: approval.map_err(|problem| {
+                mistake(
+                    "approval",
+                    problem,
+                    "write seats as `[N of] GROUP`, joined by `and`".into(),
+                )
+            })?,
+            max_cost: guard.max_cost,
+            window,
+            max_changes,
+            reason,
+        })
+    }
+
+    /// One person's identities share a count.
+    fn key(&self, person: &str, skill: &Skill, plan: &Plan) -> String {
+        let whose = match self.per {
+            Per::Caller => digest::of(&(&plan.tenant, person.to_lowercase())),
+            Per::Target => digest::of(&(
+                &plan.server,
+                skill.action.namespace(),
+                plan.target.as_ref().unwrap_or(&plan.skill),
+            )),
+            Per::Fleet => "fleet".into(),
+        };
+        format!("gate/guard/1/{}/{whose}", self.name)
+    }
+
+    fn within_window(&self, spent: &[Spent], now: Timestamp) -> Vec<Spent> {
+        spent.iter().copied().filter(|(at, _)| now.since(*at) < self.window).collect()
+    }
+
+    /// Why one more change of this cost would be too much.
+    fn objection(&self, spent: &[Spent], cost: u64, now: Timestamp) -> Option<String> {
+        let (spent, name) = (self.within_window(spent, now), &self.name);
+        let total = spent.iter().fold(cost, |sum, (_, cost)| sum.saturating_add(*cost));
+        let window = SignedDuration::try_from(self.window).unwrap_or(SignedDuration::MAX);
+        match (self.max_changes, self.max_cost, spent.last()) {
+            (.., Some((last, _))) if self.reason == Reason::Cooldown => Some(format!(
+                "The guard {name:?} allows no further change until {}",
+                *last + self.window
+            )),
+            (Some(max), ..) if spent.len() >= max as usize => Some(format!(
+                "The guard {name:?} allows {max} changes in {window:#}, and {} have been made",
+                spent.len()
+            )),
+            (_, Some(max), _) if total > max => Some(format!(
+                "The guard {name:?} allows a cost of {max} in {window:#}, and this change would make it {total}"
+            )),
+            _ => None,
+        }
+    }
+}
+
+/// The guards that apply to one plan, as they stood at one moment.
+#[derive(Default)]
+pub(crate) struct Guards<'a> {
+    cost: u64,
+    /// With the version of its record. Unset for a plan that changes nothing.
+    freeze: Option<(u64, Option<Freeze>)>,
+    counts: Vec<Count<'a>>,
+}
+
+struct Count<'a> {
+    guard: &'a Guard,
+    key: String,
+    version: u64,
+    spent: Vec<Spent>,
+}
+
+impl<'a> Guards<'a> {
+    pub async fn read(gate: &'a Gate, case: &Case, plan: &Plan) -> Result<Self, StoreError> {
+        let (Some(skill), store) = (gate.skills.get(&plan.skill), &*gate.storage.store) else {
+            return Ok(Self::default());
+        };
+        let freeze = if skill.read_only { None } else { Some(freeze::read(store).await?) };
+        let (requester, mut counts) = (gate.today(&case.requester), Vec::new());
+        for guard in gate.guards.iter().filter(|it| it.skills.contains(&skill.id)) {
+            let key =
+                guard.key(requester.as_ref().unwrap_or(&case.requester).person(), skill, plan);
+            let (version, spent) =
+                store.record(&key).await?.map(|it| it.read()).transpose()?.unwrap_or_default();
+            counts.push(Count { guard, key, version, spent });
+        }
+        Ok(Self { cost: skill.cost, freeze, counts })
+    }
+
+    /// The change has been counted already, so only a freeze can stop its retry.
+    pub async fn for_retry(gate: &'a Gate, case: &Case, plan: &Plan) -> Result<Self, StoreError> {
+        Ok(Self { counts: Vec::new(), ..Self::read(gate, case, plan).await? })
+    }
+
+    /// What the guards demand, unless one of them rejects.
+    pub fn holds(&self, now: Timestamp) -> Result<Vec<Hold>, Ending> {
+        let freeze = self.freeze.iter().flat_map(|(_, it)| it).filter(|it| it.is_in_force(now));
+        let frozen = freeze.map(|it| (Reason::Frozen, it.to_string(), it.approval.clone()));
+        let counted = self.counts.iter().filter_map(|Count { guard, spent, .. }| {
+            Some((
+                guard.reason,
+                guard.objection(spent, self.cost, now)?,
+                guard.approval.as_ref().map(Seats::to_string),
+            ))
+        });
+        let hold = |(reason, why, seats): (_, String, Option<String>)| match seats {
+            Some(seats) => Ok(Hold { why, seats }),
+            None => Err(Ending::new(reason, why)),
+        };
+        frozen.chain(counted).map(hold).collect()
+    }
+
+    /// Counts the change, on condition that nothing here has changed since it was read.
+    pub fn reserve(&self, now: Timestamp) -> impl Iterator<Item = RecordWrite> {
+        let unfrozen = self.freeze.iter().map(|(version, _)| {
+            RecordWrite::new(freeze::RECORD, RecordChange::Keep).expecting(*version)
+        });
+        unfrozen.chain(self.counts.iter().map(move |Count { guard, key, version, spent }| {
+            RecordWrite::put(
+                key,
+                &[guard.within_window(spent, now), vec![(now, self.cost)]].concat(),
+            )
+            .expecting(*version)
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_counts_until_its_window_has_passed_and_no_longer() {
+        let guard = |max_changes, max_cost| Guard {
+            name: "g".into(),
+            skills: Vec::new(),
+            per: Per::Fleet,
+            window: Duration::from_secs(10),
+            max_changes,
+            max_cost,
+            reason: Reason::BudgetExceeded,
+            approval: None,
+        };
+        let spent = [(Timestamp::from_millis(0), 4), (Timestamp::from_millis(5000), 4)];
+        let objects = |guard: Guard, cost, millis| {
+            guard.objection(&spent, cost, Timestamp::from_millis(millis)).is_some()
+        };
+        assert_eq!([9999, 10_000].map(|now| objects(guard(Some(2), None), 1, now)), [true, false]);
+        assert_eq!(
+            [2, 3, u64::MAX].map(|cost| objects(guard(None, Some(10)), cost, 9999)),
+            [false, true, true]
+        );
+    }
+}

@@ -1,0 +1,132 @@
+//! The durable outbox for those who follow waiting requests: people's chat, and supervising agents.
+//!
+//! A task's commit leaves a nudge for each follower. The follower then reads the task as it is by
+//! now and catches up, so nothing is lost or out of order however many nudges merge. Each pair of
+//! follower and task has one attempt under way, and its troubles are its own.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use countersign_engine::Head;
+use countersign_engine::store::{RecordWrite, StoreError};
+use countersign_protocol::Timestamp;
+use countersign_server::next_attempt;
+use serde_json::Value;
+use tokio::task::JoinSet;
+
+use crate::approval::Desk;
+use crate::case::Case;
+use crate::{Gate, supervisor};
+
+const NUDGE: &str = "gate/nudge/1/";
+const MEMO: &str = "gate/memo/1/";
+const MAX_UNDER_WAY: usize = 256;
+const LONGEST_SLEEP: Duration = Duration::from_secs(5);
+const STORE_RETRY: Duration = Duration::from_secs(1);
+
+#[async_trait]
+pub trait Follower: Send + Sync {
+    /// Does what the task's present state calls for, and says when to be called again unprompted.
+    /// `memo` is kept for the next call, even after an error. It may be run twice after a crash.
+    async fn catch_up(
+        &self,
+        desk: &Desk,
+        task_id: &str,
+        memo: &mut Value,
+    ) -> Result<Option<Timestamp>, String>;
+}
+
+/// By the names in `Settings::audiences`.
+pub type Followers = BTreeMap<String, Arc<dyn Follower>>;
+
+/// A nudge holds the time since when its attempts have been failing.
+fn nudge(lane: &str, failing_since: Option<Timestamp>, due: Timestamp) -> RecordWrite {
+    RecordWrite::put(format!("{NUDGE}{lane}"), &failing_since).due(due)
+}
+
+pub(crate) fn nudges(
+    gate: &Gate,
+    head: &Head,
+    case: Option<&Case>,
+    now: Timestamp,
+) -> Vec<RecordWrite> {
+    let tenant = &head.owner.tenant;
+    let people =
+        gate.audiences.iter().filter(|(_, it)| *it == tenant).map(|(name, _)| name.clone());
+    let agents = gate.supervisors.values().filter(|it| {
+        it.identity.tenant() == tenant
+            && case.is_some_and(|case| it.skills.contains(&case.plan.skill))
+    });
+    people
+        .chain(agents.map(supervisor::follower_name))
+        .map(|name| nudge(&format!("{}/{name}", head.id), None, now))
+        .collect()
+}
+
+/// Runs until it is dropped. A due record that is no follower's nudge has had its time, and goes.
+pub async fn run(desk: Desk, mut followers: Followers) {
+    followers.extend(supervisor::followers(&desk.gate));
+    let (followers, mut attempts, mut under_way) =
+        (Arc::new(followers), JoinSet::new(), HashSet::new());
+    loop {
+        let due = desk.engine.store().due_records(MAX_UNDER_WAY + 1).await;
+        let (now, mut sleep) =
+            (Timestamp::now(), if due.is_ok() { LONGEST_SLEEP } else { STORE_RETRY });
+        for (at, key) in due.unwrap_or_default() {
+            if now < at {
+                sleep = sleep.min(at.since(now));
+            } else if under_way.len() < MAX_UNDER_WAY && under_way.insert(key.clone()) {
+                let (desk, followers) = (desk.clone(), followers.clone());
+                attempts.spawn(async move {
+                    if let Err(error) = attempt(&desk, &followers, &key).await {
+                        tracing::error!(%error, "the outbox could not use the store");
+                        tokio::time::sleep(STORE_RETRY).await;
+                    }
+                    key
+                });
+            }
+        }
+        tokio::select! {
+            () = desk.engine.due_records().notified() => {}
+            () = tokio::time::sleep(sleep) => {}
+            Some(Ok(key)) = attempts.join_next() => drop(under_way.remove(&key)),
+        }
+    }
+}
+
+async fn attempt(desk: &Desk, followers: &Followers, key: &str) -> Result<(), StoreError> {
+    let store = desk.engine.store();
+    let lane = key.strip_prefix(NUDGE).unwrap_or_default();
+    let ((task_id, name), memo_key) =
+        (lane.split_once('/').unwrap_or_default(), format!("{MEMO}{lane}"));
+    let (Some(follower), Some(nudged)) = (followers.get(name), store.record(key).await?) else {
+        return store
+            .write_apart(&[RecordWrite::delete(key), RecordWrite::delete(memo_key)], &[])
+            .await;
+    };
+    let (version, failing_since): (_, Option<Timestamp>) = nudged.read()?;
+    let had_ended = store.head(task_id).await?.is_none_or(|head| head.state().is_terminal());
+    let mut memo = store.record(&memo_key).await?.map(|it| it.value).unwrap_or_default();
+    let next = match follower.catch_up(desk, task_id, &mut memo).await {
+        Ok(again) => again.map(|at| nudge(lane, None, at)),
+        Err(cause) => {
+            let (now, since) = (Timestamp::now(), failing_since.unwrap_or_else(Timestamp::now));
+            let retry = next_attempt(since, now);
+            tracing::warn!(task = task_id, to = name, ?cause, ?retry, "a notification failed");
+            retry.map(|at| nudge(lane, Some(since), at))
+        }
+    };
+    let kept = RecordWrite::put(&memo_key, &memo);
+    let memo =
+        if had_ended && next.is_none() { RecordWrite::delete(memo_key) } else { kept.clone() };
+    match store
+        .write_apart(&[next.unwrap_or(RecordWrite::delete(key)).expecting(version), memo], &[])
+        .await
+    {
+        // The task has changed meanwhile, and its new nudge stays.
+        Err(StoreError::RecordChanged) => store.write_apart(&[kept], &[]).await,
+        written => written,
+    }
+}

@@ -1,0 +1,197 @@
+//! What the gate adds to every commit of a task: its audit records, its receipt, and a nudge for
+//! those who follow it. Nothing can change a task without passing here.
+
+use std::collections::BTreeMap;
+
+use countersign_engine::store::{RecordWrite, StoreError, Write};
+use countersign_engine::{Entry, Head, Overseer, Received};
+use countersign_protocol::{Error, TaskState, Timestamp, json};
+use countersign_trust::{Identity, digest};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::audit::{Kind, Record};
+use crate::case::{Case, archive_key};
+use crate::receipt::Receipt;
+use crate::{Gate, outbox};
+
+/// What has been audited so far, and what the receipt will cover. This is a stored format: only
+/// add members that have defaults.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Note {
+    pub records: u64,
+    last_record: Option<String>,
+    plans: u32,
+    votes: usize,
+    calls: u32,
+    has_waited: bool,
+    pub person: String,
+    /// The id and digest of the last message that a turn took.
+    pub request: (String, String),
+    /// The digests of the task's artifacts, by id, and that of the result's data.
+    pub artifacts: BTreeMap<String, String>,
+    pub result: Option<String>,
+}
+
+impl Note {
+    pub fn of(head: &Head) -> Result<Self, StoreError> {
+        Ok(Option::deserialize(&head.note).map_err(failed)?.unwrap_or_default())
+    }
+}
+
+fn failed(error: impl ToString) -> StoreError {
+    StoreError::Failed(error.to_string())
+}
+
+impl Overseer for Gate {
+    fn annotate(&self, write: &mut Write, now: Timestamp) -> Result<(), StoreError> {
+        let has_ended = write.head.state().is_terminal();
+        // Such a commit only adds or removes a webhook.
+        if has_ended && write.entries.is_empty() {
+            return Ok(());
+        }
+        let case = Case::from_saved(if has_ended { &write.last_saved } else { &write.head.saved })?;
+        let mut commit =
+            Commit { gate: self, note: Note::of(&write.head)?, records: Vec::new(), now };
+        write.entries.iter().try_for_each(|entry| commit.entry(entry))?;
+        if let Some(case) = &case {
+            commit.case(case);
+        }
+        commit.wait(write);
+        if has_ended {
+            commit.end(write, case.as_ref())?;
+        }
+        let Commit { mut note, records, .. } = commit;
+        if note.has_waited && !records.is_empty() {
+            write.records.extend(outbox::nudges(self, &write.head, case.as_ref(), now));
+        }
+        for record in records {
+            let record = Record {
+                task_id: Some(write.head.id.clone()),
+                index: note.records,
+                previous: note.last_record.take(),
+                ..record
+            };
+            let record =
+                record.in_tenant(&write.head.owner.tenant).authenticated(&self.storage.key);
+            (note.records, note.last_record) = (note.records + 1, Some(digest::of(&record)));
+            write.audit.push(json::to_value(&record));
+        }
+        write.head.note = json::to_value(&note);
+        Ok(())
+    }
+
+    fn refusal(&self, caller: &Identity, error: &Error, now: Timestamp) -> Value {
+        let record = Record::new(
+            Kind::Refusal,
+            now,
+            json!({ "reason": error.kind().reason(), "message": error.message() }),
+        );
+        json::to_value(
+            &record.by(caller.name()).in_tenant(caller.tenant()).authenticated(&self.storage.key),
+        )
+    }
+}
+
+struct Commit<'a> {
+    gate: &'a Gate,
+    note: Note,
+    records: Vec<Record>,
+    now: Timestamp,
+}
+
+impl Commit<'_> {
+    fn push(&mut self, kind: Kind, by: Option<&str>, details: Value) {
+        self.records
+            .push(Record { by: by.map(Into::into), ..Record::new(kind, self.now, details) });
+    }
+
+    fn entry(&mut self, entry: &Entry) -> Result<(), StoreError> {
+        match entry {
+            // The gate publishes only whole artifacts.
+            Entry::Chunk { artifact, .. } => {
+                self.note.artifacts.insert(artifact.artifact_id.clone(), digest::of(artifact));
+                if artifact.artifact_id == "result" {
+                    self.note.result = artifact.data().map(digest::of);
+                }
+            }
+            Entry::Status { status, received, discarded } => {
+                self.note.artifacts.retain(|id, _| !discarded.contains(id));
+                if let Some(received) = received {
+                    let (id, digest, sender) = (
+                        &received.message.message_id,
+                        self.request_digest(received)?,
+                        &received.sender,
+                    );
+                    self.push(
+                        Kind::Request,
+                        Some(sender.name()),
+                        json!({ "person": sender.person(), "messageId": id, "digest": digest }),
+                    );
+                    if status.state != TaskState::AuthRequired {
+                        (self.note.request, self.note.person) =
+                            ((id.clone(), digest), sender.person().into());
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn request_digest(&self, received: &Received) -> Result<String, StoreError> {
+        let key = &self.gate.storage.key;
+        Ok(match received.sealed {
+            Some(_) => key
+                .commit("message", &received.clone().unsealed(key).map_err(failed)?.message.parts),
+            None => digest::of(&received.message.parts),
+        })
+    }
+
+    /// Records whatever the case has gained since the last commit.
+    fn case(&mut self, case: &Case) {
+        let Case { plan, digest, verdict, .. } = case;
+        if self.note.plans < plan.number {
+            self.push(Kind::Plan, None, json!({ "number": plan.number, "digest": digest, "skill": plan.skill, "target": plan.target, "summary": plan.summary }));
+        }
+        for cast in case.votes.iter().skip(self.note.votes) {
+            self.push(Kind::Decision, Some(&cast.vote.by), json::to_value(&cast.vote));
+        }
+        if self.note.calls < case.calls {
+            let details = json!({ "digest": digest, "server": plan.server, "tool": plan.tool, "attempt": case.calls, "policy": verdict.version, "rules": verdict.rules });
+            self.push(Kind::Call, None, details);
+        }
+        (self.note.plans, self.note.votes, self.note.calls) =
+            (plan.number, case.votes.len(), case.calls);
+    }
+
+    fn wait(&mut self, write: &Write) {
+        if let Some(Entry::Status { status, received: None, .. }) = write.entries.last()
+            && let (TaskState::AuthRequired, Some(prompt)) = (status.state, &status.message)
+        {
+            self.note.has_waited = true;
+            self.push(Kind::Waiting, None, json!({ "digest": prompt.metadata.get("planDigest"), "waitingFor": prompt.metadata.get("waitingFor") }));
+        }
+    }
+
+    /// The receipt goes before the last status, after which streams close.
+    fn end(&mut self, write: &mut Write, case: Option<&Case>) -> Result<(), StoreError> {
+        let receipt = Receipt::new(self.gate, &write.head, &self.note, case);
+        let artifact = receipt.sign(&self.gate.keys().ring(), self.now).map_err(failed)?;
+        let (groups, voters) = case.map(Case::deciders).unwrap_or_default();
+        let details = json!({
+            "state": receipt.state, "reason": receipt.reason, "ran": receipt.ran, "requester": receipt.requester, "person": receipt.person,
+            "skill": receipt.skill, "target": receipt.target, "summary": case.map(|it| &it.plan.summary), "digest": receipt.plan_digest,
+            "policy": receipt.policy_version, "rules": receipt.rules, "resultDigest": receipt.result_digest, "groups": groups, "voters": voters,
+        });
+        self.push(Kind::Ending, None, details);
+        write
+            .entries
+            .insert(write.entries.len() - 1, Entry::Chunk { artifact, append: false, last: true });
+        write.head.seq += 1;
+        write.records.extend(
+            case.map(|case| RecordWrite::put(archive_key(&write.head.id), &case.to_saved())),
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! Trying a policy without letting it act.
+
+use countersign_engine::store::{AuditQuery, StoreError};
+use countersign_protocol::{Message, Metadata, Timestamp};
+use countersign_trust::Identity;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::approval::Quorum;
+use crate::audit::{Kind, Record};
+use crate::case::{Case, Verdict};
+use crate::ending::Ending;
+use crate::guard::Guards;
+use crate::policy::{self, Judgement};
+use crate::request::Request;
+use crate::target::Target;
+use crate::{Finding, Gate, Hold, flow};
+
+const PAGE: usize = 500;
+
+/// What a request gets.
+#[derive(Debug, Serialize)]
+pub struct Answer {
+    /// `run`, `wait` or `reject`.
+    pub outcome: &'static str,
+    /// The seats that it waits for, or the reason's code.
+    pub detail: String,
+    pub rules: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    pub summary: String,
+    #[serde(flatten)]
+    pub answer: Answer,
+    /// Why it is rejected, in words.
+    pub why: Option<String>,
+    pub holds: Vec<Hold>,
+    pub shadow: bool,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Difference {
+    pub task_id: String,
+    pub at: Timestamp,
+    pub requester: String,
+    pub summary: String,
+    pub was: Answer,
+    pub now: Answer,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Replay {
+    pub requests: u64,
+    /// Those that the policy never ruled on, or whose skill is gone.
+    pub skipped: u64,
+    pub differences: Vec<Difference>,
+}
+
+impl Answer {
+    fn rejected(ending: &Ending, rules: Vec<String>) -> Self {
+        Self { outcome: "reject", detail: ending.reason.code(), rules }
+    }
+
+    fn seated(seats: String, rules: Vec<String>) -> Self {
+        Self { outcome: if seats.is_empty() { "run" } else { "wait" }, detail: seats, rules }
+    }
+}
+
+impl Gate {
+    pub fn member(&self, name: &str) -> Option<&Identity> {
+        self.members.get(name).map(|it| &it.identity)
+    }
+
+    pub fn check_policy(&self) -> Vec<Finding> {
+        self.policy.iter().flat_map(|it| it.check(&self.skills)).collect()
+    }
+
+    /// Plans a request as the gate would, with the facts read now unless they are given, and says
+    /// what the policy and the guards make of it. Nothing is stored.
+    pub async fn explain(
+        &self,
+        requester: &Identity,
+        request: Value,
+        facts: Option<Map<String, Value>>,
+    ) -> Result<Explanation, String> {
+        let read = Request::read(self, &Message::from(request), &Metadata::new());
+        let (skill, input, claims) = read.check(self, requester).map_err(|it| it.text())?;
+        requester.require_scope(&skill.scope()).map_err(|it| it.to_string())?;
+        let mut plan = flow::outline(skill, requester, input);
+        if let Some(facts) = facts {
+            (plan.facts, plan.summary) = (facts, format!("{} with the facts given", skill.id));
+        } else {
+            let target = Target::read(self, skill, &plan).await.map_err(|it| it.to_string())?;
+            let planned = skill.action.plan(&skill.mcp, &mut plan, &target.history).await;
+            planned.map_err(|it| {
+                format!(
+                    "no plan can be made: {}",
+                    skill.secrets_of(&plan, &self.secrets).scrub_text(&it.text)
+                )
+            })?;
+        }
+        let mut case = Case::new(self, skill, &plan, requester.clone(), claims);
+        let Judgement { seats, rules } =
+            policy::judge(self.policy.as_ref(), skill, requester, &plan);
+        let guards = Guards::read(self, &case, &plan).await.map_err(|it| it.to_string())?;
+        let (answer, why) =
+            match seats.and_then(|seats| Ok((seats, guards.holds(Timestamp::now())?))) {
+                Ok((seats, holds)) => {
+                    case.holds = holds;
+                    (Answer::seated(Quorum::new(self, &case, seats).open.to_string(), rules), None)
+                }
+                Err(ending) => (Answer::rejected(&ending, rules), Some(ending.text)),
+            };
+        Ok(Explanation {
+            summary: case.plan.summary,
+            answer,
+            why,
+            holds: case.holds,
+            shadow: skill.shadow,
+        })
+    }
+
+    /// Judges each task's last plan again, with the requester's groups and the facts of the time.
+    pub async fn replay(&self, since: Option<Timestamp>) -> Result<Replay, StoreError> {
+        let store = &self.storage.store;
+        let mut query = AuditQuery {
+            kind: Some(Kind::Plan.to_string()),
+            newest_first: true,
+            limit: PAGE,
+            ..AuditQuery::default()
+        };
+        let mut replay = Replay::default();
+        loop {
+            let rows = store.audit(query.clone()).await?;
+            query.after = rows.last().map(|it| it.number);
+            for record in rows.iter().map(Record::read) {
+                let record = record?;
+                if since.is_some_and(|since| record.at < since) {
+                    return Ok(replay);
+                }
+                let Some(head) = store.head(record.task_id.as_deref().unwrap_or_default()).await?
+                else {
+                    continue;
+                };
+                if let Some(case) =
+                    Case::load(self, &head).await?.filter(|it| it.digest == record.detail("digest"))
+                {
+                    replay.judge(self, case);
+                }
+            }
+            if rows.len() < PAGE {
+                return Ok(replay);
+            }
+        }
+    }
+}
+
+impl Replay {
+    fn judge(&mut self, gate: &Gate, case: Case) {
+        self.requests += 1;
+        let (Some(skill), Ok(exact), false) =
+            (gate.skills.get(&case.plan.skill), case.exact(gate), case.verdict.version.is_empty())
+        else {
+            return self.skipped += 1;
+        };
+        let Judgement { seats, rules } =
+            policy::judge(gate.policy.as_ref(), skill, &case.requester, &exact);
+        let now = match seats {
+            Ok(seats) => Answer::seated(seats.to_string(), rules),
+            Err(ending) => Answer::rejected(&ending, rules),
+        };
+        let Verdict { seats, rejected, rules, .. } = case.verdict;
+        let was = match rejected {
+            None => Answer::seated(seats, rules),
+            Some(code) => Answer { outcome: "reject", detail: code, rules },
+        };
+        if (was.outcome, &was.detail) != (now.outcome, &now.detail) {
+            let plan = case.plan;
+            self.differences.push(Difference {
+                task_id: plan.task_id,
+                at: plan.created_at,
+                requester: plan.requester,
+                summary: plan.summary,
+                was,
+                now,
+            });
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Authentication and rate limits, for every binding and route.
+
+use std::hash::Hash;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::ConnectInfo;
+use countersign_protocol::{Error, ErrorKind, Limits};
+use countersign_trust::tls::ClientCertificate;
+use countersign_trust::{API_KEY_HEADER, Authenticator, Caller, Presented};
+use governor::clock::Clock;
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use http::header::AUTHORIZATION;
+use http::request::Parts;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+
+/// The other end of a request's connection.
+#[derive(Clone)]
+pub(crate) struct Peer {
+    pub address: IpAddr,
+    pub certificate: Option<Arc<ClientCertificate>>,
+}
+
+pub(crate) struct Door {
+    pub authenticator: Authenticator,
+    /// By caller; by network where callers have no names.
+    requests: Option<DefaultKeyedRateLimiter<(String, Option<IpAddr>)>>,
+    failures: Option<DefaultKeyedRateLimiter<Option<IpAddr>>>,
+}
+
+impl Door {
+    pub fn new(authenticator: Authenticator, limits: &Limits) -> Self {
+        let at_least_one = |count| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
+        Self {
+            authenticator,
+            requests: limits
+                .max_requests_per_second
+                .map(|it| RateLimiter::keyed(Quota::per_second(at_least_one(it)))),
+            failures: limits
+                .max_failed_logins_per_minute
+                .map(|it| RateLimiter::keyed(Quota::per_minute(at_least_one(it)))),
+        }
+    }
+
+    /// The credential is checked before the count of failures is, so that nobody can lock a valid
+    /// one out. `resource` is an audience that this route alone takes.
+    pub async fn admit(&self, request: &Parts, resource: Option<&str>) -> Result<Caller, Error> {
+        let peer = request.extensions.get::<Peer>();
+        let network = || {
+            let mounted = || request.extensions.get::<ConnectInfo<SocketAddr>>().map(|it| it.ip());
+            peer.map(|it| it.address).or_else(mounted).map(network_of)
+        };
+        let presented = Presented {
+            authorization: request.headers.get(AUTHORIZATION).map(|it| it.as_bytes()),
+            api_key: request.headers.get(API_KEY_HEADER).map(|it| it.as_bytes()),
+            certificate: peer.and_then(|it| it.certificate.as_deref()),
+            resource,
+        };
+        match self.authenticator.authenticate(presented).await {
+            Ok(caller) => {
+                let key = || (caller.name().into(), network().filter(|_| caller.name().is_empty()));
+                count(&self.requests, key, "the caller has sent too many requests").map(|()| caller)
+            }
+            Err(error) if presented.is_empty() => Err(error),
+            Err(error) => {
+                count(
+                    &self.failures,
+                    network,
+                    "too many wrong credentials have come from this address",
+                )?;
+                tracing::info!(%error, from = ?network(), "refused a credential");
+                Err(error)
+            }
+        }
+    }
+
+    /// Forgets those who have been quiet, so that memory follows the present callers.
+    pub async fn sweep(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+            self.requests.iter().for_each(|it| it.retain_recent());
+            self.failures.iter().for_each(|it| it.retain_recent());
+        }
+    }
+}
+
+fn count<K: Clone + Eq + Hash>(
+    limiter: &Option<DefaultKeyedRateLimiter<K>>,
+    key: impl FnOnce() -> K,
+    problem: &str,
+) -> Result<(), Error> {
+    let Some(limiter) = limiter else { return Ok(()) };
+    limiter.check_key(&key()).map_err(|until| {
+        Error::new(ErrorKind::RateLimited, format!("{problem}; wait and try again"))
+            .with_retry_after(until.wait_time_from(limiter.clock().now()))
+    })
+}
+
+/// One IPv6 host has a whole /64 to choose addresses from.
+fn network_of(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
+        v4 => v4,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_ipv6_network_counts_as_one_address_and_mapped_ipv4_hosts_do_not() {
+        let network = |text: &str| network_of(text.parse().unwrap());
+        assert_eq!(network("2001:db8::1"), network("2001:db8::2"));
+        assert_ne!(network("2001:db8::1"), network("2001:db8:0:1::1"));
+        assert_ne!(network("::ffff:192.0.2.1"), network("::ffff:192.0.2.2"));
+    }
+}

@@ -1,0 +1,195 @@
+//! From what a request presents to a [`Caller`], the same way on every binding and route.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use countersign_protocol::{
+    ApiKeySecurityScheme, Error, ErrorKind, OpenIdConnectSecurityScheme, SecurityScheme, Timestamp,
+};
+
+use crate::oidc::{self, Provider};
+use crate::tls::ClientCertificate;
+use crate::{Caller, Identity, KeyError, Oidc, digest};
+
+/// The header that carries an API key.
+pub const API_KEY_HEADER: &str = "x-api-key";
+
+/// A way for one of the agent's own identities to prove itself.
+#[derive(Clone)]
+pub enum Credential {
+    /// A static bearer token.
+    Token(String),
+    /// A key in [`API_KEY_HEADER`].
+    ApiKey(String),
+    /// The DNS name or SPIFFE id of a client certificate.
+    Certificate(String),
+}
+
+/// What one request presents.
+#[derive(Clone, Copy, Default)]
+pub struct Presented<'a> {
+    /// The `Authorization` header.
+    pub authorization: Option<&'a [u8]>,
+    /// The [`API_KEY_HEADER`].
+    pub api_key: Option<&'a [u8]>,
+    /// The connection's verified certificate.
+    pub certificate: Option<&'a ClientCertificate>,
+    /// An audience that this route takes beside each provider's own.
+    pub resource: Option<&'a str>,
+}
+
+impl Presented<'_> {
+    /// Whether there is no credential at all.
+    pub fn is_empty(&self) -> bool {
+        self.authorization.is_none() && self.api_key.is_none() && self.certificate.is_none()
+    }
+}
+
+/// Only the hashes of secrets are kept, so a lookup's timing says nothing of them.
+type Table = HashMap<[u8; 32], Arc<Identity>>;
+
+/// Every credential and provider that an agent accepts.
+#[derive(Default)]
+pub struct Authenticator {
+    tokens: Table,
+    api_keys: Table,
+    certificates: Table,
+    providers: Vec<Arc<Provider>>,
+    anonymous: Arc<Identity>,
+}
+
+pub(crate) fn refuse(problem: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Unauthenticated, problem)
+}
+
+/// DNS names have no case. A SPIFFE id's path does.
+fn certificate_key(name: &str) -> [u8; 32] {
+    let name = if name.contains("://") { name.into() } else { name.to_ascii_lowercase() };
+    digest::sha256(name.as_bytes())
+}
+
+impl Authenticator {
+    /// Lets the holder of `credential` call as `identity`. Space around it is ignored.
+    pub fn insert(&mut self, credential: &Credential, identity: Identity) -> Result<(), KeyError> {
+        let name = identity.name.clone();
+        if name.is_empty() || name.contains('#') {
+            return Err(KeyError("an identity needs a name, with no `#` in it".into()));
+        }
+        let secret_key = |text: &str| digest::sha256(text.as_bytes());
+        let (table, kind, text, key): (_, _, _, fn(&str) -> [u8; 32]) = match credential {
+            Credential::Token(it) => (&mut self.tokens, "token", it.trim(), secret_key),
+            Credential::ApiKey(it) => (&mut self.api_keys, "API key", it.trim(), secret_key),
+            Credential::Certificate(it) => {
+                (&mut self.certificates, "certificate name", it.trim(), certificate_key)
+            }
+        };
+        if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(KeyError(format!(
+                "the {kind} of {name:?} must be printable ASCII, with no spaces, and not empty"
+            )));
+        }
+        match table.insert(key(text), Arc::new(identity)) {
+            Some(other) => Err(KeyError(format!(
+                "{name:?} and {:?} have the same {kind}; give each its own",
+                other.name
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Accepts a provider's tokens.
+    pub fn trust(&mut self, provider: Oidc) -> Result<(), KeyError> {
+        if self.providers.iter().any(|it| it.settings.issuer() == provider.issuer()) {
+            return Err(KeyError(format!("the issuer {} is named twice", provider.issuer())));
+        }
+        self.providers.push(Arc::new(Provider::new(provider)));
+        Ok(())
+    }
+
+    /// Whether there is no credential or provider, so that anyone may call.
+    pub fn is_empty(&self) -> bool {
+        self.tokens.is_empty()
+            && self.api_keys.is_empty()
+            && self.certificates.is_empty()
+            && self.providers.is_empty()
+    }
+
+    /// Keeps every provider's keys fresh, so that a request seldom waits for them.
+    pub fn follow_keys(&self) -> impl Iterator<Item = impl Future<Output = ()> + use<>> {
+        self.providers.iter().cloned().map(Provider::follow_keys)
+    }
+
+    /// The ways to authenticate, with their names in the card. Any one of them is enough.
+    pub fn schemes(&self) -> Vec<(String, SecurityScheme)> {
+        let mut api_key = ApiKeySecurityScheme::default();
+        (api_key.location, api_key.name) = ("header".into(), "X-API-Key".into());
+        let own = [
+            (&self.tokens, "bearer", SecurityScheme::bearer()),
+            (&self.api_keys, "apiKey", SecurityScheme::ApiKey(api_key)),
+            (&self.certificates, "mtls", SecurityScheme::MutualTls(Default::default())),
+        ];
+        let own = own
+            .into_iter()
+            .filter(|(table, ..)| !table.is_empty())
+            .map(|(_, name, scheme)| (name.into(), scheme));
+        let providers = self.providers.iter().zip(1..).map(|(provider, number)| {
+            let mut scheme = OpenIdConnectSecurityScheme::default();
+            scheme.open_id_connect_url = oidc::discovery_url(provider.settings.issuer());
+            (
+                if number == 1 { "oidc".into() } else { format!("oidc{number}") },
+                SecurityScheme::OpenIdConnect(scheme),
+            )
+        });
+        own.chain(providers).collect()
+    }
+
+    /// Checks the first of token, API key and certificate that is there. A wrong one is not made
+    /// good by the next, since the caller would then act as someone that it did not mean to.
+    pub async fn authenticate(&self, presented: Presented<'_>) -> Result<Caller, Error> {
+        let lasting =
+            |identity: &Arc<Identity>| Caller { identity: identity.clone(), expires: None };
+        match presented {
+            _ if self.is_empty() => Ok(lasting(&self.anonymous)),
+            Presented { authorization: Some(header), resource, .. } => {
+                let (_, token) = header
+                    .split_at_checked("Bearer ".len())
+                    .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
+                    .ok_or_else(|| refuse("the Authorization header must hold a bearer token"))?;
+                let token = token.trim_ascii();
+                let hash = digest::sha256(token);
+                match self.tokens.get(&hash) {
+                    Some(identity) => Ok(lasting(identity)),
+                    None => oidc::authenticate(&self.providers, token, hash, resource).await,
+                }
+            }
+            Presented { api_key: Some(key), .. } => {
+                let identity = self.api_keys.get(&digest::sha256(key.trim_ascii()));
+                identity.map(lasting).ok_or_else(|| refuse("the API key is not valid"))
+            }
+            Presented { certificate: Some(certificate), .. } => self.holder_of(certificate),
+            _ => Err(refuse(
+                "this agent needs a credential, such as a bearer token in the Authorization header",
+            )),
+        }
+    }
+
+    fn holder_of(&self, certificate: &ClientCertificate) -> Result<Caller, Error> {
+        // A connection can outlast the certificate that it was made with.
+        if certificate.expires <= Timestamp::now() {
+            return Err(refuse("the client certificate has expired"));
+        }
+        let mut holders = certificate
+            .names
+            .iter()
+            .filter_map(|name| self.certificates.get(&certificate_key(name)));
+        let first = holders
+            .next()
+            .ok_or_else(|| refuse("the client certificate names no identity of this agent"))?;
+        if holders.any(|other| other != first) {
+            return Err(refuse(
+                "the client certificate names more than one identity of this agent",
+            ));
+        }
+        Ok(Caller { identity: first.clone(), expires: Some(certificate.expires) })
+    }
+}

@@ -1,0 +1,181 @@
+//! Signing a person in: the authorization code flow with PKCE, and renewal.
+
+use std::time::Duration;
+
+use countersign_protocol::Timestamp;
+use oauth2::basic::{BasicClient, BasicTokenResponse};
+use oauth2::{
+    AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointNotSet, EndpointSet,
+    PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, RefreshToken, Scope, TokenResponse, TokenUrl,
+};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::oauth::{life, send};
+use crate::oidc::Endpoints;
+use crate::{KeyError, TokenError, digest};
+
+/// A token with less than this left is renewed before it is used.
+const MARGIN: Duration = Duration::from_secs(10);
+
+/// One client at one provider, which asks for tokens for one audience. This is a stored format.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LoginClient {
+    id: String,
+    secret: Option<String>,
+    audience: String,
+    token_url: Url,
+}
+
+/// A sign-in that waits for the person to come back. This is a stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PendingLogin {
+    client: LoginClient,
+    issuer: String,
+    redirect: Url,
+    state: String,
+    verifier: String,
+}
+
+/// What the provider sends the person back with.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Callback {
+    state: String,
+    code: Option<String>,
+    error: Option<String>,
+    iss: Option<String>,
+}
+
+/// A person's tokens. This is a stored format.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Login {
+    client: LoginClient,
+    /// The bearer token.
+    pub access_token: String,
+    refresh_token: Option<String>,
+    /// When the bearer token runs out.
+    pub expires: Timestamp,
+}
+
+impl LoginClient {
+    fn oauth(
+        &self,
+    ) -> BasicClient<EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointSet>
+    {
+        let client = BasicClient::new(ClientId::new(self.id.clone()))
+            .set_token_uri(TokenUrl::from_url(self.token_url.clone()));
+        self.secret
+            .clone()
+            .map(ClientSecret::new)
+            .into_iter()
+            .fold(client, |it, secret| it.set_client_secret(secret))
+    }
+
+    /// RFC 8707 takes only a URI. Providers whose audiences are plain names set them by client.
+    fn resource(&self) -> Option<&str> {
+        Url::parse(&self.audience).is_ok().then_some(&self.audience)
+    }
+
+    fn login(&self, issued: &BasicTokenResponse, asked: Timestamp) -> Login {
+        Login {
+            client: self.clone(),
+            access_token: issued.access_token().secret().clone(),
+            refresh_token: issued.refresh_token().map(|it| it.secret().clone()),
+            expires: asked + life(issued),
+        }
+    }
+}
+
+impl PendingLogin {
+    /// Begins a sign-in, and returns the page to send the person to.
+    pub fn begin(
+        provider: &Endpoints,
+        (id, secret): (&str, Option<&str>),
+        audience: &str,
+        scopes: &[String],
+        redirect: Url,
+    ) -> Result<(Self, Url), KeyError> {
+        let (Some(page), Some(token_url)) =
+            (provider.authorization_endpoint.clone(), provider.token_endpoint.clone())
+        else {
+            return Err(KeyError(format!("{} does not offer sign-in for people", provider.issuer)));
+        };
+        let client = LoginClient {
+            id: id.into(),
+            secret: secret.map(Into::into),
+            audience: audience.into(),
+            token_url,
+        };
+        let oauth = client
+            .oauth()
+            .set_auth_uri(AuthUrl::from_url(page))
+            .set_redirect_uri(RedirectUrl::from_url(redirect.clone()));
+        let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
+        let mut request = oauth
+            .authorize_url(CsrfToken::new_random)
+            .set_pkce_challenge(challenge)
+            .add_scopes(scopes.iter().cloned().map(Scope::new));
+        if let Some(resource) = client.resource() {
+            request = request.add_extra_param("resource", resource);
+        }
+        // OpenID Connect grants offline access only with this.
+        if scopes.iter().any(|it| it == "offline_access") {
+            request = request.add_extra_param("prompt", "consent");
+        }
+        let (url, state) = request.url();
+        let (issuer, state, verifier) =
+            (provider.issuer.clone(), state.into_secret(), verifier.into_secret());
+        Ok((Self { client, issuer, redirect, state, verifier }, url))
+    }
+
+    /// Whether this is the sign-in that the callback answers.
+    pub fn is_answered_by(&self, callback: &Callback) -> bool {
+        digest::secrets_match(&self.state, &callback.state)
+            && callback.iss.as_ref().is_none_or(|it| *it == self.issuer)
+    }
+
+    /// Exchanges the callback's code for tokens.
+    pub async fn finish(self, callback: Callback) -> Result<Login, TokenError> {
+        if !self.is_answered_by(&callback) {
+            return Err(TokenError::Refused("an answer to another sign-in".into()));
+        }
+        let code = callback
+            .code
+            .ok_or_else(|| TokenError::Refused(callback.error.unwrap_or("no code".into())))?;
+        let oauth = self.client.oauth().set_redirect_uri(RedirectUrl::from_url(self.redirect));
+        let mut request = oauth
+            .exchange_code(AuthorizationCode::new(code))
+            .set_pkce_verifier(PkceCodeVerifier::new(self.verifier));
+        if let Some(resource) = self.client.resource() {
+            request = request.add_extra_param("resource", resource);
+        }
+        let asked = Timestamp::now();
+        Ok(self.client.login(&request.request_async(&send).await?, asked))
+    }
+}
+
+impl Login {
+    /// Whether these tokens are about to run out, and can be renewed.
+    pub fn is_due(&self) -> bool {
+        self.refresh_token.is_some() && self.expires < Timestamp::now() + MARGIN
+    }
+
+    /// New tokens, if these are due.
+    pub async fn renewed(&self) -> Result<Option<Self>, TokenError> {
+        let asked = Timestamp::now();
+        let Some(refresh) = self.refresh_token.clone().filter(|_| self.is_due()) else {
+            return Ok(None);
+        };
+        let (oauth, token) = (self.client.oauth(), RefreshToken::new(refresh.clone()));
+        let mut request = oauth.exchange_refresh_token(&token);
+        if let Some(resource) = self.client.resource() {
+            request = request.add_extra_param("resource", resource);
+        }
+        let mut renewed = self.client.login(&request.request_async(&send).await?, asked);
+        renewed.refresh_token.get_or_insert(refresh);
+        Ok(Some(renewed))
+    }
+}

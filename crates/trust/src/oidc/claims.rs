@@ -1,0 +1,246 @@
+//! What a provider's claims mean. These rules are pure.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use url::Url;
+
+use crate::{Identity, KeyError, http};
+
+/// OpenID Connect's own bound on a subject.
+const MAX_NAME: usize = 255;
+
+/// An OAuth 2 or OpenID Connect provider whose JWT access tokens an agent accepts.
+///
+/// A claim is named as it stands in the token, or by a JSON Pointer such as `/realm_access/roles`.
+#[derive(Clone, Debug)]
+pub struct Oidc {
+    issuer: String,
+    audience: String,
+    scopes_claim: Option<String>,
+    groups_claim: String,
+    tenant: Tenant,
+    person_claim: Option<String>,
+    people: BTreeMap<String, String>,
+    grants: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Debug)]
+enum Tenant {
+    Fixed(String),
+    Claim(String),
+}
+
+/// A string, or the strings of an array.
+pub(super) fn texts(value: &Value) -> impl Iterator<Item = &str> {
+    value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice)
+        .iter()
+        .filter_map(Value::as_str)
+}
+
+fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
+    let found = if name.starts_with('/') { claims.pointer(name) } else { claims.get(name) };
+    found.unwrap_or(&Value::Null)
+}
+
+fn name<'a>(claims: &'a Value, which: &str) -> Option<&'a str> {
+    claim(claims, which)
+        .as_str()
+        .filter(|it| (1..=MAX_NAME).contains(&it.len()) && !it.contains(char::is_control))
+}
+
+impl Oidc {
+    /// Accepts tokens whose `iss` is `issuer`, to the letter, and whose `aud` has `audience`. The
+    /// keys come from the issuer's discovery document, so it must be HTTPS or on this machine.
+    pub fn new(issuer: impl Into<String>, audience: impl Into<String>) -> Result<Self, KeyError> {
+        let (issuer, audience) = (issuer.into(), audience.into());
+        if !Url::parse(&issuer).is_ok_and(|url| http::is_private_channel(&url))
+            || issuer.contains(['#', '?', ' '])
+        {
+            return Err(KeyError("an issuer is an https URL with no query or fragment".into()));
+        }
+        if audience.is_empty() {
+            return Err(KeyError("the audience is empty".into()));
+        }
+        Ok(Self {
+            issuer,
+            audience,
+            scopes_claim: None,
+            groups_claim: "groups".into(),
+            tenant: Tenant::Fixed(String::new()),
+            person_claim: None,
+            people: BTreeMap::new(),
+            grants: BTreeMap::new(),
+        })
+    }
+
+    /// Reads scopes from this claim, and not from `scope` or `scp`. With `""`, it reads none.
+    pub fn with_scopes_claim(mut self, claim: impl Into<String>) -> Self {
+        self.scopes_claim = Some(claim.into());
+        self
+    }
+
+    /// Reads groups from this claim, and not from `groups`. With `""`, it reads none.
+    pub fn with_groups_claim(mut self, claim: impl Into<String>) -> Self {
+        self.groups_claim = claim.into();
+        self
+    }
+
+    /// Places all of the provider's identities in one tenant.
+    pub fn with_tenant(mut self, tenant: impl Into<String>) -> Self {
+        self.tenant = Tenant::Fixed(tenant.into());
+        self
+    }
+
+    /// Reads the tenant from this claim. A token without it is refused.
+    pub fn with_tenant_claim(mut self, claim: impl Into<String>) -> Self {
+        self.tenant = Tenant::Claim(claim.into());
+        self
+    }
+
+    /// Reads the person from this claim, where a token has it. Choose one that users cannot edit.
+    pub fn with_person_claim(mut self, claim: impl Into<String>) -> Self {
+        self.person_claim = Some(claim.into());
+        self
+    }
+
+    /// Says who stands behind one subject, whatever its claims say.
+    pub fn with_person(mut self, subject: impl Into<String>, person: impl Into<String>) -> Self {
+        self.people.insert(subject.into(), person.into());
+        self
+    }
+
+    /// Grants scopes to the members of a group, beside those in their tokens.
+    pub fn with_grant(
+        mut self,
+        group: impl Into<String>,
+        scopes: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.grants.entry(group.into()).or_default().extend(scopes.into_iter().map(Into::into));
+        self
+    }
+
+    /// The issuer.
+    pub fn issuer(&self) -> &str {
+        &self.issuer
+    }
+
+    /// The audience.
+    pub fn audience(&self) -> &str {
+        &self.audience
+    }
+
+    /// The error completes the sentence "the token …".
+    pub(super) fn identity(&self, claims: &Value) -> Result<Identity, String> {
+        let missing = |which| format!("has no usable `{which}` claim");
+        let subject = name(claims, "sub").ok_or_else(|| missing("sub"))?;
+        let scope_claims = self.scopes_claim.as_deref().map_or(vec!["scope", "scp"], |it| vec![it]);
+        let scopes = scope_claims
+            .iter()
+            .flat_map(|it| texts(claim(claims, it)))
+            .flat_map(str::split_whitespace);
+        Ok(self.with_settings_applied(Identity {
+            name: format!("{}#{subject}", self.issuer),
+            issuer: self.issuer.clone(),
+            person: self
+                .person_claim
+                .as_ref()
+                .and_then(|it| name(claims, it))
+                .unwrap_or_default()
+                .into(),
+            tenant: match &self.tenant {
+                Tenant::Fixed(_) => String::new(),
+                Tenant::Claim(which) => name(claims, which).ok_or_else(|| missing(which))?.into(),
+            },
+            scopes: scopes.map(Into::into).collect(),
+            granted: Vec::new(),
+            groups: texts(claim(claims, &self.groups_claim)).map(Into::into).collect(),
+        }))
+    }
+
+    /// What a token once said of someone, under these settings.
+    #[doc(hidden)]
+    pub fn with_settings_applied(&self, mut identity: Identity) -> Identity {
+        let subject = identity.name.split_once('#').unwrap_or_default().1;
+        if let Some(person) = self.people.get(subject) {
+            identity.person.clone_from(person);
+        }
+        if let Tenant::Fixed(tenant) = &self.tenant {
+            identity.tenant.clone_from(tenant);
+        }
+        if self.scopes_claim.as_deref() == Some("") {
+            identity.scopes.clear();
+        }
+        if self.groups_claim.is_empty() {
+            identity.groups.clear();
+        }
+        identity.granted = identity
+            .groups
+            .iter()
+            .filter_map(|it| self.grants.get(it))
+            .flatten()
+            .cloned()
+            .collect();
+        identity
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn provider() -> Oidc {
+        Oidc::new("https://id.example", "gate").unwrap()
+    }
+
+    #[test]
+    fn claims_are_read_in_the_shapes_that_providers_use() {
+        let oidc = provider()
+            .with_groups_claim("/realm/roles")
+            .with_tenant_claim("org")
+            .with_person_claim("email")
+            .with_grant("sre", ["approve"]);
+        let claims = json!({ "sub": "7", "scope": "a b", "scp": ["c"], "realm": { "roles": ["sre"] }, "org": "acme", "email": "Ann@example.com" });
+        let ann = oidc.identity(&claims).unwrap();
+        assert_eq!(
+            [ann.name(), ann.tenant(), &ann.groups()[0]],
+            ["https://id.example#7", "acme", "sre"]
+        );
+        assert_eq!(
+            ["a", "b", "c", "approve", "d"].map(|it| ann.has_scope(it)),
+            [true, true, true, true, false]
+        );
+        assert!(ann.is_same_person(&Identity::new("bot").with_person("ann@example.com")));
+        assert!(!provider().with_settings_applied(ann).has_scope("approve"));
+    }
+
+    #[test]
+    fn a_token_with_no_subject_or_no_tenant_is_refused() {
+        let oidc = provider().with_tenant_claim("org");
+        for claims in [
+            json!({ "org": "a" }),
+            json!({ "sub": "", "org": "a" }),
+            json!({ "sub": "7" }),
+            json!({ "sub": "7", "org": ["a"] }),
+        ] {
+            assert!(oidc.identity(&claims).is_err(), "{claims}");
+        }
+    }
+
+    #[test]
+    fn one_subject_at_two_providers_is_two_people() {
+        let claims = json!({ "sub": "ann" });
+        let other = Oidc::new("https://id.example/other", "gate").unwrap();
+        let ann = provider().identity(&claims).unwrap();
+        assert!(!ann.is_same_person(&other.identity(&claims).unwrap()));
+        assert!(!ann.is_same_person(&Identity::new("ann")));
+        assert!(
+            Oidc::new("https://id.example#a", "gate").is_err()
+                && Oidc::new("http://id.example", "gate").is_err()
+        );
+    }
+}

@@ -1,0 +1,163 @@
+//! One provider's keys, and the tokens that they have been seen to sign.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use countersign_protocol::{Error, Timestamp};
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
+use parking_lot::RwLock;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::discovery::{discover, discovery_url, fetch};
+use super::{Oidc, audiences};
+use crate::authenticator::refuse;
+use crate::{Caller, KeyError, KeySet};
+
+/// Bounds how long a key that the provider has withdrawn still works.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(60);
+/// Bounds how often tokens with unknown keys can make us ask the provider.
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(2);
+/// How far the provider's clock may be ahead of ours. Expiry gets no such grace.
+const CLOCK_SKEW_SECONDS: u64 = 60;
+const MAX_REMEMBERED: usize = 10_000;
+
+pub(crate) struct Provider {
+    pub settings: Oidc,
+    known: RwLock<Known>,
+    /// When the last fetch ended. Holding it makes requests that need the keys share one fetch.
+    fetched: tokio::sync::Mutex<Option<Instant>>,
+}
+
+#[derive(Default)]
+struct Known {
+    keys: Arc<KeySet>,
+    /// The tokens that these very keys have verified, by their hashes.
+    callers: HashMap<[u8; 32], Caller>,
+}
+
+impl Provider {
+    pub fn new(settings: Oidc) -> Self {
+        Self { settings, known: RwLock::default(), fetched: Default::default() }
+    }
+
+    pub async fn follow_keys(self: Arc<Self>) {
+        loop {
+            self.refresh().await;
+            tokio::time::sleep(REFRESH_INTERVAL).await;
+        }
+    }
+
+    /// A failure leaves the keys as they were, so that the provider's outage is not ours.
+    async fn refresh(&self) {
+        let mut fetched = self.fetched.lock().await;
+        if fetched.is_some_and(|at| at.elapsed() < SHORTEST_INTERVAL) {
+            return;
+        }
+        // Set first as well, or callers that hang up could each start a fetch.
+        *fetched = Some(Instant::now());
+        match self.download().await {
+            Ok(keys) if keys == *self.known.read().keys => {}
+            Ok(keys) => {
+                *self.known.write() = Known { keys: Arc::new(keys), callers: HashMap::new() }
+            }
+            Err(error) => {
+                tracing::warn!(cause = ?error.0, "the identity provider's keys could not be fetched; those already known stay")
+            }
+        }
+        *fetched = Some(Instant::now());
+    }
+
+    async fn download(&self) -> Result<KeySet, KeyError> {
+        let endpoints = discover(&discovery_url(self.settings.issuer())).await?;
+        if endpoints.issuer != self.settings.issuer() {
+            return Err(KeyError(format!(
+                "the provider calls itself {:?}; set the issuer to exactly that",
+                endpoints.issuer
+            )));
+        }
+        fetch(&endpoints.jwks_uri).await
+    }
+
+    pub fn recall(&self, hash: &[u8; 32]) -> Option<Caller> {
+        self.known
+            .read()
+            .callers
+            .get(hash)
+            .filter(|it| it.expires > Some(Timestamp::now()))
+            .cloned()
+    }
+
+    pub async fn verify(
+        &self,
+        token: &[u8],
+        hash: [u8; 32],
+        resource: Option<&str>,
+    ) -> Result<Caller, Error> {
+        let wrong = |problem: &str| refuse(format!("the token {problem}"));
+        let header = jsonwebtoken::decode_header(token)
+            .ok()
+            .filter(|it| it.alg.family() != AlgorithmFamily::Hmac && it.crit.is_none());
+        let header = header.ok_or_else(|| {
+            wrong("is not signed with a public-key algorithm that this agent knows")
+        })?;
+        if key_for(&self.known.read().keys, &header).is_none() {
+            self.refresh().await;
+        }
+        let keys = self.known.read().keys.clone();
+        let key = key_for(&keys, &header)
+            .ok_or_else(|| wrong("is signed by a key that this agent does not know"))?;
+
+        let mut validation = Validation::new(header.alg);
+        validation.set_issuer(&[self.settings.issuer()]);
+        validation.set_audience(
+            &[Some(self.settings.audience()), resource].into_iter().flatten().collect::<Vec<_>>(),
+        );
+        validation.set_required_spec_claims(&["iss", "aud", "exp"]);
+        (validation.validate_nbf, validation.leeway) = (true, CLOCK_SKEW_SECONDS);
+        let claims = jsonwebtoken::decode::<Value>(token, &key, &validation)
+            .map_err(|error| match error.kind() {
+                ErrorKind::ExpiredSignature => wrong("has expired"),
+                ErrorKind::ImmatureSignature => wrong("is not valid yet"),
+                ErrorKind::InvalidAudience => wrong("is meant for another audience"),
+                ErrorKind::MissingRequiredClaim(name) => {
+                    wrong(&format!("has no usable `{name}` claim"))
+                }
+                _ => wrong("does not match its signature"),
+            })?
+            .claims;
+        let expires =
+            Timestamp::from_millis((claims["exp"].as_f64().unwrap_or_default() * 1000.0) as i64);
+        if expires <= Timestamp::now() {
+            return Err(wrong("has expired"));
+        }
+        let identity = self.settings.identity(&claims).map_err(|problem| wrong(&problem))?;
+        let caller = Caller { identity: Arc::new(identity), expires: Some(expires) };
+
+        // What is remembered passes on every route, so a token for one route alone is not.
+        let mut known = self.known.write();
+        if Arc::ptr_eq(&known.keys, &keys)
+            && audiences(&claims).any(|it| it == self.settings.audience())
+        {
+            if known.callers.len() >= MAX_REMEMBERED {
+                known.callers.clear();
+            }
+            known.callers.insert(hash, caller.clone());
+        }
+        Ok(caller)
+    }
+}
+
+/// A key that states its algorithm is used for no other.
+fn key_for(keys: &KeySet, header: &Header) -> Option<DecodingKey> {
+    let algorithm = countersign_protocol::json::to_value(&header.alg);
+    let fits = |jwk: &&Value| {
+        header.kid.as_ref().map_or(keys.keys().len() == 1, |id| jwk["kid"] == **id)
+            && jwk.get("use").is_none_or(|it| it == "sig")
+            && jwk.get("alg").is_none_or(|it| *it == algorithm)
+    };
+    DecodingKey::from_jwk(&Jwk::deserialize(keys.keys().iter().find(fits)?).ok()?).ok()
+}
