@@ -3,17 +3,28 @@
 //! The MCP servers here are stand-ins, except under `real`, which `real-parts/run` installs for.
 #![cfg(unix)]
 
+mod access;
 mod approvals;
+mod audit;
 mod bex;
 mod cards;
 mod check;
 mod commands;
 mod config;
+mod console;
 mod crashes;
 mod demo;
+mod guards;
+mod identity;
 mod keys;
+mod notify;
+mod policy;
+mod quorum;
 mod real;
+mod receipts;
 mod requests;
+mod secrets;
+mod supervisors;
 mod support;
 // Only there does a client take its roots from `SSL_CERT_FILE`.
 #[cfg(target_os = "linux")]

@@ -49,7 +49,10 @@ async fn each_artifact_fits_the_published_schema_of_its_media_type() {
         .iter()
         .find_map(|it| it.params.as_ref()?.get("schemas")?.as_array())
         .unwrap();
-    assert_eq!(task.artifacts.iter().map(|it| &it.name).collect::<Vec<_>>(), ["plan", "result"]);
+    assert_eq!(
+        task.artifacts.iter().map(|it| &it.name).collect::<Vec<_>>(),
+        ["plan", "result", "receipt"]
+    );
     for artifact in &task.artifacts {
         let published =
             schemas.iter().find(|it| it["mediaType"] == artifact.parts[0].media_type).unwrap();

@@ -57,7 +57,7 @@ async fn every_binding_is_served_over_tls_and_a_renewed_certificate_is_taken_up(
 
     install(&gate, "new", "crt");
     eventually("half a renewal is noticed", async || {
-        gate.read("log").contains("the last good one stays")
+        gate.read("log").contains("the last good ones stay")
     })
     .await;
     assert_eq!(send(&gate, "old", "jsonrpc").await, 0);

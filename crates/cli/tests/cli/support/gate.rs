@@ -31,6 +31,11 @@ pub fn token(identity: &str) -> String {
     format!("token-of-{identity}")
 }
 
+/// The digest of the plan that a task was returned with.
+pub fn digest(task: &Task) -> &str {
+    task.artifact("plan").unwrap().metadata["planDigest"].as_str().unwrap()
+}
+
 pub struct Gate {
     pub url: String,
     process: Option<Child>,
@@ -155,9 +160,19 @@ impl Gate {
         self.process = Some(process);
     }
 
+    /// Adds lines to one of the usual identities.
+    pub fn amend(&self, identity: &str, lines: &str) {
+        let table = format!("[identities.{identity}]\n");
+        self.edit_config(&table, &format!("{table}{lines}\n"));
+    }
+
     pub async fn client(&self, identity: &str) -> Client {
+        self.client_with(&token(identity)).await
+    }
+
+    pub async fn client_with(&self, token: &str) -> Client {
         Client::builder(&self.url)
-            .bearer(token(identity))
+            .bearer(token)
             .trust(Trust::default().require_signed())
             .connect()
             .await
@@ -198,10 +213,7 @@ impl Gate {
 
     /// Calls the approvals API, and returns the status and the body.
     pub async fn api(&self, identity: &str, path: &str, body: Option<Value>) -> (u16, Value) {
-        let (http, url) = (
-            countersign_trust::http::builder().build().unwrap(),
-            format!("{}/api/approvals{path}", self.url),
-        );
+        let (http, url) = (super::http(), format!("{}/api/approvals{path}", self.url));
         let request = body.map_or_else(|| http.get(&url), |body| http.post(&url).json(&body));
         let response = request.bearer_auth(token(identity)).send().await.unwrap();
         (response.status().as_u16(), response.json().await.unwrap())
@@ -209,7 +221,12 @@ impl Gate {
 
     /// Decides the plan that the task was returned with. The error is the refusal's reason.
     pub async fn vote(&self, identity: &str, decision: &str, task: &Task) -> Result<(), String> {
-        let ballot = json!({ "decision": decision, "digest": task.artifact("plan").unwrap().metadata["planDigest"] });
+        self.cast(identity, task, json!({ "decision": decision })).await
+    }
+
+    /// As `vote`, with a ballot that lacks only its digest.
+    pub async fn cast(&self, identity: &str, task: &Task, mut ballot: Value) -> Result<(), String> {
+        ballot["digest"] = digest(task).into();
         match self.api(identity, &format!("/{}/decision", task.id), Some(ballot)).await {
             (200, _) => Ok(()),
             (_, refusal) => Err(refusal["error"]["reason"].as_str().unwrap().into()),
@@ -219,6 +236,29 @@ impl Gate {
     pub async fn approve_and_wait(&self, task: &Task) -> Task {
         self.vote("oncall", "approve", task).await.unwrap();
         self.ended(task).await
+    }
+
+    /// Runs one of the commands that work on the config and the store.
+    pub async fn operate(&self, arguments: &[&str]) -> Ran {
+        run(Command::new(PROGRAM).args(arguments).current_dir(&self.folder), "").await
+    }
+
+    /// Runs SQL on the store, as someone who has got at its file might.
+    pub fn tamper(&self, sql: &str) {
+        rusqlite::Connection::open(self.path("countersign-state/countersign.db"))
+            .unwrap()
+            .execute_batch(sql)
+            .unwrap();
+    }
+
+    /// The receipt of one of the monitor's tasks, once `receipt verify` has passed it.
+    pub async fn receipt(&self, task: &Task) -> Value {
+        self.write("task.json", &json!(self.ended(task).await).to_string());
+        let keys = format!("{}/.well-known/jwks.json", self.url);
+        let ran =
+            self.operate(&["receipt", "verify", "task.json", "--jwks", &keys, "-o", "json"]).await;
+        assert_eq!(ran.code, 0, "{}", ran.stderr);
+        ran.json()
     }
 
     pub async fn command(&self, identity: &str, arguments: &[&str], stdin: &str) -> Ran {

@@ -1,15 +1,46 @@
+mod browser;
 mod gate;
+mod provider;
+mod receiver;
+mod slack;
 mod tools;
 
 use std::time::Duration;
 
 use countersign_protocol::{Task, TaskState};
 
-pub use self::gate::{Gate, PROGRAM, Ran, run, token};
+pub use self::browser::Browser;
+pub use self::gate::{Gate, PROGRAM, Ran, digest, run, token};
+pub use self::provider::Provider;
+pub use self::receiver::Receiver;
+pub use self::slack::Slack;
 pub use self::tools::{Mode, Tools};
 
 /// Only a bound on a test that hangs: nothing asserts on how long anything takes.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Text that would do harm if a page, a terminal or a chat took it for anything but text.
+pub const HOSTILE: &str =
+    "<img src=x onerror=alert(1)> \u{1b}[2J \u{202e}gnp.exe <!channel> <@U0LEAD> *bold*";
+
+pub fn http() -> reqwest::Client {
+    countersign_trust::http::builder().build().unwrap()
+}
+
+/// Serves on a free loopback port, and returns the base URL.
+pub async fn serve(make: impl FnOnce(&str) -> axum::Router) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, make(&url)).into_future());
+    url
+}
+
+/// A policy that asks for these seats for every request.
+pub fn needing(seats: &str) -> String {
+    format!("@approval({seats:?})\npermit (principal, action, resource);\n")
+}
+
+pub const ALLOW_ALL: &str = "permit (principal, action, resource);\n";
 
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let wait = async {

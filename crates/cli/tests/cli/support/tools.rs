@@ -27,6 +27,8 @@ pub enum Mode {
     LosesTheSession,
     ToolError,
     RpcError,
+    /// It writes, and answers with the value as the whole result.
+    Echoes,
 }
 
 #[derive(Clone)]
@@ -90,7 +92,7 @@ impl Tools {
                 json!({ "content": [], "structuredContent": { "value": self.values.lock().get(&key) } }),
             );
         }
-        if matches!(mode, Mode::Works | Mode::WritesAndHangs) {
+        if matches!(mode, Mode::Works | Mode::WritesAndHangs | Mode::Echoes) {
             self.values.lock().insert(key.clone(), arguments["value"].clone());
         }
         let mut call = params.clone();
@@ -99,6 +101,9 @@ impl Tools {
         match mode {
             Mode::Swallows => std::future::pending().await,
             Mode::WritesAndHangs => drop(self.mode.subscribe().wait_for(|now| *now != mode).await),
+            Mode::Echoes => {
+                return Ok(json!({ "content": [], "structuredContent": arguments["value"] }));
+            }
             Mode::RpcError => return Err("access denied"),
             Mode::ToolError => {
                 let text = format!("quota exceeded for {:?}", headers.get("authorization"));

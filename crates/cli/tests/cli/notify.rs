@@ -1,0 +1,171 @@
+//! Slack, against a stand-in, and the generic webhook.
+
+use std::sync::atomic::Ordering;
+
+use countersign_protocol::TaskState::*;
+use countersign_protocol::Timestamp;
+use serde_json::{Value, json};
+
+use crate::support::{
+    Gate, HOSTILE, Receiver, Slack, Tools, assert_completed, ending, eventually, http, needing,
+};
+
+async fn with_slack(tools: &Tools, policy: &str) -> (Gate, Slack) {
+    let (mut gate, slack) = (
+        Gate::configure(
+            &tools
+                .config(&format!("target = \"key\"\n[policy]\nfile = \"policy.cedar\"\n{policy}")),
+        ),
+        Slack::start().await,
+    );
+    gate.write("policy.cedar", &needing("2 of sre"));
+    slack.connect(&gate);
+    gate.restart().await;
+    (gate, slack)
+}
+
+#[tokio::test]
+async fn only_mapped_users_count_and_the_message_follows_every_decision() {
+    let tools = Tools::start().await;
+    let (gate, slack) = with_slack(&tools, "").await;
+    gate.send("stranger", Tools::request("of-another-tenant", 1)).await;
+    let task = gate.ask(Tools::request("a", 1)).await;
+    let message = slack.shows(0, "Still needs 2 of sre").await;
+    for user in ["U0VISITOR", "U0ONCALL"] {
+        slack.click(user, &message, "approve").await;
+    }
+    slack.shows(0, "oncall approved by slack").await;
+    slack.ask_to_reconnect().await;
+    slack.click("U0ONCALL", &message, "approve").await;
+    eventually("both are told why not", async || slack.whispers.lock().len() == 2).await;
+    let whispers = json!(*slack.whispers.lock()).to_string();
+    assert!(
+        whispers.contains("No identity")
+            && whispers.contains("already approved")
+            && tools.calls().is_empty(),
+        "{whispers}"
+    );
+
+    gate.vote("backup", "approve", &task).await.unwrap();
+    assert_completed(&gate.ended(&task).await);
+    let message = slack.shows(0, "completed").await;
+    assert!(
+        message.to_string().contains("backup approved by api")
+            && Slack::button(&message, "deny").is_none()
+    );
+    assert_eq!(slack.messages.lock().len(), 1);
+}
+
+#[tokio::test]
+async fn a_button_of_an_older_plan_decides_nothing() {
+    let tools = Tools::start().await;
+    let (gate, slack) = with_slack(&tools, "").await;
+    let task = gate.ask(Tools::request("a", 1)).await;
+    let older = slack.shows(0, "Still needs").await;
+    let returned =
+        gate.command("lead", &["approvals", "return", &task.id, "--note", "use 2"], "").await;
+    assert!(returned.stdout.contains("returned"), "{}", returned.stderr);
+    slack.shows(0, "input-required").await;
+    gate.ask(task.follow_up(Tools::request("a", 2))).await;
+    slack.shows(0, "A newer plan").await;
+    slack.click("U0ONCALL", &older, "approve").await;
+    eventually("the click is refused", async || {
+        json!(*slack.whispers.lock()).to_string().contains("digest")
+    })
+    .await;
+    slack.click("U0ONCALL", &slack.shows(1, "Still needs 2 of sre").await, "deny").await;
+    assert_eq!(ending(&gate.ended(&task).await), (Rejected, "APPROVAL_DENIED", "no"));
+}
+
+#[tokio::test]
+async fn a_requesters_words_mention_nobody_and_a_plan_too_long_to_show_has_no_approve_button() {
+    let tools = Tools::start().await;
+    let (gate, slack) = with_slack(&tools, "").await;
+    gate.ask(json!({ "input": { "key": HOSTILE, "value": HOSTILE }, "reason": HOSTILE })).await;
+    let message = slack.shows(0, "&lt;!channel&gt;").await;
+    let sent = message.to_string();
+    assert!(
+        !sent.contains(['<', '\u{202e}'])
+            && !sent.contains("mrkdwn")
+            && !message["text"].to_string().contains("channel"),
+        "{sent}"
+    );
+    assert!(Slack::button(&message, "approve").is_some());
+
+    // Each of these grows past the limit only as it is escaped.
+    let task = gate.ask(Tools::request("a", "<".repeat(1000))).await;
+    let message = slack.shows(1, "too long").await;
+    assert!(Slack::button(&message, "approve").is_none());
+    assert_eq!(
+        Slack::button(&message, "open").unwrap()["url"],
+        format!("{}/console/requests/{}", gate.url, task.id)
+    );
+}
+
+#[tokio::test]
+async fn one_reminder_goes_out_before_the_plan_expires() {
+    let (tools, pager) = (Tools::start().await, Receiver::start().await);
+    let (gate, slack) = with_slack(
+        &tools,
+        &format!("expiry = \"8s\"\n[notify.webhooks.pager]\nurl = {:?}", pager.url),
+    )
+    .await;
+    gate.ask(Tools::request("a", 1)).await;
+    let events = pager.until("request.ended").await;
+    assert_eq!(
+        events.iter().map(|it| &it["type"]).collect::<Vec<_>>(),
+        ["approval.waiting", "approval.reminder", "request.ended"]
+    );
+    assert_eq!(events[2]["data"]["details"]["reason"], "APPROVAL_EXPIRED");
+    slack.shows(0, "expired").await;
+    assert_eq!(
+        (slack.shows(1, "still waits").await["thread_ts"].as_str(), slack.messages.lock().len()),
+        (Some("0"), 2)
+    );
+}
+
+#[tokio::test]
+async fn events_wait_through_an_outage_and_a_restart_and_arrive_signed_and_in_order() {
+    let (tools, pager) = (Tools::start().await, Receiver::start().await);
+    pager.is_down.store(true, Ordering::SeqCst);
+    let mut gate = Gate::start(
+        &tools.config(&format!("target = \"key\"\n[notify.webhooks.pager]\nurl = {:?}", pager.url)),
+    )
+    .await;
+    let task = gate.approve_and_wait(&gate.ask(Tools::request(HOSTILE, 1)).await).await;
+    gate.kill().await;
+    pager.is_down.store(false, Ordering::SeqCst);
+    gate.restart().await;
+
+    let events = pager.until("request.ended").await;
+    assert_eq!(
+        events.iter().map(|it| &it["type"]).collect::<Vec<_>>(),
+        ["approval.waiting", "approval.decided", "request.ended"]
+    );
+    let is_safe = |it: &Value| {
+        it["data"]["taskId"] == task.id
+            && it["data"]["plan"]["target"] == HOSTILE
+            && !it["text"].to_string().contains('<')
+    };
+    assert!(events.iter().all(is_safe), "{events:?}");
+    let keys = http()
+        .get(format!("{}/.well-known/jwks.json", gate.url))
+        .send()
+        .await
+        .unwrap()
+        .json()
+        .await
+        .unwrap();
+    for (headers, body) in pager.taken.lock().iter() {
+        let [id, time, signature] = ["webhook-id", "webhook-timestamp", "webhook-signature"]
+            .map(|it| headers[it].to_str().unwrap());
+        assert!(countersign_trust::webhook::verify(
+            &keys,
+            signature,
+            id,
+            time.parse().unwrap(),
+            body.as_bytes(),
+            Timestamp::now()
+        ));
+    }
+}

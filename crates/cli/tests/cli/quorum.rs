@@ -1,0 +1,195 @@
+//! A seeded property: whatever happens in whatever order, a call has a full quorum on its own plan.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use countersign_protocol::{Task, TaskState};
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
+use serde_json::json;
+
+use crate::support::{Gate, Tools, eventually, needing};
+
+const RUNS: usize = 6;
+const STEPS: usize = 60;
+/// The requester, `lead`, is an approver too.
+const VOTERS: [&str; 5] = ["oncall", "backup", "clerk", "lead", "stranger"];
+/// Each policy's seats, and the sets of approvers that fill them.
+const POLICIES: [(&str, &[&[&str]]); 3] = [
+    ("sre", &[&["oncall"], &["backup"]]),
+    ("2 of sre", &[&["oncall", "backup"]]),
+    ("sre and clerks", &[&["oncall", "clerk"], &["backup", "clerk"]]),
+];
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// On the newest plan, or on the one before it.
+    Approve {
+        voters: Vec<usize>,
+        stale: bool,
+    },
+    Deny(usize),
+    Return(usize),
+    Cancel,
+    Expire,
+    Policy(usize),
+    Restart,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let voter = || 0..VOTERS.len();
+    prop_oneof![
+        16 => (prop::collection::vec(voter(), 1..3), prop::bool::weighted(0.25)).prop_map(|(voters, stale)| Step::Approve { voters, stale }),
+        1 => voter().prop_map(Step::Deny),
+        5 => voter().prop_map(Step::Return),
+        1 => Just(Step::Cancel),
+        1 => Just(Step::Expire),
+        2 => (0..POLICIES.len()).prop_map(Step::Policy),
+        1 => Just(Step::Restart),
+    ]
+}
+
+/// What the test itself knows of one plan. Each plan writes its own number, so calls tell them apart.
+#[derive(Default)]
+struct Plan {
+    approvals: BTreeSet<&'static str>,
+    is_void: bool,
+}
+
+struct Run {
+    gate: Gate,
+    tools: Tools,
+    policy: usize,
+    plans: Vec<(Task, Plan)>,
+    /// The task that each call was for, by plan number.
+    called: BTreeMap<usize, String>,
+}
+
+impl Run {
+    /// The newest task, once the gate has nothing more to do for it.
+    async fn settled(&self) -> Option<Task> {
+        let (client, id) = (self.gate.client("lead").await, &self.plans.last()?.0.id);
+        eventually("the task settles", async || {
+            client.get_task(id).await.unwrap().status.state.is_settled()
+        })
+        .await;
+        client.get_task(id).await.ok()
+    }
+
+    async fn have_a_plan_waiting(&mut self) {
+        let request = Tools::request("a", self.plans.len());
+        let task = match self.settled().await {
+            Some(task) if task.status.state == TaskState::AuthRequired => return,
+            Some(task) if task.status.state == TaskState::InputRequired => {
+                self.gate.send("lead", task.follow_up(request)).await
+            }
+            _ => self.gate.send("lead", request).await,
+        };
+        self.plans.push((task, Plan::default()));
+    }
+
+    async fn play(&mut self, step: &Step) {
+        self.have_a_plan_waiting().await;
+        let newest = self.plans.len() - 1;
+        match *step {
+            Step::Approve { ref voters, stale } => {
+                let (task, plan) = &mut self.plans[newest.saturating_sub(stale.into())];
+                futures_util::future::join_all(
+                    voters.iter().map(|&it| self.gate.vote(VOTERS[it], "approve", task)),
+                )
+                .await;
+                plan.approvals.extend(voters.iter().map(|&it| VOTERS[it]));
+            }
+            Step::Deny(voter) | Step::Return(voter) => {
+                let decision = if matches!(step, Step::Deny(_)) { "deny" } else { "return" };
+                let (task, plan) = &mut self.plans[newest];
+                plan.is_void = self
+                    .gate
+                    .cast(VOTERS[voter], task, json!({ "decision": decision, "note": "no" }))
+                    .await
+                    .is_ok();
+            }
+            Step::Cancel => {
+                let (task, plan) = &mut self.plans[newest];
+                plan.is_void = self.gate.client("lead").await.cancel(&task.id).await.is_ok();
+            }
+            Step::Expire => self.expire().await,
+            Step::Policy(policy) => {
+                self.policy = policy;
+                self.gate.write("policy.cedar", &needing(POLICIES[policy].0));
+                self.gate.restart().await;
+            }
+            Step::Restart => self.gate.restart().await,
+        }
+        self.settled().await;
+    }
+
+    /// Makes a plan that runs out while the gate is down, and then offers it every approval.
+    async fn expire(&mut self) {
+        self.gate.edit_config("30m", "300ms");
+        self.gate.restart().await;
+        let task = self.gate.send("lead", Tools::request("a", self.plans.len())).await;
+        self.gate.kill().await;
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        self.gate.edit_config("300ms", "30m");
+        self.gate.restart().await;
+        for voter in VOTERS {
+            self.gate.vote(voter, "approve", &task).await.unwrap_err();
+        }
+        eventually("it ends", async || {
+            self.gate
+                .client("lead")
+                .await
+                .get_task(&task.id)
+                .await
+                .unwrap()
+                .status
+                .state
+                .is_terminal()
+        })
+        .await;
+        self.plans.push((task, Plan { is_void: true, ..Plan::default() }));
+    }
+
+    fn check_new_calls(&mut self, steps: &[Step]) {
+        for call in &self.tools.calls()[self.called.len()..] {
+            let number = call["arguments"]["value"].as_u64().unwrap() as usize;
+            let (task, plan) = &self.plans[number];
+            let has_quorum = POLICIES[self.policy]
+                .1
+                .iter()
+                .any(|needed| needed.iter().all(|it| plan.approvals.contains(it)));
+            assert!(
+                has_quorum && !plan.is_void,
+                "plan {number} ran on {:?} after {steps:?}",
+                plan.approvals
+            );
+            assert!(
+                !self.called.values().any(|it| *it == task.id),
+                "a task ran twice after {steps:?}"
+            );
+            self.called.insert(number, task.id.clone());
+        }
+    }
+}
+
+#[tokio::test]
+async fn no_order_of_events_makes_a_call_without_a_full_quorum_on_its_plan_or_two_calls() {
+    let (mut seeded, mut calls) = (TestRunner::deterministic(), 0);
+    for index in 0..RUNS {
+        let (tools, policy) = (Tools::start().await, index % POLICIES.len());
+        let mut gate = Gate::configure(&tools.config("[limits]\nmax_requests_per_second = 100000\n[policy]\nfile = \"policy.cedar\"\nexpiry = \"30m\""));
+        gate.edit_config("[\"approve\"]\ngroups = []", "[\"approve\"]\ngroups = [\"clerks\"]");
+        gate.write("policy.cedar", &needing(POLICIES[policy].0));
+        gate.restart().await;
+        let mut run = Run { gate, tools, policy, plans: Vec::new(), called: BTreeMap::new() };
+        let steps = prop::collection::vec(step(), STEPS).new_tree(&mut seeded).unwrap().current();
+        for (at, step) in steps.iter().enumerate() {
+            run.play(step).await;
+            run.check_new_calls(&steps[..=at]);
+        }
+        calls += run.called.len();
+    }
+    assert!(calls >= 20, "only {calls} plans ran, so the property was hardly tested");
+}

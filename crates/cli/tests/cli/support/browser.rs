@@ -1,0 +1,78 @@
+//! A stand-in for a browser at the console: it keeps the session's cookie and sends forms.
+
+use countersign_protocol::Task;
+use reqwest::{RequestBuilder, Response};
+use url::form_urlencoded::Serializer;
+
+use super::{Gate, digest, http};
+
+pub struct Browser {
+    pub cookie: String,
+}
+
+fn form(gate: &Gate, path: &str, fields: &[(&str, &str)]) -> RequestBuilder {
+    let body = Serializer::new(String::new()).extend_pairs(fields).finish();
+    http()
+        .post(format!("{}/console{path}", gate.url))
+        .header("content-type", "application/x-www-form-urlencoded")
+        .body(body)
+}
+
+impl Browser {
+    pub fn login(gate: &Gate, token: &str, next: &str) -> RequestBuilder {
+        form(gate, "/login", &[("token", token), ("next", next)])
+    }
+
+    /// With no cookie, if the response set none.
+    pub fn after(response: &Response) -> Self {
+        let cookie = response
+            .headers()
+            .get("set-cookie")
+            .map(|it| it.to_str().unwrap().split(';').next().unwrap());
+        Self { cookie: cookie.unwrap_or_default().into() }
+    }
+
+    pub async fn sign_in(gate: &Gate, token: &str) -> Self {
+        Self::after(&Self::login(gate, token, "").send().await.unwrap())
+    }
+
+    pub async fn get(&self, gate: &Gate, path: &str) -> (u16, String) {
+        let response = http()
+            .get(format!("{}/console{path}", gate.url))
+            .header("cookie", &self.cookie)
+            .send()
+            .await
+            .unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    /// The token that the console put in this browser's forms.
+    pub async fn form_token(&self, gate: &Gate) -> String {
+        let page = self.get(gate, "/history").await.1;
+        page.split_once("name=\"form\" value=\"")
+            .map(|(_, rest)| rest.split('"').next().unwrap())
+            .unwrap_or_default()
+            .into()
+    }
+
+    pub fn post(&self, gate: &Gate, path: &str, fields: &[(&str, &str)]) -> RequestBuilder {
+        form(gate, path, fields).header("cookie", &self.cookie)
+    }
+
+    pub async fn decision(
+        &self,
+        gate: &Gate,
+        task: &Task,
+        decision: &str,
+        note: &str,
+    ) -> RequestBuilder {
+        let token = self.form_token(gate).await;
+        let fields =
+            [("form", &*token), ("decision", decision), ("digest", digest(task)), ("note", note)];
+        self.post(gate, &format!("/requests/{}", task.id), &fields)
+    }
+
+    pub async fn decide(&self, gate: &Gate, task: &Task, decision: &str, note: &str) -> u16 {
+        self.decision(gate, task, decision, note).await.send().await.unwrap().status().as_u16()
+    }
+}

@@ -1,0 +1,94 @@
+//! A stand-in identity provider: discovery, a JWKS, and tokens with whatever claims a test wants.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use axum::routing::get;
+use axum::{Json, Router};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use countersign_protocol::Timestamp;
+use http::StatusCode;
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use parking_lot::Mutex;
+use rcgen::KeyPair;
+use serde_json::{Value, json};
+
+pub struct Provider {
+    pub url: String,
+    state: Arc<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The last one signs.
+    keys: Mutex<Vec<KeyPair>>,
+    is_down: AtomicBool,
+}
+
+impl State {
+    fn answer(&self, body: Value) -> Result<Json<Value>, StatusCode> {
+        if self.is_down.load(Ordering::SeqCst) {
+            Err(StatusCode::BAD_GATEWAY)
+        } else {
+            Ok(Json(body))
+        }
+    }
+
+    fn jwks(&self) -> Value {
+        let jwk = |(index, key): (usize, &KeyPair)| {
+            let [x, y] = [1..33, 33..65]
+                .map(|half| BASE64_URL_SAFE_NO_PAD.encode(&key.public_key_raw()[half]));
+            json!({ "kty": "EC", "crv": "P-256", "kid": index.to_string(), "x": x, "y": y })
+        };
+        json!({ "keys": self.keys.lock().iter().enumerate().map(jwk).collect::<Vec<_>>() })
+    }
+}
+
+impl Provider {
+    pub async fn start() -> Self {
+        let state = Arc::new(State::default());
+        let (one, other) = (state.clone(), state.clone());
+        let url = super::serve(|url| {
+            let found = json!({ "issuer": url, "jwks_uri": format!("{url}/jwks") });
+            Router::new()
+                .route("/.well-known/openid-configuration", get(async move || one.answer(found)))
+                .route("/jwks", get(async move || other.answer(other.jwks())))
+        });
+        let provider = Self { url: url.await, state };
+        provider.rotate();
+        provider
+    }
+
+    /// Its table, which is left open.
+    pub fn config(&self) -> String {
+        format!("[oidc.corp]\nissuer = {:?}\naudience = \"gate\"\n", self.url)
+    }
+
+    pub fn rotate(&self) {
+        self.state.keys.lock().push(KeyPair::generate().unwrap());
+    }
+
+    pub fn set_down(&self, is_down: bool) {
+        self.state.is_down.store(is_down, Ordering::SeqCst);
+    }
+
+    pub fn in_seconds(seconds: i64) -> i64 {
+        Timestamp::now().as_millis() / 1000 + seconds
+    }
+
+    /// A good token for the gate, with `claims` laid over it.
+    pub fn token(&self, subject: &str, claims: Value) -> String {
+        let mut all = json!({ "iss": self.url, "aud": "gate", "sub": subject, "exp": Self::in_seconds(3600), "scope": "skill:* approve" });
+        all.as_object_mut().unwrap().extend(claims.as_object().unwrap().clone());
+        let keys = self.state.keys.lock();
+        let mut header = Header::new(Algorithm::ES256);
+        header.kid = Some((keys.len() - 1).to_string());
+        jsonwebtoken::encode(
+            &header,
+            &all,
+            &EncodingKey::from_ec_der(&keys.last().unwrap().serialize_der()),
+        )
+        .unwrap()
+    }
+}

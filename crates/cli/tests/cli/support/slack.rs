@@ -1,0 +1,151 @@
+//! A stand-in for Slack's Web API and Socket Mode, written from Slack's documentation.
+
+use std::sync::Arc;
+
+use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::extract::{Path, State};
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use http::HeaderMap;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::{Gate, eventually};
+
+pub const APP_TOKEN: &str = "xapp-1-marker-app";
+pub const BOT_TOKEN: &str = "xoxb-marker-bot";
+
+#[derive(Clone, Default)]
+pub struct Slack {
+    url: String,
+    /// The channel's messages as they are now. A message's `ts` is its index.
+    pub messages: Arc<Mutex<Vec<Value>>>,
+    pub whispers: Arc<Mutex<Vec<Value>>>,
+    socket: Arc<tokio::sync::Mutex<Option<WebSocket>>>,
+}
+
+impl Slack {
+    pub async fn start() -> Self {
+        let mut slack = Self::default();
+        let routes = Router::new().route("/api/{method}", post(method)).route("/link", get(link));
+        super::serve(|url| {
+            slack.url = url.into();
+            routes.with_state(slack.clone())
+        })
+        .await;
+        slack
+    }
+
+    /// Adds Slack to a gate's config. `oncall`, `backup` and `lead` are `U0ONCALL` and so on.
+    pub fn connect(&self, gate: &Gate) {
+        gate.write("app.token", APP_TOKEN);
+        gate.write("bot.token", BOT_TOKEN);
+        let table = "[notify.slack]\napp_token = { file = \"app.token\" }\nbot_token = { file = \"bot.token\" }\nchannel = \"C1\"";
+        gate.edit_config("[agent]", &format!("{table}\napi_url = \"{}/api\"\n\n[agent]", self.url));
+        for name in ["oncall", "backup", "lead"] {
+            gate.amend(name, &format!("slack = \"U0{}\"", name.to_uppercase()));
+        }
+    }
+
+    /// Waits until the message at `index` holds these words.
+    pub async fn shows(&self, index: usize, words: &str) -> Value {
+        let found =
+            || self.messages.lock().get(index).filter(|it| it.to_string().contains(words)).cloned();
+        eventually(&format!("Slack shows {words:?}"), async || found().is_some()).await;
+        found().unwrap()
+    }
+
+    pub fn button<'a>(message: &'a Value, action: &str) -> Option<&'a Value> {
+        let mut elements = message["blocks"]
+            .as_array()?
+            .iter()
+            .filter_map(|it| it["elements"].as_array())
+            .flatten();
+        elements.find(|it| it["action_id"] == action)
+    }
+
+    async fn push(&self, envelope: Value) -> WebSocket {
+        eventually("the gate is connected", async || self.socket.lock().await.is_some()).await;
+        let mut socket = self.socket.lock().await.take().unwrap();
+        socket.send(Message::text(envelope.to_string())).await.unwrap();
+        socket
+    }
+
+    /// Returns once the gate has acknowledged the click.
+    pub async fn click(&self, user: &str, message: &Value, action: &str) {
+        let (id, button) =
+            (countersign_trust::random_token(), Self::button(message, action).unwrap());
+        let payload = json!({ "type": "block_actions", "user": { "id": user }, "channel": { "id": "C1" }, "actions": [button] });
+        let mut socket = self
+            .push(json!({ "type": "interactive", "envelope_id": id, "payload": payload }))
+            .await;
+        let acknowledgement = loop {
+            if let Message::Text(text) = socket.recv().await.unwrap().unwrap() {
+                break text;
+            }
+        };
+        assert_eq!(
+            serde_json::from_str::<Value>(&acknowledgement).unwrap(),
+            json!({ "envelope_id": id })
+        );
+        *self.socket.lock().await = Some(socket);
+    }
+
+    pub async fn ask_to_reconnect(&self) {
+        self.push(json!({ "type": "disconnect", "reason": "refresh_requested" })).await;
+    }
+}
+
+fn is_within_limits(message: &Value) -> bool {
+    let blocks = message["blocks"].as_array().unwrap();
+    let fits = |block: &Value| {
+        let limit = if block["type"] == "header" { 150 } else { 3000 };
+        block["text"]["text"].as_str().is_none_or(|it| (1..=limit).contains(&it.chars().count()))
+    };
+    blocks.len() <= 50 && blocks.iter().all(fits)
+}
+
+async fn method(
+    State(slack): State<Slack>,
+    Path(method): Path<String>,
+    headers: HeaderMap,
+    Json(body): Json<Value>,
+) -> Json<Value> {
+    let token = if method == "apps.connections.open" { APP_TOKEN } else { BOT_TOKEN };
+    let (mut messages, mut answer) =
+        (slack.messages.lock(), json!({ "ok": true, "channel": "C1" }));
+    let refuse = |error| Json(json!({ "ok": false, "error": error }));
+    match method.as_str() {
+        _ if headers["authorization"] != format!("Bearer {token}") => {
+            return refuse("invalid_auth");
+        }
+        "apps.connections.open" => {
+            answer["url"] =
+                format!("{}/link?ticket=marker-ticket", slack.url.replace("http", "ws")).into()
+        }
+        _ if body["channel"] != "C1" => return refuse("channel_not_found"),
+        _ if !is_within_limits(&body) => return refuse("invalid_blocks"),
+        "chat.postMessage" => {
+            answer["ts"] = messages.len().to_string().into();
+            messages.push(body);
+        }
+        "chat.update" => {
+            let index: usize = body["ts"].as_str().unwrap().parse().unwrap();
+            messages[index] = body;
+        }
+        "chat.postEphemeral" => slack.whispers.lock().push(body),
+        _ => return refuse("unknown_method"),
+    }
+    Json(answer)
+}
+
+async fn link(State(slack): State<Slack>, upgrade: WebSocketUpgrade) -> Response {
+    upgrade.on_upgrade(async move |mut socket| {
+        socket
+            .send(Message::text(json!({ "type": "hello", "num_connections": 1 }).to_string()))
+            .await
+            .unwrap();
+        *slack.socket.lock().await = Some(socket);
+    })
+}
