@@ -63,7 +63,8 @@ impl Overseer for Gate {
             commit.end(write, case.as_ref())?;
         }
         let Commit { mut note, records, .. } = commit;
-        if note.has_waited && !records.is_empty() {
+        let is_returned = write.head.state() == TaskState::InputRequired;
+        if note.has_waited && (is_returned || !records.is_empty()) {
             write.records.extend(outbox::nudges(self, &write.head, case.as_ref(), now));
         }
         for record in records {

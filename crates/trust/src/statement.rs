@@ -49,8 +49,9 @@ pub fn verify(statement: &str, kind: &str, keys: &KeySet) -> Result<Value, KeyEr
     let made = made.ok_or_else(|| KeyError(format!("it is not a {kind}")))?;
     let id = header["kid"].as_str().unwrap_or_default();
     let key = keys.find(id).ok_or("is not among the trusted keys; it may have been revoked");
-    let key =
-        key.and_then(|jwk| Verifier::new(jwk, Timestamp::from_millis(made.saturating_mul(1000))));
+    // Both times are rounded down, so a key's last second counts.
+    let made = Timestamp::from_millis(made.saturating_mul(1000).saturating_sub(1));
+    let key = key.and_then(|jwk| Verifier::new(jwk, made));
     let key = key.map_err(|why| KeyError(format!("its key {id:?} {why}")))?;
     if json::to_value(&key.algorithm) != header["alg"]
         || !key.verifies(signed.as_bytes(), signature)

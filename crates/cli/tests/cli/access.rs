@@ -29,8 +29,12 @@ const OPERATIONS: &[(Operation, bool, [Option<ErrorKind>; 4])] = &[
     (Operation::SendStreaming, false, [Some(PermissionDenied), None, None, None]),
     (Operation::ListTasks, false, [None; 4]),
     (Operation::GetExtendedCard, false, [None; 4]),
-    (Operation::Send, true, OWNER_ONLY),
-    (Operation::SendStreaming, true, OWNER_ONLY),
+    (Operation::Send, true, [Some(PermissionDenied), Some(TaskNotFound), Some(TaskNotFound), None]),
+    (
+        Operation::SendStreaming,
+        true,
+        [Some(PermissionDenied), Some(TaskNotFound), Some(TaskNotFound), None],
+    ),
     (Operation::GetTask, true, OWNER_ONLY),
     (Operation::Subscribe, true, OWNER_ONLY),
     (Operation::CreatePushConfig, true, OWNER_ONLY),
@@ -242,7 +246,7 @@ async fn every_operation_and_route_has_a_row_and_gives_each_caller_what_the_row_
                     Ok(reply) => {
                         assert!(token == Some(&world.owner) || !reply.contains(&task.id), "{case}")
                     }
-                    Err(error) if expected == Some(TaskNotFound) => {
+                    Err(error) if is_about_task => {
                         let absent =
                             world.call(interface, token, operation, "absent").await.unwrap_err();
                         assert_eq!(

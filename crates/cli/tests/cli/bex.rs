@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use crate::support::{Gate, PROGRAM, artifact, assert_completed, ending, eventually};
 
-struct Site {
-    platform: Platform,
-    gate: Gate,
+pub struct Site {
+    pub platform: Platform,
+    pub gate: Gate,
 }
 
 pub fn rollback(service: &str) -> Value {
@@ -17,7 +17,7 @@ pub fn rollback(service: &str) -> Value {
 
 impl Site {
     /// `dep-1` and `dep-2` were good, and `dep-3`, which is live, is not.
-    async fn start(more: &str) -> Self {
+    pub async fn start(more: &str) -> Self {
         let platform = Platform::start(PROGRAM.into()).await.unwrap();
         for image in ["web:1", "web:2", "web:3-broken"] {
             platform.deploys.release("web", image).await;
@@ -32,12 +32,12 @@ impl Site {
         Self { platform, gate }
     }
 
-    fn rollbacks(&self) -> usize {
+    pub fn rollbacks(&self) -> usize {
         self.platform.deploys.all().iter().filter(|it| it.rollback_of.is_some()).count()
     }
 
-    async fn serving(&self) -> String {
-        let http = countersign_trust::http::builder().build().unwrap();
+    pub async fn serving(&self) -> String {
+        let http = crate::support::http();
         http.get(self.platform.service_url("web")).send().await.unwrap().text().await.unwrap()
     }
 

@@ -1,7 +1,10 @@
+use std::process::Stdio;
+
 use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use crate::support::{PROGRAM, Ran, run};
+use crate::support::{Browser, PROGRAM, Ran, http, run};
 
 /// `run` reads stderr to its end, and a release shares it, so one left behind would hang this.
 async fn demo(arguments: &[&str], answer: &str) -> Ran {
@@ -53,4 +56,35 @@ async fn it_asks_and_fails_unless_the_answer_is_yes() {
             ran.stdout
         );
     }
+}
+
+#[tokio::test]
+async fn the_link_that_it_prints_signs_in_once_and_the_answer_can_come_from_there() {
+    let mut command = Command::new(PROGRAM);
+    let mut demo = command
+        .arg("demo")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    let (_silent, mut lines) =
+        (demo.stdin.take(), BufReader::new(demo.stdout.take().unwrap()).lines());
+    let mut value_of = async |label: &str| loop {
+        if let Some(value) = lines.next_line().await.unwrap().expect(label).strip_prefix(label) {
+            break value.trim().to_owned();
+        }
+    };
+    let (digest, link) = (value_of("Digest:").await, value_of("console").await);
+    let entered = http().get(&link).send().await.unwrap();
+    assert_eq!(http().get(&link).send().await.unwrap().status(), 401);
+
+    let (url, browser) = (link.split_once("/console").unwrap().0, Browser::after(&entered));
+    let page = entered.headers()["location"].to_str().unwrap().strip_prefix("/console").unwrap();
+    let fields =
+        [("form", &*browser.form_token(url).await), ("decision", "approve"), ("digest", &digest)];
+    assert_eq!(browser.post(url, page, &fields).send().await.unwrap().status(), 303);
+    assert_eq!(value_of("app-x is").await, "healthy again.");
+    assert!(demo.wait().await.unwrap().success());
 }

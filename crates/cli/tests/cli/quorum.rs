@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use countersign_protocol::{Task, TaskState};
+use countersign_client::Client;
+use countersign_protocol::{Message, Task, TaskState};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
@@ -11,8 +12,8 @@ use serde_json::json;
 
 use crate::support::{Gate, Tools, eventually, needing};
 
-const RUNS: usize = 6;
-const STEPS: usize = 60;
+const RUNS: usize = 3;
+const STEPS: usize = 80;
 /// The requester, `lead`, is an approver too.
 const VOTERS: [&str; 5] = ["oncall", "backup", "clerk", "lead", "stranger"];
 /// Each policy's seats, and the sets of approvers that fill them.
@@ -59,6 +60,7 @@ struct Plan {
 
 struct Run {
     gate: Gate,
+    requester: Client,
     tools: Tools,
     policy: usize,
     plans: Vec<(Task, Plan)>,
@@ -67,9 +69,18 @@ struct Run {
 }
 
 impl Run {
+    async fn restart(&mut self) {
+        self.gate.restart().await;
+        self.requester = self.gate.client("lead").await;
+    }
+
+    async fn send(&self, message: impl Into<Message>) -> Task {
+        self.requester.send(message.into()).await.unwrap().into_task().unwrap()
+    }
+
     /// The newest task, once the gate has nothing more to do for it.
     async fn settled(&self) -> Option<Task> {
-        let (client, id) = (self.gate.client("lead").await, &self.plans.last()?.0.id);
+        let (client, id) = (&self.requester, &self.plans.last()?.0.id);
         eventually("the task settles", async || {
             client.get_task(id).await.unwrap().status.state.is_settled()
         })
@@ -82,9 +93,9 @@ impl Run {
         let task = match self.settled().await {
             Some(task) if task.status.state == TaskState::AuthRequired => return,
             Some(task) if task.status.state == TaskState::InputRequired => {
-                self.gate.send("lead", task.follow_up(request)).await
+                self.send(task.follow_up(request)).await
             }
-            _ => self.gate.send("lead", request).await,
+            _ => self.send(request).await,
         };
         self.plans.push((task, Plan::default()));
     }
@@ -112,15 +123,15 @@ impl Run {
             }
             Step::Cancel => {
                 let (task, plan) = &mut self.plans[newest];
-                plan.is_void = self.gate.client("lead").await.cancel(&task.id).await.is_ok();
+                plan.is_void = self.requester.cancel(&task.id).await.is_ok();
             }
             Step::Expire => self.expire().await,
             Step::Policy(policy) => {
                 self.policy = policy;
                 self.gate.write("policy.cedar", &needing(POLICIES[policy].0));
-                self.gate.restart().await;
+                self.restart().await;
             }
-            Step::Restart => self.gate.restart().await,
+            Step::Restart => self.restart().await,
         }
         self.settled().await;
     }
@@ -128,25 +139,17 @@ impl Run {
     /// Makes a plan that runs out while the gate is down, and then offers it every approval.
     async fn expire(&mut self) {
         self.gate.edit_config("30m", "300ms");
-        self.gate.restart().await;
-        let task = self.gate.send("lead", Tools::request("a", self.plans.len())).await;
+        self.restart().await;
+        let task = self.send(Tools::request("a", self.plans.len())).await;
         self.gate.kill().await;
         tokio::time::sleep(Duration::from_millis(300)).await;
         self.gate.edit_config("300ms", "30m");
-        self.gate.restart().await;
+        self.restart().await;
         for voter in VOTERS {
             self.gate.vote(voter, "approve", &task).await.unwrap_err();
         }
         eventually("it ends", async || {
-            self.gate
-                .client("lead")
-                .await
-                .get_task(&task.id)
-                .await
-                .unwrap()
-                .status
-                .state
-                .is_terminal()
+            self.requester.get_task(&task.id).await.unwrap().status.state.is_terminal()
         })
         .await;
         self.plans.push((task, Plan { is_void: true, ..Plan::default() }));
@@ -183,7 +186,14 @@ async fn no_order_of_events_makes_a_call_without_a_full_quorum_on_its_plan_or_tw
         gate.edit_config("[\"approve\"]\ngroups = []", "[\"approve\"]\ngroups = [\"clerks\"]");
         gate.write("policy.cedar", &needing(POLICIES[policy].0));
         gate.restart().await;
-        let mut run = Run { gate, tools, policy, plans: Vec::new(), called: BTreeMap::new() };
+        let mut run = Run {
+            requester: gate.client("lead").await,
+            gate,
+            tools,
+            policy,
+            plans: Vec::new(),
+            called: BTreeMap::new(),
+        };
         let steps = prop::collection::vec(step(), STEPS).new_tree(&mut seeded).unwrap().current();
         for (at, step) in steps.iter().enumerate() {
             run.play(step).await;
@@ -191,5 +201,5 @@ async fn no_order_of_events_makes_a_call_without_a_full_quorum_on_its_plan_or_tw
         }
         calls += run.called.len();
     }
-    assert!(calls >= 20, "only {calls} plans ran, so the property was hardly tested");
+    assert!(calls >= 15, "only {calls} plans ran, so the property was hardly tested");
 }

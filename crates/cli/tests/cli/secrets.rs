@@ -13,7 +13,7 @@ async fn planted_secrets_reach_no_log_card_error_page_notification_or_byte_of_th
     let (tools, provider, slack) =
         (Tools::start().await, Provider::start().await, Slack::start().await);
     let (pushes, pager) = (Receiver::start().await, Receiver::start().await);
-    let skill = "target = \"key\"\nsecret = [\"value\"]\nsecret_results = [\"issued\"]\nfacts.old = { tool = \"get\", arguments = { key = { argument = \"key\" } }, secret = true }";
+    let skill = "target = \"key\"\nsecret = [\"value\"]\nsecret_results = [\"stored\"]\nfacts.old = { tool = \"get\", arguments = { key = { argument = \"key\" } }, secret = true }";
     let mut gate = Gate::configure(&format!(
         "{}{}[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]\n[notify.webhooks.pager]\nurl = {{ file = \"pager.url\" }}\nheaders.x-key = {{ file = \"pager.key\" }}",
         tools.config(skill),
@@ -28,7 +28,7 @@ async fn planted_secrets_reach_no_log_card_error_page_notification_or_byte_of_th
     gate.restart().await;
 
     let mut seen = Vec::new();
-    let value = json!({ "stored": "db", "issued": "marker-result", "echo": "marker-field" });
+    let value = json!({ "stored": "marker-result", "echo": "marker-field" });
     let mut request = Tools::request("db", value.clone());
     request["reason"] = "replace it with marker-field".into();
     let task = gate.ask(request).await;
@@ -92,10 +92,8 @@ async fn planted_secrets_reach_no_log_card_error_page_notification_or_byte_of_th
         );
     }
     slack.shows(1, "failed").await;
-    seen.push(
-        json!([*slack.messages.lock(), pager.until("request.ended").await, pushes.bodies()])
-            .to_string(),
-    );
+    seen.push(json!([pager.until("request.ended").await, pushes.bodies()]).to_string());
+    seen.push(json!(*slack.messages.lock()).to_string());
     seen.push(gate.operate(&["audit", "list", "-o", "json"]).await.stdout);
 
     gate.kill().await;

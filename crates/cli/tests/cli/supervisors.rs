@@ -111,7 +111,7 @@ async fn it_approves_or_denies_alone_or_beside_a_person() {
     gate.restart().await;
     let task = ask_for(&gate, json!({ "decision": "approve" })).await;
     eventually("only the person is missing", async || {
-        gate.current(&task).await.status.text().contains("approval by sre,")
+        gate.current(&task).await.status.text().contains("approval by 1 of sre,")
     })
     .await;
     assert_eq!(tools.calls().len(), 1);

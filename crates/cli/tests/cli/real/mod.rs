@@ -1,11 +1,21 @@
 //! Tests against real programs. `real-parts/run` installs them and runs these.
 
+mod browser;
+mod clamav;
 mod cluster;
 mod filesystem;
 mod kubernetes;
 mod oauth;
+mod supervisor;
 
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+/// The secret of the provider's clients.
+const SECRET: &str = "marker secret: +/%";
 
 fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
@@ -15,4 +25,27 @@ fn part(path: &str) -> PathBuf {
     let path = repository(".real-parts").join(path);
     assert!(path.exists(), "{} is missing; run real-parts/run", path.display());
     path
+}
+
+/// Starts a server that prints its URL.
+async fn start(command: &mut Command) -> (Child, String) {
+    let mut server = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let mut lines = BufReader::new(server.stdout.as_mut().unwrap()).lines();
+    loop {
+        let line = lines.next_line().await.unwrap().expect("the server starts");
+        if line.starts_with("http") {
+            return (server, line);
+        }
+    }
+}
+
+/// An `oidc-provider` whose tokens last this many seconds.
+async fn provider(life: u64) -> (Child, String) {
+    start(
+        Command::new("node")
+            .arg(part("js/provider.js"))
+            .arg(life.to_string())
+            .stderr(Stdio::null()),
+    )
+    .await
 }

@@ -1,38 +1,20 @@
 //! The gate's own tokens, from a real `oidc-provider`. The MCP server is a stand-in.
 
-use std::process::Stdio;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use countersign_protocol::TaskState::Failed;
 use serde_json::Value;
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Command;
 
-use super::part;
+use super::{SECRET, provider};
 use crate::support::{Gate, Mode, Tools, assert_completed, ending, run};
-
-const SECRET: &str = "marker secret: +/%";
 
 #[tokio::test]
 #[ignore = "needs real parts"]
 async fn the_gate_renews_its_token_hides_it_and_says_that_nothing_ran_once_it_cannot() {
     let life = Duration::from_secs(3);
-    let mut provider = Command::new("node");
-    provider
-        .arg(part("js/provider.js"))
-        .arg(life.as_secs().to_string())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null());
-    let mut provider = provider.kill_on_drop(true).spawn().unwrap();
-    let mut lines = BufReader::new(provider.stdout.take().unwrap()).lines();
-    let url = loop {
-        let line = lines.next_line().await.unwrap().expect("the provider starts");
-        if line.starts_with("http") {
-            break line;
-        }
-    };
+    let (mut provider, url) = provider(life.as_secs()).await;
     let tools = Tools::start().await;
     let mut gate = Gate::configure(&tools.config(&format!(
         "[mcp.kv.oauth]\ntoken_url = \"{url}/token\"\nclient_id = \"gate\"\nclient_secret = {{ file = \"secret\" }}\nscopes = [\"deploy\"]\nresource = \"urn:kv\""

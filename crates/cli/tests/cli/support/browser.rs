@@ -4,22 +4,22 @@ use countersign_protocol::Task;
 use reqwest::{RequestBuilder, Response};
 use url::form_urlencoded::Serializer;
 
-use super::{Gate, digest, http};
+use super::{digest, http};
 
 pub struct Browser {
     pub cookie: String,
 }
 
-fn form(gate: &Gate, path: &str, fields: &[(&str, &str)]) -> RequestBuilder {
+fn form(gate: impl AsRef<str> + Copy, path: &str, fields: &[(&str, &str)]) -> RequestBuilder {
     let body = Serializer::new(String::new()).extend_pairs(fields).finish();
     http()
-        .post(format!("{}/console{path}", gate.url))
+        .post(format!("{}/console{path}", gate.as_ref()))
         .header("content-type", "application/x-www-form-urlencoded")
         .body(body)
 }
 
 impl Browser {
-    pub fn login(gate: &Gate, token: &str, next: &str) -> RequestBuilder {
+    pub fn login(gate: impl AsRef<str> + Copy, token: &str, next: &str) -> RequestBuilder {
         form(gate, "/login", &[("token", token), ("next", next)])
     }
 
@@ -32,13 +32,13 @@ impl Browser {
         Self { cookie: cookie.unwrap_or_default().into() }
     }
 
-    pub async fn sign_in(gate: &Gate, token: &str) -> Self {
+    pub async fn sign_in(gate: impl AsRef<str> + Copy, token: &str) -> Self {
         Self::after(&Self::login(gate, token, "").send().await.unwrap())
     }
 
-    pub async fn get(&self, gate: &Gate, path: &str) -> (u16, String) {
+    pub async fn get(&self, gate: impl AsRef<str> + Copy, path: &str) -> (u16, String) {
         let response = http()
-            .get(format!("{}/console{path}", gate.url))
+            .get(format!("{}/console{path}", gate.as_ref()))
             .header("cookie", &self.cookie)
             .send()
             .await
@@ -47,7 +47,7 @@ impl Browser {
     }
 
     /// The token that the console put in this browser's forms.
-    pub async fn form_token(&self, gate: &Gate) -> String {
+    pub async fn form_token(&self, gate: impl AsRef<str> + Copy) -> String {
         let page = self.get(gate, "/history").await.1;
         page.split_once("name=\"form\" value=\"")
             .map(|(_, rest)| rest.split('"').next().unwrap())
@@ -55,13 +55,18 @@ impl Browser {
             .into()
     }
 
-    pub fn post(&self, gate: &Gate, path: &str, fields: &[(&str, &str)]) -> RequestBuilder {
+    pub fn post(
+        &self,
+        gate: impl AsRef<str> + Copy,
+        path: &str,
+        fields: &[(&str, &str)],
+    ) -> RequestBuilder {
         form(gate, path, fields).header("cookie", &self.cookie)
     }
 
     pub async fn decision(
         &self,
-        gate: &Gate,
+        gate: impl AsRef<str> + Copy,
         task: &Task,
         decision: &str,
         note: &str,
@@ -72,7 +77,13 @@ impl Browser {
         self.post(gate, &format!("/requests/{}", task.id), &fields)
     }
 
-    pub async fn decide(&self, gate: &Gate, task: &Task, decision: &str, note: &str) -> u16 {
+    pub async fn decide(
+        &self,
+        gate: impl AsRef<str> + Copy,
+        task: &Task,
+        decision: &str,
+        note: &str,
+    ) -> u16 {
         self.decision(gate, task, decision, note).await.send().await.unwrap().status().as_u16()
     }
 }

@@ -42,6 +42,13 @@ pub struct Gate {
     pub folder: TempDir,
 }
 
+/// A gate stands for its URL.
+impl AsRef<str> for Gate {
+    fn as_ref(&self) -> &str {
+        &self.url
+    }
+}
+
 pub struct Ran {
     pub code: i32,
     pub stdout: String,

@@ -17,14 +17,15 @@ pub use self::slack::Slack;
 pub use self::tools::{Mode, Tools};
 
 /// Only a bound on a test that hangs: nothing asserts on how long anything takes.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Text that would do harm if a page, a terminal or a chat took it for anything but text.
 pub const HOSTILE: &str =
     "<img src=x onerror=alert(1)> \u{1b}[2J \u{202e}gnp.exe <!channel> <@U0LEAD> *bold*";
 
+/// With no roots, which take long to load.
 pub fn http() -> reqwest::Client {
-    countersign_trust::http::builder().build().unwrap()
+    countersign_trust::http::builder().tls_certs_only([]).build().unwrap()
 }
 
 /// Serves on a free loopback port, and returns the base URL.

@@ -66,7 +66,7 @@ impl Provider {
     }
 
     pub fn rotate(&self) {
-        self.state.keys.lock().push(KeyPair::generate().unwrap());
+        self.state.keys.lock().push(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
     }
 
     pub fn set_down(&self, is_down: bool) {

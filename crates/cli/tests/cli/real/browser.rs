@@ -1,0 +1,100 @@
+//! Chromium and a real `oidc-provider`. The platform that is rolled back is our sandbox.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
+
+use countersign_protocol::Task;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+
+use super::{SECRET, part, provider, repository};
+use crate::bex::Site;
+use crate::support::{Gate, PROGRAM, Tools, assert_completed, needing, run};
+
+fn table(issuer: &str) -> String {
+    format!("[oidc.corp]\nissuer = {issuer:?}\naudience = \"urn:gate\"\nperson_claim = \"email\"\n")
+}
+
+async fn browse(arguments: &[&str]) -> String {
+    let ran = run(Command::new("node").arg(part("js/browser.js")).args(arguments), "").await;
+    assert_eq!(ran.code, 0, "{}", ran.stderr);
+    ran.stdout
+}
+
+/// The screenshots go to `target/screenshots`. Tokens last so short a time that each page renews one.
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn an_approver_signs_in_and_denies_returns_and_approves_on_a_phone_and_a_desktop() {
+    let (_provider, issuer) = provider(10).await;
+    let mut site = Site::start("").await;
+    for service in ["checkout", "payments"] {
+        for release in ["2.3.1", "2.4.0-broken"] {
+            site.platform.deploys.release(service, &format!("{service}:{release}")).await;
+        }
+    }
+    let client = "console = { client_id = \"console\", client_secret = { file = \"secret\" }, scopes = [\"openid\", \"offline_access\", \"approve\"] }";
+    site.gate.edit_config(
+        "[agent]",
+        &format!("{}{client}\n[policy]\nfile = \"policy.cedar\"\n[agent]", table(&issuer)),
+    );
+    site.gate.edit_config("\"authority\"", "\"prod-authority\"");
+    site.gate.write("secret", SECRET);
+    site.gate.write("policy.cedar", &needing("sre"));
+    site.gate.restart().await;
+
+    let decided =
+        browse(&["console", &site.gate.url, repository("target/screenshots").to_str().unwrap()])
+            .await;
+    for ids in serde_json::from_str::<[[String; 2]; 2]>(&decided).unwrap() {
+        for (id, expected) in ids.into_iter().zip([&["deny"][..], &["return", "approve"]]) {
+            let mut task = Task::default();
+            task.id = id;
+            let receipt = site.gate.receipt(&task).await;
+            let votes = receipt["approvals"].as_array().unwrap();
+            assert_eq!(
+                votes.iter().map(|it| it["decision"].as_str().unwrap()).collect::<Vec<_>>(),
+                expected
+            );
+            assert!(
+                votes
+                    .iter()
+                    .all(|it| it["by"] == format!("{issuer}#oncall") && it["channel"] == "console")
+            );
+        }
+    }
+    assert_eq!(site.rollbacks(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn login_keeps_a_private_token_renews_it_and_sends_it_only_to_its_own_gate() {
+    let ((_provider, issuer), tools) = (provider(10).await, Tools::start().await);
+    let config = format!("{}{}", tools.config(""), table(&issuer));
+    let (gate, other) = (Gate::start(&config).await, Gate::start(&config).await);
+    let program = |at: &Gate, arguments: &[&str]| {
+        let mut command = Command::new(PROGRAM);
+        command.args(arguments).args(["-a", &at.url]).env("XDG_CONFIG_HOME", gate.path("home"));
+        command
+    };
+    let mut login = program(&gate, &["login", "--audience", "urn:gate", "-o", "json"]);
+    let mut login =
+        login.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let prompt =
+        BufReader::new(login.stderr.as_mut().unwrap()).lines().next_line().await.unwrap().unwrap();
+    browse(&["sign-in", prompt.strip_prefix("Sign in at ").expect(&prompt)]).await;
+    let saved: serde_json::Value =
+        serde_json::from_slice(&login.wait_with_output().await.unwrap().stdout).unwrap();
+    let file = saved["file"].as_str().unwrap();
+    assert_eq!(std::fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600);
+
+    let (first, task) = (gate.read(file), gate.ask(Tools::request("a", 1)).await);
+    for arguments in [&["approvals", "list"][..], &["approvals", "approve", &task.id, "--yes"]] {
+        let ran = run(&mut program(&gate, arguments), "").await;
+        assert!(ran.code == 0 && !ran.stderr.contains("cannot renew"), "{}", ran.stderr);
+    }
+    assert_completed(&gate.ended(&task).await);
+    assert_ne!(gate.read(file), first);
+    assert_eq!(run(&mut program(&other, &["approvals", "list"]), "").await.code, 4);
+    run(&mut program(&gate, &["login", "--forget"]), "").await;
+    assert_eq!(run(&mut program(&gate, &["approvals", "list"]), "").await.code, 4);
+}

@@ -1,0 +1,110 @@
+// Drives Chromium. `console GATE_URL SCREENSHOT_FOLDER` uses the console as an approver would, at two
+// widths, and prints the ids of the tasks that it decided. `sign-in URL` signs in at the provider.
+
+import assert from "node:assert/strict";
+
+import { chromium } from "playwright-core";
+
+const [role, url, folder] = process.argv.slice(2);
+const HOSTILE = "<img src=x onerror=alert(1)> \u001b[2J \u202egnp.exe <!channel>";
+const SCREENS = {
+  phone: { viewport: { width: 375, height: 667 }, deviceScaleFactor: 2, isMobile: true, colorScheme: "dark" },
+  desktop: { viewport: { width: 1200, height: 800 }, colorScheme: "light" },
+};
+
+async function signIn(page) {
+  await page.getByLabel("Name").fill("oncall");
+  await page.getByRole("button", { name: "Continue" }).click();
+}
+
+async function ask(service, reason, taskId) {
+  const data = { input: { service }, reason, evidence: { errorRate: 0.31, window: "5m" } };
+  const message = { messageId: crypto.randomUUID(), role: "ROLE_USER", parts: [{ data }], taskId };
+  const response = await fetch(url, {
+    method: "POST",
+    headers: { authorization: "Bearer token-of-monitor", "a2a-version": "1.0", "content-type": "application/json" },
+    body: JSON.stringify({ jsonrpc: "2.0", id: 1, method: "SendMessage", params: { message } }),
+  });
+  return (await response.json()).result.task.id;
+}
+
+async function useConsole(browser, name, service) {
+  const page = await browser.newPage(SCREENS[name]);
+  const complaints = [];
+  page.on("console", (message) => complaints.push(message.text()));
+  page.on("pageerror", (error) => complaints.push(error.message));
+  page.on("dialog", () => complaints.push("a script ran"));
+  const button = (label) => page.getByRole("button", { name: label, exact: true });
+  const shoot = async (title, fullPage) => {
+    assert.equal(await page.evaluate("document.documentElement.scrollWidth"), SCREENS[name].viewport.width, `${title} scrolls sideways`);
+    await page.screenshot({ path: `${folder}/${name}-${title}.png`, fullPage, caret: "initial" });
+  };
+
+  // A link from chat leads through the sign-in to the request.
+  const denied = await ask(service, HOSTILE);
+  await page.goto(`${url}/console/requests/${denied}`);
+  await shoot("login");
+  await page.getByRole("link", { name: "Sign in with corp" }).click();
+  await signIn(page);
+  assert.equal(await page.locator("blockquote").innerText(), "<img src=x onerror=alert(1)> \\u001b[2J \\u202egnp.exe <!channel>");
+  await button("Deny").click();
+  await page.getByText("oncall@example.com denied the request").waitFor();
+
+  // The inbox shows a new request without a reload.
+  await page.getByRole("link", { name: "Inbox" }).click();
+  await page.getByText("Nothing is waiting").waitFor();
+  const approved = await ask(service, "5xx");
+  await page.locator(`#task-${approved}`).waitFor();
+  await shoot("inbox");
+  await page.locator(`#task-${approved}`).click();
+  await page.getByLabel("Note").fill("Say when it started");
+  await button("Return").click();
+  await page.getByText("input-required", { exact: true }).waitFor();
+
+  // A new plan never takes the place of the one on the screen.
+  await ask(service, "5xx on checkout since the deploy at 02:41", approved);
+  await page.getByRole("link", { name: "Read it again" }).click();
+  await button("Approve").waitFor();
+  for (const selector of ["h1", ".change", ".brief .warn", "#people", "#state .badge"]) {
+    const { y, height } = await page.locator(selector).last().boundingBox();
+    assert.ok(y >= 0 && y + height <= SCREENS[name].viewport.height, `${selector} is not on the first screen`);
+  }
+  await shoot("request");
+  await shoot("request-whole", true);
+
+  // From the note, the keyboard reaches Deny, Return and Approve.
+  await page.getByLabel("Note").focus();
+  for (const key of ["Tab", "Tab", "Tab", "Enter"]) {
+    await page.keyboard.press(key);
+  }
+  await page.getByText("completed", { exact: true }).waitFor();
+  await shoot("done", true);
+
+  await page.getByRole("link", { name: "History" }).click();
+  await page.getByRole("searchbox").fill(service);
+  await button("Search").click();
+  await page.waitForURL(/q=/);
+  assert.equal(await page.locator(".rows li").count(), 2);
+  await shoot("history");
+  await button("Sign out").click();
+  await page.getByRole("heading", { name: "Sign in" }).waitFor();
+  assert.deepEqual(complaints, []);
+  return [denied, approved];
+}
+
+const browser = await chromium.launch({
+  executablePath: "/usr/bin/chromium",
+  args: ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+});
+try {
+  if (role === "console") {
+    console.log(JSON.stringify([await useConsole(browser, "phone", "checkout"), await useConsole(browser, "desktop", "payments")]));
+  } else {
+    const page = await browser.newPage();
+    await page.goto(url);
+    await signIn(page);
+    await page.getByText("You can close this page").waitFor();
+  }
+} finally {
+  await browser.close();
+}
