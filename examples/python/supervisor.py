@@ -62,6 +62,7 @@ def application(url: str) -> Starlette:
         capabilities=types.AgentCapabilities(streaming=True),
         default_input_modes=["application/json"],
         default_output_modes=[REVIEW],
+        skills=[types.AgentSkill(id="review", name="Review", description="A plan", tags=["gate"])],
         supported_interfaces=[
             types.AgentInterface(url=f"{url}/", protocol_binding="JSONRPC", protocol_version="1.0")
         ],

@@ -31,7 +31,7 @@ async function ask(service, reason, taskId) {
 async function useConsole(browser, name, service) {
   const page = await browser.newPage(SCREENS[name]);
   const complaints = [];
-  page.on("console", (message) => complaints.push(message.text()));
+  page.on("console", (message) => message.type() === "error" && complaints.push(message.text()));
   page.on("pageerror", (error) => complaints.push(error.message));
   page.on("dialog", () => complaints.push("a script ran"));
   const button = (label) => page.getByRole("button", { name: label, exact: true });

@@ -39,7 +39,7 @@ async function signIn(request, response) {
   const accountId = new URL(request.url, url).searchParams.get("name");
   if (!accountId) {
     response.setHeader("content-type", "text/html");
-    return response.end("<form><input name=name aria-label=Name><button>Continue</button></form>");
+    return response.end("<link rel=icon href=data:,><form><input name=name aria-label=Name><button>Continue</button></form>");
   }
   const { params } = await provider.interactionDetails(request, response);
   const grant = new provider.Grant({ accountId, clientId: params.client_id });

@@ -1,5 +1,6 @@
 //! The library, used as its users use it, over real sockets.
 
+mod artifacts;
 mod behaviour;
 mod credentials;
 mod discovery;

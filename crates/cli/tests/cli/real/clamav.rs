@@ -50,7 +50,7 @@ async fn malware_is_withheld_by_the_gate_and_refused_by_the_client_and_so_is_all
             .command("monitor", &["send", "--data", &get(key).to_string(), "--clamd", &socket], "")
             .await;
         assert_eq!(
-            (ran.code, ran.stderr.contains("Test.Malware"), ran.stdout.contains(MALWARE)),
+            (ran.code, ran.stderr.contains("holds malware"), ran.stdout.contains(MALWARE)),
             (code, code == 1, false),
             "{}",
             ran.stderr
@@ -63,7 +63,7 @@ async fn malware_is_withheld_by_the_gate_and_refused_by_the_client_and_so_is_all
     let withheld = gate.send("monitor", get("bad")).await;
     assert_eq!(ending(&withheld), (Completed, "RESULT_WITHHELD", "yes"));
     assert!(
-        withheld.status.text().contains("Test.Malware")
+        withheld.status.text().contains("holds malware")
             && !json!(withheld).to_string().contains(MALWARE)
     );
     gate.receipt(&withheld).await;
