@@ -43,6 +43,10 @@ pub fn save(origin: &str, login: &Login) -> Result<PathBuf> {
     Ok(file)
 }
 
+pub fn exists(origin: &str) -> bool {
+    file_of(origin).is_some_and(|it| it.exists())
+}
+
 pub fn forget(origin: &str) -> Result {
     match file_of(origin).map(fs::remove_file) {
         Some(Err(error)) if error.kind() != ErrorKind::NotFound => {
@@ -54,7 +58,7 @@ pub fn forget(origin: &str) -> Result {
 
 /// The saved token for this origin, renewed if it has run out.
 pub async fn token(origin: &str) -> Result<Option<String>> {
-    let Some(file) = file_of(origin).filter(|it| it.exists()) else { return Ok(None) };
+    let Some(file) = file_of(origin) else { return Ok(None) };
     // A provider may take a second use of one refresh token for theft.
     let lock = File::create(file.with_extension("lock")).and_then(|it| it.lock().map(|()| it));
     let _alone =

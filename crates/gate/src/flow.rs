@@ -74,7 +74,15 @@ pub(crate) async fn turn(gate: Arc<Gate>, turn: Turn) -> Result<Outcome, Handler
 impl Flow<'_> {
     async fn advance(&mut self) -> Result<Outcome, Stop> {
         let (gate, turn) = (self.gate, self.turn);
-        let Some(case) = &mut self.case else { return self.take_request().await };
+        let Some(case) = &mut self.case else {
+            return match turn.wake() {
+                Wake::Expired => {
+                    Err(Ending::new(Reason::ApprovalExpired, "No corrected request came in time")
+                        .into())
+                }
+                _ => self.take_request().await,
+            };
+        };
         match (case.vote_to(Decision::Return), turn.wake()) {
             (Some(_), Wake::Message) => self.take_request().await,
             (Some(_), Wake::Expired) => Err(Ending::new(
@@ -116,25 +124,16 @@ impl Flow<'_> {
                 Err(correction) => {
                     let pause =
                         Outcome::need_input(*correction, ()).with_reason(reason::INVALID_INPUT);
-                    return Ok(if self.case.is_some() {
-                        pause.expires_in(gate.expiry)
-                    } else {
-                        pause
-                    });
+                    return Ok(pause.expires_in(gate.expiry));
                 }
             };
         let mut exact = outline(skill, turn.identity(), input);
         (exact.task_id, exact.number) =
             (turn.task_id().into(), self.case.as_ref().map_or(1, |it| it.plan.number + 1));
-        self.secrets = skill.secrets_of(
-            &Plan {
-                arguments: exact.input.as_object().cloned().unwrap_or_default(),
-                ..exact.clone()
-            },
-            &gate.secrets,
-        );
-        let mut case = open(gate, skill, &mut exact, turn.identity(), claims).await?;
+        let opened = open(gate, skill, &mut exact, turn.identity(), claims).await;
+        // Even if it failed, since a read's error can echo an argument.
         self.secrets = skill.secrets_of(&exact, &gate.secrets);
+        let mut case = opened?;
         case.votes = self.case.take().map(|earlier| earlier.votes).unwrap_or_default();
         pursue(gate, turn, self.case.insert(case), &exact, true).await
     }

@@ -19,6 +19,7 @@ use crate::skill::Skill;
 use crate::{Policy, card, flow};
 
 pub struct Gate {
+    pub(crate) last_checkpoint: parking_lot::RwLock<Option<crate::audit::Mark>>,
     pub(crate) name: String,
     pub(crate) description: String,
     pub(crate) members: BTreeMap<String, Member>,
@@ -83,6 +84,7 @@ impl Gate {
             secrets,
             storage,
             keys,
+            last_checkpoint: Default::default(),
         }))
     }
 

@@ -72,6 +72,8 @@ impl Overseer for Gate {
                 task_id: Some(write.head.id.clone()),
                 index: note.records,
                 previous: note.last_record.take(),
+                id: None,
+                after: self.last_checkpoint.read().clone(),
                 ..record
             };
             let record =

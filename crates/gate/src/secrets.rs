@@ -81,6 +81,9 @@ impl Secrets {
             Value::String(text) => self.scrub_text(&text).into(),
             Value::Array(items) => items.into_iter().map(|it| self.scrub(it)).collect(),
             Value::Object(members) => self.scrub_members(members).into(),
+            Value::Number(it) if self.scrub_text(&it.to_string()) != it.to_string() => {
+                HIDDEN.into()
+            }
             other => other,
         }
     }

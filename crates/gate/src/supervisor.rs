@@ -16,7 +16,8 @@ use tokio::time::timeout;
 
 use crate::Gate;
 use crate::approval::{
-    Ballot, Channel, Decision, Desk, MAX_NOTE_BYTES, Quorum, Refusal, Voter, waiting_case,
+    Ballot, Channel, Decision, Desk, MAX_NOTE_BYTES, Quorum, Refusal, Voter, is_requester,
+    waiting_case,
 };
 use crate::case::Case;
 use crate::outbox::Follower;
@@ -76,7 +77,7 @@ impl Follower for Liaison {
                 .any(|it| it.vote.channel == Channel::Agent && it.vote.by == self.name);
             !has_answered
                 && supervisor.skills.contains(&case.plan.skill)
-                && Quorum::of_waiting(&desk.gate, case).open.has_one_for(&voter)
+                && Quorum::of_waiting(&desk.gate, case).wants(&voter)
         };
         let Some(case) =
             waiting_case(&head, &voter.identity, Timestamp::now()).ok().filter(is_asked)
@@ -90,21 +91,28 @@ impl Follower for Liaison {
             since: Timestamp::now(),
             task_id: None,
         });
-        let asked = timeout(
-            CALL_TIMEOUT.min(supervisor.timeout),
-            self.ask(desk, &head, &case, &mut exchange),
-        )
-        .await;
+        let asked = if is_requester(&desk.gate, &case, &voter.identity) {
+            None
+        } else {
+            Some(
+                timeout(
+                    CALL_TIMEOUT.min(supervisor.timeout),
+                    self.ask(desk, &head, &case, &mut exchange),
+                )
+                .await,
+            )
+        };
         *memo = json::to_value(&exchange);
         let (now, escalate) = (Timestamp::now(), |why: &str| {
             Ballot::new(Decision::Escalate, &case.digest, Some(why.into()))
         });
         let ballot = match asked {
-            Ok(Ok(Some(task))) if task.status.state.is_settled() => {
+            None => escalate("It cannot decide its own request"),
+            Some(Ok(Ok(Some(task)))) if task.status.state.is_settled() => {
                 read_review(&task, &case).unwrap_or_else(escalate)
             }
-            Ok(Ok(None)) => escalate("It answered with a message, and no review"),
-            Ok(Err(error))
+            Some(Ok(Ok(None))) => escalate("It answered with a message, and no review"),
+            Some(Ok(Err(error)))
                 if !error.is_transient() && error.kind() != Some(ErrorKind::TaskNotFound) =>
             {
                 tracing::warn!(task = task_id, supervisor = self.name, kind = ?error.kind(), cause = ?error.kind().is_none().then(|| error.to_string()), "the supervisor cannot be asked");
@@ -120,8 +128,8 @@ impl Follower for Liaison {
             }
         };
         let counted = match desk.cast(&voter, task_id, &ballot).await {
-            Err(Refusal::OwnRequest) => {
-                desk.cast(&voter, task_id, &escalate("It cannot decide its own request")).await
+            Err(Refusal::AlreadyVoted) => {
+                desk.cast(&voter, task_id, &escalate("Its person has a seat already")).await
             }
             counted => counted,
         };

@@ -73,6 +73,10 @@ impl Gate {
         self.members.get(name).map(|it| &it.identity)
     }
 
+    pub fn providers_caller(&self, name: &str, groups: &[String]) -> Option<Identity> {
+        self.providers.iter().find_map(|it| it.suppose(name, groups))
+    }
+
     pub fn check_policy(&self) -> Vec<Finding> {
         self.policy.iter().flat_map(|it| it.check(&self.skills)).collect()
     }

@@ -48,3 +48,16 @@ async fn a_token_is_fetched_when_needed_replaced_once_refused_and_then_reused() 
 fn a_secret_is_never_sent_over_plain_http_to_another_machine() {
     assert!(ClientCredentials::new("http://id.example/token", "id", "secret").is_err());
 }
+
+#[tokio::test]
+async fn a_card_cannot_send_a_credential_to_another_port_when_the_origin_is_fixed() {
+    let agent = crate::support::Fixture::new().await;
+    let card = crate::support::Stub::card(&format!("http://{}/", agent.address()), "JSONRPC");
+    let url =
+        crate::support::serve(|_| axum::Router::new().fallback(async || axum::Json(card))).await;
+    let connect =
+        |trust| countersign_a2a::Client::builder(&url).bearer("secret").trust(trust).connect();
+    connect(countersign_a2a::Trust::default()).await.unwrap();
+    let refusal = connect(countersign_a2a::Trust::default().same_origin()).await.unwrap_err();
+    assert!(refusal.to_string().contains("own origin"), "{refusal}");
+}

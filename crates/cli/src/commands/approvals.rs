@@ -109,21 +109,22 @@ async fn confirm(waiting: &Waiting, yes: bool) -> Result {
         return Err(Failure::usage("the task has a newer plan than its first")
             .hint("read it, then name it with --digest"));
     }
-    if yes || ask("Approve this plan?").await {
+    if yes || ask("Approve this plan?").await == Some(true) {
         return Ok(());
     }
     Err(Failure::ours("NOT_APPROVED", "nothing was decided")
         .hint("answer y, or pass --yes; `approvals deny` ends the request"))
 }
 
-/// Anything but a yes, the end of the input included, is a no.
-pub async fn ask(question: &str) -> bool {
+/// Any answer but a yes is a no. The end of the input is no answer.
+pub async fn ask(question: &str) -> Option<bool> {
     eprint!("{question} [y/N] ");
     let _ = std::io::stderr().flush();
     let (answer, answered) = tokio::sync::oneshot::channel();
     // A thread of its own, because the runtime would wait for a blocked one before exiting.
     std::thread::spawn(move || answer.send(std::io::stdin().lock().lines().next()));
-    matches!(answered.await, Ok(Some(Ok(line))) if ["y", "yes"].contains(&&*line.trim().to_lowercase()))
+    let line = answered.await.ok()??.unwrap_or_default();
+    Some(["y", "yes"].contains(&&*line.trim().to_lowercase()))
 }
 
 pub struct Api {

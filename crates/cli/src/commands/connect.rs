@@ -145,6 +145,7 @@ impl Agent {
             None => trust,
         };
         trust = if self.require_signed { trust.require_signed() } else { trust };
+        trust = if self.signed_in_at().is_some() { trust.same_origin() } else { trust };
         trust = if self.allow_http { trust.allow_http() } else { trust };
         Ok(self.a2a_version.into_iter().fold(trust, |trust, version| trust.versions([version])))
     }
@@ -197,15 +198,15 @@ impl Agent {
         ))
     }
 
-    /// The given token, or else the saved one, unless another credential is given.
-    async fn bearer(&self, headers: &[(String, String)]) -> Result<Option<String>> {
-        let has_other = self.api_key.is_some()
-            || self.cert.is_some()
-            || headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
-        match self.origin().filter(|_| self.bearer.is_none() && !has_other) {
-            Some(origin) => logins::token(&origin).await,
-            None => Ok(self.bearer.clone()),
-        }
+    /// The origin whose saved sign-in applies, which it does only if no credential is given.
+    fn signed_in_at(&self) -> Option<String> {
+        let has_header = self
+            .svc_param
+            .iter()
+            .any(|it| it.to_lowercase().trim_start().starts_with("authorization"));
+        let has_other =
+            self.bearer.is_some() || self.api_key.is_some() || self.cert.is_some() || has_header;
+        self.origin().filter(|it| !has_other && logins::exists(it))
     }
 
     /// The headers that carry the user's credential and parameters.
@@ -217,7 +218,10 @@ impl Agent {
                 .ok_or_else(|| Failure::usage("--svc-param takes NAME:VALUE"))?;
             headers.push((name.trim().into(), value.trim().into()));
         }
-        let bearer = self.bearer(&headers).await?;
+        let bearer = match self.signed_in_at() {
+            Some(origin) => logins::token(&origin).await?,
+            None => self.bearer.clone(),
+        };
         headers.extend(
             bearer.map(|token| ("authorization".into(), format!("Bearer {}", token.trim()))),
         );

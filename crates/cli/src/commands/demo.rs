@@ -184,7 +184,7 @@ impl Demo<'_> {
         say("console", format!("{}&next=/requests/{task_id}", self.console_url));
         let approves = self.approve
             || tokio::select! {
-                yes = ask("You are on call. Answer in the console, or here: approve this plan?") => yes,
+                Some(yes) = ask("You are on call. Answer in the console, or here: approve this plan?") => yes,
                 event = next_event => {
                     eprintln!();
                     return Ok(Some(event));

@@ -3,6 +3,7 @@
 use countersign_gate::freeze::{self, Freeze};
 use countersign_gate::settings::Span;
 use countersign_protocol::Timestamp;
+use countersign_server::Keys;
 use serde_json::json;
 
 use crate::config::{self, ConfigFile};
@@ -32,6 +33,8 @@ pub struct Args {
 
 pub async fn run(args: Args, format: Format) -> Result {
     let storage = config::load_state(&args.config.path)?.visit()?;
+    // A record under the wrong master key would spoil the audit trail.
+    Keys::load(storage.clone()).await.map_err(Failure::other)?;
     if !args.status {
         let since = Timestamp::now();
         let freeze = Freeze {

@@ -8,7 +8,6 @@ use countersign_gate::trial::{Answer, Explanation, Replay};
 use countersign_gate::{Finding, Gate};
 use countersign_protocol::{Timestamp, json};
 use countersign_server::Keys;
-use countersign_trust::Identity;
 use serde_json::{Map, Value, json};
 
 use super::connect::read_json;
@@ -131,13 +130,13 @@ impl Question {
                 return Err(Failure::usage("an identity's groups are those in the config"));
             }
             Some(member) => member.clone(),
-            None if self.caller.contains('#') => {
-                Identity::new(&self.caller).with_groups(&self.group).with_scopes(["skill:*"])
-            }
-            None => {
-                return Err(Failure::usage(format!("there is no identity {:?}", self.caller))
-                    .hint(suggest(&self.caller, names)));
-            }
+            None => gate.providers_caller(&self.caller, &self.group).ok_or_else(|| {
+                Failure::usage(format!(
+                    "{:?} is neither an identity nor a provider's caller",
+                    self.caller
+                ))
+                .hint(suggest(&self.caller, names))
+            })?,
         };
         let facts = self.facts.as_deref().map(object).transpose()?;
         gate.explain(&requester, object(&self.data)?.into(), facts).await.map_err(Failure::other)

@@ -53,6 +53,8 @@ pub async fn start(config_file: &Path) -> Result<Serving> {
         .await
         .map_err(|mistake| sources.config.locate(&mistake))?;
 
+    audit::seal_now(&gate).await;
+
     let console = gate.clone();
     let mut server = sharing_keys(Server::new(gate.agent(), storage), keys)
         .limits(config.limits)

@@ -54,17 +54,22 @@ impl AgentTable {
         })?;
         let public = self.public_url.as_deref().map(Url::parse);
         // Tokens cross the network in every request.
-        match public {
+        match &public {
             Some(url) if !url.as_ref().is_ok_and(is_private_channel) => Err(Mistake::new(
                 &["agent", "public_url"],
                 "this is not an https URL",
                 "write the address that callers use, as \"https://gate.example.com\"",
             )),
-            None if !serves_tls && !address.ip().is_loopback() => Err(Mistake::new(
-                &["agent", "listen"],
-                "the gate speaks plain HTTP, and this address is open to the network",
-                "add [tls]; or name a proxy that ends TLS as `public_url`; or listen on 127.0.0.1",
-            )),
+            _ if !serves_tls
+                && !address.ip().is_loopback()
+                && !public.iter().flatten().any(|it| it.scheme() == "https") =>
+            {
+                Err(Mistake::new(
+                    &["agent", "listen"],
+                    "the gate speaks plain HTTP, and this address is open to the network",
+                    "add [tls]; or name a proxy that ends TLS as `public_url`; or listen on 127.0.0.1",
+                ))
+            }
             _ => Ok(address),
         }
     }

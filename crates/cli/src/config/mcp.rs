@@ -77,7 +77,14 @@ impl McpTable {
             }
         };
         // Secrets count by where they come from, so that rotating one leaves waiting plans valid.
-        let fingerprint = digest::of(&(&self.command, &self.env, &self.url, &self.headers));
+        let fingerprint = digest::of(&(
+            &self.command,
+            &self.env,
+            &self.url,
+            &self.headers,
+            &self.token,
+            &self.oauth,
+        ));
         Ok(Server {
             transport,
             timeout: self.timeout.map_or(DEFAULT_TIMEOUT, |it| it.0),

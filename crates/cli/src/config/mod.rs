@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use countersign_console::web;
 use countersign_gate::approval::APPROVE_SCOPE;
-use countersign_gate::settings::{Guard, Mistake, Settings, Skill, Span, suggest};
+use countersign_gate::settings::{Guard, Mistake, Settings, Skill, Span};
 use countersign_gate::{Names, Policy};
 use countersign_protocol::Limits;
 use countersign_trust::{Credential, Identity, WebhookPolicy, tls};
@@ -172,6 +172,11 @@ impl File {
     }
 
     fn parse_policy(&self, source: &Source) -> Result<Policy> {
+        let approvers = self
+            .identities
+            .values()
+            .filter(|it| it.scopes.iter().any(|scope| scope == APPROVE_SCOPE));
+        let granted = self.oidc.values().flat_map(|it| it.grants.keys());
         let names = Names {
             skills: self.skill_ids(),
             callers: self.identities.keys().map(String::as_str).collect(),
@@ -179,29 +184,20 @@ impl File {
                 .identities
                 .values()
                 .flat_map(|it| &it.groups)
+                .chain(granted)
                 .map(String::as_str)
                 .collect(),
+            staffed: approvers
+                .flat_map(|it| &it.groups)
+                .chain(self.supervisors.values().flat_map(|it| &it.groups))
+                .map(String::as_str)
+                .collect(),
+            has_providers: !self.oidc.is_empty(),
         };
         let policy = Policy::parse(&source.text, &names)
             .map_err(|error| source.error_at(error.offset, &error.problem, &error.advice))?;
-        let approvers = self
-            .identities
-            .values()
-            .filter(|it| it.scopes.iter().any(|scope| scope == APPROVE_SCOPE));
-        let staffed: Vec<_> = approvers
-            .flat_map(|it| &it.groups)
-            .chain(self.supervisors.values().flat_map(|it| &it.groups))
-            .collect();
-        // A provider's groups are known only from its tokens.
-        for group in policy
-            .seat_groups()
-            .filter(|group| self.oidc.is_empty() && !staffed.iter().any(|it| it == group))
-        {
-            tracing::warn!(
-                group,
-                advice = suggest(group, &staffed),
-                "the policy asks for a group that has no approver"
-            );
+        for it in &policy.doubts {
+            tracing::warn!(at = source.place(it.offset), advice = it.advice, "{}", it.problem);
         }
         Ok(policy)
     }
@@ -237,6 +233,7 @@ impl File {
                 "add a table [identities.NAME] with a token, or [oidc.NAME]",
             ));
         }
+        self.notify.warn_of_gaps(&identities.members, &providers);
         let servers = self
             .mcp
             .iter()
@@ -249,6 +246,13 @@ impl File {
                     &["supervisors", name],
                     "an identity has this name too",
                     advice,
+                ));
+            }
+            if self.supervisors.values().any(|it| it.groups.contains(&table.escalate_to)) {
+                return Err(Mistake::new(
+                    &["supervisors", name, "escalate_to"],
+                    "a supervisor is in this group",
+                    "name a group of people only",
                 ));
             }
             table.resolve(name, &self.skill_ids(), &mut vault)

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use countersign_console::notify::{slack, webhook};
-use countersign_gate::settings::{Mistake, Span};
+use countersign_gate::settings::{Member, Mistake, Span};
+use countersign_trust::Oidc;
 use serde::Deserialize;
 
 use super::outbound;
@@ -61,6 +62,29 @@ impl NotifyTable {
         let webhooks =
             self.webhooks.iter().map(|(name, it)| (webhook_name(name), it.tenant.clone()));
         webhooks.chain(self.slack.iter().map(|it| (SLACK.into(), it.tenant.clone()))).collect()
+    }
+
+    pub fn warn_of_gaps(&self, members: &[Member], providers: &[Oidc]) {
+        let audiences = self.audiences();
+        for (name, tenant) in &audiences {
+            if !members.iter().any(|it| it.identity.tenant() == tenant)
+                && !providers.iter().any(|it| it.serves(tenant))
+            {
+                tracing::warn!(
+                    notifier = name,
+                    tenant,
+                    "nobody is in this notifier's tenant, so it will hear nothing; set its `tenant`"
+                );
+            }
+        }
+        for Member { identity, .. } in members.iter().filter(|it| it.break_glass.is_some()) {
+            if !audiences.values().any(|it| it == identity.tenant()) {
+                tracing::warn!(
+                    identity = identity.name(),
+                    "its tenant has no [notify], so only the log would announce that it broke glass"
+                );
+            }
+        }
     }
 
     pub fn resolve(

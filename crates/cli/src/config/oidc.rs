@@ -22,7 +22,7 @@ pub struct OidcTable {
     tenant: Option<String>,
     /// Scopes, by group.
     #[serde(default)]
-    grants: BTreeMap<String, Vec<String>>,
+    pub grants: BTreeMap<String, Vec<String>>,
     /// Persons, by subject.
     #[serde(default)]
     persons: BTreeMap<String, String>,

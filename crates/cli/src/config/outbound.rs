@@ -6,7 +6,7 @@ use countersign_gate::settings::Mistake;
 use countersign_trust::ClientCredentials;
 use countersign_trust::http::is_private_channel;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::secret::{Secret, Setting, Vault};
@@ -57,7 +57,7 @@ pub fn headers(
     settings.iter().map(resolve).collect()
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct OAuthTable {
     token_url: String,

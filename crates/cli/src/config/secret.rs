@@ -49,6 +49,15 @@ pub struct Vault<'a> {
 impl Vault<'_> {
     pub fn secret(&mut self, secret: &Secret, path: &[&str]) -> Result<String, Mistake> {
         let (text, advice) = match secret {
+            // A shell may have put the secret itself in place of the name.
+            Secret::Env(name)
+                if std::env::var_os(name).is_none() && name.chars().any(char::is_lowercase) =>
+            {
+                (
+                    Err("that environment variable is not set".into()),
+                    "`env` takes a variable's name, and not its value".into(),
+                )
+            }
             Secret::Env(name) => {
                 let unset = |_| format!("the environment variable {name} is not set");
                 (

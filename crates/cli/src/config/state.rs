@@ -63,6 +63,13 @@ impl State {
             return Err(Failure::other(format!("there is no store at {}", path.display()))
                 .hint("`countersign serve` makes it"));
         }
+        if self.key.is_none() && !self.folder.join(KEY_FILE).exists() {
+            return Err(Failure::other(format!(
+                "there is no {KEY_FILE} beside {}",
+                path.display()
+            ))
+            .hint("put it back, or name the key as [store] key"));
+        }
         countersign_store::visit_sqlite(&path, self.key()?).map_err(Failure::other)
     }
 

@@ -25,7 +25,7 @@ pub struct SupervisorTable {
     allow_http: bool,
     skills: Vec<String>,
     pub groups: Vec<String>,
-    escalate_to: String,
+    pub escalate_to: String,
     timeout: Option<Span>,
     #[serde(default)]
     tenant: String,

@@ -299,3 +299,41 @@ async fn an_optional_fact_with_a_wrong_pointer_ends_the_task_instead_of_guarding
         (Failed, "FACTS_UNAVAILABLE", "no")
     );
 }
+
+#[tokio::test]
+async fn a_plan_survives_its_credentials_rotation_and_not_a_change_to_another_credential() {
+    let tools = Tools::start().await;
+    let mut gate = Gate::configure(&tools.config(""));
+    gate.edit_config("[mcp.kv]", "[mcp.kv]\ntoken = { file = \"staging\" }");
+    gate.write("staging", "first-of-staging");
+    gate.write("production", "first-of-production");
+    gate.restart().await;
+    let (one, other) =
+        (gate.ask(Tools::request("a", 1)).await, gate.ask(Tools::request("b", 1)).await);
+    gate.write("staging", "second-of-staging");
+    gate.restart().await;
+    assert_completed(&gate.approve_and_wait(&one).await);
+    gate.edit_config("\"staging\"", "\"production\"");
+    gate.restart().await;
+    assert_eq!(ending(&gate.approve_and_wait(&other).await).1, "PLAN_STALE");
+}
+
+#[tokio::test]
+async fn a_request_that_is_never_corrected_expires() {
+    let tools = Tools::start().await;
+    let gate = Gate::start(&tools.config("[policy]\nexpiry = \"200ms\"")).await;
+    let task = gate.send("monitor", "prose").await;
+    eventually("it ends", async || ending(&gate.current(&task).await).1 == "APPROVAL_EXPIRED")
+        .await;
+}
+
+#[tokio::test]
+async fn a_request_does_not_exist_for_an_approver_who_was_not_asked() {
+    let tools = Tools::start().await;
+    let gate = Gate::with_policy(&tools.config(""), &crate::support::needing("leads")).await;
+    let task = gate.ask(Tools::request("a", 1)).await;
+    assert_eq!(
+        gate.api("oncall", &format!("/{}", task.id), None).await,
+        gate.api("oncall", "/absent", None).await
+    );
+}

@@ -9,6 +9,7 @@ async fn with_history() -> (Gate, String) {
     let mut gate = Gate::start(&tools.config("")).await;
     let approved = gate.approve_and_wait(&gate.ask(Tools::request("a", 1)).await).await;
     gate.write("first.jws", &gate.operate(&["audit", "checkpoint"]).await.stdout);
+    gate.restart().await;
     let denied = gate.ask(Tools::request("b", 2)).await;
     gate.vote("assistant", "approve", &denied).await.unwrap_err();
     gate.vote("oncall", "deny", &denied).await.unwrap();
@@ -73,6 +74,14 @@ async fn verify_finds_an_edited_a_removed_and_a_reordered_record_and_a_cut_tail(
             1,
         ),
         ("DELETE FROM checkpoints WHERE number = 1", 1),
+        (
+            "DELETE FROM checkpoints; UPDATE audit SET checkpoint = NULL; DELETE FROM audit WHERE n <= 6",
+            1,
+        ),
+        (
+            "INSERT INTO audit (record) SELECT record FROM audit WHERE record LIKE '%\"refusal\"%'",
+            1,
+        ),
         (
             "DELETE FROM checkpoints WHERE number > (SELECT checkpoint FROM audit WHERE n = 6); DELETE FROM audit WHERE n > 6",
             0,

@@ -12,6 +12,8 @@ async fn a_mistake_stops_serve_with_the_file_the_line_and_a_suggestion() {
         ("[mcp.kv]", "[mpc.kv]", "mcp"),
         ("127.0.0.1:0", "8440", "127.0.0.1:8440"),
         ("127.0.0.1:0", "0.0.0.0:0", "public_url"),
+        ("127.0.0.1:0\"", "0.0.0.0:0\"\npublic_url = \"http://localhost\"", "ends TLS"),
+        ("{ file = \"lead.token\" }", "{ env = \"marker-secret\" }", "not its value"),
         ("[\"approve\"]", "[\"aprove\"]", "did you mean `approve`?"),
         ("[\"skill:*\"]", "[\"skill:kv.st\"]", "did you mean `skill:kv.set`?"),
         ("[\"skill:*\"]", "\"marker-secret\"", "a list"),

@@ -96,6 +96,13 @@ async fn neither_a_link_nor_another_sites_form_decides() {
         .await
         .unwrap();
     assert_eq!(ending(&gate.ended(&task).await), (Rejected, "APPROVAL_DENIED", "no"));
+    assert_eq!(
+        [
+            browser.decide(&gate, &task, "deny", "").await,
+            browser.decide(&gate, &task, "approve", "").await
+        ],
+        [303, 409]
+    );
 }
 
 #[tokio::test]
@@ -137,6 +144,11 @@ async fn a_session_outlives_a_restart_and_ends_with_sign_out_or_its_credential()
         ],
         [303, 303, 200]
     );
+    gate.edit_config("[agent]", "[console]\ntoken_login = false\n[agent]");
+    gate.restart().await;
+    let lost = stays.post(&gate, "/requests/some-task", &[]).send().await.unwrap();
+    let page = lost.headers()["location"].to_str().unwrap().strip_prefix("/console").unwrap();
+    assert!(stays.get(&gate, page).await.1.contains("nothing was decided"));
 }
 
 #[tokio::test]

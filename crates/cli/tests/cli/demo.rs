@@ -47,7 +47,7 @@ async fn with_approve_it_prints_each_state_and_the_result_and_the_service_recove
 #[tokio::test]
 async fn it_asks_and_fails_unless_the_answer_is_yes() {
     assert_eq!(demo(&[], "y\r\n").await.code, 0);
-    for answer in ["n\n", ""] {
+    for answer in ["n\n", "\n"] {
         let ran = demo(&[], answer).await;
         assert_eq!(
             (ran.code, ran.stdout.contains("rejected"), ran.stderr.contains("still failing")),
@@ -63,14 +63,13 @@ async fn the_link_that_it_prints_signs_in_once_and_the_answer_can_come_from_ther
     let mut command = Command::new(PROGRAM);
     let mut demo = command
         .arg("demo")
-        .stdin(Stdio::piped())
+        .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .kill_on_drop(true)
         .spawn()
         .unwrap();
-    let (_silent, mut lines) =
-        (demo.stdin.take(), BufReader::new(demo.stdout.take().unwrap()).lines());
+    let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines();
     let mut value_of = async |label: &str| loop {
         if let Some(value) = lines.next_line().await.unwrap().expect(label).strip_prefix(label) {
             break value.trim().to_owned();

@@ -3,7 +3,7 @@
 use countersign_protocol::TaskState::Completed;
 use serde_json::json;
 
-use crate::support::{ALLOW_ALL, Gate, Tools, ending, needing};
+use crate::support::{ALLOW_ALL, Gate, Provider, Tools, ending, needing};
 
 #[tokio::test]
 async fn check_finds_a_rule_that_cannot_work_and_leaves_no_state_behind() {
@@ -23,12 +23,18 @@ async fn check_finds_a_rule_that_cannot_work_and_leaves_no_state_behind() {
         ran.stdout
     );
     assert!(!gate.path("countersign-state").exists());
+    gate.write("next.cedar", &needing("2 of sree"));
+    let ran = gate.operate(&["policy", "check", "--policy", "next.cedar"]).await;
+    assert!(ran.code == 0 && ran.stdout.contains("did you mean `sre`?"), "{}", ran.stdout);
 }
 
 #[tokio::test]
 async fn explain_names_the_rule_and_replay_lists_what_would_differ_and_neither_calls() {
     let tools = Tools::start().await;
-    let gate = Gate::with_policy(&tools.config("target = \"key\""), ALLOW_ALL).await;
+    let provider = Provider::start().await;
+    let gate =
+        Gate::with_policy(&(tools.config("target = \"key\"") + &provider.config()), ALLOW_ALL)
+            .await;
     let (_, guarded) = (
         gate.send("monitor", Tools::request("dev", 1)).await,
         gate.send("monitor", Tools::request("prod", 1)).await,
@@ -39,7 +45,7 @@ async fn explain_names_the_rule_and_replay_lists_what_would_differ_and_neither_c
         ("monitor", "dev", &["runs at once"][..]),
         ("monitor", "prod", &["waits for 2 of sre", "Rule: prod"]),
         ("monitor", "root", &["POLICY_DENIED", "Rule: no-root"]),
-        ("https://id.example#7", "root", &["runs at once"]),
+        (&format!("{}#7", provider.url), "root", &["runs at once"]),
     ] {
         let ran = gate
             .operate(&[

@@ -28,7 +28,8 @@ async fn planted_secrets_reach_no_log_card_error_page_notification_or_byte_of_th
     gate.restart().await;
 
     let mut seen = Vec::new();
-    let value = json!({ "stored": "marker-result", "echo": "marker-field" });
+    let value =
+        json!({ "stored": "marker-result", "echo": "marker-field", "pin": 482_913_577_001_u64 });
     let mut request = Tools::request("db", value.clone());
     request["reason"] = "replace it with marker-field".into();
     let task = gate.ask(request).await;
@@ -107,7 +108,9 @@ async fn planted_secrets_reach_no_log_card_error_page_notification_or_byte_of_th
     );
     let session = browser.cookie.split_once('=').unwrap().1;
     for (index, text) in seen.iter().enumerate() {
-        for secret in ["marker-", "token-of-", jwt.rsplit('.').next().unwrap(), session] {
+        for secret in
+            ["marker-", "482913577001", "token-of-", jwt.rsplit('.').next().unwrap(), session]
+        {
             let around = text.find(secret).map(|at| {
                 &text[text.floor_char_boundary(at.saturating_sub(200))
                     ..text.ceil_char_boundary(at + 60)]

@@ -176,3 +176,24 @@ async fn the_exchange_survives_a_restart_of_either_side() {
     supervisor.tasks.lock().dedup();
     assert_eq!((supervisor.tasks.lock().len(), tools.calls().len()), (1, 1));
 }
+
+#[tokio::test]
+async fn a_person_moves_over_for_it_and_its_seat_passes_on_if_that_person_stands_behind_it() {
+    let (tools, supervisor) = (Tools::start().await, Supervisor::start().await);
+    let mut gate = supervisor.gate(&tools, "guardrail and sre", "person = \"backup\"").await;
+    gate.edit_config("groups = [\"sre\"]", "groups = [\"sre\", \"guardrail\"]");
+    gate.restart().await;
+    supervisor.holding.send_replace(true);
+    let (moved, doubled) = (
+        ask_for(&gate, json!({ "decision": "approve" })).await,
+        ask_for(&gate, json!({ "decision": "approve" })).await,
+    );
+    gate.vote("oncall", "approve", &moved).await.unwrap();
+    gate.vote("backup", "approve", &doubled).await.unwrap();
+    supervisor.holding.send_replace(false);
+    assert_completed(&gate.ended(&moved).await);
+    eventually("the seat has passed", async || {
+        gate.current(&doubled).await.status.text().contains("1 of leads")
+    })
+    .await;
+}

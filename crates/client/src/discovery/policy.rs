@@ -18,6 +18,7 @@ use crate::{ClientError, Result};
 #[derive(Clone, Debug)]
 pub struct Trust {
     http: bool,
+    one_origin: bool,
     signed: bool,
     pub(super) forms: Vec<SignatureForm>,
     pinned: Option<KeySet>,
@@ -33,6 +34,7 @@ impl Default for Trust {
     fn default() -> Self {
         Self {
             http: false,
+            one_origin: false,
             signed: false,
             forms: vec![SignatureForm::Served, SignatureForm::Spec, SignatureForm::Pruned],
             pinned: None,
@@ -53,6 +55,13 @@ pub(super) enum KeySource {
 }
 
 impl Trust {
+    /// Uses only interfaces with the card's own scheme, host and port, so that a credential for
+    /// that origin goes nowhere else.
+    pub fn same_origin(mut self) -> Self {
+        self.one_origin = true;
+        self
+    }
+
     /// Refuses an unsigned card.
     pub fn require_signed(mut self) -> Self {
         self.signed = true;
@@ -159,6 +168,11 @@ impl Trust {
         card: Option<&Url>,
     ) -> Result<(), String> {
         self.check_address(interface)?;
+        if self.one_origin && card.is_none_or(|it| it.origin() != interface.origin()) {
+            return Err(
+                "it is not at the card's own origin, which alone may have the credential".into()
+            );
+        }
         let same_host = |card: &Url| {
             card.host() == interface.host() || is_loopback(card) && is_loopback(interface)
         };

@@ -65,6 +65,18 @@ impl RequestPage<'_> {
 }
 
 impl Site {
+    /// A double tap sends a form twice, and the browser shows the second answer.
+    async fn has_counted(&self, visitor: &Visitor, task_id: &str, ballot: &Ballot) -> bool {
+        let story = self.desk.story_for(&visitor.caller, task_id).await;
+        story.ok().and_then(|(story, _)| story.request).is_some_and(|request| {
+            let sent = (visitor.caller.name(), ballot.decision, &ballot.digest, ballot.break_glass);
+            request
+                .votes
+                .iter()
+                .any(|it| (&*it.by, it.decision, &it.digest, it.break_glass) == sent)
+        })
+    }
+
     async fn request_page(
         &self,
         visitor: &Visitor,
@@ -126,10 +138,10 @@ pub async fn decide(
         Ballot::new(answer.decision, answer.digest, Some(note.clone()).filter(|it| !it.is_empty()));
     ballot.break_glass = answer.break_glass.is_some() && answer.decision == Decision::Approve;
     match site.desk.decide(&visitor.caller, Channel::Console, &task, &ballot).await {
-        Ok(counted) => {
-            Redirect::to(&format!("{}/requests/{}", site.base, counted.task_id)).into_response()
+        Err(refusal) if !site.has_counted(&visitor, &task, &ballot).await => {
+            site.request_page(&visitor, &task, Some((&refusal, &note))).await
         }
-        Err(refusal) => site.request_page(&visitor, &task, Some((&refusal, &note))).await,
+        _ => Redirect::to(&format!("{}/requests/{task}", site.base)).into_response(),
     }
 }
 

@@ -108,7 +108,10 @@ impl Site {
     /// Goes through the same door as every other request, with its limits.
     async fn caller(&self, request: &Parts, proof: &Proof) -> Result<Caller, Error> {
         let token = match proof {
-            Proof::Token(token) => token,
+            Proof::Token(token) if self.settings.token_login => token,
+            Proof::Token(_) => {
+                return Err(Error::new(ErrorKind::Unauthenticated, "this console takes no tokens"));
+            }
             Proof::Login(login) => &login.access_token,
         };
         let header = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| {
@@ -220,7 +223,9 @@ impl FromRequestParts<Arc<Site>> for Visitor {
                 .filter(|it| *it != "/logout")
                 .unwrap_or_default();
             let next: String = form_urlencoded::byte_serialize(next.as_bytes()).collect();
-            Redirect::to(&format!("{}/login?next={next}", site.base)).into_response()
+            let undecided = request.method == http::Method::POST && !next.is_empty();
+            Redirect::to(&format!("{}/login?next={next}&undecided={undecided}", site.base))
+                .into_response()
         })
     }
 }

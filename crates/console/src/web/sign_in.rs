@@ -30,6 +30,7 @@ pub struct Fields {
     token: String,
     ticket: String,
     form: String,
+    undecided: bool,
 }
 
 #[derive(Template)]
@@ -58,7 +59,12 @@ fn failed(cause: impl std::fmt::Display) -> Error {
 }
 
 pub async fn page(State(site): State<Arc<Site>>, Query(query): Query<Fields>) -> Response {
-    site.login_page(&query.next, None)
+    site.login_page(
+        &query.next,
+        query.undecided.then(|| {
+            "Your sign-in had ended, so nothing was decided. Sign in, and decide again.".into()
+        }),
+    )
 }
 
 pub async fn with_token(
@@ -66,11 +72,7 @@ pub async fn with_token(
     request: Parts,
     Form(form): Form<Fields>,
 ) -> Response {
-    let outcome = if site.settings.token_login {
-        site.admit(&request, Proof::Token(form.token.trim().into()), &form.next).await
-    } else {
-        Err(failed("this console takes no tokens"))
-    };
+    let outcome = site.admit(&request, Proof::Token(form.token.trim().into()), &form.next).await;
     site.or_try_again(&form.next, outcome)
 }
 

@@ -123,12 +123,19 @@ impl Desk {
             None => Err(Refusal::NoBreakGlass("this identity is not set up for it")),
             Some(BreakGlass::Always) => Ok(()),
             Some(BreakGlass::WhenProviderDown) => {
-                let places: Vec<_> =
-                    self.gate.providers.iter().map(|it| oidc::discovery_url(it.issuer())).collect();
+                let places: Vec<_> = self
+                    .gate
+                    .providers
+                    .iter()
+                    .filter(|it| it.serves(voter.identity.tenant()))
+                    .map(|it| oidc::discovery_url(it.issuer()))
+                    .collect();
                 let answers = join_all(places.iter().map(|url| oidc::discover(url))).await;
-                answers.iter().any(Result::is_err).then_some(()).ok_or(Refusal::NoBreakGlass(
-                    "the identity provider is up, so approvers can sign in",
-                ))
+                answers
+                    .iter()
+                    .any(Result::is_err)
+                    .then_some(())
+                    .ok_or(Refusal::NoBreakGlass("no identity provider of your tenant is down"))
             }
         }
     }

@@ -13,7 +13,7 @@ pub(crate) use self::count::MAX_NOTE_BYTES;
 pub use self::count::{Counted, Refusal};
 pub use self::desk::Desk;
 pub(crate) use self::desk::waiting_case;
-pub(crate) use self::quorum::Quorum;
+pub(crate) use self::quorum::{Quorum, is_requester};
 pub(crate) use self::seats::{Seats, Voter};
 pub use self::views::{Inbox, Past, Story, Summary, Waiting};
 pub(crate) use self::vote::Cast;

@@ -8,6 +8,7 @@ use crate::case::Case;
 
 pub(crate) struct Quorum {
     needed: Seats,
+    approvals: Vec<Voter>,
     pub open: Seats,
 }
 
@@ -37,6 +38,7 @@ impl Quorum {
         Self {
             open: if breaks_glass { Seats::default() } else { needed.left_open_by(&approvals) },
             needed,
+            approvals,
         }
     }
 
@@ -56,6 +58,13 @@ impl Quorum {
     /// Whether the voter is among those who are asked, by whatever channel.
     pub fn concerns(&self, voter: &Voter) -> bool {
         self.needed.groups().any(|group| voter.is_in(group))
+    }
+
+    /// Whether a seat is open for the voter, or would be if someone moved over.
+    pub fn wants(&self, voter: &Voter) -> bool {
+        let with_them = [&self.approvals[..], std::slice::from_ref(voter)].concat();
+        self.open.has_one_for(voter)
+            || self.needed.left_open_by(&with_them).count() < self.open.count()
     }
 
     pub fn needed(&self) -> &Seats {
@@ -88,7 +97,7 @@ fn entitled(gate: &Gate, case: &Case, Cast { vote, identity }: &Cast) -> Option<
 }
 
 /// Whether this is the person who asked, as they were then or as the config has them now.
-pub(super) fn is_requester(gate: &Gate, case: &Case, identity: &Identity) -> bool {
+pub(crate) fn is_requester(gate: &Gate, case: &Case, identity: &Identity) -> bool {
     identity.is_same_person(&case.requester)
         || gate.today(&case.requester).is_some_and(|it| identity.is_same_person(&it))
 }

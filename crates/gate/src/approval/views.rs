@@ -61,6 +61,8 @@ pub struct Story {
     pub status: String,
     /// Unset if it never had a plan.
     pub request: Option<Waiting>,
+    /// Whether the plan has facts that approvers may see, and that are masked here.
+    pub is_abridged: bool,
     pub timeline: Vec<Record>,
 }
 
@@ -101,8 +103,10 @@ impl Desk {
 
     pub async fn show(&self, approver: &Caller, task_id: &str) -> Result<Waiting, Refusal> {
         approver.require_scope(APPROVE_SCOPE)?;
-        let (case, quorum) = self.decidable(&self.engine.head(task_id).await?, approver)?;
-        Ok(in_full(self.plan_for_approvers(&case), &case, Some(&quorum)))
+        match self.story_for(approver, task_id).await? {
+            (_, Some(refusal)) => Err(refusal),
+            (story, None) => story.request.ok_or_else(no_such_task),
+        }
     }
 
     fn decidable(&self, head: &Head, approver: &Identity) -> Result<(Case, Quorum), Refusal> {
@@ -144,7 +148,7 @@ impl Desk {
             case.as_ref().is_some_and(|it| super::quorum::is_requester(&self.gate, it, reader));
         let (groups, voters) = case.as_ref().map(Case::deciders).unwrap_or_default();
         if head.owner.tenant != reader.tenant()
-            || refusal.is_some() && !may_look_back(reader, &groups, &voters)
+            || refusal.is_some() && !is_own && !may_look_back(reader, &groups, &voters)
         {
             return Err(no_such_task());
         }
@@ -165,6 +169,9 @@ impl Desk {
     }
 
     async fn story(&self, head: &Head, shown: Option<(Plan, Case)>) -> Result<Story, Refusal> {
+        let is_abridged = shown
+            .as_ref()
+            .is_some_and(|(plan, case)| plan.facts != self.plan_for_approvers(case).facts);
         let request = shown.map(|(plan, case)| {
             let quorum = (head.state() == TaskState::AuthRequired)
                 .then(|| Quorum::of_waiting(&self.gate, &case));
@@ -174,6 +181,7 @@ impl Desk {
             state: head.state(),
             status: head.status.text(),
             request,
+            is_abridged,
             timeline: audit::of_task(self.engine.store(), head).await?,
         })
     }

@@ -25,6 +25,19 @@ pub(super) struct Claims {
     pub digest: String,
 }
 
+/// Names a checkpoint. This is a stored format.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Mark {
+    pub number: u64,
+    pub digest: String,
+}
+
+impl Mark {
+    pub(super) fn of(checkpoint: &Checkpoint) -> Self {
+        Self { number: checkpoint.number, digest: digest::of(&checkpoint.statement) }
+    }
+}
+
 impl Claims {
     pub fn new(previous: Option<&Checkpoint>, rows: &[AuditRow]) -> Self {
         Self {
@@ -79,7 +92,10 @@ pub async fn keep_sealing(gate: Arc<Gate>) {
 
 /// A failure is logged, and leaves the records for the next checkpoint.
 pub async fn seal_now(gate: &Gate) {
-    if let Err(error) = seal(&*gate.storage.store, &gate.keys().ring()).await {
-        tracing::error!(%error, "the audit trail could not be put under a checkpoint");
+    match seal(&*gate.storage.store, &gate.keys().ring()).await {
+        Ok(newest) => *gate.last_checkpoint.write() = newest.as_ref().map(Mark::of),
+        Err(error) => {
+            tracing::error!(%error, "the audit trail could not be put under a checkpoint")
+        }
     }
 }

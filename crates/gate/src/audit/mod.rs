@@ -16,7 +16,7 @@ use countersign_trust::MasterKey;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::checkpoint::{keep_sealing, seal, seal_now};
+pub use self::checkpoint::{Mark, keep_sealing, seal, seal_now};
 pub use self::verify::{Report, verify};
 use crate::oversight::Note;
 
@@ -58,6 +58,12 @@ pub struct Record {
     pub index: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous: Option<String>,
+    /// Makes a record with no task unique, so that a copy of it stands out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// The newest checkpoint when it was written, which can then go only if this record goes too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<Mark>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
     pub details: Value,
@@ -76,6 +82,8 @@ impl Record {
             task_id: None,
             index: 0,
             previous: None,
+            id: Some(countersign_trust::random_token()),
+            after: None,
             by: None,
             details,
             mac: String::new(),

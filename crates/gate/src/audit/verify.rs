@@ -1,13 +1,13 @@
 //! Finding out whether the trail has been tampered with.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use countersign_engine::store::{AuditQuery, AuditRow, Checkpoint, Coverage, Storage, StoreError};
 use countersign_trust::{KeyRing, KeySet, MasterKey, digest, statement};
 use serde::{Deserialize, Serialize};
 
 use super::Record;
-use super::checkpoint::{Claims, KIND, MAX_ROWS};
+use super::checkpoint::{Claims, KIND, MAX_ROWS, Mark};
 
 /// One break can cause many more, and the first ones say where it is.
 const MAX_PROBLEMS: usize = 20;
@@ -25,6 +25,10 @@ struct Walk<'a> {
     key: &'a MasterKey,
     /// For each task, the index that its next record must have, and the digest of its last.
     chains: HashMap<String, (u64, Option<String>)>,
+    /// The ids of the records with no task.
+    ids: HashSet<Option<String>>,
+    /// The checkpoints that records say came before them.
+    marks: BTreeSet<Mark>,
     report: Report,
 }
 
@@ -41,7 +45,13 @@ pub async fn verify(
     exported: Option<&str>,
 ) -> Result<Report, StoreError> {
     let (store, keys) = (&storage.store, ring.all_public_keys());
-    let mut walk = Walk { key: &storage.key, chains: HashMap::new(), report: Report::default() };
+    let mut walk = Walk {
+        key: &storage.key,
+        chains: HashMap::new(),
+        ids: HashSet::new(),
+        marks: BTreeSet::new(),
+        report: Report::default(),
+    };
     let rows = |coverage, after| {
         store.audit(AuditQuery {
             coverage: Some(coverage),
@@ -101,6 +111,15 @@ pub async fn verify(
         }
         after = Some(end.number);
     }
+    for mark in std::mem::take(&mut walk.marks) {
+        if store.checkpoint(Some(mark.number)).await?.as_ref().map(Mark::of).as_ref() != Some(&mark)
+        {
+            walk.problem(format!(
+                "checkpoint {}, which later records name, has been removed or replaced",
+                mark.number
+            ));
+        }
+    }
     match exported.map(|it| (it, claims(it, &keys))) {
         Some((_, Err(why))) => walk.problem(format!("the exported checkpoint is not this gate's: {why}")),
         Some((_, Ok(Claims { number, .. }))) if number > last => walk.problem(format!("the trail has been cut off: it ends at checkpoint {last}, and checkpoint {number} was exported")),
@@ -126,7 +145,13 @@ impl Walk<'_> {
         else {
             return self.problem(format!("record {} has been edited", row.number));
         };
-        let Some(task) = &record.task_id else { return };
+        self.marks.extend(record.after.clone());
+        let Some(task) = &record.task_id else {
+            if !self.ids.insert(record.id) {
+                self.problem(format!("record {} is a copy of an earlier one", row.number));
+            }
+            return;
+        };
         let expected = self
             .chains
             .insert(task.clone(), (record.index + 1, Some(digest::of(&record))))

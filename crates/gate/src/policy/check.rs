@@ -10,7 +10,7 @@ use super::Policy;
 use crate::settings::suggest;
 use crate::skill::Skill;
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     /// Where the rule starts in the file, in bytes.
     #[serde(skip)]
@@ -108,7 +108,7 @@ fn look_up(skill: &Skill, path: &[String]) -> Found {
 
 impl Policy {
     pub(crate) fn check(&self, skills: &BTreeMap<String, Skill>) -> Vec<Finding> {
-        let (mut findings, mut permitted) = (Vec::new(), Vec::new());
+        let (mut findings, mut permitted) = (self.doubts.clone(), Vec::new());
         for rule in self.rules.policies() {
             let (form, offset) = (rule.to_json().unwrap_or_default(), self.notes[rule.id()].offset);
             let action = &form["action"];

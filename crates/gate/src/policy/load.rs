@@ -6,6 +6,7 @@ use cedar_policy::{Effect, PolicySet};
 use countersign_trust::digest;
 use miette::Diagnostic;
 
+use super::Finding;
 use super::{Notes, Policy};
 use crate::approval::{Channel, Seats};
 use crate::settings::suggest;
@@ -28,6 +29,10 @@ pub struct Names<'a> {
     pub skills: Vec<&'a str>,
     pub callers: Vec<&'a str>,
     pub groups: Vec<&'a str>,
+    /// The groups that have an approver.
+    pub staffed: Vec<&'a str>,
+    /// A provider's callers and groups are known only from its tokens.
+    pub has_providers: bool,
 }
 
 impl Policy {
@@ -57,19 +62,32 @@ impl Policy {
                 "name the caller or target in place of the `?` slot".into(),
             ));
         }
-        let mut notes = HashMap::new();
+        let (mut notes, mut doubts) = (HashMap::new(), Vec::new());
         for rule in rules.policies() {
-            let seats = check(rule, names).map_err(|(word, problem, advice)| {
+            let mut warnings = Vec::new();
+            let seats = check(rule, names, &mut warnings).map_err(|(word, problem, advice)| {
                 locate(rule.to_string(), &word, problem, advice)
             })?;
             let offset = source.find(&rule.to_string()).unwrap_or(0);
+            let is_unstaffed =
+                |group: &&str| !names.has_providers && !names.staffed.contains(group);
+            let unstaffed = seats.iter().flat_map(Seats::groups).filter(is_unstaffed);
+            warnings.extend(unstaffed.map(|it| {
+                (format!("the group {it:?} has no approver"), suggest(it, &names.staffed))
+            }));
+            doubts.extend(warnings.into_iter().map(|(problem, advice)| Finding {
+                offset,
+                error: false,
+                problem,
+                advice,
+            }));
             let line = || format!("line {}", source[..offset].matches('\n').count() + 1);
             notes.insert(
                 rule.id().clone(),
                 Notes { name: rule.annotation("id").map_or_else(line, Into::into), offset, seats },
             );
         }
-        Ok(Self { rules, notes, version: digest::of(&source.lines().collect::<Vec<_>>()) })
+        Ok(Self { rules, notes, doubts, version: digest::of(&source.lines().collect::<Vec<_>>()) })
     }
 }
 
@@ -77,6 +95,7 @@ impl Policy {
 fn check(
     rule: &cedar_policy::Policy,
     names: &Names,
+    warnings: &mut Vec<(String, String)>,
 ) -> Result<Option<Seats>, (String, String, String)> {
     if let Some((name, _)) = rule.annotations().find(|(name, _)| !ANNOTATIONS.contains(name)) {
         return Err((
@@ -107,14 +126,17 @@ fn check(
         let is_near = |name: &&str| {
             strsim::damerau_levenshtein(&name.to_lowercase(), &id.to_lowercase()) <= 1
         };
-        if kind == "Action" || known.iter().any(is_near) {
+        let may_be_a_providers = names.has_providers && (kind == "Group" || id.contains('#'));
+        if kind == "Action" || !may_be_a_providers && known.iter().any(is_near) {
             return Err((
                 entity.to_string(),
                 format!("there is no {what} {id:?}"),
                 suggest(id, known),
             ));
         }
-        tracing::warn!(%entity, "the policy names something that the config does not have, so that never matches");
+        if !may_be_a_providers || known.iter().any(is_near) {
+            warnings.push((format!("the config has no {what} {id:?}"), suggest(id, known)));
+        }
     }
     let channels = rule
         .annotation("channels")

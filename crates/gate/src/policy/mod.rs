@@ -26,6 +26,8 @@ use crate::skill::Skill;
 pub struct Policy {
     rules: PolicySet,
     notes: HashMap<PolicyId, Notes>,
+    /// Names in it that the config does not bear out.
+    pub doubts: Vec<Finding>,
     /// The digest of its text.
     version: String,
 }
@@ -113,10 +115,5 @@ impl Policy {
             None,
         )?;
         Ok(Authorizer::new().is_authorized(&request, &self.rules, &entities))
-    }
-
-    /// The groups that some `@approval` names.
-    pub fn seat_groups(&self) -> impl Iterator<Item = &str> {
-        self.notes.values().flat_map(|it| &it.seats).flat_map(Seats::groups)
     }
 }

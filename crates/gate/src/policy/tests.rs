@@ -3,7 +3,12 @@ use serde_json::{Value, json};
 use super::*;
 
 fn names() -> Names<'static> {
-    Names { skills: vec!["scale"], callers: vec!["monitor"], groups: vec!["bots"] }
+    Names {
+        skills: vec!["scale"],
+        callers: vec!["monitor"],
+        groups: vec!["bots"],
+        ..Names::default()
+    }
 }
 
 fn decide(source: &str, input: Value) -> Result<String, Reason> {

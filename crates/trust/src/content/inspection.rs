@@ -9,11 +9,15 @@ use serde_json::Value;
 
 use super::{ArtifactPolicy, Refused};
 
+const MAX_KEPT_BYTES: usize = 100 << 20;
+
 /// Each chunk is scanned as it comes, and an artifact of several again once it is whole, so that
 /// nothing hides across a seam and the work stays linear.
 pub struct Inspection {
     policy: Arc<ArtifactPolicy>,
     artifacts: HashMap<String, Seen>,
+    /// The bytes that `artifacts` holds.
+    kept: usize,
 }
 
 #[derive(Default)]
@@ -49,7 +53,7 @@ fn unescaped(value: &Value, into: &mut Vec<u8>) {
 impl Inspection {
     /// An inspection that has seen nothing yet.
     pub fn new(policy: Arc<ArtifactPolicy>) -> Self {
-        Self { policy, artifacts: HashMap::new() }
+        Self { policy, artifacts: HashMap::new(), kept: 0 }
     }
 
     /// Checks a chunk. Without `append` it starts its artifact anew; `last` says that it is whole.
@@ -62,12 +66,20 @@ impl Inspection {
         if self.policy.is_empty() {
             return Ok(());
         }
-        let mut seen =
-            self.artifacts.remove(&chunk.artifact_id).filter(|_| append).unwrap_or_default();
+        let earlier = self.artifacts.remove(&chunk.artifact_id).unwrap_or_default();
+        self.kept -= earlier.bytes.len();
+        let mut seen = if append { earlier } else { Seen::default() };
         self.take(&chunk.parts, &mut seen).await?;
+        self.take_metadata(chunk).await?;
+        if self.kept + seen.bytes.len() > MAX_KEPT_BYTES {
+            return Err(Refused(format!(
+                "takes its task past the {MAX_KEPT_BYTES} bytes that can be scanned"
+            )));
+        }
         if last {
             self.scan_whole(&mut seen).await?;
         }
+        self.kept += seen.bytes.len();
         self.artifacts.insert(chunk.artifact_id.clone(), seen);
         Ok(())
     }
@@ -84,6 +96,7 @@ impl Inspection {
 
     /// Scans the artifacts that never said that they were whole.
     pub async fn finish(&mut self) -> Result<(), Refused> {
+        self.kept = 0;
         for (_, mut seen) in std::mem::take(&mut self.artifacts) {
             self.scan_whole(&mut seen).await?;
         }
@@ -114,6 +127,15 @@ impl Inspection {
             seen.bytes.extend_from_slice(&content);
         }
         Ok(())
+    }
+
+    /// Metadata can carry content too.
+    async fn take_metadata(&self, chunk: &Artifact) -> Result<(), Refused> {
+        let Some(scanner) = &self.policy.scanner else { return Ok(()) };
+        let mut content = Vec::new();
+        let all = chunk.parts.iter().map(|it| &it.metadata).chain([&chunk.metadata]);
+        all.flat_map(|it| it.values()).for_each(|it| unescaped(it, &mut content));
+        if content.is_empty() { Ok(()) } else { scanner.scan(&content).await }
     }
 
     async fn scan_whole(&self, seen: &mut Seen) -> Result<(), Refused> {

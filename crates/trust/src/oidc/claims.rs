@@ -100,7 +100,8 @@ impl Oidc {
         self
     }
 
-    /// Reads the person from this claim, where a token has it. Choose one that users cannot edit.
+    /// Reads the person from this claim. Choose one that users cannot edit. A token without it is
+    /// refused, unless [`with_person`](Self::with_person) names its subject.
     pub fn with_person_claim(mut self, claim: impl Into<String>) -> Self {
         self.person_claim = Some(claim.into());
         self
@@ -144,12 +145,12 @@ impl Oidc {
         Ok(self.with_settings_applied(Identity {
             name: format!("{}#{subject}", self.issuer),
             issuer: self.issuer.clone(),
-            person: self
-                .person_claim
-                .as_ref()
-                .and_then(|it| name(claims, it))
-                .unwrap_or_default()
-                .into(),
+            person: match self.person_claim.as_ref().filter(|_| !self.people.contains_key(subject))
+            {
+                // Or one could pass for a second person, by asking for a token without the claim.
+                Some(which) => name(claims, which).ok_or_else(|| missing(which))?.into(),
+                None => String::new(),
+            },
             tenant: match &self.tenant {
                 Tenant::Fixed(_) => String::new(),
                 Tenant::Claim(which) => name(claims, which).ok_or_else(|| missing(which))?.into(),
@@ -158,6 +159,20 @@ impl Oidc {
             granted: Vec::new(),
             groups: texts(claim(claims, &self.groups_claim)).map(Into::into).collect(),
         }))
+    }
+
+    /// Whether any of the provider's identities can be in this tenant.
+    #[doc(hidden)]
+    pub fn serves(&self, tenant: &str) -> bool {
+        !matches!(&self.tenant, Tenant::Fixed(only) if only != tenant)
+    }
+
+    /// The caller `ISSUER#SUBJECT`, if its token had these groups and the scope of every skill.
+    #[doc(hidden)]
+    pub fn suppose(&self, name: &str, groups: &[String]) -> Option<Identity> {
+        name.strip_prefix(&self.issuer)?.strip_prefix('#')?;
+        let identity = Identity::new(name).with_groups(groups).with_scopes(["skill:*"]);
+        Some(self.with_settings_applied(Identity { issuer: self.issuer.clone(), ..identity }))
     }
 
     /// What a token once said of someone, under these settings.
@@ -229,6 +244,13 @@ mod tests {
         ] {
             assert!(oidc.identity(&claims).is_err(), "{claims}");
         }
+    }
+
+    #[test]
+    fn a_token_cannot_shed_its_person() {
+        let oidc = provider().with_person_claim("email").with_person("bot", "ann@example.com");
+        assert!(oidc.identity(&json!({ "sub": "7" })).is_err());
+        assert_eq!(oidc.identity(&json!({ "sub": "bot" })).unwrap().person(), "ann@example.com");
     }
 
     #[test]

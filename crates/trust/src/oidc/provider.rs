@@ -46,15 +46,16 @@ impl Provider {
 
     pub async fn follow_keys(self: Arc<Self>) {
         loop {
-            self.refresh().await;
+            // Whatever the last fetch's time, since a caller that hung up may have cut it short.
+            self.refresh(Duration::ZERO).await;
             tokio::time::sleep(REFRESH_INTERVAL).await;
         }
     }
 
     /// A failure leaves the keys as they were, so that the provider's outage is not ours.
-    async fn refresh(&self) {
+    async fn refresh(&self, unless_within: Duration) {
         let mut fetched = self.fetched.lock().await;
-        if fetched.is_some_and(|at| at.elapsed() < SHORTEST_INTERVAL) {
+        if fetched.is_some_and(|at| at.elapsed() < unless_within) {
             return;
         }
         // Set first as well, or callers that hang up could each start a fetch.
@@ -105,7 +106,7 @@ impl Provider {
             wrong("is not signed with a public-key algorithm that this agent knows")
         })?;
         if key_for(&self.known.read().keys, &header).is_none() {
-            self.refresh().await;
+            self.refresh(SHORTEST_INTERVAL).await;
         }
         let keys = self.known.read().keys.clone();
         let key = key_for(&keys, &header)

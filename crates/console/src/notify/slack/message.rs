@@ -104,16 +104,20 @@ pub fn request(story: &Story, request: &Waiting, link: &str) -> Value {
     let standing = lines.map(|it| visible::line(&it)).collect::<Vec<_>>().join("\n");
 
     let mut texts = plan_texts(request);
-    let is_whole = texts.len() + 3 <= MAX_BLOCKS && texts.iter().all(|it| fits(it));
+    let is_whole = texts.len() + 4 <= MAX_BLOCKS && texts.iter().all(|it| fits(it));
     if !is_whole {
         texts = vec![
             shortened(&texts[0]),
             "This plan is too long to show here. Read and approve it in the console.".into(),
         ];
     }
+    if is_whole && story.is_abridged {
+        texts.push("Some facts are private. Read them, and approve, in the console.".into());
+    }
     let mut buttons = Vec::new();
     buttons.extend(
-        (is_waiting && is_whole).then(|| vote_button(request, "approve", "Approve", "primary")),
+        (is_waiting && is_whole && !story.is_abridged)
+            .then(|| vote_button(request, "approve", "Approve", "primary")),
     );
     buttons.extend(is_waiting.then(|| vote_button(request, "deny", "Deny", "danger")));
     buttons.push(link_button(link));

@@ -116,17 +116,17 @@ impl Slack {
         let Some(request) = &story.request else { return Ok(None) };
         let (plan, link) =
             (&request.summary.digest, request_url(&self.gate_url, &request.summary.task_id));
-        if let Some(older) = memo.posted.as_ref().filter(|it| it.plan != *plan) {
-            self.update(older, message::replaced(&link)).await?;
-            memo.posted = None;
+        // A message that cannot be updated must not hold back what is new.
+        let mut updated = Ok(());
+        if let Some(older) = memo.posted.take_if(|it| it.plan != *plan) {
+            updated = self.update(&older, message::replaced(&link)).await;
         }
         let message = message::request(story, request, &link);
         let content = digest::of(&message);
         let posted = match &mut memo.posted {
             Some(posted) if posted.content == content => posted,
             Some(posted) => {
-                self.update(posted, message).await?;
-                posted.content = content;
+                updated = self.update(posted, message).await.map(|()| posted.content = content);
                 posted
             }
             none => {
@@ -148,15 +148,15 @@ impl Slack {
             memo.told = index + 1;
         }
         if waiting(story).is_none() || posted.reminded {
-            return Ok(None);
+            return updated.map(|()| None);
         }
         let at = reminder_time(request, self.settings.remind_before);
         if Timestamp::now() < at {
-            return Ok(Some(at));
+            return updated.map(|()| Some(at));
         }
         self.announce(posted, message::reminder(request)).await?;
         posted.reminded = true;
-        Ok(None)
+        updated.map(|()| None)
     }
 }
 
