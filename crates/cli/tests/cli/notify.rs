@@ -7,7 +7,7 @@ use countersign_protocol::Timestamp;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Gate, HOSTILE, Receiver, Slack, Tools, assert_completed, ending, eventually, http, needing,
+    Gate, HOSTILE, Receiver, Slack, Tools, assert_completed, ending, eventually, needing,
 };
 
 async fn with_slack(tools: &Tools, policy: &str) -> (Gate, Slack) {
@@ -148,14 +148,7 @@ async fn events_wait_through_an_outage_and_a_restart_and_arrive_signed_and_in_or
             && !it["text"].to_string().contains('<')
     };
     assert!(events.iter().all(is_safe), "{events:?}");
-    let keys = http()
-        .get(format!("{}/.well-known/jwks.json", gate.url))
-        .send()
-        .await
-        .unwrap()
-        .json()
-        .await
-        .unwrap();
+    let keys = serde_json::from_str(&gate.keys().await).unwrap();
     for (headers, body) in pager.taken.lock().iter() {
         let [id, time, signature] = ["webhook-id", "webhook-timestamp", "webhook-signature"]
             .map(|it| headers[it].to_str().unwrap());

@@ -138,12 +138,12 @@ impl Run {
 
     /// Makes a plan that runs out while the gate is down, and then offers it every approval.
     async fn expire(&mut self) {
-        self.gate.edit_config("30m", "300ms");
+        self.gate.edit_config("30m", "1s");
         self.restart().await;
         let task = self.send(Tools::request("a", self.plans.len())).await;
         self.gate.kill().await;
-        tokio::time::sleep(Duration::from_millis(300)).await;
-        self.gate.edit_config("300ms", "30m");
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        self.gate.edit_config("1s", "30m");
         self.restart().await;
         for voter in VOTERS {
             self.gate.vote(voter, "approve", &task).await.unwrap_err();

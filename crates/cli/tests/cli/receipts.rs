@@ -5,18 +5,7 @@ use countersign_protocol::Task;
 use countersign_trust::KeySet;
 use serde_json::{Value, json};
 
-use crate::support::{Gate, Tools, artifact, digest, eventually, http, needing};
-
-async fn published_keys(gate: &Gate) -> String {
-    http()
-        .get(format!("{}/.well-known/jwks.json", gate.url))
-        .send()
-        .await
-        .unwrap()
-        .text()
-        .await
-        .unwrap()
-}
+use crate::support::{Gate, Tools, artifact, digest, eventually, needing};
 
 /// One copy of `value` for each of its leaves, with that leaf changed.
 fn alterations(value: &Value) -> Vec<Value> {
@@ -61,7 +50,7 @@ async fn a_receipt_names_each_approval_and_fails_once_any_signed_field_or_artifa
         .collect();
     assert_eq!(voters, [["backup", "api"], ["oncall", "api"]]);
 
-    let keys: KeySet = serde_json::from_str(&published_keys(&gate).await).unwrap();
+    let keys: KeySet = serde_json::from_str(&gate.keys().await).unwrap();
     let holds = |task: &Value| {
         serde_json::from_value::<Task>(task.clone())
             .is_ok_and(|it| receipt::verify(&it, &keys).is_ok())
@@ -95,7 +84,7 @@ async fn a_receipt_names_each_approval_and_fails_once_any_signed_field_or_artifa
     assert!(forgeries.len() > 60);
     forgeries.iter().for_each(|it| assert!(!holds(it), "{it}"));
 
-    gate.write("keys.json", &published_keys(&gate).await);
+    gate.write("keys.json", &gate.keys().await);
     gate.write("task.json", &whole.to_string().replace("\"stored\":\"a\"", "\"stored\":\"b\""));
     let ran = gate.operate(&["receipt", "verify", "task.json", "--jwks", "keys.json"]).await;
     assert!(ran.code == 1 && ran.stderr.contains("the artifact \"result\""), "{}", ran.stderr);
@@ -135,9 +124,9 @@ async fn a_receipt_outlives_its_keys_retirement_and_not_its_revocation() {
     let task = gate.approve_and_wait(&gate.ask(Tools::request("a", 1)).await).await;
     let header =
         jsonwebtoken::decode_header(artifact(&task, "receipt")["jws"].as_str().unwrap()).unwrap();
-    let before = published_keys(&gate).await;
+    let before = gate.keys().await;
     gate.operate(&["keys", "rotate", "--overlap", "1ms"]).await;
-    eventually("the new keys are published", async || published_keys(&gate).await != before).await;
+    eventually("the new keys are published", async || gate.keys().await != before).await;
     gate.receipt(&task).await;
 
     gate.operate(&["keys", "revoke", &header.kid.unwrap()]).await;

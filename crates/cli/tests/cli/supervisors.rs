@@ -141,7 +141,7 @@ async fn escalation_a_malformed_answer_and_silence_pass_its_seat_to_people() {
 }
 
 #[tokio::test]
-async fn it_is_asked_nothing_outside_its_groups_or_if_its_card_fails() {
+async fn it_is_asked_nothing_outside_its_groups_and_skills_or_if_its_card_fails() {
     let (tools, supervisor, other) =
         (Tools::start().await, Supervisor::start().await, Supervisor::start().await);
     let mut gate = supervisor.gate(&tools, "sre", "#keys").await;
@@ -159,7 +159,16 @@ async fn it_is_asked_nothing_outside_its_groups_or_if_its_card_fails() {
             .await
             .contains("could not be asked")
     );
-    assert!(supervisor.tasks.lock().is_empty());
+
+    gate.edit_config("jwks = \"keys.json\"", "[skills.\"kv.wipe\"]\nmcp = \"kv\"\ntool = \"wipe\"");
+    gate.restart().await;
+    let outside = gate.ask(json!({ "skill": "kv.wipe", "input": {} })).await;
+    let inside = gate.ended(&ask_for(&gate, json!({ "decision": "approve" })).await).await;
+    assert_eq!(
+        (inside.status.state, gate.current(&outside).await.status.state),
+        (Completed, AuthRequired)
+    );
+    assert_eq!(supervisor.tasks.lock().len(), 1);
 }
 
 #[tokio::test]

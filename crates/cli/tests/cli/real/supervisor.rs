@@ -9,7 +9,7 @@ use tokio::process::Command;
 
 use super::{part, repository, start};
 use crate::bex::Site;
-use crate::support::{PROGRAM, assert_completed, ending, eventually, http, needing, run};
+use crate::support::{PROGRAM, assert_completed, ending, eventually, needing, run};
 
 fn python(example: &str) -> Command {
     let mut command = Command::new(part("python-1.3/bin/python"));
@@ -51,17 +51,7 @@ async fn rolls_back_with_no_person(url: &str) -> Site {
 async fn the_python_supervisor_approves_a_rollback_alone_and_pyjwt_verifies_the_receipt() {
     let (_supervisor, url) = start(python("supervisor.py").arg("0")).await;
     let gate = rolls_back_with_no_person(&url).await.gate;
-    gate.write(
-        "keys.json",
-        &http()
-            .get(format!("{}/.well-known/jwks.json", gate.url))
-            .send()
-            .await
-            .unwrap()
-            .text()
-            .await
-            .unwrap(),
-    );
+    gate.write("keys.json", &gate.keys().await);
     let verify = async || {
         run(python("verify_receipt.py").arg(gate.path("task.json")).arg(gate.path("keys.json")), "")
             .await

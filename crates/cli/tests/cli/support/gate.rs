@@ -250,6 +250,18 @@ impl Gate {
         run(Command::new(PROGRAM).args(arguments).current_dir(&self.folder), "").await
     }
 
+    /// The published JWKS.
+    pub async fn keys(&self) -> String {
+        super::http()
+            .get(format!("{}/.well-known/jwks.json", self.url))
+            .send()
+            .await
+            .unwrap()
+            .text()
+            .await
+            .unwrap()
+    }
+
     /// Runs SQL on the store, as someone who has got at its file might.
     pub fn tamper(&self, sql: &str) {
         rusqlite::Connection::open(self.path("countersign-state/countersign.db"))
