@@ -16,6 +16,7 @@ from a2a.server.events import EventQueue
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.utils.signing import create_agent_card_signer
 from cryptography.hazmat.primitives.asymmetric import ec
+from jwt import PyJWK
 from jwt.algorithms import ECAlgorithm
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
@@ -25,7 +26,7 @@ REVIEW = "application/vnd.countersign.review.v1+json"
 
 
 def decide(plan: dict[str, Any], claims: dict[str, Any]) -> tuple[str, str]:
-    """The plan is what the gate read. The claims are the requester's word: check them if you can."""
+    """The gate read the plan. The claims are the requester's word: check them if you can."""
     evidence = claims.get("evidence")
     rate = evidence.get("errorRate") if isinstance(evidence, dict) else None
     if plan["skill"] != "deploy.rollback" or not isinstance(rate, int | float):
@@ -72,7 +73,8 @@ def application(url: str) -> Starlette:
     public = {**ECAlgorithm.to_jwk(key.public_key(), as_dict=True), "kid": "1"}
     jwks = "/.well-known/jwks.json"
     sign = create_agent_card_signer(
-        key, {"alg": "ES256", "kid": "1", "typ": "JOSE", "jku": url + jwks}
+        PyJWK(ECAlgorithm.to_jwk(key, as_dict=True)),
+        {"alg": "ES256", "kid": "1", "typ": "JOSE", "jku": url + jwks},
     )
     handler = DefaultRequestHandler(Supervisor(), tasks.InMemoryTaskStore(), card)
     return Starlette(
