@@ -1,8 +1,8 @@
 //! The parts of a request that every channel shows first, in the same words.
 
 use countersign_gate::Plan;
-use countersign_protocol::{Timestamp, json};
-use serde::Serialize;
+pub use countersign_gate::visible::pretty;
+use countersign_protocol::Timestamp;
 
 /// A release that a plan leaves or goes to.
 pub struct Release {
@@ -33,8 +33,4 @@ pub fn time_left(until: &Timestamp) -> String {
 pub fn clock(at: &Timestamp) -> String {
     let text = at.to_string();
     format!("{} UTC", text.get(..19).unwrap_or(&text).replace('T', " "))
-}
-
-pub fn pretty(value: &impl Serialize) -> String {
-    format!("{:#}", json::to_value(value))
 }

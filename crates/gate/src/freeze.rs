@@ -55,11 +55,7 @@ pub async fn current(store: &dyn Store) -> Result<Option<Freeze>, StoreError> {
 /// Sets the freeze, or with `None` lifts it. Once this returns, no intent can get past it.
 pub async fn set(storage: &Storage, freeze: Option<&Freeze>, by: &str) -> Result<(), StoreError> {
     let kind = if freeze.is_some() { Kind::Freeze } else { Kind::Thaw };
-    let record = Record::new(kind, Timestamp::now(), json::to_value(&freeze))
-        .by(by)
-        .authenticated(&storage.key);
-    storage
-        .store
-        .write_apart(&[RecordWrite::put(RECORD, &freeze)], &[json::to_value(&record)])
-        .await
+    let record =
+        Record::new(kind, Timestamp::now(), json::to_value(&freeze)).by(by).apart(&storage.key);
+    storage.store.write_apart(&[RecordWrite::put(RECORD, &freeze)], &[record]).await
 }

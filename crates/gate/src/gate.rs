@@ -14,7 +14,7 @@ use crate::guard::Guard;
 use crate::mcp::Mcp;
 use crate::request::Request;
 use crate::secrets::Secrets;
-use crate::settings::{self, BreakGlass, Member, Mistake, Settings, Supervisor};
+use crate::settings::{BreakGlass, Member, Mistake, Settings, Supervisor};
 use crate::skill::Skill;
 use crate::{Policy, card, flow};
 
@@ -44,13 +44,8 @@ impl Gate {
         keys: Arc<Keys>,
     ) -> Result<Arc<Self>, Mistake> {
         let secrets = Secrets::new(settings.secrets);
-        let handles_secrets = |skill: &settings::Skill| {
-            !skill.secret.is_empty()
-                || !skill.secret_results.is_empty()
-                || skill.facts.values().any(|it| it.secret)
-        };
         let servers = settings.servers.into_iter().map(|(name, server)| {
-            let is_quiet = settings.skills.values().any(|it| it.mcp == name && handles_secrets(it));
+            let is_quiet = settings.skills.values().any(|it| it.mcp == name && it.has_secrets());
             (name.clone(), Arc::new(Mcp::new(name, server, secrets.clone(), is_quiet)))
         });
         let servers: BTreeMap<_, _> = servers.collect();
@@ -97,7 +92,7 @@ impl Gate {
         let agent = card::describe(agent, self)
             .authorize(move |caller, request| guard.admit(caller, request));
         // A message that cannot be read may hold a secret anywhere.
-        let agent = if self.skills.values().any(Skill::has_secrets) {
+        let agent = if self.skills.values().any(|it| it.has_secrets) {
             agent.seal_messages()
         } else {
             agent

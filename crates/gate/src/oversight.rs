@@ -72,7 +72,7 @@ impl Overseer for Gate {
                 task_id: Some(write.head.id.clone()),
                 index: note.records,
                 previous: note.last_record.take(),
-                id: None,
+
                 after: self.last_checkpoint.read().clone(),
                 ..record
             };
@@ -91,9 +91,7 @@ impl Overseer for Gate {
             now,
             json!({ "reason": error.kind().reason(), "message": error.message() }),
         );
-        json::to_value(
-            &record.by(caller.name()).in_tenant(caller.tenant()).authenticated(&self.storage.key),
-        )
+        record.by(caller.name()).in_tenant(caller.tenant()).apart(&self.storage.key)
     }
 }
 

@@ -137,6 +137,14 @@ pub struct Skill {
     pub ready_timeout: Option<Span>,
 }
 
+impl Skill {
+    pub(crate) fn has_secrets(&self) -> bool {
+        !self.secret.is_empty()
+            || !self.secret_results.is_empty()
+            || self.facts.values().any(|it| it.secret)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Platform {

@@ -29,6 +29,7 @@ pub(crate) struct Skill {
     pub idempotent: bool,
     /// See `Plan::setup`.
     pub setup: String,
+    pub has_secrets: bool,
     secret_arguments: Fields,
     secret_facts: Vec<String>,
     pub secret_results: Fields,
@@ -105,6 +106,7 @@ impl Skill {
                     secret_results,
                 ),
             ),
+            has_secrets: skill.has_secrets(),
             secret_arguments: Fields::new(secret),
             secret_facts: facts
                 .iter()
@@ -116,12 +118,6 @@ impl Skill {
             result: action.offer().result_schema.as_ref().map(compile).transpose()?,
             action,
         })
-    }
-
-    pub fn has_secrets(&self) -> bool {
-        !(self.secret_arguments.is_empty()
-            && self.secret_facts.is_empty()
-            && self.secret_results.is_empty())
     }
 
     /// Masks a plan's secret fields, and returns what they held.
@@ -152,7 +148,7 @@ impl Skill {
 
     /// All that must be struck from what a tool says about this plan.
     pub fn secrets_of(&self, exact: &Plan, secrets: &Secrets) -> Secrets {
-        if self.has_secrets() {
+        if self.has_secrets {
             secrets.and_fields(self.mask(&mut exact.clone()))
         } else {
             secrets.clone()

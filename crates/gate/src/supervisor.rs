@@ -91,40 +91,36 @@ impl Follower for Liaison {
             since: Timestamp::now(),
             task_id: None,
         });
-        let asked = if is_requester(&desk.gate, &case, &voter.identity) {
-            None
+        let escalate = |why: &str| Ballot::new(Decision::Escalate, &case.digest, Some(why.into()));
+        let ballot = if is_requester(&desk.gate, &case, &voter.identity) {
+            escalate("It cannot decide its own request")
         } else {
-            Some(
-                timeout(
-                    CALL_TIMEOUT.min(supervisor.timeout),
-                    self.ask(desk, &head, &case, &mut exchange),
-                )
-                .await,
+            let asked = timeout(
+                CALL_TIMEOUT.min(supervisor.timeout),
+                self.ask(desk, &head, &case, &mut exchange),
             )
-        };
-        *memo = json::to_value(&exchange);
-        let (now, escalate) = (Timestamp::now(), |why: &str| {
-            Ballot::new(Decision::Escalate, &case.digest, Some(why.into()))
-        });
-        let ballot = match asked {
-            None => escalate("It cannot decide its own request"),
-            Some(Ok(Ok(Some(task)))) if task.status.state.is_settled() => {
-                read_review(&task, &case).unwrap_or_else(escalate)
-            }
-            Some(Ok(Ok(None))) => escalate("It answered with a message, and no review"),
-            Some(Ok(Err(error)))
-                if !error.is_transient() && error.kind() != Some(ErrorKind::TaskNotFound) =>
-            {
-                tracing::warn!(task = task_id, supervisor = self.name, kind = ?error.kind(), cause = ?error.kind().is_none().then(|| error.to_string()), "the supervisor cannot be asked");
-                escalate("It could not be asked; the gate's log has the cause")
-            }
-            _ if now >= exchange.since + supervisor.timeout => {
-                escalate("It did not answer in time")
-            }
-            _ => {
-                return Ok(Some(
-                    now + (now.since(exchange.since) / 4).clamp(FIRST_POLL, SLOWEST_POLL),
-                ));
+            .await;
+            *memo = json::to_value(&exchange);
+            let now = Timestamp::now();
+            match asked {
+                Ok(Ok(Some(task))) if task.status.state.is_settled() => {
+                    read_review(&task, &case).unwrap_or_else(escalate)
+                }
+                Ok(Ok(None)) => escalate("It answered with a message, and no review"),
+                Ok(Err(error))
+                    if !error.is_transient() && error.kind() != Some(ErrorKind::TaskNotFound) =>
+                {
+                    tracing::warn!(task = task_id, supervisor = self.name, kind = ?error.kind(), cause = ?error.kind().is_none().then(|| error.to_string()), "the supervisor cannot be asked");
+                    escalate("It could not be asked; the gate's log has the cause")
+                }
+                _ if now >= exchange.since + supervisor.timeout => {
+                    escalate("It did not answer in time")
+                }
+                _ => {
+                    return Ok(Some(
+                        now + (now.since(exchange.since) / 4).clamp(FIRST_POLL, SLOWEST_POLL),
+                    ));
+                }
             }
         };
         let counted = match desk.cast(&voter, task_id, &ballot).await {

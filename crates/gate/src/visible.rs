@@ -24,6 +24,11 @@ pub fn escape(text: &str, keep: &[char]) -> String {
     safe
 }
 
+/// Indented JSON, which still has to be escaped.
+pub fn pretty(value: &impl serde::Serialize) -> String {
+    format!("{:#}", countersign_protocol::json::to_value(value))
+}
+
 /// Text made safe, on one line.
 pub fn line(text: &str) -> String {
     escape(text, &[])

@@ -46,8 +46,8 @@ impl Door {
     }
 
     /// The credential is checked before the count of failures is, so that nobody can lock a valid
-    /// one out. `resource` is an audience that this route alone takes.
-    pub async fn admit(&self, request: &Parts, resource: Option<&str>) -> Result<Caller, Error> {
+    /// one out.
+    pub async fn admit(&self, request: &Parts) -> Result<Caller, Error> {
         let peer = request.extensions.get::<Peer>();
         let network = || {
             let mounted = || request.extensions.get::<ConnectInfo<SocketAddr>>().map(|it| it.ip());
@@ -57,7 +57,6 @@ impl Door {
             authorization: request.headers.get(AUTHORIZATION).map(|it| it.as_bytes()),
             api_key: request.headers.get(API_KEY_HEADER).map(|it| it.as_bytes()),
             certificate: peer.and_then(|it| it.certificate.as_deref()),
-            resource,
         };
         match self.authenticator.authenticate(presented).await {
             Ok(caller) => {

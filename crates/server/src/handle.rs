@@ -47,7 +47,7 @@ impl Handle {
 
     /// Checks a request's credential and its caller's rate, as the agent's own routes do.
     pub async fn authenticate(&self, request: &Parts) -> Result<Caller, Error> {
-        self.service.door.admit(request, None).await
+        self.service.door.admit(request).await
     }
 
     /// The public keys that the agent serves.

@@ -34,8 +34,6 @@ pub struct Presented<'a> {
     pub api_key: Option<&'a [u8]>,
     /// The connection's verified certificate.
     pub certificate: Option<&'a ClientCertificate>,
-    /// An audience that this route takes beside each provider's own.
-    pub resource: Option<&'a str>,
 }
 
 impl Presented<'_> {
@@ -150,7 +148,7 @@ impl Authenticator {
             |identity: &Arc<Identity>| Caller { identity: identity.clone(), expires: None };
         match presented {
             _ if self.is_empty() => Ok(lasting(&self.anonymous)),
-            Presented { authorization: Some(header), resource, .. } => {
+            Presented { authorization: Some(header), .. } => {
                 let (_, token) = header
                     .split_at_checked("Bearer ".len())
                     .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
@@ -159,7 +157,7 @@ impl Authenticator {
                 let hash = digest::sha256(token);
                 match self.tokens.get(&hash) {
                     Some(identity) => Ok(lasting(identity)),
-                    None => oidc::authenticate(&self.providers, token, hash, resource).await,
+                    None => oidc::authenticate(&self.providers, token, hash).await,
                 }
             }
             Presented { api_key: Some(key), .. } => {

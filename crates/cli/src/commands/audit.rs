@@ -4,11 +4,10 @@ use std::path::PathBuf;
 
 use countersign_engine::store::{AuditQuery, Store};
 use countersign_gate::audit::{self, Record, Report};
-use countersign_server::Keys;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::config::{self, ConfigFile, read_text};
+use crate::config::{self, ConfigFile, Opened, read_text};
 use crate::failure::{Failure, Result};
 use crate::print::{self, Fields, Format};
 
@@ -61,8 +60,8 @@ struct Numbered {
 }
 
 pub async fn run(args: Args, format: Format) -> Result {
-    let storage = config::load_state(&args.config.path)?.visit()?;
-    let ring = Keys::load(storage.clone()).await.map_err(Failure::other)?.ring();
+    let Opened { storage, keys } = config::load_state(&args.config.path)?.visit().await?;
+    let ring = keys.ring();
     match args.command {
         Command::List(filter) => {
             format.print(&list(&*storage.store, filter).await?, |it| describe(it))

@@ -3,7 +3,6 @@
 use countersign_gate::freeze::{self, Freeze};
 use countersign_gate::settings::Span;
 use countersign_protocol::Timestamp;
-use countersign_server::Keys;
 use serde_json::json;
 
 use crate::config::{self, ConfigFile};
@@ -32,9 +31,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, format: Format) -> Result {
-    let storage = config::load_state(&args.config.path)?.visit()?;
-    // A record under the wrong master key would spoil the audit trail.
-    Keys::load(storage.clone()).await.map_err(Failure::other)?;
+    let storage = config::load_state(&args.config.path)?.visit().await?.storage;
     if !args.status {
         let since = Timestamp::now();
         let freeze = Freeze {

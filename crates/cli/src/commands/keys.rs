@@ -2,7 +2,6 @@
 
 use countersign_gate::settings::Span;
 use countersign_protocol::Timestamp;
-use countersign_server::Keys;
 use countersign_trust::KeyStatus;
 
 use crate::config::{self, ConfigFile};
@@ -35,9 +34,7 @@ enum Command {
 }
 
 pub async fn run(args: Args, format: Format) -> Result {
-    let keys = Keys::load(config::load_state(&args.config.path)?.visit()?)
-        .await
-        .map_err(Failure::other)?;
+    let keys = config::load_state(&args.config.path)?.visit().await?.keys;
     let now = Timestamp::now();
     let changed = match args.command {
         Command::List => Ok(()),

@@ -1,17 +1,15 @@
 //! `countersign policy`: trying a policy against the gate's skills, with no change made.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use countersign_gate::settings::{Span, suggest};
 use countersign_gate::trial::{Answer, Explanation, Replay};
 use countersign_gate::{Finding, Gate};
 use countersign_protocol::{Timestamp, json};
-use countersign_server::Keys;
 use serde_json::{Map, Value, json};
 
 use super::connect::read_json;
-use crate::config::{self, ConfigFile, Source};
+use crate::config::{self, ConfigFile, Opened, Source};
 use crate::failure::{Failure, Result};
 use crate::print::{Fields, Format};
 
@@ -60,11 +58,10 @@ pub async fn run(args: Args, format: Format) -> Result {
     let (config, sources) = config::load(&args.config.path, args.policy.as_deref())?;
     // A policy can be tried before the gate has ever run, and that leaves no state behind.
     let scratch = tempfile::tempdir().map_err(Failure::other)?;
-    let storage = match args.command {
-        Command::Replay { .. } => config.state.visit()?,
-        _ => config.state.visit_or_open_in(scratch.path())?,
+    let Opened { storage, keys } = match args.command {
+        Command::Replay { .. } => config.state.visit().await?,
+        _ => config.state.visit_or_open_in(scratch.path()).await?,
     };
-    let keys = Arc::new(Keys::load(storage.clone()).await.map_err(Failure::other)?);
     let names: Vec<String> =
         config.gate.members.iter().map(|it| it.identity.name().into()).collect();
     let gate =

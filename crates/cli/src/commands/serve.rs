@@ -8,11 +8,11 @@ use countersign_console::notify::{slack::Slack, webhook::Webhook};
 use countersign_gate::approval::Desk;
 use countersign_gate::outbox::{self, Followers};
 use countersign_gate::{Gate, audit};
-use countersign_server::{Handle, Keys, Running, Server, engine_of, sharing_keys};
+use countersign_server::{Handle, Running, Server, engine_of, sharing_keys};
 use countersign_trust::Credential;
 use countersign_trust::http::{self as guarded, describe};
 
-use crate::config::{self, ConfigFile, Notify};
+use crate::config::{self, ConfigFile, Notify, Opened};
 use crate::failure::{Failure, Result};
 use crate::print;
 
@@ -47,8 +47,8 @@ impl Serving {
 
 pub async fn start(config_file: &Path) -> Result<Serving> {
     let (config, sources) = config::load(config_file, None)?;
-    let (storage, providers) = (config.state.open()?, config.gate.providers.clone());
-    let keys = Arc::new(Keys::load(storage.clone()).await.map_err(Failure::other)?);
+    let Opened { storage, keys } = config.state.open().await?;
+    let providers = config.gate.providers.clone();
     let gate = Gate::prepare(config.gate, storage.clone(), keys.clone())
         .await
         .map_err(|mistake| sources.config.locate(&mistake))?;
@@ -89,16 +89,17 @@ fn desk(gate: Arc<Gate>, handle: &Handle) -> Desk {
 }
 
 fn start_outbox(desk: Desk, handle: &Handle, notify: Notify) -> Result {
-    let http = guarded::builder().build().map_err(|error| Failure::other(describe(error)))?;
+    // Making a client reads the system's certificates, which a gate with no notifier is spared.
+    let http = || guarded::builder().build().map_err(|error| Failure::other(describe(error)));
     let mut followers = Followers::new();
     for settings in notify.webhooks {
         followers.insert(
             settings.name.clone(),
-            Arc::new(Webhook { settings, http: http.clone(), gate_url: handle.url().into() }),
+            Arc::new(Webhook { settings, http: http()?, gate_url: handle.url().into() }),
         );
     }
     if let Some(settings) = notify.slack {
-        let slack = Arc::new(Slack { settings, http, gate_url: handle.url().into() });
+        let slack = Arc::new(Slack { settings, http: http()?, gate_url: handle.url().into() });
         engine_of(handle).spawn(slack.clone().listen(desk.clone()));
         followers.insert(config::SLACK.into(), slack);
     }

@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use countersign_console::web;
-use countersign_gate::approval::APPROVE_SCOPE;
+use countersign_gate::approval::{APPROVE_SCOPE, OBSERVE_SCOPE};
 use countersign_gate::settings::{Guard, Mistake, Settings, Skill, Span};
 use countersign_gate::{Names, Policy};
 use countersign_protocol::Limits;
@@ -38,6 +38,7 @@ use self::oidc::OidcTable;
 use self::push::PushTable;
 use self::secret::Vault;
 pub use self::source::{Source, read_text};
+pub use self::state::Opened;
 use self::state::{State, StoreTable};
 use self::supervisors::SupervisorTable;
 use crate::failure::{Failure, Result};
@@ -206,7 +207,7 @@ impl File {
         let skills = self.skills.keys().map(|id| format!("skill:{id}"));
         Offer {
             scopes: skills
-                .chain(["skill:*", APPROVE_SCOPE, "observe", "admin"].map(Into::into))
+                .chain(["skill:*", APPROVE_SCOPE, OBSERVE_SCOPE, "admin"].map(Into::into))
                 .collect(),
             client_ca: self.tls.as_ref().is_some_and(|it| it.client_ca.is_some()),
             providers: !self.oidc.is_empty(),

@@ -1,9 +1,11 @@
 //! The `[store]` table, and the folder that the gate's state is in.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use countersign_engine::store::Storage;
 use countersign_gate::settings::Mistake;
+use countersign_server::Keys;
 use countersign_store::Sqlite;
 use countersign_trust::MasterKey;
 use serde::Deserialize;
@@ -28,6 +30,19 @@ pub struct State {
     key: Option<MasterKey>,
 }
 
+/// A store whose signing keys have been read, which proves that the master key is its own.
+pub struct Opened {
+    pub storage: Storage,
+    pub keys: Arc<Keys>,
+}
+
+impl Opened {
+    async fn new(storage: Storage) -> Result<Self> {
+        let keys = Keys::load(storage.clone()).await.map_err(Failure::other)?;
+        Ok(Self { storage, keys: Arc::new(keys) })
+    }
+}
+
 impl StoreTable {
     pub fn resolve(&self, vault: &mut Vault) -> Result<State, Mistake> {
         if self.url.is_some() {
@@ -49,15 +64,14 @@ impl StoreTable {
 
 impl State {
     /// Opens the store as its one server, and makes it if there is none.
-    pub fn open(&self) -> Result<Storage> {
+    pub async fn open(&self) -> Result<Opened> {
         make_private_folder(&self.folder)?;
-        Ok(Sqlite::open_with_key(self.folder.join(DATABASE), self.key()?)
-            .map_err(Failure::other)?
-            .into())
+        let store = Sqlite::open_with_key(self.folder.join(DATABASE), self.key()?);
+        Opened::new(store.map_err(Failure::other)?.into()).await
     }
 
     /// Opens a store that exists, whether or not its server is running.
-    pub fn visit(&self) -> Result<Storage> {
+    pub async fn visit(&self) -> Result<Opened> {
         let path = self.folder.join(DATABASE);
         if !path.exists() {
             return Err(Failure::other(format!("there is no store at {}", path.display()))
@@ -70,15 +84,16 @@ impl State {
             ))
             .hint("put it back, or name the key as [store] key"));
         }
-        countersign_store::visit_sqlite(&path, self.key()?).map_err(Failure::other)
+        Opened::new(countersign_store::visit_sqlite(&path, self.key()?).map_err(Failure::other)?)
+            .await
     }
 
     /// As `visit`, but where there is no store yet, it makes an empty one in `scratch`.
-    pub fn visit_or_open_in(&self, scratch: &Path) -> Result<Storage> {
+    pub async fn visit_or_open_in(&self, scratch: &Path) -> Result<Opened> {
         if self.folder.join(DATABASE).exists() {
-            self.visit()
+            self.visit().await
         } else {
-            Self { folder: scratch.into(), key: None }.open()
+            Self { folder: scratch.into(), key: None }.open().await
         }
     }
 

@@ -6,8 +6,8 @@ pub mod task;
 use std::fmt::{Display, Write as _};
 use std::io::Write as _;
 
-use countersign_gate::visible::escape;
 pub use countersign_gate::visible::line;
+use countersign_gate::visible::{escape, pretty};
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -27,10 +27,6 @@ pub fn warn(text: impl Display) {
 
 pub fn json_line(value: &impl Serialize) {
     out(line(&countersign_protocol::json::to_string(value)));
-}
-
-fn pretty(value: &impl Serialize) -> String {
-    format!("{:#}", countersign_protocol::json::to_value(value))
 }
 
 impl Format {

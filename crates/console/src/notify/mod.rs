@@ -5,10 +5,25 @@ pub mod webhook;
 
 use std::time::Duration;
 
-use countersign_gate::approval::{Story, Waiting};
-use countersign_protocol::{TaskState, Timestamp};
+use countersign_gate::approval::{Desk, Story, Waiting};
+use countersign_protocol::{TaskState, Timestamp, json};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// Has `tell` go through the task's story, and keeps its memo even if it fails part of the way.
+async fn catch_up<Memo: Default + Serialize + DeserializeOwned>(
+    desk: &Desk,
+    task_id: &str,
+    kept: &mut Value,
+    tell: impl AsyncFnOnce(&Story, &mut Memo) -> Result<Option<Timestamp>, String>,
+) -> Result<Option<Timestamp>, String> {
+    let story = desk.story_to_tell(task_id).await.map_err(|it| it.to_string())?;
+    let mut memo = Memo::deserialize(&*kept).unwrap_or_default();
+    let again = tell(&story, &mut memo).await;
+    *kept = json::to_value(&memo);
+    again
+}
 
 /// The plan that waits for approval, if one does.
 fn waiting(story: &Story) -> Option<&Waiting> {

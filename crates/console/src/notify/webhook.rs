@@ -7,14 +7,14 @@ use countersign_gate::approval::{Desk, Story, Waiting};
 use countersign_gate::audit::{Kind, Record};
 use countersign_gate::outbox::Follower;
 use countersign_gate::visible;
-use countersign_protocol::{Timestamp, json};
+use countersign_protocol::Timestamp;
 use countersign_server::signed_post;
 use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{TIMEOUT, reminder_time, waiting};
+use super::{reminder_time, waiting};
 use crate::web::request_url;
 
 pub struct Settings {
@@ -58,7 +58,7 @@ impl Event {
                 format!("waits for {}", record.detail("waitingFor")),
                 only(&["waitingFor"]),
             ),
-            Kind::Decision if record.details["breakGlass"] == true => (
+            Kind::Decision if record.breaks_glass() => (
                 "approval.break_glass",
                 "was approved by breaking glass".into(),
                 record.details.clone(),
@@ -122,7 +122,7 @@ impl Webhook {
             },
         });
         let Settings { name, url, headers, .. } = &self.settings;
-        let post = self.http.post(url.clone()).headers(headers.clone()).timeout(TIMEOUT);
+        let post = self.http.post(url.clone()).headers(headers.clone());
         signed_post(
             post,
             &desk.gate().keys().ring(),
@@ -174,10 +174,7 @@ impl Follower for Webhook {
         task_id: &str,
         kept: &mut Value,
     ) -> Result<Option<Timestamp>, String> {
-        let story = desk.story_to_tell(task_id).await.map_err(|it| it.to_string())?;
-        let mut memo = Memo::deserialize(&*kept).unwrap_or_default();
-        let again = self.tell(desk, &story, &mut memo).await;
-        *kept = json::to_value(&memo);
-        again
+        super::catch_up(desk, task_id, kept, async |story, memo| self.tell(desk, story, memo).await)
+            .await
     }
 }

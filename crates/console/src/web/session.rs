@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use cookie::{Cookie, SameSite};
 use countersign_engine::Engine;
 use countersign_engine::store::RecordWrite;
+use countersign_gate::approval::require_reader;
 use countersign_protocol::{Error, ErrorKind, Timestamp};
 use countersign_server::{Handle, engine_of};
 use countersign_trust::login::Login;
@@ -130,9 +131,7 @@ impl Site {
         next: &str,
     ) -> Result<Response, Error> {
         let caller = self.caller(request, &proof).await?;
-        if !caller.has_scope("observe") {
-            caller.require_scope(countersign_gate::approval::APPROVE_SCOPE)?;
-        }
+        require_reader(&caller)?;
         let secret = Session::create(self.engine(), SESSION, proof).await?;
         tracing::info!(who = ?caller.name(), "signed in to the console");
         let is_page = next.starts_with('/')

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use countersign_engine::transition::{self, Command};
 use countersign_engine::{Engine, Head};
-use countersign_protocol::{TaskState, Timestamp, json};
+use countersign_protocol::{TaskState, Timestamp};
 use countersign_trust::{Caller, Identity, oidc};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
@@ -78,10 +78,7 @@ impl Desk {
                 let record = Record::new(Kind::Refusal, Timestamp::now(), details)
                     .by(by.name())
                     .in_tenant(by.tenant());
-                self.engine
-                    .store()
-                    .write_apart(&[], &[json::to_value(&record.authenticated(self.engine.key()))])
-                    .await?;
+                self.engine.store().write_apart(&[], &[record.apart(self.engine.key())]).await?;
             }
             Err(_) => {}
         }

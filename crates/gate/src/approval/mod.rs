@@ -15,7 +15,7 @@ pub use self::desk::Desk;
 pub(crate) use self::desk::waiting_case;
 pub(crate) use self::quorum::{Quorum, is_requester};
 pub(crate) use self::seats::{Seats, Voter};
-pub use self::views::{Inbox, Past, Story, Summary, Waiting};
+pub use self::views::{Inbox, OBSERVE_SCOPE, Past, Story, Summary, Waiting, require_reader};
 pub(crate) use self::vote::Cast;
 pub use self::vote::{Ballot, Channel, Decision, Vote};
 use crate::case::Case;

@@ -2,18 +2,20 @@
 
 use countersign_engine::Head;
 use countersign_engine::store::{AuditQuery, Query};
-use countersign_protocol::{TaskState, Timestamp};
+use countersign_protocol::{Error, TaskState, Timestamp};
 use countersign_trust::{Caller, Identity};
 use serde::{Deserialize, Serialize};
 
 use super::count::{check_standing, no_such_task};
-use super::{APPROVE_SCOPE, Channel, Desk, Quorum, Refusal, Vote, Voter, waiting_case};
+use super::{
+    APPROVE_SCOPE, Channel, Desk, Quorum, Refusal, Vote, Voter, is_requester, waiting_case,
+};
 use crate::audit::{self, Kind, Record};
 use crate::case::Case;
 use crate::{Claims, Hold, Plan, flow};
 
 /// Lets its holder read every request of its tenant, and decide none.
-const OBSERVE_SCOPE: &str = "observe";
+pub const OBSERVE_SCOPE: &str = "observe";
 const PAGE: usize = 50;
 const MAX_INBOX: usize = 500;
 /// Bounds the work of one page of history, for someone who may see little of it.
@@ -61,7 +63,7 @@ pub struct Story {
     pub status: String,
     /// Unset if it never had a plan.
     pub request: Option<Waiting>,
-    /// Whether the plan has facts that approvers may see, and that are masked here.
+    /// Whether a story to tell masks facts that approvers may see.
     pub is_abridged: bool,
     pub timeline: Vec<Record>,
 }
@@ -103,10 +105,9 @@ impl Desk {
 
     pub async fn show(&self, approver: &Caller, task_id: &str) -> Result<Waiting, Refusal> {
         approver.require_scope(APPROVE_SCOPE)?;
-        match self.story_for(approver, task_id).await? {
-            (_, Some(refusal)) => Err(refusal),
-            (story, None) => story.request.ok_or_else(no_such_task),
-        }
+        let (case, standing) = self.look(approver, &self.engine.head(task_id).await?).await?;
+        let (quorum, case) = (standing?, case.ok_or_else(no_such_task)?);
+        Ok(in_full(self.plan_for_approvers(&case), &case, Some(&quorum)))
     }
 
     fn decidable(&self, head: &Head, approver: &Identity) -> Result<(Case, Quorum), Refusal> {
@@ -130,6 +131,31 @@ impl Desk {
         }
     }
 
+    /// The case of a task that this person may see, with its quorum if they can decide it.
+    async fn look(
+        &self,
+        reader: &Caller,
+        head: &Head,
+    ) -> Result<(Option<Case>, Result<Quorum, Refusal>), Refusal> {
+        let standing = reader
+            .require_scope(APPROVE_SCOPE)
+            .map_err(Refusal::from)
+            .and_then(|()| self.decidable(head, reader));
+        let refusal = match standing {
+            Ok((case, quorum)) => return Ok((Some(case), Ok(quorum))),
+            Err(refusal) => refusal,
+        };
+        let case = Case::load(&self.gate, head).await?;
+        let is_own = case.as_ref().is_some_and(|it| is_requester(&self.gate, it, reader));
+        let (groups, voters) = case.as_ref().map(Case::deciders).unwrap_or_default();
+        if head.owner.tenant != reader.tenant()
+            || !is_own && !may_look_back(reader, &groups, &voters)
+        {
+            return Err(no_such_task());
+        }
+        Ok((case, Err(refusal)))
+    }
+
     /// A task as this person may see it, and why they cannot decide it, if they cannot.
     pub async fn story_for(
         &self,
@@ -137,51 +163,41 @@ impl Desk {
         task_id: &str,
     ) -> Result<(Story, Option<Refusal>), Refusal> {
         let head = self.engine.head(task_id).await?;
-        let case = Case::load(&self.gate, &head).await?;
-        let refusal = reader
-            .require_scope(APPROVE_SCOPE)
-            .map_err(Refusal::from)
-            .and_then(|()| self.decidable(&head, reader))
-            .err();
-        // Whoever asked sees no private fact, though they be an approver too.
-        let is_own =
-            case.as_ref().is_some_and(|it| super::quorum::is_requester(&self.gate, it, reader));
-        let (groups, voters) = case.as_ref().map(Case::deciders).unwrap_or_default();
-        if head.owner.tenant != reader.tenant()
-            || refusal.is_some() && !is_own && !may_look_back(reader, &groups, &voters)
-        {
-            return Err(no_such_task());
-        }
-        let plan = case
-            .as_ref()
-            .map(|case| if is_own { case.plan.clone() } else { self.plan_for_approvers(case) });
-        Ok((self.story(&head, plan.zip(case)).await?, refusal))
+        let (case, standing) = self.look(reader, &head).await?;
+        let request = case.map(|case| {
+            // Whoever asked sees no private fact, though they be an approver too.
+            let is_own = is_requester(&self.gate, &case, reader);
+            let plan = if is_own { case.plan.clone() } else { self.plan_for_approvers(&case) };
+            match &standing {
+                Ok(quorum) => in_full(plan, &case, Some(quorum)),
+                Err(_) => self.as_it_stands(&head, plan, &case),
+            }
+        });
+        Ok((self.story(&head, request).await?, standing.err()))
     }
 
     /// A task with no more than its requester may see, for those who are told of it in chat.
     pub async fn story_to_tell(&self, task_id: &str) -> Result<Story, Refusal> {
         let head = self.engine.head(task_id).await?;
-        self.story(
-            &head,
-            Case::load(&self.gate, &head).await?.map(|case| (case.plan.clone(), case)),
-        )
-        .await
+        let case = Case::load(&self.gate, &head).await?;
+        let is_abridged =
+            case.as_ref().is_some_and(|it| it.plan.facts != self.plan_for_approvers(it).facts);
+        let request = case.map(|case| self.as_it_stands(&head, case.plan.clone(), &case));
+        Ok(Story { is_abridged, ..self.story(&head, request).await? })
     }
 
-    async fn story(&self, head: &Head, shown: Option<(Plan, Case)>) -> Result<Story, Refusal> {
-        let is_abridged = shown
-            .as_ref()
-            .is_some_and(|(plan, case)| plan.facts != self.plan_for_approvers(case).facts);
-        let request = shown.map(|(plan, case)| {
-            let quorum = (head.state() == TaskState::AuthRequired)
-                .then(|| Quorum::of_waiting(&self.gate, &case));
-            in_full(plan, &case, quorum.as_ref())
-        });
+    fn as_it_stands(&self, head: &Head, plan: Plan, case: &Case) -> Waiting {
+        let quorum =
+            (head.state() == TaskState::AuthRequired).then(|| Quorum::of_waiting(&self.gate, case));
+        in_full(plan, case, quorum.as_ref())
+    }
+
+    async fn story(&self, head: &Head, request: Option<Waiting>) -> Result<Story, Refusal> {
         Ok(Story {
             state: head.state(),
             status: head.status.text(),
             request,
-            is_abridged,
+            is_abridged: false,
             timeline: audit::of_task(self.engine.store(), head).await?,
         })
     }
@@ -193,9 +209,7 @@ impl Desk {
         words: &str,
         after: Option<u64>,
     ) -> Result<Past, Refusal> {
-        if !reader.has_scope(OBSERVE_SCOPE) {
-            reader.require_scope(APPROVE_SCOPE)?;
-        }
+        require_reader(reader)?;
         // The records are JSON, so the words are looked for as JSON writes them.
         let quoted = serde_json::Value::from(words.trim()).to_string();
         let contains = Some(quoted[1..quoted.len() - 1].to_owned());
@@ -226,6 +240,11 @@ impl Desk {
         }
         Ok(past)
     }
+}
+
+/// Refuses someone who may see no request at all.
+pub fn require_reader(reader: &Caller) -> Result<(), Error> {
+    if reader.has_scope(OBSERVE_SCOPE) { Ok(()) } else { reader.require_scope(APPROVE_SCOPE) }
 }
 
 fn may_look_back(reader: &Identity, groups: &[String], voters: &[String]) -> bool {

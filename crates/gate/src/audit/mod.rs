@@ -12,7 +12,7 @@ use std::fmt;
 use countersign_engine::Head;
 use countersign_engine::store::{AuditQuery, AuditRow, Store, StoreError};
 use countersign_protocol::{Timestamp, json};
-use countersign_trust::MasterKey;
+use countersign_trust::{MasterKey, random_token};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -82,7 +82,7 @@ impl Record {
             task_id: None,
             index: 0,
             previous: None,
-            id: Some(countersign_trust::random_token()),
+            id: None,
             after: None,
             by: None,
             details,
@@ -103,6 +103,11 @@ impl Record {
         Self { mac: key.commit("audit record", &self), ..self }
     }
 
+    /// The stored form of a record that belongs to no task.
+    pub(crate) fn apart(self, key: &MasterKey) -> Value {
+        json::to_value(&Self { id: Some(random_token()), ..self }.authenticated(key))
+    }
+
     pub fn read(row: &AuditRow) -> Result<Self, StoreError> {
         serde_json::from_str(&row.text).map_err(|_| {
             StoreError::Failed(format!(
@@ -110,6 +115,10 @@ impl Record {
                 row.number
             ))
         })
+    }
+
+    pub fn breaks_glass(&self) -> bool {
+        self.kind == Kind::Decision && self.details["breakGlass"] == true
     }
 
     /// A member of the details, or an empty string.

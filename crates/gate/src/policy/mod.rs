@@ -59,7 +59,7 @@ pub(crate) fn judge(
 ) -> Judgement {
     let by_default = if skill.read_only { Seats::default() } else { Seats::any_one() };
     policy.map_or(Judgement { seats: Ok(by_default), rules: Vec::new() }, |it| {
-        it.decide(requester, plan, skill.has_secrets())
+        it.decide(requester, plan, skill.has_secrets)
     })
 }
 

@@ -32,7 +32,7 @@ pub(super) async fn handle(State(service): State<Arc<Service>>, request: Request
 }
 
 async fn serve(service: &Service, head: Parts, body: Incoming) -> Result<Response, Error> {
-    let caller = service.door.admit(&head, None).await?;
+    let caller = service.door.admit(&head).await?;
     let context = service.context(caller, require_current_version(service, &head)?, &head.headers);
     let operation = head.uri.path().strip_prefix(SERVICE_PATH).and_then(Operation::from_name);
     let operation = operation

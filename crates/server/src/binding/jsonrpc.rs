@@ -35,7 +35,7 @@ async fn serve(
     body: Incoming,
     id: &mut Value,
 ) -> Result<Response, Error> {
-    let caller = service.door.admit(head, None).await?;
+    let caller = service.door.admit(head).await?;
     let body = body.read_json(&head.headers, &service.limits).await?;
     let request = jsonrpc::Request::parse(&body, service.limits.max_depth, id)?;
     let (version, call) = read_call(service, head, &request)?;

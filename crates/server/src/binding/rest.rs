@@ -36,7 +36,7 @@ async fn serve(
     body: Incoming,
     media_type: &'static str,
 ) -> Result<Response, Error> {
-    let caller = service.door.admit(head, None).await?;
+    let caller = service.door.admit(head).await?;
     let context = service.context(caller, require_current_version(service, head)?, &head.headers);
     let route =
         Route::find(head.method.as_str(), head.uri.path().strip_prefix(PATH).unwrap_or_default())?;

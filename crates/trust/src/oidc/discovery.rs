@@ -24,9 +24,6 @@ pub struct Endpoints {
     pub authorization_endpoint: Option<Url>,
     /// Where tokens are issued.
     pub token_endpoint: Option<Url>,
-    /// The scopes that it advertises.
-    #[serde(default)]
-    pub scopes_supported: Vec<String>,
 }
 
 /// Where an issuer's discovery document is.

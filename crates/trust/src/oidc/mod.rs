@@ -34,7 +34,6 @@ pub(crate) async fn authenticate(
     providers: &[Arc<Provider>],
     token: &[u8],
     hash: [u8; 32],
-    resource: Option<&str>,
 ) -> Result<Caller, Error> {
     if let Some(known) = providers.iter().find_map(|it| it.recall(&hash)) {
         return Ok(known);
@@ -43,6 +42,6 @@ pub(crate) async fn authenticate(
     let provider = providers.iter().find(|it| claims["iss"] == it.settings.issuer());
     provider
         .ok_or_else(|| refuse("the token's issuer is not one that this agent trusts"))?
-        .verify(token, hash, resource)
+        .verify(token, hash)
         .await
 }

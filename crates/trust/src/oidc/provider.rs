@@ -12,8 +12,8 @@ use parking_lot::RwLock;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::Oidc;
 use super::discovery::{discover, discovery_url, fetch};
-use super::{Oidc, audiences};
 use crate::authenticator::refuse;
 use crate::{Caller, KeyError, KeySet};
 
@@ -92,12 +92,7 @@ impl Provider {
             .cloned()
     }
 
-    pub async fn verify(
-        &self,
-        token: &[u8],
-        hash: [u8; 32],
-        resource: Option<&str>,
-    ) -> Result<Caller, Error> {
+    pub async fn verify(&self, token: &[u8], hash: [u8; 32]) -> Result<Caller, Error> {
         let wrong = |problem: &str| refuse(format!("the token {problem}"));
         let header = jsonwebtoken::decode_header(token)
             .ok()
@@ -114,9 +109,7 @@ impl Provider {
 
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[self.settings.issuer()]);
-        validation.set_audience(
-            &[Some(self.settings.audience()), resource].into_iter().flatten().collect::<Vec<_>>(),
-        );
+        validation.set_audience(&[self.settings.audience()]);
         validation.set_required_spec_claims(&["iss", "aud", "exp"]);
         (validation.validate_nbf, validation.leeway) = (true, CLOCK_SKEW_SECONDS);
         let claims = jsonwebtoken::decode::<Value>(token, &key, &validation)
@@ -138,11 +131,8 @@ impl Provider {
         let identity = self.settings.identity(&claims).map_err(|problem| wrong(&problem))?;
         let caller = Caller { identity: Arc::new(identity), expires: Some(expires) };
 
-        // What is remembered passes on every route, so a token for one route alone is not.
         let mut known = self.known.write();
-        if Arc::ptr_eq(&known.keys, &keys)
-            && audiences(&claims).any(|it| it == self.settings.audience())
-        {
+        if Arc::ptr_eq(&known.keys, &keys) {
             if known.callers.len() >= MAX_REMEMBERED {
                 known.callers.clear();
             }

@@ -10,7 +10,6 @@ use axum::{Json, Router};
 use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 /// How the server treats a call of `set`.
@@ -42,22 +41,15 @@ pub struct Tools {
 
 impl Tools {
     pub async fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}/mcp", listener.local_addr().unwrap());
         let tools = Self {
-            url,
+            url: String::new(),
             values: Arc::default(),
             calls: Arc::default(),
             mode: watch::Sender::new(Mode::Works),
         };
-        tokio::spawn(
-            axum::serve(
-                listener,
-                Router::new().route("/mcp", post(handle).get(resume)).with_state(tools.clone()),
-            )
-            .into_future(),
-        );
-        tools
+        let routes =
+            Router::new().route("/mcp", post(handle).get(resume)).with_state(tools.clone());
+        Self { url: super::serve(|_| routes).await + "/mcp", ..tools }
     }
 
     /// The tables for the skill `kv.set`, whose own table is left open for `more`.

@@ -8,18 +8,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use countersign_gate::approval::{Desk, Story};
-use countersign_gate::audit::Kind;
 use countersign_gate::outbox::Follower;
-use countersign_protocol::{Timestamp, json};
+use countersign_protocol::Timestamp;
 use countersign_trust::digest;
 use countersign_trust::http::{describe, read_body};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{TIMEOUT, reminder_time, waiting};
+use super::{reminder_time, waiting};
 use crate::web::request_url;
 
+const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 pub struct Settings {
@@ -141,7 +141,7 @@ impl Slack {
             }
         };
         for (index, record) in story.timeline.iter().enumerate().skip(memo.told) {
-            if record.kind == Kind::Decision && record.details["breakGlass"] == true {
+            if record.breaks_glass() {
                 self.announce(posted, message::notice("Someone broke glass", &record.describe()))
                     .await?;
             }
@@ -168,10 +168,6 @@ impl Follower for Slack {
         task_id: &str,
         kept: &mut Value,
     ) -> Result<Option<Timestamp>, String> {
-        let story = desk.story_to_tell(task_id).await.map_err(|it| it.to_string())?;
-        let mut memo = Memo::deserialize(&*kept).unwrap_or_default();
-        let again = self.tell(&story, &mut memo).await;
-        *kept = json::to_value(&memo);
-        again
+        super::catch_up(desk, task_id, kept, async |story, memo| self.tell(story, memo).await).await
     }
 }
