@@ -183,3 +183,21 @@ async fn a_task_is_streamed_given_a_webhook_and_canceled_on_each_transport() {
         );
     }
 }
+
+#[tokio::test]
+async fn save_to_keeps_a_file_inside_its_folder() {
+    use countersign_protocol::{Artifact, Part};
+    let folder = tempfile::TempDir::new().unwrap();
+    let agent = countersign_engine::Agent::new("files", "Returns a file", async |_| {
+        let file = Part::raw("hello").with_filename("../escape.txt");
+        Ok(countersign_engine::Outcome::complete(Artifact::new("file", [file])))
+    });
+    let store = countersign_store::Sqlite::open(folder.path().join("db")).unwrap();
+    let server = countersign_server::Server::new(agent, store).bind("127.0.0.1:0").await.unwrap();
+    let mut send = tokio::process::Command::new(crate::support::PROGRAM);
+    send.args(["send", "hi", "-a", server.url(), "--save-to", "downloads"]).current_dir(&folder);
+    let ran = crate::support::run(&mut send, "").await;
+    assert_eq!(ran.code, 0, "{}", ran.stderr);
+    assert_eq!(std::fs::read(folder.path().join("downloads/escape.txt")).unwrap(), b"hello");
+    assert!(!folder.path().join("escape.txt").exists());
+}

@@ -149,3 +149,26 @@ async fn a_result_that_fails_a_check_is_withheld_and_the_task_says_that_the_call
     assert!(!json!(task.artifact("result")).to_string().contains("stored\":7"));
     assert_eq!(gate.receipt(&task).await["ran"], "yes");
 }
+
+#[tokio::test]
+async fn the_config_limits_a_results_media_types_links_and_size() {
+    let tools = Tools::start().await;
+    tools.set_mode(Mode::Echoes);
+    let limits = "secret = [\"value\"]\n[artifacts]\nmedia_types = [\"image/*\"]\nurl_hosts = [\"*.example.com\"]\nmax_bytes = 5000";
+    let gate = Gate::with_policy(&tools.config(limits), crate::support::ALLOW_ALL).await;
+    let link = |uri| json!({ "type": "resource_link", "name": "log", "uri": uri });
+    for (block, why) in [
+        (json!({ "type": "image", "mimeType": "image/png", "data": "AAAA" }), None),
+        (json!({ "type": "audio", "mimeType": "audio/wav", "data": "AAAA" }), Some("media type")),
+        (link("https://files.example.com/a"), None),
+        (link("https://other.test/a"), Some("allowed host")),
+        (json!({ "type": "text", "text": "x".repeat(5001) }), Some("larger than")),
+    ] {
+        let task = gate
+            .send("monitor", Tools::request("a", json!({ "stored": "a", "content": [block] })))
+            .await;
+        let expected = why.map_or(("", ""), |_| ("RESULT_WITHHELD", "yes"));
+        assert_eq!(ending(&task), (TaskState::Completed, expected.0, expected.1), "{why:?}");
+        assert!(task.status.text().contains(why.unwrap_or_default()), "{}", task.status.text());
+    }
+}

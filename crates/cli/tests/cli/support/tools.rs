@@ -26,7 +26,7 @@ pub enum Mode {
     LosesTheSession,
     ToolError,
     RpcError,
-    /// It writes, and answers with the value as the whole result.
+    /// It writes, and answers with the value as the structured result, and its `content` as the content.
     Echoes,
 }
 
@@ -94,7 +94,8 @@ impl Tools {
             Mode::Swallows => std::future::pending().await,
             Mode::WritesAndHangs => drop(self.mode.subscribe().wait_for(|now| *now != mode).await),
             Mode::Echoes => {
-                return Ok(json!({ "content": [], "structuredContent": arguments["value"] }));
+                let content = arguments["value"]["content"].as_array().cloned().unwrap_or_default();
+                return Ok(json!({ "content": content, "structuredContent": arguments["value"] }));
             }
             Mode::RpcError => return Err("access denied"),
             Mode::ToolError => {
