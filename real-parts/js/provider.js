@@ -11,13 +11,14 @@ await once(server, "listening");
 const url = `http://127.0.0.1:${server.address().port}`;
 const life = Number(process.argv[2]);
 const secret = "marker secret: +/%";
-const scope = "deploy approve";
+const scope = "deploy approve skill:*";
 
 // A native client's redirect may be on any loopback port.
 const forPeople = { application_type: "native", grant_types: ["authorization_code", "refresh_token"] };
 const provider = new Provider(url, {
   clients: [
     { client_id: "gate", client_secret: secret, grant_types: ["client_credentials"], response_types: [] },
+    { client_id: "chat", client_secret: "secret", grant_types: ["client_credentials"], response_types: [] },
     { ...forPeople, client_id: "console", client_secret: secret, redirect_uris: ["http://127.0.0.1/console/callback"] },
     { ...forPeople, client_id: "countersign-cli", token_endpoint_auth_method: "none", redirect_uris: ["http://127.0.0.1/callback"] },
   ],

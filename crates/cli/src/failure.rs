@@ -65,6 +65,10 @@ impl Failure {
         self
     }
 
+    pub fn advice(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+
     pub fn report(self, format: Format) -> ExitCode {
         eprintln!("error: {}", print::line(&self.message));
         if let Some(hint) = &self.hint {
@@ -104,5 +108,11 @@ impl From<ClientError> for Failure {
             ClientError::Setup(_) => Self::usage(error),
             _ => Self::unreachable(error),
         }
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.message)
     }
 }

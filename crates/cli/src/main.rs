@@ -13,7 +13,8 @@ use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 use crate::commands::{
-    approvals, audit, card, check, demo, freeze, keys, login, policy, receipt, send, serve, task,
+    approvals, audit, card, check, demo, doctor, freeze, init, keys, login, mcp, monitor, policy,
+    receipt, send, serve, task,
 };
 use crate::config::ConfigFile;
 use crate::failure::Failure;
@@ -34,8 +35,16 @@ struct Cli {
 enum Command {
     /// Break a local service, ask for its rollback, approve it and watch it recover
     Demo(demo::Args),
+    /// Write a working config, policy and tokens
+    Init(init::Args),
     /// Run the gate
     Serve(ConfigFile),
+    /// Watch services, and ask a gate to roll one back when it fails
+    Monitor(monitor::Args),
+    /// Check the config and all that it names, and change nothing
+    Doctor(ConfigFile),
+    /// Serve a gate's tools on stdio, for a chat client
+    Mcp(mcp::Args),
     /// List, rotate or revoke the gate's signing keys, whether or not it is running
     Keys(keys::Args),
     /// Check a policy, explain its answer to a request, or replay past requests under it
@@ -66,10 +75,18 @@ enum Command {
 #[tokio::main]
 async fn main() -> ExitCode {
     let Cli { command, output } = Cli::parse();
-    start_logging(if matches!(command, Command::Serve(_)) { "info" } else { "error" });
+    start_logging(if matches!(command, Command::Serve(_) | Command::Monitor(_)) {
+        "info"
+    } else {
+        "error"
+    });
     let result = match command {
         Command::Demo(args) => demo::run(args).await,
         Command::Serve(args) => serve::run(args).await,
+        Command::Init(args) => init::run(args, output).await,
+        Command::Monitor(args) => monitor::run(args, output).await,
+        Command::Doctor(args) => doctor::run(args, output).await,
+        Command::Mcp(args) => mcp::run(args).await,
         Command::Keys(args) => keys::run(args, output).await,
         Command::Policy(args) => policy::run(args, output).await,
         Command::Freeze(args) => freeze::run(args, output).await,

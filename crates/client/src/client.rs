@@ -83,6 +83,11 @@ impl Client {
         (route.endpoint().binding, route.endpoint().version())
     }
 
+    /// The address of the interface in use.
+    pub fn interface_url(&self) -> String {
+        self.connection.current().endpoint().url.to_string()
+    }
+
     /// Checks the card again now, and says how it changed, if it did.
     pub async fn refresh_card(&self) -> Result<Option<CardChange>> {
         self.connection.refresh(true).await

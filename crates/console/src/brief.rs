@@ -15,7 +15,8 @@ pub fn change(plan: &Plan) -> Option<(Release, Release)> {
     let release = |name| {
         let fact = plan.facts.get(name)?;
         let image = fact["image"].as_str().unwrap_or_default().into();
-        Some(Release { revision: fact["revision"].as_str()?.into(), image })
+        let revision = fact["revision"].as_str()?;
+        Some(Release { revision: if revision.is_empty() { "new" } else { revision }.into(), image })
     };
     release("from").zip(release("to"))
 }

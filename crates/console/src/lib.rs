@@ -1,10 +1,11 @@
-//! The ways in for approvers and operators.
+//! The ways in for approvers, operators and chat clients.
 //!
 //! Internal to Countersign: use the `countersign` binary.
 
 mod api;
 mod brief;
 mod health;
+pub mod mcp;
 pub mod notify;
 pub mod web;
 
@@ -12,14 +13,16 @@ use axum::Router;
 use axum::response::{IntoResponse, Response};
 use countersign_gate::approval::{Desk, Refusal};
 use countersign_server::{Handle, with_status};
+use countersign_trust::Oidc;
 use http::StatusCode;
 
 /// Where the approvals API is, below the gate's base URL.
 pub const APPROVALS_PATH: &str = "/api/approvals";
 
 /// The gate's routes that are not A2A.
-pub fn routes(desk: Desk, handle: Handle, settings: web::Settings) -> Router {
+pub fn routes(desk: Desk, handle: Handle, settings: web::Settings, providers: Vec<Oidc>) -> Router {
     api::routes(desk.clone(), handle.clone())
+        .merge(mcp::routes(desk.clone(), handle.clone(), providers))
         .merge(web::routes(desk, handle.clone(), settings))
         .merge(health::routes(handle))
 }

@@ -14,7 +14,7 @@ use crate::case::Case;
 use crate::ending::{Ending, Reason};
 use crate::flow::{self, Stop};
 use crate::guard::Guards;
-use crate::mcp::{CallError, Session};
+use crate::mcp::{CallError, Listing, Session};
 use crate::skill::Skill;
 use crate::target::Target;
 use crate::{Gate, Plan, result};
@@ -47,6 +47,7 @@ pub(crate) async fn run(
     turn: &Turn,
     case: &mut Case,
     plan: &Plan,
+    mut listing: Option<Listing>,
 ) -> Result<ControlFlow<Outcome, Box<Message>>, Stop> {
     let (skill, ledger) = (flow::skill_of(gate, plan)?, Ledger::new(turn));
     if plan.shadow || skill.shadow {
@@ -54,7 +55,7 @@ pub(crate) async fn run(
     }
     let (target, session, approved) = 'recheck: loop {
         let target = free_target(gate, turn, skill, case, plan).await?;
-        let session = skill.mcp.ready_for(&plan.tool).await?;
+        let session = skill.mcp.ready_for(plan, listing.take()).await?;
         skill.action.recheck(&skill.mcp, plan).await?;
         // Those reads took time, so the ruling is made again. The intent lands only if the guards
         // and the target are still as they were read.
@@ -188,7 +189,7 @@ impl Acting<'_> {
     /// A retry needs all that the first call did: a standing approval, and unchanged facts.
     async fn retry(&mut self) -> Option<Called> {
         let Self { gate, turn, skill, plan, .. } = *self;
-        let session = skill.mcp.ready_for(&plan.tool).await.ok()?;
+        let session = skill.mcp.ready_for(plan, None).await.ok()?;
         skill.action.recheck(&skill.mcp, plan).await.ok()?;
         let guards =
             Guards::for_retry(gate, self.case, plan).await.ok().filter(|_| !skill.shadow)?;

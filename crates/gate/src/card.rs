@@ -65,10 +65,10 @@ fn plan_schema() -> Value {
         "properties": {
             "taskId": text, "number": { "type": "integer" }, "requester": text, "tenant": text, "skill": text,
             "target": text, "summary": text, "warnings": { "type": "array", "items": text }, "input": object,
-            "facts": object, "server": text, "setup": text, "tool": text, "arguments": object,
+            "facts": object, "server": text, "setup": text, "tool": text, "toolSchema": text, "arguments": object,
             "createdAt": time, "expiresAt": time, "shadow": { "type": "boolean" }, "commitment": text,
         },
-        "required": ["taskId", "number", "requester", "skill", "summary", "warnings", "input", "facts", "server", "setup", "tool", "arguments", "createdAt", "expiresAt"],
+        "required": ["taskId", "number", "requester", "skill", "summary", "warnings", "input", "facts", "server", "setup", "tool", "toolSchema", "arguments", "createdAt", "expiresAt"],
     })
 }
 

@@ -18,6 +18,8 @@ pub(crate) enum Reason {
     DuplicateRequest,
     NoHealthyRelease,
     UnknownRevision,
+    UnknownContainer,
+    NoChange,
     Cooldown,
     BudgetExceeded,
     Frozen,
@@ -95,9 +97,8 @@ impl Ending {
         tracing::info!(reason = ?self.reason, ran = ?self.ran, "the request ended without a result");
         match self.reason {
             PolicyDenied | PolicyError | ApprovalDenied | ApprovalExpired | DuplicateRequest
-            | NoHealthyRelease | UnknownRevision | Cooldown | BudgetExceeded | Frozen => {
-                Outcome::reject(message)
-            }
+            | NoHealthyRelease | UnknownRevision | UnknownContainer | NoChange | Cooldown
+            | BudgetExceeded | Frozen => Outcome::reject(message),
             _ => Outcome::fail(message),
         }
     }

@@ -14,6 +14,7 @@ use crate::card::PLAN_TYPE;
 use crate::case::Case;
 use crate::ending::{Ending, Reason};
 use crate::guard::Guards;
+use crate::mcp::Listing;
 use crate::request::Request;
 use crate::secrets::Secrets;
 use crate::skill::Skill;
@@ -109,7 +110,7 @@ impl Flow<'_> {
                 if case.called_at.is_some() {
                     return act::resume(gate, turn, case, &exact).await;
                 }
-                pursue(gate, turn, case, &exact, false).await
+                pursue(gate, turn, case, &exact, false, None).await
             }
         }
     }
@@ -133,9 +134,9 @@ impl Flow<'_> {
         let opened = open(gate, skill, &mut exact, turn.identity(), claims).await;
         // Even if it failed, since a read's error can echo an argument.
         self.secrets = skill.secrets_of(&exact, &gate.secrets);
-        let mut case = opened?;
+        let (mut case, listing) = opened?;
         case.votes = self.case.take().map(|earlier| earlier.votes).unwrap_or_default();
-        pursue(gate, turn, self.case.insert(case), &exact, true).await
+        pursue(gate, turn, self.case.insert(case), &exact, true, listing).await
     }
 }
 
@@ -170,16 +171,17 @@ async fn open(
     plan: &mut Plan,
     requester: &Identity,
     claims: Claims,
-) -> Result<Case, Stop> {
+) -> Result<(Case, Option<Listing>), Stop> {
     let target = Target::read(gate, skill, plan).await?;
     target.refuse_repeat(gate, plan, target.changes())?;
     skill.action.plan(&skill.mcp, plan, &target.history).await?;
+    let listing = skill.mcp.pin_tool(plan).await;
     plan.created_at = Timestamp::now();
     plan.expires_at = plan.created_at + gate.expiry;
     plan.warnings.extend(target.warnings(plan.created_at));
     let mut case = Case::new(gate, skill, plan, requester.clone(), claims);
     case.changes_seen = target.changes();
-    Ok(case)
+    Ok((case, listing))
 }
 
 /// Runs the plan if it may run, and else pauses. A new plan is published once the policy allows it.
@@ -189,6 +191,7 @@ async fn pursue(
     case: &mut Case,
     exact: &Plan,
     is_new: bool,
+    listing: Option<Listing>,
 ) -> Result<Outcome, Stop> {
     let guards = Guards::read(gate, case, exact).await?;
     let ruling = approval::rule(gate, case, exact, &guards, Timestamp::now())?;
@@ -204,7 +207,7 @@ async fn pursue(
             if is_new {
                 turn.artifact(plan_artifact(case)).await?;
             }
-            match act::run(gate, turn, case, exact).await? {
+            match act::run(gate, turn, case, exact, listing).await? {
                 ControlFlow::Break(outcome) => return Ok(outcome),
                 ControlFlow::Continue(prompt) => prompt,
             }

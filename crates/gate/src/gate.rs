@@ -16,7 +16,7 @@ use crate::request::Request;
 use crate::secrets::Secrets;
 use crate::settings::{BreakGlass, Member, Mistake, Settings, Supervisor};
 use crate::skill::Skill;
-use crate::{Policy, card, flow};
+use crate::{Policy, card, flow, offers};
 
 pub struct Gate {
     pub(crate) last_checkpoint: parking_lot::RwLock<Option<crate::audit::Mark>>,
@@ -43,12 +43,9 @@ impl Gate {
         storage: Storage,
         keys: Arc<Keys>,
     ) -> Result<Arc<Self>, Mistake> {
+        offers::check_names(settings.skills.keys())?;
         let secrets = Secrets::new(settings.secrets);
-        let servers = settings.servers.into_iter().map(|(name, server)| {
-            let is_quiet = settings.skills.values().any(|it| it.mcp == name && it.has_secrets());
-            (name.clone(), Arc::new(Mcp::new(name, server, secrets.clone(), is_quiet)))
-        });
-        let servers: BTreeMap<_, _> = servers.collect();
+        let servers = Mcp::all(settings.servers, &settings.skills, &secrets);
         let mut skills = BTreeMap::new();
         for (id, skill) in &settings.skills {
             let mut prepared = Skill::prepare(id, skill, &servers, &storage).await?;

@@ -28,6 +28,8 @@ pub struct Plan {
     /// Names the settings of that server and of the skill, as they were when this was planned.
     pub setup: String,
     pub tool: String,
+    /// The digest of the tool's input and output schemas, as they were when this was planned.
+    pub tool_schema: String,
     pub arguments: Map<String, Value>,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,

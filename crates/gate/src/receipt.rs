@@ -46,7 +46,8 @@ pub struct Receipt {
     pub artifacts: BTreeMap<String, String>,
 }
 
-fn stated_ran(status: &TaskStatus) -> Option<&str> {
+/// Whether a task's status says that the call reached the tool, where it says anything.
+pub fn stated_ran(status: &TaskStatus) -> Option<&str> {
     status.message.as_ref()?.metadata.get("ran")?.as_str()
 }
 

@@ -47,6 +47,10 @@ pub(crate) struct Request<'a> {
     envelope: Result<Envelope, String>,
 }
 
+fn usable<'a>(gate: &'a Gate, sender: &Identity) -> impl Iterator<Item = &'a Skill> {
+    gate.skills.values().filter(|it| sender.has_scope(&it.scope()))
+}
+
 impl<'a> Request<'a> {
     pub fn read(gate: &'a Gate, message: &Message, request_metadata: &Metadata) -> Self {
         // A part with a skill's own media type holds that skill's bare input.
@@ -85,10 +89,9 @@ impl<'a> Request<'a> {
         sender: &Identity,
     ) -> Result<(&'a Skill, Value, Claims), Box<Message>> {
         let skill = self.skill;
-        let usable: Vec<_> =
-            gate.skills.values().filter(|it| sender.has_scope(&it.scope())).collect();
-        self.validate(&usable).map_err(|problem| {
-            let example = skill.or(usable.first().copied()).map(Skill::example).unwrap_or_default();
+        self.validate(gate, sender).map_err(|problem| {
+            let example =
+                skill.or(usable(gate, sender).next()).map(Skill::example).unwrap_or_default();
             let text = format!(
                 "The request cannot be used: {problem}. Send it again, as JSON like this: {example}"
             );
@@ -96,10 +99,14 @@ impl<'a> Request<'a> {
         })
     }
 
-    fn validate(self, usable: &[&Skill]) -> Result<(&'a Skill, Value, Claims), String> {
+    pub fn validate(
+        self,
+        gate: &Gate,
+        sender: &Identity,
+    ) -> Result<(&'a Skill, Value, Claims), String> {
         let Envelope { input, reason, evidence, .. } = self.envelope?;
         let skill = self.skill.ok_or_else(|| {
-            let ids: Vec<_> = usable.iter().map(|it| it.id.as_str()).collect();
+            let ids: Vec<_> = usable(gate, sender).map(|it| it.id.as_str()).collect();
             format!("`skill` must be one of {}", ids.join(", "))
         })?;
         let (mut input, claims) = (input.unwrap_or(json!({})), Claims { reason, evidence });

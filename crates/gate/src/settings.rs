@@ -152,9 +152,12 @@ pub enum Platform {
     Bex,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PlatformAction {
+    Status,
+    Logs,
+    Release,
     Rollback,
 }
 

@@ -84,11 +84,12 @@ impl Skill {
             secret_results,
             ..
         } = skill;
+        let read_only = skill.read_only || action.only_reads();
         Ok(Self {
             id: id.into(),
             mcp: mcp.clone(),
-            read_only: skill.read_only,
-            idempotent: skill.idempotent || skill.read_only,
+            read_only,
+            idempotent: skill.idempotent || read_only,
             listed: skill.listed,
             shadow: skill.shadow,
             cost: skill.cost.unwrap_or(1),
@@ -101,6 +102,7 @@ impl Skill {
                     target,
                     facts,
                     platform,
+                    skill.action,
                     namespace,
                     secret,
                     secret_results,

@@ -1,16 +1,19 @@
 //! Each service's history, and the rollout of each new deploy.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use countersign_protocol::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use crate::release::Process;
+
+const MAX_LOG_LINES: usize = 1000;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,6 +25,8 @@ pub struct Deploy {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollback_of: Option<String>,
     pub image: Image,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub commit: Value,
     pub created_at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_reason: Option<String>,
@@ -31,6 +36,12 @@ pub struct Deploy {
 pub struct Image {
     #[serde(rename = "ref")]
     pub name: String,
+}
+
+pub(crate) enum Source<'a> {
+    Image(&'a str),
+    /// It builds an image that is named after it.
+    Commit(&'a str),
 }
 
 pub struct Deploys {
@@ -48,6 +59,8 @@ struct State {
     deploys: Vec<Deploy>,
     live: HashMap<String, Process>,
     deleted_images: Vec<String>,
+    /// By service, oldest first.
+    logs: HashMap<String, VecDeque<Value>>,
 }
 
 impl Deploys {
@@ -73,6 +86,19 @@ impl Deploys {
         image: &str,
         rollback_of: Option<String>,
     ) -> (Deploy, JoinHandle<Deploy>) {
+        self.queue_from(service, Source::Image(image), rollback_of)
+    }
+
+    pub(crate) fn queue_from(
+        self: &Arc<Self>,
+        service: &str,
+        source: Source,
+        rollback_of: Option<String>,
+    ) -> (Deploy, JoinHandle<Deploy>) {
+        let (name, commit) = match source {
+            Source::Image(name) => (name.into(), Value::Null),
+            Source::Commit(id) => (format!("{service}:{id}"), json!({ "id": id })),
+        };
         let mut state = self.state.lock();
         state.advance(service, "queued", "canceled");
         let index = state.deploys.len();
@@ -82,7 +108,8 @@ impl Deploys {
             status: "queued",
             trigger: if rollback_of.is_some() { "rollback" } else { "api" },
             rollback_of,
-            image: Image { name: image.into() },
+            image: Image { name },
+            commit,
             created_at: Timestamp::now(),
             failure_reason: None,
         });
@@ -111,6 +138,23 @@ impl Deploys {
         for process in self.take_processes() {
             process.stop().await;
         }
+    }
+
+    /// Adds a line to a service's log.
+    pub fn log(&self, service: &str, message: &str) {
+        let mut state = self.state.lock();
+        let log = state.logs.entry(service.into()).or_default();
+        log.push_back(json!({ "timestamp": Timestamp::now(), "message": message, "labels": { "instance": format!("{service}-1") } }));
+        log.drain(..log.len().saturating_sub(MAX_LOG_LINES));
+    }
+
+    pub(crate) fn logs(&self, service: &str, limit: usize) -> Vec<Value> {
+        let state = self.state.lock();
+        state
+            .logs
+            .get(service)
+            .map(|log| log.iter().skip(log.len().saturating_sub(limit)).cloned().collect())
+            .unwrap_or_default()
     }
 
     pub(crate) fn take_processes(&self) -> Vec<Process> {
@@ -142,6 +186,7 @@ impl Deploys {
             false => Err("the image no longer exists".into()),
         };
         let (ended, replaced) = self.state.lock().finish(index, started);
+        self.log(&ended.service_id, &format!("{} is {}", ended.image.name, ended.status));
         if let Some(replaced) = replaced {
             replaced.stop().await;
         }

@@ -85,5 +85,9 @@ async fn front_door(
         let response = http.get(deploys.live_url(&service)?).send().await.ok()?;
         Some((response.status(), response.text().await.ok()?))
     };
-    forward.await.unwrap_or((StatusCode::BAD_GATEWAY, "no release is live\n".into()))
+    let Some((status, text)) = forward.await else {
+        return (StatusCode::BAD_GATEWAY, "no release is live\n".into());
+    };
+    deploys.log(&service, &format!("GET / {}", status.as_u16()));
+    (status, text)
 }

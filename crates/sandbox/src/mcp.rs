@@ -22,14 +22,16 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Map, Value, json};
 
+use crate::deploys::Source;
 use crate::{Deploy, Deploys};
 
 /// Each tool's name, description and required arguments.
-const TOOLS: [(&str, &str, &[&str]); 5] = [
+const TOOLS: [(&str, &str, &[&str]); 6] = [
     ("list_services", "Lists the services", &[]),
     ("list_deploys", "Lists a service's deploys, newest first", &["serviceId"]),
     ("get_deploy", "Gets one deploy", &["serviceId", "deployId"]),
-    ("trigger_deploy", "Deploys an image", &["serviceId", "imageUrl"]),
+    ("list_logs", "Reads the latest lines of services' logs", &[]),
+    ("trigger_deploy", "Deploys an image, or a commit", &["serviceId"]),
     ("rollback_deploy", "Deploys an earlier deploy's image again", &["serviceId", "deployId"]),
 ];
 
@@ -119,7 +121,14 @@ impl Tools {
                 Err("this credential is read-only".into())
             }
             "trigger_deploy" => {
-                Ok(json::to_string(&self.0.queue(text("serviceId")?, text("imageUrl")?, None).0))
+                let source =
+                    text("commitId").map(Source::Commit).or(text("imageUrl").map(Source::Image))?;
+                Ok(json::to_string(&self.0.queue_from(text("serviceId")?, source, None).0))
+            }
+            "list_logs" => {
+                let service = arguments["resource"][0].as_str().ok_or("resource is required")?;
+                let limit = arguments["limit"].as_u64().unwrap_or(20).clamp(1, 100);
+                Ok(json!({ "logs": self.0.logs(service, limit as usize) }).to_string())
             }
             "rollback_deploy" => match named()? {
                 to if matches!(to.status, "live" | "deactivated") => Ok(json::to_string(

@@ -48,6 +48,10 @@ impl Door {
     /// The credential is checked before the count of failures is, so that nobody can lock a valid
     /// one out.
     pub async fn admit(&self, request: &Parts) -> Result<Caller, Error> {
+        self.admit_at(request, false).await
+    }
+
+    pub async fn admit_at(&self, request: &Parts, is_confined: bool) -> Result<Caller, Error> {
         let peer = request.extensions.get::<Peer>();
         let network = || {
             let mounted = || request.extensions.get::<ConnectInfo<SocketAddr>>().map(|it| it.ip());
@@ -57,6 +61,7 @@ impl Door {
             authorization: request.headers.get(AUTHORIZATION).map(|it| it.as_bytes()),
             api_key: request.headers.get(API_KEY_HEADER).map(|it| it.as_bytes()),
             certificate: peer.and_then(|it| it.certificate.as_deref()),
+            is_confined,
         };
         match self.authenticator.authenticate(presented).await {
             Ok(caller) => {

@@ -7,6 +7,7 @@ mod binding;
 mod cards;
 mod door;
 mod handle;
+mod inside;
 mod keys;
 mod listener;
 mod push;
@@ -16,11 +17,12 @@ mod tls;
 
 pub use binding::with_status;
 pub use handle::{Handle, engine_of};
+pub use inside::Inside;
 pub use keys::Keys;
 pub use listener::Running;
 pub use push::retry::next_attempt;
 pub use push::signed::signed_post;
-pub use server::{Server, sharing_keys};
+pub use server::{Server, sharing_keys, with_confined_route};
 pub use service::no_such_skill;
 
 /// A server could not start, or could not change its keys.

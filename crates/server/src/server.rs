@@ -35,6 +35,7 @@ pub struct Server {
     credentials: Vec<(Credential, Identity)>,
     providers: Vec<Oidc>,
     keys: Option<Arc<Keys>>,
+    confined_route: Option<&'static str>,
     limits: Limits,
     webhooks: WebhookPolicy,
     strict_versions: bool,
@@ -54,6 +55,7 @@ impl Server {
             credentials: Vec::new(),
             providers: Vec::new(),
             keys: None,
+            confined_route: None,
             limits: Limits::default(),
             webhooks: WebhookPolicy::default(),
             strict_versions: false,
@@ -187,7 +189,7 @@ impl Server {
         if !countersign_trust::http::is_private_channel(&url) {
             tracing::warn!(%url, "the card names plain HTTP; serve TLS, or put a proxy that ends it in front");
         }
-        let door = Arc::new(Door::new(self.authenticator()?, &self.limits));
+        let door = Arc::new(Door::new(self.authenticator(&url)?, &self.limits));
         let keys = match self.keys {
             Some(keys) => keys,
             None => Arc::new(Keys::load(self.storage.clone()).await?),
@@ -222,13 +224,18 @@ impl Server {
         Ok((handle, router))
     }
 
-    fn authenticator(&self) -> Result<Authenticator, ServeError> {
+    fn authenticator(&self, url: &Url) -> Result<Authenticator, ServeError> {
         let mut authenticator = Authenticator::default();
         for (credential, identity) in &self.credentials {
             authenticator.insert(credential, identity.clone()).map_err(ServeError::new)?;
         }
         for provider in &self.providers {
-            authenticator.trust(provider.clone()).map_err(ServeError::new)?;
+            let confined = self
+                .confined_route
+                .map(|path| format!("{}{path}", url.as_str().trim_end_matches('/')));
+            authenticator
+                .trust(confined.into_iter().fold(provider.clone(), Oidc::or_confined_audience))
+                .map_err(ServeError::new)?;
         }
         if authenticator.is_empty()
             && (self.agent.extend_card.is_some() || !self.agent.restrictions.is_empty())
@@ -244,6 +251,11 @@ impl Server {
 /// A server that signs with keys which the gate has already loaded for its receipts.
 pub fn sharing_keys(server: Server, keys: Arc<Keys>) -> Server {
     Server { keys: Some(keys), ..server }
+}
+
+/// A server with one route that is an OAuth resource of its own. See [`Inside::admit_confined`](crate::Inside::admit_confined).
+pub fn with_confined_route(server: Server, path: &'static str) -> Server {
+    Server { confined_route: Some(path), ..server }
 }
 
 /// The card is signed, so its URL never comes from a request's `Host` header.

@@ -34,6 +34,9 @@ pub struct Presented<'a> {
     pub api_key: Option<&'a [u8]>,
     /// The connection's verified certificate.
     pub certificate: Option<&'a ClientCertificate>,
+    /// Whether the request is for the confined route. That takes only the providers' tokens that were
+    /// issued for it, and no other route takes those.
+    pub is_confined: bool,
 }
 
 impl Presented<'_> {
@@ -144,8 +147,11 @@ impl Authenticator {
     /// Checks the first of token, API key and certificate that is there. A wrong one is not made
     /// good by the next, since the caller would then act as someone that it did not mean to.
     pub async fn authenticate(&self, presented: Presented<'_>) -> Result<Caller, Error> {
-        let lasting =
-            |identity: &Arc<Identity>| Caller { identity: identity.clone(), expires: None };
+        let lasting = |identity: &Arc<Identity>| Caller {
+            identity: identity.clone(),
+            expires: None,
+            is_confined: None,
+        };
         match presented {
             _ if self.is_empty() => Ok(lasting(&self.anonymous)),
             Presented { authorization: Some(header), .. } => {
@@ -157,7 +163,10 @@ impl Authenticator {
                 let hash = digest::sha256(token);
                 match self.tokens.get(&hash) {
                     Some(identity) => Ok(lasting(identity)),
-                    None => oidc::authenticate(&self.providers, token, hash).await,
+                    None => match oidc::authenticate(&self.providers, token, hash).await? {
+                        caller if caller.is_confined == Some(presented.is_confined) => Ok(caller),
+                        _ => Err(refuse("the token is meant for another audience")),
+                    },
                 }
             }
             Presented { api_key: Some(key), .. } => {
@@ -188,6 +197,10 @@ impl Authenticator {
                 "the client certificate names more than one identity of this agent",
             ));
         }
-        Ok(Caller { identity: first.clone(), expires: Some(certificate.expires) })
+        Ok(Caller {
+            identity: first.clone(),
+            expires: Some(certificate.expires),
+            is_confined: None,
+        })
     }
 }

@@ -112,6 +112,8 @@ impl Identity {
 pub struct Caller {
     pub(crate) identity: Arc<Identity>,
     pub(crate) expires: Option<Timestamp>,
+    /// For a provider's token, whether it was issued for the confined route.
+    pub(crate) is_confined: Option<bool>,
 }
 
 impl Caller {

@@ -86,6 +86,9 @@ pub struct Agent {
     /// Give up after this long, such as 90s
     #[arg(long, global = true, value_name = "DURATION", env = "A2ACLI_TIMEOUT")]
     timeout: Option<Span>,
+    /// Whether the saved sign-in to use is the one for `/mcp`.
+    #[arg(skip)]
+    is_for_mcp: bool,
 }
 
 fn binding(name: &str) -> Result<Binding, &'static str> {
@@ -107,6 +110,11 @@ pub fn read_json(path: &Path) -> Result<Value> {
 impl Agent {
     pub fn at(url: &str, token: &str) -> Self {
         Self { agent_card: Some(url.into()), bearer: Some(token.into()), ..Self::default() }
+    }
+
+    /// These options for the gate's `/mcp`, whose tokens are not those of its other routes.
+    pub fn for_mcp(self, token: Option<String>) -> Self {
+        Self { is_for_mcp: true, bearer: token.or(self.bearer), ..self }
     }
 
     /// These options for one interface, unless they rule it out.
@@ -158,9 +166,13 @@ impl Agent {
         reference.strip_prefix("file://").or(is_path.then_some(reference)).map(PathBuf::from)
     }
 
-    pub fn origin(&self) -> Option<String> {
+    /// What a saved sign-in is for: the agent's origin, or its `/mcp`.
+    pub fn resource(&self) -> Option<String> {
         let reference = self.agent_card.as_deref().filter(|_| self.card_file().is_none())?;
-        Some(with_scheme(reference).ok()?.origin().ascii_serialization())
+        Some(
+            with_scheme(reference).ok()?.origin().ascii_serialization()
+                + if self.is_for_mcp { countersign_console::mcp::PATH } else { "" },
+        )
     }
 
     pub fn tls(&self) -> Result<ClientTls> {
@@ -206,7 +218,7 @@ impl Agent {
             .any(|it| it.to_lowercase().trim_start().starts_with("authorization"));
         let has_other =
             self.bearer.is_some() || self.api_key.is_some() || self.cert.is_some() || has_header;
-        self.origin().filter(|it| !has_other && logins::exists(it))
+        self.resource().filter(|it| !has_other && logins::exists(it))
     }
 
     /// The headers that carry the user's credential and parameters.

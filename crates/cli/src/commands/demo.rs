@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use countersign_client::{Client, Trust};
 use countersign_console::web::ticket;
 use countersign_gate::approval::{Ballot, Decision};
-use countersign_monitor::{HealthCheck, Measurement};
+use countersign_monitor::{Probe, ROLLBACK, Sample, Verdict, rollback_request};
 use countersign_protocol::{StreamResponse, TaskState};
 use countersign_sandbox::Platform;
 use countersign_trust::random_token;
@@ -18,7 +19,7 @@ use crate::failure::{Failure, Result};
 use crate::print::{self, Fields, line};
 
 const SERVICE: &str = "app-x";
-const CHECKS: u32 = 5;
+const CHECKS: usize = 5;
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
@@ -90,8 +91,11 @@ fn say(who: &str, what: impl std::fmt::Display) {
 
 impl Demo<'_> {
     async fn play(&self) -> Result {
-        let health =
-            HealthCheck::new(self.platform.service_url(SERVICE)).map_err(Failure::other)?;
+        let http = countersign_trust::http::builder().build().map_err(Failure::other)?;
+        let health = Probe::health(
+            http,
+            self.platform.service_url(SERVICE).parse().map_err(Failure::other)?,
+        );
         say(
             "gate",
             format!(
@@ -101,19 +105,19 @@ impl Demo<'_> {
         );
         self.release("app-x:1.0", &health).await;
         let outage = self.release("app-x:1.1-broken", &health).await;
-        if outage.failures == 0 {
+        if failures(&outage) == 0 {
             return Err(Failure::other("the broken release did not fail its health checks"));
         }
         self.try_alone().await?;
         self.ask_for_rollback(&outage).await?;
-        match check(&health).await.failures {
+        match failures(&check(&health).await) {
             0 => print::out(format_args!("\n{SERVICE} is healthy again.")),
             _ => return Err(Failure::other(format!("{SERVICE} is still failing"))),
         }
         Ok(())
     }
 
-    async fn release(&self, image: &str, health: &HealthCheck) -> Measurement {
+    async fn release(&self, image: &str, health: &Probe) -> Vec<Sample> {
         let deploy = self.platform.deploys.release(SERVICE, image).await;
         say("platform", format!("{} ({image}) is {}", deploy.id, deploy.status));
         check(health).await
@@ -135,12 +139,17 @@ impl Demo<'_> {
         Ok(())
     }
 
-    async fn ask_for_rollback(&self, outage: &Measurement) -> Result {
-        let gate = countersign_monitor::connect(self.gate_url, self.monitor_token).await?;
+    async fn ask_for_rollback(&self, outage: &[Sample]) -> Result {
+        let gate = Client::builder(self.gate_url)
+            .bearer(self.monitor_token)
+            .trust(Trust::default().require_signed())
+            .require_skill(ROLLBACK)
+            .connect()
+            .await?;
         let key = gate.card().signature().map(|it| it.key_id.clone()).unwrap_or_default();
         say("monitor", format!("verified the gate's card (key {key}), and asks for a rollback"));
-        let mut events =
-            gate.stream(countersign_monitor::rollback_request(SERVICE, outage)).await?;
+        let reason = format!("{} of {CHECKS} health checks failed", failures(outage));
+        let mut events = gate.stream(rollback_request(SERVICE, &reason, serde_json::json!({ "statuses": outage.iter().map(|it| &it.value).collect::<Vec<_>>() }))).await?;
         let mut held = None;
         while let Some(event) = match held.take() {
             Some(event) => event,
@@ -197,12 +206,23 @@ impl Demo<'_> {
     }
 }
 
-async fn check(health: &HealthCheck) -> Measurement {
-    let measured = health.measure(CHECKS, CHECK_INTERVAL).await;
-    let status = measured.last_status.map_or("no answer".into(), |status| format!("HTTP {status}"));
+async fn check(health: &Probe) -> Vec<Sample> {
+    let mut samples = Vec::new();
+    for _ in 0..CHECKS {
+        tokio::time::sleep(CHECK_INTERVAL).await;
+        samples.push(health.sample().await);
+    }
+    let status = samples
+        .last()
+        .and_then(|it| it.value.as_u64())
+        .map_or("no answer".into(), |status| format!("HTTP {status}"));
     say(
         "monitor",
-        format!("{} of {CHECKS} health checks pass ({status})", CHECKS - measured.failures),
+        format!("{} of {CHECKS} health checks pass ({status})", CHECKS - failures(&samples)),
     );
-    measured
+    samples
+}
+
+fn failures(samples: &[Sample]) -> usize {
+    samples.iter().filter(|it| it.verdict == Verdict::Failing).count()
 }

@@ -26,8 +26,8 @@ pub struct Args {
     /// The public client that the provider has for this program
     #[arg(long, value_name = "ID", default_value = "countersign-cli")]
     client_id: String,
-    /// A scope to ask for
-    #[arg(long, default_values = ["openid", "offline_access", "approve"])]
+    /// A scope to ask for [default: openid, offline_access, and approve or with --mcp, skill:*]
+    #[arg(long)]
     scope: Vec<String>,
     /// The provider to use, if the card names several
     #[arg(long, value_name = "URL")]
@@ -38,6 +38,9 @@ pub struct Args {
     /// The port of the redirect URI, http://127.0.0.1:PORT/callback. By default, any free one
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     port: u16,
+    /// Sign in for `countersign mcp`. That token can ask, and cannot vote
+    #[arg(long)]
+    mcp: bool,
     /// Forget the saved sign-in instead
     #[arg(long)]
     forget: bool,
@@ -45,8 +48,16 @@ pub struct Args {
     agent: Agent,
 }
 
-pub async fn run(args: Args, format: Format) -> Result {
-    let origin = args.agent.origin().ok_or_else(|| {
+pub async fn run(mut args: Args, format: Format) -> Result {
+    if args.mcp {
+        args.agent = args.agent.for_mcp(None);
+    }
+    if args.scope.is_empty() {
+        args.scope = ["openid", "offline_access", if args.mcp { "skill:*" } else { "approve" }]
+            .map(Into::into)
+            .into();
+    }
+    let origin = args.agent.resource().ok_or_else(|| {
         Failure::usage("name the agent by its URL").hint("pass -a URL, or set A2ACLI_AGENT_CARD")
     })?;
     if args.forget {
@@ -90,7 +101,7 @@ impl Args {
                 format!("the provider's token is not a JWT for {audience}, so it was not kept"),
             );
             return Err(
-                failure.hint("pass --audience with the `audience` of the gate's [oidc] table")
+                failure.hint("pass --audience with the `audience`, or `mcp_audience`, of the gate's [oidc] table")
             );
         }
         let file = logins::save(origin, &login)?;

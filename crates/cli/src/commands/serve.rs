@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_console::mcp;
 use countersign_console::notify::{slack::Slack, webhook::Webhook};
 use countersign_gate::approval::Desk;
 use countersign_gate::outbox::{self, Followers};
 use countersign_gate::{Gate, audit};
-use countersign_server::{Handle, Running, Server, engine_of, sharing_keys};
-use countersign_trust::Credential;
+use countersign_server::{Handle, Running, Server, engine_of, sharing_keys, with_confined_route};
 use countersign_trust::http::{self as guarded, describe};
 
 use crate::config::{self, ConfigFile, Notify, Opened};
@@ -17,7 +17,7 @@ use crate::failure::{Failure, Result};
 use crate::print;
 
 /// Under the 30 seconds after which Kubernetes, by default, kills a pod.
-const DRAIN: Duration = Duration::from_secs(20);
+pub const DRAIN: Duration = Duration::from_secs(20);
 
 pub async fn run(config: ConfigFile) -> Result {
     let mut stop = std::pin::pin!(stop_signal()?);
@@ -56,29 +56,18 @@ pub async fn start(config_file: &Path) -> Result<Serving> {
     audit::seal_now(&gate).await;
 
     let console = gate.clone();
-    let mut server = sharing_keys(Server::new(gate.agent(), storage), keys)
-        .limits(config.limits)
-        .webhooks(config.webhooks)
-        .routes(|handle| {
-            countersign_console::routes(desk(console, &handle), handle, config.console)
-        });
-    server = providers.into_iter().fold(server, Server::oidc);
-    for (credential, identity) in config.credentials {
-        server = match credential {
-            Credential::Token(token) => server.bearer(token, identity),
-            Credential::ApiKey(key) => server.api_key(key, identity),
-            Credential::Certificate(name) => server.certificate(name, identity),
-        };
-    }
-    if let Some(tls) = config.tls {
-        server = tls.client_ca.into_iter().fold(server.tls(tls.chain, tls.key), Server::client_ca);
-    }
-    server = config.public_url.into_iter().fold(server, Server::public_url);
-    let server = server
-        .bind(config.listen)
-        .await
-        .map_err(|error| Failure::other(format!("cannot serve on {}: {error}", config.listen)))?;
-
+    let server =
+        with_confined_route(sharing_keys(Server::new(gate.agent(), storage), keys), mcp::PATH)
+            .webhooks(config.webhooks)
+            .routes(|handle| {
+                countersign_console::routes(
+                    desk(console, &handle),
+                    handle,
+                    config.console,
+                    providers,
+                )
+            });
+    let server = config.front.bind(server).await?;
     engine_of(server.handle()).spawn(audit::keep_sealing(gate.clone()));
     start_outbox(desk(gate.clone(), server.handle()), server.handle(), config.notify)?;
     Ok(Serving { server, gate })

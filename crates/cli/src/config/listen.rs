@@ -66,7 +66,7 @@ impl AgentTable {
             {
                 Err(Mistake::new(
                     &["agent", "listen"],
-                    "the gate speaks plain HTTP, and this address is open to the network",
+                    "this is plain HTTP, on an address that is open to the network",
                     "add [tls]; or name a proxy that ends TLS as `public_url`; or listen on 127.0.0.1",
                 ))
             }

@@ -96,16 +96,8 @@ impl McpTable {
         let url = outbound::url(url, self.allow_http, &["mcp", name, "url"])?;
         // A key can sit anywhere in a URL, and the HTTP library quotes URLs in its errors.
         vault.read.push(url.as_str().into());
-        let mut headers = outbound::headers(&self.headers, &["mcp", name], vault)?;
-        if let Some(token) = &self.token {
-            let path = ["mcp", name, "token"];
-            let (key, value) = outbound::header(
-                "authorization",
-                format!("Bearer {}", vault.secret(token, &path)?),
-                &path,
-            )?;
-            headers.insert(key, value);
-        }
+        let headers =
+            outbound::headers_with_token(&self.headers, &self.token, &["mcp", name], vault)?;
         let credentials =
             self.oauth.as_ref().map(|it| it.resolve(&["mcp", name], vault)).transpose()?;
         Ok(Transport::Http {

@@ -1,13 +1,16 @@
 //! `countersign.toml`.
 
 mod artifacts;
+mod front;
 mod identities;
 mod limits;
 mod listen;
 mod mcp;
+pub mod monitor;
 mod notify;
 mod oidc;
 mod outbound;
+mod peer;
 mod push;
 mod secret;
 mod source;
@@ -15,19 +18,20 @@ mod state;
 mod supervisors;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use countersign_console::web;
 use countersign_gate::approval::{APPROVE_SCOPE, OBSERVE_SCOPE};
-use countersign_gate::settings::{Guard, Mistake, Settings, Skill, Span};
+use countersign_gate::settings::{Guard, Mistake, Server, Settings, Skill, Span};
 use countersign_gate::{Names, Policy};
-use countersign_protocol::Limits;
-use countersign_trust::{Credential, Identity, WebhookPolicy, tls};
+use countersign_trust::WebhookPolicy;
+use secrecy::SecretString;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 pub use self::artifacts::ArtifactsTable;
+pub use self::front::Front;
 use self::identities::{IdentityTable, Offer};
 use self::limits::LimitsTable;
 use self::listen::{AgentTable, TlsTable};
@@ -39,7 +43,8 @@ use self::push::PushTable;
 use self::secret::Vault;
 pub use self::source::{Source, read_text};
 pub use self::state::Opened;
-use self::state::{State, StoreTable};
+pub use self::state::State;
+use self::state::StoreTable;
 use self::supervisors::SupervisorTable;
 use crate::failure::{Failure, Result};
 
@@ -108,15 +113,11 @@ struct ConsoleTable {
 /// A config whose secrets have been read, and which has passed every check that needs no server.
 pub struct Config {
     pub gate: Settings,
-    pub listen: SocketAddr,
-    pub public_url: Option<String>,
-    pub tls: Option<tls::Files>,
-    pub credentials: Vec<(Credential, Identity)>,
+    pub front: Front,
     pub console: web::Settings,
     pub notify: Notify,
     pub state: State,
     pub webhooks: WebhookPolicy,
-    pub limits: Limits,
 }
 
 /// The texts that a config came from, for pointing at mistakes.
@@ -125,18 +126,34 @@ pub struct Sources {
     pub policy: Option<Source>,
 }
 
-fn read(path: &Path) -> Result<(File, Source, PathBuf)> {
+fn read<T: DeserializeOwned>(path: &Path) -> Result<(T, Source, PathBuf)> {
     let source = Source::read(path).map_err(|problem| {
         Failure::ours("CONFIG", problem).hint("-c names the config file, which is UTF-8 text")
     })?;
+    Ok((source.parse_toml()?, source, folder_of(path)?))
+}
+
+/// What the paths in a config file are relative to.
+pub fn folder_of(path: &Path) -> Result<PathBuf> {
     let mut folder = std::path::absolute(path).map_err(Failure::other)?;
     folder.pop();
-    Ok((source.parse_toml()?, source, folder))
+    Ok(folder)
+}
+
+/// The server that a `[mcp.NAME]` table's text describes, and the secrets that it names.
+pub fn load_server(name: &str, table: &str, folder: &Path) -> Result<(Server, Vec<SecretString>)> {
+    let (table, mut vault) = (
+        toml::from_str::<McpTable>(table).map_err(Failure::usage)?,
+        Vault { folder, read: Vec::new() },
+    );
+    let server =
+        table.resolve(name, &mut vault).map_err(|it| Failure::usage(it.problem).hint(it.advice))?;
+    Ok((server, vault.read))
 }
 
 /// Reads no secret but the master key, so the others need not be at hand.
 pub fn load_state(path: &Path) -> Result<State> {
-    let (file, source, folder) = read(path)?;
+    let (file, source, folder) = read::<File>(path)?;
     file.store
         .resolve(&mut Vault { folder: &folder, read: Vec::new() })
         .map_err(|mistake| source.locate(&mistake))
@@ -144,7 +161,7 @@ pub fn load_state(path: &Path) -> Result<State> {
 
 /// `policy` stands in for the policy file that the config names.
 pub fn load(path: &Path, policy: Option<&Path>) -> Result<(Config, Sources)> {
-    let (file, source, folder) = read(path)?;
+    let (file, source, folder) = read::<File>(path)?;
     let unreadable = |problem| {
         source.locate(&Mistake::new(
             &["policy", "file"],
@@ -267,11 +284,14 @@ impl File {
                 providers: sign_ins,
             },
             webhooks: self.push.policy()?,
-            limits: self.limits.into(),
-            listen,
-            tls: self.tls.map(|tls| tls.resolve(folder)).transpose()?,
-            public_url: self.agent.public_url,
-            credentials: identities.credentials,
+            front: Front {
+                listen,
+                public_url: self.agent.public_url,
+                tls: self.tls.map(|tls| tls.resolve(folder)).transpose()?,
+                credentials: identities.credentials,
+                providers: providers.clone(),
+                limits: self.limits.into(),
+            },
             gate: Settings {
                 name: self.agent.name,
                 description: self.agent.description,

@@ -15,6 +15,7 @@ use super::secret::{Secret, Setting, Vault};
 pub struct OidcTable {
     issuer: String,
     audience: String,
+    mcp_audience: Option<String>,
     scopes_claim: Option<String>,
     groups_claim: Option<String>,
     person_claim: Option<String>,
@@ -49,6 +50,14 @@ impl OidcTable {
                 "remove one of them",
             ));
         }
+        if self.mcp_audience.as_ref().is_some_and(|it| it.is_empty() || *it == self.audience) {
+            return Err(Mistake::new(
+                &["oidc", name, "mcp_audience"],
+                "a chat client's token must not be one that can vote",
+                "give /mcp an audience of its own",
+            ));
+        }
+        it = self.mcp_audience.iter().cloned().fold(it, Oidc::or_confined_audience);
         it = self.scopes_claim.iter().fold(it, Oidc::with_scopes_claim);
         it = self.groups_claim.iter().fold(it, Oidc::with_groups_claim);
         it = self.person_claim.iter().fold(it, Oidc::with_person_claim);

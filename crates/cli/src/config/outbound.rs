@@ -27,11 +27,7 @@ pub fn url(text: &str, allow_http: bool, path: &[&str]) -> Result<Url, Mistake> 
     }
 }
 
-pub fn header(
-    name: &str,
-    value: String,
-    path: &[&str],
-) -> Result<(HeaderName, HeaderValue), Mistake> {
+fn header(name: &str, value: String, path: &[&str]) -> Result<(HeaderName, HeaderValue), Mistake> {
     let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
     let (name, mut value) = header.ok_or_else(|| {
         Mistake::new(
@@ -55,6 +51,24 @@ pub fn headers(
         header(name, vault.setting(setting, &path)?, &path)
     };
     settings.iter().map(resolve).collect()
+}
+
+/// As `headers`, with the table's `token` as a bearer credential.
+pub fn headers_with_token(
+    settings: &BTreeMap<String, Setting>,
+    token: &Option<Secret>,
+    table: &[&str],
+    vault: &mut Vault,
+) -> Result<HeaderMap, Mistake> {
+    let (mut headers, path) = (headers(settings, table, vault)?, [table, &["token"]].concat());
+    if let Some(token) = token {
+        headers.extend([header(
+            "authorization",
+            format!("Bearer {}", vault.secret(token, &path)?),
+            &path,
+        )?]);
+    }
+    Ok(headers)
 }
 
 #[derive(Deserialize, Serialize)]

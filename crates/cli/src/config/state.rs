@@ -63,6 +63,22 @@ impl StoreTable {
 }
 
 impl State {
+    /// SQLite, with its master key beside it.
+    pub fn in_folder(folder: PathBuf) -> Self {
+        Self { folder, key: None }
+    }
+
+    pub async fn exists(&self) -> Result<bool> {
+        self.folder.join(DATABASE).try_exists().map_err(|error| {
+            Failure::other(format!("cannot look into {}: {error}", self.folder.display()))
+        })
+    }
+
+    /// The master key's file, unless the config gives the key.
+    pub fn key_file(&self) -> Option<PathBuf> {
+        self.key.is_none().then(|| self.folder.join(KEY_FILE))
+    }
+
     /// Opens the store as its one server, and makes it if there is none.
     pub async fn open(&self) -> Result<Opened> {
         make_private_folder(&self.folder)?;
@@ -90,10 +106,10 @@ impl State {
 
     /// As `visit`, but where there is no store yet, it makes an empty one in `scratch`.
     pub async fn visit_or_open_in(&self, scratch: &Path) -> Result<Opened> {
-        if self.folder.join(DATABASE).exists() {
+        if self.exists().await? {
             self.visit().await
         } else {
-            Self { folder: scratch.into(), key: None }.open().await
+            Self::in_folder(scratch.into()).open().await
         }
     }
 

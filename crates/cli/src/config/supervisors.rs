@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use countersign_client::{Client, Trust};
 use countersign_gate::settings::{Mistake, Span, Supervisor, suggest};
-use countersign_trust::{Identity, KeySet};
+use countersign_trust::Identity;
 use serde::Deserialize;
 
-use super::outbound::{self, OAuthTable};
+use super::outbound::OAuthTable;
+use super::peer::Peer;
 use super::secret::{Secret, Vault};
-use super::source::read_text;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -17,7 +16,6 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 #[serde(deny_unknown_fields)]
 pub struct SupervisorTable {
     url: String,
-    /// A file or a URL. By default, the keys that its card points to on its own origin.
     jwks: Option<String>,
     token: Option<Secret>,
     oauth: Option<OAuthTable>,
@@ -60,22 +58,9 @@ impl SupervisorTable {
                 ));
             }
         }
-        let url = outbound::url(&self.url, self.allow_http, &at("url"))?;
-        let client = Client::builder(url.as_str()).trust(self.trust(&at("jwks"), vault)?);
-        let client = match (&self.token, &self.oauth) {
-            (Some(_), Some(_)) => {
-                return Err(Mistake::new(
-                    &at("token"),
-                    "a supervisor has either a `token` or `oauth`",
-                    "remove one of them",
-                ));
-            }
-            (Some(token), None) => client.bearer(vault.secret(token, &at("token"))?),
-            (None, Some(oauth)) => {
-                client.client_credentials(oauth.resolve(&["supervisors", name], vault)?)
-            }
-            (None, None) => client,
-        };
+        let Self { url, jwks, token, oauth, allow_http, .. } = self;
+        let client = Peer { url, jwks, token, oauth, allow_http: *allow_http }
+            .client(&["supervisors", name], vault)?;
         let identity = Identity::new(name).with_groups(&self.groups).with_tenant(&self.tenant);
         Ok(Supervisor {
             identity: self.person.iter().fold(identity, Identity::with_person),
@@ -83,28 +68,6 @@ impl SupervisorTable {
             skills: self.skills.clone(),
             timeout: self.timeout.map_or(DEFAULT_TIMEOUT, |it| it.0),
             escalate_to: self.escalate_to.clone(),
-        })
-    }
-
-    fn trust(&self, path: &[&str], vault: &Vault) -> Result<Trust, Mistake> {
-        let trust = Trust::default().require_signed();
-        let trust = if self.allow_http { trust.allow_http() } else { trust };
-        Ok(match &self.jwks {
-            Some(url) if url.contains("://") => trust.issuer(url),
-            Some(file) => {
-                let keys = read_text(&vault.folder.join(file)).and_then(|text| {
-                    serde_json::from_str::<KeySet>(&text)
-                        .map_err(|error| format!("this is not a JWKS: {error}"))
-                });
-                trust.pin(keys.map_err(|problem| {
-                    Mistake::new(
-                        path,
-                        problem,
-                        "name a JWKS by its URL, or by a path relative to the config file",
-                    )
-                })?)
-            }
-            None => trust,
         })
     }
 }

@@ -171,7 +171,7 @@ async fn a_plan_warns_of_a_deploy_under_way_and_a_stale_plan_does_not_block_a_fr
     assert!(
         artifact(&warned, "plan")["warnings"]
             .to_string()
-            .contains("dep-4 is queued; the rollback will replace it")
+            .contains("dep-4 is queued; this will replace it")
     );
 
     site.platform.deploys.hold(false);

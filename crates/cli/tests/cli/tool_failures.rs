@@ -109,3 +109,23 @@ async fn a_key_in_a_url_or_a_secret_of_several_lines_stays_out_of_errors() {
         assert!(said.contains("not available") && !said.contains(SECRET), "{said}");
     }
 }
+
+#[tokio::test]
+async fn a_plan_is_stale_once_its_tools_schema_has_changed_with_or_without_a_restart() {
+    let tools = Tools::start().await;
+    let mut gate = Gate::start(&tools.config("")).await;
+    let (first, second) =
+        (gate.ask(Tools::request("a", 1)).await, gate.ask(Tools::request("b", 1)).await);
+    tools.set_mode(Mode::Upgraded);
+    assert_eq!(ending(&gate.approve_and_wait(&first).await), (Failed, "PLAN_STALE", "no"));
+    let later = gate.ask(Tools::request("c", 1)).await;
+    assert!(
+        serde_json::json!(later).to_string().contains("schema has changed since the gate started")
+    );
+    gate.restart().await;
+    assert_eq!(ending(&gate.approve_and_wait(&second).await), (Failed, "PLAN_STALE", "no"));
+    assert_eq!(
+        (gate.approve_and_wait(&later).await.status.state, tools.calls().len()),
+        (Completed, 1)
+    );
+}

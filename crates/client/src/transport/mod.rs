@@ -25,7 +25,7 @@ pub(crate) struct Endpoint {
     version: Version,
     /// Set once the endpoint has turned out to speak 0.3, whatever its card says.
     fell_back: AtomicBool,
-    url: Url,
+    pub url: Url,
     tenant: String,
     http: reqwest::Client,
     #[cfg(feature = "grpc")]

@@ -9,7 +9,7 @@ mod timers;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_protocol::{Error, ErrorKind, Task, Timestamp};
+use countersign_protocol::{Error, ErrorKind, Task, TaskState, Timestamp};
 use countersign_trust::{Identity, MasterKey};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -138,10 +138,19 @@ impl Engine {
 
     /// Waits until the task has ended or paused.
     pub async fn settled(&self, task_id: &str) -> Result<Head, Error> {
+        self.reaches(task_id, TaskState::is_settled).await
+    }
+
+    /// Waits until the task is in such a state.
+    pub async fn reaches(
+        &self,
+        task_id: &str,
+        wanted: impl Fn(TaskState) -> bool,
+    ) -> Result<Head, Error> {
         let mut watch = self.hub.watch(task_id);
         loop {
             let head = self.head(task_id).await?;
-            if head.state().is_settled() {
+            if wanted(head.state()) {
                 return Ok(head);
             }
             self.changed(&mut watch).await?;

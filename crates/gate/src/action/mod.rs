@@ -1,6 +1,6 @@
-//! The kinds of action that a skill can be: any MCP tool, or a rollback on a known platform.
+//! The kinds of action that a skill can be: any MCP tool, or a deploy skill on a known platform.
 
-mod rollback;
+mod deploy;
 mod schema;
 mod tool;
 
@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::Plan;
 use crate::ending::{Ending, Reason};
-use crate::mcp::{Mcp, Tool};
+use crate::mcp::{CallError, Mcp, Tool};
 use crate::settings::{Mistake, Skill, suggest};
 use crate::target::History;
 
@@ -29,6 +29,16 @@ pub(crate) struct Offer {
 #[async_trait]
 pub(crate) trait Action: Send + Sync {
     fn offer(&self) -> &Offer;
+
+    /// Whether the gate's own code shows that it changes nothing. A tool's hints never do.
+    fn only_reads(&self) -> bool {
+        false
+    }
+
+    /// Shows that the credential works, where that can be done with no request to go by.
+    async fn try_reading(&self, _mcp: &Mcp) -> Result<(), CallError> {
+        Ok(())
+    }
 
     /// Checks what the input schema cannot say.
     fn check_input(&self, _input: &Value) -> Result<(), String> {
@@ -49,15 +59,23 @@ pub(crate) trait Action: Send + Sync {
     fn hide_from_requester(&self, _plan: &mut Plan) {}
 
     /// The facts whose change makes the plan stale.
-    fn preconditions(&self, plan: &Plan) -> Value;
+    fn preconditions(&self, _plan: &Plan) -> Value {
+        Value::Null
+    }
 
     /// Reads the facts that are preconditions again.
-    async fn recheck(&self, mcp: &Mcp, plan: &Plan) -> Result<(), Ending>;
+    async fn recheck(&self, _mcp: &Mcp, _plan: &Plan) -> Result<(), Ending> {
+        Ok(())
+    }
 
-    fn can_reconcile(&self) -> bool;
+    fn can_reconcile(&self) -> bool {
+        false
+    }
 
     /// Looks for the effect of a call whose answer was lost, and returns what stands in for it.
-    async fn reconcile(&self, mcp: &Mcp, plan: &Plan) -> Option<Value>;
+    async fn reconcile(&self, _mcp: &Mcp, _plan: &Plan) -> Option<Value> {
+        None
+    }
 
     /// Waits for the call's effect, and returns the task's result.
     async fn follow(
@@ -100,7 +118,6 @@ pub(crate) async fn prepare(
         ("reconcile", skill.reconcile.is_some()),
         ("secret", !skill.secret.is_empty()),
         ("secret_results", !skill.secret_results.is_empty()),
-        ("read_only", skill.read_only),
         ("idempotent", skill.idempotent),
     ];
     let for_platforms = [
@@ -122,12 +139,12 @@ pub(crate) async fn prepare(
         .under(&here));
     }
     let action: Result<Box<dyn Action>, Mistake> = match (&skill.tool, skill.platform) {
-        (_, Some(platform)) => rollback::prepare(id, skill, platform, mcp.catalog(store).await?),
+        (_, Some(platform)) => deploy::prepare(id, skill, platform, mcp.catalog(store).await?),
         (Some(tool), None) => tool::prepare(tool, skill, mcp.catalog(store).await?),
         (None, None) => Err(Mistake::new(
             &[],
             "the skill names no tool",
-            "set `tool`, or `platform` for a rollback",
+            "set `tool`, or `platform` for a deploy skill",
         )),
     };
     action.map_err(|mistake| mistake.under(&here))

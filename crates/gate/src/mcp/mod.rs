@@ -3,12 +3,13 @@
 mod connect;
 mod output;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use countersign_engine::store::{RecordWrite, Store};
 use countersign_protocol::{TraceContext, json};
-use countersign_trust::TokenSource;
+use countersign_trust::{TokenSource, digest};
 use rmcp::ServiceError;
 use rmcp::model::{CallToolRequestParams, CallToolResponse, MetaObject, RequestMetaObject};
 use serde::{Deserialize, Serialize};
@@ -19,13 +20,18 @@ use tokio_util::sync::CancellationToken;
 
 use self::connect::Connection;
 pub(crate) use self::output::Output;
+use crate::Plan;
 use crate::approval::Approved;
 use crate::ending::{Ending, Reason};
 use crate::secrets::Secrets;
-use crate::settings::{Mistake, Server, Transport};
+use crate::settings::{Mistake, Server, Skill, Transport};
 
 /// rmcp makes up an error with these words when a call's stream cannot be resumed.
 const SESSION_LOST: &str = "Session expired (HTTP 404)";
+/// How long planning waits for a server's tools, before it goes by those of the start.
+const LISTING_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a listing shows that the server is up.
+const LISTING_LIFE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Mcp {
     name: String,
@@ -47,11 +53,28 @@ struct Link {
 /// A tool as its server describes it. This is a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Tool {
+pub struct Tool {
     pub name: String,
     pub description: Option<String>,
     pub input_schema: Value,
     pub output_schema: Option<Value>,
+    /// The server's own hints, which decide nothing.
+    #[serde(default)]
+    pub annotations: Value,
+}
+
+fn schema_digest(tools: &[Tool], name: &str) -> Option<String> {
+    tools
+        .iter()
+        .find(|it| it.name == name)
+        .map(|it| digest::of(&(&it.input_schema, &it.output_schema)))
+}
+
+/// A server's tools, with the session that has just listed them.
+pub(crate) struct Listing {
+    session: Session,
+    pub tools: Vec<Tool>,
+    at: Instant,
 }
 
 pub(crate) enum CallError {
@@ -75,8 +98,24 @@ impl From<CallError> for Ending {
 }
 
 impl Mcp {
-    pub fn new(name: String, server: Server, secrets: Secrets, is_quiet: bool) -> Self {
-        Self { name, server, secrets, is_quiet, link: Mutex::default(), catalog: OnceCell::new() }
+    pub fn all(
+        servers: BTreeMap<String, Server>,
+        skills: &BTreeMap<String, Skill>,
+        secrets: &Secrets,
+    ) -> BTreeMap<String, Arc<Self>> {
+        let servers = servers.into_iter().map(|(name, server)| {
+            let is_quiet = skills.values().any(|it| it.mcp == name && it.has_secrets());
+            let mcp = Self {
+                name: name.clone(),
+                server,
+                secrets: secrets.clone(),
+                is_quiet,
+                link: Mutex::default(),
+                catalog: OnceCell::new(),
+            };
+            (name, Arc::new(mcp))
+        });
+        servers.collect()
     }
 
     pub fn name(&self) -> &str {
@@ -100,7 +139,7 @@ impl Mcp {
                 )
             };
             match self.tools().await {
-                Ok((_, tools)) => {
+                Ok(Listing { tools, .. }) => {
                     store
                         .write_apart(&[RecordWrite::put(key, &tools)], &[])
                         .await
@@ -129,14 +168,45 @@ impl Mcp {
         self.catalog.get_or_try_init(load).await.map(Vec::as_slice)
     }
 
-    /// A session that has just answered and has the tool. Finding this out before the intent is
-    /// what lets the gate say that nothing ran when the server is down.
-    pub async fn ready_for(&self, tool: &str) -> Result<Session, Ending> {
-        let (session, tools) = self.tools().await.map_err(|cause| self.unavailable(&cause))?;
-        if tools.iter().any(|it| it.name == tool) {
-            return Ok(session);
+    /// Notes in the plan what its tool is like now. A plan that runs at once can reuse the listing.
+    pub async fn pin_tool(&self, plan: &mut Plan) -> Option<Listing> {
+        let listing = timeout(LISTING_PATIENCE, self.tools()).await.ok().and_then(Result::ok);
+        let published =
+            self.catalog.get().and_then(|it| schema_digest(it, &plan.tool)).unwrap_or_default();
+        let present = listing.as_ref().and_then(|it| schema_digest(&it.tools, &plan.tool));
+        if present.as_ref().is_some_and(|it| *it != published) {
+            tracing::warn!(
+                server = self.name,
+                tool = plan.tool,
+                "the tool's schema has changed; restart the gate to publish the new one"
+            );
+            plan.warnings.push("The tool's schema has changed since the gate started. This input was checked against the old one.".into());
         }
-        Err(Ending::new(Reason::PlanStale, "The MCP server no longer has the plan's tool"))
+        plan.tool_schema = present.unwrap_or(published);
+        listing
+    }
+
+    /// A session that has just answered, and has the tool as it was planned for. Finding this out
+    /// before the intent is what lets the gate say that nothing ran when the server is down.
+    pub async fn ready_for(
+        &self,
+        plan: &Plan,
+        earlier: Option<Listing>,
+    ) -> Result<Session, Ending> {
+        let listing = match earlier.filter(|it| it.at.elapsed() < LISTING_LIFE) {
+            Some(listing) => listing,
+            None => self.tools().await.map_err(|cause| self.unavailable(&cause))?,
+        };
+        match schema_digest(&listing.tools, &plan.tool) {
+            Some(digest) if digest == plan.tool_schema => Ok(listing.session),
+            Some(_) => Err(Ending::new(
+                Reason::PlanStale,
+                "The tool's schema has changed since the plan was made",
+            )),
+            None => {
+                Err(Ending::new(Reason::PlanStale, "The MCP server no longer has the plan's tool"))
+            }
+        }
     }
 
     /// Calls a tool that the operator named as read-only. A broken session is replaced once.
@@ -170,17 +240,15 @@ impl Mcp {
         CallError::NoAnswer("The MCP server is not available; the gate's log has the cause".into())
     }
 
-    async fn tools(&self) -> Result<(Session, Vec<Tool>), String> {
+    pub async fn tools(&self) -> Result<Listing, String> {
         let mut tries = 0;
         loop {
             let session = self.session().await?;
             let cause = match timeout(session.timeout, session.connection.list_all_tools()).await {
                 Ok(Ok(tools)) => {
-                    return Ok((
-                        session,
-                        json::from_value(&json::to_value(&tools))
-                            .map_err(|error| error.to_string())?,
-                    ));
+                    let tools = json::from_value(&json::to_value(&tools))
+                        .map_err(|error| error.to_string())?;
+                    return Ok(Listing { session, tools, at: Instant::now() });
                 }
                 Ok(Err(error)) => self.secrets.scrub_text(&error.to_string()),
                 Err(_) => format!("it did not list its tools within {:?}", session.timeout),

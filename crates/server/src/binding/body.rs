@@ -14,7 +14,7 @@ const LINGER: Duration = Duration::from_secs(5);
 
 /// A body that is thrown away if it is not read. Many clients read no answer until they have sent
 /// everything, and closing on them would replace our error with a reset connection.
-pub(super) struct Incoming(Option<Body>);
+pub(crate) struct Incoming(Option<Body>);
 
 impl Incoming {
     pub fn new(body: Body) -> Self {

@@ -18,6 +18,7 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
+pub(crate) use self::body::Incoming;
 use crate::service::{Context, Service};
 
 const JSON: &str = "application/json";

@@ -17,6 +17,8 @@ const MAX_NAME: usize = 255;
 pub struct Oidc {
     issuer: String,
     audience: String,
+    /// The audience of tokens that are good at one route, and nowhere else.
+    pub(super) confined_audience: Option<String>,
     scopes_claim: Option<String>,
     groups_claim: String,
     tenant: Tenant,
@@ -67,6 +69,7 @@ impl Oidc {
         Ok(Self {
             issuer,
             audience,
+            confined_audience: None,
             scopes_claim: None,
             groups_claim: "groups".into(),
             tenant: Tenant::Fixed(String::new()),
@@ -161,6 +164,19 @@ impl Oidc {
         }))
     }
 
+    /// Sets the audience of the confined route's tokens, unless one has been set.
+    #[doc(hidden)]
+    pub fn or_confined_audience(mut self, audience: String) -> Self {
+        self.confined_audience.get_or_insert(audience);
+        self
+    }
+
+    /// Whether tokens' own scopes count for anything.
+    #[doc(hidden)]
+    pub fn reads_scopes(&self) -> bool {
+        self.scopes_claim.as_deref() != Some("")
+    }
+
     /// Whether any of the provider's identities can be in this tenant.
     #[doc(hidden)]
     pub fn serves(&self, tenant: &str) -> bool {
@@ -185,7 +201,7 @@ impl Oidc {
         if let Tenant::Fixed(tenant) = &self.tenant {
             identity.tenant.clone_from(tenant);
         }
-        if self.scopes_claim.as_deref() == Some("") {
+        if !self.reads_scopes() {
             identity.scopes.clear();
         }
         if self.groups_claim.is_empty() {

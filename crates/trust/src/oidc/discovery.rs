@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::{KeyError, http};
+use crate::{KeyError, KeySet, http};
 
 const PATH: &str = "/.well-known/openid-configuration";
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -49,7 +49,19 @@ pub async fn discover(url: &str) -> Result<Endpoints, KeyError> {
     Ok(found)
 }
 
-pub(super) async fn fetch<T: DeserializeOwned>(url: &Url) -> Result<T, KeyError> {
+/// The keys that this issuer signs with.
+pub async fn published_keys(issuer: &str) -> Result<KeySet, KeyError> {
+    let endpoints = discover(&discovery_url(issuer)).await?;
+    if endpoints.issuer != issuer {
+        return Err(KeyError(format!(
+            "the provider calls itself {:?}; set the issuer to exactly that",
+            endpoints.issuer
+        )));
+    }
+    fetch(&endpoints.jwks_uri).await
+}
+
+async fn fetch<T: DeserializeOwned>(url: &Url) -> Result<T, KeyError> {
     let wrong = |problem: String| KeyError(format!("{url}: {problem}"));
     if !http::is_private_channel(url) {
         return Err(wrong("it is not HTTPS".into()));

@@ -10,7 +10,7 @@ use countersign_protocol::Error;
 use serde_json::Value;
 
 pub use self::claims::Oidc;
-pub use self::discovery::{Endpoints, discover, discovery_url};
+pub use self::discovery::{Endpoints, discover, discovery_url, published_keys};
 pub(crate) use self::provider::Provider;
 use crate::Caller;
 use crate::authenticator::refuse;

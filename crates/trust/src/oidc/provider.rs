@@ -13,9 +13,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Oidc;
-use super::discovery::{discover, discovery_url, fetch};
+use super::discovery::published_keys;
 use crate::authenticator::refuse;
-use crate::{Caller, KeyError, KeySet};
+use crate::{Caller, KeySet};
 
 /// Bounds how long a key that the provider has withdrawn still works.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(60);
@@ -60,7 +60,7 @@ impl Provider {
         }
         // Set first as well, or callers that hang up could each start a fetch.
         *fetched = Some(Instant::now());
-        match self.download().await {
+        match published_keys(self.settings.issuer()).await {
             Ok(keys) if keys == *self.known.read().keys => {}
             Ok(keys) => {
                 *self.known.write() = Known { keys: Arc::new(keys), callers: HashMap::new() }
@@ -70,17 +70,6 @@ impl Provider {
             }
         }
         *fetched = Some(Instant::now());
-    }
-
-    async fn download(&self) -> Result<KeySet, KeyError> {
-        let endpoints = discover(&discovery_url(self.settings.issuer())).await?;
-        if endpoints.issuer != self.settings.issuer() {
-            return Err(KeyError(format!(
-                "the provider calls itself {:?}; set the issuer to exactly that",
-                endpoints.issuer
-            )));
-        }
-        fetch(&endpoints.jwks_uri).await
     }
 
     pub fn recall(&self, hash: &[u8; 32]) -> Option<Caller> {
@@ -109,7 +98,10 @@ impl Provider {
 
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[self.settings.issuer()]);
-        validation.set_audience(&[self.settings.audience()]);
+        let confined = self.settings.confined_audience.as_deref();
+        validation.set_audience(
+            &[self.settings.audience()].into_iter().chain(confined).collect::<Vec<_>>(),
+        );
         validation.set_required_spec_claims(&["iss", "aud", "exp"]);
         (validation.validate_nbf, validation.leeway) = (true, CLOCK_SKEW_SECONDS);
         let claims = jsonwebtoken::decode::<Value>(token, &key, &validation)
@@ -129,7 +121,8 @@ impl Provider {
             return Err(wrong("has expired"));
         }
         let identity = self.settings.identity(&claims).map_err(|problem| wrong(&problem))?;
-        let caller = Caller { identity: Arc::new(identity), expires: Some(expires) };
+        let is_confined = Some(super::audiences(&claims).any(|it| Some(it) == confined));
+        let caller = Caller { identity: Arc::new(identity), expires: Some(expires), is_confined };
 
         let mut known = self.known.write();
         if Arc::ptr_eq(&known.keys, &keys) {

@@ -11,6 +11,7 @@ use countersign_protocol::{Binding, ErrorKind, Part, Task, Version, json, new_id
 use serde_json::Value;
 
 use self::interface::Interface;
+pub use self::report::Level;
 use self::report::{Report, Verdict, fail, skip};
 use super::connect::Agent;
 use super::parts::Parts;

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
 use countersign_protocol::Task;
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 
 use super::{SECRET, part, provider, repository};
@@ -76,14 +76,21 @@ async fn login_keeps_a_private_token_renews_it_and_sends_it_only_to_its_own_gate
         command.args(arguments).args(["-a", &at.url]).env("XDG_CONFIG_HOME", gate.path("home"));
         command
     };
-    let mut login = program(&gate, &["login", "--audience", "urn:gate", "-o", "json"]);
-    let mut login =
-        login.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-    let prompt =
-        BufReader::new(login.stderr.as_mut().unwrap()).lines().next_line().await.unwrap().unwrap();
-    browse(&["sign-in", prompt.strip_prefix("Sign in at ").expect(&prompt)]).await;
-    let saved: serde_json::Value =
-        serde_json::from_slice(&login.wait_with_output().await.unwrap().stdout).unwrap();
+    let sign_in = async |arguments: &[&str]| {
+        let mut login = program(&gate, &[&["login", "-o", "json"], arguments].concat());
+        let mut login =
+            login.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        let prompt = BufReader::new(login.stderr.as_mut().unwrap())
+            .lines()
+            .next_line()
+            .await
+            .unwrap()
+            .unwrap();
+        browse(&["sign-in", prompt.strip_prefix("Sign in at ").expect(&prompt)]).await;
+        serde_json::from_slice::<serde_json::Value>(&login.wait_with_output().await.unwrap().stdout)
+            .unwrap()
+    };
+    let saved = sign_in(&["--audience", "urn:gate"]).await;
     let file = saved["file"].as_str().unwrap();
     assert_eq!(std::fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600);
 
@@ -97,4 +104,19 @@ async fn login_keeps_a_private_token_renews_it_and_sends_it_only_to_its_own_gate
     assert_eq!(run(&mut program(&other, &["approvals", "list"]), "").await.code, 4);
     run(&mut program(&gate, &["login", "--forget"]), "").await;
     assert_eq!(run(&mut program(&gate, &["approvals", "list"]), "").await.code, 4);
+
+    sign_in(&["--mcp"]).await;
+    assert_eq!(run(&mut program(&gate, &["approvals", "list"]), "").await.code, 4);
+    let hello = r#"{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"a","version":"1"}}}"#;
+    let mut bridge = program(&gate, &["mcp"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    let calls = format!("{hello}\n{}\n", r#"{"jsonrpc":"2.0","id":2,"method":"tools/list"}"#);
+    bridge.stdin.as_mut().unwrap().write_all(calls.as_bytes()).await.unwrap();
+    let mut answers = BufReader::new(bridge.stdout.take().unwrap()).lines();
+    answers.next_line().await.unwrap();
+    assert!(answers.next_line().await.unwrap().unwrap().contains("kv_set"));
 }

@@ -27,7 +27,7 @@ async fn malware_is_withheld_by_the_gate_and_refused_by_the_client_and_so_is_all
             gate.folder.path().display()
         ),
     );
-    let mut clamd = Command::new(part("clamav/usr/sbin/clamd"));
+    let mut clamd = Command::new(part("debian/usr/sbin/clamd"));
     let mut clamd = clamd
         .arg("-c")
         .arg(gate.path("clamd.conf"))

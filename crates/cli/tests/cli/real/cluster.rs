@@ -103,6 +103,7 @@ impl Cluster {
         let role = repository("examples/kubernetes/rbac.yaml");
         for arguments in [
             format!("create namespace {NAMESPACE}"),
+            "create namespace staging".into(),
             format!("apply -f {}", role.display()),
             format!(
                 "create role viewer -n {NAMESPACE} --verb get,list --resource deployments,replicasets"
@@ -123,6 +124,11 @@ impl Cluster {
         cluster
     }
 
+    /// The API server's own certificate and key, which a stand-in kubelet can use too.
+    pub fn certificate(&self) -> [PathBuf; 2] {
+        ["crt", "key"].map(|it| self.folder.path().join(format!("certs/apiserver.{it}")))
+    }
+
     pub fn kubeconfig(&self, token: &str) -> PathBuf {
         kubeconfig(&self.folder, &self.api.url, token)
     }
@@ -141,7 +147,7 @@ fn kubeconfig(folder: &TempDir, url: &str, token: &str) -> PathBuf {
 }
 
 impl Api {
-    async fn request(&self, method: Method, path: &str, body: Option<(&str, Value)>) -> Value {
+    pub async fn request(&self, method: Method, path: &str, body: Option<(&str, Value)>) -> Value {
         let mut request =
             self.http.request(method, format!("{}{path}", self.url)).bearer_auth("admin-token");
         if let Some((content_type, body)) = body {
@@ -154,9 +160,8 @@ impl Api {
     }
 
     async fn mark_pods_ready(self) {
-        let pods = format!("/api/v1/namespaces/{NAMESPACE}/pods");
         loop {
-            for pod in self.request(Method::GET, &pods, None).await["items"]
+            for pod in self.request(Method::GET, "/api/v1/pods", None).await["items"]
                 .as_array()
                 .into_iter()
                 .flatten()
@@ -168,8 +173,9 @@ impl Api {
                     .any(|image| pod["spec"]["containers"][0]["image"] == **image);
                 if !is_bad && pod["status"]["phase"] != "Running" {
                     let ready = json!({ "status": { "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] } });
-                    let path =
-                        format!("{pods}/{}/status", pod["metadata"]["name"].as_str().unwrap());
+                    let [namespace, name] =
+                        ["namespace", "name"].map(|it| pod["metadata"][it].as_str().unwrap());
+                    let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/status");
                     self.request(
                         Method::PATCH,
                         &path,

@@ -1,7 +1,8 @@
 use serde_json::json;
 
-use super::{part, repository};
-use crate::support::{Gate, artifact, assert_completed};
+use super::repository;
+use crate::init::Newcomer;
+use crate::support::{Gate, artifact, assert_completed, eventually};
 
 /// Only the port and the folder differ from the example.
 #[tokio::test]
@@ -10,9 +11,7 @@ async fn the_example_config_gates_the_real_filesystem_server() {
     let mut gate = Gate::configure("");
     let site = gate.path("site");
     std::fs::create_dir(&site).unwrap();
-    // `npx` then finds the pinned version, and downloads nothing.
-    std::os::unix::fs::symlink(part("js/node_modules"), gate.path("node_modules")).unwrap();
-    std::fs::copy(part("js/package.json"), gate.path("package.json")).unwrap();
+    super::offer_packages(&gate);
     std::fs::copy(repository("examples/files/countersign.toml"), gate.path("countersign.toml"))
         .unwrap();
     gate.edit_config("127.0.0.1:8440", "127.0.0.1:0");
@@ -26,4 +25,18 @@ async fn the_example_config_gates_the_real_filesystem_server() {
     assert_completed(&task);
     assert_eq!(gate.read("site/index.html"), "Hello");
     assert!(artifact(&task, "result")["content"].as_str().unwrap().contains("index.html"));
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn a_new_user_gates_its_tool_in_four_commands_with_no_editing() {
+    let mut user = Newcomer::new(&[]);
+    super::offer_packages(&user.home);
+    user.init("mcp --tool write_file -- npx -y @modelcontextprotocol/server-filesystem .").await;
+    assert_eq!(user.commands().len(), 3);
+    let _gate = user.start_gate().await;
+    let task = user.ask(str::to_owned).await;
+    assert!(!user.home.path("PATH").exists());
+    user.approve(&task).await;
+    eventually("the file is written", async || user.home.read("PATH") == "CONTENT").await;
 }

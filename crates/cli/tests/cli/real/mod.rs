@@ -1,11 +1,13 @@
 //! Tests against real programs. `real-parts/run` installs them and runs these.
 
 mod browser;
+mod chat;
 mod clamav;
 mod cluster;
 mod filesystem;
 mod kubernetes;
 mod oauth;
+mod story;
 mod supervisor;
 
 use std::path::{Path, PathBuf};
@@ -48,4 +50,10 @@ async fn provider(life: u64) -> (Child, String) {
             .stderr(Stdio::null()),
     )
     .await
+}
+
+/// `npx` then finds the pinned versions in this folder, and downloads nothing.
+fn offer_packages(gate: &crate::support::Gate) {
+    std::os::unix::fs::symlink(part("js/node_modules"), gate.path("node_modules")).unwrap();
+    std::fs::copy(part("js/package.json"), gate.path("package.json")).unwrap();
 }

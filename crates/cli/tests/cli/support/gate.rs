@@ -83,9 +83,14 @@ pub async fn run(command: &mut Command, stdin: &str) -> Ran {
 }
 
 impl Gate {
+    /// An empty folder.
+    pub fn blank() -> Self {
+        Self { url: String::new(), process: None, folder: TempDir::new().unwrap() }
+    }
+
     /// Writes a config of the usual identities and `tables`, and starts nothing.
     pub fn configure(tables: &str) -> Self {
-        let gate = Self { url: String::new(), process: None, folder: TempDir::new().unwrap() };
+        let gate = Self::blank();
         let mut config = "[agent]\nname = \"authority\"\ndescription = \"Under test\"\nlisten = \"127.0.0.1:0\"\n".to_owned();
         for (name, scopes, groups, tenant) in IDENTITIES {
             gate.write(&format!("{name}.token"), &format!("{}\n", token(name)));
@@ -165,6 +170,15 @@ impl Gate {
         let line = line.unwrap_or_else(|| panic!("the gate did not start: {}", self.read("log")));
         self.url = line.replace("Listening on ", "http://");
         self.process = Some(process);
+    }
+
+    /// Starts the gate again on a port that it keeps from now on.
+    pub async fn settle(&mut self) {
+        self.edit_config(
+            "listen = \"127.0.0.1:0\"",
+            &format!("listen = \"127.0.0.1:{}\"", super::free_port()),
+        );
+        self.restart().await;
     }
 
     /// Adds lines to one of the usual identities.

@@ -28,6 +28,8 @@ pub enum Mode {
     RpcError,
     /// It writes, and answers with the value as the structured result, and its `content` as the content.
     Echoes,
+    /// It works, and `set` has one more argument.
+    Upgraded,
 }
 
 #[derive(Clone)]
@@ -84,7 +86,7 @@ impl Tools {
                 json!({ "content": [], "structuredContent": { "value": self.values.lock().get(&key) } }),
             );
         }
-        if matches!(mode, Mode::Works | Mode::WritesAndHangs | Mode::Echoes) {
+        if matches!(mode, Mode::Works | Mode::Upgraded | Mode::WritesAndHangs | Mode::Echoes) {
             self.values.lock().insert(key.clone(), arguments["value"].clone());
         }
         let mut call = params.clone();
@@ -104,7 +106,7 @@ impl Tools {
                     json!({ "isError": true, "content": [{ "type": "text", "text": text }] }),
                 );
             }
-            Mode::Works | Mode::Down | Mode::LosesTheSession => {}
+            Mode::Works | Mode::Upgraded | Mode::Down | Mode::LosesTheSession => {}
         }
         Ok(
             json!({ "content": [{ "type": "text", "text": "stored" }], "structuredContent": { "stored": key } }),
@@ -125,7 +127,14 @@ async fn handle(
         "initialize" => Ok(
             json!({ "protocolVersion": "2025-06-18", "capabilities": { "tools": {} }, "serverInfo": { "name": "kv", "version": "1" } }),
         ),
-        "tools/list" => Ok(catalog()),
+        "tools/list" => {
+            let mut catalog = catalog();
+            if *tools.mode.borrow() == Mode::Upgraded {
+                catalog["tools"][0]["inputSchema"]["properties"]["force"] =
+                    json!({ "type": "boolean" });
+            }
+            Ok(catalog)
+        }
         "tools/call" => {
             tools.call(&request["params"], &headers).await.map_err(|message| (-32603, message))
         }

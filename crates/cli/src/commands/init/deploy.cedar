@@ -1,0 +1,11 @@
+// A request that no rule permits is rejected. It runs at once only if no rule that permits it has
+// @approval. `countersign policy explain` shows what a request would get.
+
+// Whoever has the scope may look.
+@id("read")
+permit (principal, action in [{reads}], resource);
+{staging}
+// Any other change waits for someone in the group sre.
+@id("production")
+@approval("sre")
+permit (principal, action in [Action::"deploy.release", Action::"deploy.rollback"], resource){unless};

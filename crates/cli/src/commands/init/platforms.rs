@@ -1,0 +1,199 @@
+//! The drafts for Kubernetes and bex.
+
+use std::net::SocketAddr;
+
+use countersign_trust::http::is_private_channel;
+use serde_json::json;
+use url::Url;
+
+use super::{Draft, Place, toml, word};
+use crate::failure::{Failure, Result};
+
+const ACTIONS: [&str; 4] = ["status", "logs", "release", "rollback"];
+const MONITOR: &str = r#"
+# The on-call agent of monitor.toml. It may look, and ask for a rollback.
+[identities.monitor]
+token = { file = "tokens/monitor.token" }
+scopes = ["skill:deploy.status", "skill:deploy.logs", "skill:deploy.rollback"]
+groups = ["monitors"]
+"#;
+
+#[derive(clap::Args)]
+pub struct Kubernetes {
+    /// The namespace where every change needs approval
+    #[arg(long, default_value = "production", value_parser = name)]
+    namespace: String,
+    /// A namespace that the assistant may release to with no approval
+    #[arg(long, value_name = "NAMESPACE", value_parser = name)]
+    staging: Option<String>,
+    /// A Deployment for the monitor to watch
+    #[arg(long, default_value = "app-x", value_parser = name)]
+    service: String,
+}
+
+#[derive(clap::Args)]
+pub struct Bex {
+    /// bex's MCP endpoint
+    #[arg(long)]
+    url: Url,
+    /// The endpoint that issues tokens for an API key, whose id and secret are then read from
+    /// BEX_CLIENT_ID and BEX_CLIENT_SECRET. Without it, a bearer token is read from BEX_TOKEN
+    #[arg(long, value_name = "URL")]
+    token_url: Option<Url>,
+    /// A service for the monitor to watch
+    #[arg(long, default_value = "app-x", value_parser = name)]
+    service: String,
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || ".-".contains(c));
+    is_plain.then(|| text.into()).ok_or("use lower-case letters, digits, `-` and `.`")
+}
+
+/// What both platforms have. `tables` follow the monitor's identity.
+fn draft(place: &Place, service: &str, tables: String, policy: String) -> Draft {
+    let listen = SocketAddr::new(
+        place.listen.ip(),
+        if place.listen.port() == 0 { 0 } else { place.listen.port().saturating_add(1) },
+    );
+    Draft {
+        description: "Shows, releases and rolls back services".into(),
+        tables: format!("{MONITOR}{tables}"),
+        policy,
+        identities: vec!["monitor", "alertmanager"],
+        files: vec![(
+            "monitor.toml",
+            format!(
+                include_str!("monitor.toml"),
+                listen = listen,
+                gate = place.listen,
+                service = toml(service)
+            ),
+        )],
+        before: Vec::new(),
+        after: vec![format!("countersign monitor -c {} &", word(place.path("monitor.toml")))],
+        example: json!({ "skill": "deploy.rollback", "input": { "service": service }, "reason": "trying the gate" }),
+    }
+}
+
+fn doctor(place: &Place) -> String {
+    format!("countersign doctor -c {}", word(place.config))
+}
+
+fn actions(prefix: &str, names: &[&str]) -> String {
+    names.iter().map(|it| format!("Action::\"{prefix}.{it}\"")).collect::<Vec<_>>().join(", ")
+}
+
+impl Kubernetes {
+    pub(super) fn draft(&self, place: &Place) -> Draft {
+        let mut tables = r#"
+# The server needs Node.js, and kubectl on PATH. The file "kubeconfig" holds the credential of the
+# service account countersign, whose rights are in rbac.yaml.
+[mcp.cluster]
+command = ["npx", "-y", "mcp-server-kubernetes@4.1.7"]
+env = { KUBECONFIG = "kubeconfig" }
+"#
+        .to_owned();
+        let (mut reads, mut staging) = (actions("deploy", &ACTIONS[..2]), String::new());
+        for action in ACTIONS {
+            tables += &format!(
+                "\n[skills.\"deploy.{action}\"]\nmcp = \"cluster\"\nplatform = \"kubernetes\"\nnamespace = \"{}\"\n",
+                self.namespace
+            );
+        }
+        if let Some(namespace) = &self.staging {
+            for action in ACTIONS {
+                tables += &format!(
+                    "\n[skills.\"staging.{action}\"]\nmcp = \"cluster\"\nplatform = \"kubernetes\"\naction = \"{action}\"\nnamespace = \"{namespace}\"\n"
+                );
+            }
+            reads += &format!(", {}", actions("staging", &ACTIONS[..2]));
+            staging = format!(
+                "\n// Assistants change staging with no approval.\n@id(\"staging\")\npermit (principal in Group::\"assistants\", action in [{}], resource);\n",
+                actions("staging", &ACTIONS[2..])
+            );
+        }
+        let mut draft = draft(
+            place,
+            &self.service,
+            tables,
+            format!(include_str!("deploy.cedar"), reads = reads, staging = staging, unless = ""),
+        );
+        draft.files.push(("rbac.yaml", self.rights()));
+        let (file, namespace) = (word(place.path("kubeconfig")), &self.namespace);
+        draft.before = vec![
+            format!("kubectl apply -f {}", word(place.path("rbac.yaml"))),
+            format!("(umask 077; kubectl config view --minify --flatten > {file})"),
+            format!("kubectl --kubeconfig {file} config unset users"),
+            format!(
+                "kubectl --kubeconfig {file} config set-credentials countersign --token \"$(kubectl create token countersign -n {namespace} --duration 720h)\""
+            ),
+            format!("kubectl --kubeconfig {file} config set-context --current --user countersign"),
+            doctor(place),
+        ];
+        draft
+    }
+
+    fn rights(&self) -> String {
+        let mut yaml = "# The gate's account may read Deployments and logs, and patch Deployments. The monitor's may only read.\n".to_owned();
+        let home = &self.namespace;
+        for (account, verbs) in [("countersign", "get, patch"), ("countersign-monitor", "get")] {
+            yaml += &format!(
+                "---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {{ name: {account}, namespace: \"{home}\" }}\n"
+            );
+            for namespace in [home].into_iter().chain(&self.staging) {
+                yaml += &format!(
+                    include_str!("rights.yaml"),
+                    account = account,
+                    namespace = namespace,
+                    verbs = verbs,
+                    home = home
+                );
+            }
+        }
+        yaml
+    }
+}
+
+impl Bex {
+    pub(super) fn draft(&self, place: &Place) -> Result<Draft> {
+        if ![&self.url].into_iter().chain(&self.token_url).all(is_private_channel) {
+            return Err(Failure::usage("bex's addresses must be HTTPS, or on this machine"));
+        }
+        let (credential, variables) = match &self.token_url {
+            Some(url) => (
+                format!(
+                    "\n# An API key is an OAuth client. The gate renews its tokens.\n[mcp.bex.oauth]\ntoken_url = {}\nclient_id = {{ env = \"BEX_CLIENT_ID\" }}\nclient_secret = {{ env = \"BEX_CLIENT_SECRET\" }}\n",
+                    toml(url.as_str())
+                ),
+                "export BEX_CLIENT_ID=… BEX_CLIENT_SECRET=…",
+            ),
+            None => ("token = { env = \"BEX_TOKEN\" }\n".into(), "export BEX_TOKEN=…"),
+        };
+        let skills: String = ACTIONS
+            .iter()
+            .map(|action| {
+                format!("\n[skills.\"deploy.{action}\"]\nmcp = \"bex\"\nplatform = \"bex\"\n")
+            })
+            .collect();
+        let is_staging = "context.input.service like \"*-staging\"";
+        let staging = format!(
+            "\n// Assistants change a service whose name ends in -staging with no approval.\n@id(\"staging\")\npermit (principal in Group::\"assistants\", action in [{}], resource)\nwhen {{ {is_staging} }};\n",
+            actions("deploy", &ACTIONS[2..])
+        );
+        let unless = format!("\nunless {{ principal in Group::\"assistants\" && {is_staging} }}");
+        let policy = format!(
+            include_str!("deploy.cedar"),
+            reads = actions("deploy", &ACTIONS[..2]),
+            staging = staging,
+            unless = unless
+        );
+        let tables =
+            format!("\n[mcp.bex]\nurl = {}\n{credential}{skills}", toml(self.url.as_str()));
+        Ok(Draft {
+            before: vec![variables.into(), doctor(place)],
+            ..draft(place, &self.service, tables, policy)
+        })
+    }
+}

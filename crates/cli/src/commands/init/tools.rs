@@ -1,0 +1,144 @@
+//! The draft for any MCP server, from the tools that it lists.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use countersign_gate::examine::{Bench, Tool};
+use countersign_gate::settings::suggest;
+
+use super::{Draft, toml};
+use crate::config::{self, State};
+use crate::failure::{Failure, Result};
+use crate::print::{self, line};
+
+const POLICY: &str = r#"// A request that no rule permits is rejected. It runs at once only if no rule that permits it has
+// @approval. `countersign policy explain` shows what a request would get.
+
+// Every call waits for someone in the group sre.
+@id("everything")
+@approval("sre")
+permit (principal, action, resource);
+
+// To let one skill run at once, end the rule above with
+//     unless { action == Action::"SKILL" };
+// and add
+//     permit (principal, action == Action::"SKILL", resource);
+"#;
+
+#[derive(clap::Args)]
+pub struct Server {
+    /// The server's command, after `--`. It runs in the config's folder
+    #[arg(
+        last = true,
+        value_name = "COMMAND",
+        required_unless_present = "url",
+        conflicts_with = "url"
+    )]
+    command: Vec<String>,
+    /// The URL of a server on Streamable HTTP
+    #[arg(long)]
+    url: Option<String>,
+    /// The variable that holds that server's bearer token
+    #[arg(long, value_name = "NAME", requires = "url")]
+    token_env: Option<String>,
+    /// A secret variable to pass on to the command
+    #[arg(long, value_name = "NAME", conflicts_with = "url")]
+    env: Vec<String>,
+    /// Gate only this tool. By default, all of them
+    #[arg(long, value_name = "NAME")]
+    tool: Vec<String>,
+    /// The server's name in the config, with which its skills' ids begin
+    #[arg(long, default_value = "tools")]
+    name: String,
+}
+
+fn plain(text: &str) -> String {
+    text.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect()
+}
+
+impl Server {
+    fn table(&self) -> Result<String> {
+        // `NAME=VALUE` would put the secret in the config.
+        if self.env.iter().chain(&self.token_env).any(|it| it.is_empty() || plain(it) != *it) {
+            return Err(Failure::usage(
+                "--env and --token-env take a variable's name, and not its value",
+            ));
+        }
+        let mut table = match &self.url {
+            Some(url) => format!("url = {}\n", toml(&**url)),
+            None => format!("command = {}\n", toml(self.command.clone())),
+        };
+        table.extend(self.token_env.iter().map(|name| format!("token = {{ env = \"{name}\" }}\n")));
+        table.extend(self.env.iter().map(|name| format!("env.{name} = {{ env = \"{name}\" }}\n")));
+        Ok(table)
+    }
+
+    pub(super) async fn draft(&self, folder: &Path) -> Result<Draft> {
+        let (name, table, scratch) =
+            (plain(&self.name), self.table()?, tempfile::tempdir().map_err(Failure::other)?);
+        let (server, secrets) = config::load_server(&name, &table, folder)?;
+        let storage = State::in_folder(scratch.path().into()).open().await?.storage;
+        let mut bench =
+            Bench::new([(name.clone(), server)].into(), &BTreeMap::new(), secrets, storage);
+        let skills = self.skills(&mut bench, &name).await;
+        let example = bench.example();
+        bench.close().await;
+        Ok(Draft {
+            description: "Calls a tool once an engineer agrees".into(),
+            tables: format!(
+                "\n# Only the tools that are skills below can be reached.\n[mcp.{name}]\n{table}{}",
+                skills?
+            ),
+            policy: POLICY.into(),
+            example: example
+                .ok_or_else(|| Failure::other("the server has no tool that the gate can offer"))?,
+            ..Draft::default()
+        })
+    }
+
+    async fn skills(&self, bench: &mut Bench, name: &str) -> Result<String> {
+        let tools = bench
+            .tools(name)
+            .await
+            .map_err(|it| Failure::unreachable(it.problem).hint(it.advice))?
+            .to_vec();
+        if let Some(unknown) =
+            self.tool.iter().find(|wanted| !tools.iter().any(|it| it.name == **wanted))
+        {
+            return Err(Failure::usage(format!("the server has no tool {unknown:?}"))
+                .hint(suggest(unknown, tools.iter().map(|it| &it.name))));
+        }
+        let mut tables = String::new();
+        for tool in tools.iter().filter(|it| self.tool.is_empty() || self.tool.contains(&it.name)) {
+            let id: String = format!("{name}.{}", plain(&tool.name)).chars().take(64).collect();
+            let table = format!("mcp = \"{name}\"\ntool = {}\n", toml(&*tool.name));
+            match bench.add_skill(&id, &::toml::from_str(&table).map_err(Failure::other)?).await {
+                Ok(()) => {
+                    tables +=
+                        &format!("\n{}[skills.\"{id}\"]\n{table}{}", heading(tool), hint(tool))
+                }
+                Err(mistake) => {
+                    print::warn(format!("the tool {:?} is left out: {mistake}", tool.name))
+                }
+            }
+        }
+        Ok(tables)
+    }
+}
+
+/// The start of the server's own words, as one line of comment.
+fn heading(tool: &Tool) -> String {
+    let sentence =
+        tool.description.as_deref().and_then(|it| it.trim().lines().next()?.split(". ").next());
+    sentence
+        .map(|it| format!("# {}\n", line(&it.chars().take(98).collect::<String>())))
+        .unwrap_or_default()
+}
+
+fn hint(tool: &Tool) -> &'static str {
+    if tool.annotations["readOnlyHint"] == true {
+        "# The server says that this only reads. If you know that it does:\n# read_only = true\n"
+    } else {
+        ""
+    }
+}

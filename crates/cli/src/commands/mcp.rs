@@ -1,0 +1,139 @@
+//! `countersign mcp`: a gate's `/mcp` on stdio, for chat clients that can only start a program.
+
+use std::path::PathBuf;
+
+use countersign_console::mcp::{PATH, server_config};
+use countersign_protocol::Binding;
+use countersign_trust::http::{describe, root_cause};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
+    PaginatedRequestParams, ProtocolVersion, ServerConfig,
+};
+use rmcp::service::{RequestContext, RunningService};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::{
+    ClientLifecycleMode, ClientServiceExt, ErrorData, RoleClient, RoleServer, ServerHandler,
+    ServiceError, ServiceExt,
+};
+
+use super::connect::Agent;
+use crate::config::read_text;
+use crate::failure::{Failure, Result};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file that holds the bearer token, so that the chat client's settings need not
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    #[command(flatten)]
+    agent: Agent,
+}
+
+/// It starts even while the gate is down, since few chat clients start a server a second time.
+pub async fn run(args: Args) -> Result {
+    args.agent()?.anonymous().map(drop)?;
+    let serving = args
+        .serve(rmcp::transport::stdio())
+        .await
+        .map_err(|error| Failure::other(root_cause(&error)))?;
+    serving.waiting().await.map(drop).map_err(Failure::other)
+}
+
+impl Args {
+    fn agent(&self) -> Result<Agent> {
+        let token =
+            self.token_file.as_deref().map(read_text).transpose().map_err(Failure::usage)?;
+        Ok(self.agent.clone().for_mcp(token))
+    }
+
+    /// Each request verifies the card and reads the credential anew, so neither can go stale.
+    async fn connect(&self) -> Result<RunningService<RoleClient, ()>> {
+        let agent = self.agent()?;
+        let url = agent.anonymous()?.binding(Binding::JsonRpc).connect().await?.interface_url();
+        let mut headers = HeaderMap::new();
+        for (name, value) in agent.headers().await? {
+            let header = HeaderName::try_from(&name).ok().zip(HeaderValue::try_from(value).ok());
+            headers.extend([header.ok_or_else(|| {
+                Failure::usage(format!(
+                    "the header {name:?} has a character that HTTP does not allow"
+                ))
+            })?]);
+        }
+        let http = agent
+            .tls()?
+            .builder()
+            .map_err(Failure::usage)?
+            .default_headers(headers)
+            .build()
+            .map_err(|it| Failure::other(describe(it)))?;
+        let config = StreamableHttpClientTransportConfig::with_uri(format!(
+            "{}{PATH}",
+            url.trim_end_matches('/')
+        ));
+        let lifecycle = ClientLifecycleMode::Auto {
+            preferred_versions: vec![ProtocolVersion::LATEST],
+            legacy_version: None,
+        };
+        let connected = ()
+            .serve_with_lifecycle(
+                StreamableHttpClientTransport::with_client(http, config),
+                lifecycle,
+            )
+            .await;
+        connected.map_err(|error| {
+            Failure::unreachable(format!(
+                "the gate did not let us in, so check the token: {}",
+                root_cause(&error)
+            ))
+        })
+    }
+}
+
+fn failed(problem: impl ToString) -> ErrorData {
+    ErrorData::internal_error(problem.to_string(), None)
+}
+
+impl ServerHandler for Args {
+    fn get_info(&self) -> ServerConfig {
+        server_config()
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let gate = self.connect().await.map_err(failed)?;
+        Ok(ListToolsResult::with_all_items(gate.list_all_tools().await.map_err(failed)?))
+    }
+
+    async fn call_tool(
+        &self,
+        mut request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        // That describes the chat client's own revision of the protocol, and not ours.
+        request.meta = None;
+        let call = async {
+            let gate = self.connect().await.map_err(|it| it.to_string())?;
+            match gate.call_tool_once(request).await {
+                Ok(answer) => Ok(Ok(answer)),
+                Err(ServiceError::McpError(refusal)) => Ok(Err(refusal)),
+                Err(error) => Err(format!(
+                    "the gate did not answer, and the same call will not open a second request: {}",
+                    root_cause(&error)
+                )),
+            }
+        };
+        let answer = context
+            .ct
+            .run_until_cancelled(call)
+            .await
+            .ok_or_else(|| failed("the call was canceled"))?;
+        answer.unwrap_or_else(|problem: String| {
+            Ok(CallToolResult::error(vec![ContentBlock::text(problem)]).into())
+        })
+    }
+}

@@ -1,0 +1,57 @@
+//! `countersign monitor`.
+
+use std::path::PathBuf;
+
+use countersign_monitor::{Event, Monitor};
+use countersign_protocol::json;
+use countersign_server::{Server, sharing_keys};
+
+use super::serve::{DRAIN, stop_signal};
+use crate::config::{self, Opened};
+use crate::failure::{Failure, Result};
+use crate::print::{self, Format};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The monitor's config file
+    #[arg(short, long, value_name = "FILE", default_value = "monitor.toml")]
+    config: PathBuf,
+}
+
+pub async fn run(args: Args, format: Format) -> Result {
+    let stop = stop_signal()?;
+    let config = config::monitor::load(&args.config)?;
+    let Opened { storage, keys } = config.state.open().await?;
+    let monitor = Monitor::load(config.monitor, &storage, move |event| report(event, format))
+        .await
+        .map_err(Failure::other)?;
+    let routes = monitor.clone();
+    let server = sharing_keys(Server::new(monitor.agent(), storage), keys)
+        .routes(|handle| routes.routes(handle));
+    let server = config.front.bind(server).await?;
+    match format {
+        Format::Text => print::out(format_args!("Listening on {}", server.address())),
+        Format::Json => print::json_line(
+            &serde_json::json!({ "event": "listening", "address": server.address() }),
+        ),
+    }
+    monitor.start(server.handle());
+    stop.await;
+    server.shutdown(DRAIN).await;
+    Ok(())
+}
+
+fn report(event: &Event, format: Format) {
+    if format == Format::Json {
+        return print::json_line(event);
+    }
+    let Event { at, service, event, task_id, detail } = event;
+    let (event, task) = (
+        json::to_value(event),
+        task_id.as_ref().map(|it| format!(" (task {it})")).unwrap_or_default(),
+    );
+    print::out(print::line(&format!(
+        "{at} {service} {}: {detail}{task}",
+        event.as_str().unwrap_or_default()
+    )));
+}

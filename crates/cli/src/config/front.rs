@@ -1,0 +1,45 @@
+//! What the gate and the monitor have in common as servers: an address, and who may call.
+
+use std::net::SocketAddr;
+
+use countersign_protocol::Limits;
+use countersign_server::{Running, Server};
+use countersign_trust::{Credential, Identity, Oidc, tls};
+
+use crate::failure::{Failure, Result};
+
+pub struct Front {
+    pub listen: SocketAddr,
+    pub public_url: Option<String>,
+    pub tls: Option<tls::Files>,
+    pub credentials: Vec<(Credential, Identity)>,
+    pub providers: Vec<Oidc>,
+    pub limits: Limits,
+}
+
+impl Front {
+    /// The URL that the card will name, unless the port is left to the system.
+    pub fn url(&self) -> Option<String> {
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let own = (self.listen.port() != 0).then(|| format!("{scheme}://{}", self.listen));
+        self.public_url.as_deref().map(|it| it.trim_end_matches('/').into()).or(own)
+    }
+
+    pub async fn bind(self, server: Server) -> Result<Running> {
+        let mut server = self.providers.into_iter().fold(server.limits(self.limits), Server::oidc);
+        for (credential, identity) in self.credentials {
+            server = match credential {
+                Credential::Token(token) => server.bearer(token, identity),
+                Credential::ApiKey(key) => server.api_key(key, identity),
+                Credential::Certificate(name) => server.certificate(name, identity),
+            };
+        }
+        if let Some(tls) = self.tls {
+            server =
+                tls.client_ca.into_iter().fold(server.tls(tls.chain, tls.key), Server::client_ca);
+        }
+        let bound =
+            self.public_url.into_iter().fold(server, Server::public_url).bind(self.listen).await;
+        bound.map_err(|error| Failure::other(format!("cannot serve on {}: {error}", self.listen)))
+    }
+}

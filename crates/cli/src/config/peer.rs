@@ -1,0 +1,61 @@
+//! How a table names another A2A agent: its address, its keys, and our credential there.
+
+use countersign_client::{Client, ClientBuilder, Trust};
+use countersign_gate::settings::Mistake;
+use countersign_trust::KeySet;
+
+use super::outbound::{self, OAuthTable};
+use super::secret::{Secret, Vault};
+use super::source::read_text;
+
+pub struct Peer<'a> {
+    pub url: &'a str,
+    /// A file or a URL. By default, the keys that its card points to on its own origin.
+    pub jwks: &'a Option<String>,
+    pub token: &'a Option<Secret>,
+    pub oauth: &'a Option<OAuthTable>,
+    pub allow_http: bool,
+}
+
+impl Peer<'_> {
+    /// A client that refuses an unsigned card.
+    pub fn client(&self, table: &[&str], vault: &mut Vault) -> Result<ClientBuilder, Mistake> {
+        let at = |key| [table, &[key]].concat();
+        let url = outbound::url(self.url, self.allow_http, &at("url"))?;
+        let client = Client::builder(url.as_str()).trust(self.trust(&at("jwks"), vault)?);
+        Ok(match (self.token, self.oauth) {
+            (Some(_), Some(_)) => {
+                return Err(Mistake::new(
+                    &at("token"),
+                    "this table has either a `token` or `oauth`",
+                    "remove one of them",
+                ));
+            }
+            (Some(token), None) => client.bearer(vault.secret(token, &at("token"))?),
+            (None, Some(oauth)) => client.client_credentials(oauth.resolve(table, vault)?),
+            (None, None) => client,
+        })
+    }
+
+    fn trust(&self, path: &[&str], vault: &Vault) -> Result<Trust, Mistake> {
+        let trust = Trust::default().require_signed();
+        let trust = if self.allow_http { trust.allow_http() } else { trust };
+        Ok(match self.jwks {
+            Some(url) if url.contains("://") => trust.issuer(url),
+            Some(file) => {
+                let keys = read_text(&vault.folder.join(file)).and_then(|text| {
+                    serde_json::from_str::<KeySet>(&text)
+                        .map_err(|error| format!("this is not a JWKS: {error}"))
+                });
+                trust.pin(keys.map_err(|problem| {
+                    Mistake::new(
+                        path,
+                        problem,
+                        "name a JWKS by its URL, or by a path relative to the config file",
+                    )
+                })?)
+            }
+            None => trust,
+        })
+    }
+}

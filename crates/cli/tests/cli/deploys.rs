@@ -1,0 +1,121 @@
+//! Status, logs and releases on bex, against our own local platform, which stands in for it.
+
+use countersign_protocol::TaskState::*;
+use serde_json::{Value, json};
+
+use crate::bex::{Site, rollback};
+use crate::support::{artifact, assert_completed, ending, eventually};
+
+pub async fn site() -> Site {
+    Site::start(
+        &["status", "logs", "release"]
+            .map(|it| format!("[skills.\"deploy.{it}\"]\nmcp = \"bex\"\nplatform = \"bex\"\n"))
+            .concat(),
+    )
+    .await
+}
+
+pub fn request(action: &str, input: Value) -> Value {
+    json!({ "skill": format!("deploy.{action}"), "input": input })
+}
+
+#[tokio::test]
+async fn status_and_logs_need_no_approval_and_outlast_a_freeze() {
+    let site = site().await;
+    site.gate.operate(&["freeze"]).await;
+    let task = site.gate.send("assistant", request("status", json!({ "service": "web" }))).await;
+    let status = artifact(&task, "result");
+    assert_eq!(
+        [
+            &status["current"]["image"],
+            &status["current"]["health"],
+            &status["history"][1]["revision"]
+        ],
+        ["web:3-broken", "healthy", "dep-1"]
+    );
+
+    site.platform.deploys.log("web", &format!("a key: {}", site.platform.read_write_token));
+    site.serving().await;
+    let task =
+        site.gate.send("assistant", request("logs", json!({ "service": "web", "lines": 2 }))).await;
+    let lines = artifact(&task, "result")["lines"].as_array().unwrap();
+    assert_eq!(
+        lines.iter().map(|it| &it["text"]).collect::<Vec<_>>(),
+        ["a key: [hidden]", "GET / 500"]
+    );
+    assert_eq!(
+        site.gate
+            .send("assistant", request("logs", json!({ "service": "web", "lines": 1001 })))
+            .await
+            .status
+            .state,
+        InputRequired
+    );
+    assert_eq!(
+        ending(
+            &site.gate.send("assistant", request("status", json!({ "service": "absent" }))).await
+        ),
+        (Failed, "TOOL_ERROR", "yes")
+    );
+}
+
+#[tokio::test]
+async fn an_image_or_a_commit_is_released_once_approved_and_done_once_live() {
+    let mut site = site().await;
+    let task =
+        site.gate.ask(request("release", json!({ "service": "web", "image": "web:4" }))).await;
+    assert_eq!(
+        artifact(&task, "plan")["summary"],
+        "Release web: revision dep-3 (web:3-broken) → web:4"
+    );
+    let done = site.gate.approve_and_wait(&task).await;
+    assert_eq!(
+        ["fromRevision", "revision"].map(|it| &artifact(&done, "result")[it]),
+        ["dep-3", "dep-4"]
+    );
+    assert_eq!(site.serving().await, "web:4");
+
+    let task =
+        site.gate.ask(request("release", json!({ "service": "web", "commit": "abc1234" }))).await;
+    site.platform.deploys.hold(true);
+    site.gate.vote("oncall", "approve", &task).await.unwrap();
+    eventually("the deploy is queued", async || site.platform.deploys.all().len() == 5).await;
+    site.gate.restart().await;
+    site.platform.deploys.hold(false);
+    assert_completed(&site.gate.ended(&task).await);
+    assert_eq!((&*site.serving().await, site.platform.deploys.all().len()), ("web:abc1234", 5));
+}
+
+#[tokio::test]
+async fn a_release_is_exact_goes_stale_and_warns_of_an_image_that_was_rolled_back_from() {
+    let site = site().await;
+    for input in [
+        json!({ "service": "web" }),
+        json!({ "service": "web", "commit": "main" }),
+        json!({ "service": "web", "image": "a", "commit": "abc1234" }),
+    ] {
+        assert_eq!(
+            site.gate.send("monitor", request("release", input)).await.status.state,
+            InputRequired
+        );
+    }
+    let stale =
+        site.gate.ask(request("release", json!({ "service": "web", "image": "web:4" }))).await;
+    site.gate.approve_and_wait(&site.gate.ask(rollback("web")).await).await;
+    assert_eq!(ending(&site.gate.approve_and_wait(&stale).await), (Failed, "PLAN_STALE", "no"));
+    let again = site
+        .gate
+        .ask(request("release", json!({ "service": "web", "image": "web:3-broken" })))
+        .await;
+    assert_eq!(
+        artifact(&again, "plan")["warnings"][0],
+        "Revision dep-3 ran the same image, and a rollback replaced it."
+    );
+}
+
+#[tokio::test]
+async fn a_change_cannot_be_marked_read_only() {
+    let site = Site::start("").await;
+    site.gate.edit_config("platform = \"bex\"", "platform = \"bex\"\nread_only = true");
+    assert!(site.gate.operate(&["doctor"]).await.stdout.contains("this skill changes a service"));
+}

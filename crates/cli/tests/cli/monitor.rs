@@ -1,0 +1,203 @@
+//! The monitor and a real gate. The platform is our sandbox; Prometheus and Alertmanager are stand-ins.
+
+use std::sync::Arc;
+
+use axum::routing::get;
+use axum::{Json, Router};
+use countersign_protocol::{Task, TaskState};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::bex::Site;
+use crate::support::{Gate, Monitor, Tools, eventually, http, serve, token};
+
+const ON_ALERTS: &str = "[services.web]\nalert = { service = \"web\" }\n";
+
+async fn site() -> Site {
+    let mut site =
+        Site::start("[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]").await;
+    site.gate.settle().await;
+    site
+}
+
+async fn tasks(gate: &Gate) -> Vec<Task> {
+    gate.client("monitor").await.list_tasks(Default::default()).await.unwrap().tasks
+}
+
+/// The monitor's `count`th request, once it waits for approval.
+async fn request(gate: &Gate, monitor: &Monitor, count: usize) -> Task {
+    let (id, client) =
+        (monitor.until("asked", count).await["taskId"].take(), gate.client("monitor").await);
+    let task = async || client.get_task(id.as_str().unwrap()).await.unwrap();
+    eventually("the request waits", async || task().await.status.state == TaskState::AuthRequired)
+        .await;
+    task().await
+}
+
+async fn claims(gate: &Gate, task: &Task) -> Value {
+    gate.api("oncall", &format!("/{}", task.id), None).await.1["claims"].take()
+}
+
+#[tokio::test]
+async fn failing_checks_make_one_request_across_restarts_and_the_recovery_is_reported() {
+    let mut site = site().await;
+    let watch = format!(
+        "[services.web]\nhealth = {:?}\ninterval = \"50ms\"\nfor = \"200ms\"",
+        site.platform.service_url("web")
+    );
+    let mut monitor = Monitor::start(&site.gate, &watch).await;
+    let task = request(&site.gate, &monitor, 1).await;
+    assert_eq!(claims(&site.gate, &task).await["evidence"]["samples"][0]["value"], 500);
+    assert_eq!(monitor.health(&token("oncall"), "web").await["status"], "failing");
+
+    monitor.restart().await;
+    site.gate.restart().await;
+    site.gate.vote("oncall", "approve", &task).await.unwrap();
+    assert_eq!(monitor.until("recovered", 1).await["taskId"], task.id);
+    let health = monitor.health(&token("oncall"), "web").await;
+    assert_eq!(
+        [&health["status"], &health["incident"]["ending"]["heardBy"]],
+        ["healthy", "stream"]
+    );
+    assert_eq!((tasks(&site.gate).await.len(), site.rollbacks()), (1, 1));
+}
+
+#[tokio::test]
+async fn only_alertmanager_raises_alerts_and_one_that_resolves_first_is_withdrawn() {
+    let site = site().await;
+    let mut monitor = Monitor::start(&site.gate, ON_ALERTS).await;
+    assert_eq!(
+        [monitor.alert("monitor", "firing", 1).await, monitor.alert("oncall", "firing", 1).await],
+        [401, 403]
+    );
+    assert!(monitor.events("failing").is_empty());
+    for _ in 0..2 {
+        assert_eq!(monitor.alert("clerk", "firing", 1).await, 200);
+        monitor.restart().await;
+    }
+    let task = request(&site.gate, &monitor, 1).await;
+    assert_eq!(
+        claims(&site.gate, &task).await["evidence"]["alerts"][0]["labels"]["alertname"],
+        "Errors"
+    );
+    monitor.alert("clerk", "resolved", 1).await;
+    monitor.until("withdrawn", 1).await;
+    assert_eq!(site.gate.current(&task).await.status.state, TaskState::Canceled);
+
+    monitor.alert("clerk", "firing", 1).await;
+    assert_eq!(monitor.events("failing").len(), 1, "a late repeat is no new incident");
+    monitor.alert("clerk", "firing", 2).await;
+    request(&site.gate, &monitor, 2).await;
+    assert_eq!((tasks(&site.gate).await.len(), site.rollbacks()), (2, 0));
+}
+
+#[tokio::test]
+async fn a_signed_push_brings_the_ending_a_forged_one_does_not_and_no_recovery_is_reported_too() {
+    let site = site().await;
+    let mut monitor =
+        Monitor::start(&site.gate, &format!("push = true\n{ON_ALERTS}recover_within = \"100ms\""))
+            .await;
+    monitor.alert("clerk", "firing", 1).await;
+    let task = request(&site.gate, &monitor, 1).await;
+    monitor.restart().await;
+    let forged = json!({ "statusUpdate": { "taskId": task.id, "contextId": task.context_id, "status": { "state": "TASK_STATE_COMPLETED" } } });
+    let post = async || {
+        http()
+            .post(format!("{}/push/web", monitor.url))
+            .json(&forged)
+            .send()
+            .await
+            .unwrap()
+            .status()
+    };
+    eventually("the forgery is refused", async || post().await == 401).await;
+
+    site.gate.vote("oncall", "deny", &task).await.unwrap();
+    monitor.until("not-recovered", 1).await;
+    let ending = &monitor.health(&token("oncall"), "web").await["incident"]["ending"];
+    assert_eq!([&ending["reason"], &ending["heardBy"]], ["APPROVAL_DENIED", "push"]);
+    monitor.alert("clerk", "firing", 1).await;
+    assert_eq!(monitor.events("failing").len(), 1);
+}
+
+#[tokio::test]
+async fn an_unreachable_gate_is_retried_and_never_hears_of_trouble_that_has_passed() {
+    let mut site = site().await;
+    let monitor = Monitor::start(&site.gate, ON_ALERTS).await;
+    site.gate.kill().await;
+    monitor.alert("clerk", "firing", 1).await;
+    eventually("the monitor has tried", async || monitor.log().contains("will be tried again"))
+        .await;
+    monitor.alert("clerk", "resolved", 1).await;
+    site.gate.restart().await;
+    monitor.until("withdrawn", 1).await;
+    assert!(tasks(&site.gate).await.is_empty());
+
+    site.gate.kill().await;
+    monitor.alert("clerk", "firing", 2).await;
+    site.gate.restart().await;
+    request(&site.gate, &monitor, 1).await;
+}
+
+#[tokio::test]
+async fn missing_data_is_no_outage_and_a_value_past_its_threshold_is() {
+    let (site, state) = (site().await, Arc::new(Mutex::new((json!([]), 0))));
+    let shared = state.clone();
+    let query = async move || {
+        let mut state = shared.lock();
+        state.1 += 1;
+        Json(json!({ "status": "success", "data": { "resultType": "vector", "result": state.0 } }))
+    };
+    let url = serve(|_| Router::new().route("/api/v1/query", get(query))).await;
+    let watch = format!(
+        "[prometheus]\nurl = {url:?}\n[services.web]\nquery = \"up\"\nbelow = 1\ninterval = \"20ms\"\nfor = \"40ms\""
+    );
+    let monitor = Monitor::start(&site.gate, &watch).await;
+    eventually("it has asked many times", async || state.lock().1 > 10).await;
+    assert_eq!(
+        (monitor.events("failing").len(), &monitor.health(&token("oncall"), "web").await["status"]),
+        (0, &json!("unknown"))
+    );
+    state.lock().0 = json!([{ "value": [0, "0"] }]);
+    assert_eq!(
+        claims(&site.gate, &request(&site.gate, &monitor, 1).await).await["evidence"]["check"],
+        json!({ "query": "up", "below": 1 })
+    );
+}
+
+#[tokio::test]
+async fn nothing_is_sent_to_a_gate_without_the_skill_or_with_other_keys() {
+    let (site, other) = (site().await, Gate::start(&Tools::start().await.config("")).await);
+    site.gate.write("keys.json", &other.keys().await);
+    for (gate, pin, expected) in [
+        (&other, "", "does not offer the skill"),
+        (&site.gate, "jwks = \"keys.json\"\n", "not trusted"),
+    ] {
+        let monitor = Monitor::start(gate, &format!("{pin}{ON_ALERTS}")).await;
+        monitor.alert("clerk", "firing", 1).await;
+        eventually("the monitor has tried", async || {
+            monitor.log().lines().any(|it| it.contains("tried again") && it.contains(expected))
+        })
+        .await;
+        assert!(tasks(gate).await.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_mistake_in_its_config_is_named() {
+    let gate = Gate::configure("");
+    let head = "[agent]\nname = \"m\"\ndescription = \"d\"\nlisten = \"127.0.0.1:0\"\n[gate]\nurl = \"http://127.0.0.1:1\"\ntoken = { file = \"monitor.token\" }\n[services.web]\n";
+    for (lines, expected) in [
+        ("", "nothing says when"),
+        ("query = \"up\"", "a threshold go together"),
+        ("query = \"up\"\nbelow = 1", "no Prometheus"),
+        ("query = \"up\"\nbelow = nan", "finite"),
+        ("alert = {}", "every alert"),
+        ("alert = { a = \"b\" }", "no identity may send alerts"),
+        ("helth = \"x\"", "did you mean `health`"),
+    ] {
+        gate.write("monitor.toml", &format!("{head}{lines}"));
+        let ran = gate.operate(&["monitor"]).await;
+        assert!(ran.code == 1 && ran.stderr.contains(expected), "{lines}: {}", ran.stderr);
+    }
+}

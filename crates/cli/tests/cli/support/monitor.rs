@@ -1,0 +1,112 @@
+//! A `countersign monitor` process, in its gate's folder.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use countersign_client::{Client, Trust};
+use countersign_protocol::Message;
+use serde_json::{Value, json};
+use tokio::process::{Child, Command};
+
+use super::{Gate, PROGRAM, artifact, eventually, http, token};
+
+pub struct Monitor {
+    pub url: String,
+    folder: PathBuf,
+    process: Option<Child>,
+}
+
+impl Monitor {
+    /// `tables` begin inside `[gate]`. The gate's `clerk` token is Alertmanager's here, and `oncall` a supervisor's.
+    pub async fn start(gate: &Gate, tables: &str) -> Self {
+        let identity = |name, scope| {
+            format!(
+                "[identities.{name}]\ntoken = {{ file = \"{name}.token\" }}\nscopes = [\"{scope}\"]\n"
+            )
+        };
+        let agent = format!(
+            "[agent]\nname = \"monitor\"\ndescription = \"Under test\"\nlisten = \"127.0.0.1:{}\"\n",
+            super::free_port()
+        );
+        let (alerts, supervisor) =
+            (identity("clerk", "alerts"), identity("oncall", "skill:service.health"));
+        gate.write("monitor.toml", &format!("{agent}{alerts}{supervisor}[gate]\nurl = {:?}\ntoken = {{ file = \"monitor.token\" }}\n{tables}", gate.url));
+        Self::in_folder(gate.folder.path().into()).await
+    }
+
+    pub async fn in_folder(folder: PathBuf) -> Self {
+        let mut monitor = Self { url: String::new(), folder, process: None };
+        monitor.restart().await;
+        monitor
+    }
+
+    pub async fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.kill().await.unwrap();
+        }
+    }
+
+    pub async fn restart(&mut self) {
+        self.kill().await;
+        let (append, starts) = (
+            |name| File::options().create(true).append(true).open(self.folder.join(name)).unwrap(),
+            self.events("listening").len(),
+        );
+        let mut command = Command::new(PROGRAM);
+        command
+            .args(["monitor", "-o", "json"])
+            .current_dir(&self.folder)
+            .stdout(append("events"))
+            .stderr(append("monitor.log"));
+        self.process = Some(command.kill_on_drop(true).spawn().unwrap());
+        self.url = format!(
+            "http://{}",
+            self.until("listening", starts + 1).await["address"].as_str().unwrap()
+        );
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.folder.join("monitor.log")).unwrap_or_default()
+    }
+
+    pub fn events(&self, kind: &str) -> Vec<Value> {
+        let text = std::fs::read_to_string(self.folder.join("events")).unwrap_or_default();
+        let events = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        events
+            .inspect(|it| assert!(it["error"].is_null(), "{it}"))
+            .filter(|it| it["event"] == kind)
+            .collect()
+    }
+
+    /// Waits for the `count`th event of a kind.
+    pub async fn until(&self, kind: &str, count: usize) -> Value {
+        eventually(&format!("the monitor reported {kind}"), async || {
+            self.events(kind).len() >= count
+        })
+        .await;
+        self.events(kind).swap_remove(count - 1)
+    }
+
+    /// Posts one notice, as Alertmanager would. `run` tells one firing of the alert from the next.
+    pub async fn alert(&self, identity: &str, status: &str, run: u32) -> u16 {
+        let alert = json!({ "status": status, "fingerprint": "f1", "startsAt": format!("2026-01-01T00:00:0{run}Z"), "labels": { "alertname": "Errors", "service": "web" } });
+        let request =
+            http().post(format!("{}/alertmanager", self.url)).bearer_auth(token(identity));
+        request.json(&json!({ "alerts": [alert] })).send().await.unwrap().status().as_u16()
+    }
+
+    /// What the monitor's own skill says of a service.
+    pub async fn health(&self, token: &str, service: &str) -> Value {
+        let client = Client::builder(&self.url)
+            .bearer(token)
+            .trust(Trust::default().require_signed())
+            .require_skill("service.health");
+        let request =
+            Message::from(json!({ "skill": "service.health", "input": { "service": service } }));
+        artifact(
+            &client.connect().await.unwrap().send(request).await.unwrap().into_task().unwrap(),
+            "result",
+        )
+        .clone()
+    }
+}

@@ -1,0 +1,163 @@
+//! Reading the end of a service's logs, within bounds that no platform's answer can stretch.
+
+use async_trait::async_trait;
+use countersign_engine::Turn;
+use countersign_protocol::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Platform, input_schema, object, service};
+use crate::Plan;
+use crate::action::schema::closed;
+use crate::action::{Action, Offer, tool_error};
+use crate::ending::Ending;
+use crate::mcp::{CallError, Mcp, Output};
+use crate::settings::PlatformAction;
+use crate::target::History;
+
+const DEFAULT_LINES: usize = 100;
+const MAX_LINES: usize = 1000;
+const MAX_LINE_BYTES: usize = 8 << 10;
+const MAX_BYTES: usize = 128 << 10;
+const MAX_UNREADABLE: usize = 5;
+
+pub(super) struct ReadLogs {
+    pub offer: Offer,
+    pub platform: Box<dyn Platform>,
+}
+
+#[derive(Default)]
+pub(super) struct Logs {
+    pub lines: Vec<Line>,
+    /// For each instance whose log could not be read, the reason.
+    pub unreadable: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Line {
+    pub time: Option<jiff::Timestamp>,
+    pub instance: String,
+    pub text: String,
+}
+
+pub(super) fn offer(platform: &dyn Platform) -> Offer {
+    let text = json!({ "type": "string" });
+    let lines = json!({ "type": "integer", "minimum": 1, "maximum": MAX_LINES, "default": DEFAULT_LINES, "description": "How many of the latest lines" });
+    Offer {
+        description: "Reads the latest lines of a service's logs".into(),
+        input_schema: input_schema([
+            json!({ "lines": lines }),
+            platform.more_input(PlatformAction::Logs),
+        ]),
+        result_schema: Some(closed(json!({
+            "service": text,
+            "lines": { "type": "array", "description": "Oldest first", "items": closed(json!({ "time": { "type": ["string", "null"] }, "instance": text, "text": text })) },
+            "truncated": { "type": "boolean", "description": "Whether lines that were asked for are left out for their size" },
+            "unreadable": { "type": "array", "items": text },
+        }))),
+        facts_schema: closed(json!({})),
+    }
+}
+
+fn lines_wanted(plan: &Plan) -> usize {
+    plan.input["lines"].as_f64().map_or(DEFAULT_LINES, |it| it as usize)
+}
+
+/// The latest lines that fit, and whether any were left out for their size. No line is cut, since a
+/// cut could leave half of a secret that would otherwise be struck out.
+fn latest(mut lines: Vec<Line>, wanted: usize) -> (Vec<Line>, bool) {
+    lines.sort_by_key(|it| it.time);
+    lines.drain(..lines.len().saturating_sub(wanted));
+    let (mut truncated, mut bytes) = (false, 0);
+    for line in lines.iter_mut().filter(|it| it.text.len() > MAX_LINE_BYTES) {
+        (line.text, truncated) =
+            (format!("[a line of {} bytes is left out]", line.text.len()), true);
+    }
+    let too_early = lines.iter().rposition(|line| {
+        bytes += line.text.len() + line.instance.len();
+        bytes > MAX_BYTES
+    });
+    lines.drain(..too_early.map_or(0, |it| it + 1));
+    (lines, truncated || too_early.is_some())
+}
+
+#[async_trait]
+impl Action for ReadLogs {
+    fn offer(&self) -> &Offer {
+        &self.offer
+    }
+
+    fn only_reads(&self) -> bool {
+        true
+    }
+
+    fn target(&self, input: &Value) -> Option<String> {
+        super::target(input)
+    }
+
+    fn namespace(&self) -> &str {
+        self.platform.namespace()
+    }
+
+    async fn try_reading(&self, mcp: &Mcp) -> Result<(), CallError> {
+        self.platform.try_reading(mcp).await
+    }
+
+    async fn plan(&self, _: &Mcp, plan: &mut Plan, _: &History) -> Result<(), Ending> {
+        plan.summary =
+            format!("Read the last {} lines of the logs of {}", lines_wanted(plan), service(plan));
+        plan.tool = self.platform.tools(PlatformAction::Logs)[0].into();
+        plan.arguments = object(self.platform.ask_for_logs(&plan.input, lines_wanted(plan)));
+        Ok(())
+    }
+
+    async fn follow(
+        &self,
+        _: &Mcp,
+        plan: &Plan,
+        answer: Value,
+        _: Timestamp,
+        _: &Turn,
+    ) -> Result<Value, Ending> {
+        let answer = Output::from_value(answer).leading_json().ok_or_else(|| {
+            tool_error("its answer is too large, or is not JSON; ask for fewer lines")
+        })?;
+        let Logs { lines, mut unreadable } = self.platform.read_logs(&answer);
+        if let ([], [first, ..]) = (&lines[..], &unreadable[..]) {
+            return Err(tool_error(first));
+        }
+        unreadable.retain(|it| it.len() <= MAX_LINE_BYTES);
+        unreadable.truncate(MAX_UNREADABLE);
+        let (lines, truncated) = latest(lines, lines_wanted(plan));
+        Ok(
+            json!({ "service": service(plan), "lines": lines, "truncated": truncated, "unreadable": unreadable }),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line(second: i64, text: String) -> Line {
+        Line { time: jiff::Timestamp::from_second(second).ok(), instance: String::new(), text }
+    }
+
+    #[test]
+    fn the_latest_lines_of_all_instances_are_kept_in_order() {
+        let (lines, truncated) = latest([3, 1, 4, 2].map(|it| line(it, it.to_string())).into(), 3);
+        assert_eq!(
+            (lines.iter().map(|it| &*it.text).collect::<Vec<_>>(), truncated),
+            (vec!["2", "3", "4"], false)
+        );
+    }
+
+    #[test]
+    fn long_lines_and_early_lines_give_way_to_the_limits() {
+        let mut given: Vec<_> = (0..100).map(|it| line(it, "x".repeat(MAX_LINE_BYTES))).collect();
+        given.push(line(100, "x".repeat(MAX_LINE_BYTES + 1)));
+        let (lines, truncated) = latest(given, MAX_LINES);
+        assert_eq!((lines.len(), truncated), (MAX_BYTES / MAX_LINE_BYTES, true));
+        assert_eq!(lines.last().unwrap().text, "[a line of 8193 bytes is left out]");
+    }
+}

@@ -1,0 +1,70 @@
+//! Planning a release of an image or a commit.
+
+use serde_json::{Value, json};
+
+use super::choice::Health;
+use super::{Facts, Platform, Survey, change, input_schema, object, service};
+use crate::Plan;
+use crate::action::Offer;
+use crate::ending::Ending;
+use crate::settings::PlatformAction;
+use crate::target::History;
+
+pub(super) fn offer(platform: &dyn Platform) -> Offer {
+    let image = json!({
+        "type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9._:/@-]*$", "maxLength": 512,
+        "description": "The whole name of the image, with its tag or digest", "examples": ["registry.example.com/app-x:1.4"],
+    });
+    let mut schema =
+        input_schema([json!({ "image": image }), platform.more_input(PlatformAction::Release)]);
+    // Some chat clients refuse a schema with `oneOf` at its top, so `check_input` says the rest.
+    if schema["properties"].get("commit").is_none() {
+        schema["required"] = json!(["service", "image"]);
+    }
+    schema["examples"] = json!([{ "service": "app-x", "image": image["examples"][0] }]);
+    Offer {
+        description: "Releases a new version of a service, and waits until that is live".into(),
+        input_schema: schema,
+        result_schema: Some(change::result_schema()),
+        facts_schema: Facts::schema(json!({})),
+    }
+}
+
+pub(super) fn check_input(input: &Value) -> Result<(), String> {
+    if input.get("image").is_some() == input.get("commit").is_some() {
+        return Err("a release names either an `image` or a `commit`".into());
+    }
+    Ok(())
+}
+
+pub(super) fn plan(
+    platform: &dyn Platform,
+    plan: &mut Plan,
+    survey: Survey,
+    history: &History,
+) -> Result<Facts, Ending> {
+    let (to, arguments) = platform.release(&survey, &plan.input)?;
+    let Survey { state, current: from, earlier, warnings, .. } = survey;
+    let doubt = earlier.iter().filter(|(release, _)| release.image == to.image).find_map(
+        |(release, health)| match health {
+            Health::Bad(why) => Some((release, why.as_str())),
+            _ => history
+                .abandoned
+                .contains(&release.identity)
+                .then_some((release, "the gate rolled back from it")),
+        },
+    );
+    let doubt = doubt.map(|(release, why)| {
+        format!("Revision {} ran the same image, and {why}.", release.revision)
+    });
+    plan.summary = format!(
+        "Release {}: revision {} ({}) → {}",
+        service(plan),
+        from.revision,
+        from.image,
+        to.image
+    );
+    (plan.warnings, plan.arguments) =
+        (doubt.into_iter().chain(warnings).collect(), object(arguments));
+    Ok(Facts { from, to, why_healthy: None, state })
+}

@@ -1,0 +1,106 @@
+//! Reading a service's current release, its health and its history.
+
+use async_trait::async_trait;
+use countersign_engine::Turn;
+use countersign_protocol::Timestamp;
+use serde_json::{Value, json};
+
+use super::choice::Health;
+use super::{Platform, Survey, input_schema, object, service};
+use crate::Plan;
+use crate::action::schema::closed;
+use crate::action::{Action, Offer};
+use crate::ending::Ending;
+use crate::mcp::{CallError, Mcp, Output};
+use crate::settings::PlatformAction;
+use crate::target::History;
+
+const MAX_HISTORY: usize = 20;
+
+pub(super) struct Status {
+    pub offer: Offer,
+    pub platform: Box<dyn Platform>,
+}
+
+pub(super) fn offer() -> Offer {
+    let text = json!({ "type": "string" });
+    let release = |health: &[&str]| {
+        closed(
+            json!({ "revision": text, "image": text, "health": { "enum": health }, "detail": text }),
+        )
+    };
+    Offer {
+        description: "Shows a service's current release, its health, and the releases before it"
+            .into(),
+        input_schema: input_schema([]),
+        result_schema: Some(closed(json!({
+            "service": text,
+            "current": release(&["healthy", "deploying", "unhealthy"]),
+            "history": { "type": "array", "items": release(&["healthy", "unknown", "unhealthy"]), "description": "Newest first" },
+        }))),
+        facts_schema: closed(json!({})),
+    }
+}
+
+#[async_trait]
+impl Action for Status {
+    fn offer(&self) -> &Offer {
+        &self.offer
+    }
+
+    fn only_reads(&self) -> bool {
+        true
+    }
+
+    fn target(&self, input: &Value) -> Option<String> {
+        super::target(input)
+    }
+
+    fn namespace(&self) -> &str {
+        self.platform.namespace()
+    }
+
+    async fn try_reading(&self, mcp: &Mcp) -> Result<(), CallError> {
+        self.platform.try_reading(mcp).await
+    }
+
+    /// Nothing is read until the policy has allowed it.
+    async fn plan(&self, _: &Mcp, plan: &mut Plan, _: &History) -> Result<(), Ending> {
+        plan.summary = format!("Read the status of {}", service(plan));
+        (plan.tool, plan.arguments) = (
+            self.platform.tools(PlatformAction::Status)[0].into(),
+            object(self.platform.look(service(plan))),
+        );
+        Ok(())
+    }
+
+    async fn follow(
+        &self,
+        mcp: &Mcp,
+        plan: &Plan,
+        answer: Value,
+        _: Timestamp,
+        _: &Turn,
+    ) -> Result<Value, Ending> {
+        let survey =
+            self.platform.survey_from(mcp, service(plan), Output::from_value(answer)).await;
+        let Survey { current, condition: (health, detail), earlier, .. } =
+            survey.map_err(|error| {
+                let Ending { reason, text, .. } = error.into();
+                Ending::after_call(reason, text)
+            })?;
+        let history = earlier.iter().take(MAX_HISTORY).map(|(release, health)| {
+            let (health, detail) = match health {
+                Health::Shown(why) => ("healthy", why),
+                Health::Presumed(why) => ("unknown", why),
+                Health::Bad(why) => ("unhealthy", why),
+            };
+            json!({ "revision": release.revision, "image": release.image, "health": health, "detail": detail })
+        });
+        Ok(json!({
+            "service": service(plan),
+            "current": { "revision": current.revision, "image": current.image, "health": health, "detail": detail },
+            "history": history.collect::<Value>(),
+        }))
+    }
+}

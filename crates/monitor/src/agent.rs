@@ -1,0 +1,65 @@
+//! The monitor as an A2A agent, so that a supervisor can check what a request claims.
+
+use std::sync::Arc;
+
+use countersign_engine::{Agent, HandlerError, Outcome, Turn, TurnError};
+use countersign_protocol::{AgentSkill, Part};
+use serde_json::{Value, json};
+
+use crate::service::Known;
+use crate::{Monitor, Verdict};
+
+const SKILL: &str = "service.health";
+pub const HEALTH_SCOPE: &str = "skill:service.health";
+const INPUT_TYPE: &str = "application/vnd.countersign.service.health.input.v1+json";
+const RESULT_TYPE: &str = "application/vnd.countersign.service.health.result.v1+json";
+
+impl Monitor {
+    pub fn agent(self: &Arc<Self>) -> Agent {
+        let mut skill = AgentSkill::new(
+            SKILL,
+            "Measures a service now, and shows its alerts and its latest incident",
+        );
+        skill.examples =
+            vec![json!({ "skill": SKILL, "input": { "service": "app-x" } }).to_string()];
+        (skill.input_modes, skill.output_modes) = (
+            ["application/json", "text/plain", INPUT_TYPE].map(Into::into).into(),
+            vec![RESULT_TYPE.into()],
+        );
+        let (monitor, text) = (self.clone(), json!({ "type": "string" }));
+        Agent::new(&self.name, &self.description, move |turn| health(monitor.clone(), turn))
+            .version(env!("CARGO_PKG_VERSION"))
+            .restricted_skill(skill, HEALTH_SCOPE)
+            .skill_types(SKILL, INPUT_TYPE, RESULT_TYPE)
+            .schema(INPUT_TYPE, json!({ "type": "object", "properties": { "service": text }, "required": ["service"] }))
+            .schema(RESULT_TYPE, json!({
+                "type": "object",
+                "properties": { "service": text, "status": { "enum": ["healthy", "failing", "unknown"] }, "evidence": { "type": "object" }, "incident": { "type": ["object", "null"] } },
+                "required": ["service", "status", "evidence", "incident"],
+            }))
+    }
+}
+
+async fn health(monitor: Arc<Monitor>, turn: Turn) -> Result<Outcome, HandlerError> {
+    let request: Value = turn.input()?;
+    let name = request.get("input").unwrap_or(&request)["service"].as_str().unwrap_or_default();
+    let service = monitor.services.get(name).ok_or_else(|| {
+        TurnError::InvalidInput(format!(
+            "`service` must be one of {:?}",
+            monitor.services.keys().collect::<Vec<_>>()
+        ))
+    })?;
+    let Known { record, mut samples } = service.known.borrow().clone();
+    if let Some(probe) = &service.settings.probe {
+        samples.push(probe.sample().await);
+    }
+    // That no alert is firing does not show that a service is well.
+    let status = if record.alerts.any_firing() {
+        Verdict::Failing
+    } else {
+        samples.verdict().unwrap_or(Verdict::Unknown)
+    };
+    let incident = record.incident.as_ref().map(|it| json!({ "since": it.since, "taskId": it.task_id, "ending": it.ending, "recovered": it.recovered, "isOver": it.is_over }));
+    let result = json!({ "service": name, "status": status, "evidence": service.evidence(&record, &samples), "incident": incident });
+    Ok(Outcome::complete(Part::data(result).with_media_type(RESULT_TYPE)))
+}

@@ -1,0 +1,114 @@
+//! Alertmanager's notices, and what is remembered of them. These rules are pure.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use countersign_protocol::{Timestamp, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+/// Alertmanager repeats a firing alert every four hours by default. One that has not been heard of
+/// for this long has ended, and its notice was lost.
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(25 * 3600);
+/// Bounds one service's record.
+const MAX_ALERTS: usize = 500;
+const MAX_SHOWN: usize = 5;
+const MAX_SHOWN_BYTES: usize = 4 << 10;
+
+#[derive(Deserialize)]
+pub(crate) struct Webhook {
+    pub alerts: Vec<Notice>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Notice {
+    status: Status,
+    fingerprint: String,
+    starts_at: Timestamp,
+    labels: BTreeMap<String, String>,
+    #[serde(default)]
+    annotations: Value,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Firing,
+    Resolved,
+}
+
+impl Notice {
+    pub fn has(&self, labels: &BTreeMap<String, String>) -> bool {
+        labels.iter().all(|(name, value)| self.labels.get(name) == Some(value))
+    }
+
+    fn shown(&self) -> Value {
+        let whole = json!({ "labels": self.labels, "annotations": self.annotations, "startsAt": self.starts_at });
+        if json::to_string(&whole).len() <= MAX_SHOWN_BYTES {
+            return whole;
+        }
+        let name = self.labels.get("alertname").map(|it| &it[..it.floor_char_boundary(256)]);
+        json!({ "labels": { "alertname": name }, "startsAt": self.starts_at })
+    }
+}
+
+/// The latest run of each alert, by a digest of its fingerprint. This is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Alerts(BTreeMap<String, Alert>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Alert {
+    starts_at: Timestamp,
+    heard_at: Timestamp,
+    /// Its evidence. Unset once it has resolved.
+    firing: Option<Value>,
+}
+
+impl Alerts {
+    /// Takes a notice. Notices can come twice and out of order, and a run that has resolved stays so.
+    pub fn hear(&mut self, notice: &Notice, now: Timestamp) {
+        let key = countersign_trust::digest::of(&notice.fingerprint);
+        let is_late = |known: &Alert| {
+            known.starts_at > notice.starts_at
+                || known.starts_at == notice.starts_at && known.firing.is_none()
+        };
+        if self.0.get(&key).is_some_and(is_late) {
+            return;
+        }
+        let firing = (notice.status == Status::Firing).then(|| notice.shown());
+        self.0.insert(key, Alert { starts_at: notice.starts_at, heard_at: now, firing });
+        if self.0.len() > MAX_ALERTS {
+            let least = self
+                .0
+                .iter()
+                .min_by_key(|(_, it)| (it.firing.is_some(), it.heard_at))
+                .map(|(key, _)| key.clone());
+            self.0.remove(&least.unwrap_or_default());
+        }
+    }
+
+    /// Whether this notice shows that the only alert that we took for firing had ended meanwhile.
+    pub fn had_ended_before(&self, notice: &Notice) -> bool {
+        let known = self.0.get(&countersign_trust::digest::of(&notice.fingerprint));
+        known.is_some_and(|it| it.firing.is_some() && it.starts_at < notice.starts_at)
+            && self.firing().count() == 1
+    }
+
+    pub fn forget_silent(&mut self, now: Timestamp) {
+        self.0.retain(|_, it| now.since(it.heard_at) < FORGOTTEN_AFTER);
+    }
+
+    fn firing(&self) -> impl Iterator<Item = &Value> {
+        self.0.values().filter_map(|it| it.firing.as_ref())
+    }
+
+    pub fn any_firing(&self) -> bool {
+        self.firing().next().is_some()
+    }
+
+    pub fn evidence(&self) -> Vec<Value> {
+        self.firing().take(MAX_SHOWN).cloned().collect()
+    }
+}

@@ -1,0 +1,35 @@
+//! What an operator configures. The binary reads these from `monitor.toml`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use countersign_client::ClientBuilder;
+use serde_json::Value;
+
+use crate::Probe;
+
+pub struct Settings {
+    pub name: String,
+    pub description: String,
+    pub gate: Gate,
+    pub services: BTreeMap<String, Watched>,
+}
+
+pub struct Gate {
+    /// With the monitor's credential, and a trust policy that demands a signed card.
+    pub client: ClientBuilder,
+    /// Whether the gate posts a task's events to us. Otherwise we stream them.
+    pub push: bool,
+}
+
+pub struct Watched {
+    pub probe: Option<Probe>,
+    pub interval: Duration,
+    /// How long the probe must agree with itself before the service counts as failing, or as well again.
+    pub lasting: Duration,
+    /// The labels of the alerts that are about this service.
+    pub alert: Option<BTreeMap<String, String>>,
+    pub skill: String,
+    pub input: Value,
+    pub recover_within: Duration,
+}
