@@ -18,12 +18,12 @@
 //! | To | Start at |
 //! |---|---|
 //! | write an agent | [`Agent`], [`Turn`], [`Outcome`] |
-//! | serve it | [`Server`], [`Sqlite`], [`Handle`] |
+//! | serve it | [`Server`], [`Sqlite`], `Postgres`, [`Handle`] |
 //! | know who calls | [`Identity`], [`Oidc`], [`Caller`] |
 //! | check artifacts | [`ArtifactPolicy`], [`save_files`] |
 //! | call one | [`Client`], [`Trust`], [`TaskStream`], [`PushReceiver`] |
 //!
-//! The `grpc` feature, which is on by default, adds that binding to the server and the client.
+//! Two features are on by default: `grpc` adds that binding, and `postgres` the store for replicas.
 #![warn(missing_docs)]
 
 pub use countersign_client::{
@@ -37,6 +37,8 @@ pub use countersign_protocol::{
     TaskPushNotificationConfig, TaskState, TaskStatus, Terms, Timestamp, TraceContext, Version,
 };
 pub use countersign_server::{Handle, Running, ServeError, Server};
+#[cfg(feature = "postgres")]
+pub use countersign_store::Postgres;
 pub use countersign_store::{OpenError, Sqlite};
 pub use countersign_trust::card::SignatureForm;
 pub use countersign_trust::{

@@ -13,8 +13,8 @@ use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 use crate::commands::{
-    approvals, audit, card, check, demo, doctor, freeze, init, keys, login, mcp, monitor, policy,
-    receipt, send, serve, task,
+    approvals, audit, backup, card, check, demo, doctor, erase, freeze, init, keys, login, mcp,
+    monitor, policy, receipt, send, serve, task,
 };
 use crate::config::ConfigFile;
 use crate::failure::Failure;
@@ -38,7 +38,7 @@ enum Command {
     /// Write a working config, policy and tokens
     Init(init::Args),
     /// Run the gate
-    Serve(ConfigFile),
+    Serve(serve::Args),
     /// Watch services, and ask a gate to roll one back when it fails
     Monitor(monitor::Args),
     /// Check the config and all that it names, and change nothing
@@ -53,6 +53,10 @@ enum Command {
     Freeze(freeze::Args),
     /// List or verify the gate's audit trail
     Audit(audit::Args),
+    /// Copy the gate's SQLite store, whether or not it is running
+    Backup(backup::Args),
+    /// Erase one caller's requests, plans and results. Receipts and the audit trail stay
+    Erase(erase::Args),
     /// See and decide the requests that wait at a gate
     Approvals(approvals::Args),
     /// Sign in to an agent through its identity provider, and keep the token
@@ -91,6 +95,8 @@ async fn main() -> ExitCode {
         Command::Policy(args) => policy::run(args, output).await,
         Command::Freeze(args) => freeze::run(args, output).await,
         Command::Audit(args) => audit::run(args, output).await,
+        Command::Backup(args) => backup::run(args, output).await,
+        Command::Erase(args) => erase::run(args, output).await,
         Command::Login(args) => login::run(args, output).await,
         Command::Receipt(args) => receipt::run(args, output).await,
         Command::Approvals(args) => approvals::run(args, output).await,

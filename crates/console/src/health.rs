@@ -15,6 +15,9 @@ pub(crate) fn routes(handle: Handle) -> Router {
 
 /// An MCP server that is down does not count: the gate must stay reachable to say so.
 async fn ready(State(handle): State<Handle>) -> (StatusCode, &'static str) {
+    if engine_of(&handle).is_draining() {
+        return (StatusCode::SERVICE_UNAVAILABLE, "the gate is stopping\n");
+    }
     match engine_of(&handle).store().timers(1).await {
         Ok(_) => (StatusCode::OK, "ok\n"),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read\n"),

@@ -52,6 +52,9 @@ pub struct Run {
     /// Set by an intent. From then on, neither a cancel nor the deadline stops the turn.
     #[serde(default, skip_serializing_if = "is_default")]
     pub irrevocable: bool,
+    /// The version that an attempt last wrote. It shows whether a commit whose answer was lost landed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reported: u64,
 }
 
 /// The current state of a task. This is a stored format: only add members that have defaults.
@@ -105,6 +108,9 @@ pub struct Head {
     /// It answered before anyone saw a task. The row exists only to recognise a repeat.
     #[serde(skip_serializing_if = "is_default")]
     pub hidden: bool,
+    /// An operator has erased its messages and artifacts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub erased: bool,
 }
 
 impl Head {

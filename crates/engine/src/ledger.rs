@@ -6,7 +6,7 @@ use crate::runner::Request;
 use crate::store::RecordWrite;
 use crate::transition::Report;
 use crate::turn::Answer;
-use crate::{Effect, Turn, TurnError};
+use crate::{Effect, HandOver, Turn, TurnError};
 
 pub struct Ledger<'a>(&'a Turn);
 
@@ -18,6 +18,17 @@ impl<'a> Ledger<'a> {
     /// How far earlier attempts got with this effect.
     pub fn earlier(&self, name: &str) -> Option<&Effect> {
         self.0.0.head.effects.get(name)
+    }
+
+    /// Runs work that another attempt could pick up from the top, unless the server is stopping or
+    /// the turn has gone to another replica.
+    pub async fn or_hand_over<T>(&self, work: impl Future<Output = T>) -> Result<T, HandOver> {
+        tokio::select! {
+            biased;
+            done = work => Ok(done),
+            () = self.0.0.engine.draining() => Err(HandOver),
+            () = self.0.stopped() => Err(HandOver),
+        }
     }
 
     /// Commits a record. False if its condition failed.

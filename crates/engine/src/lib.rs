@@ -16,10 +16,10 @@ mod turn;
 pub use agent::{Agent, Definition, HandlerError, Restriction};
 pub use head::{Effect, Head, Owner, Wake};
 pub use ledger::Ledger;
-pub use log::{Entry, HIDDEN, Received};
+pub use log::{ERASED, Entry, HIDDEN, Received};
 pub use outcome::{Outcome, OutcomeRecords};
 pub use overseer::Overseer;
-pub use runner::{Accepted, Cursor, Engine, Submission};
+pub use runner::{Accepted, Cursor, Engine, HandOver, Submission};
 pub use turn::{Turn, TurnError};
 
 /// The codes that the engine itself puts in a status message's `metadata.reason`.

@@ -11,6 +11,8 @@ use crate::head::{Head, is_default};
 
 /// What stands in place of a secret.
 pub const HIDDEN: &str = "[hidden]";
+/// The member of a task's metadata that is `true` once its payloads have been erased.
+pub const ERASED: &str = "erased";
 
 /// A client's message, with the parts of its request that a handler can read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -108,6 +110,9 @@ impl Head {
         (task.id, task.context_id) = (self.id.clone(), self.context_id.clone());
         task.status = self.status.clone();
         self.terms.clone().with_correlation_id(self.correlation_id()).write(&mut task.metadata);
+        if self.erased {
+            task.metadata.insert(ERASED.into(), true.into());
+        }
         for mut entry in entries {
             if let Entry::Status { status, received, .. } = &mut entry {
                 let repeated = received.is_some();

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::runner::Request;
+use crate::runner::{Request, pause_after};
 use crate::transition::Report;
 use crate::{Effect, Engine, Entry, Head, Ledger, Outcome, Received, Wake};
 
@@ -152,8 +152,12 @@ impl Turn {
             return Ok(vec![self.message().clone()]);
         }
         let unreadable = |error: &dyn fmt::Display| TurnError::State(error.to_string());
-        let log = self.0.engine.store().log(&head.id, 0, head.seq, usize::MAX).await;
-        let mut log = log.map_err(|error| unreadable(&error))?;
+        let mut log = loop {
+            match self.0.engine.store().log(&head.id, 0, head.seq, usize::MAX).await {
+                Err(error) if error.is_outage() => pause_after(&error).await,
+                read => break read.map_err(|error| unreadable(&error))?,
+            }
+        };
         for entry in &mut log {
             if let Entry::Status { received: Some(received), .. } = entry {
                 **received = std::mem::take(&mut **received)

@@ -137,7 +137,7 @@ async fn free_target(
         if !std::mem::replace(&mut announced, true) {
             turn.progress("Waiting for another change to this target to end.").await?;
         }
-        sleep(LOCK_POLL).await;
+        Ledger::new(turn).or_hand_over(sleep(LOCK_POLL)).await?;
     }
 }
 
@@ -224,16 +224,14 @@ impl Acting<'_> {
                     .await?;
                 match called {
                     Called::Answered(answer) => {
-                        skill
-                            .action
-                            .follow(
-                                &skill.mcp,
-                                plan,
-                                answer,
-                                self.case.called_at.unwrap_or_default(),
-                                turn,
-                            )
-                            .await
+                        let follow = skill.action.follow(
+                            &skill.mcp,
+                            plan,
+                            answer,
+                            self.case.called_at.unwrap_or_default(),
+                            turn,
+                        );
+                        Ledger::new(turn).or_hand_over(follow).await?
                     }
                     Called::Failed(error) => {
                         Err(skill.action.explain_error(&skill.mcp, plan, error).await)

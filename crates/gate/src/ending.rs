@@ -4,6 +4,8 @@ use countersign_engine::Outcome;
 use countersign_protocol::{Message, json};
 use serde::Serialize;
 
+use crate::secrets::Secrets;
+
 /// Bounds what a tool's error adds to a status message.
 const MAX_TEXT_CHARS: usize = 2200;
 
@@ -78,8 +80,7 @@ impl Ending {
         Self { ran: Ran::Unknown, ..Self::new(Reason::OutcomeUnknown, text) }
     }
 
-    pub fn into_outcome(self, secrets: &crate::secrets::Secrets) -> Outcome {
-        use Reason::*;
+    pub fn message(&self, secrets: &Secrets) -> Message {
         let verdict = match self.ran {
             Ran::No => "Nothing ran.",
             Ran::Yes => "The call was made.",
@@ -93,7 +94,15 @@ impl Ending {
             Message::from(format!("{}. {verdict}", text.trim_end().trim_end_matches('.')))
                 .with_metadata("reason", self.reason.code())
                 .with_metadata("ran", json::to_value(&self.ran));
-        message.metadata.extend(self.duplicate_of.map(|task| ("duplicateOf".into(), task.into())));
+        message
+            .metadata
+            .extend(self.duplicate_of.as_deref().map(|task| ("duplicateOf".into(), task.into())));
+        message
+    }
+
+    pub fn into_outcome(self, secrets: &Secrets) -> Outcome {
+        use Reason::*;
+        let message = self.message(secrets);
         tracing::info!(reason = ?self.reason, ran = ?self.ran, "the request ended without a result");
         match self.reason {
             PolicyDenied | PolicyError | ApprovalDenied | ApprovalExpired | DuplicateRequest

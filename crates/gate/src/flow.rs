@@ -24,7 +24,7 @@ use crate::{Claims, Gate, Plan, act};
 /// Why a turn stops short of a result.
 pub(crate) enum Stop {
     Ends(Ending),
-    /// The store failed, or the task was canceled.
+    /// The store failed, the task was canceled, or the turn is handed over.
     Broke(HandlerError),
 }
 
@@ -42,6 +42,12 @@ impl From<HandlerError> for Stop {
 
 impl From<countersign_engine::TurnError> for Stop {
     fn from(error: countersign_engine::TurnError) -> Self {
+        Self::Broke(error.into())
+    }
+}
+
+impl From<countersign_engine::HandOver> for Stop {
+    fn from(error: countersign_engine::HandOver) -> Self {
         Self::Broke(error.into())
     }
 }

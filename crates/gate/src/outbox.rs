@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use countersign_engine::Head;
-use countersign_engine::store::{RecordWrite, StoreError};
+use countersign_engine::store::{Due, RecordWrite, StoreError};
 use countersign_protocol::Timestamp;
-use countersign_server::next_attempt;
+use countersign_server::{CLAIM_RETRY, next_attempt};
 use serde_json::Value;
 use tokio::task::JoinSet;
 
@@ -74,15 +74,24 @@ pub async fn run(desk: Desk, mut followers: Followers) {
         let due = desk.engine.store().due_records(MAX_UNDER_WAY + 1).await;
         let (now, mut sleep) =
             (Timestamp::now(), if due.is_ok() { LONGEST_SLEEP } else { STORE_RETRY });
-        for (at, key) in due.unwrap_or_default() {
+        for Due { at, key, version } in due.unwrap_or_default() {
             if now < at {
                 sleep = sleep.min(at.since(now));
             } else if under_way.len() < MAX_UNDER_WAY && under_way.insert(key.clone()) {
                 let (desk, followers) = (desk.clone(), followers.clone());
                 attempts.spawn(async move {
-                    if let Err(error) = attempt(&desk, &followers, &key).await {
-                        tracing::error!(%error, "the outbox could not use the store");
-                        tokio::time::sleep(STORE_RETRY).await;
+                    match desk
+                        .engine
+                        .alone(&key, attempt(&desk, &followers, &key, version))
+                        .await
+                        .and_then(Option::transpose)
+                    {
+                        Ok(Some(())) | Err(StoreError::RecordChanged) => {}
+                        Ok(None) => tokio::time::sleep(CLAIM_RETRY).await,
+                        Err(error) => {
+                            tracing::error!(%error, "the outbox could not use the store");
+                            tokio::time::sleep(STORE_RETRY).await;
+                        }
                     }
                     key
                 });
@@ -96,18 +105,35 @@ pub async fn run(desk: Desk, mut followers: Followers) {
     }
 }
 
-async fn attempt(desk: &Desk, followers: &Followers, key: &str) -> Result<(), StoreError> {
+/// `version` is the one that was due. Another replica may have seen to it since.
+async fn attempt(
+    desk: &Desk,
+    followers: &Followers,
+    key: &str,
+    version: u64,
+) -> Result<(), StoreError> {
     let store = desk.engine.store();
     let lane = key.strip_prefix(NUDGE).unwrap_or_default();
     let ((task_id, name), memo_key) =
         (lane.split_once('/').unwrap_or_default(), format!("{MEMO}{lane}"));
-    let (Some(follower), Some(nudged)) = (followers.get(name), store.record(key).await?) else {
+    let Some(nudged) = store.record(key).await?.filter(|it| it.version == version) else {
+        return Ok(());
+    };
+    let followed = match followers.get(name) {
+        Some(follower) => {
+            store.head(task_id).await?.map(|head| (follower, head.state().is_terminal()))
+        }
+        None => None,
+    };
+    let Some((follower, had_ended)) = followed else {
         return store
-            .write_apart(&[RecordWrite::delete(key), RecordWrite::delete(memo_key)], &[])
+            .write_apart(
+                &[RecordWrite::delete(key).expecting(version), RecordWrite::delete(memo_key)],
+                &[],
+            )
             .await;
     };
-    let (version, failing_since): (_, Option<Timestamp>) = nudged.read()?;
-    let had_ended = store.head(task_id).await?.is_none_or(|head| head.state().is_terminal());
+    let (_, failing_since): (_, Option<Timestamp>) = nudged.read()?;
     let mut memo = store.record(&memo_key).await?.map(|it| it.value).unwrap_or_default();
     let next = match follower.catch_up(desk, task_id, &mut memo).await {
         Ok(again) => again.map(|at| nudge(lane, None, at)),

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use countersign_engine::store::{RecordWrite, StoreError, Write};
+use countersign_engine::store::{Life, RecordWrite, StoreError, Write};
 use countersign_engine::{Entry, Head, Overseer, Received};
 use countersign_protocol::{Error, TaskState, Timestamp, json};
 use countersign_trust::{Identity, digest};
@@ -190,9 +190,9 @@ impl Commit<'_> {
             .entries
             .insert(write.entries.len() - 1, Entry::Chunk { artifact, append: false, last: true });
         write.head.seq += 1;
-        write.records.extend(
-            case.map(|case| RecordWrite::put(archive_key(&write.head.id), &case.to_saved())),
-        );
+        write.records.extend(case.map(|case| {
+            RecordWrite::put(archive_key(&write.head.id), &case.to_saved()).lasting(Life::WithTask)
+        }));
         Ok(())
     }
 }

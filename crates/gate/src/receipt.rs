@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use countersign_engine::Head;
+use countersign_engine::{ERASED, Head};
 use countersign_protocol::{Artifact, Part, Task, TaskState, TaskStatus, Timestamp};
 use countersign_trust::{KeyError, KeyRing, KeySet, digest, statement};
 use serde::{Deserialize, Serialize};
@@ -11,11 +11,11 @@ use serde_json::json;
 use crate::approval::Vote;
 use crate::case::Case;
 use crate::oversight::Note;
-use crate::{Gate, policy};
+use crate::{Gate, erasure, policy};
 
 pub(crate) const MEDIA_TYPE: &str = "application/vnd.countersign.receipt.v1+json";
 const KIND: &str = "countersign-receipt+jwt";
-const NAME: &str = "receipt";
+pub(crate) const NAME: &str = "receipt";
 
 /// Others keep and check these, so only add members that have defaults.
 #[derive(Debug, Serialize, Deserialize)]
@@ -102,6 +102,11 @@ impl Receipt {
     }
 }
 
+/// Whether a task says that its payloads have been erased. It then holds none to check.
+pub fn is_erased(task: &Task) -> bool {
+    task.metadata.get(ERASED).is_some_and(|it| it == true)
+}
+
 /// Checks a task's receipt against these keys, and the task against its receipt.
 pub fn verify(task: &Task, keys: &KeySet) -> Result<Receipt, String> {
     let published = task.artifacts.iter().find(|it| it.artifact_id == NAME);
@@ -115,6 +120,9 @@ pub fn verify(task: &Task, keys: &KeySet) -> Result<Receipt, String> {
     let differs = |what: &str| Err(format!("{what} is not what the receipt was signed for"));
 
     let mut unseen = receipt.artifacts.clone();
+    if is_erased(task) {
+        unseen.iter_mut().for_each(|(id, it)| *it = digest::of(&erasure::stand_in(id)));
+    }
     unseen.insert(NAME.into(), digest::of(&receipt.artifact(jws)));
     if let Some(artifact) =
         task.artifacts.iter().find(|it| unseen.remove(&it.artifact_id) != Some(digest::of(it)))
@@ -141,7 +149,12 @@ pub fn verify(task: &Task, keys: &KeySet) -> Result<Receipt, String> {
         .iter()
         .find(|it| it.message_id == receipt.message_id)
         .filter(|_| receipt.request_digest.starts_with("sha256:"));
-    if request.is_some_and(|it| digest::of(&it.parts) != receipt.request_digest) {
+    let expected = if is_erased(task) {
+        &digest::of(&erasure::stand_in("").parts)
+    } else {
+        &receipt.request_digest
+    };
+    if request.is_some_and(|it| digest::of(&it.parts) != *expected) {
         return differs("the request");
     }
     Ok(receipt)

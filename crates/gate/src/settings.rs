@@ -212,12 +212,12 @@ impl std::str::FromStr for Span {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let span = text
             .trim()
-            .parse::<jiff::SignedDuration>()
-            .ok()
-            .and_then(|it| Duration::try_from(it).ok());
-        span.filter(|it| !it.is_zero())
-            .map(Self)
-            .ok_or("expected a length of time above zero, such as \"90s\", \"30m\" or \"48h\"")
+            .parse::<jiff::Span>()
+            .and_then(|it| it.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
+        let span = span.ok().and_then(|it| Duration::try_from(it).ok());
+        span.filter(|it| !it.is_zero()).map(Self).ok_or(
+            "expected a length of time above zero, such as \"90s\", \"30m\", \"48h\" or \"30d\"",
+        )
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use countersign_engine::store::RecordWrite;
+use countersign_engine::store::{Life, RecordWrite};
 use countersign_engine::{HandlerError, Ledger};
 use countersign_protocol::Timestamp;
 use countersign_trust::digest;
@@ -198,7 +198,7 @@ pub(crate) async fn claim_change(
         (&plan.tenant, &ours.call, &plan.setup, plan.shadow, skill.action.preconditions(plan));
     let key = format!("gate/waiting/1/{}", gate.storage.key.commit("waiting", &change));
     loop {
-        if let Some(record) = gate.storage.store.record(&key).await.map_err(HandlerError::from)? {
+        if let Some(record) = gate.storage.store.record(&key).await? {
             let first: Change = serde_json::from_value(record.value).map_err(HandlerError::from)?;
             return if first.task == ours.task {
                 Ok(Some(key))
@@ -207,10 +207,7 @@ pub(crate) async fn claim_change(
             };
         }
         if ledger
-            .write(RecordWrite {
-                until_task_ends: true,
-                ..RecordWrite::put(&key, &ours).expecting(0)
-            })
+            .write(RecordWrite::put(&key, &ours).expecting(0).lasting(Life::UntilTaskEnds))
             .await?
         {
             return Ok(Some(key));

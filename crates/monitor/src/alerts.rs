@@ -10,6 +10,9 @@ use serde_json::{Value, json};
 /// Alertmanager repeats a firing alert every four hours by default. One that has not been heard of
 /// for this long has ended, and its notice was lost.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(25 * 3600);
+/// After this, a resolved run that fires again is firing: Alertmanager resolves the alerts of a
+/// Prometheus that it has lost touch with.
+const LATE_FOR: Duration = Duration::from_secs(60);
 /// Bounds one service's record.
 const MAX_ALERTS: usize = 500;
 const MAX_SHOWN: usize = 5;
@@ -67,12 +70,14 @@ struct Alert {
 }
 
 impl Alerts {
-    /// Takes a notice. Notices can come twice and out of order, and a run that has resolved stays so.
+    /// Takes a notice. Notices can come twice and out of order, so a run that has just resolved stays so.
     pub fn hear(&mut self, notice: &Notice, now: Timestamp) {
         let key = countersign_trust::digest::of(&notice.fingerprint);
         let is_late = |known: &Alert| {
             known.starts_at > notice.starts_at
-                || known.starts_at == notice.starts_at && known.firing.is_none()
+                || known.starts_at == notice.starts_at
+                    && known.firing.is_none()
+                    && now.since(known.heard_at) < LATE_FOR
         };
         if self.0.get(&key).is_some_and(is_late) {
             return;

@@ -127,7 +127,8 @@ impl Record {
             } else if now.since(ending.at) >= recover_within {
                 *recovered = Some(false);
             }
-            *is_over = !is_down && (recovered.is_some() || ending.state == TaskState::Canceled);
+            // A service can fail again while its request is being withdrawn.
+            *is_over = !is_down && recovered.is_some() || ending.state == TaskState::Canceled;
         }
         if is_down && self.incident.as_ref().is_none_or(|it| it.is_over) {
             self.incident = Some(Incident {
@@ -249,6 +250,20 @@ mod tests {
         world.hear("resolved", "b", 2);
         world.hear("firing", "a", 1);
         assert_eq!((world.requests, world.recovered()), (1, Some(true)));
+        world.seconds += 60;
+        world.hear("firing", "a", 1);
+        assert_eq!(world.requests, 2, "that was no straggler");
+    }
+
+    #[test]
+    fn a_failure_that_returns_during_a_withdrawal_is_asked_about() {
+        let mut world = World::default();
+        world.hear("firing", "a", 1);
+        world.end();
+        world.record.incident.as_mut().unwrap().ending.as_mut().unwrap().state =
+            TaskState::Canceled;
+        world.tick();
+        assert_eq!(world.requests, 2);
     }
 
     #[test]

@@ -62,6 +62,14 @@ impl Keys {
         }
     }
 
+    /// The keys, with any that another replica has just made and may already have signed with.
+    pub(crate) async fn latest(&self) -> Arc<KeyRing> {
+        if self.storage.store.replica().is_some() {
+            let _ = tokio::time::timeout(WATCH_INTERVAL, self.reload()).await;
+        }
+        self.ring()
+    }
+
     async fn reload(&self) -> Result<(u64, Arc<KeyRing>), ServeError> {
         let stored = self.storage.store.record(RECORD).await.map_err(ServeError::new)?;
         let mut held = self.ring.write();

@@ -20,6 +20,7 @@ pub use handle::{Handle, engine_of};
 pub use inside::Inside;
 pub use keys::Keys;
 pub use listener::Running;
+pub use push::CLAIM_RETRY;
 pub use push::retry::next_attempt;
 pub use push::signed::signed_post;
 pub use server::{Server, sharing_keys, with_confined_route};

@@ -94,19 +94,21 @@ impl Running {
         &self.handle
     }
 
-    /// Takes no more requests, gives running turns up to `patience` to end, and then stops.
+    /// Refuses new messages with a retryable error, gives running turns up to `patience` to end, and
+    /// then stops. A turn that has not ended, or was about to begin a [`once`](countersign_engine::Turn::once),
+    /// resumes on another replica or at the next start.
     pub async fn shutdown(mut self, patience: Duration) {
+        let engine = &self.handle.service.engine;
+        let _ = timeout(patience, engine.drain()).await;
         self.accepting.abort();
         let _ = (&mut self.accepting).await;
         self.connections.closing.cancel();
-        let engine = &self.handle.service.engine;
-        let _ = timeout(patience, engine.idle()).await;
         self.connections.open.close();
         let _ = timeout(LAST_WORDS, self.connections.open.wait()).await;
         self.connections.killed.cancel();
         self.connections.open.wait().await;
         engine.halt();
-        engine.halted().await;
+        engine.leave().await;
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use countersign_engine::store::Storage;
@@ -38,6 +39,7 @@ pub struct Server {
     confined_route: Option<&'static str>,
     limits: Limits,
     webhooks: WebhookPolicy,
+    retention: Option<Duration>,
     strict_versions: bool,
     combined_card: bool,
     routes: Vec<Routes>,
@@ -58,6 +60,7 @@ impl Server {
             confined_route: None,
             limits: Limits::default(),
             webhooks: WebhookPolicy::default(),
+            retention: None,
             strict_versions: false,
             combined_card: true,
             routes: Vec::new(),
@@ -122,6 +125,13 @@ impl Server {
     /// Sets where callers may have events posted. By default, only public addresses over HTTPS.
     pub fn webhooks(mut self, policy: WebhookPolicy) -> Self {
         self.webhooks = policy;
+        self
+    }
+
+    /// Removes each task this long after it has ended. Its message is then no longer known for a
+    /// repeat, so choose a time that no client's retries outlast. By default tasks are kept for ever.
+    pub fn retention(mut self, time: Duration) -> Self {
+        self.retention = Some(time);
         self
     }
 
@@ -200,6 +210,7 @@ impl Server {
         let engine = Engine::start(self.agent.clone(), self.storage.clone())
             .await
             .map_err(ServeError::new)?;
+        self.retention.into_iter().for_each(|time| engine.retain_for(time));
         engine.spawn(keys.clone().watch());
         engine.spawn(door.clone().sweep());
         door.authenticator.follow_keys().for_each(|following| engine.spawn(following));

@@ -4,9 +4,14 @@
 #![warn(missing_docs)]
 
 mod codec;
+mod encoded;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod sqlite;
 
-pub use sqlite::{Sqlite, visit_sqlite};
+#[cfg(feature = "postgres")]
+pub use postgres::{Postgres, check_postgres_url, visit_postgres};
+pub use sqlite::{Sqlite, copy_sqlite, visit_sqlite};
 
 /// A store could not be opened.
 #[derive(Debug, thiserror::Error)]

@@ -43,6 +43,11 @@ pub fn random_token() -> String {
     base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(random::<32>())
 }
 
+/// 64 random bits.
+pub fn random_number() -> i64 {
+    i64::from_le_bytes(random())
+}
+
 fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system's random source works");

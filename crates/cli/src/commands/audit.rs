@@ -39,7 +39,7 @@ struct Filter {
     #[arg(long, value_name = "ID")]
     task_id: Option<String>,
     /// Only those of this kind
-    #[arg(long, value_parser = ["request", "plan", "waiting", "decision", "call", "ending", "refusal", "freeze", "thaw"])]
+    #[arg(long, value_parser = ["request", "plan", "waiting", "decision", "call", "ending", "refusal", "freeze", "thaw", "erasure"])]
     kind: Option<String>,
     /// Only those that hold this text
     #[arg(long, value_name = "TEXT")]

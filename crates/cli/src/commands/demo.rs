@@ -49,7 +49,7 @@ pub async fn run(args: Args) -> Result {
     let (monitor_token, oncall_token) = (&random_token(), &random_token());
     let config = write_config(folder.path(), &platform, monitor_token, oncall_token)
         .map_err(Failure::other)?;
-    let gate = serve::start(&config).await?;
+    let gate = serve::start(&config, false).await?;
 
     let demo = Demo {
         platform: &platform,

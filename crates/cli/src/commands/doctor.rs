@@ -76,18 +76,14 @@ impl Report {
 
     /// Returns the gate's public keys, if it has any yet.
     async fn state(&mut self, state: &State) -> Option<KeySet> {
-        let opened = match state.exists().await {
-            Ok(true) => state.visit().await,
-            Ok(false) => {
-                self.add(
-                    "store and keys",
-                    Level::Skip,
-                    "there are none yet",
-                    "`countersign serve` makes them",
-                );
-                return None;
-            }
-            Err(failure) => Err(failure),
+        let Some(opened) = state.find().await.transpose() else {
+            self.add(
+                "store and keys",
+                Level::Skip,
+                "there are none yet",
+                "`countersign serve` makes them",
+            );
+            return None;
         };
         let opened = opened.inspect_err(|failure| {
             self.add("store and keys", Level::Fail, failure, failure.advice().unwrap_or("check [store], and that the master key is the one that this store was made with"));
@@ -118,6 +114,14 @@ impl Report {
 
     async fn address(&mut self, front: &Front, keys: Option<KeySet>) {
         const CHECK: &str = "public URL";
+        if self.failures > 0 {
+            return self.add(
+                CHECK,
+                Level::Skip,
+                "without the store's keys, this gate cannot be told from another",
+                "",
+            );
+        }
         let Some(url) = front.url() else {
             return self.add(
                 CHECK,

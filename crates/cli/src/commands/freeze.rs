@@ -40,9 +40,7 @@ pub async fn run(args: Args, format: Format) -> Result {
             reason: args.reason,
             approval: args.approval,
         };
-        let by = std::env::var("USER")
-            .map_or("an operator".into(), |user| format!("the operator {user}"));
-        freeze::set(&storage, Some(&freeze).filter(|_| !args.lift), &by)
+        freeze::set(&storage, Some(&freeze).filter(|_| !args.lift), &operator())
             .await
             .map_err(Failure::other)?;
     }
@@ -57,4 +55,9 @@ pub async fn run(args: Args, format: Format) -> Result {
         fields
     });
     Ok(())
+}
+
+/// Who the audit trail says ran a command.
+pub fn operator() -> String {
+    std::env::var("USER").map_or("an operator".into(), |user| format!("the operator {user}"))
 }

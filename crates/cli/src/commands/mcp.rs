@@ -122,7 +122,7 @@ impl ServerHandler for Args {
                 Ok(answer) => Ok(Ok(answer)),
                 Err(ServiceError::McpError(refusal)) => Ok(Err(refusal)),
                 Err(error) => Err(format!(
-                    "the gate did not answer, and the same call will not open a second request: {}",
+                    "the gate did not answer, so make the same call again now, which finds the request if it arrived: {}",
                     root_cause(&error)
                 )),
             }

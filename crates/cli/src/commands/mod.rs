@@ -2,11 +2,13 @@
 
 pub mod approvals;
 pub mod audit;
+pub mod backup;
 pub mod card;
 pub mod check;
 mod connect;
 pub mod demo;
 pub mod doctor;
+pub mod erase;
 mod follow;
 pub mod freeze;
 pub mod init;

@@ -1,15 +1,19 @@
 //! `countersign monitor`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use countersign_monitor::{Event, Monitor};
 use countersign_protocol::json;
 use countersign_server::{Server, sharing_keys};
 
-use super::serve::{DRAIN, stop_signal};
+use super::serve::{DRAIN_MARGIN, stop_signal};
 use crate::config::{self, Opened};
 use crate::failure::{Failure, Result};
 use crate::print::{self, Format};
+
+/// How long the monitor's own answers are kept.
+const RETENTION: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,6 +31,7 @@ pub async fn run(args: Args, format: Format) -> Result {
         .map_err(Failure::other)?;
     let routes = monitor.clone();
     let server = sharing_keys(Server::new(monitor.agent(), storage), keys)
+        .retention(RETENTION)
         .routes(|handle| routes.routes(handle));
     let server = config.front.bind(server).await?;
     match format {
@@ -37,7 +42,7 @@ pub async fn run(args: Args, format: Format) -> Result {
     }
     monitor.start(server.handle());
     stop.await;
-    server.shutdown(DRAIN).await;
+    server.shutdown(DRAIN_MARGIN).await;
     Ok(())
 }
 

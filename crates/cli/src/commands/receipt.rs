@@ -41,6 +41,11 @@ pub async fn run(Command::Verify { file, jwks }: Command, format: Format) -> Res
     let receipt = receipt::verify(&task, &keys).map_err(|problem| {
         Failure::ours("RECEIPT_INVALID", format!("the receipt does not hold: {problem}"))
     })?;
+    if receipt::is_erased(&task) {
+        crate::print::warn(
+            "this task's request, plan and result have been erased, so only its receipt and status were checked",
+        );
+    }
     format.print(&receipt, summarise);
     Ok(())
 }

@@ -8,7 +8,7 @@ use countersign_console::mcp;
 use countersign_console::notify::{slack::Slack, webhook::Webhook};
 use countersign_gate::approval::Desk;
 use countersign_gate::outbox::{self, Followers};
-use countersign_gate::{Gate, audit};
+use countersign_gate::{Gate, audit, restore};
 use countersign_server::{Handle, Running, Server, engine_of, sharing_keys, with_confined_route};
 use countersign_trust::http::{self as guarded, describe};
 
@@ -16,13 +16,23 @@ use crate::config::{self, ConfigFile, Notify, Opened};
 use crate::failure::{Failure, Result};
 use crate::print;
 
-/// Under the 30 seconds after which Kubernetes, by default, kills a pod.
-pub const DRAIN: Duration = Duration::from_secs(20);
+/// How long a drain lasts beyond the longest that one call can take.
+pub const DRAIN_MARGIN: Duration = Duration::from_secs(5);
 
-pub async fn run(config: ConfigFile) -> Result {
+#[derive(clap::Args)]
+pub struct Args {
+    /// The store has been put back from a backup: end its open tasks as OUTCOME_UNKNOWN first.
+    /// Give this once, with every other replica stopped
+    #[arg(long)]
+    restored: bool,
+    #[command(flatten)]
+    config: ConfigFile,
+}
+
+pub async fn run(Args { restored, config }: Args) -> Result {
     let mut stop = std::pin::pin!(stop_signal()?);
     let gate = tokio::select! {
-        gate = start(&config.path) => gate?,
+        gate = start(&config.path, restored) => gate?,
         () = &mut stop => return Ok(()),
     };
     print::out(format_args!("Listening on {}", gate.server.address()));
@@ -35,25 +45,32 @@ pub async fn run(config: ConfigFile) -> Result {
 pub struct Serving {
     pub server: Running,
     gate: Arc<Gate>,
+    drain: Duration,
 }
 
 impl Serving {
     pub async fn stop(self) {
-        self.server.shutdown(DRAIN).await;
+        self.server.shutdown(self.drain).await;
         self.gate.close().await;
         audit::seal_now(&self.gate).await;
     }
 }
 
-pub async fn start(config_file: &Path) -> Result<Serving> {
+pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
     let (config, sources) = config::load(config_file, None)?;
     let Opened { storage, keys } = config.state.open().await?;
+    if is_restored {
+        restore::mark(&*storage.store).await.map_err(Failure::other)?;
+    }
+    let drain =
+        config.gate.servers.values().map(|it| it.timeout).max().unwrap_or_default() + DRAIN_MARGIN;
     let providers = config.gate.providers.clone();
     let gate = Gate::prepare(config.gate, storage.clone(), keys.clone())
         .await
         .map_err(|mistake| sources.config.locate(&mistake))?;
 
     audit::seal_now(&gate).await;
+    restore::settle(&gate).await.map_err(Failure::other)?;
 
     let console = gate.clone();
     let server =
@@ -67,10 +84,13 @@ pub async fn start(config_file: &Path) -> Result<Serving> {
                     providers,
                 )
             });
-    let server = config.front.bind(server).await?;
+    let server = config
+        .front
+        .bind(config.state.retention.into_iter().fold(server, Server::retention))
+        .await?;
     engine_of(server.handle()).spawn(audit::keep_sealing(gate.clone()));
     start_outbox(desk(gate.clone(), server.handle()), server.handle(), config.notify)?;
-    Ok(Serving { server, gate })
+    Ok(Serving { server, gate, drain })
 }
 
 fn desk(gate: Arc<Gate>, handle: &Handle) -> Desk {

@@ -1,16 +1,17 @@
-//! The `[store]` table, and the folder that the gate's state is in.
+//! The `[store]` table, and the folder that the state is in.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use countersign_engine::store::Storage;
-use countersign_gate::settings::Mistake;
+use countersign_gate::settings::{Mistake, Span};
 use countersign_server::Keys;
-use countersign_store::Sqlite;
+use countersign_store::{Postgres, Sqlite, check_postgres_url, visit_postgres, visit_sqlite};
 use countersign_trust::MasterKey;
 use serde::Deserialize;
 
-use super::secret::{Secret, Vault};
+use super::secret::{Secret, Setting, Vault};
 use crate::failure::{Failure, Result};
 use crate::logins::make_private_folder;
 
@@ -21,13 +22,20 @@ const KEY_FILE: &str = "master.key";
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StoreTable {
-    url: Option<toml::Value>,
+    url: Option<Setting>,
     key: Option<Secret>,
+    lease: Option<Span>,
+    retention: Option<Span>,
 }
 
+#[derive(Default)]
 pub struct State {
     folder: PathBuf,
     key: Option<MasterKey>,
+    /// PostgreSQL's URL. Without one, the store is a SQLite file in the folder.
+    url: Option<String>,
+    lease: Option<Duration>,
+    pub retention: Option<Duration>,
 }
 
 /// A store whose signing keys have been read, which proves that the master key is its own.
@@ -45,11 +53,19 @@ impl Opened {
 
 impl StoreTable {
     pub fn resolve(&self, vault: &mut Vault) -> Result<State, Mistake> {
-        if self.url.is_some() {
+        let url = self.url.as_ref().map(|it| vault.setting(it, &["store", "url"])).transpose()?;
+        if let Some(Err(error)) = url.as_deref().map(check_postgres_url) {
             return Err(Mistake::new(
                 &["store", "url"],
-                "this release keeps its state in SQLite only",
-                "remove `url`",
+                error.to_string(),
+                "write it as \"postgres://USER:PASSWORD@HOST/DATABASE?sslmode=verify-full\"",
+            ));
+        }
+        if self.lease.is_some_and(|it| url.is_none() || !(1..=3600).contains(&it.0.as_secs())) {
+            return Err(Mistake::new(
+                &["store", "lease"],
+                "a lease is for replicas on PostgreSQL, and lasts from a second to an hour",
+                "correct it, or remove it",
             ));
         }
         let key = self.key.as_ref().map(|key| {
@@ -58,20 +74,26 @@ impl StoreTable {
                 Mistake::new(&["store", "key"], "this is not a master key", format!("{error}"))
             })
         });
-        Ok(State { folder: vault.folder.join(FOLDER), key: key.transpose()? })
+        let [lease, retention] = [self.lease, self.retention].map(|it| it.map(|span| span.0));
+        Ok(State {
+            folder: vault.folder.join(FOLDER),
+            key: key.transpose()?,
+            url,
+            lease,
+            retention,
+        })
     }
 }
 
 impl State {
     /// SQLite, with its master key beside it.
     pub fn in_folder(folder: PathBuf) -> Self {
-        Self { folder, key: None }
+        Self { folder, ..Self::default() }
     }
 
-    pub async fn exists(&self) -> Result<bool> {
-        self.folder.join(DATABASE).try_exists().map_err(|error| {
-            Failure::other(format!("cannot look into {}: {error}", self.folder.display()))
-        })
+    /// The SQLite file, unless the store is PostgreSQL.
+    pub fn file(&self) -> Option<PathBuf> {
+        self.url.is_none().then(|| self.folder.join(DATABASE))
     }
 
     /// The master key's file, unless the config gives the key.
@@ -79,37 +101,67 @@ impl State {
         self.key.is_none().then(|| self.folder.join(KEY_FILE))
     }
 
-    /// Opens the store as its one server, and makes it if there is none.
+    /// Opens the store as a server, and makes it if there is none.
     pub async fn open(&self) -> Result<Opened> {
-        make_private_folder(&self.folder)?;
-        let store = Sqlite::open_with_key(self.folder.join(DATABASE), self.key()?);
-        Opened::new(store.map_err(Failure::other)?.into()).await
+        if self.url.is_none() || self.key.is_none() {
+            make_private_folder(&self.folder)?;
+        }
+        let storage = match &self.url {
+            Some(url) => Postgres::connect(url, self.key()?)
+                .await
+                .map(|it| self.lease.into_iter().fold(it, Postgres::lease).into()),
+            None => Sqlite::open_with_key(self.folder.join(DATABASE), self.key()?).map(Into::into),
+        };
+        Opened::new(storage.map_err(Failure::other)?).await
     }
 
-    /// Opens a store that exists, whether or not its server is running.
-    pub async fn visit(&self) -> Result<Opened> {
+    /// Opens the store if there is one, whether or not its server is running.
+    pub async fn find(&self) -> Result<Option<Opened>> {
         let path = self.folder.join(DATABASE);
-        if !path.exists() {
-            return Err(Failure::other(format!("there is no store at {}", path.display()))
-                .hint("`countersign serve` makes it"));
-        }
-        if self.key.is_none() && !self.folder.join(KEY_FILE).exists() {
-            return Err(Failure::other(format!(
-                "there is no {KEY_FILE} beside {}",
-                path.display()
-            ))
-            .hint("put it back, or name the key as [store] key"));
-        }
-        Opened::new(countersign_store::visit_sqlite(&path, self.key()?).map_err(Failure::other)?)
-            .await
+        let storage = match &self.url {
+            Some(url) => {
+                let Some(open) = visit_postgres(url).await.map_err(Failure::other)? else {
+                    return Ok(None);
+                };
+                open(self.existing_key()?)
+            }
+            None if !path
+                .try_exists()
+                .map_err(|error| Failure::other(format!("{}: {error}", path.display())))? =>
+            {
+                return Ok(None);
+            }
+            None => visit_sqlite(&path, self.existing_key()?).map_err(Failure::other)?,
+        };
+        Opened::new(storage).await.map(Some)
     }
 
-    /// As `visit`, but where there is no store yet, it makes an empty one in `scratch`.
+    /// As `find`, for a command that needs a store.
+    pub async fn visit(&self) -> Result<Opened> {
+        let place =
+            self.file().map_or("in that database".into(), |it| format!("at {}", it.display()));
+        self.find().await?.ok_or_else(|| {
+            Failure::other(format!("there is no store {place}"))
+                .hint("`countersign serve` makes it")
+        })
+    }
+
+    /// As `find`, but where there is no store yet, it makes an empty one in `scratch`.
     pub async fn visit_or_open_in(&self, scratch: &Path) -> Result<Opened> {
-        if self.exists().await? {
-            self.visit().await
-        } else {
-            Self::in_folder(scratch.into()).open().await
+        match self.find().await? {
+            Some(opened) => Ok(opened),
+            None => Self::in_folder(scratch.into()).open().await,
+        }
+    }
+
+    fn existing_key(&self) -> Result<MasterKey> {
+        match self.key_file().filter(|it| !it.exists()) {
+            Some(file) => Err(Failure::other(format!(
+                "there is no {KEY_FILE} in {}",
+                file.parent().unwrap_or(&file).display()
+            ))
+            .hint("put it back, or name the key as [store] key")),
+            None => self.key(),
         }
     }
 

@@ -111,6 +111,14 @@ async fn a_release_is_exact_goes_stale_and_warns_of_an_image_that_was_rolled_bac
         artifact(&again, "plan")["warnings"][0],
         "Revision dep-3 ran the same image, and a rollback replaced it."
     );
+    site.platform.deploys.delete_image("web:5");
+    site.platform.deploys.release("web", "web:5").await;
+    let again =
+        site.gate.ask(request("release", json!({ "service": "web", "image": "web:5" }))).await;
+    assert_eq!(
+        artifact(&again, "plan")["warnings"][0],
+        "Revision dep-5 ran the same image, and it never became live."
+    );
 }
 
 #[tokio::test]

@@ -151,6 +151,7 @@ async fn nothing_is_overwritten_and_a_failure_writes_nothing() {
     for (arguments, expected) in [
         (format!("mcp --url {}", tools.url), "policy.cedar exists"),
         (format!("mcp --url {} --tool sett", tools.url), "did you mean `set`"),
+        ("kubernetes --namespace a --staging a".into(), "where every change needs approval"),
         ("mcp -- no-such-program".into(), "cannot start"),
         ("mcp --env KEY=value -- server".into(), "not its value"),
         ("bex --url http://bex.example/mcp".into(), "must be HTTPS"),

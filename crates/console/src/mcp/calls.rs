@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::repeats::{self, RESEND_WINDOW, Series};
+use super::repeats::{self, Series};
 use super::tools::{self, LONGEST_WAIT_SECONDS};
 use super::{Visit, report};
 
@@ -183,8 +183,7 @@ impl Calling<'_> {
                 "You have asked for this already, and no second request was opened. ".into()
             }
             (_, true) => format!(
-                "This is the outcome of your earlier, identical call, which was not run again. To run it again, call in {} seconds. ",
-                RESEND_WINDOW.as_secs()
+                "This is the outcome of your earlier, identical call, which was not run again. If the user wants a second run, call {STATUS_TOOL} on this one first. "
             ),
         };
         let task = self.wait(task, QUICK, TaskState::is_settled).await?;

@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// How long after an answer the same call is taken for one whose answer was lost on the way.
-pub(super) const RESEND_WINDOW: Duration = Duration::from_secs(30);
+/// Clients wait a minute before they give up on one.
+const RESEND_WINDOW: Duration = Duration::from_secs(180);
 /// How long an ending that the caller has not heard is kept for its next identical call.
 const UNHEARD_FOR: Duration = Duration::from_secs(3600);
 /// How long a record outlasts its plan's expiry.
@@ -181,8 +182,8 @@ mod tests {
         for (told_at, guarded, last_change, now, expected) in [
             (None, false, None, 3599, true),
             (None, true, None, 3600, false),
-            (Some(10), true, Some(0), 39, true),
-            (Some(10), true, Some(0), 40, false),
+            (Some(10), true, Some(0), 189, true),
+            (Some(10), true, Some(0), 190, false),
             (Some(10), true, Some(11), 12, false),
             (Some(10), false, None, 11, false),
         ] {

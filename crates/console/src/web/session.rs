@@ -11,7 +11,7 @@ use countersign_engine::Engine;
 use countersign_engine::store::RecordWrite;
 use countersign_gate::approval::require_reader;
 use countersign_protocol::{Error, ErrorKind, Timestamp};
-use countersign_server::{Handle, engine_of};
+use countersign_server::{CLAIM_RETRY, Handle, engine_of};
 use countersign_trust::login::Login;
 use countersign_trust::{Caller, digest, random_token};
 use http::header::{AUTHORIZATION, COOKIE, SET_COOKIE};
@@ -27,6 +27,8 @@ const SESSION: &str = "session";
 const TICKET: &str = "ticket";
 const LIFE: Duration = Duration::from_secs(12 * 3600);
 
+/// How often a page waits for another replica that is renewing its token.
+const RENEWAL_TRIES: usize = 20;
 /// A provider may take a second use of one refresh token for theft.
 static RENEWING: Mutex<()> = Mutex::const_new(());
 
@@ -77,6 +79,13 @@ impl Session {
         Ok((version, session.ok_or_else(signed_out)?))
     }
 
+    /// On a task of its own, since a browser that hangs up must not lose a renewed token.
+    async fn fresh_proof_apart(engine: Arc<Engine>, record: String) -> Result<Proof, Error> {
+        tokio::spawn(async move { Self::fresh_proof(&engine, &record).await })
+            .await
+            .map_err(|_| signed_out())?
+    }
+
     /// The session's proof, renewed if it has to be and can be.
     async fn fresh_proof(engine: &Engine, record: &str) -> Result<Proof, Error> {
         let proof = Self::read(engine, record).await?.1.proof;
@@ -84,6 +93,16 @@ impl Session {
             return Ok(proof);
         }
         let _alone = RENEWING.lock().await;
+        for _ in 0..RENEWAL_TRIES {
+            if let Some(renewed) = engine.alone(record, Self::renew(engine, record)).await? {
+                return renewed;
+            }
+            tokio::time::sleep(CLAIM_RETRY).await;
+        }
+        Ok(Self::read(engine, record).await?.1.proof)
+    }
+
+    async fn renew(engine: &Engine, record: &str) -> Result<Proof, Error> {
         let (version, mut session) = Self::read(engine, record).await?;
         if let Proof::Login(login) = &mut session.proof
             && let Ok(Some(renewed)) = login.renewed().await
@@ -192,8 +211,13 @@ impl Site {
 
     async fn visitor(&self, request: &Parts) -> Result<Visitor, Error> {
         let record = record_of(SESSION, &self.cookie(request, SESSION).ok_or_else(signed_out)?);
-        let caller =
-            self.caller(request, &Session::fresh_proof(self.engine(), &record).await?).await?;
+        let caller = self
+            .caller(
+                request,
+                &Session::fresh_proof_apart(engine_of(&self.handle).clone(), record.clone())
+                    .await?,
+            )
+            .await?;
         Ok(Visitor {
             caller,
             form_token: self.engine().key().commit("console form", &record),

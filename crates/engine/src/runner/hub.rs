@@ -25,6 +25,20 @@ impl Hub {
         Watch { hub: self.clone(), task_id: task_id.into(), version: watched.version.subscribe() }
     }
 
+    pub fn watched(&self) -> Vec<String> {
+        self.0.lock().keys().cloned().collect()
+    }
+
+    /// Wakes the task's waiters, unless they know of this version.
+    pub fn hear(&self, task_id: &str, version: u64) {
+        if let Some(watched) = self.0.lock().get(task_id) {
+            watched.version.send_if_modified(|latest| {
+                std::mem::replace(latest, version.max(*latest)) < version
+            });
+        }
+    }
+
+    /// Wakes the task's waiters.
     pub fn publish(&self, task_id: &str, version: u64) {
         if let Some(watched) = self.0.lock().get(task_id) {
             watched.version.send_modify(|latest| *latest = version.max(*latest));

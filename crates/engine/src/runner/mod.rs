@@ -3,6 +3,9 @@
 mod attempt;
 mod cursor;
 mod hub;
+mod keeper;
+mod retention;
+mod scribe;
 mod send;
 mod timers;
 
@@ -15,11 +18,13 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub(crate) use self::attempt::Request;
+pub use self::attempt::HandOver;
 pub use self::cursor::Cursor;
 use self::hub::Hub;
+use self::keeper::Duty;
+pub(crate) use self::scribe::Request;
 pub use self::send::{Accepted, Submission};
-use crate::store::{Storage, Store, StoreError, Write};
+use crate::store::{Lease, Life, Storage, Store, StoreError, Write};
 use crate::transition::{self, Command};
 use crate::{Definition, Head, Owner};
 
@@ -36,40 +41,40 @@ pub struct Engine {
     timers: timers::Timers,
     outbox: Notify,
     due_records: Notify,
+    attempts: keeper::Attempts,
     turns: TaskTracker,
+    draining: CancellationToken,
     background: TaskTracker,
     halted: CancellationToken,
 }
 
 impl Engine {
-    /// Starts the timers, and runs again every turn that the last process left unfinished.
-    pub async fn start(
-        agent: Definition,
-        Storage { store, key }: Storage,
-    ) -> Result<Arc<Self>, StoreError> {
-        let cut_off = store.running().await?;
-        let engine = Arc::new(Self {
+    /// An engine that runs no turn and fires no timer. It can only apply commands.
+    pub fn dormant(agent: Definition, Storage { store, key }: Storage) -> Arc<Self> {
+        Arc::new(Self {
             agent,
             store,
+            key,
             hub: Hub::default(),
             sending: send::Sending::default(),
             timers: timers::Timers::default(),
             outbox: Notify::new(),
             due_records: Notify::new(),
-            key,
+            attempts: keeper::Attempts::default(),
             turns: TaskTracker::new(),
+            draining: CancellationToken::new(),
             background: TaskTracker::new(),
             halted: CancellationToken::new(),
-        });
-        for task_id in cut_off {
-            let resumer = engine.clone();
-            engine.spawn(async move {
-                tracing::info!(task = task_id, "resuming a turn that was cut off");
-                while resumer.apply(&task_id, Command::Resume).await.is_err() {
-                    tokio::time::sleep(RETRY).await;
-                }
-            });
+        })
+    }
+
+    /// Starts the timers, and runs again every turn that a process has left unfinished.
+    pub async fn start(agent: Definition, storage: Storage) -> Result<Arc<Self>, StoreError> {
+        let engine = Self::dormant(agent, storage);
+        if let Some(replica) = engine.store.replica() {
+            replica.renew().await?;
         }
+        keeper::start(&engine);
         engine.spawn(timers::run(engine.clone()));
         Ok(engine)
     }
@@ -79,10 +84,20 @@ impl Engine {
         self.background.spawn(self.halted.clone().run_until_cancelled_owned(work));
     }
 
-    /// Resolves once no turn is running.
-    pub async fn idle(&self) {
+    /// Takes no more messages, begins no more turns, and resolves once no turn is running.
+    pub async fn drain(&self) {
+        self.draining.cancel();
         self.turns.close();
         self.turns.wait().await;
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining.is_cancelled()
+    }
+
+    /// Resolves once the engine has begun to drain.
+    pub async fn draining(&self) {
+        self.draining.cancelled().await;
     }
 
     /// Drops every turn where it stands, as a crash would. The next start resumes them.
@@ -91,9 +106,30 @@ impl Engine {
         self.background.close();
     }
 
-    /// Resolves once a halted engine's work has let go of the store.
-    pub async fn halted(&self) {
+    /// Waits for a halted engine's work to let go of the store, and hands the rest to other replicas.
+    pub async fn leave(&self) {
         self.background.wait().await;
+        if let Some(replica) = self.store.replica()
+            && let Err(error) = replica.leave().await
+        {
+            tracing::warn!(%error, "other replicas will take over only once this one's lease runs out");
+        }
+    }
+
+    /// Does a named piece of work, unless another replica is doing it.
+    pub async fn alone<T>(
+        &self,
+        name: &str,
+        work: impl Future<Output = T>,
+    ) -> Result<Option<T>, StoreError> {
+        let Some(replica) = self.store.replica() else { return Ok(Some(work.await)) };
+        if !replica.claim(name).await? {
+            return Ok(None);
+        }
+        let done = work.await;
+        // A claim that stays ours holds up nobody: we take it again when the work is next due.
+        let _ = replica.release(name).await;
+        Ok(Some(done))
     }
 
     pub fn store(&self) -> &dyn Store {
@@ -183,11 +219,18 @@ impl Engine {
             // On a task of its own: a caller that hangs up must not leave a commit without its turn.
             let engine = self.clone();
             let committed = tokio::spawn(async move {
-                engine.commit(&mut draft).await?;
-                if draft.head.epoch != before.epoch {
-                    attempt::start(&engine, draft.head.clone());
+                let duty =
+                    (draft.head.epoch != before.epoch).then(|| Duty::take(&engine, &draft.head.id));
+                engine.prepare(&mut draft)?;
+                let committed = engine.commit(&draft).await;
+                match (duty, &committed) {
+                    (Some(duty), Ok(())) if !engine.is_draining() => {
+                        attempt::start(&engine, draft.head.clone(), duty)
+                    }
+                    (Some(duty), Err(StoreError::HeadChanged)) => duty.discharge(),
+                    _ => {}
                 }
-                Ok(draft.head)
+                committed.map(|()| draft.head)
             });
             match committed.await.map_err(|_| stopping())? {
                 Err(StoreError::HeadChanged) => {}
@@ -196,14 +239,29 @@ impl Engine {
         }
     }
 
-    /// Nothing is told of a write until the store has it on disk.
-    async fn commit(&self, draft: &mut Write) -> Result<(), StoreError> {
+    /// Makes a draft the next version of its task.
+    fn prepare(&self, draft: &mut Write) -> Result<(), StoreError> {
         if let Some(overseer) = &self.agent.overseer {
             overseer.annotate(draft, Timestamp::now())?;
         }
         draft.head.version += 1;
-        draft.head.holds_records |= draft.records.iter().any(|record| record.until_task_ends);
-        self.store.commit(draft).await?;
+        draft.head.holds_records |=
+            draft.records.iter().any(|record| record.life == Life::UntilTaskEnds);
+        draft.lease = Lease::Live;
+        Ok(())
+    }
+
+    /// Nothing is told of a write until the store has it on disk. Waiters are told only to read, so
+    /// they are woken for one that may have landed, too.
+    async fn commit(&self, draft: &Write) -> Result<(), StoreError> {
+        let committed = self.store.commit(draft).await;
+        if committed.as_ref().err().is_none_or(StoreError::is_outage) {
+            self.announce(draft);
+        }
+        committed
+    }
+
+    fn announce(&self, draft: &Write) {
         let head = &draft.head;
         self.hub.publish(&head.id, head.version);
         if let Some(at) = head.timer() {
@@ -215,8 +273,12 @@ impl Engine {
         if draft.records.iter().any(|record| record.due.is_some()) {
             self.due_records.notify_one();
         }
-        Ok(())
     }
+}
+
+pub(crate) async fn pause_after(error: &StoreError) {
+    tracing::error!(%error, "the store failed; the turn will try again");
+    tokio::time::sleep(RETRY).await;
 }
 
 fn not_found() -> Error {

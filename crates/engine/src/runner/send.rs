@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::scribe::Sender;
 use super::{Engine, attempt, stopping};
-use crate::store::{Fingerprint, Write};
+use crate::store::{Fingerprint, StoreError, Write};
 use crate::transition::{self, Command};
 use crate::{Entry, Head, Owner, Received};
 
@@ -66,6 +67,9 @@ impl Engine {
         mut submission: Submission,
         limits: &Limits,
     ) -> Result<Accepted, Error> {
+        if self.is_draining() {
+            return Err(stopping());
+        }
         let Submission { owner, received: Received { message, .. }, .. } = &submission;
         let (mut identity, mut turnstile) = (None, None);
         if self.agent.deduplicate {
@@ -78,13 +82,8 @@ impl Engine {
             }
             let content = digest::fingerprint(content, &self.key);
             turnstile = Some(self.sending.enter(key).await);
-            if let Some((task_id, first_content)) = self.store.find_message(key).await? {
-                if first_content != content {
-                    let problem = "this id was already used for another message; give each new message its own id";
-                    return Err(Error::invalid_field("message.messageId", problem));
-                }
-                let head = self.head(&task_id).await?;
-                return Ok(Accepted { seq: head.seq, head, log: None });
+            if let Some(first) = self.find_first(Some((key, content))).await? {
+                return Ok(first);
             }
             identity = Some((key, content));
         }
@@ -92,10 +91,30 @@ impl Engine {
             submission.received.seal(&submission.task_id, &self.key);
         }
         if submission.received.message.task_id.is_empty() {
-            self.open(submission, identity, turnstile, limits).await
-        } else {
-            self.follow_up(submission, identity, limits).await
+            return self.open(submission, identity, turnstile, limits).await;
         }
+        match self.follow_up(submission, identity, limits).await {
+            // Another replica may have taken the same message meanwhile.
+            Err(refusal) => self.find_first(identity).await?.ok_or(refusal),
+            taken => taken,
+        }
+    }
+
+    /// The task that took the message with this key and content, if one has.
+    async fn find_first(
+        &self,
+        message: Option<(Fingerprint, Fingerprint)>,
+    ) -> Result<Option<Accepted>, Error> {
+        let Some((key, content)) = message else { return Ok(None) };
+        let Some((task_id, first_content)) = self.store.find_message(key).await? else {
+            return Ok(None);
+        };
+        if first_content != content {
+            let problem =
+                "this id was already used for another message; give each new message its own id";
+            return Err(Error::invalid_field("message.messageId", problem));
+        }
+        Ok(self.store.head(&task_id).await?.map(|head| Accepted { seq: head.seq, head, log: None }))
     }
 
     async fn open(
@@ -120,12 +139,14 @@ impl Engine {
             transition::apply(&mut write, webhook, now)?;
         }
         let (sender, accepted) = oneshot::channel();
-        attempt::start_first(
-            self,
-            write,
-            attempt::Sender { waiting: sender, _turnstile: turnstile },
-        );
-        accepted.await.map_err(|_| stopping())?
+        attempt::start_first(self, write, Sender { waiting: sender, _turnstile: turnstile });
+        match accepted.await.map_err(|_| stopping())? {
+            // Another replica took the same message first.
+            Err(error @ StoreError::DuplicateMessage) => {
+                self.find_first(message).await?.ok_or_else(|| error.into())
+            }
+            accepted => Ok(accepted?),
+        }
     }
 
     async fn follow_up(

@@ -59,8 +59,14 @@ pub enum Command {
     },
     /// The task's timer may be due.
     Tick,
-    /// The process that ran the task's turn is gone.
-    Resume,
+    /// Nothing runs the attempt with this epoch any more.
+    Resume {
+        epoch: u64,
+    },
+    /// Fails a task whose stored state may be out of date, so that it can never run.
+    Abandon {
+        message: Message,
+    },
     PutWebhook {
         id: String,
         sealed: String,
@@ -82,7 +88,8 @@ pub fn apply(draft: &mut Write, command: &Command, now: Timestamp) -> Result<(),
         Command::Signal { signal, saved } => task.signal(signal, saved.as_ref())?,
         Command::Amend { message, saved } => task.amend(message, saved)?,
         Command::Tick => task.tick(),
-        Command::Resume => task.resume(),
+        Command::Resume { epoch } => task.resume(*epoch),
+        Command::Abandon { message } => task.abandon(message),
         Command::PutWebhook { id, sealed, max_webhooks } => {
             task.put_webhook(id, sealed, *max_webhooks)?
         }
@@ -152,7 +159,8 @@ impl Draft<'_> {
     /// A new epoch is what makes the runner start a turn, and what shuts earlier attempts out.
     fn start_turn(&mut self, wake: Wake) {
         self.head().epoch += 1;
-        self.head().run = Some(Run { wake, artifacts: Default::default(), irrevocable: false });
+        self.head().run =
+            Some(Run { wake, artifacts: Default::default(), irrevocable: false, reported: 0 });
     }
 }
 

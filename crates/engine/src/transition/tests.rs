@@ -81,7 +81,7 @@ fn a_signal_loses_to_a_timer_that_is_due_but_has_not_fired() {
 fn cancel_is_refused_from_the_intent_until_the_turn_ends() {
     let mut task = running();
     report(&mut task, 1, &intent(), at(1));
-    apply(&mut task, &Command::Resume, at(2)).unwrap();
+    apply(&mut task, &Command::Resume { epoch: 1 }, at(2)).unwrap();
     assert_eq!(
         apply(&mut task, &Command::Cancel, at(2)).unwrap_err().kind(),
         ErrorKind::TaskNotCancelable
@@ -116,7 +116,7 @@ fn a_resumed_turn_finds_its_intent_loses_its_artifacts_and_shuts_out_the_old_att
     let mut task = running();
     report(&mut task, 1, &chunk("half"), at(1));
     report(&mut task, 1, &intent(), at(1));
-    apply(&mut task, &Command::Resume, at(2)).unwrap();
+    apply(&mut task, &Command::Resume { epoch: 1 }, at(2)).unwrap();
     assert!(report(&mut task, 1, &chunk("zombie"), at(3)).is_none());
     assert!(matches!(
         report(&mut task, 2, &intent(), at(3)),
@@ -144,7 +144,8 @@ enum Move {
 }
 
 fn moves() -> impl Strategy<Value = Move> {
-    let commands = [receive("more"), Command::Cancel, signal(), Command::Tick, Command::Resume];
+    let commands =
+        [receive("more"), Command::Cancel, signal(), Command::Tick, Command::Resume { epoch: 1 }];
     let reports = [
         Report::Progress("working".into()),
         chunk("x"),

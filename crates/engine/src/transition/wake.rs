@@ -58,8 +58,14 @@ impl Draft<'_> {
         self.start_turn(wake);
     }
 
-    pub(super) fn resume(&mut self) {
-        if self.enforce_deadline() {
+    pub(super) fn abandon(&mut self, message: &Message) {
+        if !self.write.head.state().is_terminal() {
+            self.set_status(TaskState::Failed, Some(message.clone()));
+        }
+    }
+
+    pub(super) fn resume(&mut self, epoch: u64) {
+        if !self.write.head.is_run_by(epoch) || self.enforce_deadline() {
             return;
         }
         let Some(run) = &mut self.write.head.run else { return };

@@ -36,6 +36,8 @@ pub enum Kind {
     Refusal,
     Freeze,
     Thaw,
+    /// An operator erased a task's payloads.
+    Erasure,
 }
 
 impl fmt::Display for Kind {
@@ -150,6 +152,7 @@ impl Record {
             }
             Kind::Freeze => format!("{by} froze all changes{}", after(": ", "reason")),
             Kind::Thaw => format!("{by} lifted the freeze"),
+            Kind::Erasure => format!("{by} erased the payloads of task {}", detail("about")),
         }
     }
 }

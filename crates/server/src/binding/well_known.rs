@@ -42,5 +42,5 @@ pub(super) async fn card(State(service): State<Arc<Service>>, request: Parts) ->
 pub(super) async fn keys(State(service): State<Arc<Service>>) -> Response {
     // A cached set could lack the key that has just signed a card.
     let headers = [(CONTENT_TYPE, JSON), (CACHE_CONTROL, "no-cache")];
-    (headers, json::to_string(&service.keys.ring().public_keys())).into_response()
+    (headers, json::to_string(&service.keys.latest().await.public_keys())).into_response()
 }

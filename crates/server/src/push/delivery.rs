@@ -1,6 +1,5 @@
 //! Delivering one webhook's events.
 
-use countersign_engine::store::Webhook;
 use countersign_engine::{Entry, Head};
 use countersign_protocol::{A2A_JSON, Error, StreamResponse, Timestamp, Version, json, v03};
 use countersign_trust::http::{describe, guarded};
@@ -11,13 +10,18 @@ use super::{Outbox, Subscription, retry};
 
 impl Outbox {
     /// Delivers until the webhook has caught up, fails, or is deleted. An error is the store's.
-    pub(super) async fn drain(&self, mut webhook: Webhook) -> Result<(), Error> {
+    pub(super) async fn drain(&self, task_id: &str, id: &str) -> Result<(), Error> {
         let store = self.engine.store();
-        let subscription = Subscription::open(&webhook, &self.key)?;
-        let head = self.engine.head(&webhook.task_id).await?;
-        while webhook.cursor < head.seq
-            && store.webhooks(&head.id).await?.iter().any(|it| it.sealed == webhook.sealed)
+        // Another replica may have got further with it, or replaced it.
+        let stored = async || {
+            Ok::<_, Error>(store.webhooks(task_id).await?.into_iter().find(|it| it.id == id))
+        };
+        let head = self.engine.head(task_id).await?;
+        while let Some(mut webhook) = stored().await?
+            && webhook.cursor < head.seq
+            && webhook.due.is_some_and(|due| due <= Timestamp::now())
         {
+            let subscription = Subscription::open(&webhook, &self.key)?;
             let seq = webhook.cursor + 1;
             let delivered = match self.body(&head, seq, subscription.version).await? {
                 Some(body) => self.post(&subscription, &head, seq, body).await,
@@ -33,7 +37,7 @@ impl Outbox {
                 return Ok(store.save_delivery(webhook).await?);
             }
             (webhook.cursor, webhook.failing_since) = (seq, None);
-            store.save_delivery(webhook.clone()).await?;
+            store.save_delivery(webhook).await?;
         }
         Ok(())
     }

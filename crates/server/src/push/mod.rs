@@ -22,6 +22,8 @@ use crate::keys::Keys;
 /// Bounds the sockets that webhooks hold.
 const MAX_UNDER_WAY: usize = 512;
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
+/// How soon work that another replica has is looked at again.
+pub const CLAIM_RETRY: Duration = Duration::from_millis(250);
 const STORE_RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Outbox {
@@ -62,8 +64,17 @@ impl Outbox {
                 } else if under_way.len() < MAX_UNDER_WAY && under_way.insert(name.clone()) {
                     let outbox = self.clone();
                     deliveries.spawn(async move {
-                        if outbox.drain(webhook).await.is_err() {
-                            tokio::time::sleep(STORE_RETRY).await;
+                        match outbox
+                            .engine
+                            .alone(
+                                &format!("push/{}/{}", name.0, name.1),
+                                outbox.drain(&name.0, &name.1),
+                            )
+                            .await
+                        {
+                            Ok(Some(Ok(()))) => {}
+                            Ok(None) => tokio::time::sleep(CLAIM_RETRY).await,
+                            _ => tokio::time::sleep(STORE_RETRY).await,
                         }
                         name
                     });

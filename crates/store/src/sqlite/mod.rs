@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use countersign_engine::store::{
-    AuditQuery, AuditRow, Checkpoint, Fingerprint, Page, Query, Record, RecordWrite, Storage,
-    Store, StoreError, Webhook, Write,
+    AuditQuery, AuditRow, Checkpoint, CutOff, Due, Fingerprint, Page, Query, Record, RecordWrite,
+    Storage, Store, StoreError, Webhook, Write,
 };
 use countersign_engine::{Entry, Head};
 use countersign_protocol::Timestamp;
@@ -25,9 +25,8 @@ use tokio::sync::Semaphore;
 
 use self::writer::Writer;
 use crate::OpenError;
+use crate::encoded::{Encoded, Records, SEQ_BITS};
 
-const SEQ_BITS: u32 = 28;
-const MAX_SEQ: u64 = (1 << SEQ_BITS) - 1;
 /// A log of up to this many entries is read on the caller's thread, which costs less than a handover.
 const SHORT_LOG: u64 = 64;
 /// Bounds the threads and connections that long reads take.
@@ -58,6 +57,15 @@ impl Sqlite {
 /// Opens a database that a server may have open, for a command that runs no turns.
 pub fn visit_sqlite(path: &Path, key: MasterKey) -> Result<Storage, OpenError> {
     Ok(Storage { store: Arc::new(Database::open(path, false)?), key })
+}
+
+/// Writes a consistent copy of a database, which a server may have open, into an empty file.
+pub fn copy_sqlite(path: &Path, copy: &Path) -> Result<(), OpenError> {
+    let copied =
+        open::reader(path).and_then(|db| db.execute("VACUUM INTO ?", [copy.to_string_lossy()]));
+    copied
+        .map(drop)
+        .map_err(|error| OpenError(format!("cannot copy the store {}: {error}", path.display())))
 }
 
 impl From<Sqlite> for Storage {
@@ -127,8 +135,8 @@ impl Readers {
 #[async_trait]
 impl Store for Database {
     async fn commit(&self, write: &Write) -> Result<(), StoreError> {
-        let write = writes::Encoded::new(write)?;
-        self.writer.write(move |db| write.apply(db)).await
+        let write = Encoded::new(write)?;
+        self.writer.write(move |db| writes::commit(db, &write)).await
     }
 
     async fn head(&self, task_id: &str) -> Result<Option<Head>, StoreError> {
@@ -160,8 +168,21 @@ impl Store for Database {
         self.scan(move |db| reads::list(db, &query)).await
     }
 
-    async fn running(&self) -> Result<Vec<String>, StoreError> {
+    async fn cut_off(&self) -> Result<Vec<CutOff>, StoreError> {
         self.scan(reads::running).await
+    }
+
+    async fn open_tasks(&self, limit: usize) -> Result<Vec<String>, StoreError> {
+        self.scan(move |db| reads::open_tasks(db, limit)).await
+    }
+
+    async fn remove_ended(&self, before: Timestamp, limit: usize) -> Result<usize, StoreError> {
+        self.writer.write_counting(move |db| writes::remove_ended(db, before, limit)).await
+    }
+
+    async fn scrub(&self) -> Result<(), StoreError> {
+        let path = self.readers.path.clone();
+        self.scan(move |_| open::empty_log(&path)).await
     }
 
     async fn timers(&self, limit: usize) -> Result<Vec<(Timestamp, String)>, StoreError> {
@@ -172,7 +193,7 @@ impl Store for Database {
         self.readers.read(|db| reads::record(db, key))
     }
 
-    async fn due_records(&self, limit: usize) -> Result<Vec<(Timestamp, String)>, StoreError> {
+    async fn due_records(&self, limit: usize) -> Result<Vec<Due>, StoreError> {
         self.readers.read(|db| reads::due_records(db, limit))
     }
 
@@ -181,9 +202,12 @@ impl Store for Database {
         records: &[RecordWrite],
         audit: &[Value],
     ) -> Result<(), StoreError> {
-        let records = writes::Records::new(records, audit)?;
+        let records = Records::new(records, audit)?;
         self.writer
-            .write(move |db| records.check(db).and_then(|()| Ok(records.put(db, None)?)))
+            .write(move |db| {
+                writes::check_records(db, &records)
+                    .and_then(|()| Ok(writes::put_records(db, &records, None)?))
+            })
             .await
     }
 
@@ -229,10 +253,12 @@ impl From<Fault> for StoreError {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Store(error) => error,
-            Fault::Database(error) if error.sqlite_error_code() == Some(ErrorCode::TooBig) => {
-                Self::Unstorable(error.to_string())
-            }
-            Fault::Database(error) => Self::Failed(format!("SQLite: {error}")),
+            Fault::Database(error) => match error.sqlite_error_code() {
+                Some(ErrorCode::TooBig) => Self::Unstorable(error.to_string()),
+                Some(ErrorCode::DiskFull) => Self::Full,
+                Some(ErrorCode::DatabaseCorrupt) | None => Self::Failed(format!("SQLite: {error}")),
+                Some(_) => Self::Unavailable(format!("SQLite: {error}")),
+            },
         }
     }
 }

@@ -4,7 +4,11 @@ use std::fs::{File, OpenOptions, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use countersign_engine::store::StoreError;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
+
+use super::Fault;
 
 /// Marks the file as ours: "CSGN".
 const APPLICATION_ID: i32 = 0x4353_474e;
@@ -57,6 +61,11 @@ impl Drop for Lock {
 
 pub(super) fn writer(path: &Path, may_migrate: bool) -> Result<Connection, Failure> {
     let mut db = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    // A visitor that only looks leaves a crashed server's files as they are.
+    db.set_db_config(
+        DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
+        !may_migrate && beside(path, "-wal").exists(),
+    )?;
     let number = |sql| db.query_row(sql, [], |row| row.get::<_, i32>(0));
     let (application, version) = (number("PRAGMA application_id")?, number("PRAGMA user_version")?);
     if application != APPLICATION_ID && number("SELECT count(*) FROM sqlite_schema")? > 0 {
@@ -75,7 +84,7 @@ pub(super) fn writer(path: &Path, may_migrate: bool) -> Result<Connection, Failu
     }
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-         PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4096;",
+         PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4096;",
     )?;
     if !missing.is_empty() {
         let migration = db.transaction()?;
@@ -85,6 +94,18 @@ pub(super) fn writer(path: &Path, may_migrate: bool) -> Result<Connection, Failu
         migration.commit()?;
     }
     Ok(db)
+}
+
+/// Empties the write-ahead log, which holds earlier versions of pages.
+pub(super) fn empty_log(path: &Path) -> Result<(), Fault> {
+    let db = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    if db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
+        return Err(StoreError::Unavailable(
+            "the write-ahead log is in use, and could not be emptied".into(),
+        )
+        .into());
+    }
+    Ok(())
 }
 
 pub(super) fn reader(path: &Path) -> rusqlite::Result<Connection> {

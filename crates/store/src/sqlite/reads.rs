@@ -1,14 +1,15 @@
 //! The queries.
 
-use countersign_engine::store::{Fingerprint, Page, Query, Record, Webhook};
+use countersign_engine::store::{CutOff, Due, Fingerprint, Page, Query, Record, Webhook};
 use countersign_engine::{Entry, Head};
 use countersign_protocol::{TaskState, Timestamp};
 use rusqlite::types::Value as Sql;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params_from_iter};
 use serde::de::DeserializeOwned;
 
-use super::{Fault, MAX_SEQ, log_key};
+use super::{Fault, log_key};
 use crate::codec::decode;
+use crate::encoded::{HIDDEN, MAX_SEQ};
 
 pub(super) fn all<T>(
     db: &Connection,
@@ -72,59 +73,101 @@ pub(super) fn find_message(
 }
 
 pub(super) fn list(db: &Connection, query: &Query) -> Result<Page, Fault> {
-    // The planner has no statistics, so the index is named.
-    let source = match (&query.owner, &query.context_id, query.state) {
-        (None, ..) => "open_tasks WHERE open = 1",
-        (_, Some(_), _) => "tasks_by_context WHERE hidden = 0",
-        (_, _, Some(_)) => "tasks_by_state WHERE hidden = 0",
-        _ => "tasks_by_owner WHERE hidden = 0",
-    };
-    let (filter, mut values) = conditions([
+    // One snapshot for all, so that the count agrees with the page.
+    let db = &db.unchecked_transaction()?;
+    let (filter, values) = conditions([
         ("tenant = ?", Some(Sql::from(query.tenant.clone()))),
         ("owner = ?", query.owner.clone().map(Sql::from)),
-        ("context = ?", query.context_id.clone().map(Sql::from)),
         ("state = ?", query.state.map(|state| Sql::from(state as i64))),
-        ("updated >= ?", query.updated_from.map(|from| Sql::from(from.as_millis()))),
     ]);
-    let mut from = format!("FROM tasks INDEXED BY {source}{filter}");
-    // One snapshot for both, so that the count agrees with the page.
-    let snapshot = db.unchecked_transaction()?;
-    let mut count = snapshot.prepare_cached(&format!("SELECT count(*) {from}"))?;
-    let total: i64 = count.query_row(params_from_iter(&values), |row| row.get(0))?;
-    if let Some((updated, id)) = &query.after {
-        from += " AND (updated, n) < (?, (SELECT n FROM tasks WHERE id = ?))";
-        values.extend([updated.as_millis().into(), id.clone().into()]);
+    let sql = format!(
+        "SELECT state, sum(tasks) FROM counts WHERE state <> {HIDDEN} AND tasks > 0{filter} GROUP BY state"
+    );
+    let states: Vec<(i64, i64)> =
+        all(db, &sql, params_from_iter(values), |row| Ok(row.try_into()?))?;
+    // The planner has no statistics, so the index is named. Each state is a range of its own.
+    let (index, ranges) = match (&query.owner, &query.context_id) {
+        (Some(_), Some(_)) => (
+            format!("tasks_by_context WHERE state <> {HIDDEN}"),
+            vec![query.state.map(|it| it as i64)],
+        ),
+        (owner, _) => {
+            let index = if owner.is_some() {
+                "tasks_by_state WHERE true"
+            } else {
+                "open_tasks WHERE open = 1"
+            };
+            (index.into(), states.iter().map(|it| Some(it.0)).collect())
+        }
+    };
+    let must_count = query.context_id.is_some() || query.updated_from.is_some();
+    let (mut total, mut latest) =
+        (if must_count { 0 } else { states.iter().map(|it| it.1).sum() }, Vec::<(i64, i64)>::new());
+    for state in ranges {
+        let (filter, mut values) = conditions([
+            ("tenant = ?", Some(Sql::from(query.tenant.clone()))),
+            ("owner = ?", query.owner.clone().map(Sql::from)),
+            ("context = ?", query.context_id.clone().map(Sql::from)),
+            ("state = ?", state.map(Sql::from)),
+            ("updated >= ?", query.updated_from.map(|from| Sql::from(from.as_millis()))),
+        ]);
+        let mut from = format!("FROM tasks INDEXED BY {index}{filter}");
+        if must_count {
+            total += db
+                .prepare_cached(&format!("SELECT count(*) {from}"))?
+                .query_row(params_from_iter(&values), |row| row.get::<_, i64>(0))?;
+        }
+        if let Some((updated, id)) = &query.after {
+            from += " AND (updated, n) < (?, coalesce((SELECT n FROM tasks WHERE id = ?), 0))";
+            values.extend([updated.as_millis().into(), id.clone().into()]);
+        }
+        values.push((query.limit as i64).into());
+        let sql = format!("SELECT updated, n {from} ORDER BY updated DESC, n DESC LIMIT ?");
+        latest.extend(all(db, &sql, params_from_iter(values), |row| {
+            Ok(<(i64, i64)>::try_from(row)?)
+        })?);
     }
-    values.push((query.limit as i64).into());
-    let sql = format!("SELECT head {from} ORDER BY updated DESC, n DESC LIMIT ?");
-    Ok(Page {
-        heads: all(&snapshot, &sql, params_from_iter(values), |row| json(row, 0))?,
-        total: total as u64,
+    latest.sort_unstable_by(|a, b| b.cmp(a));
+    let mut heads = Vec::new();
+    for (_, task) in latest.into_iter().take(query.limit) {
+        heads.extend(all(db, "SELECT head FROM tasks WHERE n = ?", [task], |row| {
+            json::<Head>(row, 0)
+        })?);
+    }
+    Ok(Page { heads, total: total as u64 })
+}
+
+pub(super) fn running(db: &Connection) -> Result<Vec<CutOff>, Fault> {
+    let sql =
+        "SELECT id, head ->> 'epoch' FROM tasks INDEXED BY open_tasks WHERE open = 1 AND state = ?";
+    all(db, sql, [TaskState::Working as i64], |row| {
+        Ok(CutOff { task_id: row.get(0)?, epoch: row.get::<_, i64>(1)? as u64 })
     })
 }
 
-pub(super) fn running(db: &Connection) -> Result<Vec<String>, Fault> {
-    let sql = "SELECT id FROM tasks INDEXED BY open_tasks WHERE open = 1 AND state = ?";
-    all(db, sql, [TaskState::Working as i64], |row| Ok(row.get(0)?))
-}
-
-pub(super) fn timers(db: &Connection, limit: usize) -> Result<Vec<(Timestamp, String)>, Fault> {
-    earliest(
+pub(super) fn open_tasks(db: &Connection, limit: usize) -> Result<Vec<String>, Fault> {
+    all(
         db,
-        "SELECT timer, id FROM tasks WHERE timer IS NOT NULL ORDER BY timer LIMIT ?",
-        limit,
+        "SELECT id FROM tasks INDEXED BY open_tasks WHERE open = 1 LIMIT ?",
+        [limit as i64],
+        |row| Ok(row.get(0)?),
     )
 }
 
-pub(super) fn due_records(
-    db: &Connection,
-    limit: usize,
-) -> Result<Vec<(Timestamp, String)>, Fault> {
-    earliest(db, "SELECT due, key FROM records WHERE due IS NOT NULL ORDER BY due LIMIT ?", limit)
+pub(super) fn timers(db: &Connection, limit: usize) -> Result<Vec<(Timestamp, String)>, Fault> {
+    let sql = "SELECT timer, id FROM tasks WHERE timer IS NOT NULL ORDER BY timer LIMIT ?";
+    all(db, sql, [limit as i64], |row| Ok((Timestamp::from_millis(row.get(0)?), row.get(1)?)))
 }
 
-fn earliest(db: &Connection, sql: &str, limit: usize) -> Result<Vec<(Timestamp, String)>, Fault> {
-    all(db, sql, [limit as i64], |row| Ok((Timestamp::from_millis(row.get(0)?), row.get(1)?)))
+pub(super) fn due_records(db: &Connection, limit: usize) -> Result<Vec<Due>, Fault> {
+    let sql = "SELECT due, key, version FROM records WHERE due IS NOT NULL ORDER BY due LIMIT ?";
+    all(db, sql, [limit as i64], |row| {
+        Ok(Due {
+            at: Timestamp::from_millis(row.get(0)?),
+            key: row.get(1)?,
+            version: row.get::<_, i64>(2)? as u64,
+        })
+    })
 }
 
 pub(super) fn record(db: &Connection, key: &str) -> Result<Option<Record>, Fault> {

@@ -1,24 +1,34 @@
 -- `head` is the task's state as JSON. The other columns repeat what queries need of it.
+-- `state` is -1 for a row that exists only to recognise a repeated message. `messages` is the keys
+-- of the task's messages, end to end, which spares that table an index.
 CREATE TABLE tasks (
     n INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
     tenant TEXT NOT NULL,
     owner TEXT NOT NULL,
     context TEXT NOT NULL,
-    hidden INTEGER NOT NULL,
     version INTEGER NOT NULL,
     seq INTEGER NOT NULL,
     state INTEGER NOT NULL,
     open INTEGER NOT NULL,
     updated INTEGER NOT NULL,
     timer INTEGER,
+    messages BLOB NOT NULL,
     head TEXT NOT NULL
 ) STRICT;
-CREATE INDEX tasks_by_owner ON tasks (tenant, owner, updated) WHERE hidden = 0;
-CREATE INDEX tasks_by_state ON tasks (tenant, owner, state, updated) WHERE hidden = 0;
-CREATE INDEX tasks_by_context ON tasks (context, tenant, owner, updated) WHERE hidden = 0;
+CREATE INDEX tasks_by_state ON tasks (tenant, owner, state, updated);
+CREATE INDEX tasks_by_context ON tasks (context, tenant, owner, updated);
 CREATE INDEX open_tasks ON tasks (state, tenant, updated) WHERE open = 1;
 CREATE INDEX timers ON tasks (timer) WHERE timer IS NOT NULL;
+
+-- How many tasks there are, so that a list need not count them.
+CREATE TABLE counts (
+    tenant TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    state INTEGER NOT NULL,
+    tasks INTEGER NOT NULL,
+    PRIMARY KEY (tenant, owner, state)
+) STRICT, WITHOUT ROWID;
 
 -- `key` is (tasks.n << 28) + seq, so that a task's log is one range and new tasks append.
 CREATE TABLE log (
@@ -44,12 +54,13 @@ CREATE TABLE webhooks (
 ) STRICT;
 CREATE INDEX pending_webhooks ON webhooks (due) WHERE due IS NOT NULL;
 
--- A record with a `holder` is deleted when that task ends.
+-- A record with a `holder` is deleted when that task ends, or if it `outlasts` that, with the task.
 CREATE TABLE records (
     key TEXT PRIMARY KEY,
     version INTEGER NOT NULL,
     value TEXT NOT NULL,
     holder INTEGER,
+    outlasts INTEGER NOT NULL,
     due INTEGER
 ) STRICT;
 CREATE INDEX held_records ON records (holder) WHERE holder IS NOT NULL;

@@ -13,13 +13,14 @@ use super::Fault;
 /// Bounds how long the first write of a batch waits for the rest.
 const MAX_BATCH: usize = 1024;
 
-/// A change to the database. It reports a conflict only before it has written anything, so one
-/// conflict needs no rollback and does not fail its batch.
-type Change = Box<dyn Fn(&Connection) -> Result<(), Fault> + Send>;
+/// A change to the database, which gives a count. It reports a conflict only before it has written
+/// anything, so one conflict needs no rollback and does not fail its batch.
+type Change = Box<dyn Fn(&Connection) -> Result<usize, Fault> + Send>;
+type Done = Result<usize, StoreError>;
 
 struct Job {
     change: Change,
-    done: oneshot::Sender<Result<(), StoreError>>,
+    done: oneshot::Sender<Done>,
 }
 
 pub(super) struct Writer {
@@ -46,6 +47,13 @@ impl Writer {
         &self,
         change: impl Fn(&Connection) -> Result<(), Fault> + Send + 'static,
     ) -> Result<(), StoreError> {
+        self.write_counting(move |db| change(db).map(|()| 0)).await.map(drop)
+    }
+
+    pub async fn write_counting(
+        &self,
+        change: impl Fn(&Connection) -> Result<usize, Fault> + Send + 'static,
+    ) -> Done {
         let (done, result) = oneshot::channel();
         if let Some(queue) = &self.queue {
             let _ = queue.send(Job { change: Box::new(change), done });
@@ -77,10 +85,10 @@ fn commit(db: &mut Connection, batch: Vec<Job>) {
     }
 }
 
-fn transact(db: &mut Connection, batch: &[Job]) -> rusqlite::Result<Vec<Result<(), StoreError>>> {
+fn transact(db: &mut Connection, batch: &[Job]) -> rusqlite::Result<Vec<Done>> {
     let transaction = db.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
     let results = batch.iter().map(|job| match (job.change)(&transaction) {
-        Ok(()) => Ok(Ok(())),
+        Ok(count) => Ok(Ok(count)),
         Err(Fault::Store(conflict)) => Ok(Err(conflict)),
         Err(Fault::Database(error)) => Err(error),
     });

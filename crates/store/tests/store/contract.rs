@@ -1,20 +1,13 @@
-use std::sync::Arc;
+//! What the engine relies on, in every store.
 
 use countersign_engine::store::{
-    AuditQuery, Checkpoint, Coverage, Query, RecordChange, RecordWrite, Storage, Store, StoreError,
-    WebhookChange, Write,
+    AuditQuery, Checkpoint, Coverage, Due, Life, Query, RecordChange, RecordWrite, Storage, Store,
+    StoreError, WebhookChange, Write,
 };
 use countersign_engine::transition::{self, Command};
 use countersign_engine::{Head, Owner, Received};
 use countersign_protocol::{Message, TaskState, Timestamp};
-use countersign_store::Sqlite;
 use serde_json::json;
-use tempfile::TempDir;
-
-fn store() -> (Arc<dyn Store>, TempDir) {
-    let folder = TempDir::new().unwrap();
-    (Storage::from(Sqlite::open(folder.path().join("tasks.db")).unwrap()).store, folder)
-}
 
 pub fn opening(id: &str, owner: &str, millis: i64) -> Write {
     let owner = Owner { name: owner.into(), ..Owner::default() };
@@ -32,7 +25,7 @@ pub fn opening(id: &str, owner: &str, millis: i64) -> Write {
     )
 }
 
-fn next(previous: &Write, command: Command) -> Write {
+pub fn next(previous: &Write, command: Command) -> Write {
     let mut write = Write { head: previous.head.clone(), ..Write::default() };
     transition::apply(&mut write, &command, previous.head.updated()).unwrap();
     write.head.version += 1;
@@ -40,16 +33,19 @@ fn next(previous: &Write, command: Command) -> Write {
 }
 
 fn record(expected: u64, until_task_ends: bool) -> RecordWrite {
-    RecordWrite { until_task_ends, ..RecordWrite::put("lock", &"held").expecting(expected) }
+    RecordWrite::put("lock", &"held").expecting(expected).lasting(if until_task_ends {
+        Life::UntilTaskEnds
+    } else {
+        Life::Own
+    })
 }
 
-#[tokio::test]
-async fn of_two_writes_on_one_version_only_the_first_lands() {
-    let (store, _folder) = store();
+async fn of_two_writes_on_one_version_only_the_first_lands(store: &dyn Store) {
     let opened = opening("a", "ann", 1);
     store.commit(&opened).await.unwrap();
     assert_eq!(store.commit(&opened).await, Err(StoreError::HeadChanged));
-    let (canceled, resumed) = (next(&opened, Command::Cancel), next(&opened, Command::Resume));
+    let (canceled, resumed) =
+        (next(&opened, Command::Cancel), next(&opened, Command::Resume { epoch: 1 }));
     let results = tokio::join!(biased; store.commit(&canceled), store.commit(&resumed));
     assert_eq!(results, (Ok(()), Err(StoreError::HeadChanged)));
     assert_eq!(store.head("a").await.unwrap(), Some(canceled.head));
@@ -59,9 +55,7 @@ async fn of_two_writes_on_one_version_only_the_first_lands() {
     );
 }
 
-#[tokio::test]
-async fn a_write_with_a_failed_condition_leaves_nothing() {
-    let (store, _folder) = store();
+async fn a_write_with_a_failed_condition_leaves_nothing(store: &dyn Store) {
     let first = Write {
         message: Some(([1; 16], [2; 16])),
         records: vec![record(0, false)],
@@ -83,9 +77,7 @@ async fn a_write_with_a_failed_condition_leaves_nothing() {
     assert_eq!(store.find_message([1; 16]).await.unwrap(), Some(("a".into(), [2; 16])));
 }
 
-#[tokio::test]
-async fn a_held_record_goes_when_its_task_ends() {
-    let (store, _folder) = store();
+async fn a_held_record_goes_when_its_task_ends(store: &dyn Store) {
     let mut opened = Write { records: vec![record(0, true)], ..opening("a", "ann", 1) };
     opened.head.holds_records = true;
     store.commit(&opened).await.unwrap();
@@ -94,9 +86,7 @@ async fn a_held_record_goes_when_its_task_ends() {
     assert_eq!(store.record("lock").await.unwrap(), None);
 }
 
-#[tokio::test]
-async fn pages_cover_one_owners_tasks_once_even_when_their_times_are_equal() {
-    let (store, _folder) = store();
+async fn pages_cover_one_owners_tasks_once_even_when_their_times_are_equal(store: &dyn Store) {
     for (id, owner, millis) in
         [("a", "ann", 5), ("b", "ann", 5), ("c", "bob", 5), ("d", "ann", 9), ("e", "ann", 5)]
     {
@@ -115,16 +105,12 @@ async fn pages_cover_one_owners_tasks_once_even_when_their_times_are_equal() {
     assert_eq!(store.list(everyones).await.unwrap().total, 5);
 }
 
-#[tokio::test]
-async fn a_log_page_stops_at_its_byte_limit_but_is_never_empty() {
-    let (store, _folder) = store();
+async fn a_log_page_stops_at_its_byte_limit_but_is_never_empty(store: &dyn Store) {
     store.commit(&opening("a", "ann", 1)).await.unwrap();
     assert_eq!(store.log("a", 0, 2, 1).await.unwrap().len(), 1);
 }
 
-#[tokio::test]
-async fn a_webhook_is_pending_exactly_while_it_is_behind_the_log() {
-    let (store, _folder) = store();
+async fn a_webhook_is_pending_exactly_while_it_is_behind_the_log(store: &dyn Store) {
     let mut opened = opening("a", "ann", 1);
     opened.head.webhooks.insert("w".into());
     opened.webhooks.push(WebhookChange::Put { id: "w".into(), sealed: "s".into(), cursor: 0 });
@@ -141,17 +127,13 @@ async fn a_webhook_is_pending_exactly_while_it_is_behind_the_log() {
     assert_eq!(store.pending_webhooks(9).await.unwrap(), []);
 }
 
-#[tokio::test]
-async fn a_value_too_deep_to_read_back_is_not_written() {
-    let (store, _folder) = store();
+async fn a_value_too_deep_to_read_back_is_not_written(store: &dyn Store) {
     let mut opened = opening("a", "ann", 1);
     opened.head.saved = (0..130).fold(json!(1), |inner, _| json!([inner]));
     assert!(matches!(store.commit(&opened).await, Err(StoreError::Unstorable(_))));
 }
 
-#[tokio::test]
-async fn an_owner_at_its_cap_opens_no_task_until_one_ends() {
-    let (store, _folder) = store();
+async fn an_owner_at_its_cap_opens_no_task_until_one_ends(store: &dyn Store) {
     let capped = |id, owner| Write { max_open: Some(1), ..opening(id, owner, 1) };
     let first = capped("a", "ann");
     store.commit(&first).await.unwrap();
@@ -161,9 +143,7 @@ async fn an_owner_at_its_cap_opens_no_task_until_one_ends() {
     store.commit(&capped("b", "ann")).await.unwrap();
 }
 
-#[tokio::test]
-async fn records_and_audit_records_land_together_or_not_at_all() {
-    let (store, _folder) = store();
+async fn records_and_audit_records_land_together_or_not_at_all(store: &dyn Store) {
     let (at, audit) = (Timestamp::from_millis(7), [json!({ "kind": "freeze" })]);
     let write = |version| {
         [
@@ -177,15 +157,13 @@ async fn records_and_audit_records_land_together_or_not_at_all() {
         store.audit(AuditQuery { limit: 9, ..AuditQuery::default() }).await.unwrap().len(),
         1
     );
-    assert_eq!(store.due_records(9).await.unwrap(), [(at, "job".into())]);
+    assert_eq!(store.due_records(9).await.unwrap(), [Due { at, key: "job".into(), version: 1 }]);
     assert_eq!(store.record("other").await.unwrap(), None);
     store.write_apart(&[RecordWrite::delete("job").expecting(1)], &[]).await.unwrap();
     assert_eq!(store.due_records(9).await.unwrap(), []);
 }
 
-#[tokio::test]
-async fn audit_records_are_found_by_their_members_and_their_checkpoint() {
-    let (store, _folder) = store();
+async fn audit_records_are_found_by_their_members_and_their_checkpoint(store: &dyn Store) {
     let records = [
         json!({ "taskId": "a", "kind": "plan", "summary": "50% Off" }),
         json!({ "taskId": "a", "kind": "call" }),
@@ -212,3 +190,154 @@ async fn audit_records_are_found_by_their_members_and_their_checkpoint() {
         assert_eq!(found.iter().map(|it| it.number).collect::<Vec<_>>(), expected, "{query:?}");
     }
 }
+
+async fn counts_and_pages_follow_tasks_through_their_states_and_leave_out_hidden_ones(
+    store: &dyn Store,
+) {
+    let (first, mut hidden) = (opening("a", "ann", 1), opening("c", "ann", 3));
+    hidden.head.hidden = true;
+    transition::apply(&mut hidden, &Command::Cancel, Timestamp::from_millis(3)).unwrap();
+    for write in [&first, &opening("b", "ann", 2), &hidden, &next(&first, Command::Cancel)] {
+        store.commit(write).await.unwrap();
+    }
+    let all = || Query { owner: Some("ann".into()), limit: 9, ..Query::default() };
+    for (query, expected) in [
+        (all(), vec!["b", "a"]),
+        (Query { state: Some(TaskState::Working), ..all() }, vec!["b"]),
+        (
+            Query {
+                state: Some(TaskState::Canceled),
+                context_id: Some("context-a".into()),
+                ..all()
+            },
+            vec!["a"],
+        ),
+        (Query { context_id: Some("context-c".into()), ..all() }, vec![]),
+        (Query { context_id: Some("\0".into()), ..all() }, vec![]),
+        (Query { updated_from: Some(Timestamp::from_millis(2)), ..all() }, vec!["b"]),
+    ] {
+        let page = store.list(query.clone()).await.unwrap();
+        assert_eq!(
+            (page.total as usize, page.heads.iter().map(|it| &*it.id).collect::<Vec<_>>()),
+            (expected.len(), expected),
+            "{query:?}"
+        );
+    }
+    assert_eq!(store.open_tasks(9).await.unwrap(), ["b"]);
+}
+
+async fn only_old_ended_and_delivered_tasks_are_removed_with_all_that_is_theirs_but_audit_records(
+    store: &dyn Store,
+) {
+    for (id, millis) in [("old", 1), ("older", 0), ("open", 1), ("new", 9), ("undelivered", 1)] {
+        let mut opened = Write {
+            message: Some(([id.len() as u8 + millis as u8 * 16; 16], [0; 16])),
+            audit: vec![json!({ "taskId": id })],
+            ..opening(id, "ann", millis)
+        };
+        if id == "undelivered" {
+            opened.head.webhooks.insert("w".into());
+            opened.webhooks.push(WebhookChange::Put {
+                id: "w".into(),
+                sealed: "s".into(),
+                cursor: 0,
+            });
+        }
+        store.commit(&opened).await.unwrap();
+        let kept = vec![RecordWrite::put(id, &1).lasting(Life::WithTask)];
+        if id != "open" {
+            store.commit(&Write { records: kept, ..next(&opened, Command::Cancel) }).await.unwrap();
+        }
+    }
+    for expected in [1, 1, 0] {
+        assert_eq!(store.remove_ended(Timestamp::from_millis(5), 1).await, Ok(expected));
+    }
+    let page = store
+        .list(Query { owner: Some("ann".into()), limit: 9, ..Query::default() })
+        .await
+        .unwrap();
+    assert_eq!(
+        (page.total, page.heads.iter().map(|it| &*it.id).collect::<Vec<_>>()),
+        (3, vec!["new", "undelivered", "open"])
+    );
+    assert_eq!(
+        (store.record("old").await, store.record("new").await.unwrap().is_some()),
+        (Ok(None), true)
+    );
+    assert_eq!(
+        store.audit(AuditQuery { limit: 9, ..AuditQuery::default() }).await.unwrap().len(),
+        5
+    );
+    store
+        .commit(&Write { message: Some(([19; 16], [0; 16])), ..opening("old", "ann", 1) })
+        .await
+        .unwrap();
+    assert_eq!(store.log("old", 0, 9, usize::MAX).await.unwrap().len(), 2);
+}
+
+async fn any_text_comes_back_as_it_was_written_and_a_log_can_be_replaced(store: &dyn Store) {
+    let odd = json!({ "kind": "plan", "text": "\0 \\u0000 \u{1f600} ' \" $1" });
+    let mut opened = Write {
+        records: vec![RecordWrite::put("odd", &odd)],
+        audit: vec![odd.clone()],
+        ..opening("a", "ann", 1)
+    };
+    opened.head.saved = odd.clone();
+    store.commit(&opened).await.unwrap();
+    assert_eq!(
+        (store.head("a").await.unwrap().unwrap().saved, store.head("\0").await),
+        (odd.clone(), Ok(None))
+    );
+    assert_eq!(store.record("odd").await.unwrap().unwrap().value, odd);
+    let rows = store
+        .audit(AuditQuery { kind: Some("plan".into()), limit: 9, ..AuditQuery::default() })
+        .await
+        .unwrap();
+    assert_eq!(rows[0].text, odd.to_string());
+
+    let entries: Vec<_> = opened.entries.iter().rev().cloned().collect();
+    store
+        .commit(&Write {
+            entries: entries.clone(),
+            replaces_log: true,
+            ..next(&opened, Command::Tick)
+        })
+        .await
+        .unwrap();
+    assert_eq!(store.log("a", 0, 9, usize::MAX).await.unwrap(), entries);
+}
+
+macro_rules! on_each_store {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn sqlite() {
+                let folder = tempfile::TempDir::new().unwrap();
+                super::$test(&*super::Storage::from(countersign_store::Sqlite::open(folder.path().join("tasks.db")).unwrap()).store).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs real parts"]
+            async fn postgres() {
+                let server = countersign_campaign::Postgres::start().await.unwrap();
+                super::$test(&*crate::postgres::replica(&server.url()).await).await;
+            }
+        }
+    )*};
+}
+
+on_each_store!(
+    of_two_writes_on_one_version_only_the_first_lands,
+    a_write_with_a_failed_condition_leaves_nothing,
+    a_held_record_goes_when_its_task_ends,
+    pages_cover_one_owners_tasks_once_even_when_their_times_are_equal,
+    a_log_page_stops_at_its_byte_limit_but_is_never_empty,
+    a_webhook_is_pending_exactly_while_it_is_behind_the_log,
+    a_value_too_deep_to_read_back_is_not_written,
+    an_owner_at_its_cap_opens_no_task_until_one_ends,
+    records_and_audit_records_land_together_or_not_at_all,
+    audit_records_are_found_by_their_members_and_their_checkpoint,
+    counts_and_pages_follow_tasks_through_their_states_and_leave_out_hidden_ones,
+    only_old_ended_and_delivered_tasks_are_removed_with_all_that_is_theirs_but_audit_records,
+    any_text_comes_back_as_it_was_written_and_a_log_can_be_replaced,
+);

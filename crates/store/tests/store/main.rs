@@ -1,4 +1,6 @@
-//! What the engine relies on in a store, and what is particular to SQLite.
+//! What the engine relies on in a store, and what is particular to each.
+#![cfg(unix)]
 
 mod contract;
+mod postgres;
 mod sqlite;

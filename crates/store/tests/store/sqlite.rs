@@ -12,7 +12,10 @@ async fn a_second_server_is_refused_until_the_first_has_closed_the_file() {
     first.store.commit(&opening("a", "ann", 1)).await.unwrap();
     assert!(Sqlite::open(&path).unwrap_err().to_string().contains("another server has it open"));
     drop(first);
-    assert_eq!(Storage::from(Sqlite::open(&path).unwrap()).store.running().await.unwrap(), ["a"]);
+    assert_eq!(
+        Storage::from(Sqlite::open(&path).unwrap()).store.open_tasks(9).await.unwrap(),
+        ["a"]
+    );
 }
 
 #[test]

@@ -101,7 +101,7 @@ pub async fn run(args: Args, format: Format) -> Result {
     fs::create_dir_all(&folder)
         .map_err(|error| Failure::other(format!("cannot make {}: {error}", folder.display())))?;
     let draft = match args.kind {
-        Kind::Kubernetes(it) => it.draft(&place),
+        Kind::Kubernetes(it) => it.draft(&place)?,
         Kind::Bex(it) => it.draft(&place)?,
         Kind::Mcp(it) => it.draft(&folder).await?,
     };

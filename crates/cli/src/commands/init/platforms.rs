@@ -6,7 +6,7 @@ use countersign_trust::http::is_private_channel;
 use serde_json::json;
 use url::Url;
 
-use super::{Draft, Place, toml, word};
+use super::{Draft, Place, refuse_existing, toml, word};
 use crate::failure::{Failure, Result};
 
 const ACTIONS: [&str; 4] = ["status", "logs", "release", "rollback"];
@@ -86,13 +86,21 @@ fn actions(prefix: &str, names: &[&str]) -> String {
 }
 
 impl Kubernetes {
-    pub(super) fn draft(&self, place: &Place) -> Draft {
+    pub(super) fn draft(&self, place: &Place) -> Result<Draft> {
+        if self.staging.as_ref() == Some(&self.namespace) {
+            return Err(Failure::usage(
+                "--staging names the namespace where every change needs approval",
+            )
+            .hint("leave it out, or name another"));
+        }
+        let kubeconfig = place.path("tokens/kubeconfig");
+        refuse_existing([&*kubeconfig])?;
         let mut tables = r#"
-# The server needs Node.js, and kubectl on PATH. The file "kubeconfig" holds the credential of the
+# The server needs Node.js, and kubectl on PATH. tokens/kubeconfig holds the credential of the
 # service account countersign, whose rights are in rbac.yaml.
 [mcp.cluster]
 command = ["npx", "-y", "mcp-server-kubernetes@4.1.7"]
-env = { KUBECONFIG = "kubeconfig" }
+env = { KUBECONFIG = "tokens/kubeconfig" }
 "#
         .to_owned();
         let (mut reads, mut staging) = (actions("deploy", &ACTIONS[..2]), String::new());
@@ -121,7 +129,7 @@ env = { KUBECONFIG = "kubeconfig" }
             format!(include_str!("deploy.cedar"), reads = reads, staging = staging, unless = ""),
         );
         draft.files.push(("rbac.yaml", self.rights()));
-        let (file, namespace) = (word(place.path("kubeconfig")), &self.namespace);
+        let (file, namespace) = (word(kubeconfig), &self.namespace);
         draft.before = vec![
             format!("kubectl apply -f {}", word(place.path("rbac.yaml"))),
             format!("(umask 077; kubectl config view --minify --flatten > {file})"),
@@ -132,7 +140,7 @@ env = { KUBECONFIG = "kubeconfig" }
             format!("kubectl --kubeconfig {file} config set-context --current --user countersign"),
             doctor(place),
         ];
-        draft
+        Ok(draft)
     }
 
     fn rights(&self) -> String {

@@ -1,12 +1,15 @@
 //! Tests against real programs. `real-parts/run` installs them and runs these.
 
 mod browser;
+mod campaign;
 mod chat;
 mod clamav;
 mod cluster;
 mod filesystem;
+mod full_disk;
 mod kubernetes;
 mod oauth;
+mod replicas;
 mod story;
 mod supervisor;
 

@@ -6,6 +6,7 @@ use std::process::Stdio;
 
 use countersign_client::{Client, Trust};
 use countersign_protocol::{Message, Task, TaskState};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -115,6 +116,26 @@ impl Gate {
         gate
     }
 
+    /// Another process with copies of this one's config and master key.
+    pub async fn replica(&self) -> Self {
+        let mut replica = Self::blank();
+        fs::create_dir(replica.path("countersign-state")).unwrap();
+        let files =
+            fs::read_dir(&self.folder).unwrap().map(|it| PathBuf::from(it.unwrap().file_name()));
+        for name in files
+            .chain(["countersign-state/master.key".into()])
+            .filter(|it| self.path(it).is_file() && it != Path::new("log"))
+        {
+            fs::copy(self.path(&name), replica.path(&name)).unwrap();
+        }
+        replica.restart().await;
+        replica
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        countersign_campaign::signal(self.process.as_ref().unwrap().id().unwrap(), signal).unwrap();
+    }
+
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -154,17 +175,19 @@ impl Gate {
 
     /// Sends SIGTERM, and returns the process.
     pub async fn terminate(&mut self) -> Child {
-        let process = self.process.take().unwrap();
-        run(Command::new("sh").arg("-c").arg(format!("kill -TERM {}", process.id().unwrap())), "")
-            .await;
-        process
+        self.signal(Signal::TERM);
+        self.process.take().unwrap()
     }
 
     pub async fn restart(&mut self) {
+        self.restart_as(self.serve()).await;
+    }
+
+    pub async fn restart_as(&mut self, mut serve: Command) {
         self.kill().await;
         let log = fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
         let mut process =
-            self.serve().stdout(Stdio::piped()).stderr(log).kill_on_drop(true).spawn().unwrap();
+            serve.stdout(Stdio::piped()).stderr(log).kill_on_drop(true).spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
         let line = timeout(PATIENCE, lines.next_line()).await.expect("the gate starts").unwrap();
         let line = line.unwrap_or_else(|| panic!("the gate did not start: {}", self.read("log")));

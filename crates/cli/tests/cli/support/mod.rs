@@ -7,9 +7,9 @@ mod receiver;
 mod slack;
 mod tools;
 
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+pub use countersign_campaign::free_port;
 use countersign_protocol::{Task, TaskState};
 
 pub use self::browser::Browser;
@@ -39,20 +39,6 @@ pub async fn serve(make: impl FnOnce(&str) -> axum::Router) -> String {
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(axum::serve(listener, make(&url)).into_future());
     url
-}
-
-/// A port for a server that must come back on the same one. It is below those that the system hands
-/// out, so no connection takes it meanwhile.
-pub fn free_port() -> u16 {
-    static TAKEN: AtomicU32 = AtomicU32::new(0);
-    loop {
-        let port = 10_000
-            + ((std::process::id() % 100 * 200 + TAKEN.fetch_add(1, Ordering::SeqCst)) % 20_000)
-                as u16;
-        if std::net::TcpListener::bind(("127.0.0.1", port)).is_ok() {
-            return port;
-        }
-    }
 }
 
 /// A policy that asks for these seats for every request.

@@ -185,6 +185,11 @@ impl Platform for Bex {
             current: current.release(),
             condition: condition(current, &deploys),
             source: Value::Null,
+            failed: deploys
+                .iter()
+                .filter(|it| it.status.ends_with("_failed"))
+                .map(Deploy::release)
+                .collect(),
             calls: earlier
                 .iter()
                 .map(|it| json!({ "serviceId": service, "deployId": it.id }))

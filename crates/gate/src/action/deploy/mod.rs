@@ -100,6 +100,8 @@ struct Survey {
     source: Value,
     /// Newest first.
     earlier: Vec<(Release, Health)>,
+    /// Those that never became live, where `earlier` leaves them out.
+    failed: Vec<Release>,
     /// For each of `earlier`, the arguments of the call that returns to it.
     calls: Vec<Value>,
     /// The revisions that a rollback is already on its way to.

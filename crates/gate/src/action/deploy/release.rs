@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::choice::Health;
+use super::choice::{Health, Release};
 use super::{Facts, Platform, Survey, change, input_schema, object, service};
 use crate::Plan;
 use crate::action::Offer;
@@ -44,16 +44,24 @@ pub(super) fn plan(
     history: &History,
 ) -> Result<Facts, Ending> {
     let (to, arguments) = platform.release(&survey, &plan.input)?;
-    let Survey { state, current: from, earlier, warnings, .. } = survey;
-    let doubt = earlier.iter().filter(|(release, _)| release.image == to.image).find_map(
-        |(release, health)| match health {
-            Health::Bad(why) => Some((release, why.as_str())),
-            _ => history
-                .abandoned
-                .contains(&release.identity)
-                .then_some((release, "the gate rolled back from it")),
-        },
-    );
+    let Survey { state, current: from, earlier, failed, warnings, .. } = survey;
+    // A commit may be named by the start of its hash.
+    let is_same = |release: &Release| {
+        release.image == to.image
+            || plan.input.get("commit").is_some() && release.identity.starts_with(&to.identity)
+    };
+    let doubt =
+        earlier.iter().filter(|(release, _)| is_same(release)).find_map(|(release, health)| {
+            match health {
+                Health::Bad(why) => Some((release, why.as_str())),
+                _ => history
+                    .abandoned
+                    .contains(&release.identity)
+                    .then_some((release, "the gate rolled back from it")),
+            }
+        });
+    let doubt =
+        doubt.or_else(|| Some((failed.iter().find(|it| is_same(it))?, "it never became live")));
     let doubt = doubt.map(|(release, why)| {
         format!("Revision {} ran the same image, and {why}.", release.revision)
     });

@@ -145,6 +145,7 @@ impl Platform for Kubernetes {
                 .map(|(_, warning)| warning.into())
                 .collect(),
             source: deployment,
+            failed: Vec::new(),
         })
     }
 

@@ -1,0 +1,256 @@
+//! The clients: each request's requester and its two approvers, who retry until they have an answer.
+
+use std::time::{Duration, Instant};
+
+use countersign_trust::oidc::unverified_claims;
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use reqwest::RequestBuilder;
+use serde_json::{Value, json};
+use sse_stream::SseStream;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use crate::Result;
+use crate::world::Event;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+const PAUSE: Duration = Duration::from_millis(200);
+/// A task that has not ended by then is stranded.
+const TASK_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(crate) fn token(identity: &str) -> String {
+    format!("campaign-token-of-{identity}")
+}
+
+/// What a request's people do. All but the first need two approvals, and get one before anything else.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Script {
+    #[default]
+    Allowed,
+    Approve,
+    Deny,
+    Cancel,
+    /// The second approval and a cancel are sent together.
+    Race,
+}
+
+/// All that the clients were told of one request.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct History {
+    pub number: usize,
+    pub script: Script,
+    /// The task that each acknowledged send named.
+    pub task_ids: Vec<String>,
+    /// Who was told that their vote counted.
+    pub votes: Vec<&'static str>,
+    /// When the second approval was first sent.
+    pub approved_at: Option<Instant>,
+    pub canceled: bool,
+    /// Each connection's events, with their ids. The first of each is a snapshot.
+    pub streams: Vec<Vec<(u64, Event)>>,
+    pub ending: Option<Ending>,
+    /// Whether the gate denied having the task.
+    pub is_lost: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Ending {
+    pub task_id: String,
+    pub state: String,
+    pub reason: String,
+    /// These come from its receipt.
+    pub ran: String,
+    pub voters: Vec<String>,
+}
+
+pub(crate) struct Requester {
+    http: reqwest::Client,
+    gate: String,
+    webhook: String,
+}
+
+impl Requester {
+    pub fn new(gate: &str, world: &str) -> Result<Self> {
+        Ok(Self { http: crate::http()?, gate: gate.into(), webhook: format!("{world}/webhook") })
+    }
+
+    fn request(&self, identity: &str, path: &str, body: Option<&Value>) -> RequestBuilder {
+        let url = format!("{}{path}", self.gate);
+        body.map_or_else(|| self.http.get(&url), |body| self.http.post(&url).json(body))
+            .bearer_auth(token(identity))
+    }
+
+    /// The answer, or the status of a refusal that trying again would not change.
+    async fn call(
+        &self,
+        identity: &str,
+        path: &str,
+        body: Option<&Value>,
+    ) -> std::result::Result<Value, u16> {
+        loop {
+            match self.request(identity, path, body).timeout(CALL_TIMEOUT).send().await {
+                Ok(response) if response.status().is_client_error() => {
+                    return Err(response.status().as_u16());
+                }
+                Ok(response) if response.status().is_success() => {
+                    if let Ok(answer) = response.json().await {
+                        return Ok(answer);
+                    }
+                }
+                _ => {}
+            }
+            sleep(PAUSE).await;
+        }
+    }
+
+    pub async fn play(&self, number: usize, seed: u64) -> History {
+        let mut rng = fastrand::Rng::with_seed(seed.rotate_left(32) ^ number as u64);
+        let script = match rng.u8(..100) {
+            ..40 => Script::Allowed,
+            40..75 => Script::Approve,
+            75..85 => Script::Deny,
+            85..90 => Script::Cancel,
+            _ => Script::Race,
+        };
+        let history = Mutex::new(History { number, script, ..History::default() });
+        let play = async {
+            let request = json!({ "skill": if script == Script::Allowed { "allowed" } else { "gated" }, "input": { "number": number } });
+            let send = json!({
+                "message": { "messageId": number.to_string(), "role": "ROLE_USER", "parts": [{ "data": request }] },
+                "configuration": { "returnImmediately": true, "taskPushNotificationConfig": { "url": self.webhook } },
+            });
+            // One request in four is sent twice at once, and so reaches two replicas.
+            let sends = (0..1 + usize::from(rng.u8(..4) == 0))
+                .map(|_| self.call("requester", "/rest/message:send", Some(&send)));
+            let ids: Vec<String> = futures_util::future::join_all(sends)
+                .await
+                .into_iter()
+                .filter_map(|it| it.ok()?["task"]["id"].as_str().map(Into::into))
+                .collect();
+            history.lock().task_ids.clone_from(&ids);
+            let (plan, waiting) = watch::channel(None);
+            if let Some(id) = ids.first() {
+                tokio::join!(self.follow(id, plan, &history), self.decide(id, waiting, &history));
+            }
+        };
+        let _ = timeout(TASK_TIMEOUT, play).await;
+        history.into_inner()
+    }
+
+    /// Streams the task until it has ended, and gives out its plan's digest once it waits.
+    async fn follow(
+        &self,
+        id: &str,
+        plan: watch::Sender<Option<String>>,
+        history: &Mutex<History>,
+    ) {
+        let mut last_id = 1;
+        loop {
+            let request = self
+                .request("requester", &format!("/rest/tasks/{id}:subscribe"), Some(&json!({})))
+                .header("last-event-id", last_id);
+            match timeout(CALL_TIMEOUT, request.send()).await {
+                Ok(Ok(response)) if response.status().is_client_error() => {
+                    return history.lock().is_lost |= response.status() == 404;
+                }
+                Ok(Ok(response)) if response.status().is_success() => {
+                    let mut frames = SseStream::from_bytes_stream(response.bytes_stream());
+                    history.lock().streams.push(Vec::new());
+                    while let Some(Ok(frame)) = frames.next().await {
+                        let Some((number, body)) =
+                            frame.id.and_then(|it| it.parse().ok()).zip(frame.data)
+                        else {
+                            continue;
+                        };
+                        let body: Value = serde_json::from_str(&body).unwrap_or_default();
+                        if let Some(digest) = body["statusUpdate"]["status"]["message"]["metadata"]
+                            ["planDigest"]
+                            .as_str()
+                        {
+                            plan.send_replace(Some(digest.into()));
+                        }
+                        let (event, mut history) = (Event::read(&body), history.lock());
+                        history
+                            .streams
+                            .last_mut()
+                            .into_iter()
+                            .for_each(|it| it.push((number, event.clone())));
+                        if event.is_last() {
+                            return;
+                        }
+                        last_id = number;
+                    }
+                }
+                _ => {}
+            }
+            sleep(PAUSE).await;
+        }
+    }
+
+    async fn decide(
+        &self,
+        id: &str,
+        mut plan: watch::Receiver<Option<String>>,
+        history: &Mutex<History>,
+    ) {
+        let Ok(digest) = plan.wait_for(Option::is_some).await.map(|it| it.clone()) else { return };
+        let vote = async |voter, decision| {
+            let counted = self
+                .call(
+                    voter,
+                    &format!("/api/approvals/{id}/decision"),
+                    Some(&json!({ "decision": decision, "digest": digest })),
+                )
+                .await;
+            history.lock().votes.extend(counted.ok().map(|_| voter));
+        };
+        let approve = async {
+            history.lock().approved_at = Some(Instant::now());
+            vote("second", "approve").await;
+        };
+        let cancel = async {
+            let canceled =
+                self.call("requester", &format!("/rest/tasks/{id}:cancel"), Some(&json!({}))).await;
+            history.lock().canceled = canceled.is_ok();
+        };
+        vote("first", "approve").await;
+        let script = history.lock().script;
+        match script {
+            Script::Approve => approve.await,
+            Script::Deny => vote("second", "deny").await,
+            Script::Cancel | Script::Allowed => cancel.await,
+            Script::Race => _ = tokio::join!(approve, cancel),
+        }
+    }
+
+    /// Reads the task as it now stands.
+    pub async fn look_again(&self, history: &mut History) {
+        let Some(id) = history.task_ids.first() else { return };
+        let Ok(Ok(task)) =
+            timeout(TASK_TIMEOUT, self.call("requester", &format!("/rest/tasks/{id}"), None)).await
+        else {
+            return history.is_lost = true;
+        };
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let artifact = task["artifacts"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|it| it["artifactId"] == "receipt");
+        let receipt = artifact
+            .and_then(|it| unverified_claims(text(&it["parts"][0]["data"]["jws"]).as_bytes()));
+        history.ending = receipt.map(|receipt| Ending {
+            task_id: id.clone(),
+            state: text(&task["status"]["state"]).replace("TASK_STATE_", ""),
+            reason: text(&receipt["reason"]),
+            ran: text(&receipt["ran"]),
+            voters: receipt["approvals"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|it| text(&it["by"]))
+                .collect(),
+        });
+    }
+}

@@ -1,0 +1,53 @@
+//! `countersign backup`.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use countersign_gate::restore;
+use countersign_store::{copy_sqlite, visit_sqlite};
+use serde_json::json;
+
+use crate::config::{self, ConfigFile};
+use crate::failure::{Failure, Result};
+use crate::print::{Fields, Format};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file to write, which must not exist
+    file: PathBuf,
+    #[command(flatten)]
+    config: ConfigFile,
+}
+
+pub async fn run(Args { file, config }: Args, format: Format) -> Result {
+    let state = config::load_state(&config.path)?;
+    let store = state.file().ok_or_else(|| {
+        Failure::usage("this copies a SQLite store")
+            .hint("use pg_dump, and after a restore start with `serve --restored`")
+    })?;
+    let key = state.visit().await?.storage.key;
+    let unwritable =
+        |error: std::io::Error| Failure::other(format!("cannot write {}: {error}", file.display()));
+    // The copy gets its name only once it is whole and marked.
+    let folder = config::folder_of(&file)?;
+    let draft = tempfile::NamedTempFile::new_in(&folder).map_err(unwritable)?;
+    copy_sqlite(&store, draft.path()).map_err(Failure::other)?;
+    restore::mark(&*visit_sqlite(draft.path(), key).map_err(Failure::other)?.store)
+        .await
+        .map_err(Failure::other)?;
+    draft.as_file().sync_all().map_err(unwritable)?;
+    draft.persist_noclobber(&file).map_err(|lost| unwritable(lost.error))?;
+    sync_folder(&folder).map_err(unwritable)?;
+    format.print(&json!({ "file": file.to_string_lossy() }), |_| {
+        let mut fields = Fields::default();
+        fields
+            .field("Copied to", file.display())
+            .field("Note", "the copy is of no use without the master key, which is not in it");
+        fields
+    });
+    Ok(())
+}
+
+fn sync_folder(folder: &Path) -> std::io::Result<()> {
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}

@@ -1,0 +1,111 @@
+//! Stores as each released format wrote them. A later release must open these very files, so add a
+//! folder for a new format, and never remake an old one.
+//!
+//! Each holds a completed task, a denied one, and one with the first of its two approvals, whose plan
+//! expires in a hundred years. `fixtures/server.sh` is their MCP server, a stand-in.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use countersign_campaign::Postgres;
+use countersign_protocol::{Message, TaskState::*};
+use serde_json::json;
+
+use crate::support::{Gate, assert_completed};
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+fn configure(store: &str) -> Gate {
+    let gate =
+        Gate::configure(&format!("{}{store}", fs::read_to_string(fixture("tables.toml")).unwrap()));
+    for name in ["server.sh", "policy.cedar", "master.key"] {
+        fs::copy(fixture(name), gate.path(name)).unwrap();
+    }
+    fs::create_dir(gate.path("countersign-state")).unwrap();
+    gate
+}
+
+fn request(name: &str) -> Message {
+    Message::from(
+        json!({ "input": { "name": name, "password": "sealed" }, "reason": "for the fixture" }),
+    )
+    .with_id(name)
+}
+
+async fn completes(mut gate: Gate) {
+    gate.restart().await;
+    let [done, denied, waiting] = [
+        gate.send("monitor", request("done")).await,
+        gate.send("monitor", request("denied")).await,
+        gate.send("monitor", request("waiting")).await,
+    ];
+    assert_eq!(
+        [&done, &denied, &waiting].map(|it| it.status.state),
+        [Completed, Rejected, AuthRequired]
+    );
+    assert_eq!(gate.client("monitor").await.list_push_configs(&waiting.id).await.unwrap().len(), 1);
+    gate.vote("backup", "approve", &waiting).await.unwrap();
+    assert_completed(&gate.ended(&waiting).await);
+    for (task, votes) in [(&done, 2), (&denied, 1), (&waiting, 2)] {
+        assert_eq!(gate.receipt(task).await["approvals"].as_array().unwrap().len(), votes);
+    }
+    assert!(gate.read("calls").lines().count() == 1 && gate.read("calls").contains("sealed"));
+    assert_eq!(gate.operate(&["audit", "verify"]).await.code, 0);
+}
+
+/// Writes the format that this release has, if it has no fixture yet. The test then fails, so that
+/// the new file is seen and committed.
+async fn make_if_missing(file: &Path, store: &str, dump: impl FnOnce(&Gate) -> Vec<u8>) {
+    if file.exists() {
+        return;
+    }
+    let mut gate = configure(store);
+    gate.restart().await;
+    for (name, votes) in [
+        ("done", &[("oncall", "approve"), ("backup", "approve")][..]),
+        ("denied", &[("oncall", "deny")]),
+        ("waiting", &[("oncall", "approve")]),
+    ] {
+        let task = gate.ask(request(name)).await;
+        for (voter, decision) in votes {
+            gate.vote(voter, decision, &task).await.unwrap();
+        }
+        if name == "waiting" {
+            let config =
+                countersign_protocol::TaskPushNotificationConfig::new("http://127.0.0.1:1/");
+            gate.edit_config(
+                "[policy]",
+                "[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]\n[policy]",
+            );
+            gate.restart().await;
+            gate.client("monitor").await.create_push_config(&task.id, config).await.unwrap();
+        } else {
+            gate.ended(&task).await;
+        }
+    }
+    gate.terminate().await.wait().await.unwrap();
+    fs::create_dir_all(file.parent().unwrap()).unwrap();
+    fs::write(file, dump(&gate)).unwrap();
+    panic!("{} was missing, and has been made", file.display());
+}
+
+#[tokio::test]
+async fn sqlite_format_1_opens_and_its_waiting_task_completes() {
+    let (file, place) = (fixture("1/sqlite.db"), "countersign-state/countersign.db");
+    make_if_missing(&file, "", |gate| fs::read(gate.path(place)).unwrap()).await;
+    let gate = configure("");
+    fs::copy(file, gate.path(place)).unwrap();
+    completes(gate).await;
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn postgres_format_1_opens_and_its_waiting_task_completes() {
+    let (file, database) = (fixture("1/postgres.sql"), Postgres::start().await.unwrap());
+    let store = format!("url = {:?}", database.url());
+    make_if_missing(&file, &store, |_| database.dump().unwrap().into()).await;
+    database.sql(&fs::read_to_string(file).unwrap()).unwrap();
+    completes(configure(&store)).await;
+}

@@ -1,0 +1,221 @@
+//! Replicas on a real PostgreSQL. The MCP server is a stand-in.
+
+use countersign_campaign::Postgres;
+use countersign_protocol::{Message, Task, TaskPushNotificationConfig, TaskState::*};
+use futures_util::future::join_all;
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::bex::{Site, rollback};
+use crate::support::{
+    ALLOW_ALL, Browser, Chat, Gate, Mode, Receiver, Tools, assert_completed, ending, eventually,
+    http, needing,
+};
+
+fn store(database: &Postgres, lease: &str) -> String {
+    format!("[store]\nurl = {:?}\nlease = {lease:?}\n", database.url())
+}
+
+async fn pair(tables: &str, policy: &str) -> (Gate, Gate) {
+    let one = Gate::with_policy(tables, policy).await;
+    let other = one.replica().await;
+    (one, other)
+}
+
+async fn readiness(gate: &Gate) -> u16 {
+    http().get(format!("{}/readyz", gate.url)).send().await.unwrap().status().as_u16()
+}
+
+async fn start(gate: &Gate, key: &str) -> Task {
+    let request =
+        countersign_protocol::SendMessageRequest::new(Tools::request(key, 1)).return_immediately();
+    gate.client("monitor").await.send(request).await.unwrap().into_task().unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn each_step_of_a_request_can_be_on_another_replica() {
+    let (database, tools, webhook) =
+        (Postgres::start().await.unwrap(), Tools::start().await, Receiver::start().await);
+    let more = format!(
+        "{}[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]",
+        store(&database, "60s")
+    );
+    let (mut one, other) = pair(&tools.config(&more), &needing("2 of sre")).await;
+    let message = Message::from(Tools::request("a", 1));
+    let tasks = join_all([&one, &other, &one, &other].map(|gate| gate.ask(message.clone()))).await;
+    let task = &tasks[0];
+    assert!(tasks.iter().all(|it| it.id == task.id));
+    one.client("monitor")
+        .await
+        .create_push_config(&task.id, TaskPushNotificationConfig::new(&webhook.url))
+        .await
+        .unwrap();
+    let stream = one.client("monitor").await.subscribe(&task.id).await.unwrap();
+
+    let browser = Browser::sign_in(&one, &crate::support::token("backup")).await;
+    let (first, second) = tokio::join!(one.vote("oncall", "approve", task), async {
+        browser.decision(&other, task, "approve", "").await.send().await
+    });
+    assert_eq!((first, second.unwrap().status().as_u16()), (Ok(()), 303));
+    assert_completed(&stream.finish().await.unwrap().into_task().unwrap());
+    assert_eq!(
+        (other.receipt(task).await["approvals"].as_array().unwrap().len(), tools.calls().len()),
+        (2, 1)
+    );
+    eventually("the webhook has the ending", async || {
+        json!(webhook.bodies()).to_string().contains("TASK_STATE_COMPLETED")
+    })
+    .await;
+
+    let chats = [Chat::new(&one, "monitor"), Chat::new(&other, "monitor")];
+    let reports =
+        join_all(chats.iter().map(|it| it.call("kv_set", json!({ "key": "b", "value": 1 })))).await;
+    assert_eq!(reports[0]["taskId"], reports[1]["taskId"]);
+    assert_eq!(
+        chats[1].call("task_cancel", json!({ "taskId": reports[0]["taskId"] })).await["state"],
+        "canceled"
+    );
+
+    let before = other.keys().await;
+    one.operate(&["keys", "rotate"]).await;
+    assert!(other.keys().await != before && other.keys().await == one.keys().await);
+    assert_eq!(
+        (other.operate(&["audit", "verify"]).await.code, other.operate(&["doctor"]).await.code),
+        (0, 0)
+    );
+
+    one.kill().await;
+    std::fs::remove_file(one.path("countersign-state/master.key")).unwrap();
+    assert!(one.operate(&["serve"]).await.stderr.contains("the master key does not open"));
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn replicas_share_a_budget_and_fire_a_dead_ones_timers() {
+    let (database, tools) = (Postgres::start().await.unwrap(), Tools::start().await);
+    let more = format!("{}[guards.few]\nmax_changes = 3\nwindow = \"1h\"", store(&database, "60s"));
+    let (mut one, other) = pair(&tools.config(&more), ALLOW_ALL).await;
+    let tasks =
+        join_all((0..20).map(|n| [&one, &other][n % 2].send("monitor", Tools::request("a", n))))
+            .await;
+    assert_eq!(
+        (tasks.iter().filter(|it| it.status.state == Completed).count(), tools.calls().len()),
+        (3, 3)
+    );
+
+    one.edit_config("window = \"1h\"", "window = \"1h\"\napproval = \"sre\"");
+    one.edit_config("[policy]", "[policy]\nexpiry = \"2s\"");
+    one.restart().await;
+    let task = one.send("monitor", Tools::request("b", 1)).await;
+    one.kill().await;
+    assert_eq!(ending(&other.ended(&task).await), (Rejected, "APPROVAL_EXPIRED", "no"));
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn a_frozen_replicas_call_is_not_made_again_and_it_changes_nothing_when_it_wakes() {
+    let (database, tools) = (Postgres::start().await.unwrap(), Tools::start().await);
+    let (one, other) = pair(&tools.config(&store(&database, "3s")), ALLOW_ALL).await;
+    tools.set_mode(Mode::WritesAndHangs);
+    let task = start(&one, "a").await;
+    tools.wait_for_calls(1).await;
+    one.signal(Signal::STOP);
+    tools.set_mode(Mode::Works);
+    other.ended(&task).await;
+    let ended = other.current(&task).await;
+    assert_eq!(ending(&ended), (Failed, "OUTCOME_UNKNOWN", "unknown"));
+
+    one.signal(Signal::CONT);
+    eventually("it works again", async || {
+        one.client("monitor")
+            .await
+            .send(Message::from(Tools::request("b", 1)).with_id("b"))
+            .await
+            .is_ok()
+    })
+    .await;
+    assert_eq!(
+        (
+            one.current(&task).await,
+            tools.calls().iter().filter(|it| it["arguments"]["key"] == "a").count()
+        ),
+        (ended, 1)
+    );
+}
+
+/// The lease outlasts the test, so only a handover can explain the ending.
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn sigterm_fails_readiness_finishes_the_call_and_hands_over_the_wait_for_a_rollout() {
+    let (database, tools) = (Postgres::start().await.unwrap(), Tools::start().await);
+    let mut site = Site::start(&tools.config(&store(&database, "100s"))).await;
+    let other = site.gate.replica().await;
+    let (slow, waiting) =
+        (site.gate.ask(Tools::request("a", 1)).await, site.gate.ask(rollback("web")).await);
+    site.platform.deploys.hold(true);
+    tools.set_mode(Mode::WritesAndHangs);
+    for task in [&slow, &waiting] {
+        site.gate.vote("oncall", "approve", task).await.unwrap();
+    }
+    eventually("both calls are made", async || site.rollbacks() == 1 && tools.calls().len() == 1)
+        .await;
+
+    let mut process = site.gate.terminate().await;
+    eventually("readiness fails", async || readiness(&site.gate).await == 503).await;
+    assert!(
+        site.gate
+            .client("monitor")
+            .await
+            .send(Message::from(Tools::request("b", 1)))
+            .await
+            .unwrap_err()
+            .is_transient()
+    );
+    site.platform.deploys.hold(false);
+    assert_completed(&other.ended(&waiting).await);
+    tools.set_mode(Mode::Works);
+    assert!(process.wait().await.unwrap().success());
+    assert_completed(&other.current(&slow).await);
+    assert_eq!((site.rollbacks(), tools.calls().len()), (1, 1));
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn while_the_database_is_away_nothing_is_acknowledged_and_afterwards_all_goes_on() {
+    let (mut database, tools) = (Postgres::start().await.unwrap(), Tools::start().await);
+    let gate = Gate::with_policy(&tools.config(&store(&database, "3s")), ALLOW_ALL).await;
+    tools.set_mode(Mode::WritesAndHangs);
+    let task = start(&gate, "a").await;
+    tools.wait_for_calls(1).await;
+    database.crash().unwrap();
+    tools.set_mode(Mode::Works);
+    let (client, message) = (gate.client("monitor").await, Message::from(Tools::request("b", 1)));
+    assert!(client.send(message.clone()).await.unwrap_err().is_transient());
+    assert_eq!((readiness(&gate).await, tools.calls().len()), (503, 1));
+
+    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    database.resume().await.unwrap();
+    eventually("it works again", async || client.send(message.clone()).await.is_ok()).await;
+    assert_completed(&gate.ended(&task).await);
+    assert_eq!(tools.calls().len(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn erasure_and_the_restored_flag_work_on_postgres_too() {
+    let (database, tools) = (Postgres::start().await.unwrap(), Tools::start().await);
+    let mut gate = Gate::start(&tools.config(&store(&database, "10s"))).await;
+    let done = gate.approve_and_wait(&gate.ask(Tools::request("a", "marker")).await).await;
+    assert_eq!(gate.operate(&["erase", "monitor", "--yes"]).await.code, 0);
+    assert!(
+        !database.dump().unwrap().contains("marker") && gate.receipt(&done).await["ran"] == "yes"
+    );
+
+    let waiting = gate.ask(Tools::request("b", 1)).await;
+    assert!(gate.operate(&["backup", "copy.db"]).await.stderr.contains("pg_dump"));
+    let mut serve = gate.serve();
+    serve.arg("--restored");
+    gate.restart_as(serve).await;
+    assert_eq!(ending(&gate.current(&waiting).await), (Failed, "OUTCOME_UNKNOWN", "unknown"));
+}

@@ -1,0 +1,65 @@
+//! Bringing the tables to this release's format.
+
+use countersign_trust::http::root_cause;
+use tokio_postgres::{Client, GenericClient};
+
+use super::address::Address;
+
+/// The format's version is the number of these that have run. Never edit a released one.
+const MIGRATIONS: &[&str] = &[include_str!("schema_1.sql")];
+pub(super) const FORMAT: i32 = MIGRATIONS.len() as i32;
+/// The advisory lock that replicas which start together take turns on: "CSGN".
+const LOCK: i64 = 0x4353_474e;
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// Says whether there is a store. With `serves`, it makes or migrates one.
+pub(super) async fn prepare(address: &Address, serves: bool) -> Result<bool, String> {
+    let prepare = async {
+        let connect = tokio::time::timeout(
+            super::pool::PATIENCE,
+            address.config.connect(address.tls.clone()),
+        );
+        let (mut client, connection) = connect.await.map_err(|_| "it does not answer")??;
+        tokio::spawn(connection);
+        match missing(&client).await?.len() {
+            0 => Ok(true),
+            _ if serves => migrate(&mut client).await.map(|()| true),
+            count if count == MIGRATIONS.len() => Ok(false),
+            _ => Err(
+                "its format is older than this release's; start this release's server on it first"
+                    .into(),
+            ),
+        }
+    };
+    prepare.await.map_err(|error: Failure| root_cause(&*error))
+}
+
+async fn missing(client: &impl GenericClient) -> Result<&'static [&'static str], Failure> {
+    let sql = "SELECT current_setting('server_encoding'), EXISTS (SELECT FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'countersign_format')";
+    let found = client.query_one(sql, &[]).await?;
+    if found.get::<_, &str>(0) != "UTF8" {
+        return Err("the database's encoding is not UTF8".into());
+    }
+    let version: i32 = if found.get(1) {
+        client.query_one("SELECT version FROM countersign_format", &[]).await?.get(0)
+    } else {
+        0
+    };
+    let missing = usize::try_from(version).ok().and_then(|done| MIGRATIONS.get(done..));
+    Ok(missing.ok_or_else(|| format!("its format is version {version}, and this release reads up to {FORMAT}; upgrade the program"))?)
+}
+
+async fn migrate(client: &mut Client) -> Result<(), Failure> {
+    let migration = client
+        .build_transaction()
+        .isolation_level(tokio_postgres::IsolationLevel::ReadCommitted)
+        .start()
+        .await?;
+    migration.batch_execute(&format!("SET LOCAL idle_in_transaction_session_timeout = '10s'; SELECT pg_advisory_xact_lock({LOCK})")).await?;
+    for sql in missing(&migration).await? {
+        migration.batch_execute(sql).await?;
+    }
+    migration.execute("UPDATE countersign_format SET version = $1", &[&FORMAT]).await?;
+    Ok(migration.commit().await?)
+}
