@@ -18,8 +18,9 @@ async fn ready(State(handle): State<Handle>) -> (StatusCode, &'static str) {
     if engine_of(&handle).is_draining() {
         return (StatusCode::SERVICE_UNAVAILABLE, "the gate is stopping\n");
     }
-    match engine_of(&handle).store().timers(1).await {
-        Ok(_) => (StatusCode::OK, "ok\n"),
-        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read\n"),
+    if engine_of(&handle).has_store().await {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "the store cannot be used\n")
     }
 }

@@ -1,5 +1,7 @@
 //! Erasing what one caller sent and got. Receipts and audit records stay, and still verify.
 
+use std::collections::BTreeSet;
+
 use countersign_engine::store::{Query, RecordWrite, Storage, StoreError, WebhookChange, Write};
 use countersign_engine::{Entry, Head, Received};
 use countersign_protocol::{Artifact, Message, Part, TaskStatus, Timestamp};
@@ -10,13 +12,15 @@ use crate::audit::{Kind, Record};
 use crate::case::archive_key;
 use crate::receipt;
 
-const PAGE: usize = 100;
+const PAGE: usize = 1000;
+/// How far a replica's clock may be behind ours.
+const CLOCK_SKEW_MILLIS: i64 = 60_000;
 
 #[derive(Default, Serialize)]
 pub struct Erasure {
     pub erased: u64,
     /// The tasks that have not ended, and so were left as they are.
-    pub open: Vec<String>,
+    pub open: BTreeSet<String>,
 }
 
 /// What stands in for an artifact.
@@ -75,7 +79,7 @@ fn erasure(mut head: Head, mut entries: Vec<Entry>) -> Write {
 
 /// Running it again goes on from where it was cut off.
 pub async fn erase(
-    Storage { store, key }: &Storage,
+    storage: &Storage,
     tenant: &str,
     caller: &str,
     by: &str,
@@ -87,22 +91,44 @@ pub async fn erase(
         ..Query::default()
     };
     let mut done = Erasure::default();
+    // A task that changes during a pass moves ahead of it, so the next pass looks at what has changed.
+    loop {
+        let (began, before) = (Timestamp::now(), (done.erased, done.open.len()));
+        pass(storage, query.clone(), by, &mut done).await?;
+        if query
+            .updated_from
+            .replace(Timestamp::from_millis(began.as_millis() - CLOCK_SKEW_MILLIS))
+            .is_some()
+            && before == (done.erased, done.open.len())
+        {
+            return storage.store.scrub().await.map(|()| done);
+        }
+    }
+}
+
+async fn pass(
+    Storage { store, key }: &Storage,
+    mut query: Query,
+    by: &str,
+    done: &mut Erasure,
+) -> Result<(), StoreError> {
     while let heads = store.list(query.clone()).await?.heads
         && let Some(last) = heads.last()
     {
         query.after = Some((last.updated(), last.id.clone()));
         for head in heads.into_iter().filter(|it| !it.erased) {
             if !head.state().is_terminal() {
-                done.open.push(head.id);
+                done.open.insert(head.id);
                 continue;
             }
+            done.open.remove(&head.id);
             let record = Record::new(
                 Kind::Erasure,
                 Timestamp::now(),
-                json!({ "about": head.id, "caller": caller }),
+                json!({ "about": head.id, "caller": head.owner.name }),
             )
             .by(by)
-            .in_tenant(tenant);
+            .in_tenant(&query.tenant);
             let entries = store.log(&head.id, 0, head.seq, usize::MAX).await?;
             store
                 .commit(&Write { audit: vec![record.apart(key)], ..erasure(head, entries) })
@@ -110,5 +136,5 @@ pub async fn erase(
             done.erased += 1;
         }
     }
-    store.scrub().await.map(|()| done)
+    Ok(())
 }

@@ -134,7 +134,8 @@ async fn attempt(
             .await;
     };
     let (_, failing_since): (_, Option<Timestamp>) = nudged.read()?;
-    let mut memo = store.record(&memo_key).await?.map(|it| it.value).unwrap_or_default();
+    let (memo_version, mut memo) =
+        store.record(&memo_key).await?.map(|it| (it.version, it.value)).unwrap_or_default();
     let next = match follower.catch_up(desk, task_id, &mut memo).await {
         Ok(again) => again.map(|at| nudge(lane, None, at)),
         Err(cause) => {
@@ -144,9 +145,12 @@ async fn attempt(
             retry.map(|at| nudge(lane, Some(since), at))
         }
     };
-    let kept = RecordWrite::put(&memo_key, &memo);
-    let memo =
-        if had_ended && next.is_none() { RecordWrite::delete(memo_key) } else { kept.clone() };
+    let kept = RecordWrite::put(&memo_key, &memo).expecting(memo_version);
+    let memo = if had_ended && next.is_none() {
+        RecordWrite::delete(memo_key).expecting(memo_version)
+    } else {
+        kept.clone()
+    };
     match store
         .write_apart(&[next.unwrap_or(RecordWrite::delete(key)).expecting(version), memo], &[])
         .await

@@ -22,6 +22,9 @@ pub struct Limits {
     pub max_history_bytes: usize,
     /// The push configs of one task. 16 by default.
     pub max_push_configs: usize,
+    /// The messages that may be on their way to disk at once. Further ones get a retryable error.
+    /// 512 by default.
+    pub max_pending_messages: usize,
     /// The streams open at once. 10,000 by default.
     pub max_streams: usize,
     /// How long a request's headers may take to arrive. 30 seconds by default.
@@ -52,6 +55,7 @@ impl Default for Limits {
             max_messages: 1000,
             max_history_bytes: 64 << 20,
             max_push_configs: 16,
+            max_pending_messages: 512,
             max_streams: 10_000,
             header_timeout: Duration::from_secs(30),
             body_timeout: Duration::from_secs(60),

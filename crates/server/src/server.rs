@@ -222,6 +222,7 @@ impl Server {
             agent: self.agent,
             door,
             streams: Arc::new(Semaphore::new(self.limits.max_streams.min(Semaphore::MAX_PERMITS))),
+            pending: Semaphore::new(self.limits.max_pending_messages.min(Semaphore::MAX_PERMITS)),
             limits: self.limits,
             keys,
             cards,

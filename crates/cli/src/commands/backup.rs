@@ -32,9 +32,11 @@ pub async fn run(Args { file, config }: Args, format: Format) -> Result {
     let folder = config::folder_of(&file)?;
     let draft = tempfile::NamedTempFile::new_in(&folder).map_err(unwritable)?;
     copy_sqlite(&store, draft.path()).map_err(Failure::other)?;
-    restore::mark(&*visit_sqlite(draft.path(), key).map_err(Failure::other)?.store)
-        .await
-        .map_err(Failure::other)?;
+    let copy = visit_sqlite(draft.path(), key).map_err(Failure::other)?.store;
+    restore::mark(&*copy).await.map_err(Failure::other)?;
+    // Until then, the mark is only in the write-ahead log.
+    copy.scrub().await.map_err(Failure::other)?;
+    drop(copy);
     draft.as_file().sync_all().map_err(unwritable)?;
     draft.persist_noclobber(&file).map_err(|lost| unwritable(lost.error))?;
     sync_folder(&folder).map_err(unwritable)?;

@@ -21,6 +21,7 @@ pub struct LimitsTable {
     max_messages: Option<NonZeroUsize>,
     max_history_bytes: Option<NonZeroUsize>,
     max_push_configs: Option<NonZeroUsize>,
+    max_pending_messages: Option<NonZeroUsize>,
     max_streams: Option<NonZeroUsize>,
     max_requests_per_second: Option<NonZeroU32>,
     max_open_tasks: Option<NonZeroUsize>,
@@ -40,6 +41,7 @@ impl From<LimitsTable> for Limits {
             (&mut limits.max_messages, table.max_messages),
             (&mut limits.max_history_bytes, table.max_history_bytes),
             (&mut limits.max_push_configs, table.max_push_configs),
+            (&mut limits.max_pending_messages, table.max_pending_messages),
             (&mut limits.max_streams, table.max_streams),
         ] {
             *limit = given.map_or(*limit, NonZeroUsize::get);

@@ -221,3 +221,13 @@ async fn the_flow_ends_with_one_call_whichever_commit_fails_before_or_after_it_l
         assert!(tried.iter().all(|it| *it >= first));
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_intent_that_cannot_be_stored_for_long_is_not_acted_on_until_its_turn_has_run_again() {
+    let commits = play((0, 0), Loss::Before).await;
+    let (intent, outlasting_its_life) = (commits - 3, 14);
+    assert!(
+        play((intent, outlasting_its_life), Loss::Before).await > commits + outlasting_its_life,
+        "a resume is one more commit"
+    );
+}

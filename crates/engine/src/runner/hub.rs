@@ -11,6 +11,8 @@ pub(super) struct Hub(Arc<Mutex<HashMap<String, Watched>>>);
 
 struct Watched {
     version: watch::Sender<u64>,
+    /// The latest version that is known to be stored.
+    confirmed: u64,
     watchers: usize,
 }
 
@@ -18,9 +20,11 @@ impl Hub {
     /// Watch first and read second, so that no commit falls between the two.
     pub fn watch(&self, task_id: &str) -> Watch {
         let mut tasks = self.0.lock();
-        let watched = tasks
-            .entry(task_id.into())
-            .or_insert_with(|| Watched { version: watch::Sender::new(0), watchers: 0 });
+        let watched = tasks.entry(task_id.into()).or_insert_with(|| Watched {
+            version: watch::Sender::new(0),
+            confirmed: 0,
+            watchers: 0,
+        });
         watched.watchers += 1;
         Watch { hub: self.clone(), task_id: task_id.into(), version: watched.version.subscribe() }
     }
@@ -29,18 +33,11 @@ impl Hub {
         self.0.lock().keys().cloned().collect()
     }
 
-    /// Wakes the task's waiters, unless they know of this version.
-    pub fn hear(&self, task_id: &str, version: u64) {
-        if let Some(watched) = self.0.lock().get(task_id) {
-            watched.version.send_if_modified(|latest| {
-                std::mem::replace(latest, version.max(*latest)) < version
-            });
-        }
-    }
-
-    /// Wakes the task's waiters.
-    pub fn publish(&self, task_id: &str, version: u64) {
-        if let Some(watched) = self.0.lock().get(task_id) {
+    /// Wakes the task's waiters, unless they have been told of this version. One that is not
+    /// `is_stored` for sure always wakes them, and can be told of again.
+    pub fn publish(&self, task_id: &str, version: u64, is_stored: bool) {
+        if let Some(watched) = self.0.lock().get_mut(task_id).filter(|it| it.confirmed < version) {
+            watched.confirmed = if is_stored { version } else { watched.confirmed };
             watched.version.send_modify(|latest| *latest = version.max(*latest));
         }
     }
@@ -70,5 +67,23 @@ impl Drop for Watch {
                 tasks.remove(&self.task_id);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_commit_that_failed_does_not_hide_a_later_one_of_the_same_version() {
+        let hub = Hub::default();
+        let mut watch = hub.watch("a");
+        let woken = [false, true, true].map(|is_stored| {
+            hub.publish("a", 6, is_stored);
+            watch.changed().now_or_never().is_some()
+        });
+        assert_eq!(woken, [true, true, false]);
     }
 }

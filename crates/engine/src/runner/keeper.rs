@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use countersign_protocol::Error;
@@ -111,25 +112,24 @@ async fn resume(engine: &Arc<Engine>, turn: CutOff) -> Result<(), Error> {
 
 async fn keep_lease(engine: Arc<Engine>) {
     let Some(replica) = engine.store.replica() else { return };
-    let mut was_failing = false;
     loop {
         sleep(replica.beat()).await;
         let renewed = replica.renew().await;
-        match (&renewed, was_failing) {
+        match (&renewed, engine.is_cut_off.swap(renewed.is_err(), Relaxed)) {
             (Err(error), false) => {
                 tracing::error!(%error, "this replica's lease cannot be renewed")
             }
             (Ok(()), true) => tracing::info!("the store is back"),
             _ => {}
         }
-        was_failing = renewed.is_err();
     }
 }
 
 async fn listen(engine: Arc<Engine>) {
     let Some(replica) = engine.store.replica() else { return };
     loop {
-        let error = replica.listen(&|task_id, version| engine.hub.hear(task_id, version)).await;
+        let error =
+            replica.listen(&|task_id, version| engine.hub.publish(task_id, version, true)).await;
         tracing::debug!(%error, "not hearing of other replicas' commits");
         sleep(RETRY).await;
     }
@@ -147,7 +147,7 @@ async fn poll(engine: Arc<Engine>) {
                 .await
                 .into_iter()
                 .flatten()
-                .for_each(|(task_id, version)| engine.hub.hear(&task_id, version));
+                .for_each(|(task_id, version)| engine.hub.publish(&task_id, version, true));
         }
     }
 }

@@ -10,6 +10,7 @@ mod send;
 mod timers;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use countersign_protocol::{Error, ErrorKind, Task, TaskState, Timestamp};
@@ -44,6 +45,8 @@ pub struct Engine {
     attempts: keeper::Attempts,
     turns: TaskTracker,
     draining: CancellationToken,
+    /// Whether the last try at renewing this replica's lease failed.
+    is_cut_off: AtomicBool,
     background: TaskTracker,
     halted: CancellationToken,
 }
@@ -63,6 +66,7 @@ impl Engine {
             attempts: keeper::Attempts::default(),
             turns: TaskTracker::new(),
             draining: CancellationToken::new(),
+            is_cut_off: AtomicBool::new(false),
             background: TaskTracker::new(),
             halted: CancellationToken::new(),
         })
@@ -89,6 +93,11 @@ impl Engine {
         self.draining.cancel();
         self.turns.close();
         self.turns.wait().await;
+    }
+
+    /// Whether the store can be read, and a replica holds its lease.
+    pub async fn has_store(&self) -> bool {
+        !self.is_cut_off.load(Relaxed) && self.store.timers(1).await.is_ok()
     }
 
     pub fn is_draining(&self) -> bool {
@@ -230,6 +239,17 @@ impl Engine {
                     (Some(duty), Err(StoreError::HeadChanged)) => duty.discharge(),
                     _ => {}
                 }
+                // Another replica could have written the very same head, so the keeper starts any turn.
+                let is_in_doubt = committed.as_ref().is_err_and(StoreError::is_outage);
+                if is_in_doubt
+                    && engine
+                        .store
+                        .head(&draft.head.id)
+                        .await
+                        .is_ok_and(|it| it.as_ref() == Some(&draft.head))
+                {
+                    return Ok(draft.head);
+                }
                 committed.map(|()| draft.head)
             });
             match committed.await.map_err(|_| stopping())? {
@@ -256,14 +276,14 @@ impl Engine {
     async fn commit(&self, draft: &Write) -> Result<(), StoreError> {
         let committed = self.store.commit(draft).await;
         if committed.as_ref().err().is_none_or(StoreError::is_outage) {
-            self.announce(draft);
+            self.announce(draft, committed.is_ok());
         }
         committed
     }
 
-    fn announce(&self, draft: &Write) {
+    fn announce(&self, draft: &Write, is_stored: bool) {
         let head = &draft.head;
-        self.hub.publish(&head.id, head.version);
+        self.hub.publish(&head.id, head.version, is_stored);
         if let Some(at) = head.timer() {
             self.timers.set(at);
         }

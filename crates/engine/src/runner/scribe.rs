@@ -1,7 +1,7 @@
 //! Commits what one attempt reports, and answers only once that is on disk.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use countersign_protocol::Timestamp;
 use tokio::sync::{mpsc, oneshot};
@@ -16,6 +16,8 @@ use crate::{Head, Outcome, reason};
 
 /// How long a new task stays in memory, so that a quick turn's start and end share one commit.
 const FIRST_COMMIT: Duration = Duration::from_millis(20);
+/// What a handler checked before its intent is too old to act on after this.
+const INTENT_LIFE: Duration = Duration::from_secs(5);
 /// How many reports may wait for a commit before the handler has to.
 pub(super) const QUEUE: usize = 256;
 
@@ -118,18 +120,17 @@ impl Scribe {
 
     /// Commits the batch as one write, and only then answers its requests.
     async fn commit(&mut self, batch: &mut Vec<Request>) -> Result<(), HandOver> {
+        let began = Instant::now();
         loop {
-            let has_intent = batch.iter().any(Request::is_intent);
-            // An effect that begins while the server stops could be cut off.
-            if has_intent && self.engine.is_draining() || batch.iter().any(|it| it.report.is_none())
-            {
+            let intent_since = batch.iter().any(Request::is_intent).then_some(began);
+            if self.is_too_late(intent_since) || batch.iter().any(|it| it.report.is_none()) {
                 return self.give_up(StoreError::Unavailable("the turn could not begin".into()));
             }
             let (mut draft, answers) = self.draft(batch);
             let unchanged =
                 self.sender.is_none() && draft.head == self.base.head && draft.records.is_empty();
             let committed =
-                if unchanged { Ok(()) } else { self.land(&mut draft, has_intent).await };
+                if unchanged { Ok(()) } else { self.land(&mut draft, intent_since).await };
             match committed {
                 Ok(()) => {
                     for (request, answer) in batch.drain(..).zip(answers) {
@@ -169,9 +170,19 @@ impl Scribe {
         }
     }
 
+    /// An effect that begins while the server stops could be cut off.
+    fn is_too_late(&self, intent_since: Option<Instant>) -> bool {
+        intent_since.is_some_and(|since| since.elapsed() > INTENT_LIFE || self.engine.is_draining())
+    }
+
     /// Writes a draft, however often its answer is lost. Sending the very same write again is safe,
     /// since only one of the two can find the head's version; a refusal may then be of the second.
-    async fn land(&self, draft: &mut Write, has_intent: bool) -> Result<(), StoreError> {
+    async fn land(
+        &self,
+        draft: &mut Write,
+        intent_since: Option<Instant>,
+    ) -> Result<(), StoreError> {
+        let has_intent = intent_since.is_some();
         self.engine.prepare(draft)?;
         draft.head.run.iter_mut().for_each(|run| run.reported = draft.head.version);
         if has_intent {
@@ -179,7 +190,13 @@ impl Scribe {
         }
         let (mut is_in_doubt, is_awaited) = (false, self.sender.is_some());
         loop {
-            let mut error = match self.engine.commit(draft).await {
+            let is_too_late = is_in_doubt && self.is_too_late(intent_since);
+            let sent = if is_too_late {
+                Err(StoreError::LeaseLapsed)
+            } else {
+                self.engine.commit(draft).await
+            };
+            let mut error = match sent {
                 Ok(()) => return Ok(()),
                 Err(error) => error,
             };

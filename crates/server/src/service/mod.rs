@@ -36,6 +36,7 @@ pub(crate) struct Service {
     pub cards: Cards,
     pub outbox: Arc<Outbox>,
     pub streams: Arc<Semaphore>,
+    pub pending: Semaphore,
     pub strict_versions: bool,
     pub combined_card: bool,
 }

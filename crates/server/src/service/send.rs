@@ -2,7 +2,8 @@
 
 use countersign_engine::{Accepted, Owner, Received, Submission};
 use countersign_protocol::{
-    Content, Error, Part, Role, SendMessageRequest, SendMessageResponse, Terms, Timestamp, new_id,
+    Content, Error, ErrorKind, Part, Role, SendMessageRequest, SendMessageResponse, Terms,
+    Timestamp, new_id,
 };
 
 use super::tasks::History;
@@ -36,6 +37,12 @@ impl Service {
         owner: Owner,
         request: SendMessageRequest,
     ) -> Result<Accepted, Error> {
+        let _place = self.pending.try_acquire().map_err(|_| {
+            Error::new(
+                ErrorKind::Unavailable,
+                "the agent has more messages than it can take now; send the same one again shortly",
+            )
+        })?;
         self.validate(&request)?;
         if let Some(authorize) = &self.agent.authorize {
             authorize(&context.caller, &request)?;

@@ -8,23 +8,25 @@ use countersign_engine::store::{CutOff, Replica, StoreError};
 use tokio_postgres::AsyncMessage;
 
 use super::Database;
+use super::migrate::FORMAT;
 use super::pool::{PATIENCE, failure};
 use super::writer::Change;
 
 const BEATS_PER_LEASE: u32 = 10;
-/// After an outage every lease has run out. A replica gives the others this many beats to renew
-/// theirs before it takes their turns.
-const BEATS_OF_GRACE: u32 = 3;
+/// After an outage, leases have run out or are about to. A replica that has itself missed this many
+/// beats gives the others as many to renew theirs, before it takes their turns.
+const BEATS_OF_GRACE: u32 = 4;
 
 impl Database {
+    fn grace(&self) -> f64 {
+        (self.beat() * BEATS_OF_GRACE).as_secs_f64()
+    }
+
     pub(super) async fn turns_to_resume(&self) -> Result<Vec<CutOff>, StoreError> {
         let sql = "SELECT t.id, epoch FROM countersign_tasks t LEFT JOIN countersign_replicas r ON r.id = runner
                    WHERE open AND state = 2 AND (runner = $1 OR r.id IS NULL OR r.expires < now() AND EXISTS (
                        SELECT FROM countersign_replicas WHERE id = $1 AND expires > now() AND since < now() - make_interval(secs => $2)))";
-        let rows = self
-            .readers
-            .query(sql, &[&self.id, &(self.beat() * BEATS_OF_GRACE).as_secs_f64()])
-            .await?;
+        let rows = self.readers.query(sql, &[&self.id, &self.grace()]).await?;
         Ok(rows
             .iter()
             .map(|row| CutOff { task_id: row.get(0), epoch: row.get::<_, i64>(1) as u64 })
@@ -41,16 +43,31 @@ impl Replica for Database {
     /// The terms are counted here too, since a row that has long been dead is swept away.
     async fn renew(&self) -> Result<(), StoreError> {
         let sql = "WITH swept AS (DELETE FROM countersign_replicas WHERE id <> $1 AND expires < now() - interval '1 day')
-                   INSERT INTO countersign_replicas AS r VALUES ($1, $2::bigint + 1, now(), now() + make_interval(secs => $3))
+                   INSERT INTO countersign_replicas AS r
+                   SELECT $1, $2::bigint + 1, now(), now() + make_interval(secs => $3) FROM countersign_format WHERE version = $4
                    ON CONFLICT (id) DO UPDATE SET expires = excluded.expires,
                        term = CASE WHEN r.expires > now() THEN r.term ELSE r.term + 1 END,
-                       since = CASE WHEN r.expires > now() THEN r.since ELSE now() END
+                       since = CASE WHEN r.expires > excluded.expires - make_interval(secs => $5) THEN r.since ELSE now() END
                    RETURNING term";
         let rows = self
             .heart
-            .query(sql, &[&self.id, &self.term.load(Relaxed), &self.lease.as_secs_f64()])
+            .query(
+                sql,
+                &[
+                    &self.id,
+                    &self.term.load(Relaxed),
+                    &self.lease.as_secs_f64(),
+                    &FORMAT,
+                    &self.grace(),
+                ],
+            )
             .await?;
-        self.term.store(rows[0].get(0), Relaxed);
+        let migrated = || {
+            StoreError::Unavailable(
+                "the store has been migrated to a newer format; upgrade this replica".into(),
+            )
+        };
+        self.term.store(rows.first().ok_or_else(migrated)?.get(0), Relaxed);
         Ok(())
     }
 

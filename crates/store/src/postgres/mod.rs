@@ -88,7 +88,7 @@ impl From<Postgres> for Storage {
         });
         let (readers, heart, writer) = (
             pool(READERS, PATIENCE),
-            pool(1, PATIENCE.min(lease / 2)),
+            pool(1, (lease / 4).clamp(SHORTEST_LEASE, PATIENCE)),
             Writer::start(pool(1, PATIENCE), id),
         );
         Self {

@@ -81,7 +81,7 @@ CREATE TABLE countersign_checkpoints (
     statement text NOT NULL
 );
 
--- `term` counts the times that the lease was taken anew, and `since` is when that last was.
+-- `term` counts the times that the lease was taken anew, and `since` is when its beats last resumed.
 CREATE TABLE countersign_replicas (
     id bigint PRIMARY KEY,
     term bigint NOT NULL,

@@ -35,6 +35,7 @@ async fn replicas_that_start_together_migrate_once_and_a_newer_format_is_refused
             .to_string()
             .contains("upgrade this replica")
     );
+    assert!(running.replica().unwrap().renew().await.is_err(), "so that others take its turns");
     assert_eq!(server.dump().unwrap(), before);
 }
 

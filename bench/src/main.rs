@@ -1,0 +1,37 @@
+//! The benchmark. `bench/run` builds and runs it, and `docs/performance.md` gives its method.
+
+mod gate;
+mod load;
+mod report;
+mod scale;
+mod server;
+mod stand_ins;
+mod streams;
+mod throughput;
+mod wire;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const PARTS: [&str; 8] = ["tasks", "get", "streams", "overload", "postgres", "gate", "waiting", "scale"];
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result {
+    let named: Vec<_> = std::env::args().skip(1).collect();
+    if let Some(unknown) = named.iter().find(|it| !PARTS.contains(&it.as_str())) {
+        return Err(format!("there is no part {unknown:?}; they are {PARTS:?}").into());
+    }
+    println!("| Measure | Ours | Against | Ratio | Target | Met |\n|---|---|---|---|---|---|");
+    for part in PARTS.into_iter().filter(|it| named.is_empty() || named.iter().any(|name| name == it)) {
+        match part {
+            "tasks" => throughput::tasks().await?,
+            "get" => throughput::get().await?,
+            "streams" => streams::all().await?,
+            "overload" => throughput::overload().await?,
+            "postgres" => throughput::postgres().await?,
+            "gate" => gate::overhead().await?,
+            "waiting" => gate::waiting().await?,
+            _ => scale::all().await?,
+        }
+    }
+    Ok(())
+}

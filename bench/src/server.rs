@@ -1,0 +1,62 @@
+//! A server under test: a fresh process on core 0, with an empty folder on the build's own disk.
+
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use countersign_campaign::free_port;
+use tempfile::TempDir;
+
+use crate::Result;
+
+pub struct Server {
+    pub address: String,
+    process: Child,
+    _folder: TempDir,
+}
+
+pub fn folder() -> Result<TempDir> {
+    Ok(TempDir::new_in(std::path::absolute("target")?)?)
+}
+
+impl Server {
+    /// One of the benchmark's programs, which takes its address first.
+    pub async fn start(program: &str, arguments: &[&str]) -> Result<Self> {
+        let address = format!("127.0.0.1:{}", free_port());
+        Self::run(&std::env::current_exe()?.with_file_name(program), &[&[&*address], arguments].concat(), address.clone(), folder()?).await
+    }
+
+    pub async fn ours() -> Result<Self> {
+        Self::start("echo", &["tasks.db"]).await
+    }
+
+    pub async fn run(program: &Path, arguments: &[&str], address: String, folder: TempDir) -> Result<Self> {
+        let process = Command::new("taskset").args(["-c", "0"]).arg(program).args(arguments).current_dir(&folder).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let mut server = Self { address, process, _folder: folder };
+        while tokio::net::TcpStream::connect(&server.address).await.is_err() {
+            if let Some(status) = server.process.try_wait()? {
+                return Err(format!("{} ended with {status}", program.display()).into());
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(server)
+    }
+
+    /// A line of `/proc/PID/status` in KiB: `VmRSS` for memory now, `VmHWM` for its peak.
+    pub fn kibibytes(&self, name: &str) -> Result<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
+        Ok(status.lines().find(|it| it.starts_with(name)).and_then(|it| it.split_whitespace().nth(1)).ok_or("no such line")?.parse()?)
+    }
+
+    /// The processor time of all its threads, from the kernel's ticks of 10 ms.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id()))?;
+        Ok(stat.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<std::result::Result<f64, _>>()? / 100.0)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}

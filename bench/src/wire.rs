@@ -1,0 +1,124 @@
+//! One connection, and the calls that are made on it. Every answer is parsed and checked.
+
+use a2a_pb::protojson as pb;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
+use hyper::{Request, Response};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use prost::Message;
+use serde_json::{Value, json};
+
+use crate::Result;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Binding {
+    JsonRpc,
+    Rest,
+    Grpc,
+}
+
+#[derive(Clone)]
+pub struct Target {
+    pub address: String,
+    pub binding: Binding,
+    pub token: Option<String>,
+}
+
+impl From<&crate::server::Server> for Target {
+    fn from(server: &crate::server::Server) -> Self {
+        Self { address: server.address.clone(), binding: Binding::JsonRpc, token: None }
+    }
+}
+
+enum Sender {
+    One(http1::SendRequest<Full<Bytes>>),
+    Two(http2::SendRequest<Full<Bytes>>),
+}
+
+pub struct Connection {
+    sender: Sender,
+    target: Target,
+}
+
+/// The server said to try again later.
+#[derive(Debug)]
+pub struct Shed;
+
+impl std::fmt::Display for Shed {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("the server shed a request")
+    }
+}
+
+impl std::error::Error for Shed {}
+
+pub fn message(part: Value) -> Value {
+    json!({ "message": { "messageId": format!("{:032x}", fastrand::u128(..)), "role": "ROLE_USER", "parts": [part] } })
+}
+
+pub fn rpc_body(method: &str, params: Value) -> Vec<u8> {
+    json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }).to_string().into()
+}
+
+impl Connection {
+    pub async fn open(target: &Target) -> Result<Self> {
+        let socket = tokio::net::TcpStream::connect(&target.address).await?;
+        socket.set_nodelay(true)?;
+        let sender = if target.binding == Binding::Grpc {
+            let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await?;
+            tokio::spawn(connection);
+            Sender::Two(sender)
+        } else {
+            let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
+            tokio::spawn(connection);
+            Sender::One(sender)
+        };
+        Ok(Self { sender, target: target.clone() })
+    }
+
+    pub async fn post(&mut self, path: &str, body: Vec<u8>) -> Result<Response<Incoming>> {
+        let Target { address, token, .. } = &self.target;
+        let request = token.iter().fold(Request::builder().method("POST").header("a2a-version", "1.0"), |it, token| it.header("authorization", format!("Bearer {token}")));
+        Ok(match &mut self.sender {
+            Sender::One(sender) => {
+                sender.ready().await?;
+                sender.send_request(request.uri(path).header("host", address).header("content-type", "application/json").body(body.into())?).await?
+            }
+            Sender::Two(sender) => sender.send_request(request.uri(format!("http://{address}{path}")).header("content-type", "application/grpc").body(body.into())?).await?,
+        })
+    }
+
+    async fn bytes(&mut self, path: &str, body: Vec<u8>) -> Result<Bytes> {
+        Ok(self.post(path, body).await?.into_body().collect().await?.to_bytes())
+    }
+
+    pub async fn rpc(&mut self, method: &str, params: Value) -> Result<Value> {
+        let mut answer: Value = serde_json::from_slice(&self.bytes("/", rpc_body(method, params)).await?)?;
+        match &answer["error"] {
+            Value::Null => Ok(answer["result"].take()),
+            error if error["data"][0]["reason"] == "UNAVAILABLE" => Err(Shed.into()),
+            error => Err(format!("{method} failed: {error}").into()),
+        }
+    }
+
+    /// Sends a blocking message with a random id and text, and returns its task's id.
+    pub async fn echo(&mut self) -> Result<String> {
+        let text = format!("hello {:016x}", fastrand::u64(..));
+        let params = message(json!({ "text": text }));
+        let sent = match self.target.binding {
+            Binding::JsonRpc => self.rpc("SendMessage", params).await?,
+            Binding::Rest => serde_json::from_slice(&self.bytes("/rest/message:send", params.to_string().into()).await?)?,
+            Binding::Grpc => {
+                let request = serde_json::from_value::<pb::SendMessageRequest>(params)?.encode_to_vec();
+                let framed = [&[0][..], &(request.len() as u32).to_be_bytes(), &request].concat();
+                let answer = self.bytes("/lf.a2a.v1.A2AService/SendMessage", framed).await?;
+                serde_json::to_value(pb::SendMessageResponse::decode(answer.get(5..).ok_or("gRPC gave no message")?)?)?
+            }
+        };
+        let task = &sent["task"];
+        let is_right = task["status"]["state"] == "TASK_STATE_COMPLETED" && task["artifacts"][0]["parts"][0]["text"] == text;
+        Ok(task["id"].as_str().filter(|_| is_right).ok_or_else(|| format!("a wrong answer: {sent}"))?.into())
+    }
+}
