@@ -23,7 +23,7 @@ agent_executor!(Echo, |context, queue| async {
 
 /// Its own SQLite settings, but for `synchronous`, which is NORMAL there and so can lose a reply.
 pub async fn serve(address: &str, store: &str) -> Result<(), Box<dyn std::error::Error>> {
-    let handler = RequestHandlerBuilder::new(Echo);
+    let handler = RequestHandlerBuilder::new(Echo).without_agent_card();
     let handler = if store.starts_with("postgres://") {
         handler.with_task_store(PostgresTaskStore::new(store).await?)
     } else {

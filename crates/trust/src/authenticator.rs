@@ -163,7 +163,7 @@ impl Authenticator {
                 let hash = digest::sha256(token);
                 match self.tokens.get(&hash) {
                     Some(identity) => Ok(lasting(identity)),
-                    None => match oidc::authenticate(&self.providers, token, hash).await? {
+                    None => match Box::pin(oidc::authenticate(&self.providers, token, hash)).await? {
                         caller if caller.is_confined == Some(presented.is_confined) => Ok(caller),
                         _ => Err(refuse("the token is meant for another audience")),
                     },

@@ -22,27 +22,24 @@ const CLEAN_UP: Duration = Duration::from_secs(5);
 
 /// Runs the turn that a commit has just begun.
 pub(super) fn start(engine: &Arc<Engine>, head: Head, duty: Duty) {
-    spawn(engine, Write { head, ..Write::default() }, None, duty);
+    spawn(engine, Box::new(Write { head, ..Write::default() }), None, duty);
 }
 
 /// Runs the first turn of a task that is not on disk yet.
-pub(super) fn start_first(engine: &Arc<Engine>, opening: Write, sender: Sender) {
+pub(super) fn start_first(engine: &Arc<Engine>, opening: Box<Write>, sender: Sender) {
     let duty = Duty::take(engine, &opening.head.id);
     spawn(engine, opening, Some(sender), duty);
 }
 
-fn spawn(engine: &Arc<Engine>, base: Write, sender: Option<Sender>, duty: Duty) {
+fn spawn(engine: &Arc<Engine>, base: Box<Write>, sender: Option<Sender>, duty: Duty) {
     let span =
         tracing::info_span!("turn", task = base.head.id, correlation = ?base.head.correlation_id());
-    engine.spawn(
-        engine
-            .turns
-            .track_future(run(Scribe::new(engine.clone(), base, sender), duty))
-            .instrument(span),
-    );
+    // Boxed, or each wrapper around it would copy it.
+let attempt = Box::pin(run(Scribe::new(engine.clone(), base, sender), duty));
+engine.spawn(engine.turns.track_future(attempt).instrument(span));
 }
 
-async fn run(scribe: Scribe, duty: Duty) {
+async fn run(mut scribe: Scribe, duty: Duty) {
     let Scribe { engine, base, .. } = &scribe;
     let unsealed = message(engine, base).await.unsealed(engine.key());
     let unreadable = unsealed.as_ref().err().cloned();

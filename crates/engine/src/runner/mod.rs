@@ -171,9 +171,15 @@ impl Engine {
 
     /// A task's head, if it is this owner's. Another's task looks like one that does not exist.
     pub async fn owned(&self, task_id: &str, owner: &Owner) -> Result<Head, Error> {
-        Some(self.head(task_id).await?)
-            .filter(|head| head.owner == *owner && !head.hidden)
-            .ok_or_else(not_found)
+        Some(self.head(task_id).await?).filter(|head| head.is_shown_to(owner)).ok_or_else(not_found)
+    }
+
+    /// The same for the whole task.
+    pub async fn owned_task(&self, task_id: &str, owner: &Owner) -> Result<Task, Error> {
+        match self.store.head_with_log(task_id).await?.filter(|(head, _)| head.is_shown_to(owner)).ok_or_else(not_found)? {
+            (head, Some(log)) => Ok(head.fold(log)),
+            (head, None) => self.task(&head, head.seq).await,
+        }
     }
 
     /// The task as it stood after entry `seq`.

@@ -22,15 +22,15 @@ const INTENT_LIFE: Duration = Duration::from_secs(5);
 pub(super) const QUEUE: usize = 256;
 
 pub(crate) struct Request {
-    /// Unset where the attempt gives up.
-    pub report: Option<Report>,
+    /// Unset where the attempt gives up. Boxed, since a channel sets room aside for 32 of these.
+    pub report: Option<Box<Report>>,
     pub records: Vec<RecordWrite>,
     pub answer: Option<oneshot::Sender<Answer>>,
 }
 
 impl Request {
     pub fn new(report: Report) -> Self {
-        Self { report: Some(report), ..Self::give_up() }
+        Self { report: Some(Box::new(report)), ..Self::give_up() }
     }
 
     pub(super) fn give_up() -> Self {
@@ -43,24 +43,24 @@ impl Request {
     }
 
     fn is_intent(&self) -> bool {
-        matches!(self.report, Some(Report::Intent { .. }))
+        matches!(self.report.as_deref(), Some(Report::Intent { .. }))
     }
 
     fn is_engine_failure(&self) -> bool {
-        matches!(&self.report, Some(Report::Finish(outcome)) if outcome.reason.as_deref() == Some(reason::AGENT_ERROR))
+        matches!(self.report.as_deref(), Some(Report::Finish(outcome)) if outcome.reason.as_deref() == Some(reason::AGENT_ERROR))
     }
 }
 
 /// Whoever sent a task's first message, and waits for its first commit.
 pub(super) struct Sender {
-    pub waiting: oneshot::Sender<Result<Accepted, StoreError>>,
+    pub waiting: oneshot::Sender<Result<Box<Accepted>, StoreError>>,
     pub _turnstile: Option<Turnstile>,
 }
 
 pub(super) struct Scribe {
     pub engine: Arc<Engine>,
     /// The last head that we know, with whatever has not been committed yet.
-    pub base: Write,
+    pub base: Box<Write>,
     epoch: u64,
     /// The term of the replica's lease in which the attempt began.
     term: u64,
@@ -68,7 +68,7 @@ pub(super) struct Scribe {
 }
 
 impl Scribe {
-    pub fn new(engine: Arc<Engine>, base: Write, sender: Option<Sender>) -> Self {
+    pub fn new(engine: Arc<Engine>, base: Box<Write>, sender: Option<Sender>) -> Self {
         Self {
             epoch: base.head.epoch,
             term: engine.store.replica().map_or(0, |it| it.term()),
@@ -79,8 +79,7 @@ impl Scribe {
     }
 
     /// Returns once the turn is no longer this attempt's.
-    pub async fn commit_reports(
-        mut self,
+    pub async fn commit_reports(&mut self,
         mut inbox: mpsc::Receiver<Request>,
     ) -> Result<(), HandOver> {
         let mut batch = Vec::new();
@@ -110,8 +109,7 @@ impl Scribe {
         loop {
             match self.engine.store.head(&self.base.head.id).await {
                 Ok(head) => {
-                    return self.base =
-                        Write { head: head.unwrap_or_default(), ..Write::default() };
+                    return *self.base = Write { head: head.unwrap_or_default(), ..Write::default() };
                 }
                 Err(error) => pause_after(&error).await,
             }
@@ -143,8 +141,8 @@ impl Scribe {
                     } else {
                         Head::default()
                     };
-                    self.base = Write { head, ..Write::default() };
-                    self.tell_sender(Ok(Accepted::opened(draft)));
+                    *self.base = Write { head, ..Write::default() };
+                    self.tell_sender(Ok(Box::new(Accepted::opened(*draft))));
                     return Ok(());
                 }
                 Err(StoreError::HeadChanged) if self.sender.is_none() => self.reload().await,
@@ -232,7 +230,7 @@ impl Scribe {
             .is_some_and(|head| is_ours(&head) || head == draft.head))
     }
 
-    fn draft(&self, batch: &[Request]) -> (Write, Vec<Option<Answer>>) {
+    fn draft(&self, batch: &[Request]) -> (Box<Write>, Vec<Option<Answer>>) {
         let (mut draft, now) = (self.base.clone(), Timestamp::now());
         let answers = batch.iter().map(|request| {
             let answer = transition::report(&mut draft, self.epoch, request.report.as_ref()?, now);
@@ -255,7 +253,7 @@ impl Scribe {
         Err(HandOver)
     }
 
-    fn tell_sender(&mut self, accepted: Result<Accepted, StoreError>) {
+    fn tell_sender(&mut self, accepted: Result<Box<Accepted>, StoreError>) {
         if let Some(sender) = self.sender.take() {
             let _ = sender.waiting.send(accepted);
         }

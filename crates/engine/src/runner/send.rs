@@ -38,6 +38,10 @@ pub struct Accepted {
 }
 
 impl Accepted {
+    fn at(head: Head) -> Box<Self> {
+ Box::new(Self { seq: head.seq, head, log: None })
+}
+
     pub(super) fn opened(write: Write) -> Self {
         Self { head: write.head, seq: 1, log: Some(write.entries) }
     }
@@ -53,7 +57,7 @@ impl Accepted {
     /// Waits until the task has ended or paused, and returns it as it then stands.
     pub async fn task_when_settled(&mut self, engine: &Engine) -> Result<Task, Error> {
         if !self.head.state().is_settled() {
-            (self.head, self.log) = (engine.settled(&self.head.id).await?, None);
+            (self.head, self.log) = (Box::pin(engine.settled(&self.head.id)).await?, None);
         }
         self.seq = self.head.seq;
         self.task_at_start(engine).await
@@ -64,13 +68,13 @@ impl Engine {
     /// Starts or continues a task. A message that this caller has sent before gives the same task.
     pub async fn send(
         self: &Arc<Self>,
-        mut submission: Submission,
+        mut submission: Box<Submission>,
         limits: &Limits,
-    ) -> Result<Accepted, Error> {
+    ) -> Result<Box<Accepted>, Error> {
         if self.is_draining() {
             return Err(stopping());
         }
-        let Submission { owner, received: Received { message, .. }, .. } = &submission;
+        let Submission { owner, received: Received { message, .. }, .. } = &*submission;
         let (mut identity, mut turnstile) = (None, None);
         if self.agent.deduplicate {
             let key =
@@ -93,7 +97,7 @@ impl Engine {
         if submission.received.message.task_id.is_empty() {
             return self.open(submission, identity, turnstile, limits).await;
         }
-        match self.follow_up(submission, identity, limits).await {
+        match Box::pin(self.follow_up(submission, identity, limits)).await {
             // Another replica may have taken the same message meanwhile.
             Err(refusal) => self.find_first(identity).await?.ok_or(refusal),
             taken => taken,
@@ -104,7 +108,7 @@ impl Engine {
     async fn find_first(
         &self,
         message: Option<(Fingerprint, Fingerprint)>,
-    ) -> Result<Option<Accepted>, Error> {
+    ) -> Result<Option<Box<Accepted>>, Error> {
         let Some((key, content)) = message else { return Ok(None) };
         let Some((task_id, first_content)) = self.store.find_message(key).await? else {
             return Ok(None);
@@ -114,26 +118,24 @@ impl Engine {
                 "this id was already used for another message; give each new message its own id";
             return Err(Error::invalid_field("message.messageId", problem));
         }
-        Ok(self.store.head(&task_id).await?.map(|head| Accepted { seq: head.seq, head, log: None }))
+        Ok(self.store.head(&task_id).await?.map(Accepted::at))
     }
 
     async fn open(
         self: &Arc<Self>,
-        submission: Submission,
+        submission: Box<Submission>,
         message: Option<(Fingerprint, Fingerprint)>,
         turnstile: Option<Turnstile>,
         limits: &Limits,
-    ) -> Result<Accepted, Error> {
-        let Submission { task_id: id, owner, received, terms, trace, webhook, .. } = submission;
+    ) -> Result<Box<Accepted>, Error> {
+        let Submission { task_id: id, owner, received, terms, trace, webhook, .. } = *submission;
         let context_id = Some(received.message.context_id.clone())
             .filter(|it| !it.is_empty())
             .unwrap_or_else(new_id);
         let now = Timestamp::now();
-        let mut write = transition::open(
+        let mut write = Box::new(transition::open(
             Head { id, context_id, owner, terms, trace, ..Head::default() },
-            &received,
-            now,
-        );
+            &received, now));
         (write.message, write.max_open) = (message, limits.max_open_tasks);
         if let Some(webhook) = &webhook {
             transition::apply(&mut write, webhook, now)?;
@@ -151,11 +153,11 @@ impl Engine {
 
     async fn follow_up(
         self: &Arc<Self>,
-        submission: Submission,
+        submission: Box<Submission>,
         message: Option<(Fingerprint, Fingerprint)>,
         limits: &Limits,
-    ) -> Result<Accepted, Error> {
-        let Submission { task_id, owner, received, webhook, .. } = submission;
+    ) -> Result<Box<Accepted>, Error> {
+        let Submission { task_id, owner, received, webhook, .. } = *submission;
         self.owned(&task_id, &owner).await?;
         let receive = Command::Receive {
             received: Box::new(received),
@@ -168,8 +170,7 @@ impl Engine {
                 .chain(&webhook)
                 .try_for_each(|command| transition::apply(draft, command, now))
         });
-        let head = head.await?;
-        Ok(Accepted { seq: head.seq, head, log: None })
+        head.await.map(Accepted::at)
     }
 }
 

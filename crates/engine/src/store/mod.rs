@@ -47,6 +47,11 @@ pub trait Store: Send + Sync + 'static {
         max_bytes: usize,
     ) -> Result<Vec<Entry>, StoreError>;
 
+    /// A head with its whole log, if that is no dearer to read with it than apart.
+    async fn head_with_log(&self, task_id: &str) -> Result<Option<(Head, Option<Vec<Entry>>)>, StoreError> {
+        Ok(self.head(task_id).await?.map(|head| (head, None)))
+    }
+
     /// The task that took the message with this key, and the fingerprint of that message.
     async fn find_message(
         &self,

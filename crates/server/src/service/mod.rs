@@ -94,28 +94,19 @@ impl Service {
         if call.operation() != Operation::GetExtendedCard {
             self.require_extensions(context)?;
         }
+        // Each is boxed, so that a request does not carry room for the largest of them.
         let reply = match call {
-            Call::Send(request) => Reply::Sent(self.send(context, owner, request).await?),
-            Call::SendStreaming(request) => {
-                return self.send_streaming(context, owner, request).await.map(Answer::Stream);
-            }
-            Call::Subscribe(request) => {
-                return self.subscribe(context, &owner, &request.id).await.map(Answer::Stream);
-            }
-            Call::GetTask(request) => Reply::Task(self.get_task(&owner, request).await?),
-            Call::ListTasks(request) => Reply::Tasks(self.list_tasks(owner, request).await?),
-            Call::Cancel(request) => Reply::Task(self.cancel(&owner, &request.id).await?),
-            Call::CreatePushConfig(config) => {
-                Reply::PushConfig(self.create_push_config(context, &owner, config).await?)
-            }
-            Call::GetPushConfig(request) => {
-                Reply::PushConfig(self.get_push_config(&owner, request).await?)
-            }
-            Call::ListPushConfigs(request) => {
-                Reply::PushConfigs(self.list_push_configs(&owner, request).await?)
-            }
+            Call::Send(request) => Reply::Sent(Box::pin(self.send(context, owner, request)).await?),
+            Call::SendStreaming(request) => return Box::pin(self.send_streaming(context, owner, request)).await.map(Answer::Stream),
+            Call::Subscribe(request) => return Box::pin(self.subscribe(context, &owner, &request.id)).await.map(Answer::Stream),
+            Call::GetTask(request) => Reply::Task(Box::pin(self.get_task(&owner, request)).await?),
+            Call::ListTasks(request) => Reply::Tasks(Box::pin(self.list_tasks(owner, request)).await?),
+            Call::Cancel(request) => Reply::Task(Box::pin(self.cancel(&owner, &request.id)).await?),
+            Call::CreatePushConfig(config) => Reply::PushConfig(Box::pin(self.create_push_config(context, &owner, config)).await?),
+            Call::GetPushConfig(request) => Reply::PushConfig(Box::pin(self.get_push_config(&owner, request)).await?),
+            Call::ListPushConfigs(request) => Reply::PushConfigs(Box::pin(self.list_push_configs(&owner, request)).await?),
             Call::DeletePushConfig(request) => {
-                self.delete_push_config(&owner, request).await?;
+                Box::pin(self.delete_push_config(&owner, request)).await?;
                 Reply::Deleted(Some(Default::default()))
             }
             Call::GetExtendedCard(_) => Reply::Card(self.extended_card(context)?),

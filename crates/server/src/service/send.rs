@@ -36,7 +36,7 @@ impl Service {
         context: &Context,
         owner: Owner,
         request: SendMessageRequest,
-    ) -> Result<Accepted, Error> {
+    ) -> Result<Box<Accepted>, Error> {
         let _place = self.pending.try_acquire().map_err(|_| {
             Error::new(
                 ErrorKind::Unavailable,
@@ -67,7 +67,7 @@ impl Service {
         };
         let trace = context.trace.clone();
         self.engine
-            .send(Submission { task_id, owner, received, terms, trace, webhook }, &self.limits)
+            .send(Box::new(Submission { task_id, owner, received, terms, trace, webhook }), &self.limits)
             .await
     }
 

@@ -42,8 +42,7 @@ impl Service {
     ) -> Result<Task, Error> {
         require_id("id", &request.id)?;
         let history = History::new("historyLength", request.history_length)?;
-        let head = self.engine.owned(&request.id, owner).await?;
-        Ok(history.trim(self.engine.task(&head, head.seq).await?))
+        Ok(history.trim(self.engine.owned_task(&request.id, owner).await?))
     }
 
     pub(super) async fn cancel(&self, owner: &Owner, task_id: &str) -> Result<Task, Error> {

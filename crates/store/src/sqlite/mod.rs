@@ -3,6 +3,7 @@
 mod audit;
 mod open;
 mod reads;
+mod sieve;
 mod writer;
 mod writes;
 
@@ -23,6 +24,7 @@ use rusqlite::{Connection, ErrorCode};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
+use self::sieve::Sieve;
 use self::writer::Writer;
 use crate::OpenError;
 use crate::encoded::{Encoded, Records, SEQ_BITS};
@@ -84,6 +86,7 @@ impl fmt::Debug for Sqlite {
 struct Database {
     readers: Arc<Readers>,
     scans: Semaphore,
+    messages: Sieve,
     writer: Writer,
     _lock: Option<open::Lock>,
 }
@@ -94,8 +97,9 @@ impl Database {
             let lock = serves.then(|| open::Lock::take(path)).transpose()?;
             let path = path.canonicalize()?;
             let writer = Writer::start(open::writer(&path, serves)?)?;
-            let readers = Arc::new(Readers { path, idle: Mutex::default() });
-            Ok(Self { readers, scans: Semaphore::new(SCANS), writer, _lock: lock })
+            let readers = Arc::new(Readers { idle: vec![open::main_reader(&path)?].into(), path });
+            let messages = if serves { Sieve::load(&open::reader(&readers.path)?)? } else { Sieve::open() };
+Ok(Self { readers, messages, scans: Semaphore::new(SCANS), writer, _lock: lock })
         };
         open().map_err(|error| {
             OpenError(format!("cannot open the store {}: {error}", path.display()))
@@ -135,12 +139,16 @@ impl Readers {
 #[async_trait]
 impl Store for Database {
     async fn commit(&self, write: &Write) -> Result<(), StoreError> {
-        let write = Encoded::new(write)?;
-        self.writer.write(move |db| writes::commit(db, &write)).await
+        let (may_repeat, write) = (write.message.is_some_and(|(key, _)| self.messages.add(&key)), Encoded::new(write)?);
+ self.writer.write(move |db| writes::commit(db, &write, may_repeat)).await
     }
 
     async fn head(&self, task_id: &str) -> Result<Option<Head>, StoreError> {
         self.readers.read(|db| reads::head(db, task_id))
+    }
+
+    async fn head_with_log(&self, task_id: &str) -> Result<Option<(Head, Option<Vec<Entry>>)>, StoreError> {
+        self.readers.read(|db| reads::head_with_log(db, task_id))
     }
 
     async fn log(
@@ -161,7 +169,7 @@ impl Store for Database {
         &self,
         key: Fingerprint,
     ) -> Result<Option<(String, Fingerprint)>, StoreError> {
-        self.readers.read(|db| reads::find_message(db, key))
+        if self.messages.may_hold(&key) { self.readers.read(|db| reads::find_message(db, key)) } else { Ok(None) }
     }
 
     async fn list(&self, query: Query) -> Result<Page, StoreError> {
@@ -256,6 +264,7 @@ impl From<Fault> for StoreError {
             Fault::Database(error) => match error.sqlite_error_code() {
                 Some(ErrorCode::TooBig) => Self::Unstorable(error.to_string()),
                 Some(ErrorCode::DiskFull) => Self::Full,
+Some(ErrorCode::ConstraintViolation) => Self::DuplicateMessage,
                 Some(ErrorCode::DatabaseCorrupt) | None => Self::Failed(format!("SQLite: {error}")),
                 Some(_) => Self::Unavailable(format!("SQLite: {error}")),
             },

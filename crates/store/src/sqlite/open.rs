@@ -84,7 +84,7 @@ pub(super) fn writer(path: &Path, may_migrate: bool) -> Result<Connection, Failu
     }
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-         PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4096;",
+         PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -4096; PRAGMA wal_autocheckpoint = 4096;",
     )?;
     if !missing.is_empty() {
         let migration = db.transaction()?;
@@ -110,6 +110,13 @@ pub(super) fn empty_log(path: &Path) -> Result<(), Fault> {
 
 pub(super) fn reader(path: &Path) -> rusqlite::Result<Connection> {
     connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+}
+
+/// The reader that is there from the start. The others keep SQLite's small cache, so that memory
+/// does not grow with the number of threads.
+pub(super) fn main_reader(path: &Path) -> rusqlite::Result<Connection> {
+    let db = reader(path)?;
+    db.execute_batch("PRAGMA cache_size = -16384").map(|()| db)
 }
 
 fn connect(path: &Path, access: OpenFlags) -> rusqlite::Result<Connection> {

@@ -7,7 +7,7 @@ use rusqlite::types::Value as Sql;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params_from_iter};
 use serde::de::DeserializeOwned;
 
-use super::{Fault, log_key};
+use super::{Fault, SHORT_LOG, log_key};
 use crate::codec::decode;
 use crate::encoded::{HIDDEN, MAX_SEQ};
 
@@ -51,6 +51,20 @@ pub(super) fn log(
     let Some(task) = find.query_row([task_id], |row| row.get(0)).optional()? else {
         return Ok(Vec::new());
     };
+    entries(db, task, after, last, max_bytes)
+}
+
+/// The log is read while the head's statement is open, so the two share one lock and one snapshot.
+pub(super) fn head_with_log(db: &Connection, task_id: &str) -> Result<Option<(Head, Option<Vec<Entry>>)>, Fault> {
+    let read = |row: &Row| {
+        let (task, head): (i64, Head) = (row.get(0)?, json(row, 1)?);
+        let log = (head.seq <= SHORT_LOG).then(|| entries(db, task, 0, head.seq, usize::MAX)).transpose()?;
+        Ok((head, log))
+    };
+    db.prepare_cached("SELECT n, head FROM tasks WHERE id = ?")?.query_and_then([task_id], read)?.next().transpose()
+}
+
+fn entries(db: &Connection, task: i64, after: u64, last: u64, max_bytes: usize) -> Result<Vec<Entry>, Fault> {
     let mut select =
         db.prepare_cached("SELECT entry FROM log WHERE key > ? AND key <= ? ORDER BY key")?;
     let mut rows = select.query([after, last].map(|seq| log_key(task, seq.min(MAX_SEQ))))?;

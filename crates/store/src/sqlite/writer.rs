@@ -33,10 +33,9 @@ impl Writer {
         let (queue, jobs) = mpsc::channel();
         let thread = std::thread::Builder::new().name("store-writer".into()).spawn(move || {
             while let Ok(first) = jobs.recv() {
-                commit(
-                    &mut db,
-                    std::iter::once(first).chain(jobs.try_iter()).take(MAX_BATCH).collect(),
-                );
+                // Where this thread shares a core, waking it has interrupted those who fill the queue.
+ std::thread::yield_now();
+ commit(&mut db, std::iter::once(first).chain(jobs.try_iter()).take(MAX_BATCH).collect());
             }
         })?;
         Ok(Self { queue: Some(queue), thread: Some(thread) })

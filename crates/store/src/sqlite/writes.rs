@@ -8,8 +8,10 @@ use super::reads::all;
 use super::{Fault, audit, log_key};
 use crate::encoded::{Encoded, EncodedRecord, EncodedWebhook, MAX_SEQ, OPEN_STATES, Records};
 
-pub(super) fn commit(db: &Connection, write: &Encoded) -> Result<(), Fault> {
-    if let Some((key, _)) = write.message
+/// Of two writes that race with one new message, the first to say so may come second. Its insert
+/// then fails the batch, and it is refused when it is tried alone.
+pub(super) fn commit(db: &Connection, write: &Encoded, may_repeat: bool) -> Result<(), Fault> {
+    if let Some((key, _)) = write.message.filter(|_| may_repeat)
         && db.prepare_cached("SELECT 1 FROM messages WHERE key = ?")?.exists([key])?
     {
         return Err(StoreError::DuplicateMessage.into());
