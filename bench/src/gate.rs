@@ -23,40 +23,84 @@ async fn start(tools: &str, policy: &str) -> Result<(Server, Target)> {
          policy.file = 'policy.cedar'
          limits = {{ max_requests_per_second = 1000000, max_open_tasks = 1000000 }}"
     );
-    for (name, text) in [("countersign.toml", &*config), ("policy.cedar", policy), ("token", "the-callers-token")] {
+    for (name, text) in
+        [("countersign.toml", &*config), ("policy.cedar", policy), ("token", "the-callers-token")]
+    {
         std::fs::write(folder.path().join(name), text)?;
     }
-    let server = Server::run(&std::path::absolute("target/release/countersign")?, &["serve"], address, folder).await?;
+    let server = Server::run(
+        &std::path::absolute("target/release/countersign")?,
+        &["serve"],
+        address,
+        folder,
+    )
+    .await?;
     let target = Target { token: Some("the-callers-token".into()), ..Target::from(&server) };
     Ok((server, target))
 }
 
 async fn ask(connection: &mut Connection, expected: &str) -> Result {
-    let sent = connection.rpc("SendMessage", message(json!({ "data": { "input": { "n": fastrand::u32(..) } } }))).await?;
-    if sent["task"]["status"]["state"] == expected { Ok(()) } else { Err(format!("a wrong answer: {sent}").into()) }
+    let sent = connection
+        .rpc("SendMessage", message(json!({ "data": { "input": { "n": fastrand::u32(..) } } })))
+        .await?;
+    if sent["task"]["status"]["state"] == expected {
+        Ok(())
+    } else {
+        Err(format!("a wrong answer: {sent}").into())
+    }
 }
 
 pub async fn overhead() -> Result {
     let tools = stand_ins::tools().await?;
     let (_server, gate) = start(&tools, "permit (principal, action, resource);").await?;
-    let (mut gate, mut direct) = (Connection::open(&gate).await?, Connection::open(&Target { address: tools, binding: Binding::JsonRpc, token: None }).await?);
+    let (mut gate, mut direct) = (
+        Connection::open(&gate).await?,
+        Connection::open(&Target { address: tools, binding: Binding::JsonRpc, token: None })
+            .await?,
+    );
     let folder = folder()?;
     let db = rusqlite::Connection::open(folder.path().join("rows.db"))?;
-    db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE rows (n)")?;
+    db.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE rows (n)",
+    )?;
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
-        let gated = load::time(CALLS, async || ask(&mut gate, "TASK_STATE_COMPLETED").await).await?;
-        let bare = load::time(CALLS, async || direct.rpc("tools/call", json!({ "name": "act" })).await.map(drop)).await?;
-        rounds.push((gated - bare, load::time(CALLS, async || Ok(db.execute_batch("INSERT INTO rows VALUES (1)")?)).await?));
+        let gated =
+            load::time(CALLS, async || ask(&mut gate, "TASK_STATE_COMPLETED").await).await?;
+        let bare = load::time(CALLS, async || {
+            direct.rpc("tools/call", json!({ "name": "act" })).await.map(drop)
+        })
+        .await?;
+        rounds.push((
+            gated - bare,
+            load::time(CALLS, async || Ok(db.execute_batch("INSERT INTO rows VALUES (1)")?))
+                .await?,
+        ));
     }
     let (added, commit) = (median(&rounds, |it| it.0 * 1e3), median(&rounds, |it| it.1 * 1e3));
-    row(&format!("ms that the gate adds to an allowed call, against 5 or ten commits of {commit:.2}"), added, (commit * 10.0).max(5.0), Goal::AtMost(1.0));
+    row(
+        &format!(
+            "ms that the gate adds to an allowed call, against 5 or ten commits of {commit:.2}"
+        ),
+        added,
+        (commit * 10.0).max(5.0),
+        Goal::AtMost(1.0),
+    );
     Ok(())
 }
 
 pub async fn waiting() -> Result {
-    let (server, gate) = start(&stand_ins::tools().await?, "@approval(\"sre\") permit (principal, action, resource);").await?;
+    let (server, gate) = start(
+        &stand_ins::tools().await?,
+        "@approval(\"sre\") permit (principal, action, resource);",
+    )
+    .await?;
     load::fill(&gate, WAITING, async |it| ask(it, "TASK_STATE_AUTH_REQUIRED").await).await?;
-    row("Peak MiB of a gate with 100,000 waiting for approval, against 100", server.kibibytes("VmHWM")? / 1024.0, 100.0, Goal::AtMost(1.0));
+    row(
+        "Peak MiB of a gate with 100,000 waiting for approval, against 100",
+        server.kibibytes("VmHWM")? / 1024.0,
+        100.0,
+        Goal::AtMost(1.0),
+    );
     Ok(())
 }

@@ -30,11 +30,17 @@ async fn connect(target: &Target, count: usize) -> Result<Vec<Connection>> {
     Ok(connections)
 }
 
-pub async fn round(target: &Target, connections: usize, call: impl AsyncFn(&mut Connection) -> Result) -> Result<Round> {
+pub async fn round(
+    target: &Target,
+    connections: usize,
+    call: impl AsyncFn(&mut Connection) -> Result,
+) -> Result<Round> {
     let (connections, from) = (connect(target, connections).await?, Instant::now() + WARM_UP);
     let (latencies, answered, shed) = (RefCell::new(Vec::new()), Cell::new(0), Cell::new(0));
     let run = async |mut connection| -> Result {
-        while let began = Instant::now() && began < from + ROUND {
+        while let began = Instant::now()
+            && began < from + ROUND
+        {
             match call(&mut connection).await {
                 Err(error) if error.is::<Shed>() => {
                     shed.update(|it| it + 1);
@@ -51,7 +57,12 @@ pub async fn round(target: &Target, connections: usize, call: impl AsyncFn(&mut 
     };
     try_join_all(connections.into_iter().map(run)).await?;
     let latencies = latencies.into_inner();
-    Ok(Round { per_second: latencies.len() as f64 / ROUND.as_secs_f64(), p99: quantile(latencies, 0.99), answered: answered.get(), shed: shed.get() })
+    Ok(Round {
+        per_second: latencies.len() as f64 / ROUND.as_secs_f64(),
+        p99: quantile(latencies, 0.99),
+        answered: answered.get(),
+        shed: shed.get(),
+    })
 }
 
 pub async fn echoes(target: &Target) -> Result<Round> {
@@ -59,7 +70,11 @@ pub async fn echoes(target: &Target) -> Result<Round> {
 }
 
 /// Makes exactly `count` calls.
-pub async fn fill(target: &Target, count: usize, call: impl AsyncFn(&mut Connection) -> Result) -> Result {
+pub async fn fill(
+    target: &Target,
+    count: usize,
+    call: impl AsyncFn(&mut Connection) -> Result,
+) -> Result {
     let left = Cell::new(count);
     let run = async |mut connection| -> Result {
         while left.replace(left.get().saturating_sub(1)) > 0 {

@@ -12,7 +12,8 @@ mod wire;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-const PARTS: [&str; 8] = ["tasks", "get", "streams", "overload", "postgres", "gate", "waiting", "scale"];
+const PARTS: [&str; 8] =
+    ["tasks", "get", "streams", "overload", "postgres", "gate", "waiting", "scale"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
@@ -21,7 +22,9 @@ async fn main() -> Result {
         return Err(format!("there is no part {unknown:?}; they are {PARTS:?}").into());
     }
     println!("| Measure | Ours | Against | Ratio | Target | Met |\n|---|---|---|---|---|---|");
-    for part in PARTS.into_iter().filter(|it| named.is_empty() || named.iter().any(|name| name == it)) {
+    for part in
+        PARTS.into_iter().filter(|it| named.is_empty() || named.iter().any(|name| name == it))
+    {
         match part {
             "tasks" => throughput::tasks().await?,
             "get" => throughput::get().await?,

@@ -18,7 +18,16 @@ pub fn median<T>(rounds: &[T], of: impl Fn(&T) -> f64) -> f64 {
 }
 
 fn figure(value: f64) -> String {
-    format!("{value:.*}", if value >= 100.0 { 0 } else if value >= 10.0 { 1 } else { 2 })
+    format!(
+        "{value:.*}",
+        if value >= 100.0 {
+            0
+        } else if value >= 10.0 {
+            1
+        } else {
+            2
+        }
+    )
 }
 
 pub fn row(measure: &str, ours: f64, against: f64, goal: Goal) {
@@ -28,7 +37,13 @@ pub fn row(measure: &str, ours: f64, against: f64, goal: Goal) {
         Goal::AtMost(most) => (format!("≤ {most}"), Some(ratio <= most)),
         Goal::None => (String::new(), None),
     };
-    println!("| {measure} | {} | {} | {} | {target} | {} |", figure(ours), figure(against), figure(ratio), met.map_or("", |it| if it { "yes" } else { "**no**" }));
+    println!(
+        "| {measure} | {} | {} | {} | {target} | {} |",
+        figure(ours),
+        figure(against),
+        figure(ratio),
+        met.map_or("", |it| if it { "yes" } else { "**no**" })
+    );
 }
 
 /// Writes `target/performance.svg`. The first bar is ours.
@@ -39,8 +54,15 @@ pub fn chart(title: &str, bars: &[(&str, f64)]) -> Result {
 <rect width="720" height="{height}" fill="#fff"/><text x="12" y="24" font-weight="bold">{title}</text>"##
     );
     for (index, (name, value)) in bars.iter().enumerate() {
-        let (top, width, colour) = (42 + 34 * index, (370.0 * value / longest).max(1.0), if index == 0 { "#0969da" } else { "#8c959f" });
-        svg += &format!("\n<text x=\"12\" y=\"{}\">{name}</text><rect x=\"280\" y=\"{top}\" width=\"{width:.0}\" height=\"22\" fill=\"{colour}\"/>", top + 16);
+        let (top, width, colour) = (
+            42 + 34 * index,
+            (370.0 * value / longest).max(1.0),
+            if index == 0 { "#0969da" } else { "#8c959f" },
+        );
+        svg += &format!(
+            "\n<text x=\"12\" y=\"{}\">{name}</text><rect x=\"280\" y=\"{top}\" width=\"{width:.0}\" height=\"22\" fill=\"{colour}\"/>",
+            top + 16
+        );
         svg += &format!("<text x=\"{:.0}\" y=\"{}\">{value:.0}</text>", 288.0 + width, top + 16);
     }
     Ok(std::fs::write("target/performance.svg", svg + "\n</svg>\n")?)

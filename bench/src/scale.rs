@@ -10,7 +10,13 @@ use crate::server::Server;
 use crate::throughput::ROUNDS;
 use crate::wire::{Connection, Target};
 
-const FILTERS: [&str; 5] = ["no filter", "a state", "a context", "a time that 1,000 tasks are after", "a time that all tasks are after"];
+const FILTERS: [&str; 5] = [
+    "no filter",
+    "a state",
+    "a context",
+    "a time that 1,000 tasks are after",
+    "a time that all tasks are after",
+];
 
 /// Grows the store to `total`, and times a page under each filter, in ms.
 async fn lists(target: &Target, more: usize, total: usize, began: Timestamp) -> Result<Vec<f64>> {
@@ -32,7 +38,13 @@ async fn lists(target: &Target, more: usize, total: usize, began: Timestamp) -> 
     for (filter, expected) in filters {
         let list = async || {
             let page = connection.rpc("ListTasks", filter.clone()).await?;
-            if page["totalSize"] == expected && page["tasks"].as_array().map(Vec::len) == Some(expected.min(50)) { Ok(()) } else { Err(format!("{filter} gave {}", page["totalSize"]).into()) }
+            if page["totalSize"] == expected
+                && page["tasks"].as_array().map(Vec::len) == Some(expected.min(50))
+            {
+                Ok(())
+            } else {
+                Err(format!("{filter} gave {}", page["totalSize"]).into())
+            }
         };
         times.push(load::time(31, list).await? * 1e3);
     }
@@ -42,17 +54,38 @@ async fn lists(target: &Target, more: usize, total: usize, began: Timestamp) -> 
 pub async fn all() -> Result {
     let (full, began) = (Server::ours().await?, Timestamp::now());
     let target = Target::from(&full);
-    let (small, large) = (lists(&target, 100_000, 100_000, began).await?, lists(&target, 900_000, 1_000_000, began).await?);
+    let (small, large) = (
+        lists(&target, 100_000, 100_000, began).await?,
+        lists(&target, 900_000, 1_000_000, began).await?,
+    );
     for (index, filter) in FILTERS.iter().enumerate() {
         let goal = if index + 1 < FILTERS.len() { Goal::AtMost(2.0) } else { Goal::None };
-        row(&format!("ms for a ListTasks page at 1,000,000 tasks against 100,000: {filter}"), large[index], small[index], goal);
+        row(
+            &format!("ms for a ListTasks page at 1,000,000 tasks against 100,000: {filter}"),
+            large[index],
+            small[index],
+            goal,
+        );
     }
-    row("Peak MiB after 1,000,000 tasks, against 100", full.kibibytes("VmHWM")? / 1024.0, 100.0, Goal::AtMost(1.0));
+    row(
+        "Peak MiB after 1,000,000 tasks, against 100",
+        full.kibibytes("VmHWM")? / 1024.0,
+        100.0,
+        Goal::AtMost(1.0),
+    );
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
         let empty = Server::ours().await?;
-        rounds.push((load::echoes(&target).await?.per_second, load::echoes(&Target::from(&empty)).await?.per_second));
+        rounds.push((
+            load::echoes(&target).await?.per_second,
+            load::echoes(&Target::from(&empty)).await?.per_second,
+        ));
     }
-    row("Tasks/s with 1,000,000 stored, against an empty store", median(&rounds, |it| it.0), median(&rounds, |it| it.1), Goal::AtLeast(0.5));
+    row(
+        "Tasks/s with 1,000,000 stored, against an empty store",
+        median(&rounds, |it| it.0),
+        median(&rounds, |it| it.1),
+        Goal::AtLeast(0.5),
+    );
     Ok(())
 }

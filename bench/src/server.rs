@@ -23,15 +23,33 @@ impl Server {
     /// One of the benchmark's programs, which takes its address first.
     pub async fn start(program: &str, arguments: &[&str]) -> Result<Self> {
         let address = format!("127.0.0.1:{}", free_port());
-        Self::run(&std::env::current_exe()?.with_file_name(program), &[&[&*address], arguments].concat(), address.clone(), folder()?).await
+        Self::run(
+            &std::env::current_exe()?.with_file_name(program),
+            &[&[&*address], arguments].concat(),
+            address.clone(),
+            folder()?,
+        )
+        .await
     }
 
     pub async fn ours() -> Result<Self> {
         Self::start("echo", &["tasks.db"]).await
     }
 
-    pub async fn run(program: &Path, arguments: &[&str], address: String, folder: TempDir) -> Result<Self> {
-        let process = Command::new("taskset").args(["-c", "0"]).arg(program).args(arguments).current_dir(&folder).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    pub async fn run(
+        program: &Path,
+        arguments: &[&str],
+        address: String,
+        folder: TempDir,
+    ) -> Result<Self> {
+        let process = Command::new("taskset")
+            .args(["-c", "0"])
+            .arg(program)
+            .args(arguments)
+            .current_dir(&folder)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
         let mut server = Self { address, process, _folder: folder };
         while tokio::net::TcpStream::connect(&server.address).await.is_err() {
             if let Some(status) = server.process.try_wait()? {
@@ -45,13 +63,24 @@ impl Server {
     /// A line of `/proc/PID/status` in KiB: `VmRSS` for memory now, `VmHWM` for its peak.
     pub fn kibibytes(&self, name: &str) -> Result<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
-        Ok(status.lines().find(|it| it.starts_with(name)).and_then(|it| it.split_whitespace().nth(1)).ok_or("no such line")?.parse()?)
+        Ok(status
+            .lines()
+            .find(|it| it.starts_with(name))
+            .and_then(|it| it.split_whitespace().nth(1))
+            .ok_or("no such line")?
+            .parse()?)
     }
 
     /// The processor time of all its threads, from the kernel's ticks of 10 ms.
     pub fn cpu_seconds(&self) -> Result<f64> {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id()))?;
-        Ok(stat.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<std::result::Result<f64, _>>()? / 100.0)
+        Ok(stat
+            .split(' ')
+            .skip(13)
+            .take(2)
+            .map(str::parse::<f64>)
+            .sum::<std::result::Result<f64, _>>()?
+            / 100.0)
     }
 }
 

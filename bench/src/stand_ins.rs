@@ -13,21 +13,32 @@ use crate::Result;
 async fn serve(routes: impl FnOnce(&str) -> Router) -> Result<String> {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?.to_string();
-    tokio::spawn(axum::serve(listener.tap_io(|it| drop(it.set_nodelay(true))), routes(&address)).into_future());
+    tokio::spawn(
+        axum::serve(listener.tap_io(|it| drop(it.set_nodelay(true))), routes(&address))
+            .into_future(),
+    );
     Ok(address)
 }
 
 /// An identity provider's URL, and one of its tokens.
 pub async fn provider() -> Result<(String, String)> {
     let key = rcgen::KeyPair::generate()?;
-    let [x, y] = [1..33, 33..65].map(|half| BASE64_URL_SAFE_NO_PAD.encode(&key.public_key_raw()[half]));
+    let [x, y] =
+        [1..33, 33..65].map(|half| BASE64_URL_SAFE_NO_PAD.encode(&key.public_key_raw()[half]));
     let address = serve(|address| {
         let both = json!({ "issuer": format!("http://{address}"), "jwks_uri": format!("http://{address}/keys"), "keys": [{ "kty": "EC", "crv": "P-256", "x": x, "y": y }] });
         Router::new().fallback(get(async || Json(both)))
     });
     let issuer = format!("http://{}", address.await?);
     let claims = json!({ "iss": issuer, "aud": "bench", "sub": "caller", "exp": jsonwebtoken::get_current_timestamp() + 3600 });
-    Ok((issuer, jsonwebtoken::encode(&Header::new(Algorithm::ES256), &claims, &EncodingKey::from_ec_der(&key.serialize_der()))?))
+    Ok((
+        issuer,
+        jsonwebtoken::encode(
+            &Header::new(Algorithm::ES256),
+            &claims,
+            &EncodingKey::from_ec_der(&key.serialize_der()),
+        )?,
+    ))
 }
 
 /// The address of an MCP server whose one tool, `act`, does nothing.
@@ -35,8 +46,14 @@ pub async fn tools() -> Result<String> {
     let answer = async |Json(request): Json<Value>| {
         let (member, answer) = match request["method"].as_str().unwrap_or_default() {
             _ if request["id"].is_null() => return Err(hyper::StatusCode::ACCEPTED),
-            "initialize" => ("result", json!({ "protocolVersion": "2025-06-18", "capabilities": { "tools": {} }, "serverInfo": { "name": "idle", "version": "1" } })),
-            "tools/list" => ("result", json!({ "tools": [{ "name": "act", "inputSchema": { "type": "object" } }] })),
+            "initialize" => (
+                "result",
+                json!({ "protocolVersion": "2025-06-18", "capabilities": { "tools": {} }, "serverInfo": { "name": "idle", "version": "1" } }),
+            ),
+            "tools/list" => (
+                "result",
+                json!({ "tools": [{ "name": "act", "inputSchema": { "type": "object" } }] }),
+            ),
             "tools/call" => ("result", json!({ "content": [{ "type": "text", "text": "done" }] })),
             _ => ("error", json!({ "code": -32601, "message": "there is no such method" })),
         };

@@ -17,33 +17,73 @@ const APPENDS: usize = 10_000;
 const IDLE_STREAMS: usize = 5000;
 
 pub async fn all() -> Result {
-    let (ours, mut rounds) = (Server::start("agent", &["tasks.db"]).await?, [Vec::new(), Vec::new()]);
+    let (ours, mut rounds) =
+        (Server::start("agent", &["tasks.db"]).await?, [Vec::new(), Vec::new()]);
     let peer = Server::start("peers", &["tasks.db"]).await?;
     for _ in 0..ROUNDS * 3 {
         for (server, rounds) in [&ours, &peer].into_iter().zip(&mut rounds) {
             rounds.push(chunks(server, CHUNKS).await?);
         }
     }
-    row("Streamed chunks/s on one task, against `a2a-protocol-server` on SQLite", median(&rounds[0], |it| *it), median(&rounds[1], |it| *it), Goal::AtLeast(20.0));
+    row(
+        "Streamed chunks/s on one task, against `a2a-protocol-server` on SQLite",
+        median(&rounds[0], |it| *it),
+        median(&rounds[1], |it| *it),
+        Goal::AtLeast(20.0),
+    );
 
-    let sent = Connection::open(&Target::from(&ours)).await?.rpc("SendMessage", message(json!({ "text": format!("appends {APPENDS}") }))).await?;
-    let seconds = sent["task"]["artifacts"][1]["parts"][0]["data"].as_array().filter(|it| it.len() == APPENDS).ok_or("the appends were not timed")?;
+    let sent = Connection::open(&Target::from(&ours))
+        .await?
+        .rpc("SendMessage", message(json!({ "text": format!("appends {APPENDS}") })))
+        .await?;
+    let seconds = sent["task"]["artifacts"][1]["parts"][0]["data"]
+        .as_array()
+        .filter(|it| it.len() == APPENDS)
+        .ok_or("the appends were not timed")?;
     let micros = |window: &[Value]| median(window, |it| it.as_f64().unwrap_or(f64::NAN) * 1e6);
-    row("µs for the 10,000th append, against the 10th", micros(&seconds[APPENDS - 100..]), micros(&seconds[9..109]), Goal::AtMost(1.5));
+    row(
+        "µs for the 10,000th append, against the 10th",
+        micros(&seconds[APPENDS - 100..]),
+        micros(&seconds[9..109]),
+        Goal::AtMost(1.5),
+    );
 
-    let [ours, official] = [Server::start("agent", &["tasks.db"]).await?, Server::start("peers", &[]).await?];
-    row("KiB for each of 5,000 idle streams, against the official SDK", idle(&ours).await?, idle(&official).await?, Goal::AtMost(1.0));
+    let [ours, official] =
+        [Server::start("agent", &["tasks.db"]).await?, Server::start("peers", &[]).await?];
+    row(
+        "KiB for each of 5,000 idle streams, against the official SDK",
+        idle(&ours).await?,
+        idle(&official).await?,
+        Goal::AtMost(1.0),
+    );
     Ok(())
 }
 
 /// From the request to the stream's end, with every chunk there and in order.
 async fn chunks(server: &Server, count: usize) -> Result<f64> {
     let (mut connection, began) = (Connection::open(&Target::from(server)).await?, Instant::now());
-    let stream = connection.post("/", rpc_body("SendStreamingMessage", message(json!({ "text": format!("chunks {count}") })))).await?;
-    let (body, seconds) = (stream.into_body().collect().await?.to_bytes(), began.elapsed().as_secs_f64());
-    let events = str::from_utf8(&body)?.lines().filter_map(|it| serde_json::from_str::<Value>(it.strip_prefix("data:")?).ok());
-    let numbers = events.filter_map(|it| it["result"]["artifactUpdate"]["artifact"]["parts"][0]["text"].as_str()?.parse::<usize>().ok());
-    if numbers.eq(0..count) { Ok(count as f64 / seconds) } else { Err("a stream lost chunks".into()) }
+    let stream = connection
+        .post(
+            "/",
+            rpc_body("SendStreamingMessage", message(json!({ "text": format!("chunks {count}") }))),
+        )
+        .await?;
+    let (body, seconds) =
+        (stream.into_body().collect().await?.to_bytes(), began.elapsed().as_secs_f64());
+    let events = str::from_utf8(&body)?
+        .lines()
+        .filter_map(|it| serde_json::from_str::<Value>(it.strip_prefix("data:")?).ok());
+    let numbers = events.filter_map(|it| {
+        it["result"]["artifactUpdate"]["artifact"]["parts"][0]["text"]
+            .as_str()?
+            .parse::<usize>()
+            .ok()
+    });
+    if numbers.eq(0..count) {
+        Ok(count as f64 / seconds)
+    } else {
+        Err("a stream lost chunks".into())
+    }
 }
 
 async fn idle(server: &Server) -> Result<f64> {
@@ -53,8 +93,12 @@ async fn idle(server: &Server) -> Result<f64> {
     let (before, mut streams) = (server.kibibytes("VmRSS")?, Vec::new());
     for _ in 0..IDLE_STREAMS {
         let mut connection = Connection::open(&target).await?;
-        let mut events = connection.post("/", rpc_body("SubscribeToTask", json!({ "id": id }))).await?.into_body();
-        let first = events.frame().await.ok_or("the stream closed")??.into_data().unwrap_or_default();
+        let mut events = connection
+            .post("/", rpc_body("SubscribeToTask", json!({ "id": id })))
+            .await?
+            .into_body();
+        let first =
+            events.frame().await.ok_or("the stream closed")??.into_data().unwrap_or_default();
         if !str::from_utf8(&first)?.contains(id.as_str().ok_or("no task")?) {
             return Err("a stream did not begin with its task".into());
         }

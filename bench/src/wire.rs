@@ -67,7 +67,8 @@ impl Connection {
         let socket = tokio::net::TcpStream::connect(&target.address).await?;
         socket.set_nodelay(true)?;
         let sender = if target.binding == Binding::Grpc {
-            let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await?;
+            let (sender, connection) =
+                http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await?;
             tokio::spawn(connection);
             Sender::Two(sender)
         } else {
@@ -80,13 +81,34 @@ impl Connection {
 
     pub async fn post(&mut self, path: &str, body: Vec<u8>) -> Result<Response<Incoming>> {
         let Target { address, token, .. } = &self.target;
-        let request = token.iter().fold(Request::builder().method("POST").header("a2a-version", "1.0"), |it, token| it.header("authorization", format!("Bearer {token}")));
+        let request = token
+            .iter()
+            .fold(Request::builder().method("POST").header("a2a-version", "1.0"), |it, token| {
+                it.header("authorization", format!("Bearer {token}"))
+            });
         Ok(match &mut self.sender {
             Sender::One(sender) => {
                 sender.ready().await?;
-                sender.send_request(request.uri(path).header("host", address).header("content-type", "application/json").body(body.into())?).await?
+                sender
+                    .send_request(
+                        request
+                            .uri(path)
+                            .header("host", address)
+                            .header("content-type", "application/json")
+                            .body(body.into())?,
+                    )
+                    .await?
             }
-            Sender::Two(sender) => sender.send_request(request.uri(format!("http://{address}{path}")).header("content-type", "application/grpc").body(body.into())?).await?,
+            Sender::Two(sender) => {
+                sender
+                    .send_request(
+                        request
+                            .uri(format!("http://{address}{path}"))
+                            .header("content-type", "application/grpc")
+                            .body(body.into())?,
+                    )
+                    .await?
+            }
         })
     }
 
@@ -95,7 +117,8 @@ impl Connection {
     }
 
     pub async fn rpc(&mut self, method: &str, params: Value) -> Result<Value> {
-        let mut answer: Value = serde_json::from_slice(&self.bytes("/", rpc_body(method, params)).await?)?;
+        let mut answer: Value =
+            serde_json::from_slice(&self.bytes("/", rpc_body(method, params)).await?)?;
         match &answer["error"] {
             Value::Null => Ok(answer["result"].take()),
             error if error["data"][0]["reason"] == "UNAVAILABLE" => Err(Shed.into()),
@@ -109,16 +132,26 @@ impl Connection {
         let params = message(json!({ "text": text }));
         let sent = match self.target.binding {
             Binding::JsonRpc => self.rpc("SendMessage", params).await?,
-            Binding::Rest => serde_json::from_slice(&self.bytes("/rest/message:send", params.to_string().into()).await?)?,
+            Binding::Rest => serde_json::from_slice(
+                &self.bytes("/rest/message:send", params.to_string().into()).await?,
+            )?,
             Binding::Grpc => {
-                let request = serde_json::from_value::<pb::SendMessageRequest>(params)?.encode_to_vec();
+                let request =
+                    serde_json::from_value::<pb::SendMessageRequest>(params)?.encode_to_vec();
                 let framed = [&[0][..], &(request.len() as u32).to_be_bytes(), &request].concat();
                 let answer = self.bytes("/lf.a2a.v1.A2AService/SendMessage", framed).await?;
-                serde_json::to_value(pb::SendMessageResponse::decode(answer.get(5..).ok_or("gRPC gave no message")?)?)?
+                serde_json::to_value(pb::SendMessageResponse::decode(
+                    answer.get(5..).ok_or("gRPC gave no message")?,
+                )?)?
             }
         };
         let task = &sent["task"];
-        let is_right = task["status"]["state"] == "TASK_STATE_COMPLETED" && task["artifacts"][0]["parts"][0]["text"] == text;
-        Ok(task["id"].as_str().filter(|_| is_right).ok_or_else(|| format!("a wrong answer: {sent}"))?.into())
+        let is_right = task["status"]["state"] == "TASK_STATE_COMPLETED"
+            && task["artifacts"][0]["parts"][0]["text"] == text;
+        Ok(task["id"]
+            .as_str()
+            .filter(|_| is_right)
+            .ok_or_else(|| format!("a wrong answer: {sent}"))?
+            .into())
     }
 }

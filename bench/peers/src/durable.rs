@@ -13,7 +13,8 @@ agent_executor!(Echo, |context, queue| async {
     match context.message.text().and_then(|it| it.strip_prefix("chunks ")?.parse::<usize>().ok()) {
         Some(count) => {
             for number in 0..count {
-                emit.artifact("echo", vec![Part::text(number.to_string())], Some(number > 0), None).await?;
+                emit.artifact("echo", vec![Part::text(number.to_string())], Some(number > 0), None)
+                    .await?;
             }
         }
         None => emit.artifact("echo", context.message.parts.clone(), None, Some(true)).await?,
@@ -27,8 +28,18 @@ pub async fn serve(address: &str, store: &str) -> Result<(), Box<dyn std::error:
     let handler = if store.starts_with("postgres://") {
         handler.with_task_store(PostgresTaskStore::new(store).await?)
     } else {
-        let options = SqliteConnectOptions::new().filename(store).create_if_missing(true).journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full);
-        handler.with_task_store(SqliteTaskStore::from_pool(SqlitePoolOptions::new().max_connections(8).connect_with(options).await?).await?)
+        let options = SqliteConnectOptions::new()
+            .filename(store)
+            .create_if_missing(true)
+            .journal_mode(SqliteJournalMode::Wal)
+            .synchronous(SqliteSynchronous::Full);
+        handler.with_task_store(
+            SqliteTaskStore::from_pool(
+                SqlitePoolOptions::new().max_connections(8).connect_with(options).await?,
+            )
+            .await?,
+        )
     };
-    Ok(a2a_protocol_server::serve(address, JsonRpcDispatcher::new(Arc::new(handler.build()?))).await?)
+    Ok(a2a_protocol_server::serve(address, JsonRpcDispatcher::new(Arc::new(handler.build()?)))
+        .await?)
 }

@@ -10,20 +10,47 @@ type Events = BoxStream<'static, Result<StreamResponse, A2AError>>;
 struct Echo;
 
 fn status(context: &ExecutorContext, state: TaskState) -> StreamResponse {
-    let ((task_id, context_id), status) = (context.task_info(), TaskStatus { state, message: None, timestamp: None });
-    StreamResponse::StatusUpdate(TaskStatusUpdateEvent { task_id, context_id, status, metadata: None })
+    let ((task_id, context_id), status) =
+        (context.task_info(), TaskStatus { state, message: None, timestamp: None });
+    StreamResponse::StatusUpdate(TaskStatusUpdateEvent {
+        task_id,
+        context_id,
+        status,
+        metadata: None,
+    })
 }
 
 impl AgentExecutor for Echo {
     fn execute(&self, context: ExecutorContext) -> Events {
-        let (working, (task_id, context_id)) = (status(&context, TaskState::Working), context.task_info());
+        let (working, (task_id, context_id)) =
+            (status(&context, TaskState::Working), context.task_info());
         if context.message.as_ref().and_then(Message::text) == Some("hang") {
             return stream::iter([Ok(working)]).chain(stream::pending()).boxed();
         }
         let parts = context.message.as_ref().map(|it| it.parts.clone()).unwrap_or_default();
-        let artifact = Artifact { artifact_id: "echo".into(), name: None, description: None, parts, metadata: None, extensions: None };
-        let echo = TaskArtifactUpdateEvent { task_id, context_id, artifact, append: None, last_chunk: Some(true), metadata: None };
-        stream::iter([working, StreamResponse::ArtifactUpdate(echo), status(&context, TaskState::Completed)]).map(Ok).boxed()
+        let artifact = Artifact {
+            artifact_id: "echo".into(),
+            name: None,
+            description: None,
+            parts,
+            metadata: None,
+            extensions: None,
+        };
+        let echo = TaskArtifactUpdateEvent {
+            task_id,
+            context_id,
+            artifact,
+            append: None,
+            last_chunk: Some(true),
+            metadata: None,
+        };
+        stream::iter([
+            working,
+            StreamResponse::ArtifactUpdate(echo),
+            status(&context, TaskState::Completed),
+        ])
+        .map(Ok)
+        .boxed()
     }
 
     fn cancel(&self, context: ExecutorContext) -> Events {
@@ -32,7 +59,11 @@ impl AgentExecutor for Echo {
 }
 
 pub async fn serve(address: &str) -> Result<(), Box<dyn std::error::Error>> {
-    let routes = a2a_server::jsonrpc::jsonrpc_router(Arc::new(DefaultRequestHandler::new(Echo, InMemoryTaskStore::new())));
-    let listener = tokio::net::TcpListener::bind(address).await?.tap_io(|it| drop(it.set_nodelay(true)));
+    let routes = a2a_server::jsonrpc::jsonrpc_router(Arc::new(DefaultRequestHandler::new(
+        Echo,
+        InMemoryTaskStore::new(),
+    )));
+    let listener =
+        tokio::net::TcpListener::bind(address).await?.tap_io(|it| drop(it.set_nodelay(true)));
     Ok(axum::serve(listener, routes).await?)
 }

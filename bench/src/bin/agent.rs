@@ -5,7 +5,9 @@
 
 use std::time::Instant;
 
-use countersign_a2a::{Agent, Artifact, HandlerError, Oidc, Outcome, Part, Postgres, Server, Sqlite, Turn};
+use countersign_a2a::{
+    Agent, Artifact, HandlerError, Oidc, Outcome, Part, Postgres, Server, Sqlite, Turn,
+};
 
 async fn handle(turn: Turn) -> Result<Outcome, HandlerError> {
     let text = turn.text();
@@ -35,10 +37,16 @@ async fn handle(turn: Turn) -> Result<Outcome, HandlerError> {
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [address, store, issuer @ ..] = &arguments[..] else { return Err("usage: agent ADDR STORE [ISSUER]".into()) };
+    let [address, store, issuer @ ..] = &arguments[..] else {
+        return Err("usage: agent ADDR STORE [ISSUER]".into());
+    };
     let agent = Agent::new("agent", "Returns what it is sent", handle);
     let mut server = if store.starts_with("postgres://") {
-        Server::new(agent, Postgres::connect(store, countersign_a2a::MasterKey::load_or_create("master.key")?).await?)
+        Server::new(
+            agent,
+            Postgres::connect(store, countersign_a2a::MasterKey::load_or_create("master.key")?)
+                .await?,
+        )
     } else {
         Server::new(agent, Sqlite::open(store)?)
     };

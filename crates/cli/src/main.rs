@@ -5,16 +5,15 @@ mod config;
 mod failure;
 mod logins;
 mod print;
+mod telemetry;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
     approvals, audit, backup, card, check, demo, doctor, erase, freeze, init, keys, login, mcp,
-    monitor, policy, receipt, send, serve, task,
+    monitor, policy, receipt, report, schema, send, serve, task,
 };
 use crate::config::ConfigFile;
 use crate::failure::Failure;
@@ -29,6 +28,15 @@ struct Cli {
     /// How to print results
     #[arg(short, long, global = true, default_value = "text", env = "A2ACLI_OUTPUT")]
     output: Format,
+    /// How to write the log, on stderr
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        env = "COUNTERSIGN_LOG_FORMAT"
+    )]
+    log_format: Format,
 }
 
 #[derive(Subcommand)]
@@ -53,6 +61,8 @@ enum Command {
     Freeze(freeze::Args),
     /// List or verify the gate's audit trail
     Audit(audit::Args),
+    /// Show how each skill has done, and which approvals might be left to policy
+    Report(report::Args),
     /// Copy the gate's SQLite store, whether or not it is running
     Backup(backup::Args),
     /// Erase one caller's requests, plans and results. Receipts and the audit trail stay
@@ -72,19 +82,37 @@ enum Command {
     Card(card::Args),
     /// Test any A2A agent against the specification. This sends it real messages
     Check(check::Args),
+    /// Print the JSON Schema of a config file
+    Schema(schema::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     SandboxRelease { image: String },
 }
 
+/// The exporter has an HTTP client that must be made and dropped outside the runtime.
+fn main() -> ExitCode {
+    let Cli { command, output, log_format } = Cli::parse();
+    let (service, level) = match command {
+        Command::Serve(_) => ("countersign", "info"),
+        Command::Monitor(_) => ("countersign-monitor", "info"),
+        _ => ("countersign-cli", "error"),
+    };
+    let result =
+        telemetry::start(service, level, log_format).and_then(|_telemetry| run(command, output));
+    result.map_or_else(|failure| failure.report(output), |()| ExitCode::SUCCESS)
+}
+
 #[tokio::main]
-async fn main() -> ExitCode {
-    let Cli { command, output } = Cli::parse();
-    start_logging(if matches!(command, Command::Serve(_) | Command::Monitor(_)) {
-        "info"
-    } else {
-        "error"
-    });
-    let result = match command {
+async fn run(command: Command, output: Format) -> failure::Result {
+    match command {
+        Command::Report(args) => report::run(args, output).await,
+        Command::Schema(args) => schema::run(args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "countersign", &mut script);
+            String::from_utf8(script).map(print::out).map_err(Failure::other)
+        }
         Command::Demo(args) => demo::run(args).await,
         Command::Serve(args) => serve::run(args).await,
         Command::Init(args) => init::run(args, output).await,
@@ -107,15 +135,5 @@ async fn main() -> ExitCode {
         Command::SandboxRelease { image } => {
             countersign_sandbox::release::serve(image).await.map_err(Failure::other)
         }
-    };
-    result.map_or_else(|failure| failure.report(output), |()| ExitCode::SUCCESS)
-}
-
-/// Only our own crates log: at their verbose levels, the HTTP and MCP libraries print payloads.
-fn start_logging(default: &str) {
-    let level =
-        std::env::var("COUNTERSIGN_LOG").ok().filter(|it| it.parse::<tracing::Level>().is_ok());
-    let filter = EnvFilter::new(format!("off,countersign={}", level.as_deref().unwrap_or(default)));
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    log.with_ansi(std::io::stderr().is_terminal()).with_writer(std::io::stderr).init();
+    }
 }

@@ -6,6 +6,7 @@ mod api;
 mod brief;
 mod health;
 pub mod mcp;
+mod metrics;
 pub mod notify;
 pub mod web;
 
@@ -22,6 +23,7 @@ pub const APPROVALS_PATH: &str = "/api/approvals";
 /// The gate's routes that are not A2A.
 pub fn routes(desk: Desk, handle: Handle, settings: web::Settings, providers: Vec<Oidc>) -> Router {
     api::routes(desk.clone(), handle.clone())
+        .merge(metrics::routes(desk.clone(), handle.clone()))
         .merge(mcp::routes(desk.clone(), handle.clone(), providers))
         .merge(web::routes(desk, handle.clone(), settings))
         .merge(health::routes(handle))

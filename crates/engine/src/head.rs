@@ -132,8 +132,8 @@ impl Head {
     }
 
     pub(crate) fn is_shown_to(&self, owner: &Owner) -> bool {
- self.owner == *owner && !self.hidden
-}
+        self.owner == *owner && !self.hidden
+    }
 
     pub(crate) fn is_irrevocable(&self) -> bool {
         self.run.as_ref().is_some_and(|run| run.irrevocable)

@@ -10,6 +10,7 @@ mod outcome;
 mod overseer;
 mod runner;
 pub mod store;
+pub mod trace;
 pub mod transition;
 mod turn;
 
@@ -18,7 +19,7 @@ pub use head::{Effect, Head, Owner, Wake};
 pub use ledger::Ledger;
 pub use log::{ERASED, Entry, HIDDEN, Received};
 pub use outcome::{Outcome, OutcomeRecords};
-pub use overseer::Overseer;
+pub use overseer::{Observation, Overseer};
 pub use runner::{Accepted, Cursor, Engine, HandOver, Submission};
 pub use turn::{Turn, TurnError};
 

@@ -1,6 +1,6 @@
 //! The gate's place in every commit of its tasks.
 
-use countersign_protocol::{Error, Timestamp};
+use countersign_protocol::{Error, ErrorKind, Timestamp};
 use countersign_trust::Identity;
 use serde_json::Value;
 
@@ -13,4 +13,23 @@ pub trait Overseer: Send + Sync {
 
     /// The audit record of a call that was refused for want of a right.
     fn refusal(&self, caller: &Identity, error: &Error, now: Timestamp) -> Value;
+
+    fn observe(&self, observation: Observation);
+}
+
+/// Something to count.
+#[derive(Clone, Copy)]
+pub enum Observation<'a> {
+    /// Audit records that are now on disk.
+    Audited(&'a [Value]),
+    Request {
+        binding: &'static str,
+        version: &'a str,
+    },
+    /// A call on a binding was answered with an error.
+    Error(ErrorKind),
+    AuthenticationRefused,
+    RepeatedMessage,
+    TurnResumed,
+    PushFailed,
 }

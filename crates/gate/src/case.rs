@@ -41,6 +41,8 @@ pub(crate) struct Case {
 pub(crate) struct Verdict {
     pub version: String,
     pub rules: Vec<String>,
+    /// Those of them that ask for approval.
+    pub asking: Vec<String>,
     /// The seats that it asked for, or the code with which it rejected.
     pub seats: String,
     pub rejected: Option<String>,

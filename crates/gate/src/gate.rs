@@ -9,9 +9,11 @@ use countersign_engine::{Agent, Definition};
 use countersign_protocol::{Error, SendMessageRequest};
 use countersign_server::{Keys, no_such_skill};
 use countersign_trust::{ArtifactPolicy, Caller, Identity, Oidc};
+use secrecy::ExposeSecret;
 
 use crate::guard::Guard;
 use crate::mcp::Mcp;
+use crate::metrics::Metrics;
 use crate::request::Request;
 use crate::secrets::Secrets;
 use crate::settings::{BreakGlass, Member, Mistake, Settings, Supervisor};
@@ -22,18 +24,33 @@ pub struct Gate {
     pub(crate) last_checkpoint: parking_lot::RwLock<Option<crate::audit::Mark>>,
     pub(crate) name: String,
     pub(crate) description: String,
-    pub(crate) members: BTreeMap<String, Member>,
+    rules: parking_lot::RwLock<Arc<Rules>>,
+    pub(crate) metrics: Metrics,
     pub(crate) providers: Vec<Oidc>,
     pub(crate) supervisors: BTreeMap<String, Supervisor>,
     pub(crate) audiences: BTreeMap<String, String>,
     pub(crate) skills: BTreeMap<String, Skill>,
-    pub(crate) policy: Option<Policy>,
     pub(crate) guards: Vec<Guard>,
     pub(crate) artifacts: Arc<ArtifactPolicy>,
     pub(crate) expiry: Duration,
     pub(crate) secrets: Secrets,
     pub(crate) storage: Storage,
     keys: Arc<Keys>,
+}
+
+/// What can change while the gate runs.
+pub(crate) struct Rules {
+    pub members: BTreeMap<String, Member>,
+    pub policy: Option<Policy>,
+}
+
+impl Rules {
+    fn new(members: Vec<Member>, policy: Option<Policy>) -> Arc<Self> {
+        Arc::new(Self {
+            members: members.into_iter().map(|it| (it.identity.name().into(), it)).collect(),
+            policy,
+        })
+    }
 }
 
 impl Gate {
@@ -56,11 +73,8 @@ impl Gate {
         Ok(Arc::new(Self {
             name: settings.name,
             description: settings.description,
-            members: settings
-                .members
-                .into_iter()
-                .map(|it| (it.identity.name().into(), it))
-                .collect(),
+            rules: Rules::new(settings.members, settings.policy).into(),
+            metrics: Metrics::new(skills.keys()),
             providers: settings.providers,
             supervisors: settings
                 .supervisors
@@ -68,7 +82,6 @@ impl Gate {
                 .map(|it| (it.identity.name().into(), it))
                 .collect(),
             audiences: settings.audiences,
-            policy: settings.policy,
             guards: guards.collect::<Result<_, _>>()?,
             artifacts: Arc::new(settings.artifacts),
             expiry: settings.expiry,
@@ -101,6 +114,25 @@ impl Gate {
         &self.name
     }
 
+    pub(crate) fn rules(&self) -> Arc<Rules> {
+        self.rules.read().clone()
+    }
+
+    /// Takes up the identities and the policy of these settings, and nothing else of them.
+    pub fn reload(&self, settings: Settings) {
+        settings.secrets.iter().for_each(|it| self.secrets.learn(&it.expose_secret().into()));
+        *self.rules.write() = Rules::new(settings.members, settings.policy);
+    }
+
+    /// The name of the identity that this Slack user is.
+    pub fn slack_member(&self, user: &str) -> Option<String> {
+        self.rules()
+            .members
+            .values()
+            .find(|it| it.slack.as_deref() == Some(user))
+            .map(|it| it.identity.name().into())
+    }
+
     pub fn keys(&self) -> &Arc<Keys> {
         &self.keys
     }
@@ -116,7 +148,7 @@ impl Gate {
     /// said at the time, since only a new token could say otherwise.
     pub(crate) fn today(&self, then: &Identity) -> Option<Identity> {
         if then.issuer().is_empty() {
-            return self.members.get(then.name()).map(|it| it.identity.clone());
+            return self.rules().members.get(then.name()).map(|it| it.identity.clone());
         }
         let provider = self.providers.iter().find(|it| it.issuer() == then.issuer())?;
         Some(provider.with_settings_applied(then.clone()))
@@ -124,7 +156,7 @@ impl Gate {
 
     /// Only an identity of the gate's own can break glass, since it is for when providers fail.
     pub(crate) fn break_glass(&self, identity: &Identity) -> Option<BreakGlass> {
-        self.members.get(identity.name())?.break_glass
+        self.rules().members.get(identity.name())?.break_glass
     }
 
     /// A message that names no skill is let in to be corrected.

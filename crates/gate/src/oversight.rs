@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use countersign_engine::store::{Life, RecordWrite, StoreError, Write};
-use countersign_engine::{Entry, Head, Overseer, Received};
+use countersign_engine::{Entry, Head, Observation, Overseer, Received};
 use countersign_protocol::{Error, TaskState, Timestamp, json};
 use countersign_trust::{Identity, digest};
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::audit::{Kind, Record};
 use crate::case::{Case, archive_key};
+use crate::measures::Measures;
 use crate::receipt::Receipt;
 use crate::{Gate, outbox};
 
@@ -26,6 +27,10 @@ pub(crate) struct Note {
     votes: usize,
     calls: u32,
     has_waited: bool,
+    /// The time of the first message; since when the task has been paused, and for how long before.
+    opened_at: Option<Timestamp>,
+    paused_at: Option<Timestamp>,
+    waited_ms: u64,
     pub person: String,
     /// The id and digest of the last message that a turn took.
     pub request: (String, String),
@@ -35,6 +40,15 @@ pub(crate) struct Note {
 }
 
 impl Note {
+    fn time(&mut self, state: TaskState, now: Timestamp) {
+        self.opened_at.get_or_insert(now);
+        if let Some(since) =
+            std::mem::replace(&mut self.paused_at, state.is_paused().then_some(now))
+        {
+            self.waited_ms += now.since(since).as_millis() as u64;
+        }
+    }
+
     pub fn of(head: &Head) -> Result<Self, StoreError> {
         Ok(Option::deserialize(&head.note).map_err(failed)?.unwrap_or_default())
     }
@@ -85,6 +99,10 @@ impl Overseer for Gate {
         Ok(())
     }
 
+    fn observe(&self, observation: Observation) {
+        self.metrics.observe(observation);
+    }
+
     fn refusal(&self, caller: &Identity, error: &Error, now: Timestamp) -> Value {
         let record = Record::new(
             Kind::Refusal,
@@ -118,6 +136,7 @@ impl Commit<'_> {
                 }
             }
             Entry::Status { status, received, discarded } => {
+                self.note.time(status.state, self.now);
                 self.note.artifacts.retain(|id, _| !discarded.contains(id));
                 if let Some(received) = received {
                     let (id, digest, sender) = (
@@ -156,7 +175,9 @@ impl Commit<'_> {
             self.push(Kind::Plan, None, json!({ "number": plan.number, "digest": digest, "skill": plan.skill, "target": plan.target, "summary": plan.summary }));
         }
         for cast in case.votes.iter().skip(self.note.votes) {
-            self.push(Kind::Decision, Some(&cast.vote.by), json::to_value(&cast.vote));
+            let mut details = json::to_value(&cast.vote);
+            details["skill"] = plan.skill.as_str().into();
+            self.push(Kind::Decision, Some(&cast.vote.by), details);
         }
         if self.note.calls < case.calls {
             let details = json!({ "digest": digest, "server": plan.server, "tool": plan.tool, "attempt": case.calls, "policy": verdict.version, "rules": verdict.rules });
@@ -180,10 +201,17 @@ impl Commit<'_> {
         let receipt = Receipt::new(self.gate, &write.head, &self.note, case);
         let artifact = receipt.sign(&self.gate.keys().ring(), self.now).map_err(failed)?;
         let (groups, voters) = case.map(Case::deciders).unwrap_or_default();
+        let took_ms = self.now.since(self.note.opened_at.unwrap_or(self.now)).as_millis() as u64;
+        let measures = Measures::of(
+            self.gate,
+            case,
+            self.note.has_waited.then_some(self.note.waited_ms),
+            took_ms.saturating_sub(self.note.waited_ms),
+        );
         let details = json!({
             "state": receipt.state, "reason": receipt.reason, "ran": receipt.ran, "requester": receipt.requester, "person": receipt.person,
             "skill": receipt.skill, "target": receipt.target, "summary": case.map(|it| &it.plan.summary), "digest": receipt.plan_digest,
-            "policy": receipt.policy_version, "rules": receipt.rules, "resultDigest": receipt.result_digest, "groups": groups, "voters": voters,
+            "policy": receipt.policy_version, "rules": receipt.rules, "resultDigest": receipt.result_digest, "groups": groups, "voters": voters, "measures": measures,
         });
         self.push(Kind::Ending, None, details);
         write

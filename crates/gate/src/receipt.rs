@@ -72,7 +72,7 @@ impl Receipt {
             input_digest: case.map(|it| it.input_digest.clone()),
             plan_digest: case.map(|it| it.digest.clone()),
             policy_version: verdict
-                .map_or(policy::version(gate.policy.as_ref()), |it| &it.version)
+                .map_or(policy::version(gate.rules().policy.as_ref()), |it| &it.version)
                 .into(),
             rules: verdict.map(|it| it.rules.clone()).unwrap_or_default(),
             approvals: case.iter().flat_map(|it| &it.votes).map(|it| it.vote.clone()).collect(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use countersign_client::ClientBuilder;
 use countersign_trust::{ArtifactPolicy, Identity, Oidc, TokenSource};
+use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
@@ -38,10 +39,12 @@ pub struct Settings {
 pub struct Member {
     pub identity: Identity,
     pub break_glass: Option<BreakGlass>,
+    /// Their Slack user id.
+    pub slack: Option<String>,
 }
 
 /// When an identity may skip the quorum.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum BreakGlass {
     WhenProviderDown,
@@ -60,7 +63,7 @@ pub struct Supervisor {
     pub escalate_to: String,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Guard {
     /// By default, every skill that is not read-only.
@@ -75,7 +78,7 @@ pub struct Guard {
 }
 
 /// What a guard counts apart.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Per {
     Caller,
@@ -97,7 +100,7 @@ pub enum Transport {
     Http { url: url::Url, headers: http::HeaderMap, tokens: Option<Box<TokenSource>> },
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Skill {
     pub mcp: String,
@@ -145,14 +148,14 @@ impl Skill {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Platform {
     Kubernetes,
     Bex,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum PlatformAction {
     Status,
@@ -162,7 +165,7 @@ pub enum PlatformAction {
 }
 
 /// A read-only call whose result is a fact of the plan.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Fact {
     pub tool: String,
@@ -191,7 +194,7 @@ fn yes() -> bool {
 }
 
 /// A read-only call that shows whether a call with no known result took effect.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Reconcile {
     pub tool: String,
@@ -203,8 +206,8 @@ pub struct Reconcile {
 }
 
 /// A length of time, written as `90s`, `30m` or `1h 30m`.
-#[derive(Clone, Copy, Debug)]
-pub struct Span(pub Duration);
+#[derive(Clone, Copy, Debug, JsonSchema)]
+pub struct Span(#[schemars(with = "String")] pub Duration);
 
 impl std::str::FromStr for Span {
     type Err = &'static str;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use countersign_client::{Client, ClientError};
-use countersign_engine::Head;
+use countersign_engine::{Head, task_span, trace};
 use countersign_protocol::{
     ErrorKind, Message, Part, SendMessageRequest, Task, TaskState, Terms, Timestamp, json,
 };
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
+use tracing::{Instrument, Span};
 
 use crate::Gate;
 use crate::approval::{
@@ -95,9 +96,15 @@ impl Follower for Liaison {
         let ballot = if is_requester(&desk.gate, &case, &voter.identity) {
             escalate("It cannot decide its own request")
         } else {
+            // Only the question is a span, and not each look for its answer.
+            let span = if exchange.task_id.is_none() {
+                task_span!("ask supervisor", head)
+            } else {
+                Span::none()
+            };
             let asked = timeout(
                 CALL_TIMEOUT.min(supervisor.timeout),
-                self.ask(desk, &head, &case, &mut exchange),
+                self.ask(desk, &head, &case, &mut exchange).instrument(span),
             )
             .await;
             *memo = json::to_value(&exchange);
@@ -148,7 +155,11 @@ impl Liaison {
         exchange: &mut Exchange,
     ) -> Result<Option<Task>, ClientError> {
         let connect = || desk.gate.supervisors[&self.name].client.clone().connect();
-        let client = self.client.get_or_try_init(connect).await?.with_trace(head.trace.as_ref());
+        let client = self
+            .client
+            .get_or_try_init(connect)
+            .await?
+            .with_trace(trace::onward(head.trace.as_ref()).as_ref());
         if let Some(id) = &exchange.task_id {
             let found = client.get_task(id).await;
             exchange.task_id.take_if(|_| {

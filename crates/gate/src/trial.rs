@@ -69,8 +69,8 @@ impl Answer {
 }
 
 impl Gate {
-    pub fn member(&self, name: &str) -> Option<&Identity> {
-        self.members.get(name).map(|it| &it.identity)
+    pub fn member(&self, name: &str) -> Option<Identity> {
+        self.rules().members.get(name).map(|it| it.identity.clone())
     }
 
     pub fn providers_caller(&self, name: &str, groups: &[String]) -> Option<Identity> {
@@ -78,7 +78,7 @@ impl Gate {
     }
 
     pub fn check_policy(&self) -> Vec<Finding> {
-        self.policy.iter().flat_map(|it| it.check(&self.skills)).collect()
+        self.rules().policy.iter().flat_map(|it| it.check(&self.skills)).collect()
     }
 
     /// Plans a request as the gate would, with the facts read now unless they are given, and says
@@ -106,8 +106,8 @@ impl Gate {
             })?;
         }
         let mut case = Case::new(self, skill, &plan, requester.clone(), claims);
-        let Judgement { seats, rules } =
-            policy::judge(self.policy.as_ref(), skill, requester, &plan);
+        let Judgement { seats, rules, .. } =
+            policy::judge(self.rules().policy.as_ref(), skill, requester, &plan);
         let guards = Guards::read(self, &case, &plan).await.map_err(|it| it.to_string())?;
         let (answer, why) =
             match seats.and_then(|seats| Ok((seats, guards.holds(Timestamp::now())?))) {
@@ -169,8 +169,8 @@ impl Replay {
         else {
             return self.skipped += 1;
         };
-        let Judgement { seats, rules } =
-            policy::judge(gate.policy.as_ref(), skill, &case.requester, &exact);
+        let Judgement { seats, rules, .. } =
+            policy::judge(gate.rules().policy.as_ref(), skill, &case.requester, &exact);
         let now = match seats {
             Ok(seats) => Answer::seated(seats.to_string(), rules),
             Err(ending) => Answer::rejected(&ending, rules),

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_client::Client;
-use countersign_engine::HandlerError;
+use countersign_engine::{HandlerError, trace};
 use countersign_protocol::{
     ErrorKind, ListTasksRequest, SendMessageRequest, Task, TaskPushNotificationConfig, TaskState,
     TaskStatus, Timestamp,
 };
 use tokio::time::{sleep, timeout};
+use tracing::Instrument;
 
 use crate::Verdict;
 use crate::incident::{Incident, Way};
@@ -66,7 +67,16 @@ async fn step(service: &Service, push_url: &str) -> Result<(), HandlerError> {
             receiver.expect(task_id);
             pursuit.follow(task_id).await
         }
-        None if fails_now(&known) => pursuit.ask(push_url).await,
+        None if fails_now(&known) => {
+            pursuit
+                .ask(push_url)
+                .instrument(tracing::info_span!(
+                    "ask",
+                    otel.kind = "client",
+                    service = service.name
+                ))
+                .await
+        }
         None => pursuit.look_for_task(known.record.is_down()).await,
     }
 }
@@ -84,7 +94,12 @@ impl Pursuit<'_> {
             SendMessageRequest::new(self.incident.request.clone()).return_immediately();
         request.configuration.task_push_notification_config =
             self.service.gate.push.then(|| TaskPushNotificationConfig::new(push_url));
-        let task = timeout(CALL_TIMEOUT, self.client.send(request)).await??.into_task();
+        let task = timeout(
+            CALL_TIMEOUT,
+            self.client.with_trace(trace::onward(None).as_ref()).send(request),
+        )
+        .await??
+        .into_task();
         self.note(&task.ok_or("the gate answered with no task")?, Way::Answer).await
     }
 

@@ -28,7 +28,8 @@ fn too_deep(max: usize) -> Error {
 /// Refuses JSON text that is nested deeper than `max`, without parsing it.
 pub fn check_depth(text: &[u8], max: usize) -> Result<(), Error> {
     // Most texts have too few brackets to be too deep, and these are quick to count.
-    let openers = |chunk: &[u8]| chunk.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>() as usize;
+    let openers =
+        |chunk: &[u8]| chunk.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>() as usize;
     if text.len() <= 4096 && text.chunks(128).map(openers).sum::<usize>() <= max {
         return Ok(());
     }

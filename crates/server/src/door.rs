@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::ConnectInfo;
+use countersign_engine::{Observation, Overseer};
 use countersign_protocol::{Error, ErrorKind, Limits};
 use countersign_trust::tls::ClientCertificate;
 use countersign_trust::{API_KEY_HEADER, Authenticator, Caller, Presented};
@@ -14,6 +15,7 @@ use governor::clock::Clock;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use http::header::AUTHORIZATION;
 use http::request::Parts;
+use parking_lot::RwLock;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -25,17 +27,23 @@ pub(crate) struct Peer {
 }
 
 pub(crate) struct Door {
-    pub authenticator: Authenticator,
+    authenticator: RwLock<Arc<Authenticator>>,
+    overseer: Option<Arc<dyn Overseer>>,
     /// By caller; by network where callers have no names.
     requests: Option<DefaultKeyedRateLimiter<(String, Option<IpAddr>)>>,
     failures: Option<DefaultKeyedRateLimiter<Option<IpAddr>>>,
 }
 
 impl Door {
-    pub fn new(authenticator: Authenticator, limits: &Limits) -> Self {
+    pub fn new(
+        authenticator: Authenticator,
+        limits: &Limits,
+        overseer: Option<Arc<dyn Overseer>>,
+    ) -> Self {
         let at_least_one = |count| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
         Self {
-            authenticator,
+            authenticator: RwLock::new(authenticator.into()),
+            overseer,
             requests: limits
                 .max_requests_per_second
                 .map(|it| RateLimiter::keyed(Quota::per_second(at_least_one(it)))),
@@ -43,6 +51,14 @@ impl Door {
                 .max_failed_logins_per_minute
                 .map(|it| RateLimiter::keyed(Quota::per_minute(at_least_one(it)))),
         }
+    }
+
+    pub fn authenticator(&self) -> Arc<Authenticator> {
+        self.authenticator.read().clone()
+    }
+
+    pub fn replace(&self, authenticator: Authenticator) {
+        *self.authenticator.write() = authenticator.into();
     }
 
     /// The credential is checked before the count of failures is, so that nobody can lock a valid
@@ -63,7 +79,10 @@ impl Door {
             certificate: peer.and_then(|it| it.certificate.as_deref()),
             is_confined,
         };
-        match self.authenticator.authenticate(presented).await {
+        let refused = |_: &Error| {
+            self.overseer.iter().for_each(|it| it.observe(Observation::AuthenticationRefused))
+        };
+        match self.authenticator().authenticate(presented).await.inspect_err(refused) {
             Ok(caller) => {
                 let key = || (caller.name().into(), network().filter(|_| caller.name().is_empty()));
                 count(&self.requests, key, "the caller has sent too many requests").map(|()| caller)

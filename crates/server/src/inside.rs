@@ -2,7 +2,7 @@
 
 use axum::body::Body;
 use countersign_protocol::{Call, Error, ErrorKind, Limits, Reply, Version, json};
-use countersign_trust::Caller;
+use countersign_trust::{Caller, Credential, Identity, KeyError};
 use http::HeaderMap;
 use http::request::Parts;
 
@@ -18,6 +18,15 @@ impl Inside<'_> {
     /// As [`Handle::authenticate`], for the confined route.
     pub async fn admit_confined(self, request: &Parts) -> Result<Caller, Error> {
         self.0.service.door.admit_at(request, true).await
+    }
+
+    /// Takes these credentials from now on, in place of the server's own. Its card stays as it is.
+    pub fn replace_credentials(
+        self,
+        credentials: &[(Credential, Identity)],
+    ) -> Result<(), KeyError> {
+        let door = &self.0.service.door;
+        door.authenticator().with_credentials(credentials).map(|it| door.replace(it))
     }
 
     /// The server's bounds on what callers send.

@@ -199,12 +199,16 @@ impl Server {
         if !countersign_trust::http::is_private_channel(&url) {
             tracing::warn!(%url, "the card names plain HTTP; serve TLS, or put a proxy that ends it in front");
         }
-        let door = Arc::new(Door::new(self.authenticator(&url)?, &self.limits));
+        let door = Arc::new(Door::new(
+            self.authenticator(&url)?,
+            &self.limits,
+            self.agent.overseer.clone(),
+        ));
         let keys = match self.keys {
             Some(keys) => keys,
             None => Arc::new(Keys::load(self.storage.clone()).await?),
         };
-        let cards = Cards::new(&self.agent, &url, door.authenticator.schemes(), keys.clone());
+        let cards = Cards::new(&self.agent, &url, door.authenticator().schemes(), keys.clone());
         let artifacts = Arc::unwrap_or_clone(self.agent.artifacts).schemas_of(&cards.whole);
         self.agent.artifacts = Arc::new(artifacts.map_err(ServeError::new)?);
         let engine = Engine::start(self.agent.clone(), self.storage.clone())
@@ -213,7 +217,7 @@ impl Server {
         self.retention.into_iter().for_each(|time| engine.retain_for(time));
         engine.spawn(keys.clone().watch());
         engine.spawn(door.clone().sweep());
-        door.authenticator.follow_keys().for_each(|following| engine.spawn(following));
+        door.authenticator().follow_keys().for_each(|following| engine.spawn(following));
         let service = Arc::new(Service {
             outbox: Outbox::start(&engine, keys.clone(), self.storage.key, self.webhooks),
             strict_versions: self.strict_versions,

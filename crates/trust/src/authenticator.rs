@@ -98,6 +98,21 @@ impl Authenticator {
         }
     }
 
+    /// One with the same providers, and these credentials in place of its own.
+    pub fn with_credentials(
+        &self,
+        credentials: &[(Credential, Identity)],
+    ) -> Result<Self, KeyError> {
+        let mut next = Self { providers: self.providers.clone(), ..Self::default() };
+        credentials
+            .iter()
+            .try_for_each(|(credential, identity)| next.insert(credential, identity.clone()))?;
+        if next.is_empty() {
+            return Err(KeyError("with no credential left, anyone could call".into()));
+        }
+        Ok(next)
+    }
+
     /// Accepts a provider's tokens.
     pub fn trust(&mut self, provider: Oidc) -> Result<(), KeyError> {
         if self.providers.iter().any(|it| it.settings.issuer() == provider.issuer()) {
@@ -163,7 +178,8 @@ impl Authenticator {
                 let hash = digest::sha256(token);
                 match self.tokens.get(&hash) {
                     Some(identity) => Ok(lasting(identity)),
-                    None => match Box::pin(oidc::authenticate(&self.providers, token, hash)).await? {
+                    None => match Box::pin(oidc::authenticate(&self.providers, token, hash)).await?
+                    {
                         caller if caller.is_confined == Some(presented.is_confined) => Ok(caller),
                         _ => Err(refuse("the token is meant for another audience")),
                     },

@@ -7,6 +7,7 @@ use countersign_gate::settings::{Span, suggest};
 use countersign_protocol::{
     AgentCard, Message, Metadata, SendMessageRequest, SendMessageResponse, Terms, Timestamp,
 };
+use tracing::Instrument;
 
 use super::connect::Agent;
 use super::follow::Follow;
@@ -58,12 +59,16 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, format: Format) -> Result {
-    args.agent.limit(send(&args, format)).await
+    args.agent
+        .limit(send(&args, format))
+        .instrument(tracing::info_span!("send", otel.kind = "client"))
+        .await
 }
 
 async fn send(args: &Args, format: Format) -> Result {
     let request = args.request()?;
-    let client = args.agent.connect().await?;
+    let client =
+        args.agent.connect().await?.with_trace(countersign_engine::trace::onward(None).as_ref());
     if let Err(unlisted) = check_skill(client.card().card(), &request.message) {
         // A skill can be kept off the public card.
         client

@@ -11,7 +11,9 @@ use countersign_gate::outbox::{self, Followers};
 use countersign_gate::{Gate, audit, restore};
 use countersign_server::{Handle, Running, Server, engine_of, sharing_keys, with_confined_route};
 use countersign_trust::http::{self as guarded, describe};
+use futures_util::StreamExt;
 
+use super::reload;
 use crate::config::{self, ConfigFile, Notify, Opened};
 use crate::failure::{Failure, Result};
 use crate::print;
@@ -30,13 +32,18 @@ pub struct Args {
 }
 
 pub async fn run(Args { restored, config }: Args) -> Result {
-    let mut stop = std::pin::pin!(stop_signal()?);
+    let (mut stop, mut hangups) = (std::pin::pin!(stop_signal()?), reload::signals()?);
     let gate = tokio::select! {
         gate = start(&config.path, restored) => gate?,
         () = &mut stop => return Ok(()),
     };
     print::out(format_args!("Listening on {}", gate.server.address()));
-    stop.await;
+    loop {
+        tokio::select! {
+            () = &mut stop => break,
+            Some(()) = hangups.next() => reload::reload(&config.path, &gate.gate, gate.server.handle(), &gate.started_with),
+        }
+    }
     tracing::info!("stopping, once the calls in flight have ended");
     gate.stop().await;
     Ok(())
@@ -46,6 +53,7 @@ pub struct Serving {
     pub server: Running,
     gate: Arc<Gate>,
     drain: Duration,
+    started_with: toml::Table,
 }
 
 impl Serving {
@@ -90,7 +98,7 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
         .await?;
     engine_of(server.handle()).spawn(audit::keep_sealing(gate.clone()));
     start_outbox(desk(gate.clone(), server.handle()), server.handle(), config.notify)?;
-    Ok(Serving { server, gate, drain })
+    Ok(Serving { server, gate, drain, started_with: reload::fixed_part(&sources.config) })
 }
 
 fn desk(gate: Arc<Gate>, handle: &Handle) -> Desk {

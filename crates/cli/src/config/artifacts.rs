@@ -3,9 +3,10 @@
 use std::num::NonZeroUsize;
 
 use countersign_trust::ArtifactPolicy;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ArtifactsTable {
     pub media_types: Option<Vec<String>>,

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use countersign_gate::settings::{BreakGlass, Member, Mistake, suggest};
 use countersign_trust::{Authenticator, Credential, Identity};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::secret::{Secret, Vault};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct IdentityTable {
     token: Option<Secret>,
@@ -48,8 +49,6 @@ impl Offer {
 pub struct Identities {
     pub members: Vec<Member>,
     pub credentials: Vec<(Credential, Identity)>,
-    /// The identity's name, by Slack user id.
-    pub slack_users: BTreeMap<String, String>,
 }
 
 impl IdentityTable {
@@ -127,7 +126,7 @@ pub fn resolve(
         if let Some(user) = &table.slack {
             let is_id = user.len() > 1
                 && user.bytes().all(|it| it.is_ascii_uppercase() || it.is_ascii_digit());
-            if !is_id || all.slack_users.insert(user.clone(), name.clone()).is_some() {
+            if !is_id || all.members.iter().any(|it| it.slack == table.slack) {
                 let advice = "in Slack, open the profile and choose \"Copy member ID\"; it looks like U012AB3CD";
                 return Err(Mistake::new(
                     &at("slack"),
@@ -136,7 +135,11 @@ pub fn resolve(
                 ));
             }
         }
-        all.members.push(Member { identity, break_glass: table.break_glass });
+        all.members.push(Member {
+            identity,
+            break_glass: table.break_glass,
+            slack: table.slack.clone(),
+        });
     }
     Ok(all)
 }

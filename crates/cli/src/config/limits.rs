@@ -4,6 +4,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 
 use countersign_gate::settings::Span;
 use countersign_protocol::Limits;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// A requester has no need of a long conversation with the gate.
@@ -12,7 +13,7 @@ const DEFAULT_REQUESTS_PER_SECOND: u32 = 100;
 const DEFAULT_OPEN_TASKS: usize = 1000;
 const DEFAULT_FAILED_LOGINS_PER_MINUTE: u32 = 60;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LimitsTable {
     max_bytes: Option<NonZeroUsize>,

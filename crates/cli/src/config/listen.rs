@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use countersign_gate::settings::Mistake;
 use countersign_trust::http::is_private_channel;
 use countersign_trust::tls::Files;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AgentTable {
     pub name: String,
@@ -18,7 +19,7 @@ pub struct AgentTable {
     pub public_url: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TlsTable {
     cert: PathBuf,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use countersign_gate::settings::{Mistake, Server, Span, Transport};
 use countersign_trust::{TokenSource, digest};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::outbound::{self, OAuthTable};
@@ -12,7 +13,7 @@ use super::secret::{Secret, Setting, Vault};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct McpTable {
     command: Option<Vec<String>>,

@@ -26,6 +26,7 @@ use countersign_gate::approval::{APPROVE_SCOPE, OBSERVE_SCOPE};
 use countersign_gate::settings::{Guard, Mistake, Server, Settings, Skill, Span};
 use countersign_gate::{Names, Policy};
 use countersign_trust::WebhookPolicy;
+use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -65,8 +66,9 @@ pub struct ConfigFile {
     pub path: PathBuf,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "countersign.toml")]
 struct File {
     agent: AgentTable,
     #[serde(default)]
@@ -96,7 +98,7 @@ struct File {
     limits: LimitsTable,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct PolicyTable {
     file: Option<PathBuf>,
@@ -104,7 +106,7 @@ struct PolicyTable {
     shadow: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ConsoleTable {
     token_login: Option<bool>,
@@ -182,6 +184,10 @@ pub fn load(path: &Path, policy: Option<&Path>) -> Result<(Config, Sources)> {
     let policy = text.as_ref().map(|it| file.parse_policy(it)).transpose()?;
     let config = file.resolve(&folder, policy).map_err(|mistake| source.locate(&mistake))?;
     Ok((config, Sources { config: source, policy: text }))
+}
+
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(File)
 }
 
 impl File {
@@ -278,7 +284,7 @@ impl File {
         let supervisors = supervisors.collect::<Result<_, _>>()?;
         Ok(Config {
             state: self.store.resolve(&mut vault)?,
-            notify: self.notify.resolve(identities.slack_users, &mut vault)?,
+            notify: self.notify.resolve(&mut vault)?,
             console: web::Settings {
                 token_login: self.console.token_login.unwrap_or(true),
                 providers: sign_ins,

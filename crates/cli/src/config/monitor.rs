@@ -10,6 +10,7 @@ use countersign_monitor::{ALERTS_SCOPE, HEALTH_SCOPE, Probe, ROLLBACK};
 use countersign_trust::http::{builder, describe};
 use countersign_trust::{Credential, Identity, random_token};
 use http::HeaderMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -27,8 +28,9 @@ const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
 const DEFAULT_FOR: Duration = Duration::from_secs(60);
 const DEFAULT_RECOVERY: Duration = Duration::from_secs(600);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "monitor.toml")]
 pub(super) struct File {
     agent: AgentTable,
     gate: GateTable,
@@ -41,7 +43,7 @@ pub(super) struct File {
     limits: LimitsTable,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct GateTable {
     url: String,
@@ -54,7 +56,7 @@ struct GateTable {
     push: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct PrometheusTable {
     url: String,
@@ -65,7 +67,7 @@ struct PrometheusTable {
     allow_http: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ServiceTable {
     health: Option<Setting>,
@@ -97,6 +99,10 @@ fn client(headers: HeaderMap) -> Result<reqwest::Client, Mistake> {
         .default_headers(headers)
         .build()
         .map_err(|error| Mistake::new(&[], describe(error), "install the system's certificates"))
+}
+
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(File)
 }
 
 impl File {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use countersign_console::notify::{slack, webhook};
 use countersign_gate::settings::{Member, Mistake, Span};
 use countersign_trust::Oidc;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::outbound;
@@ -15,7 +16,7 @@ const DEFAULT_REMINDER: Duration = Duration::from_secs(5 * 60);
 const SLACK_API: &str = "https://slack.com/api";
 pub const SLACK: &str = "slack";
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NotifyTable {
     remind_before: Option<Span>,
@@ -23,7 +24,7 @@ pub struct NotifyTable {
     webhooks: BTreeMap<String, WebhookTable>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct SlackTable {
     app_token: Secret,
@@ -34,7 +35,7 @@ struct SlackTable {
     api_url: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct WebhookTable {
     url: Setting,
@@ -87,11 +88,7 @@ impl NotifyTable {
         }
     }
 
-    pub fn resolve(
-        &self,
-        users: BTreeMap<String, String>,
-        vault: &mut Vault,
-    ) -> Result<Notify, Mistake> {
+    pub fn resolve(&self, vault: &mut Vault) -> Result<Notify, Mistake> {
         let remind_before = self.remind_before.map_or(DEFAULT_REMINDER, |it| it.0);
         let slack = self.slack.as_ref().map(|it| {
             let at = |key| ["notify", "slack", key];
@@ -111,7 +108,6 @@ impl NotifyTable {
                 app_token,
                 bot_token,
                 channel: it.channel.clone(),
-                users,
                 remind_before,
             })
         });

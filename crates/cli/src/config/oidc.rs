@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use countersign_console::web::SignIn;
 use countersign_gate::settings::Mistake;
 use countersign_trust::Oidc;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::identities::Offer;
 use super::secret::{Secret, Setting, Vault};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OidcTable {
     issuer: String,
@@ -30,7 +31,7 @@ pub struct OidcTable {
     console: Option<ClientTable>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ClientTable {
     client_id: Setting,

@@ -6,6 +6,7 @@ use countersign_gate::settings::Mistake;
 use countersign_trust::ClientCredentials;
 use countersign_trust::http::is_private_channel;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -71,7 +72,7 @@ pub fn headers_with_token(
     Ok(headers)
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OAuthTable {
     token_url: String,

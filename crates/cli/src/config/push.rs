@@ -3,9 +3,10 @@
 use countersign_gate::settings::Mistake;
 use countersign_trust::WebhookPolicy;
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PushTable {
     allow_http: bool,

@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use countersign_gate::settings::Mistake;
+use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::source::read_text;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename_all = "lowercase")]
 pub enum Secret {
     Env(String),
     File(PathBuf),
@@ -30,7 +32,7 @@ impl<'de> Deserialize<'de> for Secret {
 }
 
 /// A value that may be written out or kept secret.
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(
     untagged,
     expecting = "invalid type, expected a string, { env = \"NAME\" } or { file = \"PATH\" }"

@@ -9,6 +9,7 @@ use countersign_gate::settings::{Mistake, Span};
 use countersign_server::Keys;
 use countersign_store::{Postgres, Sqlite, check_postgres_url, visit_postgres, visit_sqlite};
 use countersign_trust::MasterKey;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::secret::{Secret, Setting, Vault};
@@ -19,7 +20,7 @@ const FOLDER: &str = "countersign-state";
 const DATABASE: &str = "countersign.db";
 const KEY_FILE: &str = "master.key";
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StoreTable {
     url: Option<Setting>,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use countersign_gate::settings::{Mistake, Span, Supervisor, suggest};
 use countersign_trust::Identity;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::outbound::OAuthTable;
@@ -12,7 +13,7 @@ use super::secret::{Secret, Vault};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SupervisorTable {
     url: String,

@@ -63,6 +63,8 @@ const ROUTES: &[(&str, &str, [u16; 5])] = &[
     ("GET", "/api/approvals", [401, 403, 200, 200, 200]),
     ("GET", "/api/approvals/{task}", [401, 403, 404, 403, 200]),
     ("POST", "/api/approvals/{task}/decision", [401, 403, 404, 403, 200]),
+    ("GET", "/metrics", [401, 403, 403, 403, 403]),
+    ("GET", "/console/report", [303, 303, 200, 200, 200]),
     ("GET", "/console/style.css", [200; 5]),
     ("GET", "/console/live.js", [200; 5]),
     ("GET", "/console/icon.svg", [200; 5]),

@@ -97,7 +97,9 @@ fn settings(tools: &Tools) -> Settings {
     Settings {
         name: "authority".into(),
         description: "Under test".into(),
-        members: identities().map(|identity| Member { identity, break_glass: None }).into(),
+        members: identities()
+            .map(|identity| Member { identity, break_glass: None, slack: None })
+            .into(),
         providers: Vec::new(),
         supervisors: Vec::new(),
         guards: [("once".into(), toml::from_str("cooldown = '1h'").unwrap())].into(),

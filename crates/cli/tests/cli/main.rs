@@ -26,6 +26,7 @@ mod init;
 mod keys;
 mod monitor;
 mod notify;
+mod operating;
 mod policy;
 mod quorum;
 mod real;

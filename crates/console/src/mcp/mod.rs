@@ -12,12 +12,14 @@ use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
+use countersign_engine::Observation;
 use countersign_gate::approval::Desk;
 use countersign_protocol::{Error, ErrorKind};
-use countersign_server::{Handle, Inside, with_status};
+use countersign_server::{Handle, Inside, engine_of, with_status};
 use countersign_trust::{Caller, Oidc};
 use http::HeaderMap;
 use http::header::{ORIGIN, WWW_AUTHENTICATE};
+use rmcp::model::ProtocolVersion;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::{Value, json};
@@ -27,6 +29,8 @@ use self::calls::Chat;
 pub use self::tools::server_config;
 
 pub const PATH: &str = "/mcp";
+static VERSIONS: [ProtocolVersion; 3] =
+    [ProtocolVersion::V_2025_06_18, ProtocolVersion::V_2025_11_25, ProtocolVersion::V_2026_07_28];
 const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 
 struct Endpoint {
@@ -91,6 +95,13 @@ impl Endpoint {
             ));
         }
         let caller = Inside(handle).admit_confined(&head).await?;
+        let stated = head.headers.get("mcp-protocol-version");
+        let version = VERSIONS
+            .iter()
+            .map(ProtocolVersion::as_str)
+            .find(|it| stated.is_some_and(|stated| stated == it));
+        engine_of(handle)
+            .observe(Observation::Request { binding: "mcp", version: version.unwrap_or("other") });
         let body = Inside(handle).read_json(&head, body).await?;
         let visit =
             Arc::new(Visit { caller, headers: head.headers.clone(), refusal: OnceLock::new() });

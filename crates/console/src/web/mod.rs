@@ -1,6 +1,7 @@
 //! The console: pages for approvers, rendered on the server.
 
 mod pages;
+mod report;
 mod session;
 mod sign_in;
 
@@ -78,6 +79,7 @@ pub(crate) fn routes(desk: Desk, handle: Handle, settings: Settings) -> Router {
         .route("/", get(pages::inbox))
         .route("/requests/{task}", get(pages::request).post(pages::decide))
         .route("/history", get(pages::history))
+        .route("/report", get(report::page))
         .route("/login", get(sign_in::page).post(sign_in::with_token))
         .route("/login/{provider}", get(sign_in::begin))
         .route("/callback", get(sign_in::finish))

@@ -32,11 +32,10 @@ pub(super) fn start_first(engine: &Arc<Engine>, opening: Box<Write>, sender: Sen
 }
 
 fn spawn(engine: &Arc<Engine>, base: Box<Write>, sender: Option<Sender>, duty: Duty) {
-    let span =
-        tracing::info_span!("turn", task = base.head.id, correlation = ?base.head.correlation_id());
+    let span = crate::task_span!("turn", base.head);
     // Boxed, or each wrapper around it would copy it.
-let attempt = Box::pin(run(Scribe::new(engine.clone(), base, sender), duty));
-engine.spawn(engine.turns.track_future(attempt).instrument(span));
+    let attempt = Box::pin(run(Scribe::new(engine.clone(), base, sender), duty));
+    engine.spawn(engine.turns.track_future(attempt).instrument(span));
 }
 
 async fn run(mut scribe: Scribe, duty: Duty) {

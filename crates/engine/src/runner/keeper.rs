@@ -103,6 +103,7 @@ async fn resume(engine: &Arc<Engine>, turn: CutOff) -> Result<(), Error> {
         _ => {
             let head = engine.apply(&turn.task_id, Command::Resume { epoch: turn.epoch }).await?;
             if head.is_run_by(turn.epoch + 1) {
+                engine.observe(crate::Observation::TurnResumed);
                 tracing::info!(task = turn.task_id, "resuming a turn that was cut off");
             }
             Ok(())

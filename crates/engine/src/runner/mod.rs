@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use countersign_protocol::{Error, ErrorKind, Task, TaskState, Timestamp};
 use countersign_trust::{Identity, MasterKey};
+use serde_json::Value;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -27,7 +28,7 @@ pub(crate) use self::scribe::Request;
 pub use self::send::{Accepted, Submission};
 use crate::store::{Lease, Life, Storage, Store, StoreError, Write};
 use crate::transition::{self, Command};
-use crate::{Definition, Head, Owner};
+use crate::{Definition, Head, Observation, Owner};
 
 /// How long work that must not be lost waits before it tries a failing store again.
 const RETRY: Duration = Duration::from_millis(500);
@@ -162,7 +163,20 @@ impl Engine {
     /// Puts a refusal in the audit trail, if the agent keeps one.
     pub async fn audit_refusal(&self, caller: &Identity, error: &Error) -> Result<(), StoreError> {
         let Some(overseer) = &self.agent.overseer else { return Ok(()) };
-        self.store.write_apart(&[], &[overseer.refusal(caller, error, Timestamp::now())]).await
+        self.audit(overseer.refusal(caller, error, Timestamp::now())).await
+    }
+
+    /// Writes an audit record that belongs to no task's commit.
+    pub async fn audit(&self, record: Value) -> Result<(), StoreError> {
+        let records = [record];
+        self.store
+            .write_apart(&[], &records)
+            .await
+            .inspect(|()| self.observe(Observation::Audited(&records)))
+    }
+
+    pub fn observe(&self, observation: Observation) {
+        self.agent.overseer.iter().for_each(|it| it.observe(observation));
     }
 
     pub async fn head(&self, task_id: &str) -> Result<Head, Error> {
@@ -176,7 +190,13 @@ impl Engine {
 
     /// The same for the whole task.
     pub async fn owned_task(&self, task_id: &str, owner: &Owner) -> Result<Task, Error> {
-        match self.store.head_with_log(task_id).await?.filter(|(head, _)| head.is_shown_to(owner)).ok_or_else(not_found)? {
+        match self
+            .store
+            .head_with_log(task_id)
+            .await?
+            .filter(|(head, _)| head.is_shown_to(owner))
+            .ok_or_else(not_found)?
+        {
             (head, Some(log)) => Ok(head.fold(log)),
             (head, None) => self.task(&head, head.seq).await,
         }
@@ -284,7 +304,7 @@ impl Engine {
         if committed.as_ref().err().is_none_or(StoreError::is_outage) {
             self.announce(draft, committed.is_ok());
         }
-        committed
+        committed.inspect(|()| self.observe(Observation::Audited(&draft.audit)))
     }
 
     fn announce(&self, draft: &Write, is_stored: bool) {

@@ -12,7 +12,7 @@ use super::{Engine, HandOver, pause_after};
 use crate::store::{Lease, RecordWrite, StoreError, Write};
 use crate::transition::{self, Report};
 use crate::turn::Answer;
-use crate::{Head, Outcome, reason};
+use crate::{Head, Observation, Outcome, reason};
 
 /// How long a new task stays in memory, so that a quick turn's start and end share one commit.
 const FIRST_COMMIT: Duration = Duration::from_millis(20);
@@ -79,7 +79,8 @@ impl Scribe {
     }
 
     /// Returns once the turn is no longer this attempt's.
-    pub async fn commit_reports(&mut self,
+    pub async fn commit_reports(
+        &mut self,
         mut inbox: mpsc::Receiver<Request>,
     ) -> Result<(), HandOver> {
         let mut batch = Vec::new();
@@ -109,7 +110,8 @@ impl Scribe {
         loop {
             match self.engine.store.head(&self.base.head.id).await {
                 Ok(head) => {
-                    return *self.base = Write { head: head.unwrap_or_default(), ..Write::default() };
+                    return *self.base =
+                        Write { head: head.unwrap_or_default(), ..Write::default() };
                 }
                 Err(error) => pause_after(&error).await,
             }
@@ -200,7 +202,10 @@ impl Scribe {
             };
             if is_in_doubt && !error.is_outage() {
                 match self.has_landed(draft).await {
-                    Ok(true) => return Ok(()),
+                    Ok(true) => {
+                        self.engine.observe(Observation::Audited(&draft.audit));
+                        return Ok(());
+                    }
                     Ok(false) => {}
                     Err(unread) => error = unread,
                 }

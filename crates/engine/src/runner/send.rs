@@ -13,7 +13,7 @@ use super::scribe::Sender;
 use super::{Engine, attempt, stopping};
 use crate::store::{Fingerprint, StoreError, Write};
 use crate::transition::{self, Command};
-use crate::{Entry, Head, Owner, Received};
+use crate::{Entry, Head, Observation, Owner, Received};
 
 /// A message that has passed authentication and validation.
 pub struct Submission {
@@ -39,8 +39,8 @@ pub struct Accepted {
 
 impl Accepted {
     fn at(head: Head) -> Box<Self> {
- Box::new(Self { seq: head.seq, head, log: None })
-}
+        Box::new(Self { seq: head.seq, head, log: None })
+    }
 
     pub(super) fn opened(write: Write) -> Self {
         Self { head: write.head, seq: 1, log: Some(write.entries) }
@@ -118,6 +118,7 @@ impl Engine {
                 "this id was already used for another message; give each new message its own id";
             return Err(Error::invalid_field("message.messageId", problem));
         }
+        self.observe(Observation::RepeatedMessage);
         Ok(self.store.head(&task_id).await?.map(Accepted::at))
     }
 
@@ -135,7 +136,9 @@ impl Engine {
         let now = Timestamp::now();
         let mut write = Box::new(transition::open(
             Head { id, context_id, owner, terms, trace, ..Head::default() },
-            &received, now));
+            &received,
+            now,
+        ));
         (write.message, write.max_open) = (message, limits.max_open_tasks);
         if let Some(webhook) = &webhook {
             transition::apply(&mut write, webhook, now)?;

@@ -48,7 +48,7 @@ pub trait Store: Send + Sync + 'static {
     ) -> Result<Vec<Entry>, StoreError>;
 
     /// A head with its whole log, if that is no dearer to read with it than apart.
-    async fn head_with_log(&self, task_id: &str) -> Result<Option<(Head, Option<Vec<Entry>>)>, StoreError> {
+    async fn head_with_log(&self, task_id: &str) -> Result<Option<HeadWithLog>, StoreError> {
         Ok(self.head(task_id).await?.map(|head| (head, None)))
     }
 
@@ -111,6 +111,7 @@ pub trait Store: Send + Sync + 'static {
     async fn save_delivery(&self, webhook: Webhook) -> Result<(), StoreError>;
 }
 
+pub type HeadWithLog = (Head, Option<Vec<Entry>>);
 pub type Fingerprint = [u8; 16];
 
 /// One task's atomic change.

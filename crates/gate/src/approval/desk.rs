@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use countersign_engine::transition::{self, Command};
-use countersign_engine::{Engine, Head};
+use countersign_engine::{Engine, Head, task_span};
 use countersign_protocol::{TaskState, Timestamp};
 use countersign_trust::{Caller, Identity, oidc};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
+use tracing::{Instrument, Span};
 
 use super::count::{check_ballot, count, no_such_task};
 use super::{APPROVE_SCOPE, Ballot, Channel, Counted, Refusal, Voter, prompt};
@@ -49,7 +50,7 @@ impl Desk {
         task_id: &str,
         ballot: &Ballot,
     ) -> Result<Counted, Refusal> {
-        let identity = self.gate.members.get(name).ok_or_else(no_such_task)?.identity.clone();
+        let identity = self.gate.member(name).ok_or_else(no_such_task)?;
         self.cast(&Voter { identity, channel: Channel::Slack }, task_id, ballot).await
     }
 
@@ -64,13 +65,24 @@ impl Desk {
         task_id: &str,
         ballot: &Ballot,
     ) -> Result<Counted, Refusal> {
+        let span =
+            self.engine.head(task_id).await.map_or(Span::none(), |head| task_span!("vote", head));
+        self.cast_and_log(voter, task_id, ballot).instrument(span).await
+    }
+
+    async fn cast_and_log(
+        &self,
+        voter: &Voter,
+        task_id: &str,
+        ballot: &Ballot,
+    ) -> Result<Counted, Refusal> {
         let (counted, by) = (self.commit(voter, task_id, ballot).await, &voter.identity);
         match &counted {
             Ok(_) if ballot.break_glass => {
-                tracing::warn!(task = task_id, by = ?by.name(), digest = ballot.digest, "the quorum was skipped by breaking glass")
+                tracing::warn!(by = ?by.name(), digest = ballot.digest, "the quorum was skipped by breaking glass")
             }
             Ok(_) => {
-                tracing::info!(task = task_id, by = ?by.name(), decision = ?ballot.decision, digest = ballot.digest, "counted a vote")
+                tracing::info!(by = ?by.name(), decision = ?ballot.decision, digest = ballot.digest, "counted a vote")
             }
             Err(refusal) if refusal.code().0 == 403 => {
                 let about = &task_id[..task_id.floor_char_boundary(64)];
@@ -78,7 +90,7 @@ impl Desk {
                 let record = Record::new(Kind::Refusal, Timestamp::now(), details)
                     .by(by.name())
                     .in_tenant(by.tenant());
-                self.engine.store().write_apart(&[], &[record.apart(self.engine.key())]).await?;
+                self.engine.audit(record.apart(self.engine.key())).await?;
             }
             Err(_) => {}
         }

@@ -58,9 +58,8 @@ pub(crate) fn rule<'a>(
         ));
     }
     check_unexpired(exact, now)?;
-    let Judgement { seats, rules } = judge(gate, case, exact)?;
-    (case.verdict.version, case.verdict.rules) =
-        (policy::version(gate.policy.as_ref()).into(), rules);
+    let Judgement { seats, rules, asking, version } = judge(gate, case, exact)?;
+    (case.verdict.version, case.verdict.rules, case.verdict.asking) = (version, rules, asking);
     case.verdict.rejected = seats.as_ref().err().map(|it| it.reason.code());
     let seats = seats?;
     case.verdict.seats = seats.to_string();
@@ -93,7 +92,7 @@ fn judge(gate: &Gate, case: &Case, exact: &Plan) -> Result<Judgement, Ending> {
     let requester = requester.ok_or_else(|| {
         Ending::new(Reason::PolicyDenied, "The requester no longer has the skill's scope")
     })?;
-    Ok(policy::judge(gate.policy.as_ref(), skill, &requester, exact))
+    Ok(policy::judge(gate.rules().policy.as_ref(), skill, &requester, exact))
 }
 
 fn prompt(case: &Case, open: &Seats) -> Message {

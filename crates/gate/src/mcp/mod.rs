@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use countersign_engine::store::{RecordWrite, Store};
+use countersign_engine::trace;
 use countersign_protocol::{TraceContext, json};
 use countersign_trust::{TokenSource, digest};
 use rmcp::ServiceError;
@@ -17,6 +18,7 @@ use serde_json::{Map, Value};
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use self::connect::Connection;
 pub(crate) use self::output::Output;
@@ -344,7 +346,16 @@ impl Session {
         trace: Option<&TraceContext>,
     ) -> Result<Output, CallError> {
         let plan = approved.plan();
-        self.call(&plan.tool, plan.arguments.clone(), trace).await
+        let call = async {
+            self.call(&plan.tool, plan.arguments.clone(), trace::onward(trace).as_ref()).await
+        };
+        call.instrument(tracing::info_span!(
+            "call tool",
+            otel.kind = "client",
+            server = plan.server,
+            tool = plan.tool
+        ))
+        .await
     }
 
     async fn call(

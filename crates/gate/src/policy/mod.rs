@@ -45,6 +45,9 @@ pub(crate) struct Judgement {
     pub seats: Result<Seats, Ending>,
     /// The rules that decided, or that could not be evaluated.
     pub rules: Vec<String>,
+    /// Those of them that ask for approval.
+    pub asking: Vec<String>,
+    pub version: String,
 }
 
 pub(crate) fn version(policy: Option<&Policy>) -> &str {
@@ -58,9 +61,15 @@ pub(crate) fn judge(
     plan: &Plan,
 ) -> Judgement {
     let by_default = if skill.read_only { Seats::default() } else { Seats::any_one() };
-    policy.map_or(Judgement { seats: Ok(by_default), rules: Vec::new() }, |it| {
-        it.decide(requester, plan, skill.has_secrets)
-    })
+    policy.map_or(
+        Judgement {
+            seats: Ok(by_default),
+            rules: Vec::new(),
+            asking: vec!["default".into()],
+            version: version(None).into(),
+        },
+        |it| it.decide(requester, plan, skill.has_secrets),
+    )
 }
 
 fn uid(kind: &str, id: &str) -> Result<EntityUid, HandlerError> {
@@ -74,7 +83,12 @@ impl Policy {
             tracing::error!(?rules, cause = ?(!has_secrets).then_some(cause), skill = plan.skill, "the policy could not be evaluated");
             let text =
                 "The policy could not be evaluated for this request; the gate's log has the cause";
-            Judgement { seats: Err(Ending::new(Reason::PolicyError, text)), rules }
+            Judgement {
+                seats: Err(Ending::new(Reason::PolicyError, text)),
+                rules,
+                asking: Vec::new(),
+                version: self.version.clone(),
+            }
         };
         let response = match self.evaluate(requester, plan) {
             Ok(response) => response,
@@ -97,7 +111,14 @@ impl Policy {
         let denied =
             || Ending::new(Reason::PolicyDenied, "The policy does not permit this request");
         let seats = (response.decision() == Decision::Allow).then_some(needed).ok_or_else(denied);
-        Judgement { seats, rules: deciding.iter().map(|it| it.name.clone()).collect() }
+        let asking =
+            deciding.iter().filter(|it| it.seats.is_some()).map(|it| it.name.clone()).collect();
+        Judgement {
+            seats,
+            rules: deciding.iter().map(|it| it.name.clone()).collect(),
+            asking,
+            version: self.version.clone(),
+        }
     }
 
     fn evaluate(&self, requester: &Identity, plan: &Plan) -> Result<Response, HandlerError> {

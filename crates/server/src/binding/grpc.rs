@@ -28,12 +28,14 @@ pub(super) async fn handle(State(service): State<Arc<Service>>, request: Request
     let (head, body) = request.into_parts();
     serve(&service, head, Incoming::new(body))
         .await
+        .inspect_err(|error| service.count_error(error))
         .unwrap_or_else(|error| grpc::status(error).into_http())
 }
 
 async fn serve(service: &Service, head: Parts, body: Incoming) -> Result<Response, Error> {
     let caller = service.door.admit(&head).await?;
     let context = service.context(caller, require_current_version(service, &head)?, &head.headers);
+    service.count_request("grpc", context.version);
     let operation = head.uri.path().strip_prefix(SERVICE_PATH).and_then(Operation::from_name);
     let operation = operation
         .ok_or_else(|| Error::new(ErrorKind::MethodNotFound, "there is no such method"))?;
@@ -49,7 +51,9 @@ async fn serve(service: &Service, head: Parts, body: Incoming) -> Result<Respons
         .read(service.limits.max_bytes.saturating_add(PREFIX), announced_length, &service.limits)
         .await?;
     let method = tower::service_fn(|request: tonic::Request<Bytes>| {
-        answer(service, &context, operation, request.into_inner()).map_err(grpc::status)
+        answer(service, &context, operation, request.into_inner())
+            .inspect_err(|error| service.count_error(error))
+            .map_err(grpc::status)
     });
     let mut framing =
         tonic::server::Grpc::new(Opaque).max_decoding_message_size(service.limits.max_bytes);

@@ -18,6 +18,7 @@ pub(super) async fn handle(State(service): State<Arc<Service>>, request: Request
     let (head, body) = request.into_parts();
     let mut id = Value::Null;
     serve(&service, &head, Incoming::new(body), &mut id).await.unwrap_or_else(|error| {
+        service.count_error(&error);
         let response = respond(JSON, jsonrpc::failure(&id, &error));
         match error.kind() {
             ErrorKind::Unauthenticated | ErrorKind::PermissionDenied | ErrorKind::RateLimited => {
@@ -41,6 +42,7 @@ async fn serve(
     let (version, call) = read_call(service, head, &request)?;
     drop(body);
 
+    service.count_request("jsonrpc", version);
     let context = service.context(caller, version, &head.headers);
     let (id, is_legacy) = (id.clone(), version == Version::V0_3);
     let response = match service.call(&context, call).await? {

@@ -26,7 +26,9 @@ pub(super) async fn handle(State(service): State<Arc<Service>>, request: Request
         .filter_map(|name| header_text(&head.headers, name))
         .any(|it| it.contains(A2A_JSON));
     let media_type = if named { A2A_JSON } else { JSON };
-    let served = serve(&service, &head, Incoming::new(body), media_type).await;
+    let served = serve(&service, &head, Incoming::new(body), media_type)
+        .await
+        .inspect_err(|error| service.count_error(error));
     served.unwrap_or_else(|error| with_status(respond(media_type, rest::failure(&error)), &error))
 }
 
@@ -38,6 +40,7 @@ async fn serve(
 ) -> Result<Response, Error> {
     let caller = service.door.admit(head).await?;
     let context = service.context(caller, require_current_version(service, head)?, &head.headers);
+    service.count_request("rest", context.version);
     let route =
         Route::find(head.method.as_str(), head.uri.path().strip_prefix(PATH).unwrap_or_default())?;
     let body = body.read_json(&head.headers, &service.limits).await?;

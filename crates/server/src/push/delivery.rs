@@ -1,6 +1,6 @@
 //! Delivering one webhook's events.
 
-use countersign_engine::{Entry, Head};
+use countersign_engine::{Entry, Head, Observation};
 use countersign_protocol::{A2A_JSON, Error, StreamResponse, Timestamp, Version, json, v03};
 use countersign_trust::http::{describe, guarded};
 use http::header::CONTENT_TYPE;
@@ -30,6 +30,7 @@ impl Outbox {
             if let Err(cause) = delivered {
                 let now = Timestamp::now();
                 webhook.due = retry::next_attempt(*webhook.failing_since.get_or_insert(now), now);
+                self.engine.observe(Observation::PushFailed);
                 tracing::warn!(task = head.id, config = ?webhook.id, cause, retry = ?webhook.due, "a push notification failed");
                 if webhook.due.is_none() {
                     (webhook.cursor, webhook.failing_since) = (head.seq, None);

@@ -9,7 +9,7 @@ mod tasks;
 
 use std::sync::Arc;
 
-use countersign_engine::{Definition, Engine, Owner};
+use countersign_engine::{Definition, Engine, Observation, Owner};
 use countersign_protocol::{
     Call, Error, ErrorKind, Limits, Operation, Reply, TraceContext, Version, header,
 };
@@ -78,6 +78,14 @@ impl Service {
         }
     }
 
+    pub fn count_request(&self, binding: &'static str, version: Version) {
+        self.engine.observe(Observation::Request { binding, version: version.name() });
+    }
+
+    pub fn count_error(&self, error: &Error) {
+        self.engine.observe(Observation::Error(error.kind()));
+    }
+
     pub async fn call(&self, context: &Context, call: Call) -> Result<Answer, Error> {
         match self.dispatch(context, call).await {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -97,14 +105,30 @@ impl Service {
         // Each is boxed, so that a request does not carry room for the largest of them.
         let reply = match call {
             Call::Send(request) => Reply::Sent(Box::pin(self.send(context, owner, request)).await?),
-            Call::SendStreaming(request) => return Box::pin(self.send_streaming(context, owner, request)).await.map(Answer::Stream),
-            Call::Subscribe(request) => return Box::pin(self.subscribe(context, &owner, &request.id)).await.map(Answer::Stream),
+            Call::SendStreaming(request) => {
+                return Box::pin(self.send_streaming(context, owner, request))
+                    .await
+                    .map(Answer::Stream);
+            }
+            Call::Subscribe(request) => {
+                return Box::pin(self.subscribe(context, &owner, &request.id))
+                    .await
+                    .map(Answer::Stream);
+            }
             Call::GetTask(request) => Reply::Task(Box::pin(self.get_task(&owner, request)).await?),
-            Call::ListTasks(request) => Reply::Tasks(Box::pin(self.list_tasks(owner, request)).await?),
+            Call::ListTasks(request) => {
+                Reply::Tasks(Box::pin(self.list_tasks(owner, request)).await?)
+            }
             Call::Cancel(request) => Reply::Task(Box::pin(self.cancel(&owner, &request.id)).await?),
-            Call::CreatePushConfig(config) => Reply::PushConfig(Box::pin(self.create_push_config(context, &owner, config)).await?),
-            Call::GetPushConfig(request) => Reply::PushConfig(Box::pin(self.get_push_config(&owner, request)).await?),
-            Call::ListPushConfigs(request) => Reply::PushConfigs(Box::pin(self.list_push_configs(&owner, request)).await?),
+            Call::CreatePushConfig(config) => {
+                Reply::PushConfig(Box::pin(self.create_push_config(context, &owner, config)).await?)
+            }
+            Call::GetPushConfig(request) => {
+                Reply::PushConfig(Box::pin(self.get_push_config(&owner, request)).await?)
+            }
+            Call::ListPushConfigs(request) => {
+                Reply::PushConfigs(Box::pin(self.list_push_configs(&owner, request)).await?)
+            }
             Call::DeletePushConfig(request) => {
                 Box::pin(self.delete_push_config(&owner, request)).await?;
                 Reply::Deleted(Some(Default::default()))

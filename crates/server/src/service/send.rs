@@ -1,6 +1,6 @@
 //! SendMessage.
 
-use countersign_engine::{Accepted, Owner, Received, Submission};
+use countersign_engine::{Accepted, Owner, Received, Submission, trace};
 use countersign_protocol::{
     Content, Error, ErrorKind, Part, Role, SendMessageRequest, SendMessageResponse, Terms,
     Timestamp, new_id,
@@ -65,9 +65,16 @@ impl Service {
             sender: (*context.caller).clone(),
             sealed: None,
         };
-        let trace = context.trace.clone();
+        let span = trace::under(
+            tracing::info_span!("receive", otel.kind = "server"),
+            context.trace.as_ref(),
+        );
+        let trace = span.in_scope(|| trace::onward(context.trace.as_ref()));
         self.engine
-            .send(Box::new(Submission { task_id, owner, received, terms, trace, webhook }), &self.limits)
+            .send(
+                Box::new(Submission { task_id, owner, received, terms, trace, webhook }),
+                &self.limits,
+            )
             .await
     }
 

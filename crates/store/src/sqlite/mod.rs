@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use countersign_engine::store::{
-    AuditQuery, AuditRow, Checkpoint, CutOff, Due, Fingerprint, Page, Query, Record, RecordWrite,
-    Storage, Store, StoreError, Webhook, Write,
+    AuditQuery, AuditRow, Checkpoint, CutOff, Due, Fingerprint, HeadWithLog, Page, Query, Record,
+    RecordWrite, Storage, Store, StoreError, Webhook, Write,
 };
 use countersign_engine::{Entry, Head};
 use countersign_protocol::Timestamp;
@@ -98,8 +98,9 @@ impl Database {
             let path = path.canonicalize()?;
             let writer = Writer::start(open::writer(&path, serves)?)?;
             let readers = Arc::new(Readers { idle: vec![open::main_reader(&path)?].into(), path });
-            let messages = if serves { Sieve::load(&open::reader(&readers.path)?)? } else { Sieve::open() };
-Ok(Self { readers, messages, scans: Semaphore::new(SCANS), writer, _lock: lock })
+            let messages =
+                if serves { Sieve::load(&open::reader(&readers.path)?)? } else { Sieve::open() };
+            Ok(Self { readers, messages, scans: Semaphore::new(SCANS), writer, _lock: lock })
         };
         open().map_err(|error| {
             OpenError(format!("cannot open the store {}: {error}", path.display()))
@@ -139,15 +140,16 @@ impl Readers {
 #[async_trait]
 impl Store for Database {
     async fn commit(&self, write: &Write) -> Result<(), StoreError> {
-        let (may_repeat, write) = (write.message.is_some_and(|(key, _)| self.messages.add(&key)), Encoded::new(write)?);
- self.writer.write(move |db| writes::commit(db, &write, may_repeat)).await
+        let (may_repeat, write) =
+            (write.message.is_some_and(|(key, _)| self.messages.add(&key)), Encoded::new(write)?);
+        self.writer.write(move |db| writes::commit(db, &write, may_repeat)).await
     }
 
     async fn head(&self, task_id: &str) -> Result<Option<Head>, StoreError> {
         self.readers.read(|db| reads::head(db, task_id))
     }
 
-    async fn head_with_log(&self, task_id: &str) -> Result<Option<(Head, Option<Vec<Entry>>)>, StoreError> {
+    async fn head_with_log(&self, task_id: &str) -> Result<Option<HeadWithLog>, StoreError> {
         self.readers.read(|db| reads::head_with_log(db, task_id))
     }
 
@@ -169,7 +171,11 @@ impl Store for Database {
         &self,
         key: Fingerprint,
     ) -> Result<Option<(String, Fingerprint)>, StoreError> {
-        if self.messages.may_hold(&key) { self.readers.read(|db| reads::find_message(db, key)) } else { Ok(None) }
+        if self.messages.may_hold(&key) {
+            self.readers.read(|db| reads::find_message(db, key))
+        } else {
+            Ok(None)
+        }
     }
 
     async fn list(&self, query: Query) -> Result<Page, StoreError> {
@@ -264,7 +270,7 @@ impl From<Fault> for StoreError {
             Fault::Database(error) => match error.sqlite_error_code() {
                 Some(ErrorCode::TooBig) => Self::Unstorable(error.to_string()),
                 Some(ErrorCode::DiskFull) => Self::Full,
-Some(ErrorCode::ConstraintViolation) => Self::DuplicateMessage,
+                Some(ErrorCode::ConstraintViolation) => Self::DuplicateMessage,
                 Some(ErrorCode::DatabaseCorrupt) | None => Self::Failed(format!("SQLite: {error}")),
                 Some(_) => Self::Unavailable(format!("SQLite: {error}")),
             },

@@ -1,6 +1,8 @@
 //! The queries.
 
-use countersign_engine::store::{CutOff, Due, Fingerprint, Page, Query, Record, Webhook};
+use countersign_engine::store::{
+    CutOff, Due, Fingerprint, HeadWithLog, Page, Query, Record, Webhook,
+};
 use countersign_engine::{Entry, Head};
 use countersign_protocol::{TaskState, Timestamp};
 use rusqlite::types::Value as Sql;
@@ -55,16 +57,27 @@ pub(super) fn log(
 }
 
 /// The log is read while the head's statement is open, so the two share one lock and one snapshot.
-pub(super) fn head_with_log(db: &Connection, task_id: &str) -> Result<Option<(Head, Option<Vec<Entry>>)>, Fault> {
+pub(super) fn head_with_log(db: &Connection, task_id: &str) -> Result<Option<HeadWithLog>, Fault> {
     let read = |row: &Row| {
         let (task, head): (i64, Head) = (row.get(0)?, json(row, 1)?);
-        let log = (head.seq <= SHORT_LOG).then(|| entries(db, task, 0, head.seq, usize::MAX)).transpose()?;
+        let log = (head.seq <= SHORT_LOG)
+            .then(|| entries(db, task, 0, head.seq, usize::MAX))
+            .transpose()?;
         Ok((head, log))
     };
-    db.prepare_cached("SELECT n, head FROM tasks WHERE id = ?")?.query_and_then([task_id], read)?.next().transpose()
+    db.prepare_cached("SELECT n, head FROM tasks WHERE id = ?")?
+        .query_and_then([task_id], read)?
+        .next()
+        .transpose()
 }
 
-fn entries(db: &Connection, task: i64, after: u64, last: u64, max_bytes: usize) -> Result<Vec<Entry>, Fault> {
+fn entries(
+    db: &Connection,
+    task: i64,
+    after: u64,
+    last: u64,
+    max_bytes: usize,
+) -> Result<Vec<Entry>, Fault> {
     let mut select =
         db.prepare_cached("SELECT entry FROM log WHERE key > ? AND key <= ? ORDER BY key")?;
     let mut rows = select.query([after, last].map(|seq| log_key(task, seq.min(MAX_SEQ))))?;

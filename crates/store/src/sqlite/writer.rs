@@ -34,8 +34,11 @@ impl Writer {
         let thread = std::thread::Builder::new().name("store-writer".into()).spawn(move || {
             while let Ok(first) = jobs.recv() {
                 // Where this thread shares a core, waking it has interrupted those who fill the queue.
- std::thread::yield_now();
- commit(&mut db, std::iter::once(first).chain(jobs.try_iter()).take(MAX_BATCH).collect());
+                std::thread::yield_now();
+                commit(
+                    &mut db,
+                    std::iter::once(first).chain(jobs.try_iter()).take(MAX_BATCH).collect(),
+                );
             }
         })?;
         Ok(Self { queue: Some(queue), thread: Some(thread) })

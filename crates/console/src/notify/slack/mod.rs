@@ -3,7 +3,6 @@
 mod message;
 mod socket;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -27,8 +26,6 @@ pub struct Settings {
     pub app_token: String,
     pub bot_token: String,
     pub channel: String,
-    /// The name of the identity that each Slack user id stands for.
-    pub users: BTreeMap<String, String>,
     pub remind_before: Duration,
 }
 

@@ -98,7 +98,7 @@ impl Slack {
         };
         let (task_id, digest) =
             action["value"].as_str().and_then(|it| it.split_once(' ')).unwrap_or_default();
-        let refusal = match self.settings.users.get(user) {
+        let refusal = match &desk.gate().slack_member(user) {
             Some(name) => match desk
                 .decide_in_slack(name, task_id, &Ballot::new(decision, digest, None))
                 .await

@@ -1,0 +1,54 @@
+//! Taking up a changed policy and identities on SIGHUP.
+
+use std::path::Path;
+
+use countersign_gate::Gate;
+use countersign_server::{Handle, Inside};
+use futures_util::Stream;
+
+use crate::config::{self, Source};
+use crate::failure::{Failure, Result};
+
+/// It listens from this call on, so that a signal during the start does not end the process.
+#[cfg(unix)]
+pub fn signals() -> Result<impl Stream<Item = ()> + Unpin> {
+    let mut hangups = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())
+        .map_err(Failure::other)?;
+    Ok(futures_util::stream::poll_fn(move |context| hangups.poll_recv(context)))
+}
+
+#[cfg(not(unix))]
+pub fn signals() -> Result<impl Stream<Item = ()> + Unpin> {
+    Ok(futures_util::stream::pending())
+}
+
+/// The parts of a config that only a start takes up.
+pub fn fixed_part(config: &Source) -> toml::Table {
+    let mut tables: toml::Table = config.parse_toml().unwrap_or_default();
+    tables.remove("identities");
+    tables
+        .entry("policy")
+        .or_insert(toml::Table::new().into())
+        .as_table_mut()
+        .and_then(|it| it.remove("file"));
+    tables
+}
+
+pub fn reload(file: &Path, gate: &Gate, handle: &Handle, started_with: &toml::Table) {
+    let reloaded = config::load(file, None).and_then(|(config, sources)| {
+        Inside(handle).replace_credentials(&config.front.credentials).map_err(Failure::other)?;
+        gate.reload(config.gate);
+        Ok(fixed_part(&sources.config))
+    });
+    match reloaded {
+        Ok(fixed) if fixed == *started_with => {
+            tracing::info!("reloaded the policy and the identities")
+        }
+        Ok(_) => tracing::warn!(
+            "reloaded the policy and the identities; the config's other changes need a restart"
+        ),
+        Err(failure) => {
+            tracing::error!(cause = ?failure.to_string(), advice = failure.advice(), "nothing was reloaded, and the old policy and identities stay in force")
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! `countersign report`. It reads the store, whether or not the gate is running.
+
+use countersign_gate::report::{Report, listed};
+use countersign_gate::settings::Span;
+use countersign_protocol::Timestamp;
+
+use crate::config::{self, ConfigFile};
+use crate::failure::{Failure, Result};
+use crate::print::{Fields, Format};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How far back to go from the period's end
+    #[arg(long, value_name = "DURATION", default_value = "7d")]
+    since: Span,
+    /// When the period ends, such as 2026-01-31T00:00:00Z. By default, now
+    #[arg(long, value_name = "TIME")]
+    until: Option<Timestamp>,
+    /// Only this tenant's requests
+    #[arg(long)]
+    tenant: Option<String>,
+    #[command(flatten)]
+    config: ConfigFile,
+}
+
+pub async fn run(args: Args, format: Format) -> Result {
+    let store = config::load_state(&args.config.path)?.visit().await?.storage.store;
+    let report = Report::read(
+        &*store,
+        args.tenant.as_deref(),
+        args.since.0,
+        args.until.unwrap_or_else(Timestamp::now),
+    );
+    format.print(&report.await.map_err(Failure::other)?, describe);
+    Ok(())
+}
+
+fn describe(report: &Report) -> Fields {
+    let mut fields = Fields::default();
+    fields
+        .field("Period", format!("{} to {}", report.since, report.until))
+        .field("Refused for want of a right", report.authorization_refusals);
+    for (id, it) in &report.skills {
+        fields
+            .gap()
+            .field("Skill", id)
+            .field("  Tasks", listed(&it.outcomes))
+            .field("  Reasons", listed(&it.reasons));
+        fields.field("  Wait for approval", &it.approval_wait).field("  Work", &it.work);
+        fields
+            .field("  Cost", it.cost)
+            .field("  Retries", it.retries)
+            .field("  Duplicates", it.duplicates);
+        fields
+            .field("  People's votes", listed(&it.people))
+            .field("  Supervisors' votes", listed(&it.supervisors));
+        if it.agreed + it.disagreed > 0 {
+            fields.field(
+                "  People agreed with a supervisor",
+                format!("on {} of {} plans", it.agreed, it.agreed + it.disagreed),
+            );
+        }
+        it.rules
+            .iter()
+            .for_each(|(name, rule)| _ = fields.field("  Rule", format!("{name}: {rule}")));
+    }
+    fields
+}

@@ -1,0 +1,225 @@
+//! The measures of each skill over a period, from the audit trail, which retention never removes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use countersign_engine::store::{AuditQuery, Store, StoreError};
+use countersign_protocol::Timestamp;
+use countersign_trust::Identity;
+use serde::Serialize;
+
+use crate::Gate;
+use crate::approval::OBSERVE_SCOPE;
+use crate::audit::{Kind, Record};
+use crate::measures::{Counts, Measures};
+
+const PAGE: usize = 1000;
+/// The period is cut into this many equal steps for charts.
+pub const STEPS: usize = 28;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub since: Timestamp,
+    pub until: Timestamp,
+    pub skills: BTreeMap<String, SkillReport>,
+    pub authorization_refusals: u64,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SkillReport {
+    pub tasks: u64,
+    pub outcomes: BTreeMap<String, u64>,
+    pub reasons: BTreeMap<String, u64>,
+    pub approval_wait: Latency,
+    pub work: Latency,
+    pub cost: u64,
+    pub retries: u64,
+    pub duplicates: u64,
+    /// People's votes, by decision, and supervisors'.
+    pub people: BTreeMap<String, u64>,
+    pub supervisors: BTreeMap<String, u64>,
+    /// On how many plans people decided as a supervisor did, and otherwise.
+    pub agreed: u64,
+    pub disagreed: u64,
+    /// The rules that asked for approval.
+    pub rules: BTreeMap<String, RuleReport>,
+    /// The outcomes in each step of the period.
+    #[serde(skip)]
+    pub steps: [BTreeMap<String, u64>; STEPS],
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RuleReport {
+    pub approved: u64,
+    /// Denied, or returned.
+    pub refused: u64,
+    /// Of the approved ones.
+    pub failed: u64,
+    pub always_approved: bool,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Latency {
+    pub count: usize,
+    pub median_ms: u64,
+    pub p95_ms: u64,
+    #[serde(skip)]
+    samples: Vec<u64>,
+}
+
+impl Latency {
+    fn settle(&mut self) {
+        let mut samples = std::mem::take(&mut self.samples);
+        samples.sort_unstable();
+        let rank = |percent: usize| {
+            samples
+                .get((samples.len() * percent).div_ceil(100).saturating_sub(1))
+                .copied()
+                .unwrap_or(0)
+        };
+        (self.count, self.median_ms, self.p95_ms) = (samples.len(), rank(50), rank(95));
+    }
+}
+
+impl std::fmt::Display for Latency {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let [median, p95] =
+            [self.median_ms, self.p95_ms].map(|it| {
+                jiff::SignedDuration::from_millis(
+                    if it < 10_000 { it } else { it / 1000 * 1000 } as i64
+                )
+            });
+        if self.count == 0 {
+            f.write_str("none")
+        } else {
+            write!(f, "median {median:#}, 95th percentile {p95:#}")
+        }
+    }
+}
+
+impl std::fmt::Display for RuleReport {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "people approved {} of {}", self.approved, self.approved + self.refused)?;
+        match self.failed {
+            0 if self.always_approved => f.write_str(", so it might be left to policy"),
+            0 => Ok(()),
+            failed => write!(f, ", and {failed} of those failed"),
+        }
+    }
+}
+
+fn tally(counts: &mut BTreeMap<String, u64>, name: &str) {
+    *counts.entry(name.into()).or_default() += 1;
+}
+
+/// Counts in words, such as "3 completed, 1 failed".
+pub fn listed(counts: &BTreeMap<String, u64>) -> String {
+    counts.iter().map(|(name, count)| format!("{count} {name}")).collect::<Vec<_>>().join(", ")
+}
+
+impl SkillReport {
+    fn add(&mut self, step: usize, outcome: &str, reason: &str, measures: Measures) {
+        self.tasks += 1;
+        tally(&mut self.outcomes, outcome);
+        tally(&mut self.steps[step], outcome);
+        if !reason.is_empty() {
+            tally(&mut self.reasons, reason);
+        }
+        self.approval_wait.samples.extend(measures.waited_ms);
+        self.work.samples.push(measures.worked_ms);
+        self.cost = self.cost.saturating_add(measures.cost);
+        self.retries += u64::from(measures.retries);
+        self.duplicates += u64::from(reason == "DUPLICATE_REQUEST");
+        (self.agreed, self.disagreed) =
+            (self.agreed + measures.agreed, self.disagreed + measures.disagreed);
+        let Some(approved) = measures.people_approved else { return };
+        for name in measures.asking {
+            let rule = self.rules.entry(name).or_default();
+            *if approved { &mut rule.approved } else { &mut rule.refused } += 1;
+            rule.failed += u64::from(approved && outcome == "failed");
+            rule.always_approved = rule.refused == 0;
+        }
+    }
+}
+
+impl Report {
+    /// The `period` up to `until`, in one tenant or in all.
+    pub async fn read(
+        store: &dyn Store,
+        tenant: Option<&str>,
+        period: Duration,
+        until: Timestamp,
+    ) -> Result<Self, StoreError> {
+        let since = Timestamp::from_millis(
+            until.as_millis().saturating_sub(period.as_millis().try_into().unwrap_or(i64::MAX)),
+        );
+        let mut report = Self { since, until, skills: BTreeMap::new(), authorization_refusals: 0 };
+        for kind in [Kind::Ending, Kind::Decision, Kind::Refusal] {
+            let mut query = AuditQuery {
+                kind: Some(kind.to_string()),
+                tenant: tenant.map(Into::into),
+                newest_first: true,
+                limit: PAGE,
+                ..AuditQuery::default()
+            };
+            // Replicas' clocks differ a little, so only a whole page that is too old ends the search.
+            loop {
+                let rows = store.audit(query.clone()).await?;
+                query.after = rows.last().map(|it| it.number);
+                let records = rows.iter().map(Record::read).collect::<Result<Vec<_>, _>>()?;
+                records
+                    .iter()
+                    .filter(|it| (since..=until).contains(&it.at))
+                    .for_each(|it| report.add(it));
+                if rows.len() < PAGE || records.iter().all(|it| it.at < since) {
+                    break;
+                }
+            }
+        }
+        report
+            .skills
+            .values_mut()
+            .flat_map(|it| [&mut it.approval_wait, &mut it.work])
+            .for_each(Latency::settle);
+        Ok(report)
+    }
+
+    fn add(&mut self, record: &Record) {
+        let step = (record.at.since(self.since).div_duration_f64(self.until.since(self.since))
+            * STEPS as f64) as usize;
+        match Counts::of(record) {
+            Some(Counts::Ending { skill, outcome, reason, measures }) => self
+                .skills
+                .entry(skill.into())
+                .or_default()
+                .add(step.min(STEPS - 1), outcome, reason, measures),
+            Some(Counts::Decision { skill, decision, by_person }) => {
+                let skill = self.skills.entry(skill.into()).or_default();
+                tally(if by_person { &mut skill.people } else { &mut skill.supervisors }, decision);
+            }
+            Some(Counts::Refusal) => self.authorization_refusals += 1,
+            None => {}
+        }
+    }
+}
+
+impl Gate {
+    /// The report on a reader's own tenant. Only an observer sees the skills that are not listed.
+    pub async fn report_for(
+        &self,
+        reader: &Identity,
+        period: Duration,
+    ) -> Result<Report, StoreError> {
+        let mut report =
+            Report::read(&*self.storage.store, Some(reader.tenant()), period, Timestamp::now())
+                .await?;
+        report.skills.retain(|id, _| {
+            reader.has_scope(OBSERVE_SCOPE) || self.skills.get(id).is_none_or(|it| it.listed)
+        });
+        Ok(report)
+    }
+}
