@@ -52,7 +52,7 @@ async fn a_scripted_run_gives_the_same_exact_counts_in_the_metrics_and_the_repor
     let earlier = gate.operate(&["report", "-o", "json", "--until", "2020-01-01T00:00:00Z"]).await;
     assert_eq!(earlier.json()["skills"], json!({}));
     let browser = Browser::sign_in(&gate, &token("oncall")).await;
-    let (_, page) = browser.get(&gate, "/console/report").await;
+    let (_, page) = browser.get(&gate, "/report").await;
     assert!(page.contains("2 completed, 1 rejected"), "{page}");
 }
 
