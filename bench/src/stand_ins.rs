@@ -22,7 +22,7 @@ async fn serve(routes: impl FnOnce(&str) -> Router) -> Result<String> {
 
 /// An identity provider's URL, and one of its tokens.
 pub async fn provider() -> Result<(String, String)> {
-    let key = rcgen::KeyPair::generate()?;
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
     let [x, y] =
         [1..33, 33..65].map(|half| BASE64_URL_SAFE_NO_PAD.encode(&key.public_key_raw()[half]));
     let address = serve(|address| {
