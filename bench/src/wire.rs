@@ -54,8 +54,12 @@ impl std::fmt::Display for Shed {
 
 impl std::error::Error for Shed {}
 
+fn random_id() -> String {
+ format!("{:032x}", fastrand::u128(..))
+}
+
 pub fn message(part: Value) -> Value {
-    json!({ "message": { "messageId": format!("{:032x}", fastrand::u128(..)), "role": "ROLE_USER", "parts": [part] } })
+    json!({ "message": { "messageId": random_id(), "role": "ROLE_USER", "parts": [part] } })
 }
 
 pub fn rpc_body(method: &str, params: Value) -> Vec<u8> {
@@ -129,21 +133,13 @@ impl Connection {
     /// Sends a blocking message with a random id and text, and returns its task's id.
     pub async fn echo(&mut self) -> Result<String> {
         let text = format!("hello {:016x}", fastrand::u64(..));
-        let params = message(json!({ "text": text }));
+        let params = || message(json!({ "text": text }));
         let sent = match self.target.binding {
-            Binding::JsonRpc => self.rpc("SendMessage", params).await?,
+            Binding::JsonRpc => self.rpc("SendMessage", params()).await?,
             Binding::Rest => serde_json::from_slice(
-                &self.bytes("/rest/message:send", params.to_string().into()).await?,
+                &self.bytes("/rest/message:send", params().to_string().into()).await?,
             )?,
-            Binding::Grpc => {
-                let request =
-                    serde_json::from_value::<pb::SendMessageRequest>(params)?.encode_to_vec();
-                let framed = [&[0][..], &(request.len() as u32).to_be_bytes(), &request].concat();
-                let answer = self.bytes("/lf.a2a.v1.A2AService/SendMessage", framed).await?;
-                serde_json::to_value(pb::SendMessageResponse::decode(
-                    answer.get(5..).ok_or("gRPC gave no message")?,
-                )?)?
-            }
+            Binding::Grpc => return self.grpc_echo(text).await,
         };
         let task = &sent["task"];
         let is_right = task["status"]["state"] == "TASK_STATE_COMPLETED"
@@ -153,5 +149,20 @@ impl Connection {
             .filter(|_| is_right)
             .ok_or_else(|| format!("a wrong answer: {sent}"))?
             .into())
+    }
+
+    async fn grpc_echo(&mut self, text: String) -> Result<String> {
+        let parts = vec![pb::Part { content: Some(pb::part::Content::Text(text)), ..Default::default() }];
+        let (message_id, role) = (random_id(), pb::Role::User.into());
+        let message = Some(pb::Message { message_id, role, parts: parts.clone(), ..Default::default() });
+        let request = pb::SendMessageRequest { message, ..Default::default() }.encode_to_vec();
+        let framed = [&[0][..], &(request.len() as u32).to_be_bytes(), &request].concat();
+        let answer = self.bytes("/lf.a2a.v1.A2AService/SendMessage", framed).await?;
+        match pb::SendMessageResponse::decode(answer.get(5..).ok_or("gRPC gave no message")?)?.payload {
+            Some(pb::send_message_response::Payload::Task(task))
+                if task.status.as_ref().is_some_and(|it| it.state() == pb::TaskState::Completed)
+                    && task.artifacts.first().is_some_and(|it| it.parts == parts) => Ok(task.id),
+            other => Err(format!("a wrong answer: {other:?}").into()),
+        }
     }
 }

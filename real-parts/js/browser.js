@@ -86,6 +86,10 @@ async function useConsole(browser, name, service) {
   await page.waitForURL(/q=/);
   assert.equal(await page.locator(".rows li").count(), 2);
   await shoot("history");
+
+  await page.getByRole("link", { name: "Report" }).click();
+  await page.locator("svg rect.completed").first().waitFor();
+  await shoot("report", true);
   await button("Sign out").click();
   await page.getByRole("heading", { name: "Sign in" }).waitFor();
   assert.deepEqual(complaints, []);

@@ -27,7 +27,7 @@ struct Refund {
 
 async fn refund(turn: Turn) -> Result<Outcome, HandlerError> {
     Ok(match (turn.wake(), turn.saved::<Refund>()?) {
-        (Wake::Signal(manager), Some(Refund { cents })) if manager != turn.caller() => {
+        (Wake::Signal(manager), Some(Refund { cents })) if manager != turn.owner() => {
             let receipt = turn.once("pay", || async move { format!("Paid {cents} cents") }).await?;
             Outcome::complete(receipt)
         }

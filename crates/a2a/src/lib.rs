@@ -26,10 +26,13 @@
 //! Two features are on by default: `grpc` adds that binding, and `postgres` the store for replicas.
 #![warn(missing_docs)]
 
+/// The version of axum, 0.8, whose routers [`Server`] takes and gives.
+pub use axum;
 pub use countersign_client::{
     CardChange, CardSignature, Client, ClientBuilder, ClientError, PushError, PushReceiver,
     TaskStream, Trust, VerifiedCard, save_files,
 };
+pub use countersign_engine::store::Storage;
 pub use countersign_engine::{Agent, HandlerError, Outcome, Turn, TurnError, Wake};
 pub use countersign_protocol::{
     AgentCard, AgentExtension, AgentSkill, Artifact, Binding, Content, Error, ErrorKind, Limits,
@@ -42,7 +45,7 @@ pub use countersign_store::Postgres;
 pub use countersign_store::{OpenError, Sqlite};
 pub use countersign_trust::card::SignatureForm;
 pub use countersign_trust::{
-    ArtifactPolicy, Caller, ClientCredentials, Identity, KeyError, KeySet, MasterKey, Oidc,
+    ArtifactPolicy, Caller, ClientCredentials, Identity, KeySet, MasterKey, Oidc, SetupError,
     WebhookPolicy,
 };
 

@@ -1,31 +1,21 @@
 //! Saved sign-ins: one private file for each agent's origin, which alone gets that token.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use countersign_protocol::json;
 use countersign_trust::login::Login;
 use tempfile::NamedTempFile;
 use url::form_urlencoded::byte_serialize;
 
-use crate::config::read_text;
 use crate::failure::{Failure, Result};
+use crate::files::{make_private_folder, read_text};
 use crate::print;
 
 fn file_of(origin: &str) -> Option<PathBuf> {
     let name: String = byte_serialize(origin.as_bytes()).collect();
     Some(dirs::config_dir()?.join("countersign/logins").join(format!("{name}.json")))
-}
-
-pub fn make_private_folder(folder: &Path) -> Result {
-    let mut private = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
-    private
-        .recursive(true)
-        .create(folder)
-        .map_err(|error| Failure::other(format!("cannot make {}: {error}", folder.display())))
 }
 
 pub fn save(origin: &str, login: &Login) -> Result<PathBuf> {

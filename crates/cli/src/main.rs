@@ -3,8 +3,12 @@
 mod commands;
 mod config;
 mod failure;
+mod files;
 mod logins;
+mod operator;
 mod print;
+mod signals;
+mod since;
 mod telemetry;
 
 use std::process::ExitCode;
@@ -114,7 +118,7 @@ async fn run(command: Command, output: Format) -> failure::Result {
             String::from_utf8(script).map(print::out).map_err(Failure::other)
         }
         Command::Demo(args) => demo::run(args).await,
-        Command::Serve(args) => serve::run(args).await,
+        Command::Serve(args) => serve::run(args, output).await,
         Command::Init(args) => init::run(args, output).await,
         Command::Monitor(args) => monitor::run(args, output).await,
         Command::Doctor(args) => doctor::run(args, output).await,

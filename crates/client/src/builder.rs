@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use countersign_protocol::{Binding, Limits, header, json};
 use countersign_trust::http::ClientTls;
+use countersign_trust::http::secret_header;
 use countersign_trust::{ArtifactPolicy, ClientCredentials, TokenSource};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderValue};
 
 use crate::connection::{Connection, require_skills};
 use crate::discovery::{Discovery, Source};
@@ -80,9 +81,11 @@ impl ClientBuilder {
         self
     }
 
-    /// Trusts the authorities in this PEM, beside the system's.
+    /// Trusts the authorities in this PEM, beside the system's and any given earlier.
     pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.options.tls.roots = pem.into();
+        let roots = &mut self.options.tls.roots;
+        roots.extend((!roots.is_empty()).then_some(b'\n'));
+        roots.extend(json::without_bom(&pem.into()));
         self
     }
 
@@ -160,14 +163,12 @@ impl ClientBuilder {
                     "the header {name:?} has a character that HTTP does not allow"
                 ))
             };
-            let key = HeaderName::try_from(&name).map_err(|_| invalid())?;
             let earlier = headers
-                .get(&key)
-                .filter(|_| key == header::EXTENSIONS)
+                .get(header::EXTENSIONS)
+                .filter(|_| name.eq_ignore_ascii_case(header::EXTENSIONS))
                 .and_then(|it: &HeaderValue| it.to_str().ok());
             let value = earlier.map(|list| format!("{list},{value}")).unwrap_or(value);
-            let mut value = HeaderValue::try_from(value).map_err(|_| invalid())?;
-            value.set_sensitive(true);
+            let (key, value) = secret_header(&name, &value).ok_or_else(invalid)?;
             headers.insert(key, value);
         }
         let discovery = Discovery::new(self.source, &self.options)?;

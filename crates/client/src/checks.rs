@@ -88,6 +88,7 @@ impl Checks {
     }
 }
 
+#[doc(hidden)]
 impl From<Refused> for ClientError {
     fn from(why: Refused) -> Self {
         Self::ArtifactRefused(why.to_string())

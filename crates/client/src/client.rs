@@ -98,7 +98,7 @@ impl Client {
         &self,
         request: impl Into<SendMessageRequest>,
     ) -> Result<SendMessageResponse> {
-        unary!(self, Call::Send(request.into()), Sent)
+        unary!(self, Call::Send(Box::new(request.into())), Sent)
     }
 
     /// Sends a message and follows its task. An agent that does not stream is polled.
@@ -142,7 +142,7 @@ impl Client {
         mut config: TaskPushNotificationConfig,
     ) -> Result<TaskPushNotificationConfig> {
         config.task_id = task_id.into();
-        unary!(self, Call::CreatePushConfig(config), PushConfig)
+        unary!(self, Call::CreatePushConfig(config.into()), PushConfig)
     }
 
     /// Gets one of a task's push configs.

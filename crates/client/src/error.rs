@@ -18,6 +18,7 @@ pub enum ClientError {
     Interrupted(String),
     /// A stream ended before its task did, and could not be picked up again.
     #[error("lost track of task {task_id}, which may still be running: {cause}")]
+    #[non_exhaustive]
     CutOff {
         /// The task, to ask for later.
         task_id: String,

@@ -41,7 +41,7 @@ pub fn save_files(artifact: &Artifact, folder: impl AsRef<Path>) -> io::Result<V
     Ok(paths)
 }
 
-fn safe_name(given: &str) -> String {
+pub(crate) fn safe_name(given: &str) -> String {
     let last = given.rsplit(['/', '\\']).next().unwrap_or_default();
     let options = sanitize_filename::Options { windows: true, truncate: true, replacement: "_" };
     let name = sanitize_filename::sanitize_with_options(

@@ -10,6 +10,8 @@ mod connection;
 mod discovery;
 mod error;
 mod files;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod push;
 mod stream;
 mod transport;

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use countersign_protocol::{Operation, Reply, StreamResponse, Timestamp, header, json, v03};
+use countersign_protocol::{Operation, Reply, StreamResponse, Timestamp, header, json, media, v03};
 use countersign_trust::{digest, webhook};
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, StatusCode};
@@ -47,7 +47,7 @@ struct State {
 pub enum PushError {
     /// The token or signature is missing, wrong or stale.
     #[error("the notification is not authentic: {0}")]
-    NotAuthentic(&'static str),
+    NotAuthentic(String),
     /// The body is not a notification, or is past the client's limits.
     #[error("the notification is malformed: {0}")]
     Malformed(String),
@@ -159,7 +159,7 @@ impl PushReceiver {
             Some(token)
                 if !offered.any(|it| !it.is_empty() && digest::secrets_match(it, token)) =>
             {
-                Err(PushError::NotAuthentic("its token is missing or wrong"))
+                Err(PushError::NotAuthentic("its token is missing or wrong".into()))
             }
             _ => Ok(()),
         }
@@ -167,7 +167,7 @@ impl PushReceiver {
 
     fn read(&self, headers: &HeaderMap, body: &[u8]) -> Result<StreamResponse, PushError> {
         let limits = &self.client.connection.options.limits;
-        if !text(headers, CONTENT_TYPE.as_str()).is_some_and(json::is_json) {
+        if !text(headers, CONTENT_TYPE.as_str()).is_some_and(media::is_json) {
             return Err(PushError::Malformed("its Content-Type is not JSON".into()));
         }
         let fits = if body.len() <= limits.max_bytes {
@@ -195,11 +195,13 @@ impl PushReceiver {
         let (Some(id), Some(seconds), Some(signatures)) =
             (text(headers, webhook::ID), seconds, text(headers, webhook::SIGNATURE))
         else {
-            return Err(PushError::NotAuthentic("it is not signed"));
+            return Err(PushError::NotAuthentic("it is not signed".into()));
         };
         let now = Timestamp::now();
         if seconds.abs_diff(now.as_millis() / 1000) > TOLERANCE_SECONDS {
-            return Err(PushError::NotAuthentic("its time is more than five minutes from ours"));
+            return Err(PushError::NotAuthentic(
+                "its time is more than five minutes from ours".into(),
+            ));
         }
         let connection = &self.client.connection;
         let verifies = || {
@@ -213,7 +215,7 @@ impl PushReceiver {
         if verifies() {
             Ok(())
         } else {
-            Err(PushError::NotAuthentic("none of the agent's keys signed it"))
+            Err(PushError::NotAuthentic("none of the agent's keys signed it".into()))
         }
     }
 }

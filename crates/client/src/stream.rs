@@ -6,8 +6,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use countersign_protocol::{
-    Call, ErrorKind, Reply, SendMessageRequest, SendMessageResponse, StreamResponse, Task,
-    TaskState, Terms,
+    Call, ErrorKind, Reply, SendMessageRequest, SendMessageResponse, StreamResponse, Task, Terms,
 };
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
@@ -35,7 +34,7 @@ impl TaskStream {
         let continues = !request.message.task_id.is_empty();
         let mut follower = Follower::new(client, String::new());
         let first = if follower.can_stream() {
-            follower.open(Call::SendStreaming(request)).await?
+            follower.open(Call::SendStreaming(request.into())).await?
         } else {
             follower.client.send(request).await?.into()
         };
@@ -124,9 +123,7 @@ struct Follower {
 }
 
 fn hands_back(event: &StreamResponse) -> bool {
-    event.status().is_some_and(|status| {
-        status.state.is_terminal() || status.state == TaskState::InputRequired
-    })
+    event.status().is_some_and(|status| status.state.is_up_to_caller())
 }
 
 impl Follower {

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use crate::runner::Request;
 use crate::store::RecordWrite;
-use crate::transition::Report;
-use crate::turn::Answer;
+use crate::transition::{Answer, Report};
+
 use crate::{Effect, HandOver, Turn, TurnError};
 
 pub struct Ledger<'a>(&'a Turn);

@@ -20,7 +20,7 @@ pub use ledger::Ledger;
 pub use log::{ERASED, Entry, HIDDEN, Received};
 pub use outcome::{Outcome, OutcomeRecords};
 pub use overseer::{Observation, Overseer};
-pub use runner::{Accepted, Cursor, Engine, HandOver, Submission};
+pub use runner::{Accepted, CLAIM_RETRY, Cursor, Engine, HandOver, Piece, Submission};
 pub use turn::{Turn, TurnError};
 
 /// The codes that the engine itself puts in a status message's `metadata.reason`.

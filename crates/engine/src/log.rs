@@ -1,10 +1,12 @@
 //! A task's append-only log. Each entry is one event of its streams and webhooks.
 
+use std::sync::Arc;
+
 use countersign_protocol::{
     Artifact, DISCARDED_ARTIFACTS, Message, Metadata, StreamResponse, Task,
     TaskArtifactUpdateEvent, TaskStatus, TaskStatusUpdateEvent,
 };
-use countersign_trust::{Identity, KeyError, MasterKey};
+use countersign_trust::{Identity, MasterKey, SetupError};
 use serde::{Deserialize, Serialize};
 
 use crate::head::{Head, is_default};
@@ -48,12 +50,12 @@ impl Received {
     }
 
     /// A logged message as it was sent.
-    pub fn unsealed(mut self, key: &MasterKey) -> Result<Self, KeyError> {
-        let Some(sealed) = self.sealed.take() else { return Ok(self) };
-        let Message { task_id, context_id, .. } = self.message;
-        (self.message, self.metadata) = key.open(&purpose(&task_id), &sealed)?;
-        (self.message.task_id, self.message.context_id) = (task_id, context_id);
-        Ok(self)
+    pub fn unsealed(self: &Arc<Self>, key: &MasterKey) -> Result<Arc<Self>, SetupError> {
+        let Some(sealed) = &self.sealed else { return Ok(self.clone()) };
+        let Message { task_id, context_id, .. } = &self.message;
+        let (mut message, metadata): (Message, _) = key.open(&purpose(task_id), sealed)?;
+        (message.task_id, message.context_id) = (task_id.clone(), context_id.clone());
+        Ok(Arc::new(Self { message, metadata, sealed: None, ..Self::clone(self) }))
     }
 }
 
@@ -65,7 +67,7 @@ pub enum Entry {
         status: TaskStatus,
         /// The client's message that caused it.
         #[serde(default, skip_serializing_if = "is_default")]
-        received: Option<Box<Received>>,
+        received: Option<Arc<Received>>,
         /// The artifacts of a cut-off attempt.
         #[serde(default, skip_serializing_if = "is_default")]
         discarded: Vec<String>,
@@ -113,16 +115,24 @@ impl Head {
         if self.erased {
             task.metadata.insert(ERASED.into(), true.into());
         }
-        for mut entry in entries {
-            if let Entry::Status { status, received, .. } = &mut entry {
-                let repeated = received.is_some();
-                task.history.extend(received.take().map(|it| it.message));
-                // Progress is transient. A question or a last word is part of the conversation.
-                if status.state.is_settled() && !repeated {
-                    task.history.extend(status.message.clone());
+        for entry in entries {
+            match entry {
+                Entry::Status { status, received, discarded } => {
+                    match received {
+                        Some(received) => task.history.push(Arc::unwrap_or_clone(received).message),
+                        // Progress is transient. A question or a last word is part of the conversation.
+                        None if status.state.is_settled() => {
+                            task.history.extend(status.message.clone())
+                        }
+                        None => {}
+                    }
+                    if !discarded.is_empty() {
+                        task.artifacts.retain(|it| !discarded.contains(&it.artifact_id));
+                    }
+                    task.status = status;
                 }
+                chunk => task.apply(chunk.into_event("", "")),
             }
-            task.apply(entry.into_event("", ""));
         }
         task
     }

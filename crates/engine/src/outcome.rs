@@ -146,6 +146,7 @@ pub trait OutcomeRecords {
     fn with_saved(self, saved: Value) -> Self;
 }
 
+#[doc(hidden)]
 impl OutcomeRecords for Outcome {
     fn with_record(mut self, record: RecordWrite) -> Self {
         self.records.push(record);

@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::runner::{Request, pause_after};
-use crate::transition::Report;
+use crate::transition::{Answer, Report};
 use crate::{Effect, Engine, Entry, Head, Ledger, Outcome, Received, Wake};
 
 /// One run of an agent's handler.
@@ -25,7 +25,7 @@ pub(crate) struct Inner {
     pub engine: Arc<Engine>,
     /// The head as it was when this attempt began.
     pub head: Head,
-    received: Received,
+    received: Arc<Received>,
     inspection: Mutex<Inspection>,
     requests: mpsc::Sender<Request>,
     stopped: CancellationToken,
@@ -61,6 +61,7 @@ impl From<serde_json::Error> for TurnError {
     }
 }
 
+#[doc(hidden)]
 impl From<Refused> for TurnError {
     fn from(why: Refused) -> Self {
         Self::ArtifactRefused(why.to_string())
@@ -71,7 +72,7 @@ impl Turn {
     pub(crate) fn new(
         engine: Arc<Engine>,
         head: Head,
-        received: Received,
+        received: Arc<Received>,
         requests: mpsc::Sender<Request>,
         stopped: CancellationToken,
     ) -> Self {
@@ -90,7 +91,7 @@ impl Turn {
     }
 
     /// The name of the identity that owns the task. Empty if the agent has no authentication.
-    pub fn caller(&self) -> &str {
+    pub fn owner(&self) -> &str {
         &self.0.head.owner.name
     }
 
@@ -160,9 +161,8 @@ impl Turn {
         };
         for entry in &mut log {
             if let Entry::Status { received: Some(received), .. } = entry {
-                **received = std::mem::take(&mut **received)
-                    .unsealed(self.0.engine.key())
-                    .map_err(|error| unreadable(&error))?;
+                *received =
+                    received.unsealed(self.0.engine.key()).map_err(|error| unreadable(&error))?;
             }
         }
         Ok(head.fold(log).history)
@@ -310,14 +310,4 @@ impl fmt::Debug for Turn {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Turn").field("task_id", &self.task_id()).finish_non_exhaustive()
     }
-}
-
-/// What the runner tells a turn that waits for a commit. A stopped turn is told nothing.
-#[derive(Debug)]
-pub(crate) enum Answer {
-    Committed,
-    /// The effect that the report names has been started before, so nothing was written.
-    Earlier(Effect),
-    /// A record's condition failed, so nothing was written.
-    RecordChanged,
 }

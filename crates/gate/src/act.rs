@@ -12,12 +12,12 @@ use tokio::time::sleep;
 use crate::approval::{self, Approved, Ruling};
 use crate::case::Case;
 use crate::ending::{Ending, Reason};
-use crate::flow::{self, Stop};
 use crate::guard::Guards;
 use crate::mcp::{CallError, Listing, Session};
 use crate::skill::Skill;
+use crate::stop::Stop;
 use crate::target::Target;
-use crate::{Gate, Plan, result};
+use crate::{Gate, Plan, artifacts, result};
 
 /// The name of the task's one effect.
 const CALL: &str = "call";
@@ -49,7 +49,7 @@ pub(crate) async fn run(
     plan: &Plan,
     mut listing: Option<Listing>,
 ) -> Result<ControlFlow<Outcome, Box<Message>>, Stop> {
-    let (skill, ledger) = (flow::skill_of(gate, plan)?, Ledger::new(turn));
+    let (skill, ledger) = (gate.skill_of(plan)?, Ledger::new(turn));
     if plan.shadow || skill.shadow {
         return Ok(ControlFlow::Break(result::shadow(case)));
     }
@@ -98,12 +98,22 @@ pub(crate) async fn resume(
 ) -> Result<Outcome, Stop> {
     const RESTARTED: &str = "The gate was restarted during the call";
     // A restart withdraws the artifacts of the attempt that it cut off.
-    turn.artifact(flow::plan_artifact(case)).await?;
-    let skill = flow::skill_of(gate, plan)
-        .map_err(|stale| Ending::unknown(format!("{RESTARTED}. {}", stale.text)))?;
+    turn.artifact(artifacts::plan_artifact(case)).await?;
+    let ledger = Ledger::new(turn);
+    let earlier = ledger.earlier(CALL);
+    let skill = gate.skill_of(plan).map_err(|stale| match earlier {
+        Some(Effect::Done(_)) => Ending::after_call(
+            stale.reason,
+            format!(
+                "The tool answered, but the gate was restarted before it had seen the effect. {}",
+                stale.text
+            ),
+        ),
+        _ => Ending::unknown(format!("{RESTARTED}. {}", stale.text)),
+    })?;
     let target = Target::read(gate, skill, plan).await?;
     let mut acting = Acting { gate, turn, skill, case, plan };
-    let called = match Ledger::new(turn).earlier(CALL) {
+    let called = match earlier {
         Some(Effect::Done(Value::String(sealed))) => {
             Ok(gate.storage.key.open(&purpose(plan), sealed).map_err(HandlerError::from)?)
         }

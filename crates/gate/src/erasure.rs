@@ -1,31 +1,28 @@
 //! Erasing what one caller sent and got. Receipts and audit records stay, and still verify.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use countersign_engine::store::{Query, RecordWrite, Storage, StoreError, WebhookChange, Write};
 use countersign_engine::{Entry, Head, Received};
-use countersign_protocol::{Artifact, Message, Part, TaskStatus, Timestamp};
+use countersign_protocol::{Message, TaskStatus, Timestamp};
 use serde::Serialize;
 use serde_json::json;
 
+use crate::artifacts::stand_in;
 use crate::audit::{Kind, Record};
 use crate::case::archive_key;
 use crate::receipt;
 
 const PAGE: usize = 1000;
 /// How far a replica's clock may be behind ours.
-const CLOCK_SKEW_MILLIS: i64 = 60_000;
+const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 #[derive(Default, Serialize)]
 pub struct Erasure {
     pub erased: u64,
     /// The tasks that have not ended, and so were left as they are.
     pub open: BTreeSet<String>,
-}
-
-/// What stands in for an artifact.
-pub(crate) fn stand_in(artifact_id: &str) -> Artifact {
-    Artifact::new(artifact_id, [Part::text("[erased]")])
 }
 
 fn blank(message: &mut Message) {
@@ -52,10 +49,10 @@ fn erasure(mut head: Head, mut entries: Vec<Entry>) -> Write {
             Entry::Status { status, received, .. } => {
                 blank_status(status);
                 if let Some(received) = received {
-                    let mut message = std::mem::take(&mut received.message);
+                    let mut message = received.message.clone();
                     message.metadata.clear();
                     blank(&mut message);
-                    **received = Received { message, ..Received::default() };
+                    *received = Received { message, ..Received::default() }.into();
                 }
             }
         }
@@ -95,10 +92,7 @@ pub async fn erase(
     loop {
         let (began, before) = (Timestamp::now(), (done.erased, done.open.len()));
         pass(storage, query.clone(), by, &mut done).await?;
-        if query
-            .updated_from
-            .replace(Timestamp::from_millis(began.as_millis() - CLOCK_SKEW_MILLIS))
-            .is_some()
+        if query.updated_from.replace(began - CLOCK_SKEW).is_some()
             && before == (done.erased, done.open.len())
         {
             return storage.store.scrub().await.map(|()| done);

@@ -17,6 +17,7 @@ use crate::{Finding, Policy, guard, offers};
 pub struct Bench {
     servers: BTreeMap<String, Arc<Mcp>>,
     /// Those that have passed.
+    configured: BTreeMap<String, settings::Skill>,
     skills: BTreeMap<String, Skill>,
     secrets: Secrets,
     scratch: Storage,
@@ -33,6 +34,7 @@ impl Bench {
         let secrets = Secrets::new(secrets);
         Self {
             servers: Mcp::all(servers, skills, &secrets),
+            configured: skills.clone(),
             skills: BTreeMap::new(),
             secrets,
             scratch,
@@ -53,7 +55,8 @@ impl Bench {
             ));
         }
         offers::check_names(self.skills.keys().chain([id]))?;
-        let skill = Skill::prepare(id, skill, &self.servers, &self.scratch).await?;
+        self.configured.insert(id.clone(), skill.clone());
+        let skill = Skill::prepare(id, &self.configured, &self.servers, &self.scratch).await?;
         let read = skill.action.try_reading(&skill.mcp).await;
         self.skills.insert(id.clone(), skill);
         read.map_err(|error| {

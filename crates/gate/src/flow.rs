@@ -3,14 +3,14 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use countersign_engine::store::{RecordWrite, StoreError};
+use countersign_engine::store::RecordWrite;
 use countersign_engine::{HandlerError, Ledger, Outcome, OutcomeRecords, Turn, Wake, reason};
-use countersign_protocol::{Artifact, Message, Part, Timestamp, json};
+use countersign_protocol::{Message, Timestamp};
 use countersign_trust::{Identity, Inspection};
 use serde_json::Value;
 
 use crate::approval::{self, Decision, Ruling, Vote};
-use crate::card::PLAN_TYPE;
+use crate::artifacts::plan_artifact;
 use crate::case::Case;
 use crate::ending::{Ending, Reason};
 use crate::guard::Guards;
@@ -18,45 +18,9 @@ use crate::mcp::Listing;
 use crate::request::Request;
 use crate::secrets::Secrets;
 use crate::skill::Skill;
+use crate::stop::Stop;
 use crate::target::{self, Target};
 use crate::{Claims, Gate, Plan, act};
-
-/// Why a turn stops short of a result.
-pub(crate) enum Stop {
-    Ends(Ending),
-    /// The store failed, the task was canceled, or the turn is handed over.
-    Broke(HandlerError),
-}
-
-impl From<Ending> for Stop {
-    fn from(ending: Ending) -> Self {
-        Self::Ends(ending)
-    }
-}
-
-impl From<HandlerError> for Stop {
-    fn from(error: HandlerError) -> Self {
-        Self::Broke(error)
-    }
-}
-
-impl From<countersign_engine::TurnError> for Stop {
-    fn from(error: countersign_engine::TurnError) -> Self {
-        Self::Broke(error.into())
-    }
-}
-
-impl From<countersign_engine::HandOver> for Stop {
-    fn from(error: countersign_engine::HandOver) -> Self {
-        Self::Broke(error.into())
-    }
-}
-
-impl From<StoreError> for Stop {
-    fn from(error: StoreError) -> Self {
-        Self::Broke(error.into())
-    }
-}
 
 struct Flow<'a> {
     gate: &'a Gate,
@@ -110,7 +74,7 @@ impl Flow<'_> {
             }
             (None, _) => {
                 let exact = case.exact(gate)?;
-                if let Ok(skill) = skill_of(gate, &exact) {
+                if let Ok(skill) = gate.skill_of(&exact) {
                     self.secrets = skill.secrets_of(&exact, &gate.secrets);
                 }
                 if case.called_at.is_some() {
@@ -137,6 +101,13 @@ impl Flow<'_> {
         let mut exact = outline(skill, turn.identity(), input);
         (exact.task_id, exact.number) =
             (turn.task_id().into(), self.case.as_ref().map_or(1, |it| it.plan.number + 1));
+        if let Some(budget) = turn.budget().filter(|budget| *budget < skill.cost) {
+            let text = format!(
+                "The skill costs {}, which is past the task's budget of {budget}",
+                skill.cost
+            );
+            return Err(Ending::new(Reason::BudgetExceeded, text).into());
+        }
         let opened = open(gate, skill, &mut exact, turn.identity(), claims).await;
         // Even if it failed, since a read's error can echo an argument.
         self.secrets = skill.secrets_of(&exact, &gate.secrets);
@@ -201,7 +172,7 @@ async fn pursue(
 ) -> Result<Outcome, Stop> {
     let guards = Guards::read(gate, case, exact).await?;
     let ruling = approval::rule(gate, case, exact, &guards, Timestamp::now())?;
-    let skill = skill_of(gate, exact)?;
+    let skill = gate.skill_of(exact)?;
     if is_new {
         let checked =
             Inspection::new(gate.artifacts.clone()).chunk(&plan_artifact(case), false, true).await;
@@ -227,28 +198,4 @@ async fn pursue(
     case.claim = target::claim_change(gate, &Ledger::new(turn), skill, exact).await?;
     tracing::info!(skill = exact.skill, digest = case.digest, "waiting for approval");
     Ok(pause.with_artifact(plan_artifact(case)))
-}
-
-/// The skill that a plan is for, if it is still set up as it was.
-pub(crate) fn skill_of<'a>(gate: &'a Gate, plan: &Plan) -> Result<&'a Skill, Ending> {
-    let skill = gate
-        .skills
-        .get(&plan.skill)
-        .filter(|skill| skill.setup == plan.setup && skill.mcp.name() == plan.server);
-    skill.ok_or_else(|| {
-        Ending::new(
-            Reason::PlanStale,
-            "The settings of the skill or of its MCP server have changed since the plan was made",
-        )
-    })
-}
-
-pub(crate) fn plan_artifact(case: &Case) -> Artifact {
-    artifact("plan", json::to_value(&case.plan), PLAN_TYPE, case).with_metadata("provisional", true)
-}
-
-pub(crate) fn artifact(name: &str, data: Value, media_type: &str, case: &Case) -> Artifact {
-    Artifact::new(name, [Part::data(data).with_media_type(media_type)])
-        .with_metadata("inputDigest", case.input_digest.as_str())
-        .with_metadata("planDigest", case.digest.as_str())
 }

@@ -7,10 +7,11 @@ use std::time::Duration;
 use countersign_engine::store::Storage;
 use countersign_engine::{Agent, Definition};
 use countersign_protocol::{Error, SendMessageRequest};
-use countersign_server::{Keys, no_such_skill};
+use countersign_server::{Keys, Named, check_named_skill};
 use countersign_trust::{ArtifactPolicy, Caller, Identity, Oidc};
 use secrecy::ExposeSecret;
 
+use crate::ending::{Ending, Reason};
 use crate::guard::Guard;
 use crate::mcp::Mcp;
 use crate::metrics::Metrics;
@@ -18,7 +19,7 @@ use crate::request::Request;
 use crate::secrets::Secrets;
 use crate::settings::{BreakGlass, Member, Mistake, Settings, Supervisor};
 use crate::skill::Skill;
-use crate::{Policy, card, flow, offers};
+use crate::{Plan, Policy, card, flow, offers};
 
 pub struct Gate {
     pub(crate) last_checkpoint: parking_lot::RwLock<Option<crate::audit::Mark>>,
@@ -64,8 +65,8 @@ impl Gate {
         let secrets = Secrets::new(settings.secrets);
         let servers = Mcp::all(settings.servers, &settings.skills, &secrets);
         let mut skills = BTreeMap::new();
-        for (id, skill) in &settings.skills {
-            let mut prepared = Skill::prepare(id, skill, &servers, &storage).await?;
+        for id in settings.skills.keys() {
+            let mut prepared = Skill::prepare(id, &settings.skills, &servers, &storage).await?;
             prepared.shadow |= settings.shadow;
             skills.insert(id.clone(), prepared);
         }
@@ -144,6 +145,28 @@ impl Gate {
         }
     }
 
+    /// The skill that a plan is for, if it is still set up as it was.
+    pub(crate) fn skill_of(&self, plan: &Plan) -> Result<&Skill, Ending> {
+        let skill = self
+            .skills
+            .get(&plan.skill)
+            .filter(|skill| skill.setup == plan.setup && skill.mcp.name() == plan.server);
+        skill.ok_or_else(|| {
+        Ending::new(
+            Reason::PlanStale,
+            "The settings of the skill or of its MCP server have changed since the plan was made",
+        )
+    })
+    }
+
+    pub fn member(&self, name: &str) -> Option<Identity> {
+        self.rules().members.get(name).map(|it| it.identity.clone())
+    }
+
+    pub fn providers_caller(&self, name: &str, groups: &[String]) -> Option<Identity> {
+        self.providers.iter().find_map(|it| it.suppose(name, groups))
+    }
+
     /// Someone's rights under today's config. Of a provider's identity, the rest is what its token
     /// said at the time, since only a new token could say otherwise.
     pub(crate) fn today(&self, then: &Identity) -> Option<Identity> {
@@ -162,13 +185,12 @@ impl Gate {
     /// A message that names no skill is let in to be corrected.
     fn admit(&self, caller: &Caller, request: &SendMessageRequest) -> Result<(), Error> {
         let read = Request::read(self, &request.message, &request.metadata);
-        match read.skill {
-            Some(skill) if skill.listed => caller.require_scope(&skill.scope()),
-            Some(skill) if !caller.has_scope(&skill.scope()) => Err(no_such_skill(caller)),
-            None if read.names_a_skill && self.skills.values().any(|it| !it.listed) => {
-                Err(no_such_skill(caller))
-            }
-            _ => Ok(()),
-        }
+        let scope = read.skill.map(Skill::scope).unwrap_or_default();
+        let named = match read.skill {
+            Some(skill) => Named::Restricted { scope: &scope, listed: skill.listed },
+            None if !read.names_a_skill => return Ok(()),
+            None => Named::Unknown { has_unlisted: self.skills.values().any(|it| !it.listed) },
+        };
+        check_named_skill(caller, named)
     }
 }

@@ -95,7 +95,7 @@ impl Guard {
     /// One person's identities share a count.
     fn key(&self, person: &str, skill: &Skill, plan: &Plan) -> String {
         let whose = match self.per {
-            Per::Caller => digest::of(&(&plan.tenant, person.to_lowercase())),
+            Per::Person => digest::of(&(&plan.tenant, person.to_lowercase())),
             Per::Target => digest::of(&(
                 &plan.server,
                 skill.action.namespace(),
@@ -182,8 +182,9 @@ impl<'a> Guards<'a> {
             ))
         });
         let hold = |(reason, why, seats): (_, String, Option<String>)| match seats {
-            Some(seats) => Ok(Hold { why, seats }),
-            None => Err(Ending::new(reason, why)),
+            // A demand that cannot be read rejects.
+            Some(seats) if seats.parse::<Seats>().is_ok() => Ok(Hold { why, seats }),
+            _ => Err(Ending::new(reason, why)),
         };
         frozen.chain(counted).map(hold).collect()
     }

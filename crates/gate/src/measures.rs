@@ -12,7 +12,8 @@ use crate::case::Case;
 
 /// Stands for the skill of a task that made no plan.
 pub(crate) const NO_SKILL: &str = "(none)";
-pub(crate) const OUTCOMES: [&str; 4] = ["completed", "failed", "rejected", "canceled"];
+/// From best to worst.
+pub const OUTCOMES: [&str; 4] = ["completed", "rejected", "canceled", "failed"];
 
 /// Part of an ending's audit record. This is a stored format: only add members that have defaults.
 #[derive(Default, Serialize, Deserialize)]
@@ -79,6 +80,8 @@ pub(crate) enum Counts<'a> {
 }
 
 impl<'a> Counts<'a> {
+    pub const KINDS: [Kind; 3] = [Kind::Ending, Kind::Decision, Kind::Refusal];
+
     pub fn of(record: &'a Record) -> Option<Self> {
         let skill = record.details["skill"].as_str().unwrap_or(NO_SKILL);
         match record.kind {

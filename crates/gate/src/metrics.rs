@@ -10,7 +10,8 @@ use prometheus_client::registry::{Metric, Registry};
 use serde::Deserialize;
 
 use crate::Gate;
-use crate::audit::Record;
+use crate::audit::{Kind, Record};
+use crate::ending::Reason;
 use crate::measures::{Counts, NO_SKILL, OUTCOMES};
 
 /// Bounds the work of one scrape.
@@ -37,6 +38,7 @@ pub(crate) struct Metrics {
     version_failures: Counter,
     unauthenticated: Counter,
     unauthorized: Counter,
+    push_failures: Counter,
     backlog: Gauge,
 }
 
@@ -87,7 +89,7 @@ impl Metrics {
             retries: register(
                 it,
                 "retries",
-                "Calls made again, turns resumed, and failed push attempts",
+                "Calls made again, and turns resumed",
                 Counters::default(),
             ),
             duplicates: register(
@@ -126,6 +128,12 @@ impl Metrics {
                 "Calls and votes refused for want of a right",
                 Counter::default(),
             ),
+            push_failures: register(
+                it,
+                "push_failures",
+                "Attempts to deliver a push that failed",
+                Counter::default(),
+            ),
             backlog: register(
                 it,
                 "push_backlog",
@@ -139,13 +147,16 @@ impl Metrics {
             OUTCOMES.into_iter().for_each(|outcome| {
                 add(&metrics.tasks, [("skill", skill), ("outcome", outcome)], 0)
             });
-            for reason in
-                ["OUTCOME_UNKNOWN", "APPROVAL_EXPIRED", "POLICY_ERROR", "TOOL_UNAVAILABLE"]
-            {
-                add(&metrics.reasons, [("skill", skill), ("reason", reason)], 0);
+            for reason in [
+                Reason::OutcomeUnknown,
+                Reason::ApprovalExpired,
+                Reason::PolicyError,
+                Reason::ToolUnavailable,
+            ] {
+                add(&metrics.reasons, [("skill", skill), ("reason", &reason.code())], 0);
             }
         }
-        add(&metrics.errors, [("kind", ErrorKind::Unavailable.reason())], 0);
+        add(&metrics.errors, [("reason", ErrorKind::Unavailable.reason())], 0);
         metrics
     }
 
@@ -153,7 +164,7 @@ impl Metrics {
         match observation {
             Observation::Audited(records) => {
                 let counted = records.iter().filter(|it| {
-                    matches!(it["kind"].as_str(), Some("ending" | "decision" | "refusal"))
+                    Kind::deserialize(&it["kind"]).is_ok_and(|kind| Counts::KINDS.contains(&kind))
                 });
                 counted.flat_map(Record::deserialize).for_each(|record| {
                     Counts::of(&record).into_iter().for_each(|it| self.count(it))
@@ -164,11 +175,11 @@ impl Metrics {
             }
             Observation::Error(ErrorKind::VersionNotSupported) => _ = self.version_failures.inc(),
             Observation::Error(ErrorKind::Unauthenticated | ErrorKind::PermissionDenied) => {}
-            Observation::Error(kind) => add(&self.errors, [("kind", kind.reason())], 1),
+            Observation::Error(kind) => add(&self.errors, [("reason", kind.reason())], 1),
             Observation::AuthenticationRefused => _ = self.unauthenticated.inc(),
             Observation::RepeatedMessage => add(&self.duplicates, [("kind", "message")], 1),
             Observation::TurnResumed => add(&self.retries, [("kind", "turn")], 1),
-            Observation::PushFailed => add(&self.retries, [("kind", "push")], 1),
+            Observation::PushFailed => _ = self.push_failures.inc(),
         }
     }
 
@@ -184,7 +195,7 @@ impl Metrics {
                 add(
                     &self.duplicates,
                     [("kind", "request")],
-                    (reason == "DUPLICATE_REQUEST").into(),
+                    (reason == Reason::DuplicateRequest.code()).into(),
                 );
                 for (histograms, millis) in
                     [(&self.waits, measures.waited_ms), (&self.work, Some(measures.worked_ms))]

@@ -4,17 +4,15 @@
 //! now and catches up, so nothing is lost or out of order however many nudges merge. Each pair of
 //! follower and task has one attempt under way, and its troubles are its own.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use countersign_engine::Head;
 use countersign_engine::store::{Due, RecordWrite, StoreError};
+use countersign_engine::{Head, Piece};
 use countersign_protocol::Timestamp;
-use countersign_server::{CLAIM_RETRY, next_attempt};
+use countersign_server::next_attempt;
 use serde_json::Value;
-use tokio::task::JoinSet;
 
 use crate::approval::Desk;
 use crate::case::Case;
@@ -23,8 +21,6 @@ use crate::{Gate, supervisor};
 const NUDGE: &str = "gate/nudge/1/";
 const MEMO: &str = "gate/memo/1/";
 const MAX_UNDER_WAY: usize = 256;
-const LONGEST_SLEEP: Duration = Duration::from_secs(5);
-const STORE_RETRY: Duration = Duration::from_secs(1);
 
 #[async_trait]
 pub trait Follower: Send + Sync {
@@ -68,41 +64,30 @@ pub(crate) fn nudges(
 /// Runs until it is dropped. A due record that is no follower's nudge has had its time, and goes.
 pub async fn run(desk: Desk, mut followers: Followers) {
     followers.extend(supervisor::followers(&desk.gate));
-    let (followers, mut attempts, mut under_way) =
-        (Arc::new(followers), JoinSet::new(), HashSet::new());
-    loop {
-        let due = desk.engine.store().due_records(MAX_UNDER_WAY + 1).await;
-        let (now, mut sleep) =
-            (Timestamp::now(), if due.is_ok() { LONGEST_SLEEP } else { STORE_RETRY });
-        for Due { at, key, version } in due.unwrap_or_default() {
-            if now < at {
-                sleep = sleep.min(at.since(now));
-            } else if under_way.len() < MAX_UNDER_WAY && under_way.insert(key.clone()) {
-                let (desk, followers) = (desk.clone(), followers.clone());
-                attempts.spawn(async move {
-                    match desk
-                        .engine
-                        .alone(&key, attempt(&desk, &followers, &key, version))
-                        .await
-                        .and_then(Option::transpose)
-                    {
-                        Ok(Some(())) | Err(StoreError::RecordChanged) => {}
-                        Ok(None) => tokio::time::sleep(CLAIM_RETRY).await,
-                        Err(error) => {
-                            tracing::error!(%error, "the outbox could not use the store");
-                            tokio::time::sleep(STORE_RETRY).await;
-                        }
-                    }
-                    key
-                });
+    let (followers, engine) = (Arc::new(followers), &desk.engine);
+    let piece = |Due { at, key, version }| {
+        let (desk, followers, name) = (desk.clone(), followers.clone(), key.clone());
+        let attempt = async move {
+            let done = match key.strip_prefix(NUDGE) {
+                Some(lane) => attempt(&desk, &followers, &key, lane, version).await,
+                None => expire(&desk, &key, version).await,
+            };
+            match done {
+                Err(StoreError::RecordChanged) => Ok(()),
+                done => Ok(done?),
             }
-        }
-        tokio::select! {
-            () = desk.engine.due_records().notified() => {}
-            () = tokio::time::sleep(sleep) => {}
-            Some(Ok(key)) = attempts.join_next() => drop(under_way.remove(&key)),
-        }
-    }
+        };
+        Piece { name, due: at, attempt }
+    };
+    let earliest = |limit| async move {
+        Ok(engine.store().due_records(limit).await?.into_iter().map(piece).collect())
+    };
+    engine.work_through(MAX_UNDER_WAY, engine.due_records(), earliest).await;
+}
+
+/// The console's sessions, and what it keeps of chat clients' calls, end this way.
+async fn expire(desk: &Desk, key: &str, version: u64) -> Result<(), StoreError> {
+    desk.engine.store().write_apart(&[RecordWrite::delete(key).expecting(version)], &[]).await
 }
 
 /// `version` is the one that was due. Another replica may have seen to it since.
@@ -110,10 +95,10 @@ async fn attempt(
     desk: &Desk,
     followers: &Followers,
     key: &str,
+    lane: &str,
     version: u64,
 ) -> Result<(), StoreError> {
     let store = desk.engine.store();
-    let lane = key.strip_prefix(NUDGE).unwrap_or_default();
     let ((task_id, name), memo_key) =
         (lane.split_once('/').unwrap_or_default(), format!("{MEMO}{lane}"));
     let Some(nudged) = store.record(key).await?.filter(|it| it.version == version) else {

@@ -1,58 +1,20 @@
 //! What the gate adds to every commit of a task: its audit records, its receipt, and a nudge for
 //! those who follow it. Nothing can change a task without passing here.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use countersign_engine::store::{Life, RecordWrite, StoreError, Write};
-use countersign_engine::{Entry, Head, Observation, Overseer, Received};
+use countersign_engine::{Entry, Observation, Overseer, Received};
 use countersign_protocol::{Error, TaskState, Timestamp, json};
 use countersign_trust::{Identity, digest};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::audit::{Kind, Record};
 use crate::case::{Case, archive_key};
 use crate::measures::Measures;
+use crate::note::Note;
 use crate::receipt::Receipt;
 use crate::{Gate, outbox};
-
-/// What has been audited so far, and what the receipt will cover. This is a stored format: only
-/// add members that have defaults.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Note {
-    pub records: u64,
-    last_record: Option<String>,
-    plans: u32,
-    votes: usize,
-    calls: u32,
-    has_waited: bool,
-    /// The time of the first message; since when the task has been paused, and for how long before.
-    opened_at: Option<Timestamp>,
-    paused_at: Option<Timestamp>,
-    waited_ms: u64,
-    pub person: String,
-    /// The id and digest of the last message that a turn took.
-    pub request: (String, String),
-    /// The digests of the task's artifacts, by id, and that of the result's data.
-    pub artifacts: BTreeMap<String, String>,
-    pub result: Option<String>,
-}
-
-impl Note {
-    fn time(&mut self, state: TaskState, now: Timestamp) {
-        self.opened_at.get_or_insert(now);
-        if let Some(since) =
-            std::mem::replace(&mut self.paused_at, state.is_paused().then_some(now))
-        {
-            self.waited_ms += now.since(since).as_millis() as u64;
-        }
-    }
-
-    pub fn of(head: &Head) -> Result<Self, StoreError> {
-        Ok(Option::deserialize(&head.note).map_err(failed)?.unwrap_or_default())
-    }
-}
 
 fn failed(error: impl ToString) -> StoreError {
     StoreError::Failed(error.to_string())
@@ -159,11 +121,12 @@ impl Commit<'_> {
         Ok(())
     }
 
-    fn request_digest(&self, received: &Received) -> Result<String, StoreError> {
+    fn request_digest(&self, received: &Arc<Received>) -> Result<String, StoreError> {
         let key = &self.gate.storage.key;
         Ok(match received.sealed {
-            Some(_) => key
-                .commit("message", &received.clone().unsealed(key).map_err(failed)?.message.parts),
+            Some(_) => {
+                key.commit("message", &received.unsealed(key).map_err(failed)?.message.parts)
+            }
             None => digest::of(&received.message.parts),
         })
     }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use countersign_engine::{ERASED, Head};
 use countersign_protocol::{Artifact, Part, Task, TaskState, TaskStatus, Timestamp};
-use countersign_trust::{KeyError, KeyRing, KeySet, digest, statement};
+use countersign_trust::{KeyRing, KeySet, SetupError, digest, statement};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::approval::Vote;
 use crate::case::Case;
-use crate::oversight::Note;
-use crate::{Gate, erasure, policy};
+use crate::note::Note;
+use crate::{Gate, artifacts, policy};
 
 pub(crate) const MEDIA_TYPE: &str = "application/vnd.countersign.receipt.v1+json";
 const KIND: &str = "countersign-receipt+jwt";
@@ -86,7 +86,7 @@ impl Receipt {
         }
     }
 
-    pub(crate) fn sign(&self, ring: &KeyRing, now: Timestamp) -> Result<Artifact, KeyError> {
+    pub(crate) fn sign(&self, ring: &KeyRing, now: Timestamp) -> Result<Artifact, SetupError> {
         Ok(self.artifact(&statement::sign(ring, KIND, self, now)?))
     }
 
@@ -121,7 +121,7 @@ pub fn verify(task: &Task, keys: &KeySet) -> Result<Receipt, String> {
 
     let mut unseen = receipt.artifacts.clone();
     if is_erased(task) {
-        unseen.iter_mut().for_each(|(id, it)| *it = digest::of(&erasure::stand_in(id)));
+        unseen.iter_mut().for_each(|(id, it)| *it = digest::of(&artifacts::stand_in(id)));
     }
     unseen.insert(NAME.into(), digest::of(&receipt.artifact(jws)));
     if let Some(artifact) =
@@ -150,7 +150,7 @@ pub fn verify(task: &Task, keys: &KeySet) -> Result<Receipt, String> {
         .find(|it| it.message_id == receipt.message_id)
         .filter(|_| receipt.request_digest.starts_with("sha256:"));
     let expected = if is_erased(task) {
-        &digest::of(&erasure::stand_in("").parts)
+        &digest::of(&artifacts::stand_in("").parts)
     } else {
         &receipt.request_digest
     };

@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use countersign_engine::store::{AuditQuery, Store, StoreError};
+use countersign_engine::store::{Store, StoreError};
 use countersign_protocol::Timestamp;
 use countersign_trust::Identity;
 use serde::Serialize;
 
 use crate::Gate;
 use crate::approval::OBSERVE_SCOPE;
-use crate::audit::{Kind, Record};
+use crate::audit::{Recent, Record};
+use crate::ending::Reason;
+pub use crate::measures::OUTCOMES;
 use crate::measures::{Counts, Measures};
 
-const PAGE: usize = 1000;
 /// The period is cut into this many equal steps for charts.
 pub const STEPS: usize = 28;
 
@@ -133,7 +134,7 @@ impl SkillReport {
         self.work.samples.push(measures.worked_ms);
         self.cost = self.cost.saturating_add(measures.cost);
         self.retries += u64::from(measures.retries);
-        self.duplicates += u64::from(reason == "DUPLICATE_REQUEST");
+        self.duplicates += u64::from(reason == Reason::DuplicateRequest.code());
         (self.agreed, self.disagreed) =
             (self.agreed + measures.agreed, self.disagreed + measures.disagreed);
         let Some(approved) = measures.people_approved else { return };
@@ -147,37 +148,18 @@ impl SkillReport {
 }
 
 impl Report {
-    /// The `period` up to `until`, in one tenant or in all.
+    /// One period, in one tenant or in all.
     pub async fn read(
         store: &dyn Store,
         tenant: Option<&str>,
-        period: Duration,
+        since: Timestamp,
         until: Timestamp,
     ) -> Result<Self, StoreError> {
-        let since = Timestamp::from_millis(
-            until.as_millis().saturating_sub(period.as_millis().try_into().unwrap_or(i64::MAX)),
-        );
         let mut report = Self { since, until, skills: BTreeMap::new(), authorization_refusals: 0 };
-        for kind in [Kind::Ending, Kind::Decision, Kind::Refusal] {
-            let mut query = AuditQuery {
-                kind: Some(kind.to_string()),
-                tenant: tenant.map(Into::into),
-                newest_first: true,
-                limit: PAGE,
-                ..AuditQuery::default()
-            };
-            // Replicas' clocks differ a little, so only a whole page that is too old ends the search.
-            loop {
-                let rows = store.audit(query.clone()).await?;
-                query.after = rows.last().map(|it| it.number);
-                let records = rows.iter().map(Record::read).collect::<Result<Vec<_>, _>>()?;
-                records
-                    .iter()
-                    .filter(|it| (since..=until).contains(&it.at))
-                    .for_each(|it| report.add(it));
-                if rows.len() < PAGE || records.iter().all(|it| it.at < since) {
-                    break;
-                }
+        for kind in Counts::KINDS {
+            let mut recent = Recent::new(store, kind, tenant, Some(since));
+            while let Some(page) = recent.next_page().await? {
+                page.iter().filter(|it| it.at <= until).for_each(|it| report.add(it));
             }
         }
         report
@@ -214,9 +196,9 @@ impl Gate {
         reader: &Identity,
         period: Duration,
     ) -> Result<Report, StoreError> {
+        let now = Timestamp::now();
         let mut report =
-            Report::read(&*self.storage.store, Some(reader.tenant()), period, Timestamp::now())
-                .await?;
+            Report::read(&*self.storage.store, Some(reader.tenant()), now - period, now).await?;
         report.skills.retain(|id, _| {
             reader.has_scope(OBSERVE_SCOPE) || self.skills.get(id).is_none_or(|it| it.listed)
         });

@@ -1,6 +1,6 @@
 //! Reading what a requester sent.
 
-use countersign_protocol::{Message, Metadata, json};
+use countersign_protocol::{Message, Metadata, json, media};
 use countersign_trust::Identity;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -56,7 +56,7 @@ impl<'a> Request<'a> {
         // A part with a skill's own media type holds that skill's bare input.
         let typed = message.parts.iter().find(|part| part.as_data().is_some()).and_then(|part| {
             gate.skills.values().find(|skill| {
-                skill.input_type().eq_ignore_ascii_case(json::essence(&part.media_type))
+                skill.input_type().eq_ignore_ascii_case(media::essence(&part.media_type))
             })
         });
         let envelope =

@@ -12,7 +12,7 @@ use crate::case::Case;
 use crate::mcp::Output;
 use crate::secrets::Secrets;
 use crate::skill::Skill;
-use crate::{Gate, flow};
+use crate::{Gate, artifacts};
 
 pub(crate) async fn publish(
     gate: &Gate,
@@ -52,7 +52,7 @@ pub(crate) fn shadow(case: &Case) -> Outcome {
 
 fn no_result(case: &Case, reason: &str, ran: &str, detail: String) -> Outcome {
     let marker = json!({ "reason": reason, "ran": ran, "detail": detail });
-    Outcome::complete(flow::artifact("result", marker, NO_RESULT_TYPE, case))
+    Outcome::complete(artifacts::artifact("result", marker, NO_RESULT_TYPE, case))
         .with_message(Message::from(detail).with_metadata("ran", ran))
         .with_reason(reason)
 }
@@ -93,12 +93,12 @@ async fn check(
     }
     // Masking can change a member's type, and a result is labelled only with a type that it fits.
     let artifact = match typed(skill, &result).filter(|_| has_answer) {
-        Some(data) => flow::artifact("result", data.clone(), &skill.result_type(), case),
+        Some(data) => artifacts::artifact("result", data.clone(), &skill.result_type(), case),
         None if result["content"].is_array() && skill.result.is_none() => {
-            flow::artifact("result", result, &skill.result_type(), case)
+            artifacts::artifact("result", result, &skill.result_type(), case)
         }
         None if result["content"].is_array() => {
-            flow::artifact("result", result, RAW_RESULT_TYPE, case)
+            artifacts::artifact("result", result, RAW_RESULT_TYPE, case)
         }
         None => return Err("does not fit its schema once it is masked".into()),
     };
@@ -113,7 +113,7 @@ fn typed<'a>(skill: &Skill, result: &'a Value) -> Option<&'a Value> {
 }
 
 /// An MCP content block as the A2A part that it amounts to, so that the same checks apply.
-fn part_of(block: &Value) -> Option<Part> {
+pub(crate) fn part_of(block: &Value) -> Option<Part> {
     let inner = block.get("resource").unwrap_or(block);
     let text = |name: &str| inner[name].as_str();
     let (part, unstated) = match (text("data").or(text("blob")), text("text"), text("uri")) {

@@ -8,10 +8,12 @@ use countersign_client::ClientBuilder;
 use countersign_trust::{ArtifactPolicy, Identity, Oidc, TokenSource};
 use schemars::JsonSchema;
 use secrecy::SecretString;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Policy;
+pub use crate::mistake::{Mistake, explain, suggest};
+pub use crate::span::Span;
 
 pub struct Settings {
     pub name: String,
@@ -81,7 +83,7 @@ pub struct Guard {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Per {
-    Caller,
+    Person,
     Target,
     Fleet,
 }
@@ -116,7 +118,7 @@ pub struct Skill {
     pub tool: Option<String>,
     /// The arguments that are secret, by name or JSON Pointer.
     #[serde(default)]
-    pub secret: Vec<String>,
+    pub secret_arguments: Vec<String>,
     /// The members of the result that are secret, by name or JSON Pointer.
     #[serde(default)]
     pub secret_results: Vec<String>,
@@ -142,7 +144,7 @@ pub struct Skill {
 
 impl Skill {
     pub(crate) fn has_secrets(&self) -> bool {
-        !self.secret.is_empty()
+        !self.secret_arguments.is_empty()
             || !self.secret_results.is_empty()
             || self.facts.values().any(|it| it.secret)
     }
@@ -203,69 +205,4 @@ pub struct Reconcile {
     #[serde(default)]
     pub pointer: String,
     pub equals: Value,
-}
-
-/// A length of time, written as `90s`, `30m` or `1h 30m`.
-#[derive(Clone, Copy, Debug, JsonSchema)]
-pub struct Span(#[schemars(with = "String")] pub Duration);
-
-impl std::str::FromStr for Span {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let span = text
-            .trim()
-            .parse::<jiff::Span>()
-            .and_then(|it| it.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
-        let span = span.ok().and_then(|it| Duration::try_from(it).ok());
-        span.filter(|it| !it.is_zero()).map(Self).ok_or(
-            "expected a length of time above zero, such as \"90s\", \"30m\", \"48h\" or \"30d\"",
-        )
-    }
-}
-
-impl<'de> Deserialize<'de> for Span {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Value::deserialize(deserializer)?
-            .as_str()
-            .unwrap_or_default()
-            .parse()
-            .map_err(serde::de::Error::custom)
-    }
-}
-
-/// A mistake in the settings, with the key that it is under.
-#[derive(Debug, thiserror::Error)]
-#[error("{problem}")]
-pub struct Mistake {
-    pub path: Vec<String>,
-    pub problem: String,
-    pub advice: String,
-}
-
-impl Mistake {
-    pub fn new(path: &[&str], problem: impl Into<String>, advice: impl Into<String>) -> Self {
-        Self {
-            path: path.iter().map(|&key| key.into()).collect(),
-            problem: problem.into(),
-            advice: advice.into(),
-        }
-    }
-
-    pub(crate) fn under(mut self, parents: &[&str]) -> Self {
-        self.path.splice(..0, parents.iter().map(|&key| key.into()));
-        self
-    }
-}
-
-/// Advice for a name that is not among the known ones.
-pub fn suggest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let known: Vec<String> = known.into_iter().map(|it| it.as_ref().into()).collect();
-    let likeness =
-        |other: &String| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
-    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean `{nearest}`?"),
-        Some(_) => format!("use one of: {}", known.join(", ")),
-        None => "there are none to choose from; define one first".into(),
-    }
 }

@@ -38,14 +38,19 @@ pub(crate) struct Skill {
     pub result: Option<jsonschema::Validator>,
 }
 
+/// The scope that a caller needs for this skill.
+pub fn scope_of(skill_id: &str) -> String {
+    format!("skill:{skill_id}")
+}
+
 impl Skill {
     pub async fn prepare(
         id: &str,
-        skill: &settings::Skill,
+        all: &BTreeMap<String, settings::Skill>,
         servers: &BTreeMap<String, Arc<Mcp>>,
         storage: &Storage,
     ) -> Result<Self, Mistake> {
-        let here = ["skills", id];
+        let (here, skill) = (["skills", id], &all[id]);
         // An id becomes part of a media type and of a scope.
         if !(1..=64).contains(&id.len())
             || !id.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
@@ -63,7 +68,7 @@ impl Skill {
                 suggest(&skill.mcp, servers.keys()),
             )
         })?;
-        let action = action::prepare(id, skill, mcp, &*storage.store).await?;
+        let action = action::prepare(id, all, mcp, &*storage.store).await?;
         let compile = |schema: &Value| {
             jsonschema::validator_for(schema).map_err(|error| {
                 Mistake::new(
@@ -80,7 +85,7 @@ impl Skill {
             facts,
             platform,
             namespace,
-            secret,
+            secret_arguments,
             secret_results,
             ..
         } = skill;
@@ -104,12 +109,12 @@ impl Skill {
                     platform,
                     skill.action,
                     namespace,
-                    secret,
+                    secret_arguments,
                     secret_results,
                 ),
             ),
             has_secrets: skill.has_secrets(),
-            secret_arguments: Fields::new(secret),
+            secret_arguments: Fields::new(secret_arguments),
             secret_facts: facts
                 .iter()
                 .filter(|(_, it)| it.secret)
@@ -158,7 +163,7 @@ impl Skill {
     }
 
     pub fn scope(&self) -> String {
-        format!("skill:{}", self.id)
+        scope_of(&self.id)
     }
 
     pub fn input_type(&self) -> String {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use countersign_client::{Client, ClientError};
 use countersign_engine::{Head, task_span, trace};
 use countersign_protocol::{
-    ErrorKind, Message, Part, SendMessageRequest, Task, TaskState, Terms, Timestamp, json,
+    ErrorKind, Message, Part, SendMessageRequest, Task, TaskState, Terms, Timestamp, json, media,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -189,7 +189,7 @@ fn read_review(task: &Task, case: &Case) -> Result<Ballot, &'static str> {
     }
     let parts = task.artifacts.iter().flat_map(|it| &it.parts);
     let reviews: Vec<_> = parts
-        .filter(|it| json::essence(&it.media_type).eq_ignore_ascii_case(REVIEW_TYPE))
+        .filter(|it| media::essence(&it.media_type).eq_ignore_ascii_case(REVIEW_TYPE))
         .collect();
     let [part] = reviews[..] else { return Err("Its answer does not hold exactly one review") };
     let review = part.as_data().and_then(|it| Review::deserialize(it).ok());

@@ -9,8 +9,8 @@ use countersign_trust::digest;
 use serde::{Deserialize, Serialize};
 
 use crate::ending::{Ending, Reason};
-use crate::flow::Stop;
 use crate::skill::Skill;
+use crate::stop::Stop;
 use crate::{Gate, Plan};
 
 /// How long plans warn of a call that may still arrive.
@@ -74,6 +74,18 @@ pub(crate) struct History {
     pub abandoned: Vec<String>,
 }
 
+impl History {
+    fn note(&mut self, change: Change) {
+        self.changes += 1;
+        push_within(&mut self.recent, change, MAX_RECENT);
+    }
+
+    fn break_lock(&mut self, holder_ended: Timestamp) {
+        self.running.take().into_iter().for_each(|change| self.note(change));
+        self.doubt_since = Some(holder_ended);
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Target {
     /// Unset where nothing is locked: a skill that is read-only or has no target.
@@ -98,11 +110,11 @@ impl Target {
         };
         let mut history: History = serde_json::from_value(record.value)?;
         // A holder that ended without an outcome, as after a panic, leaves doubt and no lock.
-        if let Some(holder) = &history.running
-            && store.head(&holder.task).await?.is_none_or(|head| head.state().is_terminal())
-        {
-            history.running = None;
-            history.doubt_since = Some(Timestamp::now());
+        if let Some(holder) = &history.running {
+            match store.head(&holder.task).await? {
+                Some(head) if !head.state().is_terminal() => {}
+                ended => history.break_lock(ended.map_or_else(Timestamp::now, |it| it.updated())),
+            }
         }
         Ok(Self { key, version: record.version, history })
     }
@@ -162,8 +174,7 @@ impl Target {
         let mut history = History { running: None, ..self.history.clone() };
         // A call that the tool refused is no reason to refuse another.
         if ending.is_none_or(|it| it.reason != Reason::ToolError) {
-            history.changes += 1;
-            push_within(&mut history.recent, Change::of(gate, plan), MAX_RECENT);
+            history.note(Change::of(gate, plan));
         }
         if ending.is_some_and(|it| it.may_still_land) {
             history.doubt_since = Some(now);
@@ -212,5 +223,23 @@ pub(crate) async fn claim_change(
         {
             return Ok(Some(key));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_whose_task_ended_with_the_lock_counts_as_made_and_in_doubt() {
+        let [task, requester, tenant, request, call] = ["t", "r", "", "q", "c"].map(String::from);
+        let change = Change { task, requester, tenant, request, call };
+        let mut history = History { running: Some(change.clone()), ..History::default() };
+        let doubt_since = Some(Timestamp::from_millis(7));
+        history.break_lock(Timestamp::from_millis(7));
+        assert_eq!(
+            history,
+            History { recent: vec![change], changes: 1, doubt_since, ..History::default() }
+        );
     }
 }

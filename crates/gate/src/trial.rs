@@ -1,13 +1,13 @@
 //! Trying a policy without letting it act.
 
-use countersign_engine::store::{AuditQuery, StoreError};
+use countersign_engine::store::StoreError;
 use countersign_protocol::{Message, Metadata, Timestamp};
 use countersign_trust::Identity;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::approval::Quorum;
-use crate::audit::{Kind, Record};
+use crate::approval;
+use crate::audit::{Kind, Recent};
 use crate::case::{Case, Verdict};
 use crate::ending::Ending;
 use crate::guard::Guards;
@@ -15,8 +15,6 @@ use crate::policy::{self, Judgement};
 use crate::request::Request;
 use crate::target::Target;
 use crate::{Finding, Gate, Hold, flow};
-
-const PAGE: usize = 500;
 
 /// What a request gets.
 #[derive(Debug, Serialize)]
@@ -69,14 +67,6 @@ impl Answer {
 }
 
 impl Gate {
-    pub fn member(&self, name: &str) -> Option<Identity> {
-        self.rules().members.get(name).map(|it| it.identity.clone())
-    }
-
-    pub fn providers_caller(&self, name: &str, groups: &[String]) -> Option<Identity> {
-        self.providers.iter().find_map(|it| it.suppose(name, groups))
-    }
-
     pub fn check_policy(&self) -> Vec<Finding> {
         self.rules().policy.iter().flat_map(|it| it.check(&self.skills)).collect()
     }
@@ -106,17 +96,13 @@ impl Gate {
             })?;
         }
         let mut case = Case::new(self, skill, &plan, requester.clone(), claims);
-        let Judgement { seats, rules, .. } =
-            policy::judge(self.rules().policy.as_ref(), skill, requester, &plan);
+        let judgement = policy::judge(self.rules().policy.as_ref(), skill, requester, &plan);
         let guards = Guards::read(self, &case, &plan).await.map_err(|it| it.to_string())?;
-        let (answer, why) =
-            match seats.and_then(|seats| Ok((seats, guards.holds(Timestamp::now())?))) {
-                Ok((seats, holds)) => {
-                    case.holds = holds;
-                    (Answer::seated(Quorum::new(self, &case, seats).open.to_string(), rules), None)
-                }
-                Err(ending) => (Answer::rejected(&ending, rules), Some(ending.text)),
-            };
+        let open = approval::open_seats(self, &mut case, judgement, &guards, Timestamp::now());
+        let (answer, why) = match open {
+            Ok(seats) => (Answer::seated(seats.to_string(), case.verdict.rules), None),
+            Err(ending) => (Answer::rejected(&ending, case.verdict.rules), Some(ending.text)),
+        };
         Ok(Explanation {
             summary: case.plan.summary,
             answer,
@@ -129,35 +115,21 @@ impl Gate {
     /// Judges each task's last plan again, with the requester's groups and the facts of the time.
     pub async fn replay(&self, since: Option<Timestamp>) -> Result<Replay, StoreError> {
         let store = &self.storage.store;
-        let mut query = AuditQuery {
-            kind: Some(Kind::Plan.to_string()),
-            newest_first: true,
-            limit: PAGE,
-            ..AuditQuery::default()
-        };
-        let mut replay = Replay::default();
-        loop {
-            let rows = store.audit(query.clone()).await?;
-            query.after = rows.last().map(|it| it.number);
-            for record in rows.iter().map(Record::read) {
-                let record = record?;
-                if since.is_some_and(|since| record.at < since) {
-                    return Ok(replay);
-                }
+        let (mut plans, mut replay) =
+            (Recent::new(&**store, Kind::Plan, None, since), Replay::default());
+        while let Some(page) = plans.next_page().await? {
+            for record in page {
                 let Some(head) = store.head(record.task_id.as_deref().unwrap_or_default()).await?
                 else {
                     continue;
                 };
-                if let Some(case) =
-                    Case::load(self, &head).await?.filter(|it| it.digest == record.detail("digest"))
-                {
+                let case = Case::load(self, &head).await?;
+                if let Some(case) = case.filter(|it| it.digest == record.detail("digest")) {
                     replay.judge(self, case);
                 }
             }
-            if rows.len() < PAGE {
-                return Ok(replay);
-            }
         }
+        Ok(replay)
     }
 }
 

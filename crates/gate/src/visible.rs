@@ -2,18 +2,28 @@
 
 use std::fmt::Write;
 
-/// Controls, and the characters that hide text or reorder it.
-fn is_unsafe(c: char) -> bool {
+use icu_properties::CodePointSetData;
+use icu_properties::props::DefaultIgnorableCodePoint;
+
+/// Controls, and the characters that show as nothing or reorder text.
+fn is_hidden(c: char) -> bool {
     c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+        || matches!(c, '\u{2028}' | '\u{2029}' | '\u{fff9}'..='\u{fffb}')
+        || !c.is_ascii() && CodePointSetData::new::<DefaultIgnorableCodePoint>().contains(c)
+}
+
+/// Emoji and some scripts need one joiner or selector after a character of their own.
+fn is_unsafe(c: char, before: char) -> bool {
+    let joins = matches!(c, '\u{200c}' | '\u{200d}' | '\u{fe0e}' | '\u{fe0f}');
+    is_hidden(c) && (!joins || before.is_ascii() || is_hidden(before))
 }
 
 /// The escapes are JSON's, so escaping JSON text leaves the same JSON.
 pub fn escape(text: &str, keep: &[char]) -> String {
     let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
+    for (c, before) in text.chars().zip(" ".chars().chain(text.chars())) {
         match c {
-            _ if !is_unsafe(c) || keep.contains(&c) => safe.push(c),
+            _ if !is_unsafe(c, before) || keep.contains(&c) => safe.push(c),
             '\n' => safe.push_str("\\n"),
             _ => c
                 .encode_utf16(&mut [0; 2])
@@ -32,4 +42,20 @@ pub fn pretty(value: &impl serde::Serialize) -> String {
 /// Text made safe, on one line.
 pub fn line(text: &str) -> String {
     escape(text, &[])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_shows_as_nothing_is_escaped_and_emoji_and_persian_are_not() {
+        assert_eq!(
+            line("a\u{ad}b\u{200d}c\u{3164}\u{fe01}\u{e0100}\u{202e}é\u{200d}\u{200d}"),
+            "a\\u00adb\\u200dc\\u3164\\ufe01\\udb40\\udd00\\u202eé\u{200d}\\u200d"
+        );
+        for text in ["⚠\u{fe0f} 👩\u{200d}💻", "می\u{200c}روم"] {
+            assert_eq!(line(text), text);
+        }
+    }
 }

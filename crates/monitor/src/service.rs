@@ -173,7 +173,7 @@ impl Service {
             };
             incident.task_id = task_id.map(Into::into);
             // The monitor has no corrected request to make, so being asked for one is an ending too.
-            if status.state.is_terminal() || status.state == TaskState::InputRequired {
+            if status.state.is_up_to_caller() {
                 let reason = status.reason().map(Into::into);
                 incident.ending = Some(Ending {
                     at: Timestamp::now(),

@@ -125,16 +125,6 @@ impl AgentExtension {
         self.required = true;
         self
     }
-
-    /// Sets one of the extension's settings.
-    pub fn with_param(
-        mut self,
-        key: impl Into<String>,
-        value: impl Into<serde_json::Value>,
-    ) -> Self {
-        self.params.get_or_insert_default().insert(key.into(), value.into());
-        self
-    }
 }
 
 message! {

@@ -101,7 +101,10 @@ pub fn to_value<T: Serialize>(value: &T) -> Value {
 
 /// Our own types as JSON text. Their maps have string keys, so this cannot fail.
 pub fn to_string<T: Serialize>(value: &T) -> String {
-    serde_json::to_string(value).expect("the model's types always serialize")
+    // Most texts fit, and growing a buffer costs more than writing them does.
+    let mut text = Vec::with_capacity(1000);
+    serde_json::to_writer(&mut text, value).expect("the model's types always serialize");
+    String::from_utf8(text).expect("JSON is text")
 }
 
 /// Calls `visit` on every number within `value`.
@@ -124,27 +127,4 @@ pub fn whole_doubles_to_integers(value: &mut Value) {
             *number = (double as i64).into();
         }
     });
-}
-
-/// A media type without its parameters.
-pub fn essence(media_type: &str) -> &str {
-    media_type.split(';').next().unwrap_or_default().trim()
-}
-
-/// Whether a declared mode covers a media type. `application/json` covers every `+json` type.
-pub fn covers(mode: &str, media_type: &str) -> bool {
-    let (mode, media_type) = (essence(mode), essence(media_type));
-    // Older clients write `text` for `text/*`.
-    let (major, minor) = mode.split_once('/').unwrap_or((mode, "*"));
-    mode.eq_ignore_ascii_case(media_type)
-        || minor == "*"
-            && (major == "*"
-                || media_type.split('/').next().is_some_and(|it| it.eq_ignore_ascii_case(major)))
-        || mode.eq_ignore_ascii_case("application/json") && is_json(media_type)
-}
-
-/// Whether a `Content-Type` names JSON: `application/json`, or any type that ends in `+json`.
-pub fn is_json(content_type: &str) -> bool {
-    let essence = essence(content_type).to_ascii_lowercase();
-    essence == "application/json" || essence.ends_with("+json")
 }

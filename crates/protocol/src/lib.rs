@@ -14,6 +14,7 @@ pub mod grpc;
 pub mod json;
 pub mod jsonrpc;
 mod limits;
+pub mod media;
 mod operation;
 mod requests;
 pub mod rest;
@@ -42,7 +43,7 @@ pub type Metadata = serde_json::Map<String, serde_json::Value>;
 
 /// A fresh id. Ids sort by creation time, which keeps a store's indexes append-only.
 pub fn new_id() -> String {
-    uuid::Uuid::now_v7().to_string()
+    uuid::Uuid::now_v7().into()
 }
 
 /// Names of the HTTP headers and gRPC metadata keys that A2A uses.

@@ -137,13 +137,13 @@ macro_rules! operations {
 }
 
 operations! {
-    Send(SendMessageRequest) = "SendMessage" -> Sent,
-    SendStreaming(SendMessageRequest) = "SendStreamingMessage" -> Event,
+    Send(Box<SendMessageRequest>) = "SendMessage" -> Sent,
+    SendStreaming(Box<SendMessageRequest>) = "SendStreamingMessage" -> Event,
     GetTask(GetTaskRequest) = "GetTask" -> Task,
     ListTasks(ListTasksRequest) = "ListTasks" -> Tasks,
     Cancel(TaskRequest) = "CancelTask" -> Task,
     Subscribe(TaskRequest) = "SubscribeToTask" -> Event,
-    CreatePushConfig(TaskPushNotificationConfig) = "CreateTaskPushNotificationConfig" -> PushConfig,
+    CreatePushConfig(Box<TaskPushNotificationConfig>) = "CreateTaskPushNotificationConfig" -> PushConfig,
     GetPushConfig(PushConfigRequest) = "GetTaskPushNotificationConfig" -> PushConfig,
     ListPushConfigs(ListPushConfigsRequest) = "ListTaskPushNotificationConfigs" -> PushConfigs,
     DeletePushConfig(PushConfigRequest) = "DeleteTaskPushNotificationConfig" -> Deleted,

@@ -7,26 +7,37 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 /// A way to authenticate.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(remote = "Self")]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum SecurityScheme {
     /// A key in a header, query or cookie.
-    #[serde(rename = "apiKeySecurityScheme", alias = "api_key_security_scheme")]
     ApiKey(ApiKeySecurityScheme),
     /// An `Authorization` header.
-    #[serde(rename = "httpAuthSecurityScheme", alias = "http_auth_security_scheme")]
     Http(HttpAuthSecurityScheme),
     /// OAuth 2.
-    #[serde(rename = "oauth2SecurityScheme", alias = "oauth2_security_scheme")]
     OAuth2(Box<OAuth2SecurityScheme>),
     /// OpenID Connect.
-    #[serde(rename = "openIdConnectSecurityScheme", alias = "open_id_connect_security_scheme")]
     OpenIdConnect(OpenIdConnectSecurityScheme),
     /// A client certificate.
-    #[serde(rename = "mtlsSecurityScheme", alias = "mtls_security_scheme")]
     MutualTls(MutualTlsSecurityScheme),
     /// A kind that this version does not know, as it was published.
+    Other(Map<String, Value>),
+}
+
+/// The plain 1.0 shape.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "SecurityScheme")]
+enum Plain {
+    #[serde(rename = "apiKeySecurityScheme", alias = "api_key_security_scheme")]
+    ApiKey(ApiKeySecurityScheme),
+    #[serde(rename = "httpAuthSecurityScheme", alias = "http_auth_security_scheme")]
+    Http(HttpAuthSecurityScheme),
+    #[serde(rename = "oauth2SecurityScheme", alias = "oauth2_security_scheme")]
+    OAuth2(Box<OAuth2SecurityScheme>),
+    #[serde(rename = "openIdConnectSecurityScheme", alias = "open_id_connect_security_scheme")]
+    OpenIdConnect(OpenIdConnectSecurityScheme),
+    #[serde(rename = "mtlsSecurityScheme", alias = "mtls_security_scheme")]
+    MutualTls(MutualTlsSecurityScheme),
     #[serde(untagged, skip_deserializing)]
     Other(Map<String, Value>),
 }
@@ -49,7 +60,7 @@ impl SecurityScheme {
 
 impl Serialize for SecurityScheme {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Self::serialize(self, serializer)
+        Plain::serialize(self, serializer)
     }
 }
 
@@ -75,7 +86,7 @@ impl<'de> Deserialize<'de> for SecurityScheme {
         if let Some(flows) = body.get_mut("flows").and_then(Value::as_object_mut) {
             unwrap_case(flows, "flow");
         }
-        Self::deserialize(json!({ name: body })).map_err(D::Error::custom)
+        Plain::deserialize(json!({ name: body })).map_err(D::Error::custom)
     }
 }
 

@@ -48,6 +48,12 @@ impl TaskState {
         self.is_terminal() || self.is_paused()
     }
 
+    /// Whether nothing more will happen unless the caller acts, which is when a send's stream closes.
+    #[doc(hidden)]
+    pub fn is_up_to_caller(self) -> bool {
+        self.is_terminal() || self == Self::InputRequired
+    }
+
     /// The short name, which is also the name in A2A 0.3.
     pub fn name(self) -> &'static str {
         match self {
@@ -85,6 +91,7 @@ message! {
 
 impl TaskStatus {
     /// A status set at `timestamp`.
+    #[doc(hidden)]
     pub fn new(state: TaskState, message: Option<Message>, timestamp: Timestamp) -> Self {
         Self { state, message, timestamp: Some(timestamp) }
     }
@@ -258,7 +265,7 @@ impl<'de> Deserialize<'de> for StreamResponse {
     }
 }
 
-/// An agent's answer to a message.
+/// An agent's answer to a message. It is always one of these two.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum SendMessageResponse {

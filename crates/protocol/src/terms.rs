@@ -50,6 +50,7 @@ impl Terms {
     }
 
     /// Writes the terms into metadata.
+    #[doc(hidden)]
     pub fn write(&self, metadata: &mut Metadata) {
         metadata.insert(Self::URI.into(), crate::json::to_value(self));
     }

@@ -1,7 +1,7 @@
 //! Instants, at the precision that the protocol carries.
 
 use std::fmt;
-use std::ops::Add;
+use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -47,6 +47,16 @@ impl Add<Duration> for Timestamp {
     fn add(self, duration: Duration) -> Self {
         Self::from_millis(
             self.0.saturating_add(i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)),
+        )
+    }
+}
+
+impl Sub<Duration> for Timestamp {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self::from_millis(
+            self.0.saturating_sub(i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)),
         )
     }
 }

@@ -100,14 +100,33 @@ macro_rules! enumeration {
 
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let given = serde_json::Value::deserialize(deserializer)?;
-                let named = |it: &Self| given == it.wire_name() || given == *it as u64;
+                let given = deserializer.deserialize_any($crate::wire::NameOrNumber(&[$(($json, $number)),*]))?;
+                let named = |it: &Self| given == Some(*it as u64);
                 Self::ALL.iter().copied().find(named).ok_or_else(|| {
                     serde::de::Error::custom(format!("expected one of {}", [$($json),*].join(", ")))
                 })
             }
         }
     };
+}
+
+/// Reads an enum's value as its number, if it has one.
+pub(crate) struct NameOrNumber(pub &'static [(&'static str, u64)]);
+
+impl Visitor<'_> for NameOrNumber {
+    type Value = Option<u64>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "one of {}", self.0.iter().map(|it| it.0).collect::<Vec<_>>().join(", "))
+    }
+
+    fn visit_str<E>(self, name: &str) -> Result<Self::Value, E> {
+        Ok(self.0.iter().find(|it| it.0 == name).map(|it| it.1))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Self::Value, E> {
+        Ok(Some(number))
+    }
 }
 
 /// A member name, borrowed from the input where it can be.

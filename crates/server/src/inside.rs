@@ -2,7 +2,7 @@
 
 use axum::body::Body;
 use countersign_protocol::{Call, Error, ErrorKind, Limits, Reply, Version, json};
-use countersign_trust::{Caller, Credential, Identity, KeyError};
+use countersign_trust::{Caller, Credential, Identity, SetupError};
 use http::HeaderMap;
 use http::request::Parts;
 
@@ -24,7 +24,7 @@ impl Inside<'_> {
     pub fn replace_credentials(
         self,
         credentials: &[(Credential, Identity)],
-    ) -> Result<(), KeyError> {
+    ) -> Result<(), SetupError> {
         let door = &self.0.service.door;
         door.authenticator().with_credentials(credentials).map(|it| door.replace(it))
     }

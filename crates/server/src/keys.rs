@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_engine::store::{RecordWrite, Storage, StoreError};
-use countersign_trust::{KeyError, KeyRing};
+use countersign_trust::{KeyRing, SetupError};
 use parking_lot::RwLock;
 
 use crate::ServeError;
@@ -38,7 +38,7 @@ impl Keys {
     /// Changes the stored keys. A changed ring signs nothing until it is on disk.
     pub async fn change(
         &self,
-        change: impl Fn(&mut KeyRing) -> Result<(), KeyError>,
+        change: impl Fn(&mut KeyRing) -> Result<(), SetupError>,
     ) -> Result<(), ServeError> {
         loop {
             let (version, ring) = self.reload().await?;

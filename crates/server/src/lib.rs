@@ -20,11 +20,10 @@ pub use handle::{Handle, engine_of};
 pub use inside::Inside;
 pub use keys::Keys;
 pub use listener::Running;
-pub use push::CLAIM_RETRY;
 pub use push::retry::next_attempt;
 pub use push::signed::signed_post;
 pub use server::{Server, sharing_keys, with_confined_route};
-pub use service::no_such_skill;
+pub use service::{Named, check_named_skill};
 
 /// A server could not start, or could not change its keys.
 #[derive(Debug, thiserror::Error)]

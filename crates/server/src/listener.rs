@@ -1,19 +1,21 @@
 //! Accepting connections. `axum::serve` would wait for slow headers for ever.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::Router;
 use axum::serve::Listener;
 use countersign_trust::tls::ClientCertificate;
+use futures_util::FutureExt;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Notify;
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
@@ -55,17 +57,23 @@ impl Running {
     ) -> Self {
         let connections = Connections::default();
         let (shared, header_timeout) = (connections.clone(), handle.service.limits.header_timeout);
+        let mut http = auto::Builder::new(TokioExecutor::new());
+        http.http1().timer(TokioTimer::new()).header_read_timeout(header_timeout);
+        http.http2()
+            .timer(TokioTimer::new())
+            .keep_alive_interval(header_timeout)
+            .keep_alive_timeout(header_timeout);
+        let site = Arc::new(Site { http, router, header_timeout, closing: shared.closing.clone() });
         let accepting = tokio::spawn(async move {
             loop {
                 let (socket, from) = Listener::accept(&mut listener).await;
-                let serve = accept(
-                    socket,
-                    Peer { address: from.ip(), certificate: None },
-                    tls.as_deref().map(Tls::acceptor),
-                    router.clone(),
-                    header_timeout,
-                    shared.closing.clone(),
-                );
+                let _ = socket.set_nodelay(true);
+                let (site, address) = (site.clone(), from.ip());
+                // Boxed, so that each kind has only the room that it needs, and has it once.
+                let serve = match &tls {
+                    Some(tls) => site.serve_tls(tls.acceptor(), socket, address).boxed(),
+                    None => site.serve(socket, Peer { address, certificate: None }).boxed(),
+                };
                 shared.open.spawn(shared.killed.clone().run_until_cancelled_owned(serve));
             }
         });
@@ -119,54 +127,43 @@ impl Drop for Running {
     }
 }
 
-async fn accept(
-    socket: TcpStream,
-    mut peer: Peer,
-    tls: Option<TlsAcceptor>,
+/// What all connections share.
+struct Site {
+    http: auto::Builder<TokioExecutor>,
     router: Router,
     header_timeout: Duration,
     closing: CancellationToken,
-) {
-    let _ = socket.set_nodelay(true);
-    let Some(tls) = tls else { return serve(socket, peer, router, header_timeout, closing).await };
-    // Boxed, so that a plain connection does not carry room for TLS's state.
-    Box::pin(async {
-        if let Ok(Ok(secured)) = timeout(header_timeout, tls.accept(socket)).await {
-            peer.certificate = ClientCertificate::of(secured.get_ref().1).map(Arc::new);
-            serve(secured, peer, router, header_timeout, closing).await;
-        }
-    })
-    .await;
 }
 
-async fn serve(
-    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    peer: Peer,
-    router: Router,
-    header_timeout: Duration,
-    closing: CancellationToken,
-) {
-    let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(header_timeout);
-    builder
-        .http2()
-        .timer(TokioTimer::new())
-        .keep_alive_interval(header_timeout)
-        .keep_alive_timeout(header_timeout);
-    let asked = Notify::new();
-    let service =
-        hyper::service::service_fn(|mut request: http::Request<hyper::body::Incoming>| {
-            request.extensions_mut().insert(peer.clone());
-            asked.notify_one();
-            router.clone().oneshot(request)
-        });
-    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
-    // hyper's own timeout starts only once it knows that the connection is HTTP/1.
-    let silent = async { timeout(header_timeout, asked.notified()).await.is_err() };
-    tokio::select! {
-        _ = &mut connection => return,
-        true = silent => return,
-        () = closing.cancelled() => connection.as_mut().graceful_shutdown(),
+impl Site {
+    async fn serve_tls(self: Arc<Self>, tls: TlsAcceptor, socket: TcpStream, address: IpAddr) {
+        if let Ok(Ok(secured)) = timeout(self.header_timeout, tls.accept(socket)).await {
+            let certificate = ClientCertificate::of(secured.get_ref().1).map(Arc::new);
+            self.serve(secured, Peer { address, certificate }).await;
+        }
     }
-    let _ = connection.await;
+
+    async fn serve(
+        self: Arc<Self>,
+        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: Peer,
+    ) {
+        let is_silent = AtomicBool::new(true);
+        let service =
+            hyper::service::service_fn(|mut request: http::Request<hyper::body::Incoming>| {
+                request.extensions_mut().insert(peer.clone());
+                is_silent.store(false, Relaxed);
+                self.router.clone().oneshot(request)
+            });
+        let mut connection = pin!(self.http.serve_connection(TokioIo::new(socket), service));
+        // hyper's own timeout starts only once it knows that the connection is HTTP/1.
+        let silent = sleep(self.header_timeout).map(|()| is_silent.load(Relaxed));
+        tokio::select! {
+            biased;
+            _ = &mut connection => return,
+            true = silent => return,
+            () = self.closing.cancelled() => connection.as_mut().graceful_shutdown(),
+        }
+        let _ = connection.await;
+    }
 }

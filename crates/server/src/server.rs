@@ -164,9 +164,7 @@ impl Server {
 
     /// Listens on `address` and serves in the background, until the result is dropped.
     pub async fn bind(mut self, address: impl ToSocketAddrs) -> Result<Running, ServeError> {
-        let names_certificates =
-            self.credentials.iter().any(|(it, _)| matches!(it, Credential::Certificate(_)));
-        if (names_certificates || self.client_ca.is_some())
+        if (self.names_certificates() || self.client_ca.is_some())
             && (self.tls_files.is_none() || self.client_ca.is_none())
         {
             return Err(ServeError::new("client certificates need both `tls` and `client_ca`"));
@@ -184,7 +182,7 @@ impl Server {
             let scheme = if tls.is_some() { "https" } else { "http" };
             self.public_url.get_or_insert_with(|| format!("{scheme}://{local}"));
         }
-        let (handle, mut router) = self.start().await?;
+        let (handle, mut router) = self.mount().await?;
         if let Some(tls) = &tls {
             handle.service.engine.spawn(tls.clone().watch());
             router = tls::with_hsts(router);
@@ -194,7 +192,20 @@ impl Server {
 
     /// Starts the agent without listening, and returns the routes to mount in your own axum app.
     /// It runs until the handle and the router are dropped.
-    pub async fn start(mut self) -> Result<(Handle, Router), ServeError> {
+    pub async fn start(self) -> Result<(Handle, Router), ServeError> {
+        if self.names_certificates() || self.client_ca.is_some() || self.tls_files.is_some() {
+            return Err(ServeError::new(
+                "`tls` and client certificates need the server's own listener: use `bind` or `serve`",
+            ));
+        }
+        self.mount().await
+    }
+
+    fn names_certificates(&self) -> bool {
+        self.credentials.iter().any(|(it, _)| matches!(it, Credential::Certificate(_)))
+    }
+
+    async fn mount(mut self) -> Result<(Handle, Router), ServeError> {
         let url = base_url(self.public_url.as_deref())?;
         if !countersign_trust::http::is_private_channel(&url) {
             tracing::warn!(%url, "the card names plain HTTP; serve TLS, or put a proxy that ends it in front");

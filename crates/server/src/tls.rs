@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::response::Response;
-use countersign_trust::KeyError;
+use countersign_trust::SetupError;
 use countersign_trust::tls::{Contents, Files};
 use http::HeaderValue;
 use http::header::STRICT_TRANSPORT_SECURITY;
@@ -20,7 +20,7 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
-    pub fn load(files: Files) -> Result<Arc<Self>, KeyError> {
+    pub fn load(files: Files) -> Result<Arc<Self>, SetupError> {
         let contents = files.read()?;
         let acceptor = Arc::new(files.config(&contents)?).into();
         Ok(Arc::new(Self { files, current: RwLock::new((acceptor, contents)) }))
@@ -31,7 +31,7 @@ impl Tls {
     }
 
     /// New settings have a new session cache, so no client resumes past a changed authority.
-    fn reload(&self) -> Result<(), KeyError> {
+    fn reload(&self) -> Result<(), SetupError> {
         let contents = self.files.read()?;
         if contents != self.current.read().1 {
             let acceptor = Arc::new(self.files.config(&contents)?).into();

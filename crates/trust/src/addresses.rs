@@ -45,6 +45,7 @@ pub struct WebhookPolicy {
 
 impl WebhookPolicy {
     /// Connects to this machine, over HTTP too, and looks up no other name. For tests.
+    #[doc(hidden)]
     pub fn loopback_only() -> Self {
         Self { http: true, loopback: true, loopback_only: true, networks: Vec::new() }
     }
@@ -69,7 +70,7 @@ impl WebhookPolicy {
     }
 
     /// Whether a connection to this address is allowed.
-    pub fn allows(&self, address: IpAddr) -> bool {
+    pub(crate) fn allows(&self, address: IpAddr) -> bool {
         let address = address.to_canonical();
         self.loopback && address.is_loopback()
             || self.networks.iter().any(|network| network.contains(&address))
@@ -81,6 +82,7 @@ impl WebhookPolicy {
     }
 
     /// Checks what can be checked of a URL without resolving its name. The error says what is wrong.
+    #[doc(hidden)]
     pub fn check(&self, url: &str) -> Result<(), String> {
         let url = Url::parse(url).map_err(|error| format!("not a URL: {error}"))?;
         if url.scheme() != "https" && !(self.http && url.scheme() == "http") {

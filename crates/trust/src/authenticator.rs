@@ -9,7 +9,7 @@ use countersign_protocol::{
 
 use crate::oidc::{self, Provider};
 use crate::tls::ClientCertificate;
-use crate::{Caller, Identity, KeyError, Oidc, digest};
+use crate::{Caller, Identity, Oidc, SetupError, digest};
 
 /// The header that carries an API key.
 pub const API_KEY_HEADER: &str = "x-api-key";
@@ -71,10 +71,14 @@ fn certificate_key(name: &str) -> [u8; 32] {
 
 impl Authenticator {
     /// Lets the holder of `credential` call as `identity`. Space around it is ignored.
-    pub fn insert(&mut self, credential: &Credential, identity: Identity) -> Result<(), KeyError> {
+    pub fn insert(
+        &mut self,
+        credential: &Credential,
+        identity: Identity,
+    ) -> Result<(), SetupError> {
         let name = identity.name.clone();
         if name.is_empty() || name.contains('#') {
-            return Err(KeyError("an identity needs a name, with no `#` in it".into()));
+            return Err(SetupError("an identity needs a name, with no `#` in it".into()));
         }
         let secret_key = |text: &str| digest::sha256(text.as_bytes());
         let (table, kind, text, key): (_, _, _, fn(&str) -> [u8; 32]) = match credential {
@@ -85,12 +89,12 @@ impl Authenticator {
             }
         };
         if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(KeyError(format!(
+            return Err(SetupError(format!(
                 "the {kind} of {name:?} must be printable ASCII, with no spaces, and not empty"
             )));
         }
         match table.insert(key(text), Arc::new(identity)) {
-            Some(other) => Err(KeyError(format!(
+            Some(other) => Err(SetupError(format!(
                 "{name:?} and {:?} have the same {kind}; give each its own",
                 other.name
             ))),
@@ -102,21 +106,21 @@ impl Authenticator {
     pub fn with_credentials(
         &self,
         credentials: &[(Credential, Identity)],
-    ) -> Result<Self, KeyError> {
+    ) -> Result<Self, SetupError> {
         let mut next = Self { providers: self.providers.clone(), ..Self::default() };
         credentials
             .iter()
             .try_for_each(|(credential, identity)| next.insert(credential, identity.clone()))?;
         if next.is_empty() {
-            return Err(KeyError("with no credential left, anyone could call".into()));
+            return Err(SetupError("with no credential left, anyone could call".into()));
         }
         Ok(next)
     }
 
     /// Accepts a provider's tokens.
-    pub fn trust(&mut self, provider: Oidc) -> Result<(), KeyError> {
+    pub fn trust(&mut self, provider: Oidc) -> Result<(), SetupError> {
         if self.providers.iter().any(|it| it.settings.issuer() == provider.issuer()) {
-            return Err(KeyError(format!("the issuer {} is named twice", provider.issuer())));
+            return Err(SetupError(format!("the issuer {} is named twice", provider.issuer())));
         }
         self.providers.push(Arc::new(Provider::new(provider)));
         Ok(())

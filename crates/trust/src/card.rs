@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::key_set::Verifier;
-use crate::{KeyError, KeySet, SigningKey, digest};
+use crate::{KeySet, SetupError, SigningKey, digest};
 
 /// Bounds the work that one card can ask of a verifier.
 const MAX_SIGNATURES: usize = 32;
@@ -81,9 +81,9 @@ pub fn sign(
     served: &mut Value,
     keys: &[&SigningKey],
     jwks_url: Option<&str>,
-) -> Result<(), KeyError> {
+) -> Result<(), SetupError> {
     let card: AgentCard = json::from_value(served)
-        .map_err(|error| KeyError(format!("not an agent card: {error}")))?;
+        .map_err(|error| SetupError(format!("not an agent card: {error}")))?;
     let mut payloads = Vec::new();
     for form in [SignatureForm::Spec, SignatureForm::Pruned, SignatureForm::Served] {
         let payload = BASE64URL.encode(digest::canonical(&form.payload(served, &card)));
@@ -148,7 +148,7 @@ pub fn verify(
     keys: &KeySet,
     forms: &[SignatureForm],
     now: Timestamp,
-) -> Result<Signed, KeyError> {
+) -> Result<Signed, SetupError> {
     let mut problem = "no signature has a readable header with `alg` and `kid`".to_owned();
     let mut candidates = Vec::new();
     for (header, signature) in headers(card) {
@@ -165,7 +165,7 @@ pub fn verify(
         }
     }
     if candidates.is_empty() {
-        return Err(KeyError(problem));
+        return Err(SetupError(problem));
     }
     for &form in forms {
         let payload = form.payload(served, card);
@@ -179,7 +179,7 @@ pub fn verify(
             }
         }
     }
-    Err(KeyError(
+    Err(SetupError(
         "the signature does not match: the card was edited, or signed by another key".into(),
     ))
 }

@@ -1,6 +1,9 @@
 //! SHA-256 over canonical JSON (RFC 8785).
 
+use std::borrow::Cow;
+
 use aws_lc_rs::digest::{Context, SHA256};
+use countersign_protocol::{Content, Message, Metadata, Part, Terms, json};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -25,14 +28,38 @@ pub fn sha256(bytes: &[u8]) -> [u8; 32] {
     hash
 }
 
-/// 128 bits that tell JSON values apart, whatever the order of their members. Unlike [`of`], it
-/// keeps large integers exact, and nobody without the key can test a guess against it.
-pub fn fingerprint(mut value: Value, key: &MasterKey) -> [u8; 16] {
-    value.sort_all_objects();
-    countersign_protocol::json::whole_doubles_to_integers(&mut value);
+/// 128 bits that tell messages apart, whatever the order of their members and whatever their terms,
+/// since a retry may work out a new deadline. Unlike [`of`], it keeps large integers exact, and nobody
+/// without the key can test a guess against it. Stores keep these, so the text hashed must not change.
+pub fn fingerprint(message: &Message, key: &MasterKey) -> [u8; 16] {
+    let is_plain = |part: &Part| part.metadata.is_empty() && part.as_data().is_none();
+    let mut message = Cow::Borrowed(message);
+    if !(message.metadata.is_empty() && message.parts.iter().all(is_plain)) {
+        let Message { metadata, parts, .. } = message.to_mut();
+        metadata.remove(Terms::URI);
+        normalize_members(metadata);
+        for part in parts {
+            normalize_members(&mut part.metadata);
+            if let Content::Data(data) = &mut part.content {
+                normalize(data);
+            }
+        }
+    }
     let mut hash = [0; 16];
-    hash.copy_from_slice(&key.mac("fingerprint", value.to_string().as_bytes()).as_ref()[..16]);
+    hash.copy_from_slice(
+        &key.mac("fingerprint", json::to_string(&message).as_bytes()).as_ref()[..16],
+    );
     hash
+}
+
+fn normalize(value: &mut Value) {
+    value.sort_all_objects();
+    json::whole_doubles_to_integers(value);
+}
+
+fn normalize_members(members: &mut Metadata) {
+    members.sort_keys();
+    members.values_mut().for_each(normalize);
 }
 
 /// 128 bits that tell sequences of strings apart.

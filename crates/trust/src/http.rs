@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use countersign_protocol::{Error, json};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::{Certificate, Client, ClientBuilder, NoProxy, Proxy, Response};
+use serde::de::DeserializeOwned;
 use url::{Host, Url};
 
 use crate::addresses::is_localhost;
-use crate::{KeyError, WebhookPolicy};
+use crate::{SetupError, WebhookPolicy};
 
 /// A client for URLs that the operator or user chose.
 ///
@@ -35,14 +37,16 @@ pub struct ClientTls {
 
 impl ClientTls {
     /// Like [`builder`], with these settings.
-    pub fn builder(&self) -> Result<ClientBuilder, KeyError> {
+    pub fn builder(&self) -> Result<ClientBuilder, SetupError> {
         let roots = Certificate::from_pem_bundle(json::without_bom(&self.roots)).ok();
         let roots = roots.filter(|it| it.is_empty() == self.roots.is_empty());
-        let roots =
-            roots.ok_or_else(|| KeyError("the authorities must be certificates in PEM".into()))?;
+        let roots = roots
+            .ok_or_else(|| SetupError("the authorities must be certificates in PEM".into()))?;
         let identity = self.identity.as_deref().map(reqwest::Identity::from_pem).transpose();
         let identity = identity.map_err(|_| {
-            KeyError("a client certificate needs its chain and its unencrypted key, in PEM".into())
+            SetupError(
+                "a client certificate needs its chain and its unencrypted key, in PEM".into(),
+            )
         })?;
         Ok(identity.into_iter().fold(builder().tls_certs_merge(roots), ClientBuilder::identity))
     }
@@ -119,6 +123,31 @@ pub async fn read_body(
         body.extend(chunk);
     }
     Ok(if fits { Ok(body) } else { Err(json::too_large("the response", max)) })
+}
+
+/// Fetches a small public document, such as a JWKS, over a private channel.
+pub async fn get_json<T: DeserializeOwned>(url: &Url) -> Result<T, SetupError> {
+    const TIMEOUT: Duration = Duration::from_secs(5);
+    const MAX_BYTES: usize = 1 << 20;
+    let place = &url[..url::Position::AfterPath];
+    let wrong = |problem: String| SetupError(format!("{place}: {problem}"));
+    if !is_private_channel(url) {
+        return Err(wrong("it is not HTTPS".into()));
+    }
+    let get = async {
+        let response = builder().timeout(TIMEOUT).build()?.get(url.clone()).send().await?;
+        read_body(response.error_for_status()?, MAX_BYTES).await
+    };
+    let body = get.await.map_err(|error| wrong(describe(error)))?;
+    body.and_then(|it| json::parse(&it, json::DEFAULT_MAX_DEPTH))
+        .map_err(|error| wrong(error.to_string()))
+}
+
+/// A header that no debug output shows, or nothing if HTTP does not allow one of its characters.
+pub fn secret_header(name: &str, value: &str) -> Option<(HeaderName, HeaderValue)> {
+    let mut value = HeaderValue::try_from(value).ok()?;
+    value.set_sensitive(true);
+    Some((name.try_into().ok()?, value))
 }
 
 /// A failure's root cause. The URL is left out, since its query may hold a secret.

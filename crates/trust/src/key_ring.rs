@@ -7,7 +7,7 @@ use countersign_protocol::Timestamp;
 use jsonwebtoken::Algorithm;
 use serde::{Deserialize, Serialize};
 
-use crate::{KeyError, KeySet, MasterKey, SigningKey};
+use crate::{KeySet, MasterKey, SetupError, SigningKey};
 
 const PURPOSE: &str = "signing keys";
 
@@ -47,14 +47,14 @@ pub struct KeyStatus {
 
 impl KeyRing {
     /// A ring with fresh keys.
-    pub fn generate() -> Result<Self, KeyError> {
+    pub fn generate() -> Result<Self, SetupError> {
         let mut ring = Self::default();
         ring.replenish()?;
         Ok(ring)
     }
 
     /// Makes new keys. The old ones go on signing beside them until `expires`.
-    pub fn rotate(&mut self, expires: Timestamp) -> Result<(), KeyError> {
+    pub fn rotate(&mut self, expires: Timestamp) -> Result<(), SetupError> {
         for (stored, _) in &mut self.keys {
             stored.expires.get_or_insert(expires);
         }
@@ -62,15 +62,16 @@ impl KeyRing {
     }
 
     /// Withdraws a key at once, and replaces it if it was current.
-    pub fn revoke(&mut self, id: &str, now: Timestamp) -> Result<(), KeyError> {
+    pub fn revoke(&mut self, id: &str, now: Timestamp) -> Result<(), SetupError> {
         let found = self.keys.iter_mut().find(|(_, key)| key.id() == id);
-        let (stored, _) = found.ok_or_else(|| KeyError(format!("this agent has no key {id:?}")))?;
+        let (stored, _) =
+            found.ok_or_else(|| SetupError(format!("this agent has no key {id:?}")))?;
         stored.revoked.get_or_insert(now);
         self.replenish()
     }
 
     /// Makes whichever current key the ring lacks.
-    pub fn replenish(&mut self) -> Result<(), KeyError> {
+    pub fn replenish(&mut self) -> Result<(), SetupError> {
         for algorithm in [Algorithm::ES256, Algorithm::EdDSA] {
             let current = |(stored, key): &(Stored, SigningKey)| {
                 key.algorithm() == algorithm && stored.expires.is_none() && stored.revoked.is_none()
@@ -83,7 +84,7 @@ impl KeyRing {
                 _ => EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING)
                     .and_then(|it| it.to_pkcs8v1()),
             };
-            let pkcs8 = pkcs8.map_err(|_| KeyError("a key could not be generated".into()))?;
+            let pkcs8 = pkcs8.map_err(|_| SetupError("a key could not be generated".into()))?;
             let stored =
                 Stored { pkcs8: BASE64_STANDARD.encode(&pkcs8), expires: None, revoked: None };
             self.keys.insert(0, (stored, SigningKey::from_der(pkcs8.as_ref())?));
@@ -162,8 +163,8 @@ impl KeyRing {
     }
 
     /// Reads what [`KeyRing::seal`] wrote.
-    pub fn open(sealed: &str, master: &MasterKey) -> Result<Self, KeyError> {
-        let damaged = || KeyError("the stored signing keys are damaged".into());
+    pub fn open(sealed: &str, master: &MasterKey) -> Result<Self, SetupError> {
+        let damaged = || SetupError("the stored signing keys are damaged".into());
         let stored: Vec<Stored> = master.open(PURPOSE, sealed)?;
         let keys = stored.into_iter().map(|stored| {
             let key = SigningKey::from_der(
@@ -171,6 +172,6 @@ impl KeyRing {
             )?;
             Ok((stored, key))
         });
-        Ok(Self { keys: keys.collect::<Result<_, KeyError>>()? })
+        Ok(Self { keys: keys.collect::<Result<_, SetupError>>()? })
     }
 }

@@ -6,7 +6,7 @@ use jsonwebtoken::{Algorithm, DecodingKey};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::KeyError;
+use crate::SetupError;
 
 /// A JSON Web Key Set.
 ///
@@ -23,9 +23,9 @@ impl KeySet {
     }
 
     /// Reads a JWKS document.
-    pub fn from_json(text: &[u8]) -> Result<Self, KeyError> {
+    pub fn from_json(text: &[u8]) -> Result<Self, SetupError> {
         json::parse(text, json::DEFAULT_MAX_DEPTH)
-            .map_err(|error| KeyError(format!("not a JSON Web Key Set: {error}")))
+            .map_err(|error| SetupError(format!("not a JSON Web Key Set: {error}")))
     }
 
     /// The JWKs.

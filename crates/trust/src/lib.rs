@@ -35,7 +35,7 @@ pub use signing_key::SigningKey;
 /// A key, a credential or a setting of trust could not be read, made or used.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct KeyError(String);
+pub struct SetupError(String);
 
 /// 256 random bits in base64url, fit for a token.
 pub fn random_token() -> String {

@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::oauth::{life, send};
 use crate::oidc::Endpoints;
-use crate::{KeyError, TokenError, digest};
+use crate::{SetupError, TokenError, digest};
 
 /// A token with less than this left is renewed before it is used.
 const MARGIN: Duration = Duration::from_secs(10);
@@ -97,11 +97,14 @@ impl PendingLogin {
         audience: &str,
         scopes: &[String],
         redirect: Url,
-    ) -> Result<(Self, Url), KeyError> {
+    ) -> Result<(Self, Url), SetupError> {
         let (Some(page), Some(token_url)) =
             (provider.authorization_endpoint.clone(), provider.token_endpoint.clone())
         else {
-            return Err(KeyError(format!("{} does not offer sign-in for people", provider.issuer)));
+            return Err(SetupError(format!(
+                "{} does not offer sign-in for people",
+                provider.issuer
+            )));
         };
         let client = LoginClient {
             id: id.into(),

@@ -11,7 +11,7 @@ use aws_lc_rs::hmac::{self, HMAC_SHA256};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use crate::{KeyError, digest, random};
+use crate::{SetupError, digest, random};
 
 /// Seals an agent's signing keys, its webhooks' credentials and its masked messages, so that the
 /// database alone does not give them away.
@@ -25,10 +25,10 @@ pub struct MasterKey {
 
 impl MasterKey {
     /// Reads the key in a file. If there is no file, makes one that only its owner can read.
-    pub fn load_or_create(path: impl AsRef<Path>) -> Result<Self, KeyError> {
+    pub fn load_or_create(path: impl AsRef<Path>) -> Result<Self, SetupError> {
         let path = path.as_ref();
         let failed = |problem: &dyn fmt::Display| {
-            KeyError(format!("master key {}: {problem}", path.display()))
+            SetupError(format!("master key {}: {problem}", path.display()))
         };
         if !path.exists() {
             create(path).map_err(|error| failed(&error))?;
@@ -68,9 +68,9 @@ impl MasterKey {
         &self,
         purpose: &str,
         sealed: &str,
-    ) -> Result<T, KeyError> {
+    ) -> Result<T, SetupError> {
         serde_json::from_slice(&self.decrypt(purpose, sealed)?)
-            .map_err(|_| KeyError(format!("the store's {purpose} cannot be read")))
+            .map_err(|_| SetupError(format!("the store's {purpose} cannot be read")))
     }
 
     fn cipher(&self) -> LessSafeKey {
@@ -94,7 +94,7 @@ impl MasterKey {
     }
 
     /// Decrypts what `encrypt` made.
-    fn decrypt(&self, purpose: &str, sealed: &str) -> Result<Vec<u8>, KeyError> {
+    fn decrypt(&self, purpose: &str, sealed: &str) -> Result<Vec<u8>, SetupError> {
         let open = || {
             let mut bytes = BASE64_STANDARD.decode(sealed).ok()?;
             let (nonce, rest) = bytes.split_first_chunk_mut()?;
@@ -102,7 +102,7 @@ impl MasterKey {
             Some(self.cipher().open_in_place(nonce, Aad::from(purpose), rest).ok()?.to_vec())
         };
         open().ok_or_else(|| {
-            KeyError(format!("the master key does not open the store's {purpose}; restore the key that this store was made with"))
+            SetupError(format!("the master key does not open the store's {purpose}; restore the key that this store was made with"))
         })
     }
 }
@@ -122,12 +122,12 @@ fn create(path: &Path) -> std::io::Result<()> {
 }
 
 impl FromStr for MasterKey {
-    type Err = KeyError;
+    type Err = SetupError;
 
-    fn from_str(text: &str) -> Result<Self, KeyError> {
+    fn from_str(text: &str) -> Result<Self, SetupError> {
         let bytes = BASE64_STANDARD.decode(text.trim_start_matches('\u{feff}').trim()).ok();
         bytes.and_then(|it| it.try_into().ok()).map(Self::new).ok_or_else(|| {
-            KeyError(
+            SetupError(
                 "a master key is 32 bytes in base64; make one with `openssl rand -base64 32`"
                     .into(),
             )

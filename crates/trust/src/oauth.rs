@@ -12,7 +12,7 @@ use oauth2::{
 use tokio::sync::Mutex;
 use url::Url;
 
-use crate::{KeyError, http};
+use crate::{SetupError, http};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_BYTES: usize = 256 << 10;
@@ -36,11 +36,11 @@ impl ClientCredentials {
         token_url: &str,
         client_id: impl Into<String>,
         client_secret: impl AsRef<str>,
-    ) -> Result<Self, KeyError> {
+    ) -> Result<Self, SetupError> {
         let token_url = Url::parse(token_url).ok().filter(http::is_private_channel);
         Ok(Self {
             token_url: token_url
-                .ok_or_else(|| KeyError("the token endpoint must be an https URL".into()))?,
+                .ok_or_else(|| SetupError("the token endpoint must be an https URL".into()))?,
             id: ClientId::new(client_id.into()),
             secret: ClientSecret::new(client_secret.as_ref().trim().into()),
             scopes: Vec::new(),

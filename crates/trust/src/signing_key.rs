@@ -11,7 +11,7 @@ use rustls_pki_types::PrivateKeyDer;
 use rustls_pki_types::pem::PemObject;
 use serde_json::Value;
 
-use crate::KeyError;
+use crate::SetupError;
 
 /// A private key for ES256, EdDSA or RS256. Its id is its RFC 7638 thumbprint.
 #[derive(Clone)]
@@ -24,13 +24,13 @@ pub struct SigningKey {
 
 impl SigningKey {
     /// Reads an unencrypted P-256, Ed25519 or RSA key in PEM.
-    pub fn from_pem(pem: &[u8]) -> Result<Self, KeyError> {
+    pub fn from_pem(pem: &[u8]) -> Result<Self, SetupError> {
         let der = PrivateKeyDer::from_pem_slice(countersign_protocol::json::without_bom(pem))
-            .map_err(|_| KeyError("expected an unencrypted private key in PEM".into()))?;
+            .map_err(|_| SetupError("expected an unencrypted private key in PEM".into()))?;
         Self::from_der(der.secret_der())
     }
 
-    pub(crate) fn from_der(der: &[u8]) -> Result<Self, KeyError> {
+    pub(crate) fn from_der(der: &[u8]) -> Result<Self, SetupError> {
         let (algorithm, key) = if let Ok(pair) =
             EcdsaKeyPair::from_private_key_der(&ECDSA_P256_SHA256_FIXED_SIGNING, der)
         {
@@ -67,22 +67,20 @@ impl SigningKey {
         self.algorithm
     }
 
-    pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
+    pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, SetupError> {
         let signature =
             jsonwebtoken::crypto::sign(message, &self.key, self.algorithm).map_err(unusable)?;
         BASE64_URL_SAFE_NO_PAD.decode(signature).map_err(unusable)
     }
 }
 
-/// An RSA key in PKCS#8 is its PKCS#1 form behind a header of fixed length.
+/// An RSA key in PKCS#8 wraps its PKCS#1 form.
 fn rsa_body(der: &[u8]) -> &[u8] {
-    const HEADER: usize = 26;
-    let wrapped = aws_lc_rs::rsa::KeyPair::from_pkcs8(der).is_ok();
-    der.get(HEADER..).filter(|_| wrapped).unwrap_or(der)
+    pkcs8::PrivateKeyInfo::try_from(der).map_or(der, |it| it.private_key)
 }
 
-fn unusable(_: impl Sized) -> KeyError {
-    KeyError("the key is not a P-256, Ed25519 or RSA (2048 bits or more) private key".into())
+fn unusable(_: impl Sized) -> SetupError {
+    SetupError("the key is not a P-256, Ed25519 or RSA (2048 bits or more) private key".into())
 }
 
 impl fmt::Debug for SigningKey {

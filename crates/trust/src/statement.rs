@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::key_set::Verifier;
-use crate::{KeyError, KeyRing, KeySet};
+use crate::{KeyRing, KeySet, SetupError};
 
 /// Signs with the newest card key, and adds `iat`. `kind` goes in the header's `typ`, so that one
 /// kind of statement cannot pass for another.
@@ -16,9 +16,9 @@ pub fn sign(
     kind: &str,
     payload: &impl Serialize,
     now: Timestamp,
-) -> Result<String, KeyError> {
+) -> Result<String, SetupError> {
     let keys = ring.card_keys(now);
-    let key = keys.first().ok_or_else(|| KeyError("there is no current signing key".into()))?;
+    let key = keys.first().ok_or_else(|| SetupError("there is no current signing key".into()))?;
     let header = json!({ "alg": key.algorithm(), "kid": key.id(), "typ": kind });
     let mut payload = json::to_value(payload);
     payload["iat"] = (now.as_millis() / 1000).into();
@@ -32,8 +32,8 @@ pub fn key_id(statement: &str) -> Option<String> {
 }
 
 /// Returns the payload. A key that has since expired counts, if it had not when it signed.
-pub fn verify(statement: &str, kind: &str, keys: &KeySet) -> Result<Value, KeyError> {
-    let malformed = || KeyError("it is not a JWS in compact form".into());
+pub fn verify(statement: &str, kind: &str, keys: &KeySet) -> Result<Value, SetupError> {
+    let malformed = || SetupError("it is not a JWS in compact form".into());
     let decode = |text| {
         BASE64URL
             .decode(text)
@@ -46,17 +46,17 @@ pub fn verify(statement: &str, kind: &str, keys: &KeySet) -> Result<Value, KeyEr
     let (header, payload) = (decode(header)?, decode(payload)?);
     let made =
         payload["iat"].as_i64().filter(|_| header["typ"] == kind && header.get("crit").is_none());
-    let made = made.ok_or_else(|| KeyError(format!("it is not a {kind}")))?;
+    let made = made.ok_or_else(|| SetupError(format!("it is not a {kind}")))?;
     let id = header["kid"].as_str().unwrap_or_default();
     let key = keys.find(id).ok_or("is not among the trusted keys; it may have been revoked");
     // Both times are rounded down, so a key's last second counts.
     let made = Timestamp::from_millis(made.saturating_mul(1000).saturating_sub(1));
     let key = key.and_then(|jwk| Verifier::new(jwk, made));
-    let key = key.map_err(|why| KeyError(format!("its key {id:?} {why}")))?;
+    let key = key.map_err(|why| SetupError(format!("its key {id:?} {why}")))?;
     if json::to_value(&key.algorithm) != header["alg"]
         || !key.verifies(signed.as_bytes(), signature)
     {
-        return Err(KeyError("its signature does not match".into()));
+        return Err(SetupError("its signature does not match".into()));
     }
     Ok(payload)
 }

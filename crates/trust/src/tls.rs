@@ -13,7 +13,7 @@ use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 use x509_parser::extensions::GeneralName;
 
-use crate::KeyError;
+use crate::SetupError;
 
 /// Where a server's TLS settings are, each in PEM.
 #[derive(Clone, Debug)]
@@ -34,18 +34,18 @@ pub struct Contents {
     client_ca: Vec<u8>,
 }
 
-fn wrong(file: &Path, problem: impl Display) -> KeyError {
-    KeyError(format!("{}: {problem}", file.display()))
+fn wrong(file: &Path, problem: impl Display) -> SetupError {
+    SetupError(format!("{}: {problem}", file.display()))
 }
 
-fn certificates(file: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, KeyError> {
+fn certificates(file: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, SetupError> {
     let read: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_bom(pem)).collect();
     read.ok().filter(|it| !it.is_empty()).ok_or_else(|| wrong(file, "expected certificates in PEM"))
 }
 
 impl Files {
     /// Reads the files.
-    pub fn read(&self) -> Result<Contents, KeyError> {
+    pub fn read(&self) -> Result<Contents, SetupError> {
         let read = |file: &PathBuf| std::fs::read(file).map_err(|error| wrong(file, error));
         let client_ca = self.client_ca.as_ref().map(read).transpose()?.unwrap_or_default();
         Ok(Contents { chain: read(&self.chain)?, key: read(&self.key)?, client_ca })
@@ -53,7 +53,7 @@ impl Files {
 
     /// TLS 1.2 and 1.3, for HTTP/2 and HTTP/1.1. A client need not have a certificate, since
     /// anyone may read the card, but one that it does present must be valid.
-    pub fn config(&self, contents: &Contents) -> Result<ServerConfig, KeyError> {
+    pub fn config(&self, contents: &Contents) -> Result<ServerConfig, SetupError> {
         let provider = Arc::new(default_provider());
         let verifier = match &self.client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
@@ -71,7 +71,7 @@ impl Files {
             .map_err(|_| wrong(&self.key, "expected an unencrypted private key in PEM"))?;
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
-            .map_err(|error| KeyError(error.to_string()))?
+            .map_err(|error| SetupError(error.to_string()))?
             .with_client_cert_verifier(verifier)
             .with_single_cert(certificates(&self.chain, &contents.chain)?, key)
             .map_err(|error| {

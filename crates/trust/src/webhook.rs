@@ -6,7 +6,7 @@ use countersign_protocol::Timestamp;
 use jsonwebtoken::Algorithm;
 
 use crate::key_set::Verifier;
-use crate::{KeyError, KeySet, SigningKey};
+use crate::{KeySet, SetupError, SigningKey};
 
 /// The header with a delivery's id, which is the same on every attempt.
 pub const ID: &str = "webhook-id";
@@ -23,11 +23,16 @@ fn signed_content(id: &str, seconds: i64, body: &[u8]) -> Vec<u8> {
 }
 
 /// The value of the [`SIGNATURE`] header.
-pub fn sign(keys: &[&SigningKey], id: &str, seconds: i64, body: &[u8]) -> Result<String, KeyError> {
+pub fn sign(
+    keys: &[&SigningKey],
+    id: &str,
+    seconds: i64,
+    body: &[u8],
+) -> Result<String, SetupError> {
     let content = signed_content(id, seconds, body);
     let signatures =
         keys.iter().map(|key| Ok(format!("v1a,{}", BASE64_STANDARD.encode(key.sign(&content)?))));
-    Ok(signatures.collect::<Result<Vec<_>, KeyError>>()?.join(" "))
+    Ok(signatures.collect::<Result<Vec<_>, SetupError>>()?.join(" "))
 }
 
 /// Whether an Ed25519 key of the set made one of the signatures in `header`.

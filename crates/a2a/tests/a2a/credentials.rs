@@ -61,3 +61,14 @@ async fn a_card_cannot_send_a_credential_to_another_port_when_the_origin_is_fixe
     let refusal = connect(countersign_a2a::Trust::default().same_origin()).await.unwrap_err();
     assert!(refusal.to_string().contains("own origin"), "{refusal}");
 }
+
+#[tokio::test]
+async fn a_mounted_server_refuses_to_offer_certificates_that_it_could_not_check() {
+    use countersign_a2a::{Agent, Identity, Outcome, Server, Sqlite, Storage};
+    let folder = tempfile::TempDir::new().unwrap();
+    let storage = Storage::from(Sqlite::open(folder.path().join("db")).unwrap());
+    let server = Server::new(Agent::new("a", "b", |_| async { Ok(Outcome::done()) }), storage)
+        .public_url("https://a.example")
+        .certificate("caller.example", Identity::new("caller"));
+    assert!(server.start().await.unwrap_err().to_string().contains("use `bind` or `serve`"));
+}

@@ -101,8 +101,8 @@ async fn keys_overlap_when_rotated_and_fail_once_expired_or_revoked() {
     let old_id = &before.signature().unwrap().key_id;
     let with = async |trust| Client::builder(&server.url).trust(trust).card().await;
     assert_untrusted(with(Trust::default().revoke(old_id)).await, "revoked");
-    assert_untrusted(with(Trust::default().issuer(&Fixture::new().await.url)).await, "");
-    with(Trust::default().issuer(&server.url)).await.unwrap();
+    assert_untrusted(with(Trust::default().jwks_url(keys_of(&Fixture::new().await.url))).await, "");
+    with(Trust::default().jwks_url(keys_of(&server.url))).await.unwrap();
 
     handle.rotate_keys(Duration::from_secs(3600)).await.unwrap();
     assert_eq!(
@@ -217,4 +217,8 @@ async fn an_agent_whose_card_fails_to_load_is_not_mistaken_for_the_one_at_the_or
             "{status}"
         );
     }
+}
+
+fn keys_of(agent: &str) -> String {
+    format!("{agent}/.well-known/jwks.json?version=1")
 }

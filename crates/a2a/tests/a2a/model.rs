@@ -3,12 +3,14 @@
 use a2a_pb::protojson as pb;
 use countersign_a2a::model::{SecurityRequirement, SecurityScheme};
 use countersign_protocol::{
-    self as ours, AgentCard, Timestamp, json::whole_doubles_to_integers, v03,
+    self as ours, AgentCard, Operation, Reply, Timestamp, grpc, json::whole_doubles_to_integers,
+    v03,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use serde::Serialize;
+use prost::Message;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 type Json = BoxedStrategy<Value>;
@@ -179,6 +181,18 @@ proptest! {
     #[test]
     fn events_agree_with_the_proto(event in event()) {
         agree::<ours::StreamResponse, pb::StreamResponse>(&event)?;
+    }
+
+    #[test]
+    fn the_direct_ways_to_and_from_protobuf_give_what_the_way_through_json_gives(event in event(), send in send_request(), max_depth in 1..9_usize) {
+        let event = ours::StreamResponse::deserialize(&event)?;
+        let expected = pb::StreamResponse::deserialize(json!(event))?;
+        prop_assert_eq!(pb::StreamResponse::decode(grpc::encode_reply(Operation::Subscribe, Reply::Event(event))?)?, expected);
+
+        let proto = pb::SendMessageRequest::deserialize(&send)?;
+        let fits = ours::json::check_value_depth(&json!(proto), max_depth).is_ok();
+        let expected = Operation::Send.call_from_value(&send).ok().filter(|_| fits);
+        prop_assert_eq!(grpc::decode_call(Operation::Send, proto.encode_to_vec().into(), max_depth).ok(), expected);
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! `countersign approvals`, a client of the approvals API.
 
-use std::io::{BufRead, Write};
 use std::time::Duration;
 
 use countersign_console::APPROVALS_PATH;
@@ -13,6 +12,7 @@ use url::Url;
 
 use super::connect::Agent;
 use crate::failure::{Failure, Result};
+use crate::operator::ask;
 use crate::print::{self, Format};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -114,17 +114,6 @@ async fn confirm(waiting: &Waiting, yes: bool) -> Result {
     }
     Err(Failure::ours("NOT_APPROVED", "nothing was decided")
         .hint("answer y, or pass --yes; `approvals deny` ends the request"))
-}
-
-/// Any answer but a yes is a no. The end of the input is no answer.
-pub async fn ask(question: &str) -> Option<bool> {
-    eprint!("{question} [y/N] ");
-    let _ = std::io::stderr().flush();
-    let (answer, answered) = tokio::sync::oneshot::channel();
-    // A thread of its own, because the runtime would wait for a blocked one before exiting.
-    std::thread::spawn(move || answer.send(std::io::stdin().lock().lines().next()));
-    let line = answered.await.ok()??.unwrap_or_default();
-    Some(["y", "yes"].contains(&&*line.trim().to_lowercase()))
 }
 
 pub struct Api {

@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 
 use countersign_engine::store::{AuditQuery, Store};
+use countersign_gate::audit::Kind;
 use countersign_gate::audit::{self, Record, Report};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::config::{self, ConfigFile, Opened, read_text};
+use crate::config::{self, ConfigFile, Opened};
 use crate::failure::{Failure, Result};
+use crate::files::read_text;
 use crate::print::{self, Fields, Format};
 
 #[derive(clap::Args)]
@@ -38,9 +40,9 @@ struct Filter {
     /// Only this task's
     #[arg(long, value_name = "ID")]
     task_id: Option<String>,
-    /// Only those of this kind
-    #[arg(long, value_parser = ["request", "plan", "waiting", "decision", "call", "ending", "refusal", "freeze", "thaw", "erasure"])]
-    kind: Option<String>,
+    /// Only those of this kind, such as decision, call or ending
+    #[arg(long)]
+    kind: Option<Kind>,
     /// Only those that hold this text
     #[arg(long, value_name = "TEXT")]
     contains: Option<String>,
@@ -97,7 +99,7 @@ async fn list(
 ) -> Result<Vec<Numbered>> {
     let query = AuditQuery {
         task_id,
-        kind,
+        kind: kind.map(|it| it.to_string()),
         contains,
         after: before,
         limit,

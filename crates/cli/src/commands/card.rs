@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use countersign_client::VerifiedCard;
 use countersign_trust::{KeySet, SigningKey};
 
-use super::connect::{Agent, read_json};
-use crate::config::read_text;
+use super::connect::Agent;
 use crate::failure::{Failure, Result};
+use crate::files::{read_json, read_text};
 use crate::print::{self, Fields, Format};
 
 #[derive(clap::Args)]

@@ -1,18 +1,16 @@
 //! The options that name an agent, and say how far to trust it.
 
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use countersign_client::{Client, ClientBuilder, Trust, VerifiedCard, with_scheme};
 use countersign_gate::settings::Span;
-use countersign_protocol::{Binding, SecurityScheme, Version, json};
-use countersign_trust::KeySet;
+use countersign_protocol::{Binding, SecurityScheme, Version};
 use countersign_trust::http::ClientTls;
-use serde_json::Value;
 
-use crate::config::{ArtifactsTable, read_text};
+use super::checks::Checks;
 use crate::failure::{Failure, Result};
+use crate::files::{read_json, read_keys, read_text};
 use crate::{logins, print};
 
 #[derive(Clone, Default, clap::Args)]
@@ -71,24 +69,15 @@ pub struct Agent {
     /// Allow plain HTTP to other machines
     #[arg(long, global = true)]
     allow_http: bool,
-    /// Take only artifacts of this media type, such as image/*
-    #[arg(long, global = true, value_name = "TYPE")]
-    allow_media_type: Option<Vec<String>>,
-    /// Take only artifacts whose URLs are on this host
-    #[arg(long, global = true, value_name = "DOMAIN")]
-    allow_url_host: Option<Vec<String>>,
-    /// Refuse an artifact of more bytes than this
-    #[arg(long, global = true, value_name = "BYTES")]
-    max_artifact_bytes: Option<NonZeroUsize>,
-    /// Have ClamAV scan every artifact
-    #[arg(long, global = true, value_name = "ADDRESS_OR_SOCKET")]
-    clamd: Option<String>,
     /// Give up after this long, such as 90s
     #[arg(long, global = true, value_name = "DURATION", env = "A2ACLI_TIMEOUT")]
     timeout: Option<Span>,
     /// Whether the saved sign-in to use is the one for `/mcp`.
     #[arg(skip)]
     is_for_mcp: bool,
+    /// Only the commands that receive artifacts have these.
+    #[arg(skip)]
+    pub checks: Checks,
 }
 
 fn binding(name: &str) -> Result<Binding, &'static str> {
@@ -99,12 +88,6 @@ fn binding(name: &str) -> Result<Binding, &'static str> {
 
 fn version(name: &str) -> Result<Version, &'static str> {
     Version::from_name(name).ok_or("use 1.0 or 0.3")
-}
-
-pub fn read_json(path: &Path) -> Result<Value> {
-    let text = read_text(path).map_err(Failure::usage)?;
-    json::parse(text.as_bytes(), json::DEFAULT_MAX_DEPTH)
-        .map_err(|error| Failure::usage(format!("{}: {error}", path.display())))
 }
 
 impl Agent {
@@ -145,11 +128,8 @@ impl Agent {
     pub fn trust(&self) -> Result<Trust> {
         let mut trust = self.allow_domain.iter().fold(Trust::default(), Trust::allow_domain);
         trust = match &self.jwks {
-            Some(url) if url.contains("://") => trust.issuer(url),
-            Some(path) => trust.pin(
-                json::from_value::<KeySet>(&read_json(path.as_ref())?)
-                    .map_err(|error| Failure::usage(format!("{path} is not a JWKS: {error}")))?,
-            ),
+            Some(url) if url.contains("://") => trust.jwks_url(url),
+            Some(path) => trust.pin(read_keys(path.as_ref()).map_err(Failure::usage)?),
             None => trust,
         };
         trust = if self.require_signed { trust.require_signed() } else { trust };
@@ -198,14 +178,8 @@ impl Agent {
         let builder = identity
             .iter()
             .fold(builder.root_certificates(roots), |it, pem| it.client_certificate(pem, ""));
-        let artifacts = ArtifactsTable {
-            media_types: self.allow_media_type.clone(),
-            max_bytes: self.max_artifact_bytes,
-            url_hosts: self.allow_url_host.clone(),
-            clamd: self.clamd.clone(),
-        };
         Ok(self.transport.iter().copied().fold(
-            builder.trust(self.trust()?).artifacts(artifacts.policy()),
+            builder.trust(self.trust()?).artifacts(self.checks.policy()),
             ClientBuilder::binding,
         ))
     }

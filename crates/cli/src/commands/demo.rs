@@ -12,10 +12,11 @@ use countersign_protocol::{StreamResponse, TaskState};
 use countersign_sandbox::Platform;
 use countersign_trust::random_token;
 
-use super::approvals::{Api, ask};
+use super::approvals::Api;
 use super::connect::Agent;
 use super::serve;
 use crate::failure::{Failure, Result};
+use crate::operator::ask;
 use crate::print::{self, Fields, line};
 
 const SERVICE: &str = "app-x";
@@ -40,7 +41,7 @@ struct Demo<'a> {
 }
 
 pub async fn run(args: Args) -> Result {
-    let interrupted = serve::stop_signal()?;
+    let interrupted = crate::signals::stop()?;
     let folder =
         tempfile::Builder::new().prefix("countersign-demo-").tempdir().map_err(Failure::other)?;
     let platform = Platform::start(std::env::current_exe().map_err(Failure::other)?)

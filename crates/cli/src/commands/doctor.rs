@@ -5,27 +5,15 @@ use countersign_gate::examine::Bench;
 use countersign_gate::settings::{Mistake, Settings, Supervisor};
 use countersign_protocol::Timestamp;
 use countersign_trust::{KeySet, Oidc, oidc};
-use serde::Serialize;
 
-use super::check::Level;
-use crate::config::{self, ConfigFile, Front, Sources, State, read_text};
+use crate::config::{self, ConfigFile, Front, Sources, State};
 use crate::failure::{Failure, Result};
-use crate::print::{Fields, Format};
+use crate::files::read_text;
+use crate::print::Format;
+use crate::print::findings::{Finding, Findings, Level};
 
-#[derive(Serialize)]
-struct Finding {
-    check: String,
-    result: Level,
-    message: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    help: String,
-}
-
-#[derive(Default, Serialize)]
-struct Report {
-    failures: usize,
-    findings: Vec<Finding>,
-}
+#[derive(Default)]
+struct Report(Findings);
 
 pub async fn run(file: ConfigFile, format: Format) -> Result {
     let (config, sources) = config::load(&file.path, None)?;
@@ -40,19 +28,17 @@ pub async fn run(file: ConfigFile, format: Format) -> Result {
         report.supervisor(supervisor).await;
     }
     report.tools(config.gate, &sources).await?;
-    format.print(&report, Report::describe);
-    if report.failures > 0 { Err(Failure::verdict("the gate has faults to mend")) } else { Ok(()) }
+    format.print(&report.0, Findings::describe);
+    if report.0.failures > 0 {
+        Err(Failure::verdict("the gate has faults to mend"))
+    } else {
+        Ok(())
+    }
 }
 
 impl Report {
     fn add(&mut self, check: &str, result: Level, message: impl ToString, help: &str) {
-        self.failures += usize::from(result == Level::Fail);
-        self.findings.push(Finding {
-            check: check.into(),
-            result,
-            message: message.to_string(),
-            help: help.into(),
-        });
+        self.0.push(Finding { help: help.into(), ..Finding::new(check, result, message) });
     }
 
     fn pass(&mut self, check: &str, message: impl ToString) {
@@ -61,17 +47,6 @@ impl Report {
 
     fn mistake(&mut self, check: &str, mistake: &Mistake, sources: &Sources) {
         self.add(check, Level::Fail, sources.config.locate(mistake), &mistake.advice);
-    }
-
-    fn describe(&self) -> Fields {
-        let mut fields = Fields::default();
-        for Finding { check, result, message, help } in &self.findings {
-            fields
-                .field(&format!("{result:?}"), format!("{check}: {message}"))
-                .field("  help", help);
-        }
-        fields.gap().field("Failures", self.failures);
-        fields
     }
 
     /// Returns the gate's public keys, if it has any yet.
@@ -114,7 +89,7 @@ impl Report {
 
     async fn address(&mut self, front: &Front, keys: Option<KeySet>) {
         const CHECK: &str = "public URL";
-        if self.failures > 0 {
+        if self.0.failures > 0 {
             return self.add(
                 CHECK,
                 Level::Skip,

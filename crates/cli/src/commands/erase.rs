@@ -2,10 +2,9 @@
 
 use countersign_gate::erasure;
 
-use super::approvals::ask;
-use super::freeze::operator;
 use crate::config::{self, ConfigFile};
 use crate::failure::{Failure, Result};
+use crate::operator::{self, ask};
 use crate::print::{Fields, Format, line};
 
 #[derive(clap::Args)]
@@ -31,7 +30,7 @@ pub async fn run(Args { caller, tenant, yes, config }: Args, format: Format) -> 
     {
         return Err(Failure::other("nothing was erased").hint("--yes skips the question"));
     }
-    let done = erasure::erase(&storage, &tenant, &caller, &operator()).await;
+    let done = erasure::erase(&storage, &tenant, &caller, &operator::name()).await;
     let done =
         done.map_err(|error| Failure::other(error).hint("run this again to erase the rest"))?;
     format.print(&done, |done| {

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::config::{self, ConfigFile};
 use crate::failure::{Failure, Result};
+use crate::operator;
 use crate::print::{Fields, Format};
 
 #[derive(clap::Args)]
@@ -40,7 +41,7 @@ pub async fn run(args: Args, format: Format) -> Result {
             reason: args.reason,
             approval: args.approval,
         };
-        freeze::set(&storage, Some(&freeze).filter(|_| !args.lift), &operator())
+        freeze::set(&storage, Some(&freeze).filter(|_| !args.lift), &operator::name())
             .await
             .map_err(Failure::other)?;
     }
@@ -55,9 +56,4 @@ pub async fn run(args: Args, format: Format) -> Result {
         fields
     });
     Ok(())
-}
-
-/// Who the audit trail says ran a command.
-pub fn operator() -> String {
-    std::env::var("USER").map_or("an operator".into(), |user| format!("the operator {user}"))
 }

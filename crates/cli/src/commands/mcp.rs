@@ -1,11 +1,12 @@
 //! `countersign mcp`: a gate's `/mcp` on stdio, for chat clients that can only start a program.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use countersign_console::mcp::{PATH, server_config};
-use countersign_protocol::Binding;
-use countersign_trust::http::{describe, root_cause};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use countersign_protocol::{Binding, Version};
+use countersign_trust::http::{describe, root_cause, secret_header};
+use http::HeaderMap;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
     PaginatedRequestParams, ProtocolVersion, ServerConfig,
@@ -19,8 +20,8 @@ use rmcp::{
 };
 
 use super::connect::Agent;
-use crate::config::read_text;
 use crate::failure::{Failure, Result};
+use crate::files::read_text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,16 +46,17 @@ impl Args {
     fn agent(&self) -> Result<Agent> {
         let token =
             self.token_file.as_deref().map(read_text).transpose().map_err(Failure::usage)?;
-        Ok(self.agent.clone().for_mcp(token))
+        let agent = self.agent.narrowed(Binding::JsonRpc, Version::V1_0).ok_or_else(|| Failure::usage("`mcp` finds the gate through its JSON-RPC 1.0 interface; leave out --transport and --a2a-version"))?;
+        Ok(agent.for_mcp(token))
     }
 
     /// Each request verifies the card and reads the credential anew, so neither can go stale.
     async fn connect(&self) -> Result<RunningService<RoleClient, ()>> {
         let agent = self.agent()?;
-        let url = agent.anonymous()?.binding(Binding::JsonRpc).connect().await?.interface_url();
+        let url = agent.anonymous()?.connect().await?.interface_url();
         let mut headers = HeaderMap::new();
         for (name, value) in agent.headers().await? {
-            let header = HeaderName::try_from(&name).ok().zip(HeaderValue::try_from(value).ok());
+            let header = secret_header(&name, &value);
             headers.extend([header.ok_or_else(|| {
                 Failure::usage(format!(
                     "the header {name:?} has a character that HTTP does not allow"
@@ -66,6 +68,7 @@ impl Args {
             .builder()
             .map_err(Failure::usage)?
             .default_headers(headers)
+            .read_timeout(agent.timeout().unwrap_or(Duration::MAX))
             .build()
             .map_err(|it| Failure::other(describe(it)))?;
         let config = StreamableHttpClientTransportConfig::with_uri(format!(

@@ -5,6 +5,7 @@ pub mod audit;
 pub mod backup;
 pub mod card;
 pub mod check;
+mod checks;
 mod connect;
 pub mod demo;
 pub mod doctor;

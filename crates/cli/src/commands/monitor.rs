@@ -7,7 +7,7 @@ use countersign_monitor::{Event, Monitor};
 use countersign_protocol::json;
 use countersign_server::{Server, sharing_keys};
 
-use super::serve::{DRAIN_MARGIN, stop_signal};
+use super::serve::{DRAIN_MARGIN, announce};
 use crate::config::{self, Opened};
 use crate::failure::{Failure, Result};
 use crate::print::{self, Format};
@@ -23,7 +23,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, format: Format) -> Result {
-    let stop = stop_signal()?;
+    let stop = crate::signals::stop()?;
     let config = config::monitor::load(&args.config)?;
     let Opened { storage, keys } = config.state.open().await?;
     let monitor = Monitor::load(config.monitor, &storage, move |event| report(event, format))
@@ -34,12 +34,7 @@ pub async fn run(args: Args, format: Format) -> Result {
         .retention(RETENTION)
         .routes(|handle| routes.routes(handle));
     let server = config.front.bind(server).await?;
-    match format {
-        Format::Text => print::out(format_args!("Listening on {}", server.address())),
-        Format::Json => print::json_line(
-            &serde_json::json!({ "event": "listening", "address": server.address() }),
-        ),
-    }
+    announce(&server, format);
     monitor.start(server.handle());
     stop.await;
     server.shutdown(DRAIN_MARGIN).await;

@@ -6,8 +6,8 @@ use std::path::Path;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use countersign_protocol::{Part, json};
 
-use super::connect::read_json;
 use crate::failure::{Failure, Result};
+use crate::files::read_json;
 
 /// Each flag's name, value and help.
 const FLAGS: [(&str, &str, &str); 4] = [

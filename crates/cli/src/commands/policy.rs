@@ -2,16 +2,17 @@
 
 use std::path::PathBuf;
 
-use countersign_gate::settings::{Span, suggest};
+use countersign_gate::settings::suggest;
 use countersign_gate::trial::{Answer, Explanation, Replay};
 use countersign_gate::{Finding, Gate};
 use countersign_protocol::{Timestamp, json};
 use serde_json::{Map, Value, json};
 
-use super::connect::read_json;
 use crate::config::{self, ConfigFile, Opened, Source};
 use crate::failure::{Failure, Result};
+use crate::files::read_json;
 use crate::print::{Fields, Format};
+use crate::since::Since;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,9 +33,9 @@ enum Command {
     Explain(Question),
     /// List the past requests that the policy would decide differently
     Replay {
-        /// Go back only this far, such as 168h
-        #[arg(long, value_name = "DURATION")]
-        since: Option<Span>,
+        /// Only from this time, or this long ago, such as 7d
+        #[arg(long, value_name = "TIME_OR_DURATION")]
+        since: Option<Since>,
     },
 }
 
@@ -71,19 +72,11 @@ pub async fn run(args: Args, format: Format) -> Result {
         Command::Explain(question) => {
             question.answer(&gate, &names).await.map(|it| format.print(&it, explanation))
         }
-        Command::Replay { since } => {
-            let ago = |span: Span| {
-                Timestamp::from_millis(
-                    Timestamp::now()
-                        .as_millis()
-                        .saturating_sub_unsigned(span.0.as_secs().saturating_mul(1000)),
-                )
-            };
-            gate.replay(since.map(ago))
-                .await
-                .map(|it| format.print(&it, differences))
-                .map_err(Failure::other)
-        }
+        Command::Replay { since } => gate
+            .replay(since.map(|it| it.before(Timestamp::now())))
+            .await
+            .map(|it| format.print(&it, differences))
+            .map_err(Failure::other),
     };
     gate.close().await;
     result

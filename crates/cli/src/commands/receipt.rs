@@ -1,21 +1,16 @@
 //! `countersign receipt`.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use countersign_gate::receipt::{self, Receipt};
 use countersign_protocol::{Task, json};
 use countersign_trust::KeySet;
-use countersign_trust::http::{self as guarded, describe, is_private_channel};
-use serde_json::Value;
+use countersign_trust::http::{get_json, is_private_channel};
 use url::Url;
 
-use super::connect::read_json;
 use crate::failure::{Failure, Result};
+use crate::files::{read_json, read_keys};
 use crate::print::{Fields, Format};
-
-const TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_KEYS_BYTES: usize = 1 << 20;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -34,10 +29,11 @@ pub async fn run(Command::Verify { file, jwks }: Command, format: Format) -> Res
     // `send -o json` wraps the task.
     let task: Task = json::from_value(saved.get("task").unwrap_or(&saved))
         .map_err(|error| Failure::usage(format!("{} is not a task: {error}", file.display())))?;
-    let published =
-        if jwks.contains("://") { fetch(&jwks).await? } else { read_json(jwks.as_ref())? };
-    let keys: KeySet = json::from_value(&published)
-        .map_err(|error| Failure::usage(format!("{jwks} is not a JWKS: {error}")))?;
+    let keys = if jwks.contains("://") {
+        fetch(&jwks).await?
+    } else {
+        read_keys(jwks.as_ref()).map_err(Failure::usage)?
+    };
     let receipt = receipt::verify(&task, &keys).map_err(|problem| {
         Failure::ours("RECEIPT_INVALID", format!("the receipt does not hold: {problem}"))
     })?;
@@ -50,19 +46,14 @@ pub async fn run(Command::Verify { file, jwks }: Command, format: Format) -> Res
     Ok(())
 }
 
-async fn fetch(url: &str) -> Result<Value> {
+async fn fetch(url: &str) -> Result<KeySet> {
     let url = Url::parse(url)
         .ok()
         .filter(is_private_channel)
         .ok_or_else(|| Failure::usage("keys are fetched only over https"))?;
-    let lost = |error| Failure::unreachable(format!("cannot fetch the keys: {}", describe(error)));
-    let http = guarded::builder().timeout(TIMEOUT).build().map_err(lost)?;
-    let response =
-        http.get(url).send().await.and_then(reqwest::Response::error_for_status).map_err(lost)?;
-    Ok(json::parse(
-        &guarded::read_body(response, MAX_KEYS_BYTES).await.map_err(lost)??,
-        json::DEFAULT_MAX_DEPTH,
-    )?)
+    get_json(&url)
+        .await
+        .map_err(|error| Failure::unreachable(format!("cannot fetch the keys: {error}")))
 }
 
 fn summarise(it: &Receipt) -> Fields {

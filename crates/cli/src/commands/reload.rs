@@ -4,23 +4,9 @@ use std::path::Path;
 
 use countersign_gate::Gate;
 use countersign_server::{Handle, Inside};
-use futures_util::Stream;
 
 use crate::config::{self, Source};
-use crate::failure::{Failure, Result};
-
-/// It listens from this call on, so that a signal during the start does not end the process.
-#[cfg(unix)]
-pub fn signals() -> Result<impl Stream<Item = ()> + Unpin> {
-    let mut hangups = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())
-        .map_err(Failure::other)?;
-    Ok(futures_util::stream::poll_fn(move |context| hangups.poll_recv(context)))
-}
-
-#[cfg(not(unix))]
-pub fn signals() -> Result<impl Stream<Item = ()> + Unpin> {
-    Ok(futures_util::stream::pending())
-}
+use crate::failure::Failure;
 
 /// The parts of a config that only a start takes up.
 pub fn fixed_part(config: &Source) -> toml::Table {

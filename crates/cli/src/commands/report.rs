@@ -1,18 +1,18 @@
 //! `countersign report`. It reads the store, whether or not the gate is running.
 
 use countersign_gate::report::{Report, listed};
-use countersign_gate::settings::Span;
 use countersign_protocol::Timestamp;
 
 use crate::config::{self, ConfigFile};
 use crate::failure::{Failure, Result};
 use crate::print::{Fields, Format};
+use crate::since::Since;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How far back to go from the period's end
-    #[arg(long, value_name = "DURATION", default_value = "7d")]
-    since: Span,
+    /// When the period starts, or how long it is
+    #[arg(long, value_name = "TIME_OR_DURATION", default_value = "7d")]
+    since: Since,
     /// When the period ends, such as 2026-01-31T00:00:00Z. By default, now
     #[arg(long, value_name = "TIME")]
     until: Option<Timestamp>,
@@ -25,12 +25,8 @@ pub struct Args {
 
 pub async fn run(args: Args, format: Format) -> Result {
     let store = config::load_state(&args.config.path)?.visit().await?.storage.store;
-    let report = Report::read(
-        &*store,
-        args.tenant.as_deref(),
-        args.since.0,
-        args.until.unwrap_or_else(Timestamp::now),
-    );
+    let until = args.until.unwrap_or_else(Timestamp::now);
+    let report = Report::read(&*store, args.tenant.as_deref(), args.since.before(until), until);
     format.print(&report.await.map_err(Failure::other)?, describe);
     Ok(())
 }

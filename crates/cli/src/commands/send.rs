@@ -9,6 +9,7 @@ use countersign_protocol::{
 };
 use tracing::Instrument;
 
+use super::checks::Checks;
 use super::connect::Agent;
 use super::follow::Follow;
 use super::parts::Parts;
@@ -56,9 +57,12 @@ pub struct Args {
     follow: Follow,
     #[command(flatten)]
     agent: Agent,
+    #[command(flatten)]
+    checks: Checks,
 }
 
-pub async fn run(args: Args, format: Format) -> Result {
+pub async fn run(mut args: Args, format: Format) -> Result {
+    args.agent.checks = args.checks.clone();
     args.agent
         .limit(send(&args, format))
         .instrument(tracing::info_span!("send", otel.kind = "client"))

@@ -16,7 +16,8 @@ use futures_util::StreamExt;
 use super::reload;
 use crate::config::{self, ConfigFile, Notify, Opened};
 use crate::failure::{Failure, Result};
-use crate::print;
+use crate::print::{self, Format};
+use crate::signals;
 
 /// How long a drain lasts beyond the longest that one call can take.
 pub const DRAIN_MARGIN: Duration = Duration::from_secs(5);
@@ -31,13 +32,13 @@ pub struct Args {
     config: ConfigFile,
 }
 
-pub async fn run(Args { restored, config }: Args) -> Result {
-    let (mut stop, mut hangups) = (std::pin::pin!(stop_signal()?), reload::signals()?);
+pub async fn run(Args { restored, config }: Args, format: Format) -> Result {
+    let (mut stop, mut hangups) = (std::pin::pin!(signals::stop()?), signals::hangups()?);
     let gate = tokio::select! {
         gate = start(&config.path, restored) => gate?,
         () = &mut stop => return Ok(()),
     };
-    print::out(format_args!("Listening on {}", gate.server.address()));
+    announce(&gate.server, format);
     loop {
         tokio::select! {
             () = &mut stop => break,
@@ -47,6 +48,15 @@ pub async fn run(Args { restored, config }: Args) -> Result {
     tracing::info!("stopping, once the calls in flight have ended");
     gate.stop().await;
     Ok(())
+}
+
+pub fn announce(server: &Running, format: Format) {
+    match format {
+        Format::Text => print::out(format_args!("Listening on {}", server.address())),
+        Format::Json => print::json_line(
+            &serde_json::json!({ "event": "listening", "address": server.address() }),
+        ),
+    }
 }
 
 pub struct Serving {
@@ -122,24 +132,4 @@ fn start_outbox(desk: Desk, handle: &Handle, notify: Notify) -> Result {
     }
     engine_of(handle).spawn(outbox::run(desk, followers));
     Ok(())
-}
-
-/// Resolves on Ctrl-C or SIGTERM. It listens from this call on, not from the first poll.
-#[cfg(unix)]
-pub fn stop_signal() -> Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::other)?;
-    let mut terminate = signal(SignalKind::terminate()).map_err(Failure::other)?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-/// Resolves on Ctrl-C.
-#[cfg(not(unix))]
-pub fn stop_signal() -> Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }

@@ -5,10 +5,12 @@ use countersign_protocol::{
     GetTaskRequest, ListTasksRequest, ListTasksResponse, Task, TaskState, Timestamp,
 };
 
+use super::checks::Checks;
 use super::connect::Agent;
 use super::follow::Follow;
 use crate::failure::Result;
 use crate::print::{self, Fields, Format};
+use crate::since::Since;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,6 +18,8 @@ pub struct Args {
     command: Command,
     #[command(flatten)]
     agent: Agent,
+    #[command(flatten)]
+    checks: Checks,
 }
 
 #[derive(clap::Subcommand)]
@@ -59,9 +63,9 @@ struct List {
     /// Only tasks of this conversation
     #[arg(long, value_name = "ID")]
     context_id: Option<String>,
-    /// Only tasks whose status is from this time or later
-    #[arg(long, value_name = "TIME")]
-    since: Option<Timestamp>,
+    /// Only tasks whose status is from this time, or this long ago, or later
+    #[arg(long, value_name = "TIME_OR_DURATION")]
+    since: Option<Since>,
     /// How many to list, from 1 to 100
     #[arg(long, value_name = "N")]
     page_size: Option<i32>,
@@ -77,7 +81,8 @@ fn state(name: &str) -> Result<TaskState, String> {
     })
 }
 
-pub async fn run(Args { command, agent }: Args, format: Format) -> Result {
+pub async fn run(Args { command, mut agent, checks }: Args, format: Format) -> Result {
+    agent.checks = checks;
     agent.limit(async { command.run(&agent.connect().await?, format).await }).await
 }
 
@@ -89,10 +94,7 @@ impl Command {
                 request.history_length = history.map(Into::into);
                 let mut task = client.get_task(request.clone()).await?;
                 let state = task.status.state;
-                if (wait || follow.wait_for_approval)
-                    && !state.is_terminal()
-                    && state != TaskState::InputRequired
-                {
+                if (wait || follow.wait_for_approval) && !state.is_up_to_caller() {
                     follow.follow(client, client.subscribe(&task_id).await?, None).await?;
                     task = client.get_task(request).await?;
                 }
@@ -136,7 +138,8 @@ impl List {
             (self.status.unwrap_or_default(), self.context_id.unwrap_or_default());
         (request.page_size, request.page_token) =
             (self.page_size, self.page_token.unwrap_or_default());
-        (request.status_timestamp_after, request.history_length) = (self.since, Some(0));
+        (request.status_timestamp_after, request.history_length) =
+            (self.since.map(|it| it.before(Timestamp::now())), Some(0));
         request
     }
 }

@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use countersign_gate::approval::APPROVE_SCOPE;
 use countersign_gate::settings::{BreakGlass, Member, Mistake, suggest};
 use countersign_trust::{Authenticator, Credential, Identity};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::secret::{Secret, Vault};
+
+/// It grants nothing, and never will: a config that names it must not gain a right unasked.
+pub const ADMIN_SCOPE: &str = "admin";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -34,6 +38,12 @@ pub struct Offer {
 
 impl Offer {
     pub fn check_scopes(&self, scopes: &[String], path: &[&str]) -> Result<(), Mistake> {
+        if scopes.iter().any(|it| it == ADMIN_SCOPE) {
+            tracing::warn!(
+                at = path.join("."),
+                "the scope `admin` grants nothing; operators' commands need the config file instead"
+            );
+        }
         match scopes.iter().find(|scope| !self.scopes.contains(scope)) {
             Some(unknown) => Err(Mistake::new(
                 path,
@@ -73,7 +83,7 @@ impl IdentityTable {
             _ if self.person.as_ref().is_some_and(|it| it.trim().is_empty()) => {
                 ("person", "the person has no name", "name them, or remove the key")
             }
-            Some(_) if !self.scopes.iter().any(|it| it == "approve") => {
+            Some(_) if !self.scopes.iter().any(|it| it == APPROVE_SCOPE) => {
                 ("break_glass", "breaking glass is a way to approve", "add \"approve\" to `scopes`")
             }
             Some(BreakGlass::WhenProviderDown) if !offer.providers => (
@@ -84,6 +94,16 @@ impl IdentityTable {
             _ => return Ok(()),
         };
         Err(Mistake::new(&["identities", name, key], problem, advice))
+    }
+
+    /// The first key that is set and has a meaning only at a gate.
+    pub fn key_for_approvals(&self) -> Option<&'static str> {
+        let keys = [
+            ("slack", self.slack.is_some()),
+            ("groups", !self.groups.is_empty()),
+            ("person", self.person.is_some()),
+        ];
+        keys.into_iter().find(|(_, is_set)| *is_set).map(|(key, _)| key)
     }
 
     fn identity(&self, name: &str) -> Identity {

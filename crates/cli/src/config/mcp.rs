@@ -43,11 +43,14 @@ impl McpTable {
                 );
             }
             (Some(_), None)
-                if self.token.is_some() || self.oauth.is_some() || !self.headers.is_empty() =>
+                if self.token.is_some()
+                    || self.oauth.is_some()
+                    || !self.headers.is_empty()
+                    || self.allow_http =>
             {
                 return mistake(
                     "command",
-                    "`token`, `oauth` and `headers` apply only to a server with a `url`",
+                    "`token`, `oauth`, `headers` and `allow_http` apply only to a server with a `url`",
                     "give a command its credential in `env`",
                 );
             }

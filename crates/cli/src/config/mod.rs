@@ -24,7 +24,7 @@ use std::time::Duration;
 use countersign_console::web;
 use countersign_gate::approval::{APPROVE_SCOPE, OBSERVE_SCOPE};
 use countersign_gate::settings::{Guard, Mistake, Server, Settings, Skill, Span};
-use countersign_gate::{Names, Policy};
+use countersign_gate::{Names, Policy, scope_of};
 use countersign_trust::WebhookPolicy;
 use schemars::JsonSchema;
 use secrecy::SecretString;
@@ -42,7 +42,7 @@ pub use self::notify::{Notify, SLACK};
 use self::oidc::OidcTable;
 use self::push::PushTable;
 use self::secret::Vault;
-pub use self::source::{Source, read_text};
+pub use self::source::Source;
 pub use self::state::Opened;
 pub use self::state::State;
 use self::state::StoreTable;
@@ -227,10 +227,13 @@ impl File {
     }
 
     fn offer(&self) -> Offer {
-        let skills = self.skills.keys().map(|id| format!("skill:{id}"));
+        let skills = self.skills.keys().map(|id| scope_of(id));
         Offer {
             scopes: skills
-                .chain(["skill:*", APPROVE_SCOPE, OBSERVE_SCOPE, "admin"].map(Into::into))
+                .chain(
+                    ["skill:*", APPROVE_SCOPE, OBSERVE_SCOPE, identities::ADMIN_SCOPE]
+                        .map(Into::into),
+                )
                 .collect(),
             client_ca: self.tls.as_ref().is_some_and(|it| it.client_ca.is_some()),
             providers: !self.oidc.is_empty(),

@@ -126,6 +126,15 @@ impl File {
             client_ca: self.tls.as_ref().is_some_and(|it| it.client_ca.is_some()),
             providers: false,
         };
+        for (name, table) in &self.identities {
+            if let Some(key) = table.key_for_approvals() {
+                return Err(Mistake::new(
+                    &["identities", name, key],
+                    format!("`{key}` applies only at a gate"),
+                    "remove it",
+                ));
+            }
+        }
         let mut credentials =
             identities::resolve(&self.identities, &offer, &mut vault)?.credentials;
         let takes_alerts = credentials.iter().any(|(_, it)| it.has_scope(ALERTS_SCOPE));

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use countersign_gate::settings::Mistake;
 use countersign_trust::ClientCredentials;
 use countersign_trust::http::is_private_channel;
+use countersign_trust::http::secret_header;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -29,16 +30,13 @@ pub fn url(text: &str, allow_http: bool, path: &[&str]) -> Result<Url, Mistake> 
 }
 
 fn header(name: &str, value: String, path: &[&str]) -> Result<(HeaderName, HeaderValue), Mistake> {
-    let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-    let (name, mut value) = header.ok_or_else(|| {
+    secret_header(name, &value).ok_or_else(|| {
         Mistake::new(
             path,
             "this cannot be sent as an HTTP header",
             "remove line breaks and control characters",
         )
-    })?;
-    value.set_sensitive(true);
-    Ok((name, value))
+    })
 }
 
 /// `table` is the path of the table that has the key `headers`.

@@ -2,11 +2,10 @@
 
 use countersign_client::{Client, ClientBuilder, Trust};
 use countersign_gate::settings::Mistake;
-use countersign_trust::KeySet;
 
 use super::outbound::{self, OAuthTable};
 use super::secret::{Secret, Vault};
-use super::source::read_text;
+use crate::files::read_keys;
 
 pub struct Peer<'a> {
     pub url: &'a str,
@@ -41,12 +40,9 @@ impl Peer<'_> {
         let trust = Trust::default().require_signed();
         let trust = if self.allow_http { trust.allow_http() } else { trust };
         Ok(match self.jwks {
-            Some(url) if url.contains("://") => trust.issuer(url),
+            Some(url) if url.contains("://") => trust.jwks_url(url),
             Some(file) => {
-                let keys = read_text(&vault.folder.join(file)).and_then(|text| {
-                    serde_json::from_str::<KeySet>(&text)
-                        .map_err(|error| format!("this is not a JWKS: {error}"))
-                });
+                let keys = read_keys(&vault.folder.join(file));
                 trust.pin(keys.map_err(|problem| {
                     Mistake::new(
                         path,

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::source::read_text;
+use crate::files::read_text;
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename_all = "lowercase")]

@@ -4,22 +4,16 @@
 
 use std::path::{Path, PathBuf};
 
-use countersign_gate::settings::{Mistake, suggest};
+use countersign_gate::settings::{Mistake, explain};
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
 use crate::failure::{Failure, Result};
+use crate::files::read_text;
 
 pub struct Source {
     path: PathBuf,
     pub text: String,
-}
-
-/// Reads UTF-8 text, less the byte-order mark that some editors put first.
-pub fn read_text(path: &Path) -> Result<String, String> {
-    let text = std::fs::read_to_string(path)
-        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').into())
 }
 
 impl Source {
@@ -77,41 +71,5 @@ impl Source {
             table = DeValue::as_table(value.get_ref());
         }
         self.error_at(offset, &mistake.problem, &mistake.advice)
-    }
-}
-
-/// Splits serde's message into a problem and advice.
-fn explain(message: &str) -> (String, String) {
-    let names: Vec<_> = message.split('`').skip(1).step_by(2).collect();
-    match names.split_first() {
-        Some((name, known)) if message.starts_with("unknown field") => {
-            // `[skills.files.write]` is the table `write` inside the skill `files`.
-            let dotted = if known.contains(&"mcp") && known.contains(&"tool") {
-                "; an id with a dot needs quotes, as in [skills.\"a.b\"]"
-            } else {
-                ""
-            };
-            let advice = suggest(name, known);
-            (
-                format!("unknown key `{name}`"),
-                if advice.ends_with('?') { advice } else { advice + dotted },
-            )
-        }
-        Some((name, known)) if message.starts_with("unknown variant") => {
-            (format!("unknown value `{name}`"), suggest(name, known))
-        }
-        Some((name, _)) if message.starts_with("missing field") => {
-            (format!("`{name}` is missing"), format!("add `{name}` to this table"))
-        }
-        _ => {
-            match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid type"))
-            {
-                Some((_, expected)) => (
-                    "this value has the wrong type".into(),
-                    format!("write {}", expected.replace("a sequence", "a list, in [brackets]")),
-                ),
-                None => (message.into(), "docs/gate.md shows each key with an example".into()),
-            }
-        }
     }
 }

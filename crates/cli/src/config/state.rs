@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 use super::secret::{Secret, Setting, Vault};
 use crate::failure::{Failure, Result};
-use crate::logins::make_private_folder;
+use crate::files::make_private_folder;
 
 const FOLDER: &str = "countersign-state";
 const DATABASE: &str = "countersign.db";

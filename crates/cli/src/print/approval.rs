@@ -8,7 +8,7 @@ use super::Fields;
 fn summary(fields: &mut Fields, it: &Summary) {
     let left = it.expires_at.since(Timestamp::now()).as_secs();
     fields.field("Task", &it.task_id).field("Plan", &it.summary).field("Skill", &it.skill);
-    fields.field("Asked by", &it.requester).field("Waiting for", &it.waiting_for);
+    fields.field("Asked by", &it.requester).field("Waiting for", it.needs());
     fields
         .field("Expires", format!("{} (in {}m {}s)", it.expires_at, left / 60, left % 60))
         .field("Digest", &it.digest);

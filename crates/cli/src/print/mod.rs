@@ -1,6 +1,7 @@
 //! Printing. Text from another party goes through here, so that it cannot steer the terminal.
 
 pub mod approval;
+pub mod findings;
 pub mod task;
 
 use std::fmt::{Display, Write as _};

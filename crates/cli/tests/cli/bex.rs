@@ -111,6 +111,16 @@ async fn a_hotfix_that_ships_while_waiting_is_not_overwritten() {
 }
 
 #[tokio::test]
+async fn a_call_whose_answer_is_stored_is_known_to_have_run_even_if_its_skill_then_changes() {
+    let mut site = Site::start("").await;
+    let task = site.queue_rollback().await;
+    site.gate
+        .edit_config("[skills.\"deploy.rollback\"]", "[skills.renamed]\naction = \"rollback\"");
+    site.gate.restart().await;
+    assert_eq!(ending(&site.gate.ended(&task).await), (Failed, "PLAN_STALE", "yes"));
+}
+
+#[tokio::test]
 async fn a_gate_killed_while_the_rollback_is_queued_completes_only_once_it_is_live() {
     let mut site = Site::start("").await;
     let task = site.queue_rollback().await;

@@ -28,6 +28,12 @@ async fn a_mistake_stops_serve_with_the_file_the_line_and_a_suggestion() {
         ("#more", "fixed.clustr = 1", "did you mean `cluster`?"),
         ("#more", "facts.x = { tool = \"set\" }", "only reads"),
         ("#more", "facts.x = { tool = \"get\", arguments = { kee = 1 } }", "did you mean `key`?"),
+        (
+            "#more",
+            "facts.x = { tool = \"get\" }\n[skills.other]\nmcp = \"kv\"\ntool = \"get\"",
+            "only reads",
+        ),
+        ("#more", "fixed.cluster = { env = \"CLUSTER\" }", "its own table"),
         ("#more", "fixed.cluster = 3", "the tool's schema"),
         ("listen =", "listen\u{a0}=", "U+00A0"),
         ("#more", "namespace = \"prod\"", "remove it"),

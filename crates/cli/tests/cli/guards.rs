@@ -32,7 +32,7 @@ async fn twenty_requests_at_once_against_a_budget_of_three_make_exactly_three_ca
 #[tokio::test]
 async fn a_cost_budget_by_caller_asks_for_more_approval_once_it_is_spent() {
     let tools = Tools::start().await;
-    let guard = "cost = 6\n[guards.spend]\nper = \"caller\"\nmax_cost = 10\nwindow = \"1h\"\napproval = \"leads\"";
+    let guard = "cost = 6\n[guards.spend]\nper = \"person\"\nmax_cost = 10\nwindow = \"1h\"\napproval = \"leads\"";
     let gate = Gate::with_policy(&tools.config(guard), ALLOW_ALL).await;
     for caller in ["monitor", "assistant"] {
         assert_completed(&gate.send(caller, Tools::request("a", 1)).await);
@@ -147,4 +147,17 @@ async fn glass_breaks_only_while_the_provider_is_down_with_a_reason_and_on_anoth
     );
     pager.until("approval.break_glass").await;
     assert_eq!(slack.shows(2, "broke glass").await["reply_broadcast"], true);
+}
+
+#[tokio::test]
+async fn a_skill_that_costs_more_than_the_callers_budget_is_rejected() {
+    let tools = Tools::start().await;
+    let gate = Gate::with_policy(&tools.config("cost = 5"), ALLOW_ALL).await;
+    let request = Tools::request("a", 1).to_string();
+    for (budget, expected, calls) in [("4", "BUDGET_EXCEEDED", 0), ("5", "completed", 1)] {
+        let ran =
+            gate.command("monitor", &["send", "--data", &request, "--budget", budget], "").await;
+        assert!(ran.stdout.contains(expected), "{}", ran.stdout);
+        assert_eq!(tools.calls().len(), calls);
+    }
 }

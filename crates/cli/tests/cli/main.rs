@@ -35,6 +35,7 @@ mod requests;
 mod secrets;
 mod supervisors;
 mod support;
+mod surface;
 // Only there does a client take its roots from `SSL_CERT_FILE`.
 #[cfg(target_os = "linux")]
 mod tls;

@@ -13,7 +13,7 @@ async fn planted_secrets_reach_no_log_card_error_page_notification_or_byte_of_th
     let (tools, provider, slack) =
         (Tools::start().await, Provider::start().await, Slack::start().await);
     let (pushes, pager) = (Receiver::start().await, Receiver::start().await);
-    let skill = "target = \"key\"\nsecret = [\"value\"]\nsecret_results = [\"stored\"]\nfacts.old = { tool = \"get\", arguments = { key = { argument = \"key\" } }, secret = true }";
+    let skill = "target = \"key\"\nsecret_arguments = [\"value\"]\nsecret_results = [\"stored\"]\nfacts.old = { tool = \"get\", arguments = { key = { argument = \"key\" } }, secret = true }";
     let mut gate = Gate::configure(&format!(
         "{}{}[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]\n[notify.webhooks.pager]\nurl = {{ file = \"pager.url\" }}\nheaders.x-key = {{ file = \"pager.key\" }}",
         tools.config(skill),
@@ -123,7 +123,7 @@ async fn planted_secrets_reach_no_log_card_error_page_notification_or_byte_of_th
 #[tokio::test]
 async fn a_digest_binds_a_secret_and_cannot_be_worked_out_from_a_guess() {
     let tools = Tools::start().await;
-    let gate = Gate::start(&tools.config("secret = [\"value\"]")).await;
+    let gate = Gate::start(&tools.config("secret_arguments = [\"value\"]")).await;
     let input_digest = async |pin| {
         gate.ask(Tools::request("pin", pin)).await.artifact("plan").unwrap().metadata["inputDigest"]
             .clone()
@@ -132,7 +132,7 @@ async fn a_digest_binds_a_secret_and_cannot_be_worked_out_from_a_guess() {
     assert_ne!(digest, input_digest(1235).await);
     assert_ne!(digest, countersign_trust::digest::of(&json!({ "key": "pin", "value": 1234 })));
 
-    gate.edit_config("secret =", "target = \"value\"\nsecret =");
+    gate.edit_config("secret_arguments =", "target = \"value\"\nsecret_arguments =");
     let mut gate = gate;
     gate.kill().await;
     assert!(run(&mut gate.serve(), "").await.stderr.contains("target cannot be secret"));
@@ -154,7 +154,7 @@ async fn a_result_that_fails_a_check_is_withheld_and_the_task_says_that_the_call
 async fn the_config_limits_a_results_media_types_links_and_size() {
     let tools = Tools::start().await;
     tools.set_mode(Mode::Echoes);
-    let limits = "secret = [\"value\"]\n[artifacts]\nmedia_types = [\"image/*\"]\nurl_hosts = [\"*.example.com\"]\nmax_bytes = 5000";
+    let limits = "secret_arguments = [\"value\"]\n[artifacts]\nmedia_types = [\"image/*\"]\nurl_hosts = [\"*.example.com\"]\nmax_bytes = 5000";
     let gate = Gate::with_policy(&tools.config(limits), crate::support::ALLOW_ALL).await;
     let link = |uri| json!({ "type": "resource_link", "name": "log", "uri": uri });
     for (block, why) in [

@@ -206,3 +206,24 @@ async fn a_person_moves_over_for_it_and_its_seat_passes_on_if_that_person_stands
     })
     .await;
 }
+
+#[tokio::test]
+async fn the_report_says_how_often_people_agreed_with_it_and_which_rules_they_always_approved() {
+    let (tools, supervisor) = (Tools::start().await, Supervisor::start().await);
+    let mut gate = supervisor.gate(&tools, "guardrail and sre", "").await;
+    gate.write("policy.cedar", &format!("@id(\"writes\")\n{}", needing("guardrail and sre")));
+    gate.restart().await;
+    let decide = async |decision| {
+        let task = ask_for(&gate, json!({ "decision": "approve" })).await;
+        eventually("only the person is missing", async || {
+            gate.current(&task).await.status.text().contains("approval by 1 of sre,")
+        })
+        .await;
+        gate.vote("oncall", decision, &task).await.unwrap();
+        gate.ended(&task).await;
+        let skill = gate.operate(&["report", "-o", "json"]).await.json()["skills"]["kv.set"].take();
+        json!([skill["agreed"], skill["disagreed"], skill["rules"]["writes"]["alwaysApproved"]])
+    };
+    assert_eq!(decide("approve").await, json!([1, 0, true]));
+    assert_eq!(decide("deny").await, json!([1, 1, false]));
+}

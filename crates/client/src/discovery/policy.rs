@@ -23,7 +23,7 @@ pub struct Trust {
     pub(super) forms: Vec<SignatureForm>,
     pinned: Option<KeySet>,
     revoked: Vec<String>,
-    issuer: Option<String>,
+    jwks_url: Option<String>,
     domains: Vec<String>,
     pub(crate) versions: Vec<Version>,
     pub(crate) version_fallback: bool,
@@ -39,7 +39,7 @@ impl Default for Trust {
             forms: vec![SignatureForm::Served, SignatureForm::Spec, SignatureForm::Pruned],
             pinned: None,
             revoked: Vec::new(),
-            issuer: None,
+            jwks_url: None,
             domains: Vec::new(),
             versions: vec![Version::V1_0, Version::V0_3],
             version_fallback: false,
@@ -75,10 +75,9 @@ impl Trust {
         self.require_signed()
     }
 
-    /// Requires a signature by a key that this issuer publishes: at `/.well-known/jwks.json` below
-    /// the URL, or at the URL itself if it ends in `.json`. Pinned keys take precedence.
-    pub fn issuer(mut self, url: impl Into<String>) -> Self {
-        self.issuer = Some(url.into());
+    /// Requires a signature by a key of the JWKS at this URL. Pinned keys take precedence.
+    pub fn jwks_url(mut self, url: impl Into<String>) -> Self {
+        self.jwks_url = Some(url.into());
         self.require_signed()
     }
 
@@ -89,8 +88,9 @@ impl Trust {
     }
 
     /// Refuses [`SignatureForm::Pruned`] signatures, which leave empty values unprotected.
+    /// It is independent of [`allow_schemeless_signatures`](Self::allow_schemeless_signatures).
     pub fn strict_signatures(mut self) -> Self {
-        self.forms.retain(|form| matches!(form, SignatureForm::Served | SignatureForm::Spec));
+        self.forms.retain(|form| *form != SignatureForm::Pruned);
         self
     }
 
@@ -190,14 +190,10 @@ impl Trust {
         if let Some(pinned) = &self.pinned {
             return Ok(KeySource::Pinned(pinned.clone()));
         }
-        if let Some(issuer) = &self.issuer {
-            let url = if issuer.ends_with(".json") {
-                issuer.clone()
-            } else {
-                format!("{}{JWKS_PATH}", issuer.trim_end_matches('/'))
-            };
-            let url = Url::parse(&url)
-                .map_err(|error| ClientError::Setup(format!("the issuer is not a URL: {error}")))?;
+        if let Some(url) = &self.jwks_url {
+            let url = Url::parse(url).map_err(|error| {
+                ClientError::Setup(format!("the keys' URL is not a URL: {error}"))
+            })?;
             self.check_channel(&url).map_err(ClientError::Untrusted)?;
             return Ok(KeySource::Urls(vec![url]));
         }
@@ -294,7 +290,10 @@ mod tests {
             "https://b.example/keys"
         );
         assert_eq!(
-            first(Trust::default().issuer("https://c.example"), "https://a.example/keys"),
+            first(
+                Trust::default().jwks_url("https://c.example/.well-known/jwks.json"),
+                "https://a.example/keys"
+            ),
             "https://c.example/.well-known/jwks.json"
         );
     }

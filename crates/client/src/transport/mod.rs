@@ -3,7 +3,7 @@
 #[cfg(feature = "grpc")]
 mod grpc;
 mod jsonrpc;
-mod response;
+pub(crate) mod response;
 mod rest;
 
 use std::borrow::Cow;

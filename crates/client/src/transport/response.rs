@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use countersign_protocol::{Error, ErrorKind, Limits, Operation, json};
+use countersign_protocol::{Error, ErrorKind, Limits, Operation, json, media};
 use countersign_trust::http::read_body;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
@@ -25,7 +25,7 @@ pub(super) async fn documents(response: reqwest::Response, limits: &Limits) -> R
     let status = response.status();
     let content_type =
         response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok()).unwrap_or_default();
-    if status.is_success() && json::essence(content_type).eq_ignore_ascii_case("text/event-stream")
+    if status.is_success() && media::essence(content_type).eq_ignore_ascii_case("text/event-stream")
     {
         return Ok(events(response, limits.max_bytes, limits.max_depth));
     }
@@ -105,13 +105,13 @@ fn events(response: reqwest::Response, max_bytes: usize, max_depth: usize) -> Do
 
 /// Counts the bytes since the last blank line, because the parser would buffer any amount.
 #[derive(Default)]
-struct EventMeter {
+pub(crate) struct EventMeter {
     bytes: usize,
     line_has_text: bool,
 }
 
 impl EventMeter {
-    fn largest_with(&mut self, chunk: &[u8]) -> usize {
+    pub fn largest_with(&mut self, chunk: &[u8]) -> usize {
         let mut largest = 0;
         for byte in chunk {
             self.bytes += 1;

@@ -127,7 +127,7 @@ impl Calling<'_> {
     }
 
     async fn send(&self, message: Message) -> Result<Task, Error> {
-        self.call(Call::Send(SendMessageRequest::new(message).return_immediately())).await
+        self.call(Call::Send(SendMessageRequest::new(message).return_immediately().into())).await
     }
 
     /// The task once it is in a wanted state, or as it stands after `patience`.
@@ -194,9 +194,7 @@ impl Calling<'_> {
         let patience =
             Duration::from_secs(wait_seconds.unwrap_or(u64::MAX).min(LONGEST_WAIT_SECONDS));
         let task = self.call(Call::GetTask(task_id.as_str().into())).await?;
-        let task = self
-            .wait(task, patience, |it| it.is_terminal() || it == TaskState::InputRequired)
-            .await?;
+        let task = self.wait(task, patience, TaskState::is_up_to_caller).await?;
         Ok(self.followed_up(&task).await)
     }
 

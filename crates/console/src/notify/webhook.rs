@@ -79,7 +79,7 @@ impl Event {
     }
 
     fn reminder(request: &Waiting, at: Timestamp) -> Self {
-        let (seats, expires_at) = (&request.summary.waiting_for, request.plan.expires_at);
+        let (seats, expires_at) = (request.summary.needs(), request.plan.expires_at);
         let details = json!({ "waitingFor": seats, "expiresAt": expires_at });
         Self {
             kind: "approval.reminder",

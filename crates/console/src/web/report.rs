@@ -7,7 +7,7 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::response::Response;
 use countersign_gate::approval::require_reader;
-use countersign_gate::report::{Report, STEPS, SkillReport, listed};
+use countersign_gate::report::{OUTCOMES, Report, STEPS, SkillReport, listed};
 use serde::Deserialize;
 
 use super::session::Visitor;
@@ -15,8 +15,6 @@ use super::{Frame, Site, render};
 use crate::brief;
 
 const PERIODS: [u16; 4] = [1, 7, 28, 84];
-/// From the bottom of a bar up.
-const OUTCOMES: [&str; 4] = ["completed", "rejected", "canceled", "failed"];
 
 #[derive(Deserialize)]
 pub struct Period {

@@ -1,24 +1,25 @@
 //! Sessions. Each holds a credential, which is checked again on every request, so that a session
 //! never has more rights than its credential has now.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{FromRequestParts, OriginalUri};
 use axum::response::{IntoResponse, Redirect, Response};
 use cookie::{Cookie, SameSite};
-use countersign_engine::Engine;
 use countersign_engine::store::RecordWrite;
+use countersign_engine::{CLAIM_RETRY, Engine};
 use countersign_gate::approval::require_reader;
 use countersign_protocol::{Error, ErrorKind, Timestamp};
-use countersign_server::{CLAIM_RETRY, Handle, engine_of};
+use countersign_server::{Handle, engine_of};
 use countersign_trust::login::Login;
 use countersign_trust::{Caller, digest, random_token};
 use http::header::{AUTHORIZATION, COOKIE, SET_COOKIE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use url::form_urlencoded;
 
 use super::{PATH, Site};
@@ -29,8 +30,16 @@ const LIFE: Duration = Duration::from_secs(12 * 3600);
 
 /// How often a page waits for another replica that is renewing its token.
 const RENEWAL_TRIES: usize = 20;
-/// A provider may take a second use of one refresh token for theft.
-static RENEWING: Mutex<()> = Mutex::const_new(());
+
+/// A provider may take a second use of one refresh token for theft, so each session has a lock.
+async fn lock_renewal(record: &str) -> OwnedMutexGuard<()> {
+    static LOCKS: Mutex<BTreeMap<String, Arc<Mutex<()>>>> = Mutex::const_new(BTreeMap::new());
+    let mut locks = LOCKS.lock().await;
+    locks.retain(|_, lock| Arc::strong_count(lock) > 1);
+    let lock = locks.entry(record.into()).or_default().clone();
+    drop(locks);
+    lock.lock_owned().await
+}
 
 /// This is a stored format.
 #[derive(Serialize, Deserialize)]
@@ -92,7 +101,7 @@ impl Session {
         if !matches!(&proof, Proof::Login(login) if login.is_due()) {
             return Ok(proof);
         }
-        let _alone = RENEWING.lock().await;
+        let _alone = lock_renewal(record).await;
         for _ in 0..RENEWAL_TRIES {
             if let Some(renewed) = engine.alone(record, Self::renew(engine, record)).await? {
                 return renewed;

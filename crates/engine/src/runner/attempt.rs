@@ -99,12 +99,12 @@ async fn run(mut scribe: Scribe, duty: Duty) {
 pub struct HandOver;
 
 /// The message that the turn answers.
-async fn message(engine: &Engine, base: &Write) -> Received {
+async fn message(engine: &Engine, base: &Write) -> Arc<Received> {
     let Head { id, message_seq: seq, .. } = &base.head;
     let mut entry = base.entries.first().cloned();
     loop {
         if let Some(Entry::Status { received: Some(received), .. }) = entry {
-            return *received;
+            return received;
         }
         match engine.store.log(id, seq - 1, *seq, usize::MAX).await {
             Ok(mut entries) if !entries.is_empty() => entry = entries.pop(),

@@ -1,6 +1,7 @@
 //! The async shell around the transitions: read a head, apply, commit, and only then act.
 
 mod attempt;
+mod backlog;
 mod cursor;
 mod hub;
 mod keeper;
@@ -21,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::attempt::HandOver;
+pub use self::backlog::{CLAIM_RETRY, Piece};
 pub use self::cursor::Cursor;
 use self::hub::Hub;
 use self::keeper::Duty;

@@ -19,11 +19,8 @@ impl Engine {
         let engine = self.clone();
         self.spawn(async move {
             loop {
-                let before = Timestamp::now()
-                    .as_millis()
-                    .saturating_sub(time.as_millis().try_into().unwrap_or(i64::MAX));
-                let removed =
-                    engine.store.remove_ended(Timestamp::from_millis(before.max(0)), BATCH).await;
+                let before = (Timestamp::now() - time).max(Timestamp::default());
+                let removed = engine.store.remove_ended(before, BATCH).await;
                 let removed = removed.inspect_err(
                     |error| tracing::error!(%error, "ended tasks could not be removed"),
                 );

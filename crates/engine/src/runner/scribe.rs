@@ -10,8 +10,7 @@ use tokio::time::timeout;
 use super::send::{Accepted, Turnstile};
 use super::{Engine, HandOver, pause_after};
 use crate::store::{Lease, RecordWrite, StoreError, Write};
-use crate::transition::{self, Report};
-use crate::turn::Answer;
+use crate::transition::{self, Answer, Report};
 use crate::{Head, Observation, Outcome, reason};
 
 /// How long a new task stays in memory, so that a quick turn's start and end share one commit.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use countersign_protocol::{Error, Limits, Task, Terms, Timestamp, TraceContext, json, new_id};
+use countersign_protocol::{Error, Limits, Task, Terms, Timestamp, TraceContext, new_id};
 use countersign_trust::digest;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -79,12 +79,7 @@ impl Engine {
         if self.agent.deduplicate {
             let key =
                 digest::fingerprint_fields(&[&owner.tenant, &owner.name, &message.message_id]);
-            let mut content = json::to_value(message);
-            // A retry may work out a new deadline and is still the same request.
-            if let Some(metadata) = content["metadata"].as_object_mut() {
-                metadata.remove(Terms::URI);
-            }
-            let content = digest::fingerprint(content, &self.key);
+            let content = digest::fingerprint(message, &self.key);
             turnstile = Some(self.sending.enter(key).await);
             if let Some(first) = self.find_first(Some((key, content))).await? {
                 return Ok(first);
@@ -136,7 +131,7 @@ impl Engine {
         let now = Timestamp::now();
         let mut write = Box::new(transition::open(
             Head { id, context_id, owner, terms, trace, ..Head::default() },
-            &received,
+            received,
             now,
         ));
         (write.message, write.max_open) = (message, limits.max_open_tasks);
@@ -179,15 +174,17 @@ impl Engine {
 
 /// The messages on their way to disk. A repeat waits here, so that it runs no handler meanwhile.
 #[derive(Clone, Default)]
-pub(super) struct Sending(Arc<Mutex<HashMap<Fingerprint, CancellationToken>>>);
+pub(super) struct Sending(Arc<Mutex<HashMap<Fingerprint, Option<CancellationToken>>>>);
 
 impl Sending {
     async fn enter(&self, key: Fingerprint) -> Turnstile {
         loop {
             let ahead = match self.0.lock().entry(key) {
-                std::collections::hash_map::Entry::Occupied(ahead) => ahead.get().clone(),
+                std::collections::hash_map::Entry::Occupied(ahead) => {
+                    ahead.into_mut().get_or_insert_default().clone()
+                }
                 std::collections::hash_map::Entry::Vacant(free) => {
-                    free.insert(CancellationToken::new());
+                    free.insert(None);
                     return Turnstile { sending: self.clone(), key };
                 }
             };
@@ -203,7 +200,7 @@ pub(super) struct Turnstile {
 
 impl Drop for Turnstile {
     fn drop(&mut self) {
-        if let Some(passed) = self.sending.0.lock().remove(&self.key) {
+        if let Some(Some(passed)) = self.sending.0.lock().remove(&self.key) {
             passed.cancel();
         }
     }

@@ -37,6 +37,7 @@ impl StoreError {
     }
 }
 
+#[doc(hidden)]
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         if let StoreError::TooManyOpen(_) = error {

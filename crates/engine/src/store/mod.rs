@@ -18,10 +18,12 @@ pub use self::record::{Due, Life, Record, RecordChange, RecordWrite};
 pub use self::replica::{CutOff, Lease, Replica};
 use crate::{Entry, Head};
 
-/// An open database, with the key that seals its secrets.
+/// An open store of either kind. Convert a `Sqlite` or a `Postgres` into one to choose at run time.
 #[derive(Clone)]
 pub struct Storage {
+    #[doc(hidden)]
     pub store: Arc<dyn Store>,
+    #[doc(hidden)]
     pub key: MasterKey,
 }
 

@@ -1,5 +1,7 @@
 //! A client's message.
 
+use std::sync::Arc;
+
 use countersign_protocol::{Error, ErrorKind, TaskState, Timestamp, json};
 
 use super::Draft;
@@ -7,7 +9,7 @@ use crate::store::Write;
 use crate::{Head, Received, Wake};
 
 /// Starts a task from its first message. `head` holds its ids, owner and terms.
-pub fn open(head: Head, received: &Received, now: Timestamp) -> Write {
+pub fn open(head: Head, received: Received, now: Timestamp) -> Write {
     let mut write = Write { head, ..Write::default() };
     let mut task = Draft { write: &mut write, now };
     task.take(received, TaskState::Submitted);
@@ -42,13 +44,14 @@ impl Draft<'_> {
             _ if bytes > max_bytes => Err(json::too_large("the task's history", max_bytes)),
             TaskState::InputRequired => {
                 self.head().follow_up_bytes = bytes;
-                self.take(received, TaskState::Working);
+                self.take(received.clone(), TaskState::Working);
                 Ok(())
             }
             // The message joins the history and wakes nothing: a client cannot authorize itself.
             TaskState::AuthRequired => {
                 self.head().follow_up_bytes = bytes;
-                let (received, prompt) = (self.stamp(received), self.head().status.message.clone());
+                let (received, prompt) =
+                    (self.stamp(received.clone()), self.head().status.message.clone());
                 self.log_status(TaskState::AuthRequired, prompt, Some(received), Vec::new());
                 Ok(())
             }
@@ -58,19 +61,18 @@ impl Draft<'_> {
         }
     }
 
-    fn take(&mut self, received: &Received, state: TaskState) {
+    fn take(&mut self, received: Received, state: TaskState) {
         let received = self.stamp(received);
         self.log_status(state, None, Some(received), Vec::new());
         self.head().message_seq = self.head().seq;
         self.start_turn(Wake::Message);
     }
 
-    fn stamp(&mut self, received: &Received) -> Box<Received> {
+    fn stamp(&mut self, mut received: Received) -> Arc<Received> {
         let head = self.head();
         head.messages += 1;
-        let mut received = Box::new(received.clone());
         (received.message.task_id, received.message.context_id) =
             (head.id.clone(), head.context_id.clone());
-        received
+        Arc::new(received)
     }
 }

@@ -11,12 +11,14 @@ mod webhook;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use countersign_protocol::{Error, Message, Part, Role, TaskState, TaskStatus, Timestamp};
 use serde_json::Value;
 
 pub use self::message::open;
 pub use self::report::Report;
-pub(crate) use self::report::report;
+pub(crate) use self::report::{Answer, report};
 use crate::head::Run;
 use crate::store::Write;
 use crate::{Entry, Head, Received, Wake};
@@ -122,7 +124,7 @@ impl Draft<'_> {
         &mut self,
         state: TaskState,
         message: Option<Message>,
-        received: Option<Box<Received>>,
+        received: Option<Arc<Received>>,
         discarded: Vec<String>,
     ) {
         let head = &mut self.write.head;

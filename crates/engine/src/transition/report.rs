@@ -5,7 +5,6 @@ use serde_json::Value;
 
 use super::{Draft, words};
 use crate::store::Write;
-use crate::turn::Answer;
 use crate::{Effect, Entry, Outcome, reason};
 
 #[derive(Clone, Debug)]
@@ -33,6 +32,16 @@ pub enum Report {
         value: Value,
     },
     Finish(Box<Outcome>),
+}
+
+/// What the runner tells a turn that waits for a commit. A stopped turn is told nothing.
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Committed,
+    /// The effect that the report names has been started before, so nothing was written.
+    Earlier(Effect),
+    /// A record's condition failed, so nothing was written.
+    RecordChanged,
 }
 
 /// Applies a report from the attempt with this epoch. `None` means that the attempt is stopped.

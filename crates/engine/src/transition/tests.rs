@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::*;
-use crate::turn::Answer;
+
 use crate::{Effect, Outcome};
 
 fn at(seconds: i64) -> Timestamp {
@@ -41,7 +41,7 @@ fn chunk(text: &str) -> Report {
 fn running() -> Write {
     let mut head = Head { id: "t".into(), context_id: "c".into(), ..Head::default() };
     head.terms = head.terms.with_deadline(at(100)).with_budget(10);
-    open(head, &received("go"), at(0))
+    open(head, received("go"), at(0))
 }
 
 fn waiting() -> Write {
@@ -188,6 +188,17 @@ proptest! {
             prop_assert_eq!(task.head.run.is_some(), task.head.state() == TaskState::Working);
             prop_assert_eq!(&task.head.fold(task.entries.clone()).status, &task.head.status);
             prop_assert!(effects_run <= 1);
+        }
+    }
+}
+
+#[test]
+fn no_transition_reads_the_clock_or_makes_an_id() {
+    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/transition")).unwrap();
+    for path in folder.map(|it| it.unwrap().path()).filter(|it| !it.ends_with("tests.rs")) {
+        let source = std::fs::read_to_string(&path).unwrap();
+        for impure in ["::now()", "new_id", "Message::new", "Message::from"] {
+            assert!(!source.contains(impure), "{} has {impure}", path.display());
         }
     }
 }

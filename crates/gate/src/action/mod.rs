@@ -1,14 +1,15 @@
 //! The kinds of action that a skill can be: any MCP tool, or a deploy skill on a known platform.
 
-mod deploy;
-mod schema;
-mod tool;
+pub(crate) mod deploy;
+pub(crate) mod schema;
+pub(crate) mod tool;
 
 use async_trait::async_trait;
 use countersign_engine::Turn;
 use countersign_engine::store::Store;
 use countersign_protocol::Timestamp;
 use serde_json::Value;
+use std::collections::BTreeMap;
 
 use crate::Plan;
 use crate::ending::{Ending, Reason};
@@ -104,11 +105,11 @@ fn tool_error(error: &str) -> Ending {
 
 pub(crate) async fn prepare(
     id: &str,
-    skill: &Skill,
+    all: &BTreeMap<String, Skill>,
     mcp: &Mcp,
     store: &dyn Store,
 ) -> Result<Box<dyn Action>, Mistake> {
-    let here = ["skills", id];
+    let (here, skill) = (["skills", id], &all[id]);
     let for_tools = [
         ("tool", skill.tool.is_some()),
         ("fixed", !skill.fixed.is_empty()),
@@ -116,7 +117,7 @@ pub(crate) async fn prepare(
         ("target", skill.target.is_some()),
         ("facts", !skill.facts.is_empty()),
         ("reconcile", skill.reconcile.is_some()),
-        ("secret", !skill.secret.is_empty()),
+        ("secret_arguments", !skill.secret_arguments.is_empty()),
         ("secret_results", !skill.secret_results.is_empty()),
         ("idempotent", skill.idempotent),
     ];
@@ -140,7 +141,11 @@ pub(crate) async fn prepare(
     }
     let action: Result<Box<dyn Action>, Mistake> = match (&skill.tool, skill.platform) {
         (_, Some(platform)) => deploy::prepare(id, skill, platform, mcp.catalog(store).await?),
-        (Some(tool), None) => tool::prepare(tool, skill, mcp.catalog(store).await?),
+        (Some(tool), None) => {
+            let gated = all.values().filter(|it| it.mcp == skill.mcp && !it.read_only);
+            let gated: Vec<_> = gated.filter_map(|it| it.tool.as_deref()).collect();
+            tool::prepare(tool, skill, &gated, mcp.catalog(store).await?)
+        }
         (None, None) => Err(Mistake::new(
             &[],
             "the skill names no tool",

@@ -63,7 +63,7 @@ fn check_fixed(schema: &Value, fixed: &Map<String, Value>) -> Result<(), Mistake
     fault.map_or(Ok(()), Err)
 }
 
-pub(super) fn published(tool_schema: &Value, skill: &Skill) -> Result<Value, Mistake> {
+pub(crate) fn published(tool_schema: &Value, skill: &Skill) -> Result<Value, Mistake> {
     let mut schema = tool_schema.as_object().cloned().unwrap_or_default();
     schema.insert("type".into(), "object".into());
     let mut required = tool_schema["required"].as_array().cloned().unwrap_or_default();
@@ -130,13 +130,13 @@ pub(super) fn closed(properties: Value) -> Value {
 
 /// A misspelt name would leave a secret in the open.
 pub(super) fn check_secrets(tool: &Tool, skill: &Skill) -> Result<(), Mistake> {
-    for name in Fields::new(&skill.secret).roots() {
-        check_argument(&tool.input_schema, name, &["secret"])?;
+    for name in Fields::new(&skill.secret_arguments).roots() {
+        check_argument(&tool.input_schema, name, &["secret_arguments"])?;
         if skill.target.as_deref() == Some(name) {
             return Err(Mistake::new(
-                &["secret"],
+                &["secret_arguments"],
                 "a target cannot be secret: approvers, policies and locks all go by it",
-                "remove it from `secret`, or choose another `target`",
+                "remove it from `secret_arguments`, or choose another `target`",
             ));
         }
     }

@@ -28,22 +28,25 @@ struct AnyTool {
     reconcile: Option<Reconcile>,
 }
 
+/// `gated` are the tools of this server that some skill offers as a change.
 pub(super) fn prepare(
     name: &str,
     skill: &Skill,
+    gated: &[&str],
     catalog: &[Tool],
 ) -> Result<Box<dyn Action>, Mistake> {
     let tool = find_tool(catalog, name, &["tool"])?;
+    refuse_secret_references(&skill.fixed, &["fixed"])?;
     let check_read = |path: &[&str],
                       read: &str,
                       arguments: &Map<String, Value>,
                       expected: Option<&Value>,
                       pointer: &str| {
         let reader = find_tool(catalog, read, &["tool"]).map_err(|it| it.under(path))?;
-        if read == name && !skill.read_only {
+        if gated.contains(&read) {
             return Err(Mistake::new(
                 path,
-                "this would call the gated tool with no approval",
+                "this would call a gated tool with no approval",
                 "name a tool that only reads",
             ));
         }
@@ -55,6 +58,7 @@ pub(super) fn prepare(
             )
             .under(path));
         }
+        refuse_secret_references(arguments, path)?;
         schema::check_arguments(&reader.input_schema, arguments, path)?;
         let mut used = Vec::new();
         for template in arguments.values().chain(expected) {
@@ -70,7 +74,9 @@ pub(super) fn prepare(
     for (fact, read) in &skill.facts {
         let used = check_read(&["facts", fact], &read.tool, &read.arguments, None, &read.pointer)?;
         if !read.secret
-            && Fields::new(&skill.secret).roots().any(|name| used.iter().any(|it| it == name))
+            && Fields::new(&skill.secret_arguments)
+                .roots()
+                .any(|name| used.iter().any(|it| it == name))
         {
             return Err(Mistake::new(
                 &["facts", fact],
@@ -101,8 +107,27 @@ pub(super) fn prepare(
     Ok(Box::new(AnyTool { offer, tool: name.into(), fixed, target, facts, reconcile }))
 }
 
+/// Elsewhere in the config, `{ env = "NAME" }` stands for a secret. Here it would be sent as it is.
+fn refuse_secret_references(arguments: &Map<String, Value>, path: &[&str]) -> Result<(), Mistake> {
+    let is_reference = |value: &Value| {
+        value.as_object().is_some_and(|it| it.len() == 1)
+            && (value["env"].is_string() || value["file"].is_string())
+    };
+    match arguments.iter().find(|(_, value)| is_reference(value)) {
+        Some((name, _)) => Err(Mistake::new(
+            path,
+            format!("the argument `{name}` cannot be read from a variable or a file"),
+            "give the MCP server its credential in its own table",
+        )),
+        None => Ok(()),
+    }
+}
+
 /// Replaces each `{ argument = "NAME" }` in an operator's template. One that is unset is left out.
-fn fill(template: &Value, argument: &mut dyn FnMut(&str) -> Option<Value>) -> Option<Value> {
+pub(crate) fn fill(
+    template: &Value,
+    argument: &mut dyn FnMut(&str) -> Option<Value>,
+) -> Option<Value> {
     match template {
         Value::Object(members) => match members.get("argument").and_then(Value::as_str) {
             Some(name) if members.len() == 1 => argument(name),

@@ -22,7 +22,7 @@ use crate::case::Case;
 use crate::ending::{Ending, Reason};
 use crate::guard::Guards;
 use crate::policy::{self, Judgement};
-use crate::{Gate, Plan, flow};
+use crate::{Gate, Plan};
 
 pub const APPROVE_SCOPE: &str = "approve";
 
@@ -58,7 +58,23 @@ pub(crate) fn rule<'a>(
         ));
     }
     check_unexpired(exact, now)?;
-    let Judgement { seats, rules, asking, version } = judge(gate, case, exact)?;
+    let open = open_seats(gate, case, judge(gate, case, exact)?, guards, now)?;
+    Ok(if open.is_empty() {
+        Ruling::Run(Approved(exact))
+    } else {
+        Ruling::Wait(Box::new(prompt(case, &open)))
+    })
+}
+
+/// The seats that the policy and the guards ask for and no vote fills. The case notes the grounds.
+pub(crate) fn open_seats(
+    gate: &Gate,
+    case: &mut Case,
+    judgement: Judgement,
+    guards: &Guards,
+    now: Timestamp,
+) -> Result<Seats, Ending> {
+    let Judgement { seats, rules, asking, version } = judgement;
     (case.verdict.version, case.verdict.rules, case.verdict.asking) = (version, rules, asking);
     case.verdict.rejected = seats.as_ref().err().map(|it| it.reason.code());
     let seats = seats?;
@@ -66,11 +82,7 @@ pub(crate) fn rule<'a>(
     case.holds = guards.holds(now)?;
     let quorum = Quorum::new(gate, case, seats);
     quorum.note_groups(case);
-    Ok(if quorum.open.is_empty() {
-        Ruling::Run(Approved(exact))
-    } else {
-        Ruling::Wait(Box::new(prompt(case, &quorum.open)))
-    })
+    Ok(quorum.open)
 }
 
 fn check_unexpired(plan: &Plan, now: Timestamp) -> Result<(), Ending> {
@@ -85,7 +97,7 @@ fn check_unexpired(plan: &Plan, now: Timestamp) -> Result<(), Ending> {
 
 /// What today's policy says, if the skill and the requester's right to it are still there.
 fn judge(gate: &Gate, case: &Case, exact: &Plan) -> Result<Judgement, Ending> {
-    let skill = flow::skill_of(gate, exact)?;
+    let skill = gate.skill_of(exact)?;
     let requester = gate
         .today(&case.requester)
         .filter(|it| it.tenant() == exact.tenant && it.has_scope(&skill.scope()));

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::audit::{self, Kind, Record};
 use crate::case::Case;
-use crate::{Claims, Hold, Plan, flow};
+use crate::{Claims, Hold, Plan};
 
 /// Lets its holder read every request of its tenant, and decide none.
 pub const OBSERVE_SCOPE: &str = "observe";
@@ -33,7 +33,7 @@ pub struct Summary {
     pub person: String,
     pub digest: String,
     /// Empty once it waits no more.
-    pub waiting_for: String,
+    pub waiting_for: Option<String>,
     pub expires_at: Timestamp,
 }
 
@@ -122,7 +122,7 @@ impl Desk {
 
     /// With the facts that are private. If the skill has changed, it no longer says which are secret.
     pub(crate) fn plan_for_approvers(&self, case: &Case) -> Plan {
-        let unmasked = flow::skill_of(&self.gate, &case.plan).and_then(|skill| {
+        let unmasked = self.gate.skill_of(&case.plan).and_then(|skill| {
             Ok(skill.for_approvers(&case.exact(&self.gate)?, &self.gate.secrets))
         });
         Plan {
@@ -255,6 +255,13 @@ fn may_look_back(reader: &Identity, groups: &[String], voters: &[String]) -> boo
     reader.has_scope(OBSERVE_SCOPE) || reader.has_scope(APPROVE_SCOPE) && was_asked()
 }
 
+impl Summary {
+    /// The open seats in words, or an empty string.
+    pub fn needs(&self) -> &str {
+        self.waiting_for.as_deref().unwrap_or_default()
+    }
+}
+
 fn summary(case: &Case, quorum: Option<&Quorum>) -> Summary {
     let plan = &case.plan;
     Summary {
@@ -265,7 +272,7 @@ fn summary(case: &Case, quorum: Option<&Quorum>) -> Summary {
         requester: plan.requester.clone(),
         person: case.requester.person().into(),
         digest: case.digest.clone(),
-        waiting_for: quorum.map(|it| it.open.to_string()).unwrap_or_default(),
+        waiting_for: quorum.map(|it| it.open.to_string()).filter(|it| !it.is_empty()),
         expires_at: plan.expires_at,
     }
 }

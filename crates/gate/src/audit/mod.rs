@@ -5,6 +5,7 @@
 //! tasks are put under a signed checkpoint, and the checkpoints form one chain.
 
 mod checkpoint;
+mod recent;
 mod verify;
 
 use std::fmt;
@@ -17,8 +18,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::checkpoint::{Mark, keep_sealing, seal, seal_now};
+pub(crate) use self::recent::Recent;
 pub use self::verify::{Report, verify};
-use crate::oversight::Note;
+use crate::note::Note;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,6 +40,14 @@ pub enum Kind {
     Thaw,
     /// An operator erased a task's payloads.
     Erasure,
+}
+
+impl std::str::FromStr for Kind {
+    type Err = serde::de::value::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(name))
+    }
 }
 
 impl fmt::Display for Kind {

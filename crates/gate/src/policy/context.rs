@@ -12,7 +12,7 @@ use crate::Plan;
 /// A Cedar decimal has four places, and stays below this.
 const DECIMAL_LIMIT: f64 = 9e14;
 
-pub(super) fn of(plan: &Plan) -> Result<Context, HandlerError> {
+pub(crate) fn of(plan: &Plan) -> Result<Context, HandlerError> {
     let input = record(plan.input.as_object().unwrap_or(&Map::new()))?;
     Ok(Context::from_pairs([("input".into(), input), ("facts".into(), record(&plan.facts)?)])?)
 }

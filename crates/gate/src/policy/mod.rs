@@ -1,7 +1,7 @@
 //! Cedar policy, with `@approval`.
 
 mod check;
-mod context;
+pub(crate) mod context;
 mod load;
 
 #[cfg(test)]

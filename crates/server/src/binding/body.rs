@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
-use countersign_protocol::{Error, ErrorKind, Limits, json};
+use countersign_protocol::{Error, ErrorKind, Limits, json, media};
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
@@ -67,7 +67,7 @@ impl Incoming {
     /// from posting to an agent on its visitor's machine.
     pub async fn read_json(self, headers: &HeaderMap, limits: &Limits) -> Result<Vec<u8>, Error> {
         let is_empty = self.0.as_ref().is_none_or(HttpBody::is_end_stream);
-        if !is_empty && !super::header_text(headers, CONTENT_TYPE).is_some_and(json::is_json) {
+        if !is_empty && !super::header_text(headers, CONTENT_TYPE).is_some_and(media::is_json) {
             return Err(Error::new(
                 ErrorKind::ContentTypeNotSupported,
                 "the request's Content-Type must be application/json",

@@ -72,7 +72,7 @@ async fn answer(
     let events = match service.call(context, call).await? {
         Answer::One(reply) => {
             return Ok(Replies::new(
-                stream::iter([Ok(grpc::encode_reply(operation, &reply)?)]).boxed(),
+                stream::iter([Ok(grpc::encode_reply(operation, *reply)?)]).boxed(),
             ));
         }
         Answer::Stream(events) => events,
@@ -80,7 +80,7 @@ async fn answer(
     let first_id = events.first.id;
     let messages = stream::iter([Ok(events.first)]).chain(events.rest).map(move |event| {
         event
-            .and_then(|it| grpc::encode_reply(operation, &Reply::Event(it.body)))
+            .and_then(|it| grpc::encode_reply(operation, Reply::Event(it.body)))
             .map_err(grpc::status)
     });
     let mut replies = Replies::new(messages.boxed());

@@ -6,25 +6,18 @@ pub(crate) mod retry;
 pub(crate) mod signed;
 mod subscription;
 
-use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use countersign_engine::Engine;
-use countersign_protocol::Timestamp;
+use countersign_engine::store::Webhook;
+use countersign_engine::{Engine, Piece};
 use countersign_trust::{MasterKey, WebhookPolicy};
 use tokio::sync::OnceCell;
-use tokio::task::JoinSet;
 
 pub(crate) use self::subscription::Subscription;
 use crate::keys::Keys;
 
 /// Bounds the sockets that webhooks hold.
 const MAX_UNDER_WAY: usize = 512;
-const LONGEST_SLEEP: Duration = Duration::from_secs(5);
-/// How soon work that another replica has is looked at again.
-pub const CLAIM_RETRY: Duration = Duration::from_millis(250);
-const STORE_RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Outbox {
     pub policy: WebhookPolicy,
@@ -49,46 +42,15 @@ impl Outbox {
     }
 
     async fn run(self: Arc<Self>) {
-        let (mut deliveries, mut under_way) = (JoinSet::new(), HashSet::new());
-        loop {
-            let pending = self.engine.store().pending_webhooks(MAX_UNDER_WAY + 1).await;
-            let (now, mut sleep) =
-                (Timestamp::now(), if pending.is_ok() { LONGEST_SLEEP } else { STORE_RETRY });
-            for webhook in pending.unwrap_or_default() {
-                let (name, wait) = (
-                    (webhook.task_id.clone(), webhook.id.clone()),
-                    webhook.due.unwrap_or(now).since(now),
-                );
-                if !wait.is_zero() {
-                    sleep = sleep.min(wait);
-                } else if under_way.len() < MAX_UNDER_WAY && under_way.insert(name.clone()) {
-                    let outbox = self.clone();
-                    deliveries.spawn(async move {
-                        match outbox
-                            .engine
-                            .alone(
-                                &format!("push/{}/{}", name.0, name.1),
-                                outbox.drain(&name.0, &name.1),
-                            )
-                            .await
-                        {
-                            Ok(Some(Ok(()))) => {}
-                            Ok(None) => tokio::time::sleep(CLAIM_RETRY).await,
-                            _ => tokio::time::sleep(STORE_RETRY).await,
-                        }
-                        name
-                    });
-                }
-            }
-            // A webhook leaves the set only here, so the next read is sure to see its progress.
-            tokio::select! {
-                () = self.engine.outbox().notified() => {}
-                () = tokio::time::sleep(sleep) => {}
-                Some(Ok(name)) = deliveries.join_next() => drop(under_way.remove(&name)),
-            }
-            while let Some(Ok(name)) = deliveries.try_join_next() {
-                under_way.remove(&name);
-            }
-        }
+        let piece = |Webhook { task_id, id, due, .. }| {
+            let (outbox, name) = (self.clone(), format!("push/{task_id}/{id}"));
+            let attempt = async move { outbox.drain(&task_id, &id).await };
+            Piece { name, due: due.unwrap_or_default(), attempt }
+        };
+        let store = self.engine.store();
+        let earliest = |limit| async move {
+            Ok(store.pending_webhooks(limit).await?.into_iter().map(piece).collect())
+        };
+        self.engine.work_through(MAX_UNDER_WAY, self.engine.outbox(), earliest).await;
     }
 }

@@ -1,6 +1,6 @@
 //! Media type checks.
 
-use countersign_protocol::json::covers;
+use countersign_protocol::media::covers;
 use countersign_protocol::{AgentCard, Error, ErrorKind, SendMessageRequest};
 
 pub(super) fn check(card: &AgentCard, request: &SendMessageRequest) -> Result<(), Error> {

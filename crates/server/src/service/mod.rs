@@ -17,7 +17,7 @@ use countersign_trust::Caller;
 use http::HeaderMap;
 use tokio::sync::Semaphore;
 
-pub use self::skills::no_such_skill;
+pub use self::skills::{Named, check_named_skill};
 pub(crate) use self::stream::{Event, Events};
 use crate::cards::Cards;
 use crate::door::Door;
@@ -120,9 +120,9 @@ impl Service {
                 Reply::Tasks(Box::pin(self.list_tasks(owner, request)).await?)
             }
             Call::Cancel(request) => Reply::Task(Box::pin(self.cancel(&owner, &request.id)).await?),
-            Call::CreatePushConfig(config) => {
-                Reply::PushConfig(Box::pin(self.create_push_config(context, &owner, config)).await?)
-            }
+            Call::CreatePushConfig(config) => Reply::PushConfig(
+                Box::pin(self.create_push_config(context, &owner, *config)).await?,
+            ),
             Call::GetPushConfig(request) => {
                 Reply::PushConfig(Box::pin(self.get_push_config(&owner, request)).await?)
             }

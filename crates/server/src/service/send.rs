@@ -14,7 +14,7 @@ impl Service {
         &self,
         context: &Context,
         owner: Owner,
-        request: SendMessageRequest,
+        request: Box<SendMessageRequest>,
     ) -> Result<SendMessageResponse, Error> {
         let history =
             History::new("configuration.historyLength", request.configuration.history_length)?;
@@ -35,7 +35,7 @@ impl Service {
         &self,
         context: &Context,
         owner: Owner,
-        request: SendMessageRequest,
+        request: Box<SendMessageRequest>,
     ) -> Result<Box<Accepted>, Error> {
         let _place = self.pending.try_acquire().map_err(|_| {
             Error::new(
@@ -43,6 +43,19 @@ impl Service {
                 "the agent has more messages than it can take now; send the same one again shortly",
             )
         })?;
+        let mut submission = self.submission(context, owner, *request)?;
+        let span = tracing::info_span!("receive", otel.kind = "server");
+        let span = trace::under(span, context.trace.as_ref());
+        submission.trace = span.in_scope(|| trace::onward(context.trace.as_ref()));
+        self.engine.send(submission, &self.limits).await
+    }
+
+    fn submission(
+        &self,
+        context: &Context,
+        owner: Owner,
+        request: SendMessageRequest,
+    ) -> Result<Box<Submission>, Error> {
         self.validate(&request)?;
         if let Some(authorize) = &self.agent.authorize {
             authorize(&context.caller, &request)?;
@@ -65,17 +78,7 @@ impl Service {
             sender: (*context.caller).clone(),
             sealed: None,
         };
-        let span = trace::under(
-            tracing::info_span!("receive", otel.kind = "server"),
-            context.trace.as_ref(),
-        );
-        let trace = span.in_scope(|| trace::onward(context.trace.as_ref()));
-        self.engine
-            .send(
-                Box::new(Submission { task_id, owner, received, terms, trace, webhook }),
-                &self.limits,
-            )
-            .await
+        Ok(Box::new(Submission { task_id, owner, received, terms, trace: None, webhook }))
     }
 
     fn validate(&self, request: &SendMessageRequest) -> Result<(), Error> {

@@ -6,7 +6,7 @@ use countersign_trust::Identity;
 use super::{Context, Service};
 
 /// The one answer for an unlisted skill and for one that does not exist.
-pub fn no_such_skill(caller: &Identity) -> Error {
+fn no_such_skill(caller: &Identity) -> Error {
     Error::new(
         ErrorKind::PermissionDenied,
         format!(
@@ -14,6 +14,23 @@ pub fn no_such_skill(caller: &Identity) -> Error {
             caller.name()
         ),
     )
+}
+
+/// What is known of a skill that a request names.
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Named<'a> {
+    Restricted { scope: &'a str, listed: bool },
+    Unknown { has_unlisted: bool },
+}
+
+/// Only a listed skill's refusal says that the skill exists.
+pub fn check_named_skill(caller: &Identity, skill: Named) -> Result<(), Error> {
+    match skill {
+        Named::Restricted { scope, listed: true } => caller.require_scope(scope),
+        Named::Restricted { scope, .. } if caller.has_scope(scope) => Ok(()),
+        Named::Unknown { has_unlisted: false } => Ok(()),
+        _ => Err(no_such_skill(caller)),
+    }
 }
 
 impl Service {
@@ -34,14 +51,12 @@ impl Service {
             .into_iter()
             .filter_map(|it| it.get("skillId")?.as_str())
         {
-            match restrictions.get(id) {
-                Some(it) if it.listed => caller.require_scope(&it.scope)?,
-                Some(it) if !caller.has_scope(&it.scope) => return Err(no_such_skill(caller)),
-                None if card.skill(id).is_none() && restrictions.values().any(|it| !it.listed) => {
-                    return Err(no_such_skill(caller));
-                }
-                _ => {}
-            }
+            let named = match restrictions.get(id) {
+                Some(it) => Named::Restricted { scope: &it.scope, listed: it.listed },
+                None if card.skill(id).is_some() => continue,
+                None => Named::Unknown { has_unlisted: restrictions.values().any(|it| !it.listed) },
+            };
+            check_named_skill(caller, named)?;
         }
         if card.skills.iter().any(|skill| self.may_use(caller, &skill.id)) {
             return Ok(());

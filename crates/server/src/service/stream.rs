@@ -30,7 +30,7 @@ impl Service {
         &self,
         context: &Context,
         owner: Owner,
-        request: SendMessageRequest,
+        request: Box<SendMessageRequest>,
     ) -> Result<Box<Events>, Error> {
         let history =
             History::new("configuration.historyLength", request.configuration.history_length)?;
@@ -41,7 +41,7 @@ impl Service {
             _ => StreamResponse::Task(history.trim(accepted.task_at_start(&self.engine).await?)),
         };
         // The next move at input-required is the sender's. At auth-required it is someone else's.
-        let closes = |state: TaskState| state.is_terminal() || state == TaskState::InputRequired;
+        let closes = TaskState::is_up_to_caller;
         Ok(events(
             accepted.seq,
             first,

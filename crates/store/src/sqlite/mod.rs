@@ -1,6 +1,7 @@
 //! The SQLite store: one writer thread, and a few connections for reading.
 
 mod audit;
+mod messages;
 mod open;
 mod reads;
 mod sieve;
@@ -24,7 +25,7 @@ use rusqlite::{Connection, ErrorCode};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use self::sieve::Sieve;
+use self::messages::{Filer, Index};
 use self::writer::Writer;
 use crate::OpenError;
 use crate::encoded::{Encoded, Records, SEQ_BITS};
@@ -86,7 +87,7 @@ impl fmt::Debug for Sqlite {
 struct Database {
     readers: Arc<Readers>,
     scans: Semaphore,
-    messages: Sieve,
+    messages: Arc<Index>,
     writer: Writer,
     _lock: Option<open::Lock>,
 }
@@ -96,10 +97,10 @@ impl Database {
         let open = || -> Result<Self, Box<dyn std::error::Error>> {
             let lock = serves.then(|| open::Lock::take(path)).transpose()?;
             let path = path.canonicalize()?;
-            let writer = Writer::start(open::writer(&path, serves)?)?;
+            let db = open::writer(&path, serves)?;
+            let messages = Arc::new(if serves { Index::load(&db)? } else { Index::for_visitor() });
+            let writer = Writer::start(db, Filer::new(messages.clone()))?;
             let readers = Arc::new(Readers { idle: vec![open::main_reader(&path)?].into(), path });
-            let messages =
-                if serves { Sieve::load(&open::reader(&readers.path)?)? } else { Sieve::open() };
             Ok(Self { readers, messages, scans: Semaphore::new(SCANS), writer, _lock: lock })
         };
         open().map_err(|error| {
@@ -140,9 +141,9 @@ impl Readers {
 #[async_trait]
 impl Store for Database {
     async fn commit(&self, write: &Write) -> Result<(), StoreError> {
-        let (may_repeat, write) =
-            (write.message.is_some_and(|(key, _)| self.messages.add(&key)), Encoded::new(write)?);
-        self.writer.write(move |db| writes::commit(db, &write, may_repeat)).await
+        let write = Encoded::new(write)?;
+        let commit = move |db: &_, filer: &mut _| writes::commit(db, filer, &write).map(|()| 0);
+        self.writer.write_tasks(commit).await.map(drop)
     }
 
     async fn head(&self, task_id: &str) -> Result<Option<Head>, StoreError> {
@@ -172,7 +173,7 @@ impl Store for Database {
         key: Fingerprint,
     ) -> Result<Option<(String, Fingerprint)>, StoreError> {
         if self.messages.may_hold(&key) {
-            self.readers.read(|db| reads::find_message(db, key))
+            self.readers.read(|db| Ok(self.messages.find(db, key)?))
         } else {
             Ok(None)
         }
@@ -191,7 +192,9 @@ impl Store for Database {
     }
 
     async fn remove_ended(&self, before: Timestamp, limit: usize) -> Result<usize, StoreError> {
-        self.writer.write_counting(move |db| writes::remove_ended(db, before, limit)).await
+        self.writer
+            .write_tasks(move |db, filer| writes::remove_ended(db, filer, before, limit))
+            .await
     }
 
     async fn scrub(&self) -> Result<(), StoreError> {
@@ -270,8 +273,9 @@ impl From<Fault> for StoreError {
             Fault::Database(error) => match error.sqlite_error_code() {
                 Some(ErrorCode::TooBig) => Self::Unstorable(error.to_string()),
                 Some(ErrorCode::DiskFull) => Self::Full,
-                Some(ErrorCode::ConstraintViolation) => Self::DuplicateMessage,
-                Some(ErrorCode::DatabaseCorrupt) | None => Self::Failed(format!("SQLite: {error}")),
+                Some(ErrorCode::ConstraintViolation | ErrorCode::DatabaseCorrupt) | None => {
+                    Self::Failed(format!("SQLite: {error}"))
+                }
                 Some(_) => Self::Unavailable(format!("SQLite: {error}")),
             },
         }

@@ -1,12 +1,10 @@
 //! The queries.
 
-use countersign_engine::store::{
-    CutOff, Due, Fingerprint, HeadWithLog, Page, Query, Record, Webhook,
-};
+use countersign_engine::store::{CutOff, Due, HeadWithLog, Page, Query, Record, Webhook};
 use countersign_engine::{Entry, Head};
 use countersign_protocol::{TaskState, Timestamp};
 use rusqlite::types::Value as Sql;
-use rusqlite::{Connection, OptionalExtension, Params, Row, params_from_iter};
+use rusqlite::{Connection, Params, Row, params_from_iter};
 use serde::de::DeserializeOwned;
 
 use super::{Fault, SHORT_LOG, log_key};
@@ -49,54 +47,55 @@ pub(super) fn log(
     last: u64,
     max_bytes: usize,
 ) -> Result<Vec<Entry>, Fault> {
-    let mut find = db.prepare_cached("SELECT n FROM tasks WHERE id = ?")?;
-    let Some(task) = find.query_row([task_id], |row| row.get(0)).optional()? else {
-        return Ok(Vec::new());
-    };
-    entries(db, task, after, last, max_bytes)
+    let mut find = db.prepare_cached("SELECT n, short_log FROM tasks WHERE id = ?")?;
+    let mut found =
+        find.query_and_then([task_id], |row| entries(db, row, after, last, max_bytes))?;
+    found.next().unwrap_or(Ok(Vec::new()))
 }
 
-/// The log is read while the head's statement is open, so the two share one lock and one snapshot.
 pub(super) fn head_with_log(db: &Connection, task_id: &str) -> Result<Option<HeadWithLog>, Fault> {
     let read = |row: &Row| {
-        let (task, head): (i64, Head) = (row.get(0)?, json(row, 1)?);
-        let log = (head.seq <= SHORT_LOG)
-            .then(|| entries(db, task, 0, head.seq, usize::MAX))
-            .transpose()?;
-        Ok((head, log))
+        let head: Head = json(row, 2)?;
+        let log = (head.seq <= SHORT_LOG).then(|| entries(db, row, 0, head.seq, usize::MAX));
+        Ok((head, log.transpose()?))
     };
-    db.prepare_cached("SELECT n, head FROM tasks WHERE id = ?")?
+    db.prepare_cached("SELECT n, short_log, head FROM tasks WHERE id = ?")?
         .query_and_then([task_id], read)?
         .next()
         .transpose()
 }
 
+/// `task` starts with `n` and `short_log`. Its statement is still open, so the log shares its lock
+/// and its snapshot.
 fn entries(
     db: &Connection,
-    task: i64,
+    task: &Row,
     after: u64,
     last: u64,
     max_bytes: usize,
 ) -> Result<Vec<Entry>, Fault> {
-    let mut select =
-        db.prepare_cached("SELECT entry FROM log WHERE key > ? AND key <= ? ORDER BY key")?;
-    let mut rows = select.query([after, last].map(|seq| log_key(task, seq.min(MAX_SEQ))))?;
     let (mut entries, mut bytes) = (Vec::new(), 0);
-    while bytes <= max_bytes
-        && let Some(row) = rows.next()?
-    {
-        bytes += text(row, 0)?.len();
-        entries.push(json(row, 0)?);
+    let mut take = |entry: &str| {
+        entries.push(decode(entry)?);
+        bytes += entry.len();
+        Ok::<_, Fault>(bytes <= max_bytes)
+    };
+    let [after, last] = [after, last].map(|seq| seq.min(MAX_SEQ));
+    if let Some(log) = task.get_ref(1)?.as_str_or_null().map_err(rusqlite::Error::from)? {
+        let mut lines = log.split('\n').take(last as usize).skip(after as usize);
+        while let Some(line) = lines.next()
+            && take(line)?
+        {}
+    } else {
+        let (task, sql) =
+            (task.get(0)?, "SELECT entry FROM log WHERE key > ? AND key <= ? ORDER BY key");
+        let mut select = db.prepare_cached(sql)?;
+        let mut rows = select.query([log_key(task, after), log_key(task, last)])?;
+        while let Some(row) = rows.next()?
+            && take(text(row, 0)?)?
+        {}
     }
     Ok(entries)
-}
-
-pub(super) fn find_message(
-    db: &Connection,
-    key: Fingerprint,
-) -> Result<Option<(String, Fingerprint)>, Fault> {
-    let sql = "SELECT id, content FROM messages JOIN tasks ON n = task WHERE key = ?";
-    Ok(all(db, sql, [key], |row| Ok((row.get(0)?, row.get(1)?)))?.pop())
 }
 
 pub(super) fn list(db: &Connection, query: &Query) -> Result<Page, Fault> {

@@ -1,6 +1,7 @@
 -- `head` is the task's state as JSON. The other columns repeat what queries need of it.
--- `state` is -1 for a row that exists only to recognise a repeated message. `messages` is the keys
--- of the task's messages, end to end, which spares that table an index.
+-- `state` is -1 for a row that exists only to recognise a repeated message. `messages` is two hashes
+-- for each of the task's messages, end to end: its key (tenant, caller and messageId), and its content.
+-- A small task that ends in its first commit has its log in `short_log`, an entry a line, not in `log`.
 CREATE TABLE tasks (
     n INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
@@ -14,7 +15,8 @@ CREATE TABLE tasks (
     updated INTEGER NOT NULL,
     timer INTEGER,
     messages BLOB NOT NULL,
-    head TEXT NOT NULL
+    head TEXT NOT NULL,
+    short_log TEXT
 ) STRICT;
 CREATE INDEX tasks_by_state ON tasks (tenant, owner, state, updated);
 CREATE INDEX tasks_by_context ON tasks (context, tenant, owner, updated);
@@ -36,12 +38,14 @@ CREATE TABLE log (
     entry TEXT NOT NULL
 ) STRICT;
 
--- `key` hashes tenant, caller and messageId; `content` hashes the message.
 CREATE TABLE messages (
     key BLOB PRIMARY KEY,
-    content BLOB NOT NULL,
     task INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
+
+-- One row. The first message of a later task than this may be missing from `messages`.
+CREATE TABLE filed (task INTEGER NOT NULL) STRICT;
+INSERT INTO filed VALUES (0);
 
 CREATE TABLE webhooks (
     task INTEGER NOT NULL,

@@ -1,5 +1,5 @@
 //! A Bloom filter over the keys of stored messages. Nearly every message is new, and this says so
-//! with no read. It is sound because one server has the file to itself.
+//! with no read.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 

@@ -9,13 +9,14 @@ use rusqlite::Connection;
 use tokio::sync::oneshot;
 
 use super::Fault;
+use super::messages::Filer;
 
 /// Bounds how long the first write of a batch waits for the rest.
 const MAX_BATCH: usize = 1024;
 
 /// A change to the database, which gives a count. It reports a conflict only before it has written
 /// anything, so one conflict needs no rollback and does not fail its batch.
-type Change = Box<dyn Fn(&Connection) -> Result<usize, Fault> + Send>;
+type Change = Box<dyn Fn(&Connection, &mut Filer) -> Result<usize, Fault> + Send>;
 type Done = Result<usize, StoreError>;
 
 struct Job {
@@ -29,7 +30,7 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn start(mut db: Connection) -> std::io::Result<Self> {
+    pub fn start(mut db: Connection, mut filer: Filer) -> std::io::Result<Self> {
         let (queue, jobs) = mpsc::channel();
         let thread = std::thread::Builder::new().name("store-writer".into()).spawn(move || {
             while let Ok(first) = jobs.recv() {
@@ -37,6 +38,7 @@ impl Writer {
                 std::thread::yield_now();
                 commit(
                     &mut db,
+                    &mut filer,
                     std::iter::once(first).chain(jobs.try_iter()).take(MAX_BATCH).collect(),
                 );
             }
@@ -49,12 +51,13 @@ impl Writer {
         &self,
         change: impl Fn(&Connection) -> Result<(), Fault> + Send + 'static,
     ) -> Result<(), StoreError> {
-        self.write_counting(move |db| change(db).map(|()| 0)).await.map(drop)
+        self.write_tasks(move |db, _| change(db).map(|()| 0)).await.map(drop)
     }
 
-    pub async fn write_counting(
+    /// The same for a change that may add or remove messages, and gives a count.
+    pub async fn write_tasks(
         &self,
-        change: impl Fn(&Connection) -> Result<usize, Fault> + Send + 'static,
+        change: impl Fn(&Connection, &mut Filer) -> Result<usize, Fault> + Send + 'static,
     ) -> Done {
         let (done, result) = oneshot::channel();
         if let Some(queue) = &self.queue {
@@ -73,13 +76,13 @@ impl Drop for Writer {
     }
 }
 
-fn commit(db: &mut Connection, batch: Vec<Job>) {
-    match transact(db, &batch) {
+fn commit(db: &mut Connection, filer: &mut Filer, batch: Vec<Job>) {
+    match transact(db, filer, &batch) {
         Ok(results) => {
             batch.into_iter().zip(results).for_each(|(job, result)| drop(job.done.send(result)))
         }
         // One write may be at fault, so each gets a transaction of its own.
-        Err(_) if batch.len() > 1 => batch.into_iter().for_each(|job| commit(db, vec![job])),
+        Err(_) if batch.len() > 1 => batch.into_iter().for_each(|job| commit(db, filer, vec![job])),
         Err(error) => {
             let error = StoreError::from(Fault::Database(error));
             batch.into_iter().for_each(|job| drop(job.done.send(Err(error.clone()))));
@@ -87,15 +90,17 @@ fn commit(db: &mut Connection, batch: Vec<Job>) {
     }
 }
 
-fn transact(db: &mut Connection, batch: &[Job]) -> rusqlite::Result<Vec<Done>> {
+fn transact(db: &mut Connection, filer: &mut Filer, batch: &[Job]) -> rusqlite::Result<Vec<Done>> {
     let transaction = db.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
-    let results = batch.iter().map(|job| match (job.change)(&transaction) {
+    filer.begin(&transaction)?;
+    let results = batch.iter().map(|job| match (job.change)(&transaction, filer) {
         Ok(count) => Ok(Ok(count)),
         Err(Fault::Store(conflict)) => Ok(Err(conflict)),
         Err(Fault::Database(error)) => Err(error),
     });
     let results = results.collect::<rusqlite::Result<_>>()?;
     transaction.commit()?;
+    filer.committed();
     Ok(results)
 }
 
@@ -105,12 +110,13 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
     use super::*;
+    use crate::sqlite::messages::Index;
 
     #[tokio::test]
     async fn writes_that_queue_during_a_commit_share_the_next_one() {
         let db = Connection::open_in_memory().unwrap();
         db.execute_batch("CREATE TABLE t (x)").unwrap();
-        let writer = Writer::start(db).unwrap();
+        let writer = Writer::start(db, Filer::new(Index::for_visitor().into())).unwrap();
         let (started, has_started) = mpsc::channel();
         let (release, released) = mpsc::channel();
         let mut first = Box::pin(writer.write(move |_| {

@@ -4,15 +4,17 @@ use countersign_engine::store::{Life, StoreError, Webhook};
 use countersign_protocol::Timestamp;
 use rusqlite::{Connection, OptionalExtension, params};
 
+use super::messages::{self, Filer};
 use super::reads::all;
 use super::{Fault, audit, log_key};
 use crate::encoded::{Encoded, EncodedRecord, EncodedWebhook, MAX_SEQ, OPEN_STATES, Records};
 
-/// Of two writes that race with one new message, the first to say so may come second. Its insert
-/// then fails the batch, and it is refused when it is tried alone.
-pub(super) fn commit(db: &Connection, write: &Encoded, may_repeat: bool) -> Result<(), Fault> {
-    if let Some((key, _)) = write.message.filter(|_| may_repeat)
-        && db.prepare_cached("SELECT 1 FROM messages WHERE key = ?")?.exists([key])?
+/// Half a page, so that a task's row needs no second one.
+const SHORT_LOG_BYTES: usize = 2048;
+
+pub(super) fn commit(db: &Connection, filer: &mut Filer, write: &Encoded) -> Result<(), Fault> {
+    if let Some((key, _)) = write.message
+        && filer.is_taken(db, key)?
     {
         return Err(StoreError::DuplicateMessage.into());
     }
@@ -22,17 +24,20 @@ pub(super) fn commit(db: &Connection, write: &Encoded, may_repeat: bool) -> Resu
         return Err(StoreError::TooManyOpen(max as usize).into());
     }
     check_records(db, &write.apart)?;
-    let task = put_head(db, write)?.ok_or(StoreError::HeadChanged)?;
+    let short_log = short_log(write);
+    let task = put_head(db, write, short_log.as_deref())?.ok_or(StoreError::HeadChanged)?;
     if write.replaces_log {
         remove_log(db, task)?;
+        db.prepare_cached("UPDATE tasks SET short_log = NULL WHERE n = ?")?.execute([task])?;
     }
-    let mut append = db.prepare_cached("INSERT INTO log VALUES (?, ?)")?;
-    for (seq, entry) in (write.seq + 1 - write.entries.len() as u64..).zip(&write.entries) {
-        append.execute(params![log_key(task, seq), entry])?;
+    if short_log.is_none() {
+        let mut append = db.prepare_cached("INSERT INTO log VALUES (?, ?)")?;
+        for (seq, entry) in (write.seq + 1 - write.entries.len() as u64..).zip(&write.entries) {
+            append.execute(params![log_key(task, seq), entry])?;
+        }
     }
-    if let Some((key, content)) = write.message {
-        db.prepare_cached("INSERT INTO messages VALUES (?, ?, ?)")?
-            .execute(params![key, content, task])?;
+    if let Some((key, _)) = write.message {
+        filer.add(db, key, task, write.version == 1)?;
     }
     update_outbox(db, write, task)?;
     put_records(db, &write.apart, Some(task))?;
@@ -41,6 +46,13 @@ pub(super) fn commit(db: &Connection, write: &Encoded, may_repeat: bool) -> Resu
             .execute([task])?;
     }
     Ok(())
+}
+
+/// Such a task is one row to write and one to read, and its log never grows.
+fn short_log(write: &Encoded) -> Option<String> {
+    let is_whole = write.version == 1 && !write.open && !write.replaces_log;
+    let is_small = || write.entries.iter().map(String::len).sum::<usize>() <= SHORT_LOG_BYTES;
+    (is_whole && is_small()).then(|| write.entries.join("\n"))
 }
 
 fn open_tasks(db: &Connection, write: &Encoded) -> rusqlite::Result<i64> {
@@ -63,14 +75,21 @@ fn count(
 }
 
 /// Returns the task's row number, or nothing if the stored head is not the one expected.
-fn put_head(db: &Connection, write: &Encoded) -> rusqlite::Result<Option<i64>> {
+fn put_head(
+    db: &Connection,
+    write: &Encoded,
+    short_log: Option<&str>,
+) -> rusqlite::Result<Option<i64>> {
     let Encoded { id, tenant, owner, context, version, state, open, updated, timer, head, .. } =
         write;
-    let (seq, message) = (write.seq as i64, write.message.as_ref().map_or(&[][..], |it| &it.0));
+    let (seq, message) = (write.seq as i64, write.message.map(messages::encode));
+    let message = message.as_slice().as_flattened();
     if *version == 1 {
-        let sql = "INSERT OR IGNORE INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let sql =
+            "INSERT OR IGNORE INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         if db.prepare_cached(sql)?.execute(params![
-            id, tenant, owner, context, version, seq, state, open, updated, timer, message, head
+            id, tenant, owner, context, version, seq, state, open, updated, timer, message, head,
+            short_log
         ])? == 0
         {
             return Ok(None);
@@ -180,6 +199,7 @@ fn remove_log(db: &Connection, task: i64) -> rusqlite::Result<usize> {
 
 pub(super) fn remove_ended(
     db: &Connection,
+    filer: &mut Filer,
     before: Timestamp,
     limit: usize,
 ) -> Result<usize, Fault> {
@@ -191,9 +211,6 @@ pub(super) fn remove_ended(
             Ok(row.try_into()?)
         })?;
     for (task, tenant, owner, state, messages) in &ended {
-        for key in messages.chunks(size_of::<countersign_engine::store::Fingerprint>()) {
-            db.prepare_cached("DELETE FROM messages WHERE key = ?")?.execute([key])?;
-        }
         for sql in [
             "DELETE FROM webhooks WHERE task = ?",
             "DELETE FROM records WHERE holder = ?",
@@ -201,6 +218,7 @@ pub(super) fn remove_ended(
         ] {
             db.prepare_cached(sql)?.execute([task])?;
         }
+        filer.remove(db, messages)?;
         remove_log(db, *task)?;
         count(db, tenant, owner, *state, -1)?;
     }

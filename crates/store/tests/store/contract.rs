@@ -20,7 +20,7 @@ pub fn opening(id: &str, owner: &str, millis: i64) -> Write {
     };
     transition::open(
         head,
-        &Received { message: Message::from("go"), ..Received::default() },
+        Received { message: Message::from("go"), ..Received::default() },
         Timestamp::from_millis(millis),
     )
 }
@@ -307,6 +307,31 @@ async fn any_text_comes_back_as_it_was_written_and_a_log_can_be_replaced(store: 
     assert_eq!(store.log("a", 0, 9, usize::MAX).await.unwrap(), entries);
 }
 
+async fn the_log_of_a_task_that_ends_at_once_is_paged_and_replaced_like_any_other(
+    store: &dyn Store,
+) {
+    let mut ended = opening("a", "ann", 1);
+    transition::apply(&mut ended, &Command::Cancel, Timestamp::from_millis(1)).unwrap();
+    store.commit(&ended).await.unwrap();
+    assert_eq!(store.log("a", 0, u64::MAX >> 8, usize::MAX).await.unwrap(), ended.entries);
+    assert_eq!(store.log("a", 1, 2, usize::MAX).await.unwrap(), ended.entries[1..2]);
+    assert_eq!(store.log("a", 1, 3, 1).await.unwrap(), ended.entries[1..2]);
+    assert_eq!(store.log("a", 3, 9, usize::MAX).await.unwrap(), []);
+
+    let entries = vec![ended.entries[2].clone(); 3];
+    let erased =
+        Write { entries: entries.clone(), replaces_log: true, ..next(&ended, Command::Tick) };
+    store.commit(&erased).await.unwrap();
+    assert_eq!(store.log("a", 0, 3, usize::MAX).await.unwrap(), entries);
+}
+
+async fn of_two_new_tasks_with_one_message_only_one_lands(store: &dyn Store) {
+    let [a, b] =
+        ["a", "b"].map(|id| Write { message: Some(([1; 16], [2; 16])), ..opening(id, "ann", 1) });
+    let results = tokio::join!(biased; store.commit(&a), store.commit(&b));
+    assert_eq!(results, (Ok(()), Err(StoreError::DuplicateMessage)));
+}
+
 macro_rules! on_each_store {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
@@ -327,6 +352,8 @@ macro_rules! on_each_store {
 }
 
 on_each_store!(
+    of_two_new_tasks_with_one_message_only_one_lands,
+    the_log_of_a_task_that_ends_at_once_is_paged_and_replaced_like_any_other,
     of_two_writes_on_one_version_only_the_first_lands,
     a_write_with_a_failed_condition_leaves_nothing,
     a_held_record_goes_when_its_task_ends,

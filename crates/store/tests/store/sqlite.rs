@@ -1,5 +1,9 @@
-use countersign_engine::store::Storage;
+use countersign_engine::store::{Fingerprint, Storage, Store, StoreError, Write};
+use countersign_engine::transition::{self, Command};
+use countersign_engine::{Agent, Engine, Outcome, Piece};
+use countersign_protocol::Timestamp;
 use countersign_store::Sqlite;
+use futures_util::future::try_join_all;
 use tempfile::TempDir;
 
 use crate::contract::opening;
@@ -35,5 +39,96 @@ fn a_newer_format_or_another_programs_database_is_refused_untouched() {
         let error = Sqlite::open(&path).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
         assert_eq!(std::fs::read(&path).unwrap(), before);
+    }
+}
+
+fn key(number: u32) -> Fingerprint {
+    countersign_trust::digest::fingerprint_fields(&[&number.to_string()])
+}
+
+/// A task that ends in its first commit, at the time of its number.
+fn short_task(number: u32) -> Write {
+    let mut write = opening(&number.to_string(), "ann", number.into());
+    transition::apply(&mut write, &Command::Cancel, Timestamp::from_millis(number.into())).unwrap();
+    Write { message: Some((key(number), [7; 16])), ..write }
+}
+
+async fn add(store: &dyn Store, numbers: std::ops::Range<u32>) {
+    let writes: Vec<_> = numbers.map(short_task).collect();
+    for batch in writes.chunks(500) {
+        try_join_all(batch.iter().map(|it| store.commit(it))).await.unwrap();
+    }
+}
+
+async fn known(store: &dyn Store, numbers: std::ops::Range<u32>) -> Vec<u32> {
+    let mut known = Vec::new();
+    for number in numbers {
+        if let Some(found) = store.find_message(key(number)).await.unwrap() {
+            assert_eq!(found, (number.to_string(), [7; 16]));
+            known.push(number);
+        }
+    }
+    known
+}
+
+/// There are enough that filing goes round the keys more than once. Closing files nothing, as a crash would not.
+#[tokio::test]
+async fn messages_are_known_while_they_wait_once_they_are_filed_and_after_a_restart() {
+    const COUNT: u32 = 50_000;
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("tasks.db");
+    let number = |sql| {
+        rusqlite::Connection::open(&path)
+            .unwrap()
+            .query_row(sql, [], |row| row.get::<_, u32>(0))
+            .unwrap()
+    };
+    let store = Storage::from(Sqlite::open(&path).unwrap()).store;
+    add(&*store, 0..COUNT).await;
+    assert!((1..COUNT).contains(&number("SELECT task FROM filed")));
+    assert!((COUNT / 2..COUNT).contains(&number("SELECT count(*) FROM messages")));
+    assert_eq!(known(&*store, 0..COUNT + 9).await, Vec::from_iter(0..COUNT));
+    for repeated in [0, COUNT - 1] {
+        let repeat =
+            Write { message: Some((key(repeated), [7; 16])), ..opening("again", "ann", 1) };
+        assert_eq!(store.commit(&repeat).await, Err(StoreError::DuplicateMessage));
+    }
+    drop(store);
+    let store = Storage::from(Sqlite::open(&path).unwrap()).store;
+    assert_eq!(known(&*store, 0..COUNT).await.len(), COUNT as usize);
+}
+
+#[tokio::test]
+async fn a_message_whose_task_takes_the_row_of_a_removed_one_is_known_after_a_restart() {
+    let folder = TempDir::new().unwrap();
+    let open = || Storage::from(Sqlite::open(folder.path().join("tasks.db")).unwrap()).store;
+    add(&*open(), 0..3).await;
+    let store = open();
+    add(&*store, 3..5).await;
+    assert_eq!(store.remove_ended(Timestamp::from_millis(9), 9).await, Ok(5));
+    add(&*store, 4..6).await;
+    drop(store);
+    assert_eq!(known(&*open(), 0..9).await, [4, 5]);
+}
+
+#[tokio::test]
+async fn due_work_that_panics_is_tried_again() {
+    let folder = TempDir::new().unwrap();
+    let agent = Agent::new("a", "b", |_| async { Ok(Outcome::done()) });
+    let engine =
+        Engine::dormant(agent.into(), Sqlite::open(folder.path().join("db")).unwrap().into());
+    let (tried, mut tries) = tokio::sync::mpsc::unbounded_channel();
+    let earliest = |_| {
+        let tried = tried.clone();
+        let attempt = async move {
+            tried.send(()).unwrap();
+            panic!("on purpose")
+        };
+        async { Ok(vec![Piece { name: "work".into(), due: Timestamp::default(), attempt }]) }
+    };
+    let twice = async { tries.recv().await.and(tries.recv().await) };
+    tokio::select! {
+        () = engine.work_through(1, engine.outbox(), earliest) => unreachable!(),
+        twice = tokio::time::timeout(std::time::Duration::from_secs(90), twice) => assert_eq!(twice, Ok(Some(()))),
     }
 }

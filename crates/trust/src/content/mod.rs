@@ -5,13 +5,13 @@ mod inspection;
 
 use std::sync::Arc;
 
-use countersign_protocol::{AgentCard, Content, Part, json, schemas};
+use countersign_protocol::{AgentCard, Content, Part, json, media, schemas};
 use serde_json::Value;
 use url::Url;
 
 use self::clamd::Clamd;
 pub use self::inspection::Inspection;
-use crate::{KeyError, http};
+use crate::{SetupError, http};
 
 /// `clamd`'s own default limit on a stream, which is also what bounds our memory.
 const MAX_SCANNED_BYTES: usize = 25 << 20;
@@ -44,17 +44,17 @@ impl ArtifactPolicy {
         mut self,
         media_type: impl Into<String>,
         schema: &Value,
-    ) -> Result<Self, KeyError> {
+    ) -> Result<Self, SetupError> {
         let media_type = media_type.into();
         let validator = jsonschema::validator_for(schema).map_err(|error| {
-            KeyError(format!("the schema of {media_type:?} cannot be used: {error}"))
+            SetupError(format!("the schema of {media_type:?} cannot be used: {error}"))
         })?;
         self.schemas.push((media_type, Arc::new(validator)));
         Ok(self)
     }
 
     /// Holds parts to every schema that a card publishes. A server does this with its own card.
-    pub fn schemas_of(self, card: &AgentCard) -> Result<Self, KeyError> {
+    pub fn schemas_of(self, card: &AgentCard) -> Result<Self, SetupError> {
         schemas::of(card)
             .try_fold(self, |policy, (media_type, schema)| policy.schema(media_type, schema))
     }
@@ -97,7 +97,7 @@ impl ArtifactPolicy {
         if self
             .media_types
             .as_ref()
-            .is_some_and(|allowed| !allowed.iter().any(|it| json::covers(it, media_type)))
+            .is_some_and(|allowed| !allowed.iter().any(|it| media::covers(it, media_type)))
         {
             return Err(Refused("has a part whose media type is not allowed".into()));
         }
@@ -114,8 +114,10 @@ impl ArtifactPolicy {
                 return Err(Refused("has a URL that is not HTTPS on an allowed host".into()));
             }
         }
-        for (_, schema) in
-            self.schemas.iter().filter(|(it, _)| it.eq_ignore_ascii_case(json::essence(media_type)))
+        for (_, schema) in self
+            .schemas
+            .iter()
+            .filter(|(it, _)| it.eq_ignore_ascii_case(media::essence(media_type)))
         {
             let parse = |text| json::parse::<Value>(text, json::DEFAULT_MAX_DEPTH).ok();
             let fits = match &part.content {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use url::Url;
 
-use crate::{Identity, KeyError, http};
+use crate::{Identity, SetupError, http};
 
 /// OpenID Connect's own bound on a subject.
 const MAX_NAME: usize = 255;
@@ -56,15 +56,15 @@ fn name<'a>(claims: &'a Value, which: &str) -> Option<&'a str> {
 impl Oidc {
     /// Accepts tokens whose `iss` is `issuer`, to the letter, and whose `aud` has `audience`. The
     /// keys come from the issuer's discovery document, so it must be HTTPS or on this machine.
-    pub fn new(issuer: impl Into<String>, audience: impl Into<String>) -> Result<Self, KeyError> {
+    pub fn new(issuer: impl Into<String>, audience: impl Into<String>) -> Result<Self, SetupError> {
         let (issuer, audience) = (issuer.into(), audience.into());
         if !Url::parse(&issuer).is_ok_and(|url| http::is_private_channel(&url))
             || issuer.contains(['#', '?', ' '])
         {
-            return Err(KeyError("an issuer is an https URL with no query or fragment".into()));
+            return Err(SetupError("an issuer is an https URL with no query or fragment".into()));
         }
         if audience.is_empty() {
-            return Err(KeyError("the audience is empty".into()));
+            return Err(SetupError("the audience is empty".into()));
         }
         Ok(Self {
             issuer,

@@ -87,7 +87,7 @@ async fn play(probe: Arc<Probe>, turn: Turn) -> Result<Outcome, HandlerError> {
         "deep" => Outcome::complete((0..200).fold(json!(1), |inner, _| json!([inner]))),
         "big" => Outcome::complete("x".repeat(rest.parse()?)),
         "context" => Outcome::complete(json!({
-            "caller": turn.caller(), "tenant": turn.tenant(), "correlation": turn.correlation_id(),
+            "caller": turn.owner(), "tenant": turn.tenant(), "correlation": turn.onward_terms().correlation_id,
             "extension": turn.uses_extension("urn:test"), "traced": turn.trace().is_some(),
         })),
         "error" | "panic" => {

@@ -1,6 +1,7 @@
 //! The checks of the card itself.
 
 use countersign_client::VerifiedCard;
+use countersign_trust::http::ClientTls;
 use http::header::{CACHE_CONTROL, ETAG};
 
 use super::report::{Verdict, fail, skip, warn};
@@ -43,11 +44,10 @@ pub fn signature(card: &VerifiedCard) -> Verdict {
     }
 }
 
-pub async fn caching(card: &VerifiedCard) -> Verdict {
+pub async fn caching(card: &VerifiedCard, tls: &ClientTls) -> Verdict {
     let Some(url) = card.url() else { return skip("the card came from a file") };
-    let fetch = async {
-        countersign_trust::http::builder().build()?.get(url).timeout(super::PATIENCE).send().await
-    };
+    let http = tls.builder().or_else(fail)?;
+    let fetch = async { http.build()?.get(url).timeout(super::PATIENCE).send().await };
     let response = fetch.await.or_else(|error| fail(countersign_trust::http::describe(error)))?;
     match [CACHE_CONTROL, ETAG].into_iter().find(|name| !response.headers().contains_key(name)) {
         Some(name) => warn(format!("the card has no {name} header")),

@@ -126,9 +126,11 @@ impl Interface<'_> {
     }
 
     async fn streaming(&self) -> Verdict {
-        let opened =
-            call_once(&self.client, Call::SendStreaming(SendMessageRequest::new(self.message())))
-                .await;
+        let opened = call_once(
+            &self.client,
+            Call::SendStreaming(SendMessageRequest::new(self.message()).into()),
+        )
+        .await;
         if self.client.card().card().capabilities.streaming != Some(true) {
             return refused(
                 opened,

@@ -11,12 +11,12 @@ use countersign_protocol::{Binding, ErrorKind, Part, Task, Version, json, new_id
 use serde_json::Value;
 
 use self::interface::Interface;
-pub use self::report::Level;
 use self::report::{Report, Verdict, fail, skip};
 use super::connect::Agent;
 use super::parts::Parts;
 use crate::failure::{Failure, Result};
 use crate::print::Format;
+use crate::print::findings::Findings;
 
 /// How long one check may take, unless `--timeout` says otherwise.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -46,7 +46,7 @@ pub async fn run(args: Args, format: Format) -> Result {
         Ok(found) => {
             report.add("", "discovery", "8.2", card::required_members(&found));
             report.add("", "signature", "8.4.3", card::signature(&found));
-            report.add("", "caching", "8.6.1", card::caching(&found).await);
+            report.add("", "caching", "8.6.1", card::caching(&found, &args.agent.tls()?).await);
             args.check_interfaces(&found, &probe, &mut report).await?;
         }
         // No message, and no credential, goes to an agent whose card is not trusted.
@@ -56,11 +56,11 @@ pub async fn run(args: Args, format: Format) -> Result {
         }
         Err(error) => report.add("", "discovery", "8.2", fail(error)),
     }
-    format.print(&report, Report::describe);
-    if report.failures == 0 {
+    format.print(&report.0, Findings::describe);
+    if report.0.failures == 0 {
         Ok(())
     } else {
-        Err(Failure::verdict(format!("{} checks failed", report.failures)))
+        Err(Failure::verdict(format!("{} checks failed", report.0.failures)))
     }
 }
 

@@ -1,20 +1,6 @@
 //! What `check` found.
 
-use serde::Serialize;
-
-use crate::print::Fields;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    Pass,
-    /// It could not be tried.
-    Skip,
-    /// A SHOULD is broken.
-    Warn,
-    /// A MUST is broken.
-    Fail,
-}
+use crate::print::findings::{Finding, Findings, Level};
 
 /// Why a check did not pass.
 pub struct Miss(Level, String);
@@ -39,53 +25,17 @@ impl From<countersign_client::ClientError> for Miss {
     }
 }
 
-#[derive(Serialize)]
-pub struct Finding {
-    check: &'static str,
-    /// The section of the A2A specification.
-    section: &'static str,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    interface: String,
-    result: Level,
-    message: String,
-}
-
-#[derive(Default, Serialize)]
-pub struct Report {
-    pub failures: usize,
-    findings: Vec<Finding>,
-}
+#[derive(Default)]
+pub struct Report(pub Findings);
 
 impl Report {
-    pub fn add(
-        &mut self,
-        interface: &str,
-        check: &'static str,
-        section: &'static str,
-        verdict: Verdict,
-    ) {
+    pub fn add(&mut self, interface: &str, check: &str, section: &'static str, verdict: Verdict) {
         let Miss(result, message) =
             verdict.map_or_else(|miss| miss, |message| Miss(Level::Pass, message));
-        self.failures += usize::from(result == Level::Fail);
-        self.findings.push(Finding {
-            check,
+        self.0.push(Finding {
             section,
             interface: interface.into(),
-            result,
-            message,
+            ..Finding::new(check, result, message)
         });
-    }
-
-    pub fn describe(&self) -> Fields {
-        let mut fields = Fields::default();
-        for Finding { check, section, interface, result, message } in &self.findings {
-            let on = if interface.is_empty() { String::new() } else { format!(" on {interface}") };
-            fields.field(
-                &format!("{result:?}"),
-                format!("{check}{on} (section {section}): {message}"),
-            );
-        }
-        fields.gap().field("Failures", self.failures);
-        fields
     }
 }

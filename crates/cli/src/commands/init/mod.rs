@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::config::{self, ConfigFile};
 use crate::failure::{Failure, Result};
-use crate::logins::make_private_folder;
+use crate::files::make_private_folder;
 use crate::print::{Fields, Format};
 
 const TOKENS: &str = "tokens";

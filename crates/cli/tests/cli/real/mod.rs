@@ -12,6 +12,7 @@ mod oauth;
 mod replicas;
 mod story;
 mod supervisor;
+mod watching;
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;

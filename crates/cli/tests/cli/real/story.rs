@@ -30,6 +30,12 @@ async fn from_init_to_a_chat_release_and_a_rollback_on_a_real_alert() {
         "[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]\n\n[policy]",
     );
     let _gate = user.start_gate().await;
+    let example = repository("examples/operations/kubernetes.yaml");
+    user.type_in(&format!(
+        "kubectl apply --dry-run=server --validate=strict -f {}",
+        example.display()
+    ))
+    .await;
 
     the_assistant_reads_and_releases(&cluster, &user).await;
     the_monitors_own_account_cannot_roll_back(&user).await;

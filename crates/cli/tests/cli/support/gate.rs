@@ -287,6 +287,12 @@ impl Gate {
         run(Command::new(PROGRAM).args(arguments).current_dir(&self.folder), "").await
     }
 
+    pub async fn metrics(&self, identity: &str) -> String {
+        let scrape =
+            super::http().get(format!("{}/metrics", self.url)).bearer_auth(token(identity));
+        scrape.send().await.unwrap().text().await.unwrap()
+    }
+
     /// The published JWKS.
     pub async fn keys(&self) -> String {
         super::http()

@@ -94,7 +94,7 @@ pub fn request(story: &Story, request: &Waiting, link: &str) -> Value {
     let (headline, status) = if is_waiting {
         (
             format!("{} waits for approval", brief.skill),
-            format!("Still needs {}, until {}", brief.waiting_for, clock(&brief.expires_at)),
+            format!("Still needs {}, until {}", brief.needs(), clock(&brief.expires_at)),
         )
     } else {
         (format!("{}: {}", brief.skill, story.state), story.status.clone())
@@ -144,7 +144,7 @@ pub fn reminder(request: &Waiting) -> Value {
     let headline = format!(
         "{} still waits for {}: {}",
         brief.skill,
-        brief.waiting_for,
+        brief.needs(),
         time_left(&brief.expires_at)
     );
     notice(&headline, &brief.summary)

@@ -27,14 +27,14 @@ pub(super) struct ReadLogs {
 }
 
 #[derive(Default)]
-pub(super) struct Logs {
+pub(crate) struct Logs {
     pub lines: Vec<Line>,
     /// For each instance whose log could not be read, the reason.
     pub unreadable: Vec<String>,
 }
 
 #[derive(Serialize)]
-pub(super) struct Line {
+pub(crate) struct Line {
     pub time: Option<jiff::Timestamp>,
     pub instance: String,
     pub text: String,

@@ -3,7 +3,7 @@
 mod bex;
 mod change;
 mod choice;
-mod kubernetes;
+pub(crate) mod kubernetes;
 mod logs;
 mod release;
 mod rollback;

@@ -226,22 +226,26 @@ impl Platform for Kubernetes {
         arguments.into()
     }
 
-    /// In place of a log that it could not read, the server puts an error, which has no timestamp.
     fn read_logs(&self, answer: &Value) -> Logs {
-        let mut logs = Logs::default();
-        for (pod, log) in answer["logs"].as_object().into_iter().flatten() {
-            if let Some(error) = text(log).strip_prefix("Error: ") {
-                logs.unreadable.push(format!("{pod}: {}", error.trim()));
-                continue;
-            }
-            logs.lines.extend(text(log).lines().map(|line| {
-                let stamped = line
-                    .split_once(' ')
-                    .and_then(|(time, text)| Some((Some(time.parse().ok()?), text)));
-                let (time, text) = stamped.unwrap_or((None, line));
-                Line { time, instance: pod.clone(), text: text.into() }
-            }));
-        }
-        logs
+        read_logs(answer)
     }
+}
+
+/// In place of a log that it could not read, the server puts an error, which has no timestamp.
+pub(crate) fn read_logs(answer: &Value) -> Logs {
+    let mut logs = Logs::default();
+    for (pod, log) in answer["logs"].as_object().into_iter().flatten() {
+        if let Some(error) = text(log).strip_prefix("Error: ") {
+            logs.unreadable.push(format!("{pod}: {}", error.trim()));
+            continue;
+        }
+        logs.lines.extend(text(log).lines().map(|line| {
+            let stamped = line
+                .split_once(' ')
+                .and_then(|(time, text)| Some((Some(time.parse().ok()?), text)));
+            let (time, text) = stamped.unwrap_or((None, line));
+            Line { time, instance: pod.clone(), text: text.into() }
+        }));
+    }
+    logs
 }

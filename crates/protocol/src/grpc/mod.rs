@@ -1,16 +1,19 @@
 //! The gRPC binding's messages and statuses.
 //!
 //! The model crosses to protobuf through its JSON, by way of types generated from the normative
-//! proto, so there is no second mapping to keep in step.
+//! proto. Only what a busy server handles most takes the shorter way in `direct`.
+
+mod direct;
 
 use std::collections::HashMap;
 
 use a2a_pb::protojson as pb;
 use bytes::{Buf, BufMut, Bytes};
+use prost::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
@@ -28,38 +31,39 @@ struct Type {
 
 fn of<T: prost::Message + Default + Serialize + DeserializeOwned>() -> Type {
     Type {
-        encode: |mut value| {
-            // A protobuf `Value` holds only doubles.
-            json::for_each_number(&mut value, &mut |number| {
-                if let Some(double) = number
-                    .as_f64()
-                    .filter(|it| it.abs() > i32::MAX.into())
-                    .and_then(serde_json::Number::from_f64)
-                {
-                    *number = double;
-                }
-            });
-            let message = T::deserialize(value).map_err(|error| {
-                Error::new(ErrorKind::Internal, format!("the value has no protobuf form: {error}"))
-            })?;
-            Ok(message.encode_to_vec().into())
-        },
-        decode: |bytes| {
-            let message = T::decode(bytes).map_err(|error| {
-                match error.to_string().contains("recursion limit") {
-                    true => Error::new(
-                        ErrorKind::TooLarge,
-                        "the message is nested deeper than protobuf's limit of 100 levels",
-                    ),
-                    false => Error::new(ErrorKind::Parse, "the message is not valid protobuf"),
-                }
-            })?;
-            let mut value = serde_json::to_value(message)
-                .map_err(|error| Error::new(ErrorKind::InvalidParams, error.to_string()))?;
-            json::whole_doubles_to_integers(&mut value);
-            Ok(value)
-        },
+        encode: |value| Ok(from_json::<T>(value)?.encode_to_vec().into()),
+        decode: |bytes| to_json(decode::<T>(bytes)?),
     }
+}
+
+fn from_json<T: DeserializeOwned>(mut value: Value) -> Result<T, Error> {
+    // A protobuf `Value` holds only doubles.
+    json::for_each_number(&mut value, &mut |number| {
+        let large = number.as_f64().filter(|it| it.abs() > i32::MAX.into());
+        if let Some(double) = large.and_then(serde_json::Number::from_f64) {
+            *number = double;
+        }
+    });
+    T::deserialize(value).map_err(|error| {
+        Error::new(ErrorKind::Internal, format!("the value has no protobuf form: {error}"))
+    })
+}
+
+fn to_json(message: impl Serialize) -> Result<Value, Error> {
+    let mut value = serde_json::to_value(message)
+        .map_err(|error| Error::new(ErrorKind::InvalidParams, error.to_string()))?;
+    json::whole_doubles_to_integers(&mut value);
+    Ok(value)
+}
+
+fn decode<T: prost::Message + Default>(bytes: Bytes) -> Result<T, Error> {
+    T::decode(bytes).map_err(|error| match error.to_string().contains("recursion limit") {
+        true => Error::new(
+            ErrorKind::TooLarge,
+            "the message is nested deeper than protobuf's limit of 100 levels",
+        ),
+        false => Error::new(ErrorKind::Parse, "the message is not valid protobuf"),
+    })
 }
 
 /// An operation's request and response.
@@ -96,14 +100,31 @@ pub fn encode_call(call: &Call) -> Result<Bytes, Error> {
 
 /// Reads a request.
 pub fn decode_call(operation: Operation, message: Bytes, max_depth: usize) -> Result<Call, Error> {
+    let call = match operation {
+        Operation::Send => direct::request(message.clone(), max_depth).map(Call::Send),
+        Operation::SendStreaming => {
+            direct::request(message.clone(), max_depth).map(Call::SendStreaming)
+        }
+        _ => None,
+    };
+    if let Some(call) = call {
+        return Ok(call);
+    }
     let params = (types(operation).0.decode)(message)?;
     json::check_value_depth(&params, max_depth)?;
     operation.call_from_value(&params)
 }
 
 /// Writes a response, or one event of it.
-pub fn encode_reply(operation: Operation, reply: &Reply) -> Result<Bytes, Error> {
-    (types(operation).1.encode)(json::to_value(reply))
+pub fn encode_reply(operation: Operation, reply: Reply) -> Result<Bytes, Error> {
+    let bytes = match reply {
+        // Its members have the numbers that they have in an event.
+        Reply::Sent(sent) => direct::event(sent.into())?.encode_to_vec(),
+        Reply::Event(event) => direct::event(event)?.encode_to_vec(),
+        Reply::Task(task) => direct::task(task)?.encode_to_vec(),
+        other => return (types(operation).1.encode)(json::to_value(&other)),
+    };
+    Ok(bytes.into())
 }
 
 /// Reads a response, or one event of it.
@@ -184,6 +205,13 @@ pub fn read_status(status: &Status) -> Error {
 #[derive(Clone, Copy, Debug)]
 pub struct Opaque;
 
+impl Opaque {
+    /// tonic would set 8 KiB aside, twice, for each call and each idle stream.
+    fn buffers() -> BufferSettings {
+        BufferSettings::new(1000, 32 << 10)
+    }
+}
+
 impl Codec for Opaque {
     type Encode = Bytes;
     type Decode = Bytes;
@@ -207,6 +235,10 @@ impl Encoder for Opaque {
         out.put(message);
         Ok(())
     }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        Self::buffers()
+    }
 }
 
 impl Decoder for Opaque {
@@ -215,5 +247,9 @@ impl Decoder for Opaque {
 
     fn decode(&mut self, message: &mut DecodeBuf) -> Result<Option<Bytes>, Status> {
         Ok(Some(message.copy_to_bytes(message.remaining())))
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        Self::buffers()
     }
 }

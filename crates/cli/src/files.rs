@@ -1,0 +1,38 @@
+//! Reading the files that people name, and making folders for secrets.
+
+use std::fs::DirBuilder;
+use std::path::Path;
+
+use countersign_protocol::json;
+use countersign_trust::KeySet;
+use serde_json::Value;
+
+use crate::failure::{Failure, Result};
+
+/// Reads UTF-8 text, less the byte-order mark that some editors put first.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+pub fn read_json(path: &Path) -> Result<Value> {
+    let text = read_text(path).map_err(Failure::usage)?;
+    json::parse(text.as_bytes(), json::DEFAULT_MAX_DEPTH)
+        .map_err(|error| Failure::usage(format!("{}: {error}", path.display())))
+}
+
+pub fn read_keys(path: &Path) -> Result<KeySet, String> {
+    KeySet::from_json(read_text(path)?.as_bytes())
+        .map_err(|error| format!("{}: {error}", path.display()))
+}
+
+pub fn make_private_folder(folder: &Path) -> Result {
+    let mut private = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
+    private
+        .recursive(true)
+        .create(folder)
+        .map_err(|error| Failure::other(format!("cannot make {}: {error}", folder.display())))
+}
