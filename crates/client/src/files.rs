@@ -43,6 +43,8 @@ pub fn save_files(artifact: &Artifact, folder: impl AsRef<Path>) -> io::Result<V
 
 pub(crate) fn safe_name(given: &str) -> String {
     let last = given.rsplit(['/', '\\']).next().unwrap_or_default();
+    // The crate lets DEL through.
+    let last = last.replace('\x7f', "_");
     let options = sanitize_filename::Options { windows: true, truncate: true, replacement: "_" };
     let name = sanitize_filename::sanitize_with_options(
         &last[..last.floor_char_boundary(MAX_NAME_BYTES)],

@@ -104,7 +104,12 @@ impl std::fmt::Display for Latency {
 
 impl std::fmt::Display for RuleReport {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "people approved {} of {}", self.approved, self.approved + self.refused)?;
+        write!(
+            f,
+            "people approved {} of {} as first asked",
+            self.approved,
+            self.approved + self.refused
+        )?;
         match self.failed {
             0 if self.always_approved => f.write_str(", so it might be left to policy"),
             0 => Ok(()),

@@ -65,7 +65,7 @@ async fn a_collector_gets_one_trace_from_the_requester_to_the_tool_call_across_a
     let table = format!(
         "[supervisors.reviewer]\nurl = {url:?}\nskills = [\"kv.set\"]\ngroups = [\"guardrail\"]\nescalate_to = \"sre\"\n[policy]\nfile = \"policy.cedar\""
     );
-    let mut gate = Gate::configure(&tools.config(&table));
+    let mut gate = Gate::configure(&tools.config(&table).replace("kv.set", "deploy.rollback"));
     gate.write("policy.cedar", &needing("guardrail and sre"));
     let arguments = format!(
         "start --otlp-grpc-endpoint 127.0.0.1:{grpc_port} --otlp-http-endpoint 127.0.0.1:{port} --exporter blackhole --debug-log traces --debug-log-verbosity detailed"
