@@ -11,6 +11,12 @@ use crate::print::{self, Format};
 
 pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
+/// What rustls and hyper say of the two usual mistakes with TLS, and what to do then.
+const TLS_HINTS: [(&str, &str); 2] = [
+    ("UnknownIssuer", "if its authority is a private one, name that with --cacert FILE"),
+    ("invalid HTTP version", "it may serve TLS; begin its address with https://"),
+];
+
 #[derive(Debug)]
 pub struct Failure {
     exit: u8,
@@ -106,7 +112,11 @@ impl From<ClientError> for Failure {
             }
             ClientError::ArtifactRefused(_) => Self::ours("ARTIFACT_REFUSED", error),
             ClientError::Setup(_) => Self::usage(error),
-            _ => Self::unreachable(error),
+            _ => {
+                let failure = Self::unreachable(error);
+                let hint = TLS_HINTS.iter().find(|(words, _)| failure.message.contains(words));
+                Self { hint: hint.map(|(_, hint)| hint.to_string()), ..failure }
+            }
         }
     }
 }

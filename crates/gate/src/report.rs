@@ -102,6 +102,9 @@ impl std::fmt::Display for Latency {
     }
 }
 
+/// Fewer approvals than this say little about a rule.
+const EVIDENCE: u64 = 10;
+
 impl std::fmt::Display for RuleReport {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(
@@ -111,7 +114,9 @@ impl std::fmt::Display for RuleReport {
             self.approved + self.refused
         )?;
         match self.failed {
-            0 if self.always_approved => f.write_str(", so it might be left to policy"),
+            0 if self.always_approved && self.approved >= EVIDENCE => {
+                f.write_str(", so it might be left to policy")
+            }
             0 => Ok(()),
             failed => write!(f, ", and {failed} of those failed"),
         }
@@ -209,4 +214,14 @@ impl Gate {
         });
         Ok(report)
     }
+}
+
+#[test]
+fn a_rule_is_offered_to_policy_only_after_ten_approvals_with_no_refusal_or_failure() {
+    let is_offered = |approved, refused, failed| {
+        let rule = RuleReport { approved, refused, failed, always_approved: refused == 0 };
+        rule.to_string().contains("left to policy")
+    };
+    assert!(is_offered(10, 0, 0));
+    assert!(!is_offered(9, 0, 0) && !is_offered(10, 1, 0) && !is_offered(10, 0, 1));
 }

@@ -1,10 +1,11 @@
 //! `countersign doctor`: every check that a start makes and more, with none stopping the rest.
 
 use countersign_client::{Client, ClientError, Trust};
+use countersign_console::notify::slack::{self, Slack};
 use countersign_gate::examine::Bench;
 use countersign_gate::settings::{Mistake, Settings, Supervisor};
 use countersign_protocol::Timestamp;
-use countersign_trust::{KeySet, Oidc, oidc};
+use countersign_trust::{KeySet, Oidc, http, oidc};
 
 use crate::config::{self, ConfigFile, Front, Sources, State};
 use crate::failure::{Failure, Result};
@@ -16,9 +17,19 @@ use crate::print::findings::{Finding, Findings, Level};
 struct Report(Findings);
 
 pub async fn run(file: ConfigFile, format: Format) -> Result {
-    let (config, sources) = config::load(&file.path, None)?;
+    let (config, sources) = config::load(&file.path, None).map_err(|failure| {
+        match config::monitor::load(&file.path) {
+            Ok(_) => Failure::usage(
+                "this is a monitor's config, and it can be read; `doctor` examines a gate",
+            ),
+            Err(_) => failure,
+        }
+    })?;
     let mut report = Report::default();
     report.pass("config", "it can be read, with its secrets and its policy");
+    for doubt in &config.doubts {
+        report.add("guards", Level::Warn, sources.config.locate(doubt), &doubt.advice);
+    }
     let keys = report.state(&config.state).await;
     report.address(&config.front, keys).await;
     for provider in &config.front.providers {
@@ -26,6 +37,9 @@ pub async fn run(file: ConfigFile, format: Format) -> Result {
     }
     for supervisor in &config.gate.supervisors {
         report.supervisor(supervisor).await;
+    }
+    if let Some(slack) = config.notify.slack {
+        report.slack(slack).await?;
     }
     report.tools(config.gate, &sources).await?;
     format.print(&report.0, Findings::describe);
@@ -115,7 +129,7 @@ impl Report {
             Ok(_) if keys.is_some() => self.add(CHECK, Level::Fail, format!("the card at {url} names another address"), "restart the gate, so that it takes up `public_url`"),
             Ok(_) | Err(ClientError::Untrusted(_)) => self.add(CHECK, Level::Fail, format!("{url} is another agent: its card is not signed with this store's keys"), "point `public_url`, or the proxy, at this gate; or choose another port in `listen`"),
             Err(error) if !is_listening => self.add(CHECK, Level::Skip, format!("nothing listens on {}, and {error}", front.listen), "start `countersign serve`, and run this again"),
-            Err(error) => self.add(CHECK, Level::Fail, format!("{} is in use, but {error}", front.listen), "check that no other program has the port, and the DNS name, certificate and proxy of `public_url`"),
+            Err(error) => self.add(CHECK, Level::Fail, format!("{} is in use, but {error}", front.listen), "check that no other program has the port, and the DNS name, certificate and proxy of `public_url`; SSL_CERT_FILE can name a private authority"),
         }
     }
 
@@ -151,6 +165,20 @@ impl Report {
                 "check that it is up, and its `url` and `jwks`",
             ),
         }
+    }
+
+    async fn slack(&mut self, settings: slack::Settings) -> Result {
+        let http = http::builder().build().map_err(|it| Failure::other(http::describe(it)))?;
+        match (Slack { settings, http, gate_url: String::new() }).try_tokens().await {
+            Ok(()) => self.pass("Slack", "it answers, and accepts both tokens"),
+            Err(error) => self.add(
+                "Slack",
+                Level::Fail,
+                error,
+                "check that it can be reached, and `app_token` and `bot_token`",
+            ),
+        }
+        Ok(())
     }
 
     async fn tools(&mut self, settings: Settings, sources: &Sources) -> Result {

@@ -82,10 +82,12 @@ impl Follow {
         let next = match state {
             TaskState::Completed => return Ok(()),
             TaskState::InputRequired => {
-                format!("the task needs input; answer with `countersign send --task-id {id} …`")
+                format!(
+                    "the task needs input; answer with `countersign send -a AGENT --task-id {id} …`"
+                )
             }
             TaskState::AuthRequired => format!(
-                "the task waits for approval; follow it with `countersign task subscribe {id}`"
+                "the task waits for approval; follow it with `countersign task subscribe {id} -a AGENT`"
             ),
             _ => format!("the task is {state}"),
         };

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::config::{self, ConfigFile};
 use crate::failure::{Failure, Result};
 use crate::operator;
-use crate::print::{Fields, Format};
+use crate::print::{self, Fields, Format};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,6 +33,11 @@ pub struct Args {
 
 pub async fn run(args: Args, format: Format) -> Result {
     let storage = config::load_state(&args.config.path)?.visit().await?.storage;
+    if let Some(seats) = &args.approval {
+        for (problem, advice) in config::doubts_about_seats(&args.config.path, seats)? {
+            print::warn(format!("{problem}; {advice}"));
+        }
+    }
     if !args.status {
         let since = Timestamp::now();
         let freeze = Freeze {

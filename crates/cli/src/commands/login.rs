@@ -126,8 +126,11 @@ impl Args {
             .filter(|url| self.issuer.as_ref().is_none_or(|it| oidc::discovery_url(it) == *url))
             .collect();
         match urls.len() {
-            0 => Err(Failure::usage("the agent's card names no such OpenID Connect provider")
-                .hint("pass a token with --bearer instead")),
+            0 => Err(Failure::usage(match self.issuer {
+                Some(_) => "the agent's card does not name that OpenID Connect provider",
+                None => "the agent's card names no OpenID Connect provider",
+            })
+            .hint("pass a token with --bearer instead")),
             1 => Ok(urls.remove(0)),
             _ => Err(Failure::usage(format!(
                 "the card names several providers: {}",

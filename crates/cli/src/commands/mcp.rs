@@ -1,7 +1,6 @@
 //! `countersign mcp`: a gate's `/mcp` on stdio, for chat clients that can only start a program.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use countersign_console::mcp::{PATH, server_config};
 use countersign_protocol::{Binding, Version};
@@ -63,14 +62,9 @@ impl Args {
                 ))
             })?]);
         }
-        let http = agent
-            .tls()?
-            .builder()
-            .map_err(Failure::usage)?
-            .default_headers(headers)
-            .read_timeout(agent.timeout().unwrap_or(Duration::MAX))
-            .build()
-            .map_err(|it| Failure::other(describe(it)))?;
+        let http = agent.tls()?.builder().map_err(Failure::usage)?.default_headers(headers);
+        let http = agent.timeout().into_iter().fold(http, reqwest::ClientBuilder::read_timeout);
+        let http = http.build().map_err(|it| Failure::other(describe(it)))?;
         let config = StreamableHttpClientTransportConfig::with_uri(format!(
             "{}{PATH}",
             url.trim_end_matches('/')
@@ -86,10 +80,11 @@ impl Args {
             )
             .await;
         connected.map_err(|error| {
-            Failure::unreachable(format!(
-                "the gate did not let us in, so check the token: {}",
-                root_cause(&error)
-            ))
+            let problem = match error.is_authorization_required() {
+                true => "the gate did not let us in, so check the token",
+                false => "the gate's MCP endpoint failed",
+            };
+            Failure::unreachable(format!("{problem}: {}", root_cause(&error)))
         })
     }
 }

@@ -6,11 +6,14 @@ use std::time::Duration;
 use countersign_monitor::{Event, Monitor};
 use countersign_protocol::json;
 use countersign_server::{Server, sharing_keys};
+use futures_util::StreamExt;
 
+use super::reload;
 use super::serve::{DRAIN_MARGIN, announce};
 use crate::config::{self, Opened};
 use crate::failure::{Failure, Result};
 use crate::print::{self, Format};
+use crate::signals;
 
 /// How long the monitor's own answers are kept.
 const RETENTION: Duration = Duration::from_secs(24 * 3600);
@@ -23,8 +26,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, format: Format) -> Result {
-    let stop = crate::signals::stop()?;
+    let (mut stop, mut hangups) = (std::pin::pin!(signals::stop()?), signals::hangups()?);
     let config = config::monitor::load(&args.config)?;
+    config.front.check_port()?;
     let Opened { storage, keys } = config.state.open().await?;
     let monitor = Monitor::load(config.monitor, &storage, move |event| report(event, format))
         .await
@@ -36,7 +40,12 @@ pub async fn run(args: Args, format: Format) -> Result {
     let server = config.front.bind(server).await?;
     announce(&server, format);
     monitor.start(server.handle());
-    stop.await;
+    loop {
+        tokio::select! {
+            () = &mut stop => break,
+            Some(()) = hangups.next() => reload::monitor(&args.config, server.handle()),
+        }
+    }
     server.shutdown(DRAIN_MARGIN).await;
     Ok(())
 }

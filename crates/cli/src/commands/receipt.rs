@@ -51,9 +51,10 @@ async fn fetch(url: &str) -> Result<KeySet> {
         .ok()
         .filter(is_private_channel)
         .ok_or_else(|| Failure::usage("keys are fetched only over https"))?;
-    get_json(&url)
-        .await
-        .map_err(|error| Failure::unreachable(format!("cannot fetch the keys: {error}")))
+    get_json(&url).await.map_err(|error| {
+        Failure::unreachable(format!("cannot fetch the keys: {error}"))
+            .hint("a gate publishes them at /.well-known/jwks.json")
+    })
 }
 
 fn summarise(it: &Receipt) -> Fields {

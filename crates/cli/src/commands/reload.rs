@@ -20,7 +20,7 @@ pub fn fixed_part(config: &Source) -> toml::Table {
     tables
 }
 
-pub fn reload(file: &Path, gate: &Gate, handle: &Handle, started_with: &toml::Table) {
+pub fn gate(file: &Path, gate: &Gate, handle: &Handle, started_with: &toml::Table) {
     let reloaded = config::load(file, None).and_then(|(config, sources)| {
         Inside(handle).replace_credentials(&config.front.credentials).map_err(Failure::other)?;
         gate.reload(config.gate);
@@ -33,8 +33,20 @@ pub fn reload(file: &Path, gate: &Gate, handle: &Handle, started_with: &toml::Ta
         Ok(_) => tracing::warn!(
             "reloaded the policy and the identities; the config's other changes need a restart"
         ),
-        Err(failure) => {
-            tracing::error!(cause = ?failure.to_string(), advice = failure.advice(), "nothing was reloaded, and the old policy and identities stay in force")
-        }
+        Err(failure) => refuse(&failure),
     }
+}
+
+pub fn monitor(file: &Path, handle: &Handle) {
+    let reloaded = config::monitor::load(file).and_then(|config| {
+        Inside(handle).replace_credentials(&config.front.credentials).map_err(Failure::other)
+    });
+    match reloaded {
+        Ok(()) => tracing::info!("reloaded the identities; any other change needs a restart"),
+        Err(failure) => refuse(&failure),
+    }
+}
+
+fn refuse(failure: &Failure) {
+    tracing::error!(cause = ?failure.to_string(), advice = failure.advice(), "nothing was reloaded, and the old settings stay in force");
 }

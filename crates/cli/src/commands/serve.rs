@@ -42,7 +42,7 @@ pub async fn run(Args { restored, config }: Args, format: Format) -> Result {
     loop {
         tokio::select! {
             () = &mut stop => break,
-            Some(()) = hangups.next() => reload::reload(&config.path, &gate.gate, gate.server.handle(), &gate.started_with),
+            Some(()) = hangups.next() => reload::gate(&config.path, &gate.gate, gate.server.handle(), &gate.started_with),
         }
     }
     tracing::info!("stopping, once the calls in flight have ended");
@@ -76,6 +76,7 @@ impl Serving {
 
 pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
     let (config, sources) = config::load(config_file, None)?;
+    config.front.check_port()?;
     let Opened { storage, keys } = config.state.open().await?;
     if is_restored {
         restore::mark(&*storage.store).await.map_err(Failure::other)?;

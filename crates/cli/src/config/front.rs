@@ -25,6 +25,15 @@ impl Front {
         self.public_url.as_deref().map(|it| it.trim_end_matches('/').into()).or(own)
     }
 
+    /// Call this before opening the store. A start that fails must not leave a second, empty store
+    /// for `freeze` to act on, while the server that has the port runs on another.
+    pub fn check_port(&self) -> Result {
+        let bound = std::net::TcpListener::bind(self.listen);
+        bound
+            .map(drop)
+            .map_err(|error| Failure::other(format!("cannot listen on {}: {error}", self.listen)))
+    }
+
     pub async fn bind(self, server: Server) -> Result<Running> {
         let mut server = self.providers.into_iter().fold(server.limits(self.limits), Server::oidc);
         for (credential, identity) in self.credentials {

@@ -13,6 +13,8 @@ use super::secret::{Secret, Vault};
 /// It grants nothing, and never will: a config that names it must not gain a right unasked.
 pub const ADMIN_SCOPE: &str = "admin";
 
+const SHORT_SECRET: usize = 12;
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct IdentityTable {
@@ -138,6 +140,15 @@ pub fn resolve(
             ),
         ] {
             let Some(credential) = credential else { continue };
+            if let Credential::Token(secret) | Credential::ApiKey(secret) = &credential
+                && secret.len() < SHORT_SECRET
+            {
+                tracing::warn!(
+                    at = at(key).join("."),
+                    advice,
+                    "this secret is short enough to guess"
+                );
+            }
             checked
                 .insert(&credential, identity.clone())
                 .map_err(|error| Mistake::new(&at(key), error.to_string(), advice))?;

@@ -120,6 +120,8 @@ pub struct Config {
     pub notify: Notify,
     pub state: State,
     pub webhooks: WebhookPolicy,
+    /// What is allowed, but is probably not meant.
+    pub doubts: Vec<Mistake>,
 }
 
 /// The texts that a config came from, for pointing at mistakes.
@@ -161,6 +163,11 @@ pub fn load_state(path: &Path) -> Result<State> {
         .map_err(|mistake| source.locate(&mistake))
 }
 
+/// A problem and its advice, for each group of these seats that has no approver. Reads no secret.
+pub fn doubts_about_seats(path: &Path, seats: &str) -> Result<Vec<(String, String)>> {
+    Ok(read::<File>(path)?.0.names().doubts_about(seats))
+}
+
 /// `policy` stands in for the policy file that the config names.
 pub fn load(path: &Path, policy: Option<&Path>) -> Result<(Config, Sources)> {
     let (file, source, folder) = read::<File>(path)?;
@@ -183,6 +190,9 @@ pub fn load(path: &Path, policy: Option<&Path>) -> Result<(Config, Sources)> {
     };
     let policy = text.as_ref().map(|it| file.parse_policy(it)).transpose()?;
     let config = file.resolve(&folder, policy).map_err(|mistake| source.locate(&mistake))?;
+    for it in &config.doubts {
+        tracing::warn!(advice = it.advice, "{}", source.locate(it));
+    }
     Ok((config, Sources { config: source, policy: text }))
 }
 
@@ -195,13 +205,13 @@ impl File {
         self.skills.keys().map(String::as_str).collect()
     }
 
-    fn parse_policy(&self, source: &Source) -> Result<Policy> {
+    fn names(&self) -> Names<'_> {
         let approvers = self
             .identities
             .values()
             .filter(|it| it.scopes.iter().any(|scope| scope == APPROVE_SCOPE));
         let granted = self.oidc.values().flat_map(|it| it.grants.keys());
-        let names = Names {
+        Names {
             skills: self.skill_ids(),
             callers: self.identities.keys().map(String::as_str).collect(),
             groups: self
@@ -217,8 +227,22 @@ impl File {
                 .map(String::as_str)
                 .collect(),
             has_providers: !self.oidc.is_empty(),
-        };
-        let policy = Policy::parse(&source.text, &names)
+        }
+    }
+
+    fn guards_doubts(&self) -> Vec<Mistake> {
+        let names = self.names();
+        let doubts = self.guards.iter().flat_map(|(name, guard)| {
+            let doubts = guard.approval.iter().flat_map(|it| names.doubts_about(it));
+            doubts.map(|(problem, advice)| {
+                Mistake::new(&["guards", name, "approval"], problem, advice)
+            })
+        });
+        doubts.collect()
+    }
+
+    fn parse_policy(&self, source: &Source) -> Result<Policy> {
+        let policy = Policy::parse(&source.text, &self.names())
             .map_err(|error| source.error_at(error.offset, &error.problem, &error.advice))?;
         for it in &policy.doubts {
             tracing::warn!(at = source.place(it.offset), advice = it.advice, "{}", it.problem);
@@ -286,6 +310,7 @@ impl File {
         });
         let supervisors = supervisors.collect::<Result<_, _>>()?;
         Ok(Config {
+            doubts: self.guards_doubts(),
             state: self.store.resolve(&mut vault)?,
             notify: self.notify.resolve(&mut vault)?,
             console: web::Settings {

@@ -143,7 +143,7 @@ impl State {
             self.file().map_or("in that database".into(), |it| format!("at {}", it.display()));
         self.find().await?.ok_or_else(|| {
             Failure::other(format!("there is no store {place}"))
-                .hint("`countersign serve` makes it")
+                .hint("-c names the config of the gate that runs; its first `countersign serve` makes the store")
         })
     }
 

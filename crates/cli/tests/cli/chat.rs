@@ -3,7 +3,7 @@
 use countersign_protocol::Task;
 use serde_json::{Value, json};
 
-use crate::support::{ALLOW_ALL, Chat, Gate, Mode, Provider, Tools, http};
+use crate::support::{ALLOW_ALL, Chat, Gate, Mode, PROGRAM, Provider, Tools, http};
 
 fn set(value: i32) -> Value {
     json!({ "key": "a", "value": value })
@@ -238,5 +238,21 @@ async fn two_skills_cannot_share_a_tool_name() {
             &Tools::start().await.config(&format!("[skills.{id:?}]\nmcp = \"kv\"\ntool = \"set\"")),
         );
         assert!(gate.operate(&["serve"]).await.stderr.contains("chat clients would know both"));
+    }
+}
+
+#[tokio::test]
+async fn the_stdio_relay_lists_the_tools_with_or_without_a_timeout_and_names_a_wrong_token() {
+    let gate = Gate::start(&Tools::start().await.config("")).await;
+    gate.write("wrong.token", "a-token-of-nobody");
+    for (arguments, words) in [
+        ("--token-file monitor.token", "kv_set"),
+        ("--token-file monitor.token --timeout 90s", "kv_set"),
+        ("--token-file wrong.token", "check the token"),
+    ] {
+        let mut relay = tokio::process::Command::new(PROGRAM);
+        relay.args(["mcp", "-a", &gate.url]).args(arguments.split(' ')).current_dir(&gate.folder);
+        let answer = Chat::list_over_stdio(&mut relay).await;
+        assert!(answer.contains(words), "{arguments}: {answer}");
     }
 }

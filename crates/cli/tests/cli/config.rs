@@ -120,3 +120,23 @@ async fn a_second_gate_or_a_master_key_that_does_not_open_the_store_stops_the_st
         ran.stderr
     );
 }
+
+#[tokio::test]
+async fn a_gate_whose_port_is_taken_leaves_no_store_behind() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let gate = Gate::configure(&Tools::start().await.config(""));
+    gate.edit_config("127.0.0.1:0", &taken.local_addr().unwrap().to_string());
+    let ran = gate.operate(&["serve"]).await;
+    assert!(ran.code == 1 && ran.stderr.contains("cannot listen on"), "{}", ran.stderr);
+    assert!(!gate.path("countersign-state").exists());
+}
+
+#[tokio::test]
+async fn a_short_token_is_warned_of_and_not_shown() {
+    let mut gate = Gate::configure(&Tools::start().await.config(""));
+    gate.write("clerk.token", "hunter2");
+    gate.restart().await;
+    let log = gate.read("log");
+    assert_eq!(log.matches("short enough to guess").count(), 1);
+    assert!(log.contains("identities.clerk.token") && !log.contains("hunter2"), "{log}");
+}

@@ -1,10 +1,10 @@
-//! `countersign doctor`. The MCP server and the identity provider are stand-ins.
+//! `countersign doctor`. The MCP server, Slack and the identity provider are stand-ins.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::support::{Gate, Mode, Provider, Tools};
+use crate::support::{Gate, Mode, Provider, Slack, Tools};
 
 /// The exit code, and each check's result. Every failure says how to mend it.
 async fn examine(gate: &Gate) -> (i32, BTreeMap<String, String>) {
@@ -94,4 +94,30 @@ async fn each_fault_is_found_and_none_hides_another() {
 
     gate.write("countersign-state/master.key", &impostor.read("countersign-state/master.key"));
     assert_eq!(examine(&gate).await.1["store and keys"], "fail");
+}
+
+#[tokio::test]
+async fn each_of_slacks_tokens_is_tried_and_nothing_is_posted() {
+    for wrong in ["app.token", "bot.token"] {
+        let (gate, slack) =
+            (Gate::configure(&Tools::start().await.config("")), Slack::start().await);
+        slack.connect(&gate);
+        assert_eq!(examine(&gate).await.1["Slack"], "pass");
+        gate.write(wrong, &format!("{}-revoked", gate.read(wrong)));
+        assert_eq!(examine(&gate).await.1["Slack"], "fail");
+        assert!(slack.messages.lock().is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_crashes_is_quoted_on_its_error_as_well_as_its_last_line() {
+    let gate = Gate::configure(
+        "[mcp.a]\ncommand = [\"sh\", \"crash.sh\"]\n[skills.a]\nmcp = \"a\"\ntool = \"a\"",
+    );
+    gate.write(
+        "crash.sh",
+        "printf 'starting\\nError: ENOENT\\n  at newError (a.js)\\n\\nNode.js v20\\n' >&2",
+    );
+    let said = gate.operate(&["doctor"]).await.stdout;
+    assert!(said.contains("its last words were \"Error: ENOENT … Node.js v20\""), "{said}");
 }

@@ -161,3 +161,14 @@ async fn a_skill_that_costs_more_than_the_callers_budget_is_rejected() {
         assert_eq!(tools.calls().len(), calls);
     }
 }
+
+#[tokio::test]
+async fn a_seat_of_a_guard_or_a_freeze_that_nobody_can_fill_is_warned_of() {
+    let guard = "[guards.settle]\ncooldown = \"1h\"\napproval = \"leads and srf\"";
+    let gate = Gate::start(&Tools::start().await.config(guard)).await;
+    let freeze = gate.operate(&["freeze", "--approval", "leads and srf"]).await.stderr;
+    for said in [gate.read("log"), gate.operate(&["doctor"]).await.stdout, freeze] {
+        assert_eq!(said.matches("has no approver").count(), 1, "{said}");
+        assert!(said.contains("the group \"srf\""), "{said}");
+    }
+}

@@ -201,3 +201,18 @@ async fn a_mistake_in_its_config_is_named() {
         assert!(ran.code == 1 && ran.stderr.contains(expected), "{lines}: {}", ran.stderr);
     }
 }
+
+#[tokio::test]
+async fn sighup_takes_up_a_new_token_and_a_bad_file_changes_nothing() {
+    let site = site().await;
+    let monitor = Monitor::start(&site.gate, ON_ALERTS).await;
+    for (text, words) in
+        [(&*token("successor"), "reloaded the identities"), ("", "nothing was reloaded")]
+    {
+        site.gate.write("clerk.token", text);
+        monitor.signal(rustix::process::Signal::HUP);
+        eventually(words, async || monitor.log().contains(words)).await;
+        assert_eq!(monitor.alert("clerk", "resolved", 1).await, 401);
+        assert!(monitor.alert("successor", "resolved", 1).await < 300);
+    }
+}

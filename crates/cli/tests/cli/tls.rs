@@ -56,7 +56,10 @@ async fn every_binding_is_served_over_tls_and_a_renewed_certificate_is_taken_up(
         assert_eq!(send(&gate, "old", transport).await, 0, "{transport}");
     }
     assert_eq!(send(&gate, "new", "jsonrpc").await, 3);
-    assert_eq!(gate.command("monitor", &["send", "in the clear"], "").await.code, 3);
+    for (scheme, hint) in [("http:", "https://"), ("https:", "--cacert")] {
+        let ran = gate.operate(&["card", "get", "-a", &gate.url.replace("http:", scheme)]).await;
+        assert!(ran.code == 3 && ran.stderr.contains(hint), "{}", ran.stderr);
+    }
 
     install(&gate, "new", "crt");
     eventually("half a renewal is noticed", async || {

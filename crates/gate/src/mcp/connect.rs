@@ -118,6 +118,8 @@ async fn relay(
     said: watch::Sender<String>,
 ) {
     let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+    // Node.js follows the cause of a crash with a stack and its own version.
+    let mut last_error = String::new();
     while (&mut stderr)
         .take(MAX_LOG_LINE)
         .read_until(b'\n', &mut line)
@@ -128,8 +130,11 @@ async fn relay(
         if let Some(server) = &logged_as {
             tracing::debug!(server, ?text, "the MCP server wrote to stderr");
         }
-        if !text.is_empty() {
+        if text.contains("Error") && !text.starts_with("at ") {
+            last_error = format!("{text} … ");
             said.send_replace(text);
+        } else if !text.is_empty() {
+            said.send_replace(format!("{last_error}{text}"));
         }
         line.clear();
     }

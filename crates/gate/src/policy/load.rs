@@ -35,6 +35,21 @@ pub struct Names<'a> {
     pub has_providers: bool,
 }
 
+impl Names<'_> {
+    /// A problem and its advice, for each group of these seats that nobody is in.
+    fn unstaffed(&self, seats: &Seats) -> Vec<(String, String)> {
+        let empty = seats.groups().filter(|it| !self.has_providers && !self.staffed.contains(it));
+        empty
+            .map(|it| (format!("the group {it:?} has no approver"), suggest(it, &self.staffed)))
+            .collect()
+    }
+
+    /// The same for a guard's or a freeze's seats. Those that cannot be read are refused elsewhere.
+    pub fn doubts_about(&self, seats: &str) -> Vec<(String, String)> {
+        seats.parse().map(|it| self.unstaffed(&it)).unwrap_or_default()
+    }
+}
+
 impl Policy {
     pub fn parse(source: &str, names: &Names) -> Result<Self, PolicyError> {
         let rules: PolicySet = source.parse().map_err(|error: cedar_policy::ParseErrors| {
@@ -69,12 +84,7 @@ impl Policy {
                 locate(rule.to_string(), &word, problem, advice)
             })?;
             let offset = source.find(&rule.to_string()).unwrap_or(0);
-            let is_unstaffed =
-                |group: &&str| !names.has_providers && !names.staffed.contains(group);
-            let unstaffed = seats.iter().flat_map(Seats::groups).filter(is_unstaffed);
-            warnings.extend(unstaffed.map(|it| {
-                (format!("the group {it:?} has no approver"), suggest(it, &names.staffed))
-            }));
+            warnings.extend(seats.iter().flat_map(|it| names.unstaffed(it)));
             doubts.extend(warnings.into_iter().map(|(problem, advice)| Finding {
                 offset,
                 error: false,

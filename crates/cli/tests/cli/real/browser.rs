@@ -4,12 +4,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
 use countersign_protocol::Task;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use super::{SECRET, part, provider, repository};
 use crate::bex::Site;
-use crate::support::{Gate, PROGRAM, Tools, assert_completed, needing, run};
+use crate::support::{Chat, Gate, PROGRAM, Tools, assert_completed, needing, run};
 
 fn table(issuer: &str) -> String {
     format!("[oidc.corp]\nissuer = {issuer:?}\naudience = \"urn:gate\"\nperson_claim = \"email\"\n")
@@ -107,16 +107,5 @@ async fn login_keeps_a_private_token_renews_it_and_sends_it_only_to_its_own_gate
 
     sign_in(&["--mcp"]).await;
     assert_eq!(run(&mut program(&gate, &["approvals", "list"]), "").await.code, 4);
-    let hello = r#"{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"a","version":"1"}}}"#;
-    let mut bridge = program(&gate, &["mcp"])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
-    let calls = format!("{hello}\n{}\n", r#"{"jsonrpc":"2.0","id":2,"method":"tools/list"}"#);
-    bridge.stdin.as_mut().unwrap().write_all(calls.as_bytes()).await.unwrap();
-    let mut answers = BufReader::new(bridge.stdout.take().unwrap()).lines();
-    answers.next_line().await.unwrap();
-    assert!(answers.next_line().await.unwrap().unwrap().contains("kv_set"));
+    assert!(Chat::list_over_stdio(&mut program(&gate, &["mcp"])).await.contains("kv_set"));
 }

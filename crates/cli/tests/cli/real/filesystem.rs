@@ -32,11 +32,13 @@ async fn the_example_config_gates_the_real_filesystem_server() {
 async fn a_new_user_gates_its_tool_in_four_commands_with_no_editing() {
     let mut user = Newcomer::new(&[]);
     super::offer_packages(&user.home);
-    user.init("mcp --tool write_file -- npx -y @modelcontextprotocol/server-filesystem .").await;
+    std::fs::create_dir(user.home.path("files")).unwrap();
+    user.init("mcp --tool write_file -- npx -y @modelcontextprotocol/server-filesystem files")
+        .await;
     assert_eq!(user.commands().len(), 3);
     let _gate = user.start_gate().await;
     let task = user.ask(str::to_owned).await;
-    assert!(!user.home.path("PATH").exists());
+    assert!(!user.home.path("files/PATH").exists());
     user.approve(&task).await;
-    eventually("the file is written", async || user.home.read("PATH") == "CONTENT").await;
+    eventually("the file is written", async || user.home.read("files/PATH") == "CONTENT").await;
 }

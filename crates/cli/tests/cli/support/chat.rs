@@ -1,6 +1,10 @@
 //! A chat client that speaks MCP by hand, so that a test sees each request.
 
+use std::process::Stdio;
+
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::Command;
 
 use super::{Gate, http, token};
 
@@ -43,5 +47,21 @@ impl Chat {
 
     pub async fn status(&self, report: &Value) -> Value {
         self.call("task_status", json!({ "taskId": report["taskId"] })).await
+    }
+}
+
+impl Chat {
+    /// What `countersign mcp` answers when it is asked for the tools.
+    pub async fn list_over_stdio(relay: &mut Command) -> String {
+        let hello = json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {
+            "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "a", "version": "1" } } });
+        let list = json!({ "jsonrpc": "2.0", "id": 2, "method": "tools/list" });
+        let mut relay =
+            relay.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        let calls = format!("{hello}\n{list}\n");
+        relay.stdin.as_mut().unwrap().write_all(calls.as_bytes()).await.unwrap();
+        let mut answers = BufReader::new(relay.stdout.take().unwrap()).lines();
+        answers.next_line().await.unwrap();
+        answers.next_line().await.unwrap().unwrap()
     }
 }

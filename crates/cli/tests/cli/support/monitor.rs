@@ -40,6 +40,10 @@ impl Monitor {
         monitor
     }
 
+    pub fn signal(&self, signal: rustix::process::Signal) {
+        countersign_campaign::signal(self.process.as_ref().unwrap().id().unwrap(), signal).unwrap();
+    }
+
     pub async fn kill(&mut self) {
         if let Some(mut process) = self.process.take() {
             process.kill().await.unwrap();

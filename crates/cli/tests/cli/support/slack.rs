@@ -124,6 +124,7 @@ async fn method(
             answer["url"] =
                 format!("{}/link?ticket=marker-ticket", slack.url.replace("http", "ws")).into()
         }
+        "auth.test" => {}
         _ if body["channel"] != "C1" => return refuse("channel_not_found"),
         _ if !is_within_limits(&body) => return refuse("invalid_blocks"),
         "chat.postMessage" => {

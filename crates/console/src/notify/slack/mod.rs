@@ -86,6 +86,12 @@ impl Slack {
         ))
     }
 
+    /// Posts nothing, and opens no socket.
+    pub async fn try_tokens(&self) -> Result<(), String> {
+        self.chat("auth.test", json!({})).await?;
+        self.call(&self.settings.app_token, "apps.connections.open", &json!({})).await.map(drop)
+    }
+
     async fn chat(&self, method: &str, message: Value) -> Result<Value, String> {
         self.call(&self.settings.bot_token, method, &message).await
     }
