@@ -55,7 +55,7 @@ impl std::fmt::Display for Shed {
 impl std::error::Error for Shed {}
 
 fn random_id() -> String {
- format!("{:032x}", fastrand::u128(..))
+    format!("{:032x}", fastrand::u128(..))
 }
 
 pub fn message(part: Value) -> Value {
@@ -152,16 +152,26 @@ impl Connection {
     }
 
     async fn grpc_echo(&mut self, text: String) -> Result<String> {
-        let parts = vec![pb::Part { content: Some(pb::part::Content::Text(text)), ..Default::default() }];
+        let parts =
+            vec![pb::Part { content: Some(pb::part::Content::Text(text)), ..Default::default() }];
         let (message_id, role) = (random_id(), pb::Role::User.into());
-        let message = Some(pb::Message { message_id, role, parts: parts.clone(), ..Default::default() });
+        let message =
+            Some(pb::Message { message_id, role, parts: parts.clone(), ..Default::default() });
         let request = pb::SendMessageRequest { message, ..Default::default() }.encode_to_vec();
         let framed = [&[0][..], &(request.len() as u32).to_be_bytes(), &request].concat();
         let answer = self.bytes("/lf.a2a.v1.A2AService/SendMessage", framed).await?;
-        match pb::SendMessageResponse::decode(answer.get(5..).ok_or("gRPC gave no message")?)?.payload {
+        match pb::SendMessageResponse::decode(answer.get(5..).ok_or("gRPC gave no message")?)?
+            .payload
+        {
             Some(pb::send_message_response::Payload::Task(task))
-                if task.status.as_ref().is_some_and(|it| it.state() == pb::TaskState::Completed)
-                    && task.artifacts.first().is_some_and(|it| it.parts == parts) => Ok(task.id),
+                if task
+                    .status
+                    .as_ref()
+                    .is_some_and(|it| it.state() == pb::TaskState::Completed)
+                    && task.artifacts.first().is_some_and(|it| it.parts == parts) =>
+            {
+                Ok(task.id)
+            }
             other => Err(format!("a wrong answer: {other:?}").into()),
         }
     }
