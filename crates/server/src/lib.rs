@@ -13,6 +13,7 @@ mod listener;
 mod push;
 mod server;
 mod service;
+mod socket;
 mod tls;
 
 pub use binding::with_status;

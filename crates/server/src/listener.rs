@@ -23,6 +23,7 @@ use tower::ServiceExt;
 
 use crate::Handle;
 use crate::door::Peer;
+use crate::socket::Gathering;
 use crate::tls::Tls;
 
 /// How long answers that are ready get to reach their callers when the server stops.
@@ -58,7 +59,7 @@ impl Running {
         let connections = Connections::default();
         let (shared, header_timeout) = (connections.clone(), handle.service.limits.header_timeout);
         let mut http = auto::Builder::new(TokioExecutor::new());
-        http.http1().timer(TokioTimer::new()).header_read_timeout(header_timeout);
+        http.http1().timer(TokioTimer::new()).header_read_timeout(header_timeout).writev(true);
         http.http2()
             .timer(TokioTimer::new())
             .keep_alive_interval(header_timeout)
@@ -155,7 +156,8 @@ impl Site {
                 is_silent.store(false, Relaxed);
                 self.router.clone().oneshot(request)
             });
-        let mut connection = pin!(self.http.serve_connection(TokioIo::new(socket), service));
+        let mut connection =
+            pin!(self.http.serve_connection(TokioIo::new(Gathering(socket)), service));
         // hyper's own timeout starts only once it knows that the connection is HTTP/1.
         let silent = sleep(self.header_timeout).map(|()| is_silent.load(Relaxed));
         tokio::select! {

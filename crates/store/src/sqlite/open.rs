@@ -84,7 +84,7 @@ pub(super) fn writer(path: &Path, may_migrate: bool) -> Result<Connection, Failu
     }
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-         PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -4096; PRAGMA wal_autocheckpoint = 4096;",
+         PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -4096;",
     )?;
     if !missing.is_empty() {
         let migration = db.transaction()?;
