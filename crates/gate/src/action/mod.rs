@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use countersign_engine::Turn;
 use countersign_engine::store::Store;
 use countersign_protocol::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
 
@@ -24,6 +25,14 @@ pub(crate) struct Offer {
     pub result_schema: Option<Value>,
     /// What a policy can read as `context.facts`.
     pub facts_schema: Value,
+}
+
+/// The two spellings of one target, as its platform gives them. This is a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Spellings {
+    /// Locks and guards go by this, since it outlasts a change of name.
+    pub id: String,
+    pub name: String,
 }
 
 /// An action plans and reads. It cannot make the call: that takes an `Approved`.
@@ -53,7 +62,18 @@ pub(crate) trait Action: Send + Sync {
         ""
     }
 
-    /// Fills in the plan's summary, warnings, facts, tool and arguments.
+    /// The member of the input that names the target, where a target has two spellings.
+    fn spelled_in(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Reads both spellings of a target. Unset where targets have only one.
+    async fn spellings(&self, _mcp: &Mcp, _target: &str) -> Result<Option<Spellings>, Ending> {
+        Ok(None)
+    }
+
+    /// Fills in the plan's summary, warnings, facts, tool and arguments. If it fails, it leaves in
+    /// the plan the facts that it has read, from which the policy tells who may hear of the failure.
     async fn plan(&self, mcp: &Mcp, plan: &mut Plan, history: &History) -> Result<(), Ending>;
 
     /// Masks what the gate copied from the platform and only approvers should see.
@@ -76,6 +96,17 @@ pub(crate) trait Action: Send + Sync {
     /// Looks for the effect of a call whose answer was lost, and returns what stands in for it.
     async fn reconcile(&self, _mcp: &Mcp, _plan: &Plan) -> Option<Value> {
         None
+    }
+
+    /// Whether [`follow`](Self::follow) waits for a rollout. Other changes wait for that too,
+    /// unless they overtake it.
+    fn rolls_out(&self) -> bool {
+        false
+    }
+
+    /// Whether the call is made without waiting for an earlier change's rollout.
+    fn overtakes(&self) -> bool {
+        false
     }
 
     /// Waits for the call's effect, and returns the task's result.
