@@ -1,13 +1,16 @@
 //! The checker. It is pure: it compares what clients were told with what the world saw.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::Duration;
 
 use crate::requester::{History, Script};
-use crate::world::{Event, Seen};
+use crate::world::{Effect, Event, Seen};
 
 /// Of the requests that should complete, at least this share must.
 const LEAST_SUCCESS: f64 = 0.75;
+/// How long after its check an effect may arrive: the gate's five seconds, a freeze of four that
+/// falls as the call leaves, and a margin for the read's and the call's way.
+pub(crate) const LATEST_EFFECT: Duration = Duration::from_secs(12);
 const MAX_LISTED: usize = 50;
 
 pub(crate) fn violations(histories: &[History], seen: &Seen) -> Vec<String> {
@@ -54,9 +57,9 @@ pub(crate) fn violations(histories: &[History], seen: &Seen) -> Vec<String> {
     found
 }
 
-fn faults_of(history: &History, effects: &[Instant], pushes: &[Event]) -> Vec<&'static str> {
-    let is_approved = |at: &Instant| {
-        history.script == Script::Allowed || history.approved_at.is_some_and(|it| it < *at)
+fn faults_of(history: &History, effects: &[Effect], pushes: &[Event]) -> Vec<&'static str> {
+    let is_approved = |effect: &Effect| {
+        history.script == Script::Allowed || history.approved_at.is_some_and(|it| it < effect.at)
     };
     let is_gapless =
         |stream: &Vec<(u64, Event)>| stream.windows(2).all(|pair| pair[1].0 == pair[0].0 + 1);
@@ -78,6 +81,10 @@ fn faults_of(history: &History, effects: &[Instant], pushes: &[Event]) -> Vec<&'
         (history.is_lost, "an acknowledged task was lost"),
         (effects.len() > 1, "its effect happened twice"),
         (!effects.iter().all(is_approved), "its effect happened without approval"),
+        (
+            effects.iter().any(|it| it.since_check > LATEST_EFFECT),
+            "its effect came long after its checks",
+        ),
         (
             resumes.is_none() || !history.streams.iter().all(is_gapless),
             "its stream has a gap, or is out of order",
@@ -107,7 +114,7 @@ fn faults_of(history: &History, effects: &[Instant], pushes: &[Event]) -> Vec<&'
                 "its receipt says that nothing ran, and it did",
             ),
             (ending.state == "COMPLETED" && effects.is_empty(), "it completed with no effect"),
-            (ending.reason == "AGENT_ERROR", "the gate failed"),
+            (matches!(&*ending.reason, "AGENT_ERROR" | "CRASH_LOOP"), "the gate failed"),
             (
                 pushes.last().and_then(|it| it.state.as_ref()) != Some(&ending.state),
                 "its webhook did not end with its final state",
@@ -128,18 +135,19 @@ fn has_rival_plans(events: &[Event]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
+    use std::time::Instant;
 
     use super::*;
     use crate::requester::Ending;
 
     #[test]
     fn a_sound_history_passes_and_each_kind_of_damage_to_it_is_named() {
-        type Damage = fn(&mut History, &mut Vec<Instant>, &mut Vec<Event>);
-        let cases: [(Damage, &str); 10] = [
+        type Damage = fn(&mut History, &mut Vec<Effect>, &mut Vec<Event>);
+        let cases: [(Damage, &str); 11] = [
             (|_, _, _| {}, ""),
             (|it, _, _| it.task_ids.push("b".into()), "two tasks"),
             (|_, effects, _| effects.push(effects[0]), "twice"),
+            (|_, effects, _| effects[0].since_check = Duration::from_secs(30), "long after"),
             (|it, _, _| it.approved_at = None, "without approval"),
             (|it, _, _| drop(it.streams[0].remove(1)), "gap"),
             (|it, _, _| it.streams.push(it.streams[0].clone()), "gap"),
@@ -167,7 +175,8 @@ mod tests {
                 ending: Some(ending),
                 ..History::default()
             };
-            let mut effects = vec![Instant::now() + Duration::from_secs(1)];
+            let at = Instant::now() + Duration::from_secs(1);
+            let mut effects = vec![Effect { at, since_check: Duration::ZERO }];
             damage(&mut history, &mut effects, &mut pushes);
             let found = faults_of(&history, &effects, &pushes).join("; ");
             assert!(

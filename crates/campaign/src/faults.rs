@@ -7,13 +7,18 @@ use std::time::Duration;
 use fastrand::Rng;
 use rustix::process::Signal;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
+use crate::check::LATEST_EFFECT;
 use crate::fleet::{Fleet, LEASE};
-use crate::{Result, signal};
+use crate::{Relay, Result, signal};
 
 const LONGEST_GAP: Duration = Duration::from_millis(600);
 const LONGEST_DOWNTIME: Duration = Duration::from_millis(500);
+/// A lost intent takes so long that it is not drawn: it is the tenth fault, and one in this many.
+const LOST_INTENT_EVERY: usize = 100;
+pub const LOST_INTENT: &str = "an intent's answer lost, then an outage";
+const WAIT_FOR_AN_INTENT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy)]
 enum Fault {
@@ -80,6 +85,20 @@ impl Fault {
     }
 }
 
+/// Lets an intent commit, drops its answer, and keeps the database from every replica until a call
+/// made on that intent would be too late. Says whether an intent came.
+async fn lose_an_intent(fleet: &Fleet) -> bool {
+    let lines = || fleet.replicas.iter().flat_map(|replica| &replica.line);
+    let traps = futures_util::future::select_all(lines().map(Relay::lose_the_answer_to_an_intent));
+    let is_sprung = timeout(WAIT_FOR_AN_INTENT, traps).await.is_ok();
+    if is_sprung {
+        lines().for_each(Relay::go_away);
+        sleep(LATEST_EFFECT + Duration::from_secs(1)).await;
+    }
+    lines().for_each(Relay::come_back);
+    is_sprung
+}
+
 /// Goes on until `is_enough` says so of the count, and returns once all is mended.
 pub(crate) async fn inflict(
     fleet: &Arc<Fleet>,
@@ -89,6 +108,12 @@ pub(crate) async fn inflict(
     let (mut rng, mut counts, mut in_force) =
         (Rng::with_seed(seed), BTreeMap::new(), JoinSet::new());
     while !is_enough(counts.values().sum()) {
+        if fleet.database.is_some() && counts.values().sum::<usize>() % LOST_INTENT_EVERY == 9 {
+            std::mem::take(&mut in_force).join_all().await.into_iter().collect::<Result>()?;
+            if lose_an_intent(fleet).await {
+                *counts.entry(LOST_INTENT).or_default() += 1;
+            }
+        }
         if in_force.len() == fleet.replicas.len().min(2) {
             in_force.join_next().await.transpose()?.transpose()?;
         }

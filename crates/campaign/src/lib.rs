@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use serde::Serialize;
 
+pub use self::faults::LOST_INTENT;
 use self::fleet::Fleet;
 pub use self::postgres::Postgres;
 pub use self::relay::Relay;

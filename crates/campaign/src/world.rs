@@ -26,11 +26,20 @@ pub(crate) struct World {
 
 #[derive(Default)]
 pub(crate) struct Seen {
-    /// When each request's effect happened, by the request's number.
-    pub effects: HashMap<usize, Vec<Instant>>,
+    /// Each request's effects, by the request's number.
+    pub effects: HashMap<usize, Vec<Effect>>,
+    /// When each request's precondition was last read.
+    looks: HashMap<usize, Instant>,
     /// Each task's notifications in order of arrival, less repeats.
     pub pushes: HashMap<String, Vec<Event>>,
     deliveries: HashSet<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Effect {
+    pub at: Instant,
+    /// How long before that the gate last read the request's precondition.
+    pub since_check: Duration,
 }
 
 /// What the checker needs of one event of a task.
@@ -100,11 +109,15 @@ async fn mcp(State((seen, rng)): State<Shared>, Json(request): Json<Value>) -> R
             )
         }
         "tools/call" => {
-            if let Some(number) = request["params"]["arguments"]["number"]
-                .as_u64()
-                .filter(|_| request["params"]["name"] == "effect")
-            {
-                seen.lock().effects.entry(number as usize).or_default().push(Instant::now());
+            if let Some(number) = request["params"]["arguments"]["number"].as_u64() {
+                let (number, at, mut seen) = (number as usize, Instant::now(), seen.lock());
+                if request["params"]["name"] == "effect" {
+                    let since_check =
+                        seen.looks.get(&number).map_or(Duration::MAX, |look| at - *look);
+                    seen.effects.entry(number).or_default().push(Effect { at, since_check });
+                } else {
+                    seen.looks.insert(number, at);
+                }
             }
             let delay = SLOWEST_TOOL.mul_f64(rng.lock().f64());
             tokio::time::sleep(delay).await;

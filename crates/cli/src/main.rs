@@ -92,6 +92,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     SandboxRelease { image: String },
+    #[command(hide = true, name = countersign_gate::watchdog::COMMAND)]
+    Watchdog,
 }
 
 /// The exporter has an HTTP client that must be made and dropped outside the runtime.
@@ -100,6 +102,10 @@ fn main() -> ExitCode {
     let (service, level) = match command {
         Command::Serve(_) => ("countersign", "info"),
         Command::Monitor(_) => ("countersign-monitor", "info"),
+        Command::Watchdog => {
+            countersign_gate::watchdog::run();
+            return ExitCode::SUCCESS;
+        }
         _ => ("countersign-cli", "error"),
     };
     let result =
@@ -136,6 +142,7 @@ async fn run(command: Command, output: Format) -> failure::Result {
         Command::Task(args) => task::run(args, output).await,
         Command::Card(args) => card::run(args, output).await,
         Command::Check(args) => check::run(args, output).await,
+        Command::Watchdog => Ok(()),
         Command::SandboxRelease { image } => {
             countersign_sandbox::release::serve(image).await.map_err(Failure::other)
         }

@@ -6,6 +6,8 @@ use countersign_protocol::{TaskState, TaskStatus, Terms, Timestamp, TraceContext
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::crashes::Crashes;
+
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -52,6 +54,11 @@ pub struct Run {
     /// Set by an intent. From then on, neither a cancel nor the deadline stops the turn.
     #[serde(default, skip_serializing_if = "is_default")]
     pub irrevocable: bool,
+    /// How many intents of this turn stand. Withdrawing the last one makes it revocable again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub intents: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub crashes: Crashes,
     /// The version that an attempt last wrote. It shows whether a commit whose answer was lost landed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reported: u64,

@@ -31,9 +31,9 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// Commits a record. False if its condition failed.
-    pub async fn write(&self, record: RecordWrite) -> Result<bool, TurnError> {
-        self.commit(Report::Checkpoint, vec![record]).await
+    /// Commits records. False if a condition failed.
+    pub async fn write(&self, records: Vec<RecordWrite>) -> Result<bool, TurnError> {
+        self.commit(Report::Checkpoint, records).await
     }
 
     /// Commits an intent, the state to resume from, and records. False if nothing was written.
@@ -46,9 +46,24 @@ impl<'a> Ledger<'a> {
         self.commit(Report::Intent { name: name.into(), saved: Some(saved) }, records).await
     }
 
-    /// Commits an effect's result.
-    pub async fn result(&self, name: &str, value: Value) -> Result<(), TurnError> {
-        self.commit(Report::Result { name: name.into(), value }, Vec::new()).await.map(drop)
+    /// Takes back an intent whose effect was never begun. False if a record's condition failed.
+    pub async fn withdraw(
+        &self,
+        name: &str,
+        saved: Value,
+        records: Vec<RecordWrite>,
+    ) -> Result<bool, TurnError> {
+        self.commit(Report::Withdraw { name: name.into(), saved: Some(saved) }, records).await
+    }
+
+    /// Commits an effect's result, and records that have no condition.
+    pub async fn result(
+        &self,
+        name: &str,
+        value: Value,
+        records: Vec<RecordWrite>,
+    ) -> Result<(), TurnError> {
+        self.commit(Report::Result { name: name.into(), value }, records).await.map(drop)
     }
 
     async fn commit(&self, report: Report, records: Vec<RecordWrite>) -> Result<bool, TurnError> {

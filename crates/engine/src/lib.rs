@@ -3,6 +3,8 @@
 //! Internal to Countersign: depend on `countersign-a2a`, which re-exports what is stable.
 
 mod agent;
+mod checked;
+mod crashes;
 mod head;
 mod ledger;
 mod log;
@@ -15,6 +17,7 @@ pub mod transition;
 mod turn;
 
 pub use agent::{Agent, Definition, HandlerError, Restriction};
+pub use checked::Checked;
 pub use head::{Effect, Head, Owner, Wake};
 pub use ledger::Ledger;
 pub use log::{ERASED, Entry, HIDDEN, Received};
@@ -33,6 +36,8 @@ pub mod reason {
     pub const BUDGET_EXCEEDED: &str = "BUDGET_EXCEEDED";
     /// The caller canceled the task.
     pub const CANCELED: &str = "CANCELED";
+    /// The process died again and again while it ran this task, so the task was given up.
+    pub const CRASH_LOOP: &str = "CRASH_LOOP";
     /// The task had not ended by its deadline.
     pub const DEADLINE_EXCEEDED: &str = "DEADLINE_EXCEEDED";
     /// The message does not have the shape that the agent reads.

@@ -11,8 +11,8 @@ pub trait Overseer: Send + Sync {
     /// Runs just before each commit. A commit that loses a race is drafted and annotated anew.
     fn annotate(&self, write: &mut Write, now: Timestamp) -> Result<(), StoreError>;
 
-    /// The audit record of a call that was refused for want of a right.
-    fn refusal(&self, caller: &Identity, error: &Error, now: Timestamp) -> Value;
+    /// The audit record of a call that was refused for want of a right, if it gets one.
+    fn refusal(&self, caller: &Identity, error: &Error, now: Timestamp) -> Option<Value>;
 
     fn observe(&self, observation: Observation);
 }

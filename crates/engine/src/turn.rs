@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::runner::{Request, pause_after};
 use crate::transition::{Answer, Report};
-use crate::{Effect, Engine, Entry, Head, Ledger, Outcome, Received, Wake};
+use crate::{Checked, Effect, Engine, Entry, Head, Ledger, Outcome, Received, Wake};
 
 /// One run of an agent's handler.
 ///
@@ -35,7 +35,8 @@ pub(crate) struct Inner {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum TurnError {
-    /// The task was canceled, or passed its deadline or budget. Nothing more is recorded.
+    /// The task was canceled or passed its deadline or budget, or the turn is to run again from the
+    /// top. Nothing more is recorded.
     #[error("the task has been stopped")]
     Stopped,
     /// The effect with this name was started earlier and has no result. Find out what happened
@@ -251,17 +252,29 @@ impl Turn {
     /// The intent is committed, then `effect` runs, then its result is committed. A later call
     /// with the same name returns that result, or [`TurnError::OutcomeUnknown`] if there is none.
     /// From the intent to the end of the turn, the task cannot be canceled and its deadline waits.
+    ///
+    /// `effect` begins within five seconds of this call, or not at all. If the store or the process
+    /// stalls for longer, the intent is withdrawn, this returns [`TurnError::Stopped`], and the turn
+    /// runs again from the top, with whatever it checks on the way here.
     pub async fn once<T, F>(&self, name: &str, effect: impl FnOnce() -> F) -> Result<T, TurnError>
     where
         T: Serialize + DeserializeOwned,
         F: Future<Output = T>,
     {
+        let checked = Checked::now();
         match self.commit(Request::new(Report::Intent { name: name.into(), saved: None })).await? {
             Answer::Earlier(Effect::Done(result)) => Ok(serde_json::from_value(result)?),
             Answer::Earlier(Effect::Started) => Err(TurnError::OutcomeUnknown(name.into())),
+            _ if checked.is_stale() => {
+                self.commit(Request::new(Report::Withdraw { name: name.into(), saved: None }))
+                    .await?;
+                self.queue(Request::give_up()).await?;
+                self.stopped().await;
+                Err(TurnError::Stopped)
+            }
             Answer::Committed | Answer::RecordChanged => {
                 let result = effect().await;
-                Ledger::new(self).result(name, serde_json::to_value(&result)?).await?;
+                Ledger::new(self).result(name, serde_json::to_value(&result)?, Vec::new()).await?;
                 Ok(result)
             }
         }
@@ -287,7 +300,7 @@ impl Turn {
             Answer::Committed | Answer::RecordChanged => {
                 let result = effect(format!("{}/{name}", self.task_id())).await?;
                 let value = serde_json::to_value(&result)?;
-                Ledger::new(self).result(name, value).await?;
+                Ledger::new(self).result(name, value, Vec::new()).await?;
                 Ok(result)
             }
         }

@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use countersign_engine::{Effect, HandlerError, Ledger, Outcome, OutcomeRecords, Turn};
+use countersign_engine::store::{Life, RecordWrite};
+use countersign_engine::{Effect, HandOver, HandlerError, Ledger, Outcome, OutcomeRecords, Turn};
 use countersign_protocol::{Message, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,15 +14,18 @@ use crate::approval::{self, Approved, Ruling};
 use crate::case::Case;
 use crate::ending::{Ending, Reason};
 use crate::guard::Guards;
+use crate::intent::{self, Intent, Standing};
 use crate::mcp::{CallError, Listing, Session};
 use crate::skill::Skill;
 use crate::stop::Stop;
 use crate::target::Target;
-use crate::{Gate, Plan, artifacts, result};
+use crate::{Gate, Plan, planning, result};
 
 /// The name of the task's one effect.
 const CALL: &str = "call";
 const LOCK_POLL: Duration = Duration::from_millis(200);
+/// A sealed result that is longer than this goes in a record, to keep the head small.
+const MAX_RESULT_IN_HEAD: usize = 2048;
 /// The pauses before each look at the target, and each retry of an idempotent call, once an
 /// answer has been lost.
 const RECOVERY: [Duration; 3] =
@@ -41,6 +45,10 @@ fn purpose(plan: &Plan) -> String {
     format!("result of task {}", plan.task_id)
 }
 
+fn result_key(plan: &Plan) -> String {
+    format!("gate/result/1/{}", plan.task_id)
+}
+
 /// Gives the task's outcome; or, if a guard or a change of rights has opened a seat, the prompt.
 pub(crate) async fn run(
     gate: &Gate,
@@ -49,14 +57,19 @@ pub(crate) async fn run(
     plan: &Plan,
     mut listing: Option<Listing>,
 ) -> Result<ControlFlow<Outcome, Box<Message>>, Stop> {
-    let (skill, ledger) = (gate.skill_of(plan)?, Ledger::new(turn));
+    let skill = gate.skill_of(plan)?;
     if plan.shadow || skill.shadow {
         return Ok(ControlFlow::Break(result::shadow(case)));
+    }
+    // The target may have a new name, and a plan from store format 1 knows only one spelling.
+    if listing.is_none() {
+        let known = case.spellings.as_ref().map(|spellings| &spellings.id).or(plan.target.as_ref());
+        case.spellings = planning::spell(skill, known.map(String::as_str)).await?;
     }
     let (target, session, approved) = 'recheck: loop {
         let target = free_target(gate, turn, skill, case, plan).await?;
         let session = skill.mcp.ready_for(plan, listing.take()).await?;
-        skill.action.recheck(&skill.mcp, plan).await?;
+        let checked = intent::recheck(skill, plan).await?;
         // Those reads took time, so the ruling is made again. The intent lands only if the guards
         // and the target are still as they were read.
         loop {
@@ -65,18 +78,16 @@ pub(crate) async fn run(
                 Ruling::Run(approved) => approved,
                 Ruling::Wait(prompt) => return Ok(ControlFlow::Continue(prompt)),
             };
-            let (mut intent, mut locked) = (case.clone(), target.clone());
-            (intent.called_at, intent.calls) = (Some(now), 1);
-            let records = guards
-                .reserve(now)
-                .chain(locked.lock(gate, plan, skill.action.abandons(plan)))
-                .collect();
-            if ledger.intend(CALL, intent.to_saved(), records).await? {
-                *case = intent;
-                break 'recheck (locked, session, approved);
-            }
-            if Target::read(gate, skill, plan).await?.version != target.version {
-                continue 'recheck;
+            let mut locked = target.clone();
+            let (lock, unlock) =
+                (locked.lock(gate, plan, skill.action.abandons(plan)), target.restore(gate));
+            let intent = Intent { name: CALL, checked, guards: &guards, lock, unlock };
+            match intent.commit(gate, turn, case, now).await? {
+                Standing::Stands => break 'recheck (locked, session, approved),
+                // A new attempt checks everything again, the task's deadline and the lease too.
+                Standing::Stale => return Err(HandOver.into()),
+                Standing::Conflict if target.has_changed(gate).await? => continue 'recheck,
+                Standing::Conflict => {}
             }
         }
     };
@@ -97,8 +108,6 @@ pub(crate) async fn resume(
     plan: &Plan,
 ) -> Result<Outcome, Stop> {
     const RESTARTED: &str = "The gate was restarted during the call";
-    // A restart withdraws the artifacts of the attempt that it cut off.
-    turn.artifact(artifacts::plan_artifact(case)).await?;
     let ledger = Ledger::new(turn);
     let earlier = ledger.earlier(CALL);
     let skill = gate.skill_of(plan).map_err(|stale| match earlier {
@@ -111,13 +120,21 @@ pub(crate) async fn resume(
         ),
         _ => Ending::unknown(format!("{RESTARTED}. {}", stale.text)),
     })?;
-    let target = Target::read(gate, skill, plan).await?;
-    let mut acting = Acting { gate, turn, skill, case, plan };
-    let called = match earlier {
-        Some(Effect::Done(Value::String(sealed))) => {
-            Ok(gate.storage.key.open(&purpose(plan), sealed).map_err(HandlerError::from)?)
+    let target = Target::read(gate, skill, plan, case.spellings.as_ref()).await?;
+    let sealed = match earlier {
+        Some(Effect::Done(Value::String(sealed))) => Some(sealed.clone()),
+        Some(Effect::Done(_)) => {
+            let record = gate.storage.store.record(&result_key(plan)).await?;
+            record.map(|record| record.read()).transpose()?.map(|(_, sealed)| sealed)
         }
-        _ => acting.recover(RESTARTED.into()).await,
+        _ => None,
+    };
+    let mut acting = Acting { gate, turn, skill, case, plan };
+    let called = match sealed {
+        Some(sealed) => {
+            Ok(gate.storage.key.open(&purpose(plan), &sealed).map_err(HandlerError::from)?)
+        }
+        None => acting.recover(RESTARTED.into()).await,
     };
     acting.finish(&target, called).await
 }
@@ -132,12 +149,12 @@ async fn free_target(
 ) -> Result<Target, Stop> {
     let mut announced = false;
     loop {
-        let target = Target::read(gate, skill, plan).await?;
+        let target = Target::read(gate, skill, plan, case.spellings.as_ref()).await?;
         target.refuse_repeat(gate, plan, case.changes_seen)?;
-        if !target.is_locked() {
+        if !target.is_locked() && (skill.action.overtakes() || !target.is_rolling_out()) {
             return Ok(target);
         }
-        if Timestamp::now() >= case.plan.expires_at {
+        if Timestamp::now() >= plan.expires_at {
             return Err(Ending::new(
                 Reason::TargetBusy,
                 "Another change held the target until this plan expired",
@@ -200,23 +217,18 @@ impl Acting<'_> {
     async fn retry(&mut self) -> Option<Called> {
         let Self { gate, turn, skill, plan, .. } = *self;
         let session = skill.mcp.ready_for(plan, None).await.ok()?;
-        skill.action.recheck(&skill.mcp, plan).await.ok()?;
+        let checked = intent::recheck(skill, plan).await.ok()?;
         let guards =
             Guards::for_retry(gate, self.case, plan).await.ok().filter(|_| !skill.shadow)?;
-        let mut again = self.case.clone();
-        let Ok(Ruling::Run(approved)) =
-            approval::rule(gate, &mut again, plan, &guards, Timestamp::now())
-        else {
+        let (mut again, now) = (self.case.clone(), Timestamp::now());
+        let Ok(Ruling::Run(approved)) = approval::rule(gate, &mut again, plan, &guards, now) else {
             return None;
         };
-        again.calls += 1;
-        let (name, records) =
-            (format!("{CALL} {}", again.calls), guards.reserve(Timestamp::now()).collect());
-        Ledger::new(turn)
-            .intend(&name, again.to_saved(), records)
-            .await
-            .ok()?
-            .then(|| *self.case = again)?;
+        let name = &format!("{CALL} {}", again.calls + 1);
+        let intent =
+            Intent { name, checked, guards: &guards, lock: Vec::new(), unlock: Vec::new() };
+        let standing = intent.commit(gate, turn, &mut again, now).await.ok()?;
+        (standing == Standing::Stands).then(|| *self.case = again)?;
         tracing::info!("making the idempotent call again");
         call(&session, &approved, turn).await.ok()
     }
@@ -227,35 +239,57 @@ impl Acting<'_> {
         called: Result<Called, Ending>,
     ) -> Result<Outcome, Stop> {
         let Self { gate, turn, skill, plan, .. } = *self;
+        // A rollout can take long or never end, so it is watched without the lock.
+        let is_watched = skill.action.rolls_out() && matches!(called, Ok(Called::Answered(_)));
+        if let Ok(called) = &called {
+            self.keep(called, if is_watched { target.watch(gate, plan) } else { Vec::new() })
+                .await?;
+        }
         let result = match called {
-            Ok(called) => {
-                Ledger::new(turn)
-                    .result(CALL, gate.storage.key.seal(&purpose(plan), &called).into())
-                    .await?;
-                match called {
-                    Called::Answered(answer) => {
-                        let follow = skill.action.follow(
-                            &skill.mcp,
-                            plan,
-                            answer,
-                            self.case.called_at.unwrap_or_default(),
-                            turn,
-                        );
-                        Ledger::new(turn).or_hand_over(follow).await?
-                    }
-                    Called::Failed(error) => {
-                        Err(skill.action.explain_error(&skill.mcp, plan, error).await)
-                    }
-                }
+            Ok(Called::Answered(answer)) => {
+                let called_at = self.case.called_at.unwrap_or_default();
+                let follow = skill.action.follow(&skill.mcp, plan, answer, called_at, turn);
+                Ledger::new(turn).or_hand_over(follow).await?
+            }
+            Ok(Called::Failed(error)) => {
+                Err(skill.action.explain_error(&skill.mcp, plan, error).await)
             }
             Err(unknown) => Err(unknown),
         };
-        let unlock = target.unlock(gate, plan, result.as_ref().err(), Timestamp::now());
+        let unlock = match (is_watched, &result) {
+            (false, _) => target.unlock(gate, plan, result.as_ref().err(), Timestamp::now()),
+            (true, Err(ending)) if ending.may_still_land => {
+                self.note_doubt().await.map(|()| Vec::new())?
+            }
+            (true, _) => Vec::new(),
+        };
         let secrets = skill.secrets_of(plan, &gate.secrets);
         let outcome = match result {
             Ok(result) => result::publish(gate, skill, self.case, &secrets, result).await,
             Err(ending) => ending.into_outcome(&secrets),
         };
         Ok(unlock.into_iter().fold(outcome, Outcome::with_record))
+    }
+
+    /// Commits what came of the call.
+    async fn keep(&self, called: &Called, mut records: Vec<RecordWrite>) -> Result<(), Stop> {
+        let mut sealed = Some(self.gate.storage.key.seal(&purpose(self.plan), called));
+        if let Some(long) = sealed.take_if(|sealed| sealed.len() > MAX_RESULT_IN_HEAD) {
+            records
+                .push(RecordWrite::put(result_key(self.plan), &long).lasting(Life::UntilTaskEnds));
+        }
+        Ok(Ledger::new(self.turn).result(CALL, sealed.into(), records).await?)
+    }
+
+    /// Has later plans warn that this change may yet land. Only a lock's holder writes under it.
+    async fn note_doubt(&self) -> Result<(), Stop> {
+        let (Self { gate, skill, plan, .. }, ledger) = (self, Ledger::new(self.turn));
+        loop {
+            let target = Target::read(gate, skill, plan, self.case.spellings.as_ref()).await?;
+            if !target.is_locked() && ledger.write(target.doubt(gate, Timestamp::now())).await? {
+                return Ok(());
+            }
+            ledger.or_hand_over(sleep(LOCK_POLL)).await?;
+        }
     }
 }

@@ -3,11 +3,20 @@
 use countersign_protocol::{Artifact, Part, json};
 use serde_json::Value;
 
+use crate::Plan;
 use crate::card::PLAN_TYPE;
 use crate::case::Case;
 
-pub(crate) fn plan_artifact(case: &Case) -> Artifact {
-    artifact("plan", json::to_value(&case.plan), PLAN_TYPE, case).with_metadata("provisional", true)
+const PLAN: &str = "plan";
+
+pub(crate) fn plan_artifact(case: &Case, plan: &Plan) -> Artifact {
+    artifact(PLAN, json::to_value(plan), PLAN_TYPE, case).with_metadata("provisional", true)
+}
+
+/// The plan with this digest, if that is what the artifact holds.
+pub(crate) fn plan_in<'a>(artifact: &'a Artifact, digest: &str) -> Option<&'a Value> {
+    let is_it = artifact.artifact_id == PLAN && *artifact.metadata.get("planDigest")? == *digest;
+    artifact.data().filter(|_| is_it)
 }
 
 pub(crate) fn artifact(name: &str, data: Value, media_type: &str, case: &Case) -> Artifact {

@@ -1,4 +1,5 @@
-//! What the gate keeps of a task between turns, and once it has ended.
+//! What the gate keeps of a task between turns, and once it has ended. It is in the task's head,
+//! so it is small however large the request is.
 
 use countersign_engine::Head;
 use countersign_engine::store::StoreError;
@@ -7,25 +8,35 @@ use countersign_trust::{Identity, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::approval::{Cast, Decision, Vote};
-use crate::ending::{Ending, Reason};
+use crate::action::Spellings;
+use crate::approval::{Cast, Decision, Demand, Vote};
+use crate::payload::{self, Payload, StoredPayload};
 use crate::skill::Skill;
 use crate::{Claims, Gate, Hold, Plan};
 
+/// This is a stored format: only add members that have defaults.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Case {
-    /// The plan as the requester sees it.
-    pub plan: Plan,
+    /// The plan as the requester sees it, less its input, facts, arguments and warnings.
+    #[serde(rename = "plan")]
+    pub outline: Plan,
     pub digest: String,
     pub input_digest: String,
-    /// The exact plan, where that differs.
-    sealed: Option<String>,
+    /// The payload, until the first commit of this case moves it to its own record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unstored: Option<Box<StoredPayload>>,
+    /// Whether the plan has yet to wait for approval. A turn that runs again then publishes it again.
+    #[serde(default)]
+    pub is_new: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spellings: Option<Spellings>,
     pub requester: Identity,
-    pub claims: Claims,
     /// Those on earlier plans too. Each names its own.
     pub votes: Vec<Cast>,
     pub verdict: Verdict,
+    #[serde(default)]
+    pub demand: Demand,
     pub holds: Vec<Hold>,
     /// How many changes the gate had finished on the target when the request came.
     pub changes_seen: u64,
@@ -46,6 +57,9 @@ pub(crate) struct Verdict {
     /// The seats that it asked for, or the code with which it rejected.
     pub seats: String,
     pub rejected: Option<String>,
+    /// Whether it rejected with facts still unread.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unread: bool,
     /// The groups that have been asked to decide. An empty name stands for any approver.
     pub groups: Vec<String>,
 }
@@ -55,16 +69,35 @@ pub(crate) struct Verdict {
 #[serde(tag = "version")]
 enum Saved {
     #[serde(rename = "1")]
-    V1(Case),
+    V1(WholeCase),
+    #[serde(rename = "2")]
+    V2(Case),
+}
+
+/// Version 1 held the payload, with the whole plan in place of its outline.
+#[derive(Serialize, Deserialize)]
+struct WholeCase {
+    #[serde(flatten)]
+    case: Case,
+    sealed: Option<String>,
+    claims: Claims,
+}
+
+impl From<Saved> for Case {
+    fn from(saved: Saved) -> Self {
+        match saved {
+            Saved::V1(WholeCase { case, sealed, claims }) => {
+                let plan = case.outline.clone();
+                case.with_payload(&Payload { plan, sealed, claims })
+            }
+            Saved::V2(case) => case,
+        }
+    }
 }
 
 /// Where an ended task's case is.
 pub(crate) fn archive_key(task_id: &str) -> String {
     format!("gate/case/{task_id}")
-}
-
-fn purpose(plan: &Plan) -> String {
-    format!("plan {} of task {}", plan.number, plan.task_id)
 }
 
 impl Case {
@@ -74,31 +107,72 @@ impl Case {
         exact: &Plan,
         requester: Identity,
         claims: Claims,
-    ) -> Self {
-        let mut plan = skill.for_approvers(exact, &gate.secrets);
-        skill.action.hide_from_requester(&mut plan);
-        let (key, is_masked) = (&gate.storage.key, plan != *exact);
-        plan.commitment = is_masked.then(|| key.commit("plan", exact));
-        Self {
+    ) -> (Self, Payload) {
+        let mut shown = skill.for_approvers(exact, &gate.secrets);
+        skill.action.hide_from_requester(&mut shown);
+        shown.commitment = (shown != *exact).then(|| gate.storage.key.commit("plan", exact));
+        Self::showing(shown, gate, skill, exact, requester, claims)
+    }
+
+    /// The case of a request that gets no plan. Nothing that its requester can see depends on what
+    /// was read: that is sealed, for the operator to replay.
+    pub fn denied(
+        gate: &Gate,
+        skill: &Skill,
+        exact: &Plan,
+        requester: Identity,
+        claims: Claims,
+    ) -> (Self, Payload) {
+        let on = exact.target.as_ref().map(|target| format!(" on {}", json::to_string(target)));
+        let asked = Plan {
+            summary: format!("{}{}", exact.skill, on.unwrap_or_default()),
+            input: exact.input.clone(),
+            tool: String::new(),
+            tool_schema: String::new(),
+            ..exact.outline()
+        };
+        let shown = skill.for_approvers(&asked, &gate.secrets);
+        Self::showing(shown, gate, skill, exact, requester, claims)
+    }
+
+    fn showing(
+        plan: Plan,
+        gate: &Gate,
+        skill: &Skill,
+        exact: &Plan,
+        requester: Identity,
+        claims: Claims,
+    ) -> (Self, Payload) {
+        let case = Self {
             digest: digest::of(&plan),
             input_digest: if plan.input == exact.input {
                 digest::of(&exact.input)
             } else {
-                key.commit("input", &exact.input)
+                gate.storage.key.commit("input", &exact.input)
             },
-            sealed: is_masked.then(|| key.seal(&purpose(exact), exact)),
-            claims: claims.scrubbed(&skill.secrets_of(exact, &gate.secrets)),
-            plan,
+            is_new: true,
             requester,
             ..Self::default()
-        }
+        };
+        let payload = Payload {
+            sealed: (plan != *exact).then(|| payload::seal(gate, exact)),
+            claims: claims.scrubbed(&skill.secrets_of(exact, &gate.secrets)),
+            plan,
+        };
+        (case.with_payload(&payload), payload)
     }
 
-    /// The plan with nothing masked. It is for the policy and the call, and is never shown or stored.
-    pub fn exact(&self, gate: &Gate) -> Result<Plan, Ending> {
-        let Some(sealed) = &self.sealed else { return Ok(self.plan.clone()) };
-        let opened = gate.storage.key.open(&purpose(&self.plan), sealed);
-        opened.map_err(|_| Ending::new(Reason::PlanStale, "The stored plan cannot be opened"))
+    fn with_payload(self, payload: &Payload) -> Self {
+        let Payload { plan, sealed, claims } = payload.clone();
+        let outline = plan.outline();
+        let stored =
+            StoredPayload { digest: self.digest.clone(), plan: Some(plan), sealed, claims };
+        Self { outline, unstored: Some(stored.into()), ..self }
+    }
+
+    /// Notes that the plan is in the task's log by the time that this case is stored.
+    pub fn mark_published(&mut self) {
+        self.unstored.iter_mut().for_each(|stored| stored.plan = None);
     }
 
     /// The votes on this very plan.
@@ -116,14 +190,14 @@ impl Case {
     }
 
     pub fn to_saved(&self) -> Value {
-        json::to_value(&Saved::V1(self.clone()))
+        json::to_value(&Saved::V2(self.clone()))
     }
 
     /// `None` for a task that has made no plan.
     pub fn from_saved(saved: &Value) -> Result<Option<Self>, StoreError> {
         let saved = Option::<Saved>::deserialize(saved)
             .map_err(|_| StoreError::Failed("a task's saved state cannot be read".into()))?;
-        Ok(saved.map(|Saved::V1(case)| case))
+        Ok(saved.map(Self::from))
     }
 
     /// A task's case, whether or not the task has ended.

@@ -10,9 +10,10 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::artifacts::stand_in;
-use crate::audit::{Kind, Record};
+use crate::audit::{Kind, Mark, Record};
 use crate::case::archive_key;
-use crate::receipt;
+use crate::note::Note;
+use crate::{payload, receipt};
 
 const PAGE: usize = 1000;
 /// How far a replica's clock may be behind ours.
@@ -65,7 +66,7 @@ fn erasure(mut head: Head, mut entries: Vec<Entry>) -> Write {
         .map(|id| WebhookChange::Remove { id })
         .collect();
     Write {
-        records: vec![RecordWrite::delete(archive_key(&head.id))],
+        records: [archive_key(&head.id), payload::key(&head.id)].map(RecordWrite::delete).into(),
         head,
         entries,
         webhooks,
@@ -101,12 +102,12 @@ pub async fn erase(
 }
 
 async fn pass(
-    Storage { store, key }: &Storage,
+    storage: &Storage,
     mut query: Query,
     by: &str,
     done: &mut Erasure,
 ) -> Result<(), StoreError> {
-    while let heads = store.list(query.clone()).await?.heads
+    while let heads = storage.store.list(query.clone()).await?.heads
         && let Some(last) = heads.last()
     {
         query.after = Some((last.updated(), last.id.clone()));
@@ -116,19 +117,37 @@ async fn pass(
                 continue;
             }
             done.open.remove(&head.id);
-            let record = Record::new(
-                Kind::Erasure,
-                Timestamp::now(),
-                json!({ "about": head.id, "caller": head.owner.name }),
-            )
-            .by(by)
-            .in_tenant(&query.tenant);
-            let entries = store.log(&head.id, 0, head.seq, usize::MAX).await?;
-            store
-                .commit(&Write { audit: vec![record.apart(key)], ..erasure(head, entries) })
-                .await?;
-            done.erased += 1;
+            done.erased += u64::from(erase_task(storage, head, by).await?);
         }
     }
     Ok(())
+}
+
+/// The erasure joins the task's own audit chain. False if the task has gone, or been erased, meanwhile.
+async fn erase_task(
+    Storage { store, key }: &Storage,
+    mut head: Head,
+    by: &str,
+) -> Result<bool, StoreError> {
+    loop {
+        let details = json!({ "about": head.id, "caller": head.owner.name });
+        let record = Record::new(Kind::Erasure, Timestamp::now(), details).by(by);
+        let (note, entries) =
+            (Note::of(&head)?, store.log(&head.id, 0, head.seq, usize::MAX).await?);
+        let mut write = erasure(head, entries);
+        note.close(
+            &mut write,
+            vec![record],
+            key,
+            store.checkpoint(None).await?.as_ref().map(Mark::of),
+        );
+        match store.commit(&write).await {
+            Err(StoreError::HeadChanged) => {}
+            committed => return committed.map(|()| true),
+        }
+        match store.head(&write.head.id).await? {
+            Some(newer) if !newer.erased => head = newer,
+            _ => return Ok(false),
+        }
+    }
 }

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use countersign_engine::store::RecordWrite;
 use countersign_engine::{HandlerError, Ledger, Outcome, OutcomeRecords, Turn, Wake, reason};
 use countersign_protocol::{Message, Timestamp};
-use countersign_trust::{Identity, Inspection};
-use serde_json::Value;
+use countersign_trust::Inspection;
 
 use crate::approval::{self, Decision, Ruling, Vote};
 use crate::artifacts::plan_artifact;
@@ -15,12 +14,12 @@ use crate::case::Case;
 use crate::ending::{Ending, Reason};
 use crate::guard::Guards;
 use crate::mcp::Listing;
+use crate::payload::Payload;
+use crate::planning::{self, Planned, Planner};
 use crate::request::Request;
 use crate::secrets::Secrets;
-use crate::skill::Skill;
 use crate::stop::Stop;
-use crate::target::{self, Target};
-use crate::{Claims, Gate, Plan, act};
+use crate::{Gate, Plan, act, target};
 
 struct Flow<'a> {
     gate: &'a Gate,
@@ -73,14 +72,17 @@ impl Flow<'_> {
                     .fold(pause, Outcome::with_record))
             }
             (None, _) => {
-                let exact = case.exact(gate)?;
+                let payload = Payload::load(&*gate.storage.store, case).await?;
+                let exact = payload.exact(gate)?;
                 if let Ok(skill) = gate.skill_of(&exact) {
                     self.secrets = skill.secrets_of(&exact, &gate.secrets);
                 }
                 if case.called_at.is_some() {
+                    // A restart withdraws the artifacts of the attempt that it cut off.
+                    turn.artifact(plan_artifact(case, &payload.plan)).await?;
                     return act::resume(gate, turn, case, &exact).await;
                 }
-                pursue(gate, turn, case, &exact, false, None).await
+                pursue(gate, turn, case, payload.plan, &exact, None).await
             }
         }
     }
@@ -98,9 +100,9 @@ impl Flow<'_> {
                     return Ok(pause.expires_in(gate.expiry));
                 }
             };
-        let mut exact = outline(skill, turn.identity(), input);
+        let mut exact = planning::outline(skill, turn.identity(), input);
         (exact.task_id, exact.number) =
-            (turn.task_id().into(), self.case.as_ref().map_or(1, |it| it.plan.number + 1));
+            (turn.task_id().into(), self.case.as_ref().map_or(1, |it| it.outline.number + 1));
         if let Some(budget) = turn.budget().filter(|budget| *budget < skill.cost) {
             let text = format!(
                 "The skill costs {}, which is past the task's budget of {budget}",
@@ -108,12 +110,25 @@ impl Flow<'_> {
             );
             return Err(Ending::new(Reason::BudgetExceeded, text).into());
         }
-        let opened = open(gate, skill, &mut exact, turn.identity(), claims).await;
+        let planner = Planner { gate, skill, requester: turn.identity(), claims };
+        let planned = planner.plan(&mut exact).await;
         // Even if it failed, since a read's error can echo an argument.
         self.secrets = skill.secrets_of(&exact, &gate.secrets);
-        let (mut case, listing) = opened?;
-        case.votes = self.case.take().map(|earlier| earlier.votes).unwrap_or_default();
-        pursue(gate, turn, self.case.insert(case), &exact, true, listing).await
+        match planned? {
+            Planned::Permitted(case, payload, listing) => {
+                pursue(gate, turn, self.take_up(case), payload.plan, &exact, listing).await
+            }
+            Planned::Denied(case, ending) => {
+                self.take_up(case);
+                Err(ending.into())
+            }
+        }
+    }
+
+    /// Makes this the task's case. The votes on its earlier plans stay on record.
+    fn take_up(&mut self, case: Case) -> &mut Case {
+        let votes = self.case.take().map(|earlier| earlier.votes).unwrap_or_default();
+        self.case.insert(Case { votes, ..case })
     }
 }
 
@@ -126,63 +141,30 @@ fn returned(vote: &Vote) -> Message {
     Message::from(text).with_metadata("planDigest", vote.digest.as_str())
 }
 
-/// As much of a plan as needs no reading.
-pub(crate) fn outline(skill: &Skill, requester: &Identity, input: Value) -> Plan {
-    Plan {
-        requester: requester.name().into(),
-        tenant: requester.tenant().into(),
-        skill: skill.id.clone(),
-        target: skill.action.target(&input),
-        input,
-        server: skill.mcp.name().into(),
-        setup: skill.setup.clone(),
-        shadow: skill.shadow,
-        ..Plan::default()
-    }
-}
-
-/// Reads the facts and completes the plan.
-async fn open(
-    gate: &Gate,
-    skill: &Skill,
-    plan: &mut Plan,
-    requester: &Identity,
-    claims: Claims,
-) -> Result<(Case, Option<Listing>), Stop> {
-    let target = Target::read(gate, skill, plan).await?;
-    target.refuse_repeat(gate, plan, target.changes())?;
-    skill.action.plan(&skill.mcp, plan, &target.history).await?;
-    let listing = skill.mcp.pin_tool(plan).await;
-    plan.created_at = Timestamp::now();
-    plan.expires_at = plan.created_at + gate.expiry;
-    plan.warnings.extend(target.warnings(plan.created_at));
-    let mut case = Case::new(gate, skill, plan, requester.clone(), claims);
-    case.changes_seen = target.changes();
-    Ok((case, listing))
-}
-
-/// Runs the plan if it may run, and else pauses. A new plan is published once the policy allows it.
+/// Runs the plan if it may run, and else pauses. A new plan is published once the guards allow it.
 async fn pursue(
     gate: &Gate,
     turn: &Turn,
     case: &mut Case,
+    shown: Plan,
     exact: &Plan,
-    is_new: bool,
     listing: Option<Listing>,
 ) -> Result<Outcome, Stop> {
+    let mut unpublished = case.is_new.then(|| plan_artifact(case, &shown));
+    drop(shown);
     let guards = Guards::read(gate, case, exact).await?;
     let ruling = approval::rule(gate, case, exact, &guards, Timestamp::now())?;
     let skill = gate.skill_of(exact)?;
-    if is_new {
-        let checked =
-            Inspection::new(gate.artifacts.clone()).chunk(&plan_artifact(case), false, true).await;
+    if let Some(plan) = &unpublished {
+        let checked = Inspection::new(gate.artifacts.clone()).chunk(plan, false, true).await;
         checked.map_err(|why| Ending::new(Reason::PlanRefused, format!("The plan {why}")))?;
     }
     let prompt = match ruling {
         Ruling::Wait(prompt) => prompt,
         Ruling::Run(_) => {
-            if is_new {
-                turn.artifact(plan_artifact(case)).await?;
+            if let Some(plan) = unpublished.take() {
+                turn.artifact(plan).await?;
+                case.mark_published();
             }
             match act::run(gate, turn, case, exact, listing).await? {
                 ControlFlow::Break(outcome) => return Ok(outcome),
@@ -192,10 +174,11 @@ async fn pursue(
     };
     let pause =
         Outcome::need_auth(*prompt, ()).expires_in(exact.expires_at.since(Timestamp::now()));
-    if !is_new {
-        return Ok(pause);
+    if case.is_new {
+        case.claim = target::claim_change(gate, &Ledger::new(turn), skill, exact).await?;
+        tracing::info!(skill = exact.skill, digest = case.digest, "waiting for approval");
+        case.mark_published();
+        case.is_new = false;
     }
-    case.claim = target::claim_change(gate, &Ledger::new(turn), skill, exact).await?;
-    tracing::info!(skill = exact.skill, digest = case.digest, "waiting for approval");
-    Ok(pause.with_artifact(plan_artifact(case)))
+    Ok(unpublished.into_iter().fold(pause, Outcome::with_artifact))
 }

@@ -26,6 +26,11 @@ pub struct Gate {
     pub(crate) name: String,
     pub(crate) description: String,
     rules: parking_lot::RwLock<Arc<Rules>>,
+    /// Notified when the rules are replaced.
+    pub(crate) reloaded: tokio::sync::Notify,
+    /// The rules by which the waiting requests were last filed.
+    pub(crate) inbox_rules: tokio::sync::Mutex<Option<Arc<Rules>>>,
+    pub(crate) refusals: parking_lot::Mutex<crate::refusals::Refusals>,
     pub(crate) metrics: Metrics,
     pub(crate) providers: Vec<Oidc>,
     pub(crate) supervisors: BTreeMap<String, Supervisor>,
@@ -75,6 +80,9 @@ impl Gate {
             name: settings.name,
             description: settings.description,
             rules: Rules::new(settings.members, settings.policy).into(),
+            reloaded: Default::default(),
+            inbox_rules: Default::default(),
+            refusals: Default::default(),
             metrics: Metrics::new(skills.keys()),
             providers: settings.providers,
             supervisors: settings
@@ -123,6 +131,7 @@ impl Gate {
     pub fn reload(&self, settings: Settings) {
         settings.secrets.iter().for_each(|it| self.secrets.learn(&it.expose_secret().into()));
         *self.rules.write() = Rules::new(settings.members, settings.policy);
+        self.reloaded.notify_one();
     }
 
     /// The name of the identity that this Slack user is.

@@ -16,7 +16,11 @@ use crate::ending::{Ending, Reason};
 use crate::freeze::{self, Freeze};
 use crate::settings::{self, Mistake, Per, suggest};
 use crate::skill::Skill;
-use crate::{Gate, Plan};
+use crate::{Gate, Plan, target};
+
+pub(crate) const RECORDS: &str = "gate/guard/1/";
+/// The least time for which a count is kept, so that a window can be made longer.
+const SHORTEST_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub(crate) struct Guard {
     name: String,
@@ -92,18 +96,24 @@ impl Guard {
         })
     }
 
-    /// One person's identities share a count.
-    fn key(&self, person: &str, skill: &Skill, plan: &Plan) -> String {
+    /// One person's identities share a count. So do a target's spellings, which each have a record.
+    fn keys(&self, person: &str, skill: &Skill, case: &Case, plan: &Plan) -> Vec<String> {
         let whose = match self.per {
-            Per::Person => digest::of(&(&plan.tenant, person.to_lowercase())),
-            Per::Target => digest::of(&(
-                &plan.server,
-                skill.action.namespace(),
-                plan.target.as_ref().unwrap_or(&plan.skill),
-            )),
-            Per::Fleet => "fleet".into(),
+            Per::Person => vec![digest::of(&(&plan.tenant, person.to_lowercase()))],
+            Per::Target => target::names(skill, plan, case.spellings.as_ref()),
+            Per::Fleet => vec!["fleet".into()],
         };
-        format!("gate/guard/1/{}/{whose}", self.name)
+        whose.iter().map(|whose| format!("{RECORDS}{}/{whose}", self.name)).collect()
+    }
+
+    /// How long after it is written the record with this key can still matter, if it is this guard's.
+    pub fn lifetime_of(&self, key: &str) -> Option<Duration> {
+        let (name, _) = key.strip_prefix(RECORDS)?.rsplit_once('/')?;
+        (name == self.name).then(|| self.lifetime())
+    }
+
+    fn lifetime(&self) -> Duration {
+        self.window.max(SHORTEST_LIFETIME)
     }
 
     fn within_window(&self, spent: &[Spent], now: Timestamp) -> Vec<Spent> {
@@ -143,9 +153,34 @@ pub(crate) struct Guards<'a> {
 
 struct Count<'a> {
     guard: &'a Guard,
-    key: String,
-    version: u64,
+    /// The keys and versions of its records.
+    records: Vec<(String, u64)>,
     spent: Vec<Spent>,
+}
+
+impl<'a> Count<'a> {
+    async fn read(gate: &Gate, guard: &'a Guard, keys: Vec<String>) -> Result<Self, StoreError> {
+        let mut count = Self { guard, records: Vec::new(), spent: Vec::new() };
+        for key in keys {
+            let record = gate.storage.store.record(&key).await?;
+            let (version, mut spent): (_, Vec<Spent>) =
+                record.map(|it| it.read()).transpose()?.unwrap_or_default();
+            spent.retain(|change| count.spent.binary_search(change).is_err());
+            count.spent.extend(spent);
+            count.spent.sort_unstable();
+            count.records.push((key, version));
+        }
+        Ok(count)
+    }
+
+    /// Stores these changes in place of those read, on condition that nobody has counted another.
+    fn write(&self, spent: &[Spent], now: Timestamp) -> Vec<RecordWrite> {
+        let due = now + self.guard.lifetime();
+        let write = |(key, version): &(String, u64)| {
+            RecordWrite::put(key, &spent).expecting(*version).due(due)
+        };
+        self.records.iter().map(write).collect()
+    }
 }
 
 impl<'a> Guards<'a> {
@@ -156,11 +191,8 @@ impl<'a> Guards<'a> {
         let freeze = if skill.read_only { None } else { Some(freeze::read(store).await?) };
         let (requester, mut counts) = (gate.today(&case.requester), Vec::new());
         for guard in gate.guards.iter().filter(|it| it.skills.contains(&skill.id)) {
-            let key =
-                guard.key(requester.as_ref().unwrap_or(&case.requester).person(), skill, plan);
-            let (version, spent) =
-                store.record(&key).await?.map(|it| it.read()).transpose()?.unwrap_or_default();
-            counts.push(Count { guard, key, version, spent });
+            let person = requester.as_ref().unwrap_or(&case.requester).person();
+            counts.push(Count::read(gate, guard, guard.keys(person, skill, case, plan)).await?);
         }
         Ok(Self { cost: skill.cost, freeze, counts })
     }
@@ -194,13 +226,29 @@ impl<'a> Guards<'a> {
         let unfrozen = self.freeze.iter().map(|(version, _)| {
             RecordWrite::new(freeze::RECORD, RecordChange::Keep).expecting(*version)
         });
-        unfrozen.chain(self.counts.iter().map(move |Count { guard, key, version, spent }| {
-            RecordWrite::put(
-                key,
-                &[guard.within_window(spent, now), vec![(now, self.cost)]].concat(),
-            )
-            .expecting(*version)
+        unfrozen.chain(self.counts.iter().flat_map(move |count| {
+            let mut spent = count.guard.within_window(&count.spent, now);
+            spent.push((now, self.cost));
+            count.write(&spent, now)
         }))
+    }
+
+    /// Takes the change that was reserved at this time out of the counts as they are by now.
+    pub async fn release(
+        &self,
+        gate: &Gate,
+        reserved: Timestamp,
+    ) -> Result<Vec<RecordWrite>, StoreError> {
+        let mut writes = Vec::new();
+        for Count { guard, records, .. } in &self.counts {
+            let keys = records.iter().map(|(key, _)| key.clone()).collect();
+            let mut count = Count::read(gate, guard, keys).await?;
+            if let Ok(ours) = count.spent.binary_search(&(reserved, self.cost)) {
+                count.spent.remove(ours);
+                writes.extend(count.write(&count.spent, Timestamp::now()));
+            }
+        }
+        Ok(writes)
     }
 }
 

@@ -63,10 +63,10 @@ impl Measures {
         // Breaking glass says nothing of whether the rule is needed, nor does half a quorum.
         let people = all_approve(by(false).filter(|it| !it.break_glass));
         measures.people_approved =
-            people.filter(|approved| !approved || case.calls > 0 || case.plan.shadow);
+            people.filter(|approved| !approved || case.calls > 0 || case.outline.shadow);
         measures.asking.clone_from(&case.verdict.asking);
         measures.cost =
-            gate.skills.get(&case.plan.skill).filter(|_| case.calls > 0).map_or(0, |it| it.cost);
+            gate.skills.get(&case.outline.skill).filter(|_| case.calls > 0).map_or(0, |it| it.cost);
         measures.retries = case.calls.saturating_sub(1);
         measures
     }
@@ -74,9 +74,21 @@ impl Measures {
 
 /// An audit record, as far as it counts for something.
 pub(crate) enum Counts<'a> {
-    Ending { skill: &'a str, outcome: &'a str, reason: &'a str, measures: Measures },
-    Decision { skill: &'a str, decision: &'a str, by_person: bool },
-    Refusal,
+    Ending {
+        skill: &'a str,
+        outcome: &'a str,
+        reason: &'a str,
+        measures: Measures,
+    },
+    Decision {
+        skill: &'a str,
+        decision: &'a str,
+        by_person: bool,
+    },
+    /// With how many earlier ones got no record of their own.
+    Refusal {
+        omitted: u64,
+    },
 }
 
 impl<'a> Counts<'a> {
@@ -91,7 +103,7 @@ impl<'a> Counts<'a> {
                 Some(Self::Ending {
                     skill,
                     outcome: record.detail("state"),
-                    reason: record.detail("reason"),
+                    reason: record.details["cause"].as_str().unwrap_or(record.detail("reason")),
                     measures,
                 })
             }
@@ -100,7 +112,9 @@ impl<'a> Counts<'a> {
                 decision: record.detail("decision"),
                 by_person: record.detail("channel") != "agent",
             }),
-            Kind::Refusal => Some(Self::Refusal),
+            Kind::Refusal => {
+                Some(Self::Refusal { omitted: record.details["omitted"].as_u64().unwrap_or(0) })
+            }
             _ => None,
         }
     }

@@ -183,6 +183,10 @@ impl Metrics {
         }
     }
 
+    pub fn count_refusal(&self) {
+        self.unauthorized.inc();
+    }
+
     fn count(&self, counts: Counts) {
         match counts {
             Counts::Ending { skill, outcome, reason, measures } => {
@@ -218,7 +222,8 @@ impl Metrics {
                     1,
                 );
             }
-            Counts::Refusal => _ = self.unauthorized.inc(),
+            // Those omitted were counted as they came.
+            Counts::Refusal { .. } => self.count_refusal(),
         }
     }
 }

@@ -1,11 +1,14 @@
 //! What the gate keeps in a task's head from one commit to the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use countersign_engine::Head;
-use countersign_engine::store::StoreError;
-use countersign_protocol::{TaskState, Timestamp};
+use countersign_engine::store::{StoreError, Write};
+use countersign_protocol::{TaskState, Timestamp, json};
+use countersign_trust::{MasterKey, digest};
 use serde::{Deserialize, Serialize};
+
+use crate::audit::{Mark, Record};
 
 /// What has been audited so far, and what the receipt will cover. This is a stored format: only
 /// add members that have defaults.
@@ -28,6 +31,9 @@ pub(crate) struct Note {
     /// The digests of the task's artifacts, by id, and that of the result's data.
     pub artifacts: BTreeMap<String, String>,
     pub result: Option<String>,
+    /// The keys of the task's entries in the index of waiting requests.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub inbox: BTreeSet<String>,
 }
 
 impl Note {
@@ -38,6 +44,29 @@ impl Note {
         {
             self.waited_ms += now.since(since).as_millis() as u64;
         }
+    }
+
+    /// Adds records to the end of the task's audit chain, and puts the note back in its head.
+    pub fn close(
+        mut self,
+        write: &mut Write,
+        records: Vec<Record>,
+        key: &MasterKey,
+        after: Option<Mark>,
+    ) {
+        for record in records {
+            let record = Record {
+                task_id: Some(write.head.id.clone()),
+                index: self.records,
+                previous: self.last_record.take(),
+                after: after.clone(),
+                ..record
+            };
+            let record = record.in_tenant(&write.head.owner.tenant).authenticated(key);
+            (self.records, self.last_record) = (self.records + 1, Some(digest::of(&record)));
+            write.audit.push(json::to_value(&record));
+        }
+        write.head.note = json::to_value(&self);
     }
 
     pub fn of(head: &Head) -> Result<Self, StoreError> {

@@ -53,7 +53,7 @@ pub(crate) fn nudges(
         gate.audiences.iter().filter(|(_, it)| *it == tenant).map(|(name, _)| name.clone());
     let agents = gate.supervisors.values().filter(|it| {
         it.identity.tenant() == tenant
-            && case.is_some_and(|case| it.skills.contains(&case.plan.skill))
+            && case.is_some_and(|case| it.skills.contains(&case.outline.skill))
     });
     people
         .chain(agents.map(supervisor::follower_name))
@@ -85,7 +85,7 @@ pub async fn run(desk: Desk, mut followers: Followers) {
     engine.work_through(MAX_UNDER_WAY, engine.due_records(), earliest).await;
 }
 
-/// The console's sessions, and what it keeps of chat clients' calls, end this way.
+/// The console's sessions, and the records of idle targets and guards, end this way.
 async fn expire(desk: &Desk, key: &str, version: u64) -> Result<(), StoreError> {
     desk.engine.store().write_apart(&[RecordWrite::delete(key).expecting(version)], &[]).await
 }

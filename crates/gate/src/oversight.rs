@@ -1,5 +1,6 @@
 //! What the gate adds to every commit of a task: its audit records, its receipt, and a nudge for
-//! those who follow it. Nothing can change a task without passing here.
+//! those who follow it. Every change to a task passes here, but for its erasure, which needs no
+//! gate and adds to the same audit chain.
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use countersign_protocol::{Error, TaskState, Timestamp, json};
 use countersign_trust::{Identity, digest};
 use serde_json::{Value, json};
 
+use crate::approval::inbox;
 use crate::audit::{Kind, Record};
 use crate::case::{Case, archive_key};
 use crate::measures::Measures;
@@ -27,7 +29,16 @@ impl Overseer for Gate {
         if has_ended && write.entries.is_empty() {
             return Ok(());
         }
-        let case = Case::from_saved(if has_ended { &write.last_saved } else { &write.head.saved })?;
+        let mut case =
+            Case::from_saved(if has_ended { &write.last_saved } else { &write.head.saved })?;
+        if let Some(case) = &mut case
+            && let Some(payload) = case.unstored.take()
+        {
+            write.records.push(payload.into_record(&write.head.id));
+            if !has_ended {
+                write.head.saved = case.to_saved();
+            }
+        }
         let mut commit =
             Commit { gate: self, note: Note::of(&write.head)?, records: Vec::new(), now };
         write.entries.iter().try_for_each(|entry| commit.entry(entry))?;
@@ -43,21 +54,8 @@ impl Overseer for Gate {
         if note.has_waited && (is_returned || !records.is_empty()) {
             write.records.extend(outbox::nudges(self, &write.head, case.as_ref(), now));
         }
-        for record in records {
-            let record = Record {
-                task_id: Some(write.head.id.clone()),
-                index: note.records,
-                previous: note.last_record.take(),
-
-                after: self.last_checkpoint.read().clone(),
-                ..record
-            };
-            let record =
-                record.in_tenant(&write.head.owner.tenant).authenticated(&self.storage.key);
-            (note.records, note.last_record) = (note.records + 1, Some(digest::of(&record)));
-            write.audit.push(json::to_value(&record));
-        }
-        write.head.note = json::to_value(&note);
+        inbox::file(self, write, case.as_ref(), &mut note);
+        note.close(write, records, &self.storage.key, self.last_checkpoint.read().clone());
         Ok(())
     }
 
@@ -65,13 +63,9 @@ impl Overseer for Gate {
         self.metrics.observe(observation);
     }
 
-    fn refusal(&self, caller: &Identity, error: &Error, now: Timestamp) -> Value {
-        let record = Record::new(
-            Kind::Refusal,
-            now,
-            json!({ "reason": error.kind().reason(), "message": error.message() }),
-        );
-        record.by(caller.name()).in_tenant(caller.tenant()).apart(&self.storage.key)
+    fn refusal(&self, caller: &Identity, error: &Error, now: Timestamp) -> Option<Value> {
+        let details = json!({ "reason": error.kind().reason(), "message": error.message() });
+        self.refusal_record(caller, details, now)
     }
 }
 
@@ -133,7 +127,7 @@ impl Commit<'_> {
 
     /// Records whatever the case has gained since the last commit.
     fn case(&mut self, case: &Case) {
-        let Case { plan, digest, verdict, .. } = case;
+        let Case { outline: plan, digest, verdict, .. } = case;
         if self.note.plans < plan.number {
             self.push(Kind::Plan, None, json!({ "number": plan.number, "digest": digest, "skill": plan.skill, "target": plan.target, "summary": plan.summary }));
         }
@@ -145,6 +139,12 @@ impl Commit<'_> {
         if self.note.calls < case.calls {
             let details = json!({ "digest": digest, "server": plan.server, "tool": plan.tool, "attempt": case.calls, "policy": verdict.version, "rules": verdict.rules });
             self.push(Kind::Call, None, details);
+        } else if self.note.calls > case.calls {
+            self.push(
+                Kind::Withdrawal,
+                None,
+                json!({ "digest": digest, "attempt": self.note.calls }),
+            );
         }
         (self.note.plans, self.note.votes, self.note.calls) =
             (plan.number, case.votes.len(), case.calls);
@@ -171,10 +171,15 @@ impl Commit<'_> {
             self.note.has_waited.then_some(self.note.waited_ms),
             took_ms.saturating_sub(self.note.waited_ms),
         );
+        // The operator's record has what a denied requester's receipt leaves out.
+        let rules = case.map_or(&[][..], |case| &case.verdict.rules);
+        let cause = case
+            .and_then(|case| case.verdict.rejected.as_ref())
+            .filter(|cause| Some(*cause) != receipt.reason.as_ref());
         let details = json!({
             "state": receipt.state, "reason": receipt.reason, "ran": receipt.ran, "requester": receipt.requester, "person": receipt.person,
-            "skill": receipt.skill, "target": receipt.target, "summary": case.map(|it| &it.plan.summary), "digest": receipt.plan_digest,
-            "policy": receipt.policy_version, "rules": receipt.rules, "resultDigest": receipt.result_digest, "groups": groups, "voters": voters, "measures": measures,
+            "skill": receipt.skill, "target": receipt.target, "summary": case.map(|it| &it.outline.summary), "digest": case.map(|it| &it.digest),
+            "policy": receipt.policy_version, "rules": rules, "cause": cause, "resultDigest": receipt.result_digest, "groups": groups, "voters": voters, "measures": measures,
         });
         self.push(Kind::Ending, None, details);
         write

@@ -40,3 +40,27 @@ pub struct Plan {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commitment: Option<String>,
 }
+
+impl Plan {
+    /// The plan less all that can be large.
+    pub(crate) fn outline(&self) -> Self {
+        Self {
+            task_id: self.task_id.clone(),
+            requester: self.requester.clone(),
+            tenant: self.tenant.clone(),
+            skill: self.skill.clone(),
+            target: self.target.clone(),
+            summary: self.summary.clone(),
+            warnings: Vec::new(),
+            input: Value::Null,
+            facts: Map::new(),
+            server: self.server.clone(),
+            setup: self.setup.clone(),
+            tool: self.tool.clone(),
+            tool_schema: self.tool_schema.clone(),
+            arguments: Map::new(),
+            commitment: self.commitment.clone(),
+            ..*self
+        }
+    }
+}

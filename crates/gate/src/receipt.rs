@@ -59,6 +59,9 @@ impl Receipt {
             _ => "unknown",
         };
         let verdict = case.map(|it| &it.verdict).filter(|it| !it.version.is_empty());
+        // Which rules matched, and the digest of a plan that was never shown, could tell what was read.
+        let is_denied = verdict.is_some_and(|it| it.rejected.is_some());
+        let planned = case.filter(|case| !(is_denied && case.is_new));
         Self {
             gate: gate.name.clone(),
             task_id: head.id.clone(),
@@ -67,14 +70,14 @@ impl Receipt {
             person: note.person.clone(),
             message_id: note.request.0.clone(),
             request_digest: note.request.1.clone(),
-            skill: case.map(|it| it.plan.skill.clone()),
-            target: case.and_then(|it| it.plan.target.clone()),
+            skill: case.map(|it| it.outline.skill.clone()),
+            target: case.and_then(|it| it.outline.target.clone()),
             input_digest: case.map(|it| it.input_digest.clone()),
-            plan_digest: case.map(|it| it.digest.clone()),
+            plan_digest: planned.map(|it| it.digest.clone()),
             policy_version: verdict
                 .map_or(policy::version(gate.rules().policy.as_ref()), |it| &it.version)
                 .into(),
-            rules: verdict.map(|it| it.rules.clone()).unwrap_or_default(),
+            rules: verdict.filter(|_| !is_denied).map(|it| it.rules.clone()).unwrap_or_default(),
             approvals: case.iter().flat_map(|it| &it.votes).map(|it| it.vote.clone()).collect(),
             break_glass: case.is_some_and(|it| it.current_votes().any(|it| it.vote.break_glass)),
             state: head.state().to_string(),

@@ -193,7 +193,7 @@ impl Report {
                 let skill = self.skills.entry(skill.into()).or_default();
                 tally(if by_person { &mut skill.people } else { &mut skill.supervisors }, decision);
             }
-            Some(Counts::Refusal) => self.authorization_refusals += 1,
+            Some(Counts::Refusal { omitted }) => self.authorization_refusals += 1 + omitted,
             None => {}
         }
     }

@@ -12,6 +12,8 @@ use crate::skill::Skill;
 /// A plan holds its input twice, and its task holds it again; all must fit one response.
 const MAX_INPUT_BYTES: usize = 1 << 20;
 const MAX_CLAIMS_BYTES: usize = 64 << 10;
+/// For a request that comes as text, which the server's own limit takes for one value.
+const MAX_VALUES_IN_TEXT: usize = 100_000;
 
 /// What the requester says in support. It is shown to approvers as that, and nothing else reads it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -51,6 +53,15 @@ fn usable<'a>(gate: &'a Gate, sender: &Identity) -> impl Iterator<Item = &'a Ski
     gate.skills.values().filter(|it| sender.has_scope(&it.scope()))
 }
 
+fn json_of(message: &Message) -> Result<Value, String> {
+    if message.data().is_none()
+        && json::Size::of(message.text().as_bytes()).values > MAX_VALUES_IN_TEXT
+    {
+        return Err(json::too_many_values(MAX_VALUES_IN_TEXT).to_string());
+    }
+    message.json().map_err(|error| error.to_string())
+}
+
 impl<'a> Request<'a> {
     pub fn read(gate: &'a Gate, message: &Message, request_metadata: &Metadata) -> Self {
         // A part with a skill's own media type holds that skill's bare input.
@@ -59,18 +70,17 @@ impl<'a> Request<'a> {
                 skill.input_type().eq_ignore_ascii_case(media::essence(&part.media_type))
             })
         });
-        let envelope =
-            message.json().map_err(|error| error.to_string()).and_then(|value| match typed {
-                Some(skill) => Ok(Envelope {
-                    skill: Some(skill.id.clone()),
-                    input: Some(value),
-                    ..Envelope::default()
-                }),
-                None if value.is_object() => {
-                    Envelope::deserialize(&value).map_err(|error| error.to_string())
-                }
-                None => Err("a request is a JSON object".into()),
-            });
+        let envelope = json_of(message).and_then(|value| match typed {
+            Some(skill) => Ok(Envelope {
+                skill: Some(skill.id.clone()),
+                input: Some(value),
+                ..Envelope::default()
+            }),
+            None if value.is_object() => {
+                Envelope::deserialize(&value).map_err(|error| error.to_string())
+            }
+            None => Err("a request is a JSON object".into()),
+        });
         let hinted = [&message.metadata, request_metadata]
             .into_iter()
             .find_map(|it| it.get("skillId")?.as_str());

@@ -10,6 +10,7 @@ use countersign_protocol::Timestamp;
 use crate::Gate;
 use crate::case::Case;
 use crate::ending::Ending;
+use crate::payload::Payload;
 use crate::target::Target;
 
 const MARK: &str = "gate/restored/1";
@@ -53,17 +54,14 @@ pub async fn settle(gate: &Arc<Gate>) -> Result<(), HandlerError> {
 async fn abandon(gate: &Gate, engine: &Arc<Engine>, task_id: &str) -> Result<(), HandlerError> {
     let ending =
         Ending::unknown("The gate's store was put back from a backup, in which this task was open");
-    let plan = Case::from_saved(&engine.head(task_id).await?.saved)?
-        .and_then(|case| case.exact(gate).ok());
-    let doubt = match plan.as_ref().and_then(|plan| Some((plan, gate.skills.get(&plan.skill)?))) {
-        Some((plan, skill)) => Target::read(gate, skill, plan).await?.unlock(
-            gate,
-            plan,
-            Some(&ending),
-            Timestamp::now(),
-        ),
-        None => None,
-    };
+    let mut doubt = Vec::new();
+    if let Some(case) = Case::from_saved(&engine.head(task_id).await?.saved)?
+        && let Ok(plan) = Payload::load(&*gate.storage.store, &case).await?.exact(gate)
+        && let Some(skill) = gate.skills.get(&plan.skill)
+    {
+        let target = Target::read(gate, skill, &plan, case.spellings.as_ref()).await?;
+        doubt = target.unlock(gate, &plan, Some(&ending), Timestamp::now());
+    }
     let command = Command::Abandon { message: ending.message(&gate.secrets) };
     let ended = engine.update(task_id, |draft, now| {
         draft.records.extend(doubt.clone());

@@ -14,6 +14,8 @@ use crate::secrets::Secrets;
 use crate::skill::Skill;
 use crate::{Gate, artifacts};
 
+const TOO_LARGE: &str = "is too large or too deeply nested to keep";
+
 pub(crate) async fn publish(
     gate: &Gate,
     skill: &Skill,
@@ -33,7 +35,7 @@ pub(crate) async fn publish(
                 "RESULT_WITHHELD",
                 "yes",
                 format!(
-                    "The call was made and succeeded. Its result is withheld, because it {why}."
+                    "The call was made, and the tool answered. Its result is withheld, because it {why}."
                 ),
             )
         }
@@ -66,7 +68,7 @@ async fn check(
     mut result: Value,
 ) -> Result<Artifact, String> {
     if result["oversized"] == true {
-        return Err("is too large or too deeply nested to keep".into());
+        return Err(TOO_LARGE.into());
     }
     let mut inspection = Inspection::new(gate.artifacts.clone());
     let blocks =
@@ -81,7 +83,7 @@ async fn check(
     let mut secrets = secrets.clone();
     if has_answer && !skill.secret_results.is_empty() {
         // The content may repeat a secret in any form, so only the masked data goes on.
-        let mut data = Output::from_value(result).data();
+        let mut data = Output::from_value(result).data().map_err(|_| TOO_LARGE)?;
         if data.is_string() {
             return Err("is not JSON, so its secret members cannot be told apart".into());
         }

@@ -17,11 +17,12 @@ use tracing::{Instrument, Span};
 
 use crate::Gate;
 use crate::approval::{
-    Ballot, Channel, Decision, Desk, MAX_NOTE_BYTES, Quorum, Refusal, Voter, is_requester,
+    Ballot, Channel, Decision, Demand, Desk, MAX_NOTE_BYTES, Quorum, Refusal, Voter, is_requester,
     waiting_case,
 };
 use crate::case::Case;
 use crate::outbox::Follower;
+use crate::payload::Payload;
 use crate::settings::Supervisor;
 
 const REVIEW_TYPE: &str = "application/vnd.countersign.review.v1+json";
@@ -77,14 +78,16 @@ impl Follower for Liaison {
                 .current_votes()
                 .any(|it| it.vote.channel == Channel::Agent && it.vote.by == self.name);
             !has_answered
-                && supervisor.skills.contains(&case.plan.skill)
+                && supervisor.skills.contains(&case.outline.skill)
                 && Quorum::of_waiting(&desk.gate, case).wants(&voter)
         };
-        let Some(case) =
-            waiting_case(&head, &voter.identity, Timestamp::now()).ok().filter(is_asked)
-        else {
+        let Ok(mut case) = waiting_case(&head, &voter.identity, Timestamp::now()) else {
             return Ok(None);
         };
+        Demand::refresh(&desk.gate, &mut case).await.map_err(|error| error.to_string())?;
+        if !is_asked(&case) {
+            return Ok(None);
+        }
 
         let earlier = Exchange::deserialize(&*memo).ok().filter(|it| it.digest == case.digest);
         let mut exchange = earlier.unwrap_or(Exchange {
@@ -102,9 +105,13 @@ impl Follower for Liaison {
             } else {
                 Span::none()
             };
+            let payload = match exchange.task_id {
+                None => Some(desk.payload(&case).await.map_err(|error| error.to_string())?),
+                Some(_) => None,
+            };
             let asked = timeout(
                 CALL_TIMEOUT.min(supervisor.timeout),
-                self.ask(desk, &head, &case, &mut exchange).instrument(span),
+                self.ask(desk, &head, &case, payload, &mut exchange).instrument(span),
             )
             .await;
             *memo = json::to_value(&exchange);
@@ -146,12 +153,14 @@ impl Follower for Liaison {
 
 impl Liaison {
     /// The message's id names the plan, so a supervisor that deduplicates reviews it once however
-    /// often either side restarts. One that has forgotten its task is asked again.
+    /// often either side restarts. One that has forgotten its task is asked again. With no
+    /// question, this looks at the task that the last one opened.
     async fn ask(
         &self,
         desk: &Desk,
         head: &Head,
         case: &Case,
+        question: Option<Payload>,
         exchange: &mut Exchange,
     ) -> Result<Option<Task>, ClientError> {
         let connect = || desk.gate.supervisors[&self.name].client.clone().connect();
@@ -160,19 +169,21 @@ impl Liaison {
             .get_or_try_init(connect)
             .await?
             .with_trace(trace::onward(head.trace.as_ref()).as_ref());
-        if let Some(id) = &exchange.task_id {
-            let found = client.get_task(id).await;
+        let Some(Payload { plan, claims, .. }) =
+            question.map(|payload| desk.for_approvers(payload))
+        else {
+            let found = client.get_task(exchange.task_id.as_deref().unwrap_or_default()).await;
             exchange.task_id.take_if(|_| {
                 found.as_ref().is_err_and(|it| it.kind() == Some(ErrorKind::TaskNotFound))
             });
             return found.map(Some);
-        }
-        let question = json!({ "digest": case.digest, "plan": desk.plan_for_approvers(case), "claims": case.claims });
+        };
+        let question = json!({ "digest": case.digest, "plan": plan, "claims": claims });
         let message = Message::from(Part::data(question).with_media_type("application/json"))
             .with_id(format!("{}/{}", self.name, case.digest));
         let terms = Terms::default()
             .with_correlation_id(head.correlation_id())
-            .with_deadline(case.plan.expires_at);
+            .with_deadline(case.outline.expires_at);
         let task = client
             .send(SendMessageRequest::new(message).with_terms(&terms).return_immediately())
             .await?

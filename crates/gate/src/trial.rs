@@ -11,10 +11,11 @@ use crate::audit::{Kind, Recent};
 use crate::case::{Case, Verdict};
 use crate::ending::Ending;
 use crate::guard::Guards;
-use crate::policy::{self, Judgement};
+use crate::payload::Payload;
+use crate::policy::{Judgement, Outlook, Question};
 use crate::request::Request;
 use crate::target::Target;
-use crate::{Finding, Gate, Hold, flow};
+use crate::{Finding, Gate, Hold, Plan, planning};
 
 /// What a request gets.
 #[derive(Debug, Serialize)]
@@ -51,7 +52,7 @@ pub struct Difference {
 #[derive(Debug, Default, Serialize)]
 pub struct Replay {
     pub requests: u64,
-    /// Those that the policy never ruled on, or whose skill is gone.
+    /// Those that the policy never ruled on, whose skill is gone, or that need facts never read.
     pub skipped: u64,
     pub differences: Vec<Difference>,
 }
@@ -82,21 +83,25 @@ impl Gate {
         let read = Request::read(self, &Message::from(request), &Metadata::new());
         let (skill, input, claims) = read.check(self, requester).map_err(|it| it.text())?;
         requester.require_scope(&skill.scope()).map_err(|it| it.to_string())?;
-        let mut plan = flow::outline(skill, requester, input);
+        let (mut plan, mut spellings) = (planning::outline(skill, requester, input), None);
+        let unplanned = |ending: Ending, plan: &Plan| {
+            let why = skill.secrets_of(plan, &self.secrets).scrub_text(&ending.text);
+            format!("no plan can be made: {why}")
+        };
         if let Some(facts) = facts {
             (plan.facts, plan.summary) = (facts, format!("{} with the facts given", skill.id));
         } else {
-            let target = Target::read(self, skill, &plan).await.map_err(|it| it.to_string())?;
-            let planned = skill.action.plan(&skill.mcp, &mut plan, &target.history).await;
-            planned.map_err(|it| {
-                format!(
-                    "no plan can be made: {}",
-                    skill.secrets_of(&plan, &self.secrets).scrub_text(&it.text)
-                )
-            })?;
+            let spelled = planning::spell(skill, plan.target.as_deref()).await;
+            spellings = spelled.map_err(|ending| unplanned(ending, &plan))?;
+            let target = Target::read(self, skill, &plan, spellings.as_ref()).await;
+            let history = target.map_err(|it| it.to_string())?.history;
+            let planned = skill.action.plan(&skill.mcp, &mut plan, &history).await;
+            planned.map_err(|ending| unplanned(ending, &plan))?;
         }
-        let mut case = Case::new(self, skill, &plan, requester.clone(), claims);
-        let judgement = policy::judge(self.rules().policy.as_ref(), skill, requester, &plan);
+        let question = Question { skill, requester, plan: &plan, spellings: spellings.as_ref() };
+        let judgement = question.judge(self.rules().policy.as_ref());
+        let mut case =
+            Case { spellings, ..Case::new(self, skill, &plan, requester.clone(), claims).0 };
         let guards = Guards::read(self, &case, &plan).await.map_err(|it| it.to_string())?;
         let open = approval::open_seats(self, &mut case, judgement, &guards, Timestamp::now());
         let (answer, why) = match open {
@@ -104,7 +109,7 @@ impl Gate {
             Err(ending) => (Answer::rejected(&ending, case.verdict.rules), Some(ending.text)),
         };
         Ok(Explanation {
-            summary: case.plan.summary,
+            summary: case.outline.summary,
             answer,
             why,
             holds: case.holds,
@@ -125,7 +130,11 @@ impl Gate {
                 };
                 let case = Case::load(self, &head).await?;
                 if let Some(case) = case.filter(|it| it.digest == record.detail("digest")) {
-                    replay.judge(self, case);
+                    let exact = match Payload::load(&**store, &case).await {
+                        Err(StoreError::RecordChanged) => None,
+                        payload => payload?.exact(self).ok(),
+                    };
+                    replay.judge(self, case, exact);
                 }
             }
         }
@@ -134,15 +143,24 @@ impl Gate {
 }
 
 impl Replay {
-    fn judge(&mut self, gate: &Gate, case: Case) {
+    fn judge(&mut self, gate: &Gate, case: Case, exact: Option<Plan>) {
         self.requests += 1;
-        let (Some(skill), Ok(exact), false) =
-            (gate.skills.get(&case.plan.skill), case.exact(gate), case.verdict.version.is_empty())
+        let (Some(skill), Some(plan), false) =
+            (gate.skills.get(&case.outline.skill), &exact, case.verdict.version.is_empty())
         else {
             return self.skipped += 1;
         };
-        let Judgement { seats, rules, .. } =
-            policy::judge(gate.rules().policy.as_ref(), skill, &case.requester, &exact);
+        let (requester, spellings, rules) =
+            (&case.requester, case.spellings.as_ref(), gate.rules());
+        let (question, policy) =
+            (Question { skill, requester, plan, spellings }, rules.policy.as_ref());
+        let judgement = match case.verdict.unread.then(|| question.foresee(policy)) {
+            None => Some(question.judge(policy)),
+            Some(Outlook::Rejects(judgement)) => Some(judgement),
+            Some(Outlook::Permits) => Some(question.judge(policy)).filter(|it| it.seats.is_ok()),
+            Some(Outlook::Depends) => None,
+        };
+        let Some(Judgement { seats, rules, .. }) = judgement else { return self.skipped += 1 };
         let now = match seats {
             Ok(seats) => Answer::seated(seats.to_string(), rules),
             Err(ending) => Answer::rejected(&ending, rules),
@@ -153,7 +171,7 @@ impl Replay {
             Some(code) => Answer { outcome: "reject", detail: code, rules },
         };
         if (was.outcome, &was.detail) != (now.outcome, &now.detail) {
-            let plan = case.plan;
+            let plan = case.outline;
             self.differences.push(Difference {
                 task_id: plan.task_id,
                 at: plan.created_at,

@@ -18,6 +18,14 @@ pub fn too_large(what: &str, max: usize) -> Error {
     Error::new(ErrorKind::TooLarge, format!("{what} is larger than the limit of {max} bytes"))
 }
 
+/// The error for a request of more than `max` values.
+pub fn too_many_values(max: usize) -> Error {
+    Error::new(
+        ErrorKind::TooLarge,
+        format!("the request has more than the limit of {max} JSON values"),
+    )
+}
+
 fn too_deep(max: usize) -> Error {
     Error::new(
         ErrorKind::TooLarge,
@@ -48,6 +56,34 @@ pub fn check_depth(text: &[u8], max: usize) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+/// How large JSON text is, found without parsing it. Parsed, each value takes up to a few hundred
+/// bytes, so a text of small rows grows nearly a hundredfold.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Size {
+    /// Less the space between its tokens.
+    pub bytes: usize,
+    /// An empty object or array counts twice.
+    pub values: usize,
+}
+
+impl Size {
+    /// Measures any bytes, JSON or not.
+    pub fn of(text: &[u8]) -> Self {
+        let (mut size, mut quoted) = (Self { bytes: text.len(), values: 1 }, false);
+        let mut bytes = text.iter();
+        while let Some(byte) = bytes.next() {
+            match byte {
+                b'\\' if quoted => drop(bytes.next()),
+                b'"' => quoted = !quoted,
+                b'[' | b'{' | b',' if !quoted => size.values += 1,
+                b' ' | b'\n' | b'\r' | b'\t' if !quoted => size.bytes -= 1,
+                _ => {}
+            }
+        }
+        size
+    }
 }
 
 /// Refuses a value that is nested deeper than `max`.

@@ -14,6 +14,9 @@ pub struct Limits {
     pub max_bytes: usize,
     /// How deeply JSON may nest. 64 by default; a value over 100 counts as 100.
     pub max_depth: usize,
+    /// The JSON values in one request, counted before it is parsed. Each takes up to a few hundred
+    /// bytes of memory, however short it is. Unlimited by default.
+    pub max_values: Option<usize>,
     /// The parts in one message or artifact chunk. 1,000 by default.
     pub max_parts: usize,
     /// The messages that a client may send to one task. 1,000 by default.
@@ -51,6 +54,7 @@ impl Default for Limits {
         Self {
             max_bytes: 10 << 20,
             max_depth: json::DEFAULT_MAX_DEPTH,
+            max_values: None,
             max_parts: 1000,
             max_messages: 1000,
             max_history_bytes: 64 << 20,

@@ -182,3 +182,17 @@ async fn a_page_of_large_tasks_ends_early_and_the_next_goes_on_from_there() {
     }
     assert_eq!((sizes, &*request.page_token), (vec![2, 2, 1], ""));
 }
+
+#[tokio::test]
+async fn a_request_of_too_many_values_is_refused_and_a_text_that_looks_like_one_is_not() {
+    let server = limited(|limits| limits.max_values = Some(1000)).await;
+    let rows = |count| json!({ "rows": vec![json!({ "a": 1 }); count] });
+    for interface in INTERFACES {
+        let client = server.client(interface).await;
+        let refusal = client.send(Message::from(rows(1000))).await.unwrap_err();
+        assert!(refusal.to_string().contains("1000 JSON values"), "{interface:?}: {refusal}");
+        for fits in [Message::from(rows(400)), Message::from(rows(5000).to_string())] {
+            client.send(fits).await.unwrap();
+        }
+    }
+}

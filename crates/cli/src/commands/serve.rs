@@ -8,7 +8,7 @@ use countersign_console::mcp;
 use countersign_console::notify::{slack::Slack, webhook::Webhook};
 use countersign_gate::approval::Desk;
 use countersign_gate::outbox::{self, Followers};
-use countersign_gate::{Gate, audit, restore};
+use countersign_gate::{Gate, audit, restore, upkeep};
 use countersign_server::{Handle, Running, Server, engine_of, sharing_keys, with_confined_route};
 use countersign_trust::http::{self as guarded, describe};
 use futures_util::StreamExt;
@@ -108,6 +108,7 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
         .bind(config.state.retention.into_iter().fold(server, Server::retention))
         .await?;
     engine_of(server.handle()).spawn(audit::keep_sealing(gate.clone()));
+    engine_of(server.handle()).spawn(upkeep::run(desk(gate.clone(), server.handle())));
     start_outbox(desk(gate.clone(), server.handle()), server.handle(), config.notify)?;
     Ok(Serving { server, gate, drain, started_with: reload::fixed_part(&sources.config) })
 }

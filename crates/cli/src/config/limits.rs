@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 /// A requester has no need of a long conversation with the gate.
 const DEFAULT_HISTORY_BYTES: usize = 4 << 20;
+const DEFAULT_VALUES: usize = 100_000;
 const DEFAULT_REQUESTS_PER_SECOND: u32 = 100;
 const DEFAULT_OPEN_TASKS: usize = 1000;
 const DEFAULT_FAILED_LOGINS_PER_MINUTE: u32 = 60;
@@ -18,6 +19,7 @@ const DEFAULT_FAILED_LOGINS_PER_MINUTE: u32 = 60;
 pub struct LimitsTable {
     max_bytes: Option<NonZeroUsize>,
     max_depth: Option<NonZeroUsize>,
+    max_values: Option<NonZeroUsize>,
     max_parts: Option<NonZeroUsize>,
     max_messages: Option<NonZeroUsize>,
     max_history_bytes: Option<NonZeroUsize>,
@@ -50,6 +52,7 @@ impl From<LimitsTable> for Limits {
         limits.max_requests_per_second = Some(
             table.max_requests_per_second.map_or(DEFAULT_REQUESTS_PER_SECOND, NonZeroU32::get),
         );
+        limits.max_values = Some(table.max_values.map_or(DEFAULT_VALUES, NonZeroUsize::get));
         limits.max_open_tasks =
             Some(table.max_open_tasks.map_or(DEFAULT_OPEN_TASKS, NonZeroUsize::get));
         limits.max_failed_logins_per_minute = Some(

@@ -66,6 +66,7 @@ flaky_store! {
     remove_ended(before: Timestamp, limit: usize) -> usize;
     timers(limit: usize) -> Vec<(Timestamp, String)>;
     record(key: &str) -> Option<Record>;
+    record_keys(after: &str, before: &str, limit: usize) -> Vec<String>;
     due_records(limit: usize) -> Vec<Due>;
     write_apart(records: &[RecordWrite], audit: &[Value]) -> ();
     audit(query: AuditQuery) -> Vec<AuditRow>;

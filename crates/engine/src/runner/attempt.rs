@@ -14,7 +14,9 @@ use tracing::Instrument;
 use super::keeper::Duty;
 use super::scribe::{QUEUE, Request, Scribe, Sender};
 use super::{Engine, pause_after};
+use crate::crashes::PROBATION;
 use crate::store::{StoreError, Write};
+use crate::transition::Report;
 use crate::{Entry, Head, Outcome, Received, Turn, TurnError, reason};
 
 /// How long a stopped handler has to clean up.
@@ -76,10 +78,18 @@ async fn run(mut scribe: Scribe, duty: Duty) {
         };
         let _ = requests.send(Request::finish(outcome)).await;
     };
+    let probation = async {
+        if turn.0.head.run.as_ref().is_some_and(|run| run.crashes.is_on_probation()) {
+            sleep(PROBATION).await;
+            let _ = requests.send(Request::new(Report::PassedProbation)).await;
+        }
+        std::future::pending().await
+    };
     let handle = async {
         tokio::select! {
             biased;
             () = handle => {}
+            () = probation => {}
             () = stopped.cancelled().then(|()| sleep(CLEAN_UP)) => {}
         }
     };

@@ -16,7 +16,7 @@ use crate::store::StoreError;
 
 /// How soon work that another replica has is looked at again.
 pub const CLAIM_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_SLEEP: Duration = Duration::from_secs(5);
+pub(super) const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// One piece of work, which has not begun.

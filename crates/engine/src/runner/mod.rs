@@ -5,13 +5,15 @@ mod backlog;
 mod cursor;
 mod hub;
 mod keeper;
+mod readiness;
 mod retention;
+mod right_of_way;
 mod scribe;
 mod send;
 mod timers;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use countersign_protocol::{Error, ErrorKind, Task, TaskState, Timestamp};
@@ -50,6 +52,7 @@ pub struct Engine {
     draining: CancellationToken,
     /// Whether the last try at renewing this replica's lease failed.
     is_cut_off: AtomicBool,
+    last_probe: readiness::LastProbe,
     background: TaskTracker,
     halted: CancellationToken,
 }
@@ -66,10 +69,11 @@ impl Engine {
             timers: timers::Timers::default(),
             outbox: Notify::new(),
             due_records: Notify::new(),
-            attempts: keeper::Attempts::default(),
+            attempts: keeper::Attempts::new(),
             turns: TaskTracker::new(),
             draining: CancellationToken::new(),
             is_cut_off: AtomicBool::new(false),
+            last_probe: Default::default(),
             background: TaskTracker::new(),
             halted: CancellationToken::new(),
         })
@@ -98,11 +102,6 @@ impl Engine {
         self.turns.wait().await;
     }
 
-    /// Whether the store can be read, and a replica holds its lease.
-    pub async fn has_store(&self) -> bool {
-        !self.is_cut_off.load(Relaxed) && self.store.timers(1).await.is_ok()
-    }
-
     pub fn is_draining(&self) -> bool {
         self.draining.is_cancelled()
     }
@@ -119,8 +118,11 @@ impl Engine {
     }
 
     /// Waits for a halted engine's work to let go of the store, and hands the rest to other replicas.
-    pub async fn leave(&self) {
+    pub async fn leave(self: &Arc<Self>) {
         self.background.wait().await;
+        if let Err(error) = keeper::pass_all_on(self).await {
+            tracing::warn!(%error, "the turns that were still running will count as cut off by a crash");
+        }
         if let Some(replica) = self.store.replica()
             && let Err(error) = replica.leave().await
         {
@@ -153,7 +155,7 @@ impl Engine {
         &self.outbox
     }
 
-    /// Notified whenever a task's commit has written a record with a due time.
+    /// Notified whenever a task's commit has written a record that is due soon.
     pub fn due_records(&self) -> &Notify {
         &self.due_records
     }
@@ -164,8 +166,11 @@ impl Engine {
 
     /// Puts a refusal in the audit trail, if the agent keeps one.
     pub async fn audit_refusal(&self, caller: &Identity, error: &Error) -> Result<(), StoreError> {
-        let Some(overseer) = &self.agent.overseer else { return Ok(()) };
-        self.audit(overseer.refusal(caller, error, Timestamp::now())).await
+        let overseer = self.agent.overseer.as_ref();
+        match overseer.and_then(|overseer| overseer.refusal(caller, error, Timestamp::now())) {
+            Some(record) => self.audit(record).await,
+            None => Ok(()),
+        }
     }
 
     /// Writes an audit record that belongs to no task's commit.
@@ -220,10 +225,18 @@ impl Engine {
         task_id: &str,
         wanted: impl Fn(TaskState) -> bool,
     ) -> Result<Head, Error> {
+        self.head_when(task_id, |head| wanted(head.state())).await
+    }
+
+    async fn head_when(
+        &self,
+        task_id: &str,
+        wanted: impl Fn(&Head) -> bool,
+    ) -> Result<Head, Error> {
         let mut watch = self.hub.watch(task_id);
         loop {
             let head = self.head(task_id).await?;
-            if wanted(head.state()) {
+            if wanted(&head) {
                 return Ok(head);
             }
             self.changed(&mut watch).await?;
@@ -246,44 +259,64 @@ impl Engine {
         task_id: &str,
         mut change: impl FnMut(&mut Write, Timestamp) -> Result<(), E>,
     ) -> Result<Head, E> {
-        loop {
-            let before = self.head(task_id).await?;
-            let mut draft = Write { head: before.clone(), ..Write::default() };
-            change(&mut draft, Timestamp::now())?;
-            if draft.head == before && draft.webhooks.is_empty() {
-                return Ok(before);
+        let mut lost = 0;
+        let updated = loop {
+            match self.try_update(task_id, &mut change).await.transpose() {
+                Some(updated) => break updated,
+                None => lost += 1,
             }
-            // On a task of its own: a caller that hangs up must not leave a commit without its turn.
-            let engine = self.clone();
-            let committed = tokio::spawn(async move {
-                let duty =
-                    (draft.head.epoch != before.epoch).then(|| Duty::take(&engine, &draft.head.id));
-                engine.prepare(&mut draft)?;
-                let committed = engine.commit(&draft).await;
-                match (duty, &committed) {
-                    (Some(duty), Ok(())) if !engine.is_draining() => {
-                        attempt::start(&engine, draft.head.clone(), duty)
-                    }
-                    (Some(duty), Err(StoreError::HeadChanged)) => duty.discharge(),
-                    _ => {}
-                }
-                // Another replica could have written the very same head, so the keeper starts any turn.
-                let is_in_doubt = committed.as_ref().is_err_and(StoreError::is_outage);
-                if is_in_doubt
-                    && engine
-                        .store
-                        .head(&draft.head.id)
-                        .await
-                        .is_ok_and(|it| it.as_ref() == Some(&draft.head))
-                {
-                    return Ok(draft.head);
-                }
-                committed.map(|()| draft.head)
-            });
-            match committed.await.map_err(|_| stopping())? {
-                Err(StoreError::HeadChanged) => {}
-                done => return Ok(done.map_err(Error::from)?),
+            if lost >= right_of_way::RACES {
+                right_of_way::ask(self, task_id).await;
             }
+        };
+        if lost >= right_of_way::RACES {
+            right_of_way::release(self, task_id).await;
+        }
+        updated
+    }
+
+    /// `None` if another commit got in first.
+    async fn try_update<E: From<Error>>(
+        self: &Arc<Self>,
+        task_id: &str,
+        change: &mut impl FnMut(&mut Write, Timestamp) -> Result<(), E>,
+    ) -> Result<Option<Head>, E> {
+        let before = self.head(task_id).await?;
+        let mut draft = Write { head: before.clone(), ..Write::default() };
+        change(&mut draft, Timestamp::now())?;
+        if draft.head == before && draft.webhooks.is_empty() {
+            return Ok(Some(before));
+        }
+        // On a task of its own: a caller that hangs up must not leave a commit without its turn.
+        let engine = self.clone();
+        let committed = tokio::spawn(async move {
+            let duty =
+                (draft.head.epoch != before.epoch).then(|| Duty::take(&engine, &draft.head.id));
+            engine.prepare(&mut draft)?;
+            let committed = engine.commit(&draft).await;
+            match (duty, &committed) {
+                (Some(duty), Ok(())) if !engine.is_draining() => {
+                    attempt::start(&engine, draft.head.clone(), duty)
+                }
+                (Some(duty), Err(StoreError::HeadChanged)) => duty.discharge(),
+                _ => {}
+            }
+            // Another replica could have written the very same head, so the keeper starts any turn.
+            let is_in_doubt = committed.as_ref().is_err_and(StoreError::is_outage);
+            if is_in_doubt
+                && engine
+                    .store
+                    .head(&draft.head.id)
+                    .await
+                    .is_ok_and(|it| it.as_ref() == Some(&draft.head))
+            {
+                return Ok(draft.head);
+            }
+            committed.map(|()| draft.head)
+        });
+        match committed.await.map_err(|_| stopping())? {
+            Err(StoreError::HeadChanged) => Ok(None),
+            done => Ok(Some(done.map_err(Error::from)?)),
         }
     }
 
@@ -318,7 +351,8 @@ impl Engine {
         if !head.webhooks.is_empty() {
             self.outbox.notify_one();
         }
-        if draft.records.iter().any(|record| record.due.is_some()) {
+        let is_soon = |due| due < Timestamp::now() + backlog::LONGEST_SLEEP;
+        if draft.records.iter().any(|record| record.due.is_some_and(is_soon)) {
             self.due_records.notify_one();
         }
     }

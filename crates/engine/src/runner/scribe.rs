@@ -1,22 +1,21 @@
 //! Commits what one attempt reports, and answers only once that is on disk.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use countersign_protocol::Timestamp;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
+use super::right_of_way::Streak;
 use super::send::{Accepted, Turnstile};
 use super::{Engine, HandOver, pause_after};
 use crate::store::{Lease, RecordWrite, StoreError, Write};
 use crate::transition::{self, Answer, Report};
-use crate::{Head, Observation, Outcome, reason};
+use crate::{Checked, Head, Observation, Outcome, reason};
 
 /// How long a new task stays in memory, so that a quick turn's start and end share one commit.
 const FIRST_COMMIT: Duration = Duration::from_millis(20);
-/// What a handler checked before its intent is too old to act on after this.
-const INTENT_LIFE: Duration = Duration::from_secs(5);
 /// How many reports may wait for a commit before the handler has to.
 pub(super) const QUEUE: usize = 256;
 
@@ -32,7 +31,7 @@ impl Request {
         Self { report: Some(Box::new(report)), ..Self::give_up() }
     }
 
-    pub(super) fn give_up() -> Self {
+    pub fn give_up() -> Self {
         Self { report: None, records: Vec::new(), answer: None }
     }
 
@@ -91,10 +90,14 @@ impl Scribe {
             }
         }
         let mut watch = self.engine.hub.watch(&self.base.head.id);
+        let mut streak = Streak::new();
         self.reload().await;
         while self.is_current() {
             tokio::select! {
-                _ = inbox.recv_many(&mut batch, QUEUE) => self.commit(&mut batch).await?,
+                _ = inbox.recv_many(&mut batch, QUEUE) => {
+                    streak.give_way(&self.engine, &self.base.head, &mut watch).await;
+                    self.commit(&mut batch).await?
+                }
                 version = watch.changed() => if version > self.base.head.version { self.reload().await },
             }
         }
@@ -119,7 +122,7 @@ impl Scribe {
 
     /// Commits the batch as one write, and only then answers its requests.
     async fn commit(&mut self, batch: &mut Vec<Request>) -> Result<(), HandOver> {
-        let began = Instant::now();
+        let began = Checked::now();
         loop {
             let intent_since = batch.iter().any(Request::is_intent).then_some(began);
             if self.is_too_late(intent_since) || batch.iter().any(|it| it.report.is_none()) {
@@ -170,16 +173,19 @@ impl Scribe {
     }
 
     /// An effect that begins while the server stops could be cut off.
-    fn is_too_late(&self, intent_since: Option<Instant>) -> bool {
-        intent_since.is_some_and(|since| since.elapsed() > INTENT_LIFE || self.engine.is_draining())
+    fn is_too_late(&self, intent_since: Option<Checked>) -> bool {
+        intent_since.is_some_and(|since| since.is_stale() || self.engine.is_draining())
     }
 
     /// Writes a draft, however often its answer is lost. Sending the very same write again is safe,
     /// since only one of the two can find the head's version; a refusal may then be of the second.
+    ///
+    /// An intent in doubt is never left so: its handler alone knows that the effect has not begun,
+    /// and can withdraw the intent only once it hears that it landed.
     async fn land(
-        &self,
+        &mut self,
         draft: &mut Write,
-        intent_since: Option<Instant>,
+        intent_since: Option<Checked>,
     ) -> Result<(), StoreError> {
         let has_intent = intent_since.is_some();
         self.engine.prepare(draft)?;
@@ -187,11 +193,10 @@ impl Scribe {
         if has_intent {
             draft.lease = Lease::Unbroken(self.term);
         }
-        let (mut is_in_doubt, is_awaited) = (false, self.sender.is_some());
+        let (mut is_in_doubt, mut is_refused) = (false, false);
         loop {
-            let is_too_late = is_in_doubt && self.is_too_late(intent_since);
-            let sent = if is_too_late {
-                Err(StoreError::LeaseLapsed)
+            let sent = if is_in_doubt && (is_refused || self.is_too_late(intent_since)) {
+                self.shut_out_lost_write().await.and(Err(StoreError::LeaseLapsed))
             } else {
                 self.engine.commit(draft).await
             };
@@ -209,15 +214,32 @@ impl Scribe {
                     Err(unread) => error = unread,
                 }
             }
+            let is_awaited = self.sender.is_some();
             match error {
-                _ if is_awaited && (is_in_doubt || !error.is_outage()) => return Err(error),
-                _ if is_awaited => {}
+                // The sender of a new task gets one more try, and is then told to send it again.
+                _ if is_awaited && error.is_outage() && !is_in_doubt => {}
+                _ if is_awaited && error.is_outage() && has_intent => {
+                    self.tell_sender(Err(error.clone()));
+                    is_refused = true;
+                }
+                _ if is_awaited => return Err(error),
                 StoreError::LeaseLapsed if !has_intent => pause_after(&error).await,
                 _ if error.is_outage() => pause_after(&error).await,
                 _ => return Err(error),
             }
             is_in_doubt |= error.is_outage();
         }
+    }
+
+    /// Takes the task's next version with an empty write, so that a write which is still on its way
+    /// to the database cannot land after we have found that it did not.
+    async fn shut_out_lost_write(&self) -> Result<(), StoreError> {
+        if self.base.head.version == 0 {
+            return Ok(());
+        }
+        let mut empty = Write { head: self.base.head.clone(), ..Write::default() };
+        empty.head.version += 1;
+        self.engine.commit(&empty).await
     }
 
     /// False too if another attempt has taken over since, so that this one then does nothing.

@@ -83,6 +83,14 @@ pub trait Store: Send + Sync + 'static {
 
     async fn record(&self, key: &str) -> Result<Option<Record>, StoreError>;
 
+    /// The keys of records that lie strictly between these two, in the order of their bytes.
+    async fn record_keys(
+        &self,
+        after: &str,
+        before: &str,
+        limit: usize,
+    ) -> Result<Vec<String>, StoreError>;
+
     /// The records that have a due time, earliest first.
     async fn due_records(&self, limit: usize) -> Result<Vec<Due>, StoreError>;
 

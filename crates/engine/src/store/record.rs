@@ -8,7 +8,7 @@ use super::StoreError;
 /// A named value outside any task's log, such as a target's lock or the signing keys.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
-    /// Counts writes, from 1.
+    /// Rises with each write, and never comes again for the same key, even after a delete.
     pub version: u64,
     pub value: Value,
 }

@@ -61,6 +61,10 @@ pub enum Command {
     },
     /// The task's timer may be due.
     Tick,
+    /// The attempt with this epoch has stopped in good order, and did not die with its process.
+    HandOver {
+        epoch: u64,
+    },
     /// Nothing runs the attempt with this epoch any more.
     Resume {
         epoch: u64,
@@ -90,6 +94,7 @@ pub fn apply(draft: &mut Write, command: &Command, now: Timestamp) -> Result<(),
         Command::Signal { signal, saved } => task.signal(signal, saved.as_ref())?,
         Command::Amend { message, saved } => task.amend(message, saved)?,
         Command::Tick => task.tick(),
+        Command::HandOver { epoch } => task.hand_over(*epoch),
         Command::Resume { epoch } => task.resume(*epoch),
         Command::Abandon { message } => task.abandon(message),
         Command::PutWebhook { id, sealed, max_webhooks } => {
@@ -161,8 +166,14 @@ impl Draft<'_> {
     /// A new epoch is what makes the runner start a turn, and what shuts earlier attempts out.
     fn start_turn(&mut self, wake: Wake) {
         self.head().epoch += 1;
-        self.head().run =
-            Some(Run { wake, artifacts: Default::default(), irrevocable: false, reported: 0 });
+        self.head().run = Some(Run {
+            wake,
+            artifacts: Default::default(),
+            irrevocable: false,
+            intents: 0,
+            crashes: Default::default(),
+            reported: 0,
+        });
     }
 }
 

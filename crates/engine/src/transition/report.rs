@@ -4,6 +4,7 @@ use countersign_protocol::{Artifact, Message, TaskState, Timestamp};
 use serde_json::Value;
 
 use super::{Draft, words};
+use crate::head::Run;
 use crate::store::Write;
 use crate::{Effect, Entry, Outcome, reason};
 
@@ -27,10 +28,17 @@ pub enum Report {
         name: String,
         saved: Option<Value>,
     },
+    /// The effect of an intent was never begun, and will not be on the strength of that intent.
+    Withdraw {
+        name: String,
+        saved: Option<Value>,
+    },
     Result {
         name: String,
         value: Value,
     },
+    /// A resumed attempt has run long enough that the last crash was not its doing.
+    PassedProbation,
     Finish(Box<Outcome>),
 }
 
@@ -66,6 +74,10 @@ pub(crate) fn report(
         }
         Report::Checkpoint | Report::Recall { .. } => {}
         Report::Intent { name, saved } => task.intend(name, saved.as_ref()),
+        Report::Withdraw { name, saved } => task.withdraw(name, saved.as_ref()),
+        Report::PassedProbation => {
+            task.head().run.iter_mut().for_each(|run| run.crashes.pass_probation())
+        }
         Report::Result { name, value } => {
             drop(task.head().effects.insert(name.clone(), Effect::Done(value.clone())))
         }
@@ -104,10 +116,22 @@ impl Draft<'_> {
     }
 
     fn intend(&mut self, name: &str, saved: Option<&Value>) {
+        self.head().effects.insert(name.into(), Effect::Started);
+        // A turn from store format 1 is irrevocable with no count.
+        self.count_intents(|run| run.intents.max(run.irrevocable.into()) + 1, saved);
+    }
+
+    fn withdraw(&mut self, name: &str, saved: Option<&Value>) {
+        if self.head().effects.remove(name).is_some() {
+            self.count_intents(|run| run.intents.saturating_sub(1), saved);
+        }
+    }
+
+    fn count_intents(&mut self, count: fn(&Run) -> u32, saved: Option<&Value>) {
         let head = self.head();
-        head.effects.insert(name.into(), Effect::Started);
         if let Some(run) = &mut head.run {
-            run.irrevocable = true;
+            run.intents = count(run);
+            run.irrevocable = run.intents > 0;
         }
         if let Some(saved) = saved {
             head.saved = saved.clone();

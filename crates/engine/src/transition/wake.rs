@@ -4,7 +4,7 @@ use countersign_protocol::{Error, ErrorKind, Message, TaskState};
 use serde_json::Value;
 
 use super::Draft;
-use crate::{Wake, reason};
+use crate::{Effect, Wake, reason};
 
 impl Draft<'_> {
     pub(super) fn signal(&mut self, signal: &Value, saved: Option<&Value>) -> Result<(), Error> {
@@ -64,13 +64,30 @@ impl Draft<'_> {
         }
     }
 
+    pub(super) fn hand_over(&mut self, epoch: u64) {
+        if self.write.head.is_run_by(epoch) {
+            self.head().run.iter_mut().for_each(|run| run.crashes.hand_over());
+        }
+    }
+
     pub(super) fn resume(&mut self, epoch: u64) {
         if !self.write.head.is_run_by(epoch) || self.enforce_deadline() {
             return;
         }
         let Some(run) = &mut self.write.head.run else { return };
+        run.crashes = run.crashes.at_resume();
+        if run.crashes.are_too_many() {
+            return self.end_crash_loop();
+        }
         let discarded = std::mem::take(&mut run.artifacts).into_iter().collect();
         self.head().epoch += 1;
         self.log_status(TaskState::Working, None, None, discarded);
+    }
+
+    fn end_crash_loop(&mut self) {
+        let in_doubt = self.write.head.effects.values().any(|effect| *effect == Effect::Started);
+        let doubt = if in_doubt { " An action that it had begun may have happened." } else { "" };
+        let text = format!("The agent went down each time that it ran this task.{doubt}");
+        self.end(TaskState::Failed, reason::CRASH_LOOP, &text);
     }
 }

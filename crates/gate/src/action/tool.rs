@@ -11,11 +11,11 @@ use super::{Action, Offer, find_tool, schema};
 use crate::Plan;
 use crate::ending::{Ending, Reason};
 use crate::masking::Fields;
-use crate::mcp::{CallError, Mcp, Output, Tool};
+use crate::mcp::{CallError, Mcp, Output, Tool, Unpicked};
 use crate::settings::{Fact, Mistake, Reconcile, Skill};
 use crate::target::History;
 
-/// Approvers read the facts, and they are stored with every commit of the task.
+/// Approvers read the facts.
 const MAX_FACT_BYTES: usize = 256 << 10;
 const MAX_TARGET_BYTES: usize = 1024;
 
@@ -152,34 +152,51 @@ async fn read(
     plan: &Plan,
     tool: &str,
     arguments: &Map<String, Value>,
-) -> Result<Value, CallError> {
+) -> Result<Output, CallError> {
     let arguments =
         arguments.iter().filter_map(|(name, it)| Some((name.clone(), filled(it, plan)?))).collect();
-    Ok(mcp.read(tool, arguments).await?.data())
-}
-
-fn pick(data: &Value, tool: &str, pointer: &str) -> Result<Value, CallError> {
-    data.pointer(pointer)
-        .cloned()
-        .ok_or_else(|| CallError::Failed(format!("the result of {tool} has nothing at {pointer}")))
+    mcp.read(tool, arguments).await
 }
 
 async fn read_fact(mcp: &Mcp, plan: &Plan, name: &str, fact: &Fact) -> Result<Value, Ending> {
-    // A wrong pointer is not optional: a fact that is always null would guard nothing.
-    let value = match read(mcp, plan, &fact.tool, &fact.arguments).await {
-        Err(CallError::Failed(_)) if fact.optional => Value::Null,
-        result => pick(&result?, &fact.tool, &fact.pointer)?,
+    let read = read_fact_openly(mcp, plan, name, fact).await;
+    read.map_err(|ending| match ending.reason {
+        // The tool's words, and the fact's size or shape, are as private as the fact.
+        Reason::FactsUnavailable if fact.private || fact.secret => {
+            let cause = (!fact.secret).then(|| mcp.loggable(&ending.text)).flatten();
+            tracing::warn!(fact = name, ?cause, "a private fact could not be read");
+            Ending::new(ending.reason, format!("The gate could not read the private fact {name:?}"))
+        }
+        _ => ending,
+    })
+}
+
+async fn read_fact_openly(
+    mcp: &Mcp,
+    plan: &Plan,
+    name: &str,
+    fact: &Fact,
+) -> Result<Value, Ending> {
+    let Fact { tool, arguments, pointer, .. } = fact;
+    let output = match read(mcp, plan, tool, arguments).await {
+        Err(CallError::Failed(_)) if fact.optional => return Ok(Value::Null),
+        output => output?,
     };
-    let text = value.to_string();
-    if text.len() > MAX_FACT_BYTES
-        || json::check_depth(text.as_bytes(), json::DEFAULT_MAX_DEPTH / 2).is_err()
-    {
-        let problem = format!(
-            "The fact {name:?} is past the limit of {MAX_FACT_BYTES} bytes or 32 levels; the operator can narrow it with `pointer`"
-        );
-        return Err(Ending::new(Reason::FactsUnavailable, problem));
+    match output.pick(pointer, MAX_FACT_BYTES) {
+        Ok(value) if json::check_value_depth(&value, json::DEFAULT_MAX_DEPTH / 2).is_ok() => {
+            Ok(value)
+        }
+        // A wrong pointer is not optional: a fact that is always null would guard nothing.
+        Err(Unpicked::Absent) => {
+            Err(CallError::Failed(format!("the result of {tool} has nothing at {pointer}")).into())
+        }
+        _ => {
+            let problem = format!(
+                "The fact {name:?} is past the limit of {MAX_FACT_BYTES} bytes or 32 levels; the operator can narrow it with `pointer`"
+            );
+            Err(Ending::new(Reason::FactsUnavailable, problem))
+        }
     }
-    Ok(value)
 }
 
 /// Go's JSON decoder, for one, matches member names whatever their case.
@@ -278,9 +295,11 @@ impl Action for AnyTool {
 
     async fn reconcile(&self, mcp: &Mcp, plan: &Plan) -> Option<Value> {
         let Reconcile { tool, arguments, pointer, equals } = self.reconcile.as_ref()?;
-        let found =
-            read(mcp, plan, tool, arguments).await.and_then(|data| pick(&data, tool, pointer));
-        let found = found.map_err(|error| tracing::warn!(reason = ?Ending::from(error).reason, "the `reconcile` read failed")).ok()?;
+        let output = read(mcp, plan, tool, arguments).await.ok();
+        let Some(found) = output.and_then(|output| output.pick(pointer, usize::MAX).ok()) else {
+            tracing::warn!(tool, pointer, "the `reconcile` read failed");
+            return None;
+        };
         (found == filled(equals, plan)?).then(Output::reconciled)
     }
 

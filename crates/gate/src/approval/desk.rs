@@ -13,7 +13,6 @@ use tracing::{Instrument, Span};
 use super::count::{check_ballot, count, no_such_task};
 use super::{APPROVE_SCOPE, Ballot, Channel, Counted, Refusal, Voter, prompt};
 use crate::Gate;
-use crate::audit::{Kind, Record};
 use crate::case::Case;
 use crate::settings::BreakGlass;
 
@@ -87,10 +86,9 @@ impl Desk {
             Err(refusal) if refusal.code().0 == 403 => {
                 let about = &task_id[..task_id.floor_char_boundary(64)];
                 let details = json!({ "reason": refusal.code().1, "about": about, "decision": ballot.decision, "channel": voter.channel });
-                let record = Record::new(Kind::Refusal, Timestamp::now(), details)
-                    .by(by.name())
-                    .in_tenant(by.tenant());
-                self.engine.audit(record.apart(self.engine.key())).await?;
+                if let Some(record) = self.gate.refusal_record(by, details, Timestamp::now()) {
+                    self.engine.audit(record).await?;
+                }
             }
             Err(_) => {}
         }
@@ -111,9 +109,10 @@ impl Desk {
         if ballot.break_glass {
             self.check_emergency(voter).await?;
         }
-        let mut waiting_for = None;
+        let (demand, mut waiting_for) = (self.todays_demand(task_id).await?, None);
         let counting = self.engine.update(task_id, |draft, now| {
             let mut case = waiting_case(&draft.head, &voter.identity, now)?;
+            demand.iter().for_each(|demand| demand.apply(&mut case));
             let open = count(&self.gate, &mut case, voter, ballot, now)?;
             waiting_for = (!open.is_empty()).then(|| open.to_string());
             let command = match waiting_for {
@@ -162,6 +161,6 @@ pub(crate) fn waiting_case(
         return Err(Refusal::NotWaiting(head.state()));
     }
     let case = Case::from_saved(&head.saved)?.ok_or_else(no_such_task)?;
-    super::check_unexpired(&case.plan, now).map_err(|_| Refusal::Expired)?;
+    super::check_unexpired(&case.outline, now).map_err(|_| Refusal::Expired)?;
     Ok(case)
 }

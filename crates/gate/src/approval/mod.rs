@@ -1,7 +1,9 @@
 //! Approval. Only this module can make an [`Approved`], and only an `Approved` can run a plan.
 
 mod count;
+mod demand;
 mod desk;
+pub(crate) mod inbox;
 mod quorum;
 mod seats;
 mod views;
@@ -11,6 +13,7 @@ use countersign_protocol::{Message, Timestamp};
 
 pub(crate) use self::count::MAX_NOTE_BYTES;
 pub use self::count::{Counted, Refusal};
+pub(crate) use self::demand::Demand;
 pub use self::desk::Desk;
 pub(crate) use self::desk::waiting_case;
 pub(crate) use self::quorum::{Quorum, is_requester};
@@ -21,7 +24,7 @@ pub use self::vote::{Ballot, Channel, Decision, Vote};
 use crate::case::Case;
 use crate::ending::{Ending, Reason};
 use crate::guard::Guards;
-use crate::policy::{self, Judgement};
+use crate::policy::{Judgement, Question};
 use crate::{Gate, Plan};
 
 pub const APPROVE_SCOPE: &str = "approve";
@@ -58,7 +61,10 @@ pub(crate) fn rule<'a>(
         ));
     }
     check_unexpired(exact, now)?;
-    let open = open_seats(gate, case, judge(gate, case, exact)?, guards, now)?;
+    case.demand = Demand::unjudged(gate, case);
+    let judgement = judge(gate, case, exact)?;
+    case.demand.seats = judgement.seats.clone().ok();
+    let open = open_seats(gate, case, judgement, guards, now)?;
     Ok(if open.is_empty() {
         Ruling::Run(Approved(exact))
     } else {
@@ -104,11 +110,13 @@ fn judge(gate: &Gate, case: &Case, exact: &Plan) -> Result<Judgement, Ending> {
     let requester = requester.ok_or_else(|| {
         Ending::new(Reason::PolicyDenied, "The requester no longer has the skill's scope")
     })?;
-    Ok(policy::judge(gate.rules().policy.as_ref(), skill, &requester, exact))
+    let spellings = case.spellings.as_ref();
+    let question = Question { skill, requester: &requester, plan: exact, spellings };
+    Ok(question.judge(gate.rules().policy.as_ref()))
 }
 
 fn prompt(case: &Case, open: &Seats) -> Message {
-    let Plan { summary, expires_at, .. } = &case.plan;
+    let Plan { summary, expires_at, .. } = &case.outline;
     let holds: String =
         case.holds.iter().map(|it| format!(" {}.", it.why.trim_end_matches('.'))).collect();
     Message::from(format!("{summary}.{holds} This waits for approval by {open}, until {expires_at}. A message to this task cannot approve it."))

@@ -42,10 +42,10 @@ impl Quorum {
         }
     }
 
-    /// For a task that is waiting. Where today's rules no longer ask for approval, or refuse the
+    /// For a waiting task, whose demand has been refreshed. Where today's rules no longer ask for approval, or refuse the
     /// plan, any approver's vote wakes the task, and its turn applies those rules.
     pub fn of_waiting(gate: &Gate, case: &Case) -> Self {
-        let seats = case.exact(gate).and_then(|exact| super::judge(gate, case, &exact)?.seats).ok();
+        let seats = case.demand.seats.clone();
         Self::new(
             gate,
             case,
@@ -87,13 +87,13 @@ fn entitled(gate: &Gate, case: &Case, Cast { vote, identity }: &Cast) -> Option<
         Channel::Agent => gate
             .supervisors
             .get(&vote.by)
-            .filter(|it| it.skills.contains(&case.plan.skill))?
+            .filter(|it| it.skills.contains(&case.outline.skill))?
             .identity
             .clone(),
         _ if vote.decision == Decision::Escalate => return None,
         _ => gate.today(identity).filter(|it| it.has_scope(APPROVE_SCOPE))?,
     };
-    (identity.tenant() == case.plan.tenant).then_some(Voter { identity, channel: vote.channel })
+    (identity.tenant() == case.outline.tenant).then_some(Voter { identity, channel: vote.channel })
 }
 
 /// Whether this is the person who asked, as they were then or as the config has them now.

@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use countersign_trust::Identity;
+use serde::{Deserialize, Serialize};
 
 use super::Channel;
 
@@ -12,11 +13,11 @@ const MAX_SEATS: usize = 100;
 /// The group of any person who may approve.
 pub(crate) const ANYONE: &str = "";
 
-/// The approvals that are needed, by group.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// The approvals that are needed, by group. This is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Seats(BTreeMap<String, Need>);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Need {
     count: usize,
     /// The channels by which an approval counts.

@@ -1,23 +1,27 @@
 //! What approvers see: only requests in their tenant that they could decide, or could have.
 
 use countersign_engine::Head;
-use countersign_engine::store::{AuditQuery, Query};
+use countersign_engine::store::AuditQuery;
 use countersign_protocol::{Error, TaskState, Timestamp};
 use countersign_trust::{Caller, Identity};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::count::{check_standing, no_such_task};
+use super::inbox::Asked;
 use super::{
-    APPROVE_SCOPE, Channel, Desk, Quorum, Refusal, Vote, Voter, is_requester, waiting_case,
+    APPROVE_SCOPE, Channel, Demand, Desk, Quorum, Refusal, Vote, Voter, is_requester, waiting_case,
 };
 use crate::audit::{self, Kind, Record};
 use crate::case::Case;
+use crate::payload::Payload;
 use crate::{Claims, Hold, Plan};
 
 /// Lets its holder read every request of its tenant, and decide none.
 pub const OBSERVE_SCOPE: &str = "observe";
 const PAGE: usize = 50;
 const MAX_INBOX: usize = 500;
+const READS_AT_ONCE: usize = 4;
 /// Bounds the work of one page of history, for someone who may see little of it.
 const MAX_SCANNED: usize = 2000;
 
@@ -83,20 +87,20 @@ impl Desk {
     /// The waiting requests that this approver could decide.
     pub async fn list(&self, approver: &Caller) -> Result<Inbox, Refusal> {
         approver.require_scope(APPROVE_SCOPE)?;
-        let mut query = Query {
-            tenant: approver.tenant().into(),
-            state: Some(TaskState::AuthRequired),
-            limit: PAGE,
-            ..Query::default()
+        self.file_by_todays_rules().await;
+        let (store, mut approvals) = (self.engine.store(), Vec::new());
+        let mut asked = Asked::of(approver, self.may_break_glass(approver));
+        let summarize = async |task_id: String| {
+            let Some(head) = store.head(&task_id).await? else { return Ok::<_, Refusal>(None) };
+            let decidable = self.decidable(&head, approver).await.ok();
+            Ok(decidable.map(|(case, quorum)| summary(&case, Some(&quorum))))
         };
-        let mut approvals = Vec::new();
-        while approvals.len() <= MAX_INBOX {
-            let page = self.engine.store().list(query.clone()).await?;
-            let Some(last) = page.heads.last() else { break };
-            query.after = Some((last.updated(), last.id.clone()));
-            let decidable =
-                page.heads.iter().filter_map(|head| self.decidable(head, approver).ok());
-            approvals.extend(decidable.map(|(case, quorum)| summary(&case, Some(&quorum))));
+        while approvals.len() <= MAX_INBOX
+            && let task_ids = asked.next(store, (MAX_INBOX + 1 - approvals.len()).max(PAGE)).await?
+            && !task_ids.is_empty()
+        {
+            let summaries = stream::iter(task_ids).map(summarize).buffered(READS_AT_ONCE);
+            approvals.extend(summaries.try_collect::<Vec<_>>().await?.into_iter().flatten());
         }
         let more = approvals.len() > MAX_INBOX;
         approvals.truncate(MAX_INBOX);
@@ -107,11 +111,13 @@ impl Desk {
         approver.require_scope(APPROVE_SCOPE)?;
         let (case, standing) = self.look(approver, &self.engine.head(task_id).await?).await?;
         let (quorum, case) = (standing?, case.ok_or_else(no_such_task)?);
-        Ok(in_full(self.plan_for_approvers(&case), &case, Some(&quorum)))
+        let payload = self.payload(&case).await?;
+        Ok(in_full(self.for_approvers(payload), &case, Some(&quorum)))
     }
 
-    fn decidable(&self, head: &Head, approver: &Identity) -> Result<(Case, Quorum), Refusal> {
-        let case = waiting_case(head, approver, Timestamp::now())?;
+    async fn decidable(&self, head: &Head, approver: &Identity) -> Result<(Case, Quorum), Refusal> {
+        let mut case = waiting_case(head, approver, Timestamp::now())?;
+        Demand::refresh(&self.gate, &mut case).await?;
         let quorum = Quorum::of_waiting(&self.gate, &case);
         match check_standing(&self.gate, &case, &quorum, &person(approver)) {
             Err(Refusal::NoSeat(_)) if self.may_break_glass(approver) => {}
@@ -120,15 +126,26 @@ impl Desk {
         Ok((case, quorum))
     }
 
+    pub(crate) async fn payload(&self, case: &Case) -> Result<Payload, Refusal> {
+        Ok(Payload::load(self.engine.store(), case).await?)
+    }
+
     /// With the facts that are private. If the skill has changed, it no longer says which are secret.
-    pub(crate) fn plan_for_approvers(&self, case: &Case) -> Plan {
-        let unmasked = self.gate.skill_of(&case.plan).and_then(|skill| {
-            Ok(skill.for_approvers(&case.exact(&self.gate)?, &self.gate.secrets))
+    pub(crate) fn for_approvers(&self, payload: Payload) -> Payload {
+        let unmasked = self.gate.skill_of(&payload.plan).and_then(|skill| {
+            Ok(skill.for_approvers(&payload.exact(&self.gate)?, &self.gate.secrets))
         });
-        Plan {
-            commitment: case.plan.commitment.clone(),
-            ..unmasked.unwrap_or_else(|_| case.plan.clone())
+        let Ok(plan) = unmasked else { return payload };
+        Payload { plan: Plan { commitment: payload.plan.commitment, ..plan }, ..payload }
+    }
+
+    /// A task's case, with today's demand if it is waiting.
+    async fn case(&self, head: &Head) -> Result<Option<Case>, Refusal> {
+        let mut case = Case::load(&self.gate, head).await?;
+        if let Some(case) = case.as_mut().filter(|_| head.state() == TaskState::AuthRequired) {
+            Demand::refresh(&self.gate, case).await?;
         }
+        Ok(case)
     }
 
     /// The case of a task that this person may see, with its quorum if they can decide it.
@@ -137,15 +154,15 @@ impl Desk {
         reader: &Caller,
         head: &Head,
     ) -> Result<(Option<Case>, Result<Quorum, Refusal>), Refusal> {
-        let standing = reader
-            .require_scope(APPROVE_SCOPE)
-            .map_err(Refusal::from)
-            .and_then(|()| self.decidable(head, reader));
+        let standing = match reader.require_scope(APPROVE_SCOPE) {
+            Ok(()) => self.decidable(head, reader).await,
+            Err(error) => Err(error.into()),
+        };
         let refusal = match standing {
             Ok((case, quorum)) => return Ok((Some(case), Ok(quorum))),
             Err(refusal) => refusal,
         };
-        let case = Case::load(&self.gate, head).await?;
+        let case = self.case(head).await?;
         let is_own = case.as_ref().is_some_and(|it| is_requester(&self.gate, it, reader));
         let (groups, voters) = case.as_ref().map(Case::deciders).unwrap_or_default();
         if head.owner.tenant != reader.tenant()
@@ -164,32 +181,34 @@ impl Desk {
     ) -> Result<(Story, Option<Refusal>), Refusal> {
         let head = self.engine.head(task_id).await?;
         let (case, standing) = self.look(reader, &head).await?;
-        let request = case.map(|case| {
+        let mut request = None;
+        if let Some(case) = case {
+            let payload = self.payload(&case).await?;
             // Whoever asked sees no private fact, though they be an approver too.
             let is_own = is_requester(&self.gate, &case, reader);
-            let plan = if is_own { case.plan.clone() } else { self.plan_for_approvers(&case) };
-            match &standing {
-                Ok(quorum) => in_full(plan, &case, Some(quorum)),
-                Err(_) => self.as_it_stands(&head, plan, &case),
-            }
-        });
+            let payload = if is_own { payload } else { self.for_approvers(payload) };
+            request = Some(match &standing {
+                Ok(quorum) => in_full(payload, &case, Some(quorum)),
+                Err(_) => self.as_it_stands(&head, payload, &case),
+            });
+        }
         Ok((self.story(&head, request).await?, standing.err()))
     }
 
     /// A task with no more than its requester may see, for those who are told of it in chat.
     pub async fn story_to_tell(&self, task_id: &str) -> Result<Story, Refusal> {
         let head = self.engine.head(task_id).await?;
-        let case = Case::load(&self.gate, &head).await?;
-        let is_abridged =
-            case.as_ref().is_some_and(|it| it.plan.facts != self.plan_for_approvers(it).facts);
-        let request = case.map(|case| self.as_it_stands(&head, case.plan.clone(), &case));
-        Ok(Story { is_abridged, ..self.story(&head, request).await? })
+        let Some(case) = self.case(&head).await? else { return self.story(&head, None).await };
+        let payload = self.payload(&case).await?;
+        let is_abridged = payload.plan.facts != self.for_approvers(payload.clone()).plan.facts;
+        let request = self.as_it_stands(&head, payload, &case);
+        Ok(Story { is_abridged, ..self.story(&head, Some(request)).await? })
     }
 
-    fn as_it_stands(&self, head: &Head, plan: Plan, case: &Case) -> Waiting {
+    fn as_it_stands(&self, head: &Head, payload: Payload, case: &Case) -> Waiting {
         let quorum =
             (head.state() == TaskState::AuthRequired).then(|| Quorum::of_waiting(&self.gate, case));
-        in_full(plan, case, quorum.as_ref())
+        in_full(payload, case, quorum.as_ref())
     }
 
     async fn story(&self, head: &Head, request: Option<Waiting>) -> Result<Story, Refusal> {
@@ -263,7 +282,7 @@ impl Summary {
 }
 
 fn summary(case: &Case, quorum: Option<&Quorum>) -> Summary {
-    let plan = &case.plan;
+    let plan = &case.outline;
     Summary {
         task_id: plan.task_id.clone(),
         skill: plan.skill.clone(),
@@ -277,11 +296,11 @@ fn summary(case: &Case, quorum: Option<&Quorum>) -> Summary {
     }
 }
 
-fn in_full(plan: Plan, case: &Case, quorum: Option<&Quorum>) -> Waiting {
+fn in_full(Payload { plan, claims, .. }: Payload, case: &Case, quorum: Option<&Quorum>) -> Waiting {
     Waiting {
         summary: summary(case, quorum),
         plan,
-        claims: case.claims.clone(),
+        claims,
         votes: case.current_votes().map(|it| it.vote.clone()).collect(),
         holds: case.holds.clone(),
     }

@@ -33,7 +33,7 @@ pub struct Mark {
 }
 
 impl Mark {
-    pub(super) fn of(checkpoint: &Checkpoint) -> Self {
+    pub(crate) fn of(checkpoint: &Checkpoint) -> Self {
         Self { number: checkpoint.number, digest: digest::of(&checkpoint.statement) }
     }
 }

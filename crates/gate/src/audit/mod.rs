@@ -33,6 +33,8 @@ pub enum Kind {
     Decision,
     /// The intent to make the plan's call.
     Call,
+    /// That intent was taken back with the call unmade, since its checks had grown too old.
+    Withdrawal,
     Ending,
     /// A call or a vote was refused for want of a right.
     Refusal,
@@ -156,6 +158,7 @@ impl Record {
                 Err(_) => format!("{by} decided"),
             },
             Kind::Call => format!("The gate called {} on {}", detail("tool"), detail("server")),
+            Kind::Withdrawal => "That call was not made, since its checks had grown too old".into(),
             Kind::Ending => format!("Ended as {}{}", detail("state"), after(", ", "reason")),
             Kind::Refusal => {
                 format!("{by} was refused: {}{}", detail("reason"), after(", ", "message"))

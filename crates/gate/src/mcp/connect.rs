@@ -1,23 +1,21 @@
 //! Starting or reaching an MCP server.
 
-use std::collections::BTreeMap;
 use std::ops::Deref;
-use std::path::Path;
-use std::process::Stdio;
 use std::time::Duration;
 
 use countersign_trust::http::root_cause;
 use rmcp::model::{ClientConfig, Implementation, ProtocolVersion};
 use rmcp::service::RunningService;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::transport::{IntoTransport, StreamableHttpClientTransport, TokioChildProcess};
+use rmcp::transport::{IntoTransport, StreamableHttpClientTransport};
 use rmcp::{ClientCacheConfig, ClientLifecycleMode, ClientServiceExt, Peer, RoleClient};
-use secrecy::{ExposeSecret, SecretString};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::process::{ChildStderr, Command};
+use tokio::process::ChildStderr;
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
+use super::http::Screened;
+use super::process::{Pipes, Process};
 use crate::secrets::Secrets;
 use crate::settings::{Server, Transport};
 
@@ -25,18 +23,19 @@ use crate::settings::{Server, Transport};
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_LOG_LINE: u64 = 16 << 10;
 
-/// All that a child gets of the gate's environment, which also holds its callers' tokens.
-const INHERITED: &str = "PATH HOME USER LOGNAME LANG TZ TMPDIR SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS \
-    HTTPS_PROXY https_proxy NO_PROXY no_proxy SYSTEMROOT PATHEXT USERPROFILE APPDATA LOCALAPPDATA TEMP";
-
 pub(super) struct Connection {
     peer: Peer<RoleClient>,
     service: Mutex<RunningService<RoleClient, ClientConfig>>,
+    /// Unset for a server on HTTP.
+    process: Mutex<Option<Process>>,
 }
 
 impl Connection {
     pub async fn close(&self) {
         let _ = self.service.lock().await.close_with_timeout(Duration::from_secs(5)).await;
+        if let Some(process) = self.process.lock().await.take() {
+            process.end().await;
+        }
     }
 }
 
@@ -57,12 +56,14 @@ pub(super) async fn open(
 ) -> Result<Connection, String> {
     match &server.transport {
         Transport::Stdio { command, env, folder } => {
-            let (child, stderr) = spawn(command, env, folder)?;
+            let (process, Pipes { stdin, stdout, stderr }) = Process::spawn(command, env, folder)?;
             let (said, mut last_said) = watch::channel(String::new());
             let logged_as = (!is_quiet).then(|| name.to_owned());
-            stderr.map(|stderr| tokio::spawn(relay(stderr, logged_as, secrets.clone(), said)));
-            let failure = match handshake(child, START_TIMEOUT).await {
-                Ok(connection) => return Ok(connection),
+            tokio::spawn(relay(stderr, logged_as, secrets.clone(), said));
+            let failure = match handshake((stdout, stdin), START_TIMEOUT).await {
+                Ok(connection) => {
+                    return Ok(Connection { process: Some(process).into(), ..connection });
+                }
                 Err(failure) => failure,
             };
             // A server that exits usually says why first.
@@ -84,31 +85,12 @@ pub(super) async fn open(
             let config =
                 token.into_iter().fold(config, StreamableHttpClientTransportConfig::auth_header);
             let transport = StreamableHttpClientTransport::with_client(
-                client.map_err(countersign_trust::http::describe)?,
+                Screened(client.map_err(countersign_trust::http::describe)?),
                 config,
             );
             handshake(transport, server.timeout).await
         }
     }
-}
-
-fn spawn(
-    command: &[String],
-    env: &BTreeMap<String, SecretString>,
-    folder: &Path,
-) -> Result<(TokioChildProcess, Option<ChildStderr>), String> {
-    let (program, arguments) = command.split_first().ok_or("the command is empty")?;
-    let is_path = Path::new(program).components().count() > 1;
-    let mut child = Command::new(if is_path { folder.join(program) } else { program.into() });
-    child.args(arguments).current_dir(folder).env_clear();
-    child.envs(
-        INHERITED.split_whitespace().filter_map(|name| Some((name, std::env::var_os(name)?))),
-    );
-    child.envs(env.iter().map(|(name, value)| (name, value.expose_secret())));
-    TokioChildProcess::builder(child)
-        .stderr(Stdio::piped())
-        .spawn()
-        .map_err(|error| format!("cannot start {program:?}: {error}"))
 }
 
 async fn relay(
@@ -161,5 +143,9 @@ where
         .map_err(|error| root_cause(&error))?;
     // A cached tool list would make a dead server look alive.
     service.set_response_cache_config(ClientCacheConfig::disabled()).await;
-    Ok(Connection { peer: service.peer().clone(), service: Mutex::new(service) })
+    Ok(Connection {
+        peer: service.peer().clone(),
+        service: Mutex::new(service),
+        process: None.into(),
+    })
 }

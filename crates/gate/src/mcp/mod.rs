@@ -1,7 +1,11 @@
 //! The gate's connection to one MCP server. It is made when needed, and again after it breaks.
 
 mod connect;
+mod http;
 mod output;
+mod pointer;
+mod process;
+mod screen;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use self::connect::Connection;
-pub(crate) use self::output::Output;
+pub(crate) use self::output::{Output, Unpicked};
 use crate::Plan;
 use crate::approval::Approved;
 use crate::ending::{Ending, Reason};
@@ -34,6 +38,8 @@ const SESSION_LOST: &str = "Session expired (HTTP 404)";
 const LISTING_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a listing shows that the server is up.
 const LISTING_LIFE: Duration = Duration::from_millis(250);
+
+const MAX_LOGGED_CHARS: usize = 500;
 
 pub(crate) struct Mcp {
     name: String,
@@ -236,6 +242,12 @@ impl Mcp {
         }
     }
 
+    /// The server's words as they may be logged, unless it handles secret fields.
+    pub fn loggable(&self, words: &str) -> Option<String> {
+        let words = (!self.is_quiet).then(|| self.secrets.scrub_text(words))?;
+        Some(words.chars().take(MAX_LOGGED_CHARS).collect())
+    }
+
     /// The cause can name internal hosts, so it goes to the log and not to the requester.
     fn unavailable(&self, cause: &str) -> CallError {
         tracing::warn!(server = self.name, ?cause, "the MCP server is not available");
@@ -370,6 +382,8 @@ impl Session {
         params.meta = carried.map(|members| RequestMetaObject(MetaObject(members)));
         let how = match timeout(self.timeout, self.connection.call_tool_once(params)).await {
             Ok(Ok(CallToolResponse::Complete(result))) => return Output::of(&result),
+            Ok(Err(ServiceError::ResponseTooLarge { .. })) => return Ok(Output::oversized()),
+            Ok(Err(ServiceError::McpError(error))) if error.message == screen::OVERSIZED => return Ok(Output::oversized()),
             Ok(Err(ServiceError::McpError(error))) if error.message != SESSION_LOST => return Err(CallError::Failed(error.message.trim().into())),
             Ok(Ok(_)) => "The tool asked for more input or deferred its answer, which the gate does not support".into(),
             Ok(Err(error)) => {

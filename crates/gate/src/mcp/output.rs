@@ -1,27 +1,71 @@
-//! What a tool returned.
+//! What a tool returned. Its size is checked before any of it is parsed.
 
-use countersign_protocol::json;
+use countersign_protocol::json::{self, Size};
 use rmcp::model::CallToolResult;
+use serde::Deserialize;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use super::CallError;
+use super::screen::{MAX_VALUES, UNPARSED};
+use super::{CallError, pointer};
 
 /// A result must fit in its task's one response, beside the request and the plan.
 const MAX_RESULT_BYTES: usize = 4 << 20;
+/// How many times longer a text can be with `\u` escapes than without, for all but ASCII.
+const ESCAPED: usize = 3;
 
-/// `{"content": […], "structuredContent": …}`, as MCP writes it.
-pub(crate) struct Output(Value);
+pub(crate) struct Output {
+    /// MCP's content blocks. `None` if the answer is past a limit.
+    content: Option<Value>,
+    structured: Option<Box<RawValue>>,
+}
+
+/// Why a part of an output cannot be had.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Unpicked {
+    Absent,
+    TooLarge,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Unparsed {
+    content: Option<Box<RawValue>>,
+    structured_content: Option<Box<RawValue>>,
+    is_error: Option<bool>,
+}
+
+fn parse(text: &RawValue) -> Option<Value> {
+    let fits = Size::of(text.get().as_bytes()).values <= MAX_VALUES;
+    fits.then(|| serde_json::from_str(text.get()).ok())?
+}
+
+fn raw(value: Option<&Value>) -> Option<Box<RawValue>> {
+    to_raw_value(value?).ok()
+}
 
 impl Output {
     pub(super) fn of(result: &CallToolResult) -> Result<Self, CallError> {
-        let mut output = Self(json!({ "content": result.content }));
-        if result.is_error == Some(true) {
+        let content = Some(json::to_value(&result.content));
+        let mut output = Self { content, structured: raw(result.structured_content.as_ref()) };
+        let mut is_error = result.is_error;
+        if result.meta.as_ref().is_some_and(|meta| meta.contains_key(UNPARSED)) {
+            let Ok(real) = serde_json::from_str::<Unparsed>(&output.text()) else {
+                return Ok(Self::oversized());
+            };
+            let content = real.content.map_or(Some(json!([])), |content| parse(&content));
+            (output, is_error) =
+                (Self { content, structured: real.structured_content }, real.is_error);
+        }
+        if is_error == Some(true) {
             return Err(CallError::Failed(output.text().trim().into()));
         }
-        if let Some(structured) = &result.structured_content {
-            output.0["structuredContent"] = structured.clone();
-        }
         Ok(output)
+    }
+
+    /// An answer that came, and was too large to read.
+    pub(super) fn oversized() -> Self {
+        Self { content: None, structured: None }
     }
 
     /// What stands in for an answer that was lost, once a read has shown the call's effect.
@@ -29,40 +73,98 @@ impl Output {
         json!({ "content": [], "reconciled": true })
     }
 
-    pub fn from_value(value: Value) -> Self {
-        Self(value)
+    pub fn from_value(mut value: Value) -> Self {
+        let structured = raw(value.get("structuredContent"));
+        Self { content: value.get_mut("content").map(Value::take), structured }
     }
 
-    /// The result, or a mark in its place if it is too large or too deep to keep.
+    /// `{"content": […], "structuredContent": …}`, or a mark in its place if it is past a limit.
     pub fn into_value(self) -> Value {
-        let text = self.0.to_string();
-        if text.len() <= MAX_RESULT_BYTES
-            && json::check_depth(text.as_bytes(), json::DEFAULT_MAX_DEPTH - 16).is_ok()
-        {
-            return self.0;
+        self.within_limits().unwrap_or_else(|| json!({ "content": [], "oversized": true }))
+    }
+
+    fn within_limits(self) -> Option<Value> {
+        let mut result = json!({});
+        result["content"] = self.content?;
+        if let Some(structured) = self.structured {
+            result["structuredContent"] = parse(&structured)?;
         }
-        json!({ "content": [], "oversized": true })
+        let text = result.to_string();
+        let is_shallow = json::check_depth(text.as_bytes(), json::DEFAULT_MAX_DEPTH - 16).is_ok();
+        (text.len() <= MAX_RESULT_BYTES && is_shallow).then_some(result)
     }
 
     fn text(&self) -> String {
-        let blocks = self.0["content"].as_array().into_iter().flatten();
+        let blocks = self.content.iter().filter_map(Value::as_array).flatten();
         blocks.filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n")
     }
 
-    /// The structured result; else the text, as JSON if it is a JSON object or array.
-    pub fn data(&self) -> Value {
-        self.0.get("structuredContent").cloned().unwrap_or_else(|| {
-            let text = self.text();
-            let parsed = json::parse::<Value>(text.as_bytes(), json::DEFAULT_MAX_DEPTH).ok();
-            parsed.filter(|it| it.is_object() || it.is_array()).unwrap_or(text.into())
-        })
+    /// One part of the result's data, if its JSON is no longer than `max_bytes`. The data is the
+    /// structured result; else the text, as JSON if it is a JSON object or array.
+    pub fn pick(&self, pointer: &str, max_bytes: usize) -> Result<Value, Unpicked> {
+        let text;
+        let root = match (&self.structured, &self.content) {
+            (Some(structured), _) => Some(&**structured),
+            (None, None) => return Err(Unpicked::TooLarge),
+            (None, Some(_)) => {
+                text = self.text();
+                let root = json::parse::<&RawValue>(text.as_bytes(), json::DEFAULT_MAX_DEPTH);
+                root.ok().filter(|root| root.get().starts_with(['{', '[']))
+            }
+        };
+        let picked = match root {
+            Some(root) => {
+                let part = pointer::follow(root, pointer).ok_or(Unpicked::Absent)?;
+                let may_fit = Size::of(part.get().as_bytes()).bytes / ESCAPED <= max_bytes;
+                may_fit.then(|| parse(part)).flatten()
+            }
+            None if pointer.is_empty() => Some(self.text().into()),
+            None => return Err(Unpicked::Absent),
+        };
+        picked.filter(|part| part.to_string().len() <= max_bytes).ok_or(Unpicked::TooLarge)
+    }
+
+    /// All of the data that [`pick`](Self::pick) chooses from.
+    pub fn data(&self) -> Result<Value, Unpicked> {
+        self.pick("", usize::MAX)
     }
 
     /// Like [`data`](Self::data), for tools that write more text after their JSON.
     pub fn leading_json(&self) -> Option<Value> {
-        self.0
-            .get("structuredContent")
-            .cloned()
-            .or_else(|| serde_json::Deserializer::from_str(&self.text()).into_iter().next()?.ok())
+        match &self.structured {
+            Some(structured) => parse(structured),
+            None => {
+                parse(serde_json::Deserializer::from_str(&self.text()).into_iter().next()?.ok()?)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_part_is_picked_from_data_that_is_too_large_to_parse() {
+        let data = json!({ "rows": vec![0; MAX_VALUES], "count": MAX_VALUES });
+        let structured = json!({ "content": [], "structuredContent": data });
+        for result in [structured, json!({ "content": [{ "text": format!("{data:#}") }] })] {
+            let output = Output::from_value(result);
+            assert_eq!(output.pick("/count", 10), Ok(json!(MAX_VALUES)));
+            assert_eq!(output.pick("/count", 5), Err(Unpicked::TooLarge));
+            assert_eq!(output.pick("/none", 10), Err(Unpicked::Absent));
+            assert_eq!((output.data(), output.leading_json()), (Err(Unpicked::TooLarge), None));
+        }
+    }
+
+    #[test]
+    fn text_that_is_no_json_object_or_array_stays_text() {
+        for text in ["12", "{ broken", "\"quoted\""] {
+            let output = Output::from_value(json!({ "content": [{ "text": text }] }));
+            assert_eq!(
+                (output.data(), output.pick("/0", 9)),
+                (Ok(json!(text)), Err(Unpicked::Absent))
+            );
+        }
     }
 }

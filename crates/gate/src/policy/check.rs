@@ -33,7 +33,7 @@ struct Uses {
 }
 
 /// The path below `context` that an expression in Cedar's JSON form reads.
-fn path(expression: &Value) -> Option<Vec<String>> {
+pub(super) fn path(expression: &Value) -> Option<Vec<String>> {
     if expression["Var"] == "context" {
         return Some(Vec::new());
     }

@@ -7,7 +7,8 @@ use countersign_trust::digest;
 use miette::Diagnostic;
 
 use super::Finding;
-use super::{Notes, Policy};
+use super::{Condition, Notes, Policy};
+use crate::action::Spellings;
 use crate::approval::{Channel, Seats};
 use crate::settings::suggest;
 
@@ -92,13 +93,37 @@ impl Policy {
                 advice,
             }));
             let line = || format!("line {}", source[..offset].matches('\n').count() + 1);
+            let name = rule.annotation("id").map_or_else(line, Into::into);
             notes.insert(
                 rule.id().clone(),
-                Notes { name: rule.annotation("id").map_or_else(line, Into::into), offset, seats },
+                Notes { name, offset, seats, condition: condition(rule) },
             );
         }
-        Ok(Self { rules, notes, doubts, version: digest::of(&source.lines().collect::<Vec<_>>()) })
+        let version = digest::of(&source.lines().collect::<Vec<_>>());
+        Ok(Self { source: source.into(), rules, notes, doubts, version })
     }
+
+    /// This policy with a target's name wherever it quotes that target's id, if it does anywhere.
+    pub(super) fn respelled(&self, Spellings { id, name }: &Spellings) -> Option<Self> {
+        let [id, name] = [id, name].map(|text| format!("\"{}\"", text.escape_default()));
+        let source = self.source.contains(&id).then(|| self.source.replace(&id, &name))?;
+        let rules: PolicySet = source.parse().ok()?;
+        // Cedar numbers rules in their order, so each has the id that it had.
+        let notes = rules.policies().map(|rule| {
+            let Notes { name, offset, seats, .. } = self.notes.get(rule.id())?;
+            let (name, seats) = (name.clone(), seats.clone());
+            Some((
+                rule.id().clone(),
+                Notes { name, offset: *offset, seats, condition: condition(rule) },
+            ))
+        });
+        let notes = notes.collect::<Option<_>>()?;
+        Some(Self { source, rules, notes, doubts: Vec::new(), version: self.version.clone() })
+    }
+}
+
+fn condition(rule: &cedar_policy::Policy) -> Condition {
+    Condition::of(&rule.to_json().unwrap_or_default())
 }
 
 /// A rule's seats; or the word at fault, the problem and the advice.

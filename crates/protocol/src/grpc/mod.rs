@@ -4,6 +4,7 @@
 //! proto. Only what a busy server handles most takes the shorter way in `direct`.
 
 mod direct;
+mod size;
 
 use std::collections::HashMap;
 
@@ -17,6 +18,7 @@ use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
+pub use self::size::count_values;
 use crate::error::{self, BAD_REQUEST, DOMAIN, ERROR_INFO};
 use crate::{Call, Error, ErrorKind, Operation, Reply, json};
 

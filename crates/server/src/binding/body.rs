@@ -73,7 +73,20 @@ impl Incoming {
                 "the request's Content-Type must be application/json",
             ));
         }
-        self.read(limits.max_bytes, |_| 0, limits).await
+        let body = self.read(limits.max_bytes, |_| 0, limits).await?;
+        check_values(&body, |body| json::Size::of(body).values, limits).map(|()| body)
+    }
+}
+
+/// Refuses a request that would take far more memory parsed than its length suggests.
+pub(super) fn check_values(
+    request: &[u8],
+    count: fn(&[u8]) -> usize,
+    limits: &Limits,
+) -> Result<(), Error> {
+    match limits.max_values {
+        Some(max) if request.len() > max && count(request) > max => Err(json::too_many_values(max)),
+        _ => Ok(()),
     }
 }
 

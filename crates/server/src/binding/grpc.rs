@@ -15,7 +15,7 @@ use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use tonic::Status;
 
-use super::body::Incoming;
+use super::body::{Incoming, check_values};
 use super::{header_text, require_current_version, with_extensions};
 use crate::service::{Answer, Context, Service};
 
@@ -68,6 +68,7 @@ async fn answer(
     operation: Operation,
     message: Bytes,
 ) -> Result<Replies, Error> {
+    check_values(&message, grpc::count_values, &service.limits)?;
     let call = grpc::decode_call(operation, message, service.limits.max_depth)?;
     let events = match service.call(context, call).await? {
         Answer::One(reply) => {

@@ -6,7 +6,7 @@ use tokio_postgres::{Client, GenericClient};
 use super::address::Address;
 
 /// The format's version is the number of these that have run. Never edit a released one.
-const MIGRATIONS: &[&str] = &[include_str!("schema_1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema_1.sql"), include_str!("schema_2.sql")];
 pub(super) const FORMAT: i32 = MIGRATIONS.len() as i32;
 /// The advisory lock that replicas which start together take turns on: "CSGN".
 const LOCK: i64 = 0x4353_474e;

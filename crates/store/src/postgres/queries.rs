@@ -199,6 +199,19 @@ impl Store for Database {
             .transpose()
     }
 
+    async fn record_keys(
+        &self,
+        after: &str,
+        before: &str,
+        limit: usize,
+    ) -> Result<Vec<String>, StoreError> {
+        let sql =
+            "SELECT key FROM countersign_records WHERE key > $1 AND key < $2 ORDER BY key LIMIT $3";
+        let rows =
+            self.readers.query(sql, &[&sought(after), &sought(before), &bound(limit)]).await?;
+        Ok(rows.iter().map(|row| row.get(0)).collect())
+    }
+
     async fn due_records(&self, limit: usize) -> Result<Vec<Due>, StoreError> {
         let rows = self.readers.query("SELECT due, key, version FROM countersign_records WHERE due IS NOT NULL ORDER BY due LIMIT $1", &[&bound(limit)]).await?;
         Ok(rows

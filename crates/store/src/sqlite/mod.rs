@@ -210,6 +210,15 @@ impl Store for Database {
         self.readers.read(|db| reads::record(db, key))
     }
 
+    async fn record_keys(
+        &self,
+        after: &str,
+        before: &str,
+        limit: usize,
+    ) -> Result<Vec<String>, StoreError> {
+        self.readers.read(|db| reads::record_keys(db, after, before, limit))
+    }
+
     async fn due_records(&self, limit: usize) -> Result<Vec<Due>, StoreError> {
         self.readers.read(|db| reads::due_records(db, limit))
     }

@@ -13,7 +13,7 @@ use super::Fault;
 /// Marks the file as ours: "CSGN".
 const APPLICATION_ID: i32 = 0x4353_474e;
 /// The schema's version is the number of these that have run. Never edit a released one.
-const MIGRATIONS: &[&str] = &[include_str!("schema_1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema_1.sql"), include_str!("schema_2.sql")];
 
 type Failure = Box<dyn std::error::Error>;
 

@@ -202,6 +202,16 @@ pub(super) fn record(db: &Connection, key: &str) -> Result<Option<Record>, Fault
     Ok(all(db, "SELECT version, value FROM records WHERE key = ?", [key], read)?.pop())
 }
 
+pub(super) fn record_keys(
+    db: &Connection,
+    after: &str,
+    before: &str,
+    limit: usize,
+) -> Result<Vec<String>, Fault> {
+    let sql = "SELECT key FROM records WHERE key > ? AND key < ? ORDER BY key LIMIT ?";
+    all(db, sql, (after, before, limit as i64), |row| Ok(row.get(0)?))
+}
+
 const WEBHOOKS: &str = "SELECT tasks.id, webhooks.id, sealed, cursor, due, failing_since FROM webhooks JOIN tasks ON n = task";
 
 fn webhook(row: &Row) -> Result<Webhook, Fault> {

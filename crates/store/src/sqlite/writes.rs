@@ -159,7 +159,8 @@ pub(super) fn put_records(
     task: Option<i64>,
 ) -> rusqlite::Result<()> {
     for EncodedRecord { key, value, deletes, life, due, .. } in &apart.records {
-        let put = "INSERT INTO records VALUES (?1, 1, ?2, ?3, ?4, ?5) ON CONFLICT (key) DO UPDATE SET version = version + 1, value = ?2, holder = ?3, outlasts = ?4, due = ?5";
+        let put = "INSERT INTO records VALUES (?1, (SELECT version + 1 FROM deleted_records), ?2, ?3, ?4, ?5)
+                   ON CONFLICT (key) DO UPDATE SET version = version + 1, value = ?2, holder = ?3, outlasts = ?4, due = ?5";
         if value.is_some() {
             db.prepare_cached(put)?.execute(params![
                 key,

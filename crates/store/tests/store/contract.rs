@@ -81,9 +81,34 @@ async fn a_held_record_goes_when_its_task_ends(store: &dyn Store) {
     let mut opened = Write { records: vec![record(0, true)], ..opening("a", "ann", 1) };
     opened.head.holds_records = true;
     store.commit(&opened).await.unwrap();
-    assert_eq!(store.record("lock").await.unwrap().unwrap().version, 1);
+    assert_eq!(store.record("lock").await.unwrap().unwrap().value, "held");
     store.commit(&next(&opened, Command::Cancel)).await.unwrap();
     assert_eq!(store.record("lock").await.unwrap(), None);
+}
+
+async fn a_stale_write_fails_after_its_record_was_deleted_and_made_anew(store: &dyn Store) {
+    let mut opened = Write { records: vec![record(0, true)], ..opening("a", "ann", 1) };
+    opened.head.holds_records = true;
+    store.commit(&opened).await.unwrap();
+    let version = async || store.record("lock").await.unwrap().unwrap().version;
+    let mut stale = vec![version().await];
+    store.commit(&next(&opened, Command::Cancel)).await.unwrap();
+    for _ in 0..2 {
+        store.write_apart(&[record(0, false)], &[]).await.unwrap();
+        for version in &stale {
+            let written = store.write_apart(&[record(*version, false)], &[]).await;
+            assert_eq!(written, Err(StoreError::RecordChanged));
+        }
+        stale.push(version().await);
+        store.write_apart(&[RecordWrite::delete("lock")], &[]).await.unwrap();
+    }
+}
+
+async fn record_keys_come_in_order_from_between_their_bounds(store: &dyn Store) {
+    let records = ["b/~", "b/a", "b/B", "b/", "b/1", "c"].map(|key| RecordWrite::put(key, &()));
+    store.write_apart(&records, &[]).await.unwrap();
+    assert_eq!(store.record_keys("b/", "b/~", 9).await.unwrap(), ["b/1", "b/B", "b/a"]);
+    assert_eq!(store.record_keys("b/1", "d", 1).await.unwrap(), ["b/B"]);
 }
 
 async fn pages_cover_one_owners_tasks_once_even_when_their_times_are_equal(store: &dyn Store) {
@@ -157,9 +182,10 @@ async fn records_and_audit_records_land_together_or_not_at_all(store: &dyn Store
         store.audit(AuditQuery { limit: 9, ..AuditQuery::default() }).await.unwrap().len(),
         1
     );
-    assert_eq!(store.due_records(9).await.unwrap(), [Due { at, key: "job".into(), version: 1 }]);
+    let version = store.record("job").await.unwrap().unwrap().version;
+    assert_eq!(store.due_records(9).await.unwrap(), [Due { at, key: "job".into(), version }]);
     assert_eq!(store.record("other").await.unwrap(), None);
-    store.write_apart(&[RecordWrite::delete("job").expecting(1)], &[]).await.unwrap();
+    store.write_apart(&[RecordWrite::delete("job").expecting(version)], &[]).await.unwrap();
     assert_eq!(store.due_records(9).await.unwrap(), []);
 }
 
@@ -357,6 +383,8 @@ on_each_store!(
     of_two_writes_on_one_version_only_the_first_lands,
     a_write_with_a_failed_condition_leaves_nothing,
     a_held_record_goes_when_its_task_ends,
+    a_stale_write_fails_after_its_record_was_deleted_and_made_anew,
+    record_keys_come_in_order_from_between_their_bounds,
     pages_cover_one_owners_tasks_once_even_when_their_times_are_equal,
     a_log_page_stops_at_its_byte_limit_but_is_never_empty,
     a_webhook_is_pending_exactly_while_it_is_behind_the_log,

@@ -1,6 +1,6 @@
 //! A short fault campaign on each store. `docs/operations.md` has the long one.
 
-use countersign_campaign::{Settings, Store, run};
+use countersign_campaign::{LOST_INTENT, Settings, Store, run};
 
 use crate::support::PROGRAM;
 
@@ -19,5 +19,6 @@ async fn faults_lose_nothing_and_repeat_nothing_on_either_store() {
         .await
         .unwrap();
         assert!(report.violations.is_empty(), "{report:#?}");
+        assert_eq!(report.faults.contains_key(LOST_INTENT), store == Store::Postgres);
     }
 }

@@ -1,0 +1,30 @@
+//! How old the checks behind an effect may be.
+
+use std::time::{Duration, Instant};
+
+use countersign_protocol::Timestamp;
+
+/// The moment at which a handler last checked that an effect should happen.
+#[derive(Clone, Copy)]
+pub struct Checked {
+    instant: Instant,
+    /// The monotonic clock stands still while a machine is suspended, and this one does not.
+    time: Timestamp,
+}
+
+impl Checked {
+    /// An effect begins within this long of its checks, or not at all.
+    pub const LIFE: Duration = Duration::from_secs(5);
+
+    pub fn now() -> Self {
+        Self { instant: Instant::now(), time: Timestamp::now() }
+    }
+
+    pub fn age(self) -> Duration {
+        self.instant.elapsed().max(Timestamp::now().since(self.time))
+    }
+
+    pub fn is_stale(self) -> bool {
+        self.age() > Self::LIFE
+    }
+}

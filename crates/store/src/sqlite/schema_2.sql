@@ -1,0 +1,7 @@
+-- One row: the highest version that a deleted record had. A new record's version starts above it, so
+-- a write that expects a version of an earlier record under the same key cannot pass.
+CREATE TABLE deleted_records (version INTEGER NOT NULL) STRICT;
+INSERT INTO deleted_records VALUES (0);
+CREATE TRIGGER record_deleted AFTER DELETE ON records BEGIN
+    UPDATE deleted_records SET version = old.version WHERE version < old.version;
+END;
