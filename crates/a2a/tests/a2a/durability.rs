@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use countersign_a2a::TaskState::*;
-use countersign_a2a::{ErrorKind, Message, SendMessageRequest, Server, Terms, Timestamp};
+use countersign_a2a::{
+    Agent, Client, ErrorKind, Message, SendMessageRequest, Server, Sqlite, Terms, Timestamp,
+};
 
 use crate::support::{Fixture, ended, eventually, kind, patiently, result, send, start};
 
@@ -104,4 +106,25 @@ async fn a_repeated_follow_up_that_finds_its_task_needing_input_again_hands_back
         assert_eq!(task.into_task().unwrap().status.state, InputRequired);
     }
     assert_eq!(server.probe.turns(), 2);
+}
+
+#[tokio::test]
+async fn a_turn_that_outlasts_many_shutdowns_is_not_taken_for_a_crash_loop() {
+    let folder = tempfile::tempdir().unwrap();
+    let (turns, mut turn_began) = tokio::sync::mpsc::unbounded_channel();
+    for start in 0..8 {
+        let turns = turns.clone();
+        let agent = Agent::new("slow", "Never ends", move |_| {
+            turns.send(()).unwrap();
+            std::future::pending()
+        });
+        let store = Sqlite::open(folder.path().join("tasks.db")).unwrap();
+        let server = Server::new(agent, store).bind("127.0.0.1:0").await.unwrap();
+        if start == 0 {
+            let client = Client::builder(server.url()).connect().await.unwrap();
+            client.send(SendMessageRequest::new("go").return_immediately()).await.unwrap();
+        }
+        patiently(turn_began.recv()).await;
+        server.shutdown(Duration::ZERO).await;
+    }
 }

@@ -276,13 +276,11 @@ async fn policy_reads_the_target_input_and_facts_but_never_the_claims() {
                     permit (principal, action, resource) when { context has reason || context has evidence };
                     forbid (principal, action, resource == Target::"nothing");"#;
     let gate = Gate::with_policy(&tools.config(&format!("target = \"key\"\n{FACT}")), policy).await;
-    for (key, value, reason) in
-        [("taken", 1, "POLICY_DENIED"), ("free", 5, "POLICY_DENIED"), ("unset", 1, "POLICY_ERROR")]
-    {
+    for (key, value) in [("taken", 1), ("free", 5), ("unset", 1)] {
         let mut request = Tools::request(key, value);
         (request["reason"], request["evidence"]) =
             ("trust me".into(), json!({ "current": "open" }));
-        assert_eq!(ending(&gate.send("monitor", request).await), (Rejected, reason, "no"));
+        assert_eq!(ending(&gate.send("monitor", request).await), (Rejected, "POLICY_DENIED", "no"));
     }
     assert_eq!(tools.calls().len(), 0);
     assert_completed(&gate.send("monitor", Tools::request("free", 4)).await);

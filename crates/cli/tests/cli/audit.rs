@@ -97,3 +97,19 @@ async fn verify_finds_an_edited_a_removed_and_a_reordered_record_and_a_cut_tail(
     gate.tamper(restore);
     assert_eq!(verify(&["--checkpoint", "last.jws"]).await, 0);
 }
+
+#[tokio::test]
+async fn a_flood_of_refusals_gets_few_records_and_is_still_counted() {
+    let tools = Tools::start().await;
+    let gate = Gate::start(&tools.config("[limits]\nmax_requests_per_second = 10000")).await;
+    let client = gate.client("clerk").await;
+    for _ in 0..256 {
+        client.send(countersign_protocol::Message::from(Tools::request("a", 1))).await.unwrap_err();
+    }
+    let records = gate
+        .operate(&["audit", "list", "--kind", "refusal", "--limit", "999", "-o", "json"])
+        .await
+        .json();
+    assert_eq!(records.as_array().unwrap().len(), 66);
+    assert_eq!(gate.operate(&["report", "-o", "json"]).await.json()["authorizationRefusals"], 256);
+}

@@ -131,3 +131,31 @@ async fn a_plan_is_not_run_under_settings_that_it_was_not_made_under() {
     assert_eq!(ending(&gate.approve_and_wait(&task).await), (Failed, "PLAN_STALE", "no"));
     assert_eq!(tools.calls().len(), 0);
 }
+
+/// The test stands in for whatever would kill the gate, such as running out of memory.
+#[tokio::test]
+async fn a_turn_that_keeps_killing_the_gate_fails_and_the_one_beside_it_completes() {
+    let tools = Tools::start().await;
+    let fact = r#"facts.current = { tool = "get", arguments = { key = { argument = "key" } } }"#;
+    let mut gate = Gate::with_policy(&tools.config(fact), crate::support::ALLOW_ALL).await;
+    tools.set_mode(Mode::ReadsHang);
+    let mut tasks = Vec::new();
+    for key in ["innocent", "poison"] {
+        let request = countersign_protocol::SendMessageRequest::new(Tools::request(key, 1));
+        let sent = gate.client("monitor").await.send(request.return_immediately()).await;
+        tasks.push(sent.unwrap().into_task().unwrap());
+    }
+    let tries = || tools.reads().iter().filter(|key| *key == "poison").count();
+    for death in 1..=6 {
+        crate::support::eventually("the turn runs", async || tries() == death).await;
+        gate.restart().await;
+    }
+    let failed = gate.ended(&tasks[1]).await;
+    assert_eq!(
+        (failed.status.state, failed.status.reason(), tries()),
+        (Failed, Some("CRASH_LOOP"), 6)
+    );
+    assert_eq!(gate.receipt(&failed).await["ran"], "no");
+    tools.set_mode(Mode::Works);
+    assert_completed(&gate.ended(&tasks[0]).await);
+}

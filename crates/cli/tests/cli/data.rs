@@ -53,6 +53,8 @@ async fn erasure_leaves_no_trace_of_one_callers_payloads_and_every_proof_still_h
         (&signed, &json!("yes"))
     );
     assert_eq!(gate.operate(&["audit", "verify"]).await.code, 0);
+    let chain = gate.operate(&["audit", "list", "--task-id", &task.id]).await.stdout;
+    assert!(chain.contains("erased the payloads"), "{chain}");
     assert!(
         json!(gate.client("assistant").await.get_task(&theirs.id).await.unwrap())
             .to_string()
@@ -117,4 +119,42 @@ async fn a_plan_that_waits_in_a_backup_cannot_run_a_second_time() {
 async fn a_second_gate_on_one_file_is_refused() {
     let gate = Gate::start(&Tools::start().await.config("")).await;
     assert!(gate.operate(&["serve"]).await.stderr.contains("another server has it open"));
+}
+
+/// The records' times are moved in the store, since they lie days ahead.
+#[tokio::test]
+async fn the_records_of_idle_targets_and_guards_go_and_a_waiting_plan_still_sees_a_repeat() {
+    let tools = Tools::start().await;
+    let policy = r#"permit (principal, action, resource);
+        @approval("sre") permit (principal == Caller::"monitor", action, resource);"#;
+    let tables = tools.config(
+        "target = \"key\"\n[guards.few]\nmax_changes = 9\nwindow = \"30d\"\nper = \"target\"",
+    );
+    let mut gate = Gate::with_policy(&tables, policy).await;
+    assert_completed(&gate.send("assistant", Tools::request("a", 1)).await);
+    let waiting = gate.ask(Tools::request("a", 2)).await;
+    let days_left = |gate: &Gate| {
+        let db = rusqlite::Connection::open(gate.path("countersign-state/countersign.db")).unwrap();
+        let sql = "SELECT round((due / 1000 - unixepoch()) / 86400.0) FROM records WHERE key GLOB 'gate/[tg][au]*' ORDER BY key";
+        let mut select = db.prepare(sql).unwrap();
+        select
+            .query_map([], |row| row.get(0))
+            .unwrap()
+            .collect::<Result<Vec<Option<f64>>, _>>()
+            .unwrap()
+    };
+    assert_eq!(days_left(&gate), [Some(30.0), Some(7.0)]);
+
+    // As store format 1 left them.
+    gate.tamper("UPDATE records SET due = NULL; DELETE FROM records WHERE key = 'gate/expiring/1'");
+    gate.restart().await;
+    eventually("they have times again", async || days_left(&gate) == [Some(30.0), Some(7.0)]).await;
+    gate.tamper("UPDATE records SET due = 1 WHERE due IS NOT NULL");
+    eventually("they are gone", async || days_left(&gate).is_empty()).await;
+
+    assert_completed(&gate.send("assistant", Tools::request("a", 2)).await);
+    assert_eq!(
+        ending(&gate.approve_and_wait(&waiting).await),
+        (Rejected, "DUPLICATE_REQUEST", "no")
+    );
 }

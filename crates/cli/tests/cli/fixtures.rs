@@ -11,7 +11,10 @@ use countersign_campaign::Postgres;
 use countersign_protocol::{Message, TaskState::*};
 use serde_json::json;
 
-use crate::support::{Gate, assert_completed};
+use crate::support::{Browser, Gate, assert_completed, token};
+
+/// The format that this release writes.
+const FORMAT: u32 = 2;
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
@@ -46,6 +49,12 @@ async fn completes(mut gate: Gate) {
         [Completed, Rejected, AuthRequired]
     );
     assert_eq!(gate.client("monitor").await.list_push_configs(&waiting.id).await.unwrap().len(), 1);
+    assert_eq!(gate.api("backup", "", None).await.1["approvals"][0]["taskId"], waiting.id);
+    for task in [&done, &denied, &waiting] {
+        let browser = Browser::sign_in(&gate, &token("oncall")).await;
+        let (_, page) = browser.get(&gate, &format!("/console/requests/{}", task.id)).await;
+        assert!(page.contains("for the fixture"), "{page}");
+    }
     gate.vote("backup", "approve", &waiting).await.unwrap();
     assert_completed(&gate.ended(&waiting).await);
     for (task, votes) in [(&done, 2), (&denied, 1), (&waiting, 2)] {
@@ -92,20 +101,28 @@ async fn make_if_missing(file: &Path, store: &str, dump: impl FnOnce(&Gate) -> V
 }
 
 #[tokio::test]
-async fn sqlite_format_1_opens_and_its_waiting_task_completes() {
-    let (file, place) = (fixture("1/sqlite.db"), "countersign-state/countersign.db");
-    make_if_missing(&file, "", |gate| fs::read(gate.path(place)).unwrap()).await;
-    let gate = configure("");
-    fs::copy(file, gate.path(place)).unwrap();
-    completes(gate).await;
+async fn each_sqlite_format_opens_and_its_waiting_task_completes() {
+    let place = "countersign-state/countersign.db";
+    let file = |format| fixture(&format!("{format}/sqlite.db"));
+    make_if_missing(&file(FORMAT), "", |gate| fs::read(gate.path(place)).unwrap()).await;
+    for format in 1..=FORMAT {
+        let gate = configure("");
+        fs::copy(file(format), gate.path(place)).unwrap();
+        completes(gate).await;
+    }
 }
 
 #[tokio::test]
 #[ignore = "needs real parts"]
-async fn postgres_format_1_opens_and_its_waiting_task_completes() {
-    let (file, database) = (fixture("1/postgres.sql"), Postgres::start().await.unwrap());
-    let store = format!("url = {:?}", database.url());
-    make_if_missing(&file, &store, |_| database.dump().unwrap().into()).await;
-    database.sql(&fs::read_to_string(file).unwrap()).unwrap();
-    completes(configure(&store)).await;
+async fn each_postgres_format_opens_and_its_waiting_task_completes() {
+    for format in 1..=FORMAT {
+        let (file, database) =
+            (fixture(&format!("{format}/postgres.sql")), Postgres::start().await.unwrap());
+        let store = format!("url = {:?}", database.url());
+        if format == FORMAT {
+            make_if_missing(&file, &store, |_| database.dump().unwrap().into()).await;
+        }
+        database.sql(&fs::read_to_string(file).unwrap()).unwrap();
+        completes(configure(&store)).await;
+    }
 }

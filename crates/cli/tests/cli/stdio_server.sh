@@ -1,6 +1,7 @@
 #!/bin/sh
 # A stand-in MCP server on stdio. It logs each call to `calls`, and exits instead of answering
-# while the file `crash` exists.
+# while the file `crash` exists. While `busy` exists, it leaves a call to a child that holds the pipe
+# `busy` open for ever.
 env > environment
 while read -r line; do
     id=$(printf '%s' "$line" | sed -n 's/.*"id":\([0-9][0-9]*\).*/\1/p')
@@ -12,6 +13,7 @@ while read -r line; do
     *'"tools/call"'*)
         echo call >> calls
         [ -e crash ] && exit 1
+        [ -e busy ] && sleep 1000 >busy
         body='"result":{"content":[{"type":"text","text":"rang with '"$API_KEY"'"}]}' ;;
     *)
         body='"error":{"code":-32601,"message":"no such method"}' ;;

@@ -129,3 +129,23 @@ async fn a_plan_is_stale_once_its_tools_schema_has_changed_with_or_without_a_res
         (Completed, 1)
     );
 }
+
+#[tokio::test]
+async fn a_busy_stdio_server_and_its_children_die_with_a_gate_that_is_killed() {
+    let mut gate = Gate::configure(
+        "[mcp.bell]\ncommand = [\"sh\", \"server.sh\"]\n[skills.ring]\nmcp = \"bell\"\ntool = \"ring\"",
+    );
+    gate.write("server.sh", include_str!("stdio_server.sh"));
+    assert!(
+        std::process::Command::new("mkfifo").arg(gate.path("busy")).status().unwrap().success()
+    );
+    gate.restart().await;
+    gate.vote("oncall", "approve", &gate.ask(json!({})).await).await.unwrap();
+    // Opening the pipe waits for the child, and reading it ends only when the child does.
+    let pipe = tokio::fs::File::open(gate.path("busy")).await.unwrap().into_std().await;
+    let mut pipe = tokio::net::unix::pipe::Receiver::from_file(pipe).unwrap();
+    gate.kill().await;
+    let end = tokio::io::AsyncReadExt::read_u8(&mut pipe);
+    let end = tokio::time::timeout(crate::support::PATIENCE, end).await.expect("the child dies");
+    assert_eq!(end.unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
+}

@@ -193,6 +193,19 @@ proptest! {
 }
 
 #[test]
+fn a_turn_can_be_canceled_again_once_all_of_its_intents_are_withdrawn() {
+    let mut task = running();
+    for name in ["pay", "ship"] {
+        report(&mut task, 1, &Report::Intent { name: name.into(), saved: None }, at(1)).unwrap();
+    }
+    let cancels = ["ship", "ship", "pay"].map(|name| {
+        report(&mut task, 1, &Report::Withdraw { name: name.into(), saved: None }, at(2)).unwrap();
+        apply(&mut task, &Command::Cancel, at(2)).is_ok()
+    });
+    assert_eq!(cancels, [false, false, true]);
+}
+
+#[test]
 fn no_transition_reads_the_clock_or_makes_an_id() {
     let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/transition")).unwrap();
     for path in folder.map(|it| it.unwrap().path()).filter(|it| !it.ends_with("tests.rs")) {

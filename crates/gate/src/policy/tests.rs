@@ -120,3 +120,83 @@ fn an_approval_counts_only_by_the_channels_that_every_matching_rule_allows() {
         Ok("1 of sre (by console)".into())
     );
 }
+
+/// With the fact `size` unread, for the target `web`, and with its other spelling unread if `spelled`.
+fn foresee(source: &str, spelled: bool) -> &'static str {
+    let input = json!({ "service": "web", "replicas": 3 });
+    let plan = Plan { skill: "scale".into(), target: Some("web".into()), input, ..Plan::default() };
+    let unread = Unread { facts: &["size"], spelling_of: spelled.then_some("service") };
+    match Policy::parse(source, &names()).unwrap().foresee(
+        &Identity::new("monitor"),
+        &plan,
+        unread,
+        false,
+    ) {
+        Outlook::Rejects(judgement)
+            if judgement.seats.as_ref().is_err_and(|it| it.reason == Reason::PolicyError) =>
+        {
+            "errs"
+        }
+        Outlook::Rejects(_) => "denies",
+        Outlook::Permits => "permits",
+        Outlook::Depends => "depends",
+    }
+}
+
+#[test]
+fn a_rule_is_settled_without_facts_wherever_its_other_parts_settle_it() {
+    let big = "context.facts.size > 9";
+    for (condition, as_permit, as_forbid) in [
+        (big.to_owned(), "depends", "depends"),
+        ("context.facts has size".into(), "depends", "depends"),
+        ("context has facts.size".into(), "depends", "depends"),
+        ("context.facts == {}".into(), "depends", "depends"),
+        ("context.facts has other".into(), "denies", "permits"),
+        (format!("{big} && context.input.replicas > 5"), "denies", "permits"),
+        (format!("{big} || context.input.replicas < 5"), "permits", "denies"),
+        (format!("!({big} && principal in Group::\"bots\")"), "permits", "denies"),
+        (format!("if {big} then false else context.input.replicas == 0"), "denies", "permits"),
+        (format!("if context.input.replicas == 3 then {big} else false"), "depends", "depends"),
+        (format!("context.input.absent > 1 && {big}"), "errs", "errs"),
+    ] {
+        let rule = format!("(principal, action, resource) when {{ {condition} }};");
+        assert_eq!(foresee(&format!("permit {rule}"), false), as_permit, "permit {condition}");
+        assert_eq!(
+            foresee(&format!("{ALLOW} forbid {rule}"), false),
+            as_forbid,
+            "forbid {condition}"
+        );
+    }
+}
+
+#[test]
+fn a_rule_about_another_target_may_be_about_this_ones_other_spelling() {
+    for (rule, expected) in [
+        (r#"resource == Target::"web")"#, "denies"),
+        (r#"resource) when { context.input.service == "web" }"#, "denies"),
+        (r#"resource == Target::"srv-1")"#, "depends"),
+        (r#"resource) unless { context.input.service like "staging-*" }"#, "depends"),
+        (r#"resource) when { context.input.replicas > 5 }"#, "permits"),
+    ] {
+        assert_eq!(
+            foresee(&format!("{ALLOW} forbid (principal, action, {rule};"), true),
+            expected,
+            "{rule}"
+        );
+    }
+}
+
+#[test]
+fn a_rule_that_quotes_an_id_is_about_the_name() {
+    let source = r#"@approval("sre") permit (principal, action, resource == Target::"srv-1");
+        forbid (principal, action, resource) unless { context.input.service == "srv-1" };"#;
+    let spellings = Spellings { id: "srv-1".into(), name: "web".into() };
+    let policy = Policy::parse(source, &names()).unwrap().respelled(&spellings).unwrap();
+    let input = json!({ "service": "web" });
+    let plan = Plan { skill: "scale".into(), target: Some("web".into()), input, ..Plan::default() };
+    let judgement = policy.decide(&Identity::new("monitor"), &plan, false);
+    assert_eq!(
+        (judgement.seats.unwrap().to_string(), judgement.rules),
+        ("1 of sre".into(), vec!["line 1".to_owned()])
+    );
+}

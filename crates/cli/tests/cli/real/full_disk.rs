@@ -3,7 +3,7 @@
 use countersign_protocol::Message;
 use tokio::process::Command;
 
-use crate::support::{Gate, PROGRAM, Tools, assert_completed};
+use crate::support::{Gate, PROGRAM, Tools, assert_completed, http};
 
 #[tokio::test]
 #[ignore = "needs real parts"]
@@ -19,13 +19,19 @@ async fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     let inside = format!("/proc/{}/cwd/countersign-state", gate.read("pid").trim());
     let before = gate.ask(Tools::request("a", 1)).await;
 
+    let readiness =
+        async || http().get(format!("{}/readyz", gate.url)).send().await.unwrap().status();
+    assert_eq!(readiness().await, 200);
+
     std::fs::write(format!("{inside}/filler"), vec![0; 8 << 20]).unwrap_err();
+    assert_eq!(readiness().await, 503);
     let message = Message::from(Tools::request("b", 1));
     let refusal = gate.client("monitor").await.send(message.clone()).await.unwrap_err();
     assert!(refusal.is_transient() && refusal.to_string().contains("disk is full"), "{refusal}");
     assert!(gate.vote("oncall", "approve", &before).await.is_err() && tools.calls().is_empty());
 
     std::fs::remove_file(format!("{inside}/filler")).unwrap();
+    assert_eq!(readiness().await, 200);
     for task in [before, gate.ask(message).await] {
         assert_completed(&gate.approve_and_wait(&task).await);
     }

@@ -1,6 +1,6 @@
 //! Replicas on a real PostgreSQL. The MCP server is a stand-in.
 
-use countersign_campaign::Postgres;
+use countersign_campaign::{Postgres, Relay};
 use countersign_protocol::{Message, Task, TaskPushNotificationConfig, TaskState::*};
 use futures_util::future::join_all;
 use rustix::process::Signal;
@@ -218,4 +218,40 @@ async fn erasure_and_the_restored_flag_work_on_postgres_too() {
     serve.arg("--restored");
     gate.restart_as(serve).await;
     assert_eq!(ending(&gate.current(&waiting).await), (Failed, "OUTCOME_UNKNOWN", "unknown"));
+}
+
+/// The outage outlasts the lease, the plan and the time for which a check holds.
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn an_intent_whose_answer_an_outage_swallowed_is_not_acted_on_afterwards() {
+    let (database, tools) = (Postgres::start().await.unwrap(), Tools::start().await);
+    let line = Relay::to(database.port).await.unwrap();
+    let fact = r#"facts.current = { tool = "get", arguments = { key = { argument = "key" } } }"#;
+    let through_line = format!(
+        "[store]\nurl = {:?}\nlease = \"3s\"\n[policy]\nexpiry = \"10s\"",
+        Postgres::url_at(line.port)
+    );
+    let gate =
+        Gate::start(&tools.config(&format!("target = \"key\"\n{fact}\n{through_line}"))).await;
+    let operator = Gate::configure(&tools.config(&store(&database, "3s")));
+    std::fs::create_dir(operator.path("countersign-state")).unwrap();
+    let key = "countersign-state/master.key";
+    std::fs::copy(gate.path(key), operator.path(key)).unwrap();
+
+    let (task, lost) =
+        (gate.ask(Tools::request("a", 1)).await, line.lose_the_answer_to_an_intent());
+    let _ = gate.vote("oncall", "approve", &task).await;
+    tokio::time::timeout(crate::support::PATIENCE, lost).await.unwrap().unwrap();
+    tools.values.lock().insert("a".into(), 7.into());
+    assert_eq!(operator.operate(&["freeze"]).await.code, 0);
+    tokio::time::sleep(std::time::Duration::from_secs(11)).await;
+    line.come_back();
+
+    eventually("the gate is back", async || readiness(&gate).await == 200).await;
+    assert_eq!(
+        (ending(&gate.ended(&task).await), tools.calls().len()),
+        ((Rejected, "APPROVAL_EXPIRED", "no"), 0)
+    );
+    let audit = gate.operate(&["audit", "list", "--task-id", &task.id]).await.stdout;
+    assert!(audit.contains("That call was not made"), "{audit}");
 }

@@ -1,10 +1,12 @@
 mod browser;
 mod chat;
+mod embedded;
 mod gate;
 mod monitor;
 mod provider;
 mod receiver;
 mod slack;
+mod store;
 mod tools;
 
 use std::time::Duration;
@@ -14,11 +16,13 @@ use countersign_protocol::{Task, TaskState};
 
 pub use self::browser::Browser;
 pub use self::chat::Chat;
+pub use self::embedded::Embedded;
 pub use self::gate::{Gate, PROGRAM, Ran, digest, run, token};
 pub use self::monitor::Monitor;
 pub use self::provider::Provider;
 pub use self::receiver::Receiver;
 pub use self::slack::Slack;
+pub use self::store::{Intercept, intercepted};
 pub use self::tools::{Mode, Tools};
 
 /// Only a bound on a test that hangs: nothing asserts on how long anything takes.

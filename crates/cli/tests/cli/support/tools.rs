@@ -1,4 +1,5 @@
 //! A stand-in MCP server over Streamable HTTP: a key-value store that records every write.
+//! Reading a key that starts with `absent` is an error.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,6 +25,8 @@ pub enum Mode {
     Swallows,
     /// It starts an event stream for the answer, and has forgotten the session when that is resumed.
     LosesTheSession,
+    /// `get` answers only once the mode changes.
+    ReadsHang,
     ToolError,
     RpcError,
     /// It writes, and answers with the value as the structured result, and its `content` as the content.
@@ -38,6 +41,8 @@ pub struct Tools {
     pub values: Arc<Mutex<BTreeMap<String, Value>>>,
     /// The parameters and credential of each call of a tool that is not `get`.
     calls: Arc<Mutex<Vec<Value>>>,
+    /// The key of each call of `get`.
+    reads: Arc<Mutex<Vec<String>>>,
     mode: watch::Sender<Mode>,
 }
 
@@ -47,6 +52,7 @@ impl Tools {
             url: String::new(),
             values: Arc::default(),
             calls: Arc::default(),
+            reads: Arc::default(),
             mode: watch::Sender::new(Mode::Works),
         };
         let routes =
@@ -70,6 +76,10 @@ impl Tools {
         self.calls.lock().clone()
     }
 
+    pub fn reads(&self) -> Vec<String> {
+        self.reads.lock().clone()
+    }
+
     pub async fn wait_for_calls(&self, count: usize) {
         super::eventually("the tool was called", async || self.calls().len() >= count).await;
     }
@@ -82,6 +92,13 @@ impl Tools {
         let (arguments, mode) = (&params["arguments"], *self.mode.borrow());
         let key = arguments["key"].as_str().unwrap_or_default().to_owned();
         if params["name"] == "get" {
+            self.reads.lock().push(key.clone());
+            if mode == Mode::ReadsHang {
+                drop(self.mode.subscribe().wait_for(|now| *now != mode).await);
+            }
+            if key.starts_with("absent") {
+                return Err("there is no such key on db7.internal");
+            }
             return Ok(
                 json!({ "content": [], "structuredContent": { "value": self.values.lock().get(&key) } }),
             );
@@ -106,7 +123,8 @@ impl Tools {
                     json!({ "isError": true, "content": [{ "type": "text", "text": text }] }),
                 );
             }
-            Mode::Works | Mode::Upgraded | Mode::Down | Mode::LosesTheSession => {}
+            Mode::Works | Mode::Upgraded | Mode::Down | Mode::LosesTheSession | Mode::ReadsHang => {
+            }
         }
         Ok(
             json!({ "content": [{ "type": "text", "text": "stored" }], "structuredContent": { "stored": key } }),

@@ -1,0 +1,121 @@
+//! A gate in the test's own process, so that its store can be intercepted. Its one skill needs two
+//! of `sre`, has a precondition and has a cooldown. Each identity's token is its name.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use countersign_client::Client;
+use countersign_engine::store::{AuditQuery, Storage};
+use countersign_gate::approval::Desk;
+use countersign_gate::settings::{self, Member, Settings, Transport};
+use countersign_gate::{Gate, Names, Policy, audit};
+use countersign_protocol::Task;
+use countersign_server::{Keys, Running, Server, engine_of, sharing_keys};
+use countersign_trust::Identity;
+use serde_json::json;
+
+use super::{PATIENCE, Tools, digest, eventually, http, needing};
+
+const SKILL: &str = r#"mcp = "kv"
+tool = "set"
+target = "key"
+facts.current = { tool = "get", arguments = { key = { argument = "key" } } }"#;
+
+pub struct Embedded {
+    pub server: Running,
+    pub storage: Storage,
+    pub keys: Arc<Keys>,
+    /// The monitor's.
+    pub client: Client,
+}
+
+impl Embedded {
+    pub async fn start(tools: &Tools, storage: Storage) -> Self {
+        let keys = Arc::new(Keys::load(storage.clone()).await.unwrap());
+        let gate = Gate::prepare(settings(tools), storage.clone(), keys.clone()).await.unwrap();
+        let server = Server::new(gate.agent(), storage.clone());
+        let server = identities()
+            .into_iter()
+            .fold(server, |server, who| server.bearer(who.name().to_owned(), who));
+        let console =
+            countersign_console::web::Settings { token_login: false, providers: Vec::new() };
+        let server = server.routes(|handle| {
+            let desk = Desk::new(gate, engine_of(&handle).clone());
+            countersign_console::routes(desk, handle, console, Vec::new())
+        });
+        let server = sharing_keys(server, keys.clone()).bind("127.0.0.1:0").await.unwrap();
+        let client = Client::builder(server.url()).bearer("monitor").connect().await.unwrap();
+        Self { server, storage, keys, client }
+    }
+
+    /// Tries again while the store is away.
+    pub async fn approve(&self, voter: &str, task: &Task) {
+        let url = format!("{}/api/approvals/{}/decision", self.server.url(), task.id);
+        let ballot = json!({ "decision": "approve", "digest": digest(task) });
+        eventually("the vote was answered", async || {
+            http().post(&url).bearer_auth(voter).json(&ballot).send().await.unwrap().status() != 503
+        })
+        .await;
+    }
+
+    /// How many audit records there are of each of these kinds.
+    pub async fn audited<const N: usize>(&self, kinds: [audit::Kind; N]) -> [usize; N] {
+        let rows = self
+            .storage
+            .store
+            .audit(AuditQuery { limit: 999, ..Default::default() })
+            .await
+            .unwrap();
+        kinds.map(|kind| {
+            rows.iter().filter(|row| audit::Record::read(row).unwrap().kind == kind).count()
+        })
+    }
+}
+
+fn identities() -> [Identity; 4] {
+    let approver = |name| Identity::new(name).with_scopes(["approve"]).with_groups(["sre"]);
+    let clerk = Identity::new("clerk").with_scopes(["approve"]);
+    [
+        Identity::new("monitor").with_scopes(["skill:*"]),
+        approver("first"),
+        approver("second"),
+        clerk,
+    ]
+}
+
+fn settings(tools: &Tools) -> Settings {
+    let names = Names {
+        skills: vec!["kv.set"],
+        callers: vec![],
+        groups: vec!["sre"],
+        staffed: vec!["sre"],
+        has_providers: false,
+    };
+    let transport = Transport::Http {
+        url: tools.url.parse().unwrap(),
+        headers: Default::default(),
+        tokens: None,
+    };
+    Settings {
+        name: "authority".into(),
+        description: "Under test".into(),
+        members: identities()
+            .map(|identity| Member { identity, break_glass: None, slack: None })
+            .into(),
+        providers: Vec::new(),
+        supervisors: Vec::new(),
+        guards: [("once".into(), toml::from_str("cooldown = '1h'").unwrap())].into(),
+        audiences: Default::default(),
+        artifacts: Default::default(),
+        shadow: false,
+        servers: [(
+            "kv".into(),
+            settings::Server { transport, timeout: PATIENCE, fingerprint: "kv".into() },
+        )]
+        .into(),
+        skills: [("kv.set".into(), toml::from_str(SKILL).unwrap())].into(),
+        policy: Policy::parse(&needing("2 of sre"), &names).ok(),
+        expiry: Duration::from_secs(600),
+        secrets: Vec::new(),
+    }
+}

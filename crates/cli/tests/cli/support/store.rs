@@ -1,0 +1,77 @@
+//! A real SQLite store, with a test's own code between it and the engine.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use countersign_engine::store::*;
+use countersign_engine::{Entry, Head};
+use countersign_protocol::Timestamp;
+use countersign_store::Sqlite;
+use serde_json::Value;
+use tempfile::TempDir;
+
+#[async_trait]
+pub trait Intercept: Send + Sync + 'static {
+    async fn commit(&self, store: &dyn Store, write: &Write) -> Result<(), StoreError> {
+        store.commit(write).await
+    }
+
+    async fn before_head(&self, _task_id: &str) {}
+
+    /// Told the name of each other method that is called.
+    fn saw(&self, _method: &'static str) {}
+}
+
+struct Intercepted {
+    inner: Arc<dyn Store>,
+    by: Arc<dyn Intercept>,
+    _folder: TempDir,
+}
+
+pub fn intercepted(by: Arc<dyn Intercept>) -> Storage {
+    let folder = TempDir::new().unwrap();
+    let Storage { store: inner, key } =
+        Sqlite::open(folder.path().join("tasks.db")).unwrap().into();
+    Storage { store: Arc::new(Intercepted { inner, by, _folder: folder }), key }
+}
+
+macro_rules! forward {
+    ($($name:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*) => {
+        #[async_trait]
+        impl Store for Intercepted {
+            async fn commit(&self, write: &Write) -> Result<(), StoreError> {
+                self.by.commit(&*self.inner, write).await
+            }
+
+            async fn head(&self, task_id: &str) -> Result<Option<Head>, StoreError> {
+                self.by.before_head(task_id).await;
+                self.inner.head(task_id).await
+            }
+
+            $(async fn $name(&self, $($argument: $kind),*) -> Result<$result, StoreError> {
+                self.by.saw(stringify!($name));
+                self.inner.$name($($argument),*).await
+            })*
+        }
+    };
+}
+
+forward! {
+    log(id: &str, after: u64, last: u64, max_bytes: usize) -> Vec<Entry>;
+    find_message(key: Fingerprint) -> Option<(String, Fingerprint)>;
+    list(query: Query) -> Page;
+    cut_off() -> Vec<CutOff>;
+    open_tasks(limit: usize) -> Vec<String>;
+    remove_ended(before: Timestamp, limit: usize) -> usize;
+    timers(limit: usize) -> Vec<(Timestamp, String)>;
+    record(key: &str) -> Option<Record>;
+    record_keys(after: &str, before: &str, limit: usize) -> Vec<String>;
+    due_records(limit: usize) -> Vec<Due>;
+    write_apart(records: &[RecordWrite], audit: &[Value]) -> ();
+    audit(query: AuditQuery) -> Vec<AuditRow>;
+    checkpoint(number: Option<u64>) -> Option<Checkpoint>;
+    put_checkpoint(checkpoint: Checkpoint, rows: Vec<u64>) -> ();
+    webhooks(id: &str) -> Vec<Webhook>;
+    pending_webhooks(limit: usize) -> Vec<Webhook>;
+    save_delivery(webhook: Webhook) -> ();
+}
