@@ -59,7 +59,7 @@ async fn health(monitor: Arc<Monitor>, turn: Turn) -> Result<Outcome, HandlerErr
     } else {
         samples.verdict().unwrap_or(Verdict::Unknown)
     };
-    let incident = record.incident.as_ref().map(|it| json!({ "since": it.since, "taskId": it.task_id, "ending": it.ending, "recovered": it.recovered, "isOver": it.is_over }));
+    let incident = record.incident.as_ref().map(|it| json!({ "since": it.since, "retries": it.retries, "taskId": it.task_id, "ending": it.ending, "recovered": it.recovered, "isOver": it.is_over }));
     let result = json!({ "service": name, "status": status, "evidence": service.evidence(&record, &samples), "incident": incident });
     Ok(Outcome::complete(Part::data(result).with_media_type(RESULT_TYPE)))
 }

@@ -28,6 +28,9 @@ pub(crate) struct Incident {
     pub since: Timestamp,
     /// Stored before it is sent, so that every send is the same message.
     pub request: Message,
+    /// How many requests came before this one.
+    #[serde(default)]
+    pub retries: u32,
     pub task_id: Option<String>,
     pub ending: Option<Ending>,
     pub recovered: Option<bool>,
@@ -41,6 +44,9 @@ pub(crate) struct Ending {
     pub at: Timestamp,
     pub state: TaskState,
     pub reason: Option<String>,
+    /// What the gate says of whether the call was made.
+    #[serde(default)]
+    pub ran: Option<String>,
     pub text: String,
     pub heard_by: Way,
 }
@@ -85,6 +91,12 @@ impl Record {
         self.probe_fails || self.alerts.any_firing()
     }
 
+    /// A failure that was stored before a restart, or a long wait for the gate, is not enough to
+    /// act on. `probe` is the latest sample's verdict.
+    pub fn fails_now(&self, probe: Option<Verdict>) -> bool {
+        self.alerts.any_firing() || self.probe_fails && probe == Some(Verdict::Failing)
+    }
+
     /// The incident whose request has not ended.
     pub fn pursued(&self) -> Option<&Incident> {
         self.incident.as_ref().filter(|it| it.ending.is_none())
@@ -108,10 +120,10 @@ impl Record {
         self.alerts.hear(notice, now);
     }
 
-    /// Draws the conclusions. `probe_agrees` is false while a probe does not show the service healthy.
+    /// Draws the conclusions. `probe` is the latest sample's verdict, or healthy where there is no probe.
     pub fn settle(
         &mut self,
-        probe_agrees: bool,
+        probe: Verdict,
         recover_within: Duration,
         now: Timestamp,
         request: impl FnOnce(&Self) -> Message,
@@ -122,7 +134,7 @@ impl Record {
             ending: Some(ending), recovered, is_over: is_over @ false, ..
         }) = &mut self.incident
         {
-            if !is_down && probe_agrees {
+            if !is_down && probe == Verdict::Healthy {
                 *recovered = Some(true);
             } else if now.since(ending.at) >= recover_within {
                 *recovered = Some(false);
@@ -130,10 +142,21 @@ impl Record {
             // A service can fail again while its request is being withdrawn.
             *is_over = !is_down && recovered.is_some() || ending.state == TaskState::Canceled;
         }
-        if is_down && self.incident.as_ref().is_none_or(|it| it.is_over) {
+        let next = match self.incident.as_ref().filter(|it| !it.is_over) {
+            None => is_down.then_some((now, 0)),
+            Some(incident) => {
+                let waited = incident.ending.as_ref().map(|ending| now.since(ending.at));
+                let is_due =
+                    incident.retry_pause(recover_within).is_some_and(|pause| waited >= Some(pause));
+                (is_due && self.fails_now(Some(probe)))
+                    .then_some((incident.since, incident.retries + 1))
+            }
+        };
+        if let Some((since, retries)) = next {
             self.incident = Some(Incident {
-                since: now,
+                since,
                 request: request(self),
+                retries,
                 task_id: None,
                 ending: None,
                 recovered: None,
@@ -158,6 +181,7 @@ mod tests {
         samples: Samples,
         seconds: i64,
         requests: usize,
+        recover_within: Option<Duration>,
     }
 
     impl World {
@@ -166,8 +190,9 @@ mod tests {
         }
 
         fn tick(&mut self) {
-            let (agrees, now) = (self.samples.verdict().is_none_or(|it| it == Healthy), self.now());
-            self.record.settle(agrees, Duration::from_secs(10), now, |_| {
+            let (probe, now) = (self.samples.verdict().unwrap_or(Healthy), self.now());
+            let recover_within = self.recover_within.unwrap_or(Duration::from_secs(10));
+            self.record.settle(probe, recover_within, now, |_| {
                 self.requests += 1;
                 "help".into()
             });
@@ -198,10 +223,27 @@ mod tests {
                 at: self.now(),
                 state: TaskState::Completed,
                 reason: None,
+                ran: None,
                 text: String::new(),
                 heard_by: Way::Stream,
             };
             self.record.incident.as_mut().unwrap().ending = Some(ending);
+        }
+
+        fn fail(&mut self, reason: &str, ran: Option<&str>) {
+            self.end();
+            let ending = self.record.incident.as_mut().unwrap().ending.as_mut().unwrap();
+            (ending.state, ending.reason, ending.ran) =
+                (TaskState::Failed, Some(reason.into()), ran.map(Into::into));
+        }
+
+        /// How many seconds pass before the next request, if one comes within an hour.
+        fn pause(&mut self) -> Option<usize> {
+            let before = self.requests;
+            (0..3600).find(|_| {
+                self.tick();
+                self.requests > before
+            })
         }
 
         fn recovered(&self) -> Option<bool> {
@@ -253,6 +295,70 @@ mod tests {
         world.seconds += 60;
         world.hear("firing", "a", 1);
         assert_eq!(world.requests, 2, "that was no straggler");
+    }
+
+    #[test]
+    fn a_request_is_made_again_five_times_with_doubling_pauses_and_each_incident_counts_anew() {
+        let mut world =
+            World { recover_within: Some(Duration::from_secs(600)), ..World::default() };
+        for run in [1, 2] {
+            world.hear("firing", "a", run);
+            let pauses = [(); 6].map(|()| {
+                world.fail("PLAN_STALE", Some("no"));
+                world.record = serde_json::from_value(json!(world.record)).unwrap();
+                world.pause()
+            });
+            assert_eq!(pauses, [Some(15), Some(30), Some(60), Some(120), Some(240), None]);
+            world.hear("resolved", "a", run);
+        }
+    }
+
+    #[test]
+    fn a_decision_or_a_call_that_may_have_run_is_never_followed_by_another_request() {
+        for (reason, ran, is_retried) in [
+            ("TOOL_UNAVAILABLE", Some("no"), true),
+            ("FACTS_UNAVAILABLE", Some("no"), true),
+            ("TARGET_BUSY", Some("no"), true),
+            ("APPROVAL_DENIED", Some("no"), false),
+            ("APPROVAL_EXPIRED", Some("no"), false),
+            ("POLICY_DENIED", Some("no"), false),
+            ("FROZEN", Some("no"), false),
+            ("PLAN_STALE", Some("yes"), false),
+            ("PLAN_STALE", None, false),
+            ("OUTCOME_UNKNOWN", Some("unknown"), false),
+            ("TOOL_ERROR", Some("yes"), false),
+        ] {
+            let mut world = World::default();
+            world.hear("firing", "a", 1);
+            world.fail(reason, ran);
+            assert_eq!(world.pause().is_some(), is_retried, "{reason} {ran:?}");
+        }
+    }
+
+    #[test]
+    fn a_request_is_made_again_only_while_the_latest_measurement_fails() {
+        let mut world = World::default();
+        world.measure(&[Failing; 3]);
+        world.fail("PLAN_STALE", Some("no"));
+        world.measure(&[Healthy, Unknown, Healthy, Unknown]);
+        assert_eq!(world.requests, 1);
+        world.measure(&[Failing]);
+        assert_eq!(world.requests, 2);
+        world.fail("PLAN_STALE", Some("no"));
+        world.measure(&[Healthy; 5]);
+        assert_eq!((world.requests, world.recovered()), (2, Some(true)));
+    }
+
+    #[test]
+    fn an_ending_that_was_stored_without_ran_is_read_and_not_revived() {
+        let at = "1970-01-01T00:00:00Z";
+        let ending = json!({ "at": at, "state": "TASK_STATE_FAILED", "reason": "PLAN_STALE", "text": "", "heardBy": "stream" });
+        let incident = json!({ "since": at, "request": Message::from("help"), "taskId": "t", "ending": ending, "recovered": null, "isOver": false });
+        let record = json!({ "probeFails": true, "alerts": {}, "incident": incident });
+        let mut world =
+            World { record: serde_json::from_value(record).unwrap(), ..World::default() };
+        world.measure(&[Failing; 20]);
+        assert_eq!((world.requests, world.recovered()), (0, Some(false)));
     }
 
     #[test]

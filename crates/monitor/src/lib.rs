@@ -9,6 +9,7 @@ mod incident;
 mod probe;
 mod pursuit;
 mod request;
+mod retry;
 mod routes;
 mod service;
 pub mod settings;

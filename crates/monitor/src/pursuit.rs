@@ -12,7 +12,6 @@ use countersign_protocol::{
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
-use crate::Verdict;
 use crate::incident::{Incident, Way};
 use crate::service::{Known, Service};
 
@@ -51,10 +50,8 @@ async fn until(service: &Service, holds: impl FnMut(&Known) -> bool) {
     let _ = service.known.subscribe().wait_for(holds).await;
 }
 
-/// A failure that was stored before a restart, or a long wait for the gate, is not enough to act on.
 fn fails_now(known: &Known) -> bool {
-    known.record.alerts.any_firing()
-        || known.record.probe_fails && known.samples.verdict() == Some(Verdict::Failing)
+    known.record.fails_now(known.samples.verdict())
 }
 
 async fn step(service: &Service, push_url: &str) -> Result<(), HandlerError> {

@@ -12,6 +12,7 @@ use tokio::sync::{Mutex, OnceCell, watch};
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::incident::{Ending, Incident, Record, Samples, Way};
+use crate::retry::MAX_RETRIES;
 use crate::settings::{Gate, Watched};
 use crate::{Verdict, request};
 
@@ -35,6 +36,7 @@ pub enum Happening {
     Failing,
     Asked,
     Ended,
+    Retrying,
     Withdrawn,
     Recovered,
     NotRecovered,
@@ -138,11 +140,12 @@ impl Service {
         let before = known.record.clone();
         change(&mut known);
         let Known { record, samples } = &mut known;
-        let (changed, probe_agrees) = (
-            record.incident.clone(),
-            self.settings.probe.is_none() || samples.verdict() == Some(Verdict::Healthy),
-        );
-        record.settle(probe_agrees, self.settings.recover_within, Timestamp::now(), |record| {
+        let changed = record.incident.clone();
+        let probe = match self.settings.probe {
+            Some(_) => samples.verdict().unwrap_or(Verdict::Unknown),
+            None => Verdict::Healthy,
+        };
+        record.settle(probe, self.settings.recover_within, Timestamp::now(), |record| {
             self.request(record, samples)
         });
         if *record != before {
@@ -175,10 +178,12 @@ impl Service {
             // The monitor has no corrected request to make, so being asked for one is an ending too.
             if status.state.is_up_to_caller() {
                 let reason = status.reason().map(Into::into);
+                let ran = status.message.as_ref().and_then(|it| it.metadata.get("ran")?.as_str());
                 incident.ending = Some(Ending {
                     at: Timestamp::now(),
                     state: status.state,
                     reason,
+                    ran: ran.map(Into::into),
                     text: status.text(),
                     heard_by,
                 });
@@ -229,6 +234,10 @@ impl Service {
             })
         };
         let Some(before) = before else {
+            if after.retries > 0 {
+                let detail = format!("it still fails: retry {} of {MAX_RETRIES}", after.retries);
+                return say(Happening::Retrying, detail);
+            }
             return say(
                 Happening::Failing,
                 after.request.json().unwrap_or_default()["reason"]
@@ -240,15 +249,23 @@ impl Service {
         if before.task_id != after.task_id {
             say(Happening::Asked, self.settings.skill.clone());
         }
+        let pause = after.retry_pause(self.settings.recover_within);
         match &after.ending {
             Some(_) if before.ending.is_some() => {}
             Some(ending) if ending.state == TaskState::Canceled => {
                 say(Happening::Withdrawn, "nothing ran".into())
             }
-            Some(Ending { state, reason, text, .. }) => say(
-                Happening::Ended,
-                format!("{state} {} {text}", reason.as_deref().unwrap_or_default()).trim().into(),
-            ),
+            Some(Ending { state, reason, text, .. }) => {
+                let next = match pause {
+                    Some(pause) => {
+                        format!("If it still fails in {pause:?}, the monitor asks again.")
+                    }
+                    None if after.is_worth_retrying() => "That was the last retry.".into(),
+                    None => String::new(),
+                };
+                let reason = reason.as_deref().unwrap_or_default();
+                say(Happening::Ended, format!("{state} {reason} {text} {next}").trim().into())
+            }
             None => {}
         }
         match after.recovered.filter(|_| before.recovered != after.recovered) {
@@ -256,8 +273,13 @@ impl Service {
             Some(false) => say(
                 Happening::NotRecovered,
                 format!(
-                    "it has not been seen healthy within {:?}, and the monitor will not ask again until it has",
-                    self.settings.recover_within
+                    "it has not been seen healthy within {:?}{}",
+                    self.settings.recover_within,
+                    if pause.is_some() {
+                        ""
+                    } else {
+                        ", and the monitor will not ask again until it has"
+                    }
                 ),
             ),
             None => {}

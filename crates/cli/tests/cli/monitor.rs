@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::bex::Site;
-use crate::support::{Gate, Monitor, Tools, eventually, http, serve, token};
+use crate::support::{
+    ALLOW_ALL, Gate, Mode, Monitor, Tools, artifact, ending, eventually, http, serve, token,
+};
 
 const ON_ALERTS: &str = "[services.web]\nalert = { service = \"web\" }\n";
 
@@ -214,5 +216,74 @@ async fn sighup_takes_up_a_new_token_and_a_bad_file_changes_nothing() {
         eventually(words, async || monitor.log().contains(words)).await;
         assert_eq!(monitor.alert("clerk", "resolved", 1).await, 401);
         assert!(monitor.alert("successor", "resolved", 1).await < 300);
+    }
+}
+
+#[tokio::test]
+async fn a_stale_request_is_made_again_across_a_restart_and_a_denied_one_is_not() {
+    let site = site().await;
+    let mut monitor =
+        Monitor::start(&site.gate, &format!("{ON_ALERTS}recover_within = \"2s\"")).await;
+    monitor.alert("clerk", "firing", 1).await;
+    let first = request(&site.gate, &monitor, 1).await;
+    monitor.kill().await;
+    site.platform.deploys.release("web", "web:4-broken").await;
+    assert_eq!(ending(&site.gate.approve_and_wait(&first).await).1, "PLAN_STALE");
+    monitor.restart().await;
+    let second = request(&site.gate, &monitor, 2).await;
+    assert_eq!(artifact(&second, "plan")["facts"]["from"]["image"], "web:4-broken");
+
+    site.gate.vote("oncall", "deny", &second).await.unwrap();
+    gives_up(&monitor, 2).await;
+    assert_eq!((monitor.events("failing").len(), monitor.events("retrying").len()), (1, 1));
+    assert_eq!((tasks(&site.gate).await.len(), site.rollbacks()), (2, 0));
+}
+
+/// Waits for `not-recovered` after the `count`th request, by when any pause before another is over.
+async fn gives_up(monitor: &Monitor, count: usize) {
+    let last = monitor.until("asked", count).await["taskId"].take();
+    eventually("the monitor has given up", async || {
+        monitor.events("not-recovered").iter().any(|event| event["taskId"] == last)
+    })
+    .await;
+}
+
+/// A gate that needs no approval, and a monitor whose pauses are short.
+async fn hasty(tools: &Tools, mode: Mode) -> (Gate, Monitor) {
+    let gate = Gate::with_policy(&tools.config(""), ALLOW_ALL).await;
+    tools.set_mode(mode);
+    let ask = "skill = \"kv.set\"\ninput = { key = \"a\", value = 1 }\nrecover_within = \"1s\"";
+    let monitor = Monitor::start(&gate, &format!("{ON_ALERTS}{ask}")).await;
+    monitor.alert("clerk", "firing", 1).await;
+    (gate, monitor)
+}
+
+#[tokio::test]
+async fn a_platform_that_stays_down_is_asked_six_times_however_often_the_monitor_restarts() {
+    let tools = Tools::start().await;
+    let (gate, mut monitor) = hasty(&tools, Mode::Down).await;
+    for count in 1..=3 {
+        eventually("it has asked", async || tasks(&gate).await.len() >= count).await;
+        monitor.restart().await;
+    }
+    let incident = async || monitor.health(&token("oncall"), "web").await["incident"].take();
+    eventually("the monitor has given up", async || {
+        let incident = incident().await;
+        incident["retries"] == 5 && incident["recovered"] == false
+    })
+    .await;
+    let all = tasks(&gate).await;
+    let endings: Vec<_> = all.iter().map(ending).collect();
+    assert_eq!(endings, [(TaskState::Failed, "TOOL_UNAVAILABLE", "no"); 6]);
+}
+
+#[tokio::test]
+async fn a_call_that_ran_or_may_have_is_not_asked_for_again() {
+    for (mode, ran) in [(Mode::ToolError, "yes"), (Mode::LosesTheSession, "unknown")] {
+        let tools = Tools::start().await;
+        let (gate, monitor) = hasty(&tools, mode).await;
+        gives_up(&monitor, 1).await;
+        let all = tasks(&gate).await;
+        assert_eq!((all.len(), ending(&all[0]).2, tools.calls().len()), (1, ran, 1));
     }
 }
