@@ -12,6 +12,13 @@ use crate::ServeError;
 const RECORD: &str = "server/keys";
 /// How soon a server notices keys that another process has changed.
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+/// The pauses before a write whose answer was lost is sent again.
+const RESEND_PAUSES: [Duration; 4] = [
+    Duration::from_millis(100),
+    Duration::from_millis(500),
+    Duration::from_secs(2),
+    Duration::from_secs(5),
+];
 
 /// The keys in a store, for a server or for a command that runs beside one.
 pub struct Keys {
@@ -35,21 +42,49 @@ impl Keys {
         self.ring.read().1.clone()
     }
 
-    /// Changes the stored keys. A changed ring signs nothing until it is on disk.
+    /// Changes the stored keys, once. A changed ring signs nothing until it is on disk. An error
+    /// means that nothing changed, unless it says otherwise.
     pub async fn change(
         &self,
         change: impl Fn(&mut KeyRing) -> Result<(), SetupError>,
     ) -> Result<(), ServeError> {
+        let (mut version, mut stored) = self.reload().await?;
         loop {
-            let (version, ring) = self.reload().await?;
-            let mut ring = Arc::unwrap_or_clone(ring);
+            let mut ring = KeyRing::clone(&stored);
             change(&mut ring).map_err(ServeError::new)?;
-            let record = RecordWrite::put(RECORD, &ring.seal(&self.storage.key)).expecting(version);
-            match self.storage.store.write_apart(&[record], &[]).await {
-                Ok(()) => return self.reload().await.map(drop),
-                Err(StoreError::RecordChanged) => {}
-                Err(error) => return Err(ServeError::new(error)),
+            if self.write(&ring, version).await? {
+                // The change is made, so a failed read must not look like a reason to repeat it.
+                if self.reload().await.is_err() {
+                    let mut held = self.ring.write();
+                    if held.0 == version {
+                        held.1 = Arc::new(ring);
+                    }
+                }
+                return Ok(());
             }
+            // The write that came first may be our own, whose answer was lost. Its new keys show
+            // that, and a change that makes no key does no harm if it is made twice.
+            let before = stored;
+            (version, stored) = self.reload().await.map_err(in_doubt)?;
+            if ring.ids().any(|id| !before.has(id) && stored.has(id)) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Whether the ring was written. False if the record no longer has this version.
+    async fn write(&self, ring: &KeyRing, version: u64) -> Result<bool, ServeError> {
+        let write = [RecordWrite::put(RECORD, &ring.seal(&self.storage.key)).expecting(version)];
+        let mut resends = 0;
+        loop {
+            match (self.storage.store.write_apart(&write, &[]).await, RESEND_PAUSES.get(resends)) {
+                (Ok(()), _) => return Ok(true),
+                (Err(StoreError::RecordChanged), _) => return Ok(false),
+                (Err(StoreError::Unavailable(_)), Some(&pause)) => tokio::time::sleep(pause).await,
+                (Err(error), _) if resends > 0 => return Err(in_doubt(error)),
+                (Err(error), _) => return Err(ServeError::new(error)),
+            }
+            resends += 1;
         }
     }
 
@@ -79,4 +114,10 @@ impl Keys {
         }
         Ok(held.clone())
     }
+}
+
+fn in_doubt(cause: impl std::fmt::Display) -> ServeError {
+    ServeError::new(format!(
+        "{cause}; the change may have been stored, so list the keys before you make it again"
+    ))
 }

@@ -112,6 +112,18 @@ impl KeyRing {
         self.signers(Algorithm::EdDSA, now)
     }
 
+    /// The id of every key that the ring has had.
+    #[doc(hidden)]
+    pub fn ids(&self) -> impl Iterator<Item = &str> {
+        self.keys.iter().map(|(_, key)| key.id())
+    }
+
+    /// Whether the ring has ever had this key.
+    #[doc(hidden)]
+    pub fn has(&self, id: &str) -> bool {
+        self.ids().any(|own| own == id)
+    }
+
     /// Whether the ring has this key, and has withdrawn it.
     pub fn is_revoked(&self, id: &str) -> bool {
         self.keys.iter().any(|(stored, key)| key.id() == id && stored.revoked.is_some())

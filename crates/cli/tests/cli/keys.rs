@@ -1,8 +1,9 @@
+use countersign_campaign::Postgres;
 use countersign_client::{Client, Trust};
 use countersign_trust::KeySet;
 use tokio::process::Command;
 
-use crate::support::{Gate, PROGRAM, Ran, Tools, eventually, run};
+use crate::support::{Gate, Mishap, PROGRAM, Ran, Tools, Trap, eventually, run};
 
 async fn keys(gate: &Gate, arguments: &[&str]) -> Ran {
     run(
@@ -55,4 +56,21 @@ async fn a_running_gate_takes_up_a_rotation_and_a_revocation() {
     eventually("the old key no longer signs", async || signer(pinned.clone()).await.is_none())
         .await;
     gate.ask(Tools::request("a", 1)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn a_rotation_whose_commit_lost_its_answer_succeeds_and_rotates_once() {
+    let database = Postgres::start().await.unwrap();
+    let store = format!("[store]\nurl = {:?}", database.url());
+    let mut gate = Gate::start(&Tools::start().await.config(&store)).await;
+    gate.kill().await;
+    let trap = Trap::before(database.port, "\"apart\"", Mishap::CutsTheAnswer).await;
+    gate.edit_config(&database.url(), &Postgres::url_at(trap.port));
+    let rotated = keys(&gate, &["rotate"]).await;
+    trap.sprung().await;
+    let listed = keys(&gate, &["list"]).await.json();
+    let states: Vec<_> = listed.as_array().unwrap().iter().map(|key| &key["state"]).collect();
+    assert_eq!(states, ["current", "current", "retiring", "retiring"]);
+    assert_eq!((rotated.code, rotated.json()), (0, listed), "{}", rotated.stderr);
 }

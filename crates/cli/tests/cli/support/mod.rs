@@ -6,6 +6,7 @@ mod provider;
 mod receiver;
 mod slack;
 mod tools;
+mod trap;
 
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ pub use self::provider::Provider;
 pub use self::receiver::Receiver;
 pub use self::slack::Slack;
 pub use self::tools::{Mode, Tools};
+pub use self::trap::{Mishap, Trap};
 
 /// Only a bound on a test that hangs: nothing asserts on how long anything takes.
 pub const PATIENCE: Duration = Duration::from_secs(90);
