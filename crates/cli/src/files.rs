@@ -11,8 +11,23 @@ use crate::failure::{Failure, Result};
 
 /// Reads UTF-8 text, less the byte-order mark that some editors put first.
 pub fn read_text(path: &Path) -> Result<String, String> {
-    let text = std::fs::read_to_string(path)
-        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    let name = path.to_string_lossy();
+    let is_content = name.contains(['\n', '{']) || name.contains("-----BEGIN");
+    read(path, is_content.then_some("a file whose name looks like a file's content"))
+}
+
+/// As `read_text`, for a file that holds a secret. `named_by` is the flag or key that gave the
+/// path, which may be the secret itself, pasted in its place.
+pub fn read_secret(path: &Path, named_by: &str) -> Result<String, String> {
+    read(path, Some(&format!("the file that {named_by} names")))
+}
+
+/// An error has `in_other_words` in place of a path that names no file.
+fn read(path: &Path, in_other_words: Option<&str>) -> Result<String, String> {
+    let text = std::fs::read_to_string(path).map_err(|error| {
+        let name = in_other_words.filter(|_| !path.exists());
+        format!("cannot read {}: {error}", name.map_or(path.to_string_lossy(), Into::into))
+    })?;
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 

@@ -31,7 +31,10 @@ impl MasterKey {
             SetupError(format!("master key {}: {problem}", path.display()))
         };
         if !path.exists() {
-            create(path).map_err(|error| failed(&error))?;
+            // The path is not shown, since it may be the key itself.
+            create(path).map_err(|error| {
+                SetupError(format!("cannot make the master key's file: {}", error.kind()))
+            })?;
         }
         fs::read_to_string(path)
             .map_err(|error| failed(&error))?

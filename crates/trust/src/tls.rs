@@ -38,6 +38,14 @@ fn wrong(file: &Path, problem: impl Display) -> SetupError {
     SetupError(format!("{}: {problem}", file.display()))
 }
 
+/// A path that names no file is not shown, since it may be a key that was pasted in its place.
+fn read(file: &Path, holding: &str) -> Result<Vec<u8>, SetupError> {
+    std::fs::read(file).map_err(|error| match file.exists() {
+        true => wrong(file, error),
+        false => SetupError(format!("cannot read the file of {holding}: {error}")),
+    })
+}
+
 fn certificates(file: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, SetupError> {
     let read: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_bom(pem)).collect();
     read.ok().filter(|it| !it.is_empty()).ok_or_else(|| wrong(file, "expected certificates in PEM"))
@@ -46,9 +54,12 @@ fn certificates(file: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>,
 impl Files {
     /// Reads the files.
     pub fn read(&self) -> Result<Contents, SetupError> {
-        let read = |file: &PathBuf| std::fs::read(file).map_err(|error| wrong(file, error));
-        let client_ca = self.client_ca.as_ref().map(read).transpose()?.unwrap_or_default();
-        Ok(Contents { chain: read(&self.chain)?, key: read(&self.key)?, client_ca })
+        let client_ca = self.client_ca.as_ref().map(|file| read(file, "the client authorities"));
+        Ok(Contents {
+            chain: read(&self.chain, "the certificate")?,
+            key: read(&self.key, "the private key")?,
+            client_ca: client_ca.transpose()?.unwrap_or_default(),
+        })
     }
 
     /// TLS 1.2 and 1.3, for HTTP/2 and HTTP/1.1. A client need not have a certificate, since

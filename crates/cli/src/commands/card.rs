@@ -7,7 +7,7 @@ use countersign_trust::{KeySet, SigningKey};
 
 use super::connect::Agent;
 use crate::failure::{Failure, Result};
-use crate::files::{read_json, read_text};
+use crate::files::{read_json, read_secret};
 use crate::print::{self, Fields, Format};
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ enum Command {
     Sign {
         file: PathBuf,
         /// A P-256, Ed25519 or RSA private key
-        #[arg(long, value_name = "PEM_FILE")]
+        #[arg(long, value_name = "PEM_FILE", allow_hyphen_values = true)]
         key: PathBuf,
         /// Where you will publish the public key
         #[arg(long, value_name = "URL")]
@@ -61,7 +61,7 @@ impl Command {
                 agent.anonymous()?.trust(agent.trust()?.require_signed()).card().await?
             }
             Self::Sign { file, key, jku, jwks_out } => {
-                let pem = read_text(&key).map_err(Failure::usage)?;
+                let pem = read_secret(&key, "--key").map_err(Failure::usage)?;
                 let key = SigningKey::from_pem(pem.as_bytes())
                     .map_err(|error| Failure::usage(format!("{}: {error}", key.display())))?;
                 let mut card = read_json(&file)?;

@@ -10,7 +10,7 @@ use countersign_trust::http::ClientTls;
 
 use super::checks::Checks;
 use crate::failure::{Failure, Result};
-use crate::files::{read_json, read_keys, read_text};
+use crate::files::{read_json, read_keys, read_secret};
 use crate::{logins, print};
 
 #[derive(Clone, Default, clap::Args)]
@@ -40,13 +40,20 @@ pub struct Agent {
     )]
     api_key: Option<String>,
     /// A client certificate chain, in PEM
-    #[arg(long, global = true, value_name = "FILE", requires = "cert_key")]
+    // Here and below, a pasted PEM must be taken as the value, or the usage error would quote it.
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        requires = "cert_key",
+        allow_hyphen_values = true
+    )]
     cert: Option<PathBuf>,
     /// That certificate's key, in PEM
-    #[arg(long, global = true, value_name = "FILE", requires = "cert")]
+    #[arg(long, global = true, value_name = "FILE", requires = "cert", allow_hyphen_values = true)]
     cert_key: Option<PathBuf>,
     /// Trust the authorities in this PEM file too
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE", allow_hyphen_values = true)]
     cacert: Option<PathBuf>,
     /// A header to send with each call
     #[arg(long, global = true, value_name = "NAME:VALUE")]
@@ -61,7 +68,7 @@ pub struct Agent {
     #[arg(long, global = true)]
     require_signed: bool,
     /// Require a signature by one of these keys
-    #[arg(long, global = true, value_name = "FILE_OR_URL")]
+    #[arg(long, global = true, value_name = "FILE_OR_URL", allow_hyphen_values = true)]
     jwks: Option<String>,
     /// Allow only these hosts, such as *.example.com, for the card and its interfaces
     #[arg(long, global = true, value_name = "DOMAIN")]
@@ -156,13 +163,16 @@ impl Agent {
     }
 
     pub fn tls(&self) -> Result<ClientTls> {
-        let read = |file: &Option<PathBuf>| {
-            file.as_deref().map(read_text).transpose().map_err(Failure::usage)
+        let read = |file: &Option<PathBuf>, flag| {
+            file.as_deref().map(|file| read_secret(file, flag)).transpose().map_err(Failure::usage)
         };
-        let identity = read(&self.cert)?
-            .zip(read(&self.cert_key)?)
+        let identity = read(&self.cert, "--cert")?
+            .zip(read(&self.cert_key, "--cert-key")?)
             .map(|(chain, key)| format!("{chain}\n{key}").into());
-        Ok(ClientTls { identity, roots: read(&self.cacert)?.unwrap_or_default().into() })
+        Ok(ClientTls {
+            identity,
+            roots: read(&self.cacert, "--cacert")?.unwrap_or_default().into(),
+        })
     }
 
     /// A client with no token or key yet.

@@ -20,12 +20,12 @@ use rmcp::{
 
 use super::connect::Agent;
 use crate::failure::{Failure, Result};
-use crate::files::read_text;
+use crate::files::read_secret;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A file that holds the bearer token, so that the chat client's settings need not
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", allow_hyphen_values = true)]
     token_file: Option<PathBuf>,
     #[command(flatten)]
     agent: Agent,
@@ -43,8 +43,8 @@ pub async fn run(args: Args) -> Result {
 
 impl Args {
     fn agent(&self) -> Result<Agent> {
-        let token =
-            self.token_file.as_deref().map(read_text).transpose().map_err(Failure::usage)?;
+        let token = self.token_file.as_deref().map(|file| read_secret(file, "--token-file"));
+        let token = token.transpose().map_err(Failure::usage)?;
         let agent = self.agent.narrowed(Binding::JsonRpc, Version::V1_0).ok_or_else(|| Failure::usage("`mcp` finds the gate through its JSON-RPC 1.0 interface; leave out --transport and --a2a-version"))?;
         Ok(agent.for_mcp(token))
     }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::files::read_text;
+use crate::files::read_secret;
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename_all = "lowercase")]
@@ -42,6 +42,16 @@ pub enum Setting {
     Secret(Secret),
 }
 
+/// Whether this is words in capitals, as in `K8S_TOKEN_2`. A key in hex or base32 is not.
+fn reads_as_a_name(text: &str) -> bool {
+    const LONGEST_WORD: usize = 12;
+    text.split('_').all(|word| {
+        word.len() <= LONGEST_WORD
+            && word.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit())
+            && word.chars().filter(char::is_ascii_digit).count() <= 2
+    })
+}
+
 /// Reads secrets, and remembers each so that the gate can strike it from what it publishes.
 pub struct Vault<'a> {
     pub folder: &'a Path,
@@ -52,9 +62,7 @@ impl Vault<'_> {
     pub fn secret(&mut self, secret: &Secret, path: &[&str]) -> Result<String, Mistake> {
         let (text, advice) = match secret {
             // A shell may have put the secret itself in place of the name.
-            Secret::Env(name)
-                if std::env::var_os(name).is_none() && name.chars().any(char::is_lowercase) =>
-            {
+            Secret::Env(name) if std::env::var_os(name).is_none() && !reads_as_a_name(name) => {
                 (
                     Err("that environment variable is not set".into()),
                     "`env` takes a variable's name, and not its value".into(),
@@ -68,8 +76,8 @@ impl Vault<'_> {
                 )
             }
             Secret::File(file) => (
-                read_text(&self.folder.join(file)),
-                "put the secret in that file, as UTF-8; the path is relative to the config file"
+                read_secret(&self.folder.join(file), &format!("`{}`", path.join("."))),
+                "`file` takes a path, relative to the config file; put the secret in that file, as UTF-8"
                     .into(),
             ),
         };

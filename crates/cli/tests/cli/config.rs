@@ -140,3 +140,59 @@ async fn a_short_token_is_warned_of_and_not_shown() {
     assert_eq!(log.matches("short enough to guess").count(), 1);
     assert!(log.contains("identities.clerk.token") && !log.contains("hunter2"), "{log}");
 }
+
+/// Secrets as people paste them, each with a part that no message may have.
+const PASTED: [(&str, &str); 4] = [
+    ("ghp_marker0secret", "marker0secret"),
+    ("-marker0secret/Zm9v+YmFy=", "marker0secret"),
+    ("AKIAMARKER7SECRET42X", "MARKER7SECRET"),
+    ("-----BEGIN PRIVATE KEY-----\nmarker0secret\n-----END PRIVATE KEY-----", "marker0secret"),
+];
+
+#[tokio::test]
+async fn a_secret_pasted_into_the_config_is_not_echoed() {
+    let tools = Tools::start().await;
+    let (whole_key, _) = PASTED[3];
+    let for_any_secret = [
+        "[identities.x]\ntoken = { file = PASTED }\nscopes = []",
+        "[identities.x]\ntoken = { env = PASTED }\nscopes = []",
+        "[identities.x]\ntoken = PASTED",
+        "[identities.x]\ntoken = { file = PASTED",
+        "[identities.x]\ntoken = { file = BARE }",
+        "BARE",
+        "[store]\nkey = { file = PASTED }",
+        "[store]\nurl = PASTED",
+        "[mcp.x]\ncommand = [\"true\"]\nenv.KEY = { file = PASTED }",
+        "[tls]\ncert = \"lead.token\"\nkey = PASTED",
+        "[tls]\ncert = PASTED\nkey = \"lead.token\"",
+        "[tls]\ncert = \"lead.token\"\nkey = \"lead.token\"\nclient_ca = PASTED",
+    ];
+    let cases = for_any_secret.iter().flat_map(|tables| PASTED.map(|pasted| (*tables, pasted)));
+    let jwks = "[supervisors.x]\nurl = \"http://127.0.0.1:1\"\njwks = PASTED\ngroups = [\"ai\"]\nescalate_to = \"sre\"";
+    for (tables, (secret, part)) in cases.chain([(jwks, (whole_key, "marker0secret"))]) {
+        let tables = tables.replace("PASTED", &format!("{secret:?}")).replace("BARE", secret);
+        let ran = Gate::configure(&tools.config(&tables)).operate(&["serve", "-o", "json"]).await;
+        let said = ran.stdout + &ran.stderr;
+        assert!(ran.code == 1 && said.contains("countersign.toml:"), "{tables}: {said}");
+        assert!(!said.contains(part), "{tables}: {said}");
+    }
+}
+
+#[tokio::test]
+async fn a_secret_pasted_after_a_flag_is_not_echoed() {
+    let gate = Gate::configure("");
+    for (command, flag) in [
+        ("mcp -a 127.0.0.1:1", "--token-file"),
+        ("card sign card.json", "--key"),
+        ("card get -a 127.0.0.1:1 --cert lead.token", "--cert-key"),
+        ("card get -a 127.0.0.1:1 --cert-key lead.token", "--cert"),
+        ("card get -a 127.0.0.1:1", "--cacert"),
+    ] {
+        for (secret, part) in PASTED {
+            let arguments: Vec<_> = command.split(' ').chain([flag, secret]).collect();
+            let ran = gate.operate(&arguments).await;
+            assert!(ran.code == 2 && ran.stderr.contains(flag), "{flag}: {}", ran.stderr);
+            assert!(!ran.stderr.contains(part), "{flag}: {}", ran.stderr);
+        }
+    }
+}
