@@ -137,6 +137,14 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<(T, Source, PathBuf)> {
     Ok((source.parse_toml()?, source, folder_of(path)?))
 }
 
+/// Whether the file has a monitor's tables and none of a gate's, whatever else is wrong with it.
+pub fn is_a_monitors(path: &Path) -> bool {
+    read::<toml::Table>(path).is_ok_and(|(tables, ..)| {
+        let has_any = |names: [&str; 2]| names.iter().any(|name| tables.contains_key(*name));
+        has_any(["gate", "services"]) && !has_any(["mcp", "skills"])
+    })
+}
+
 /// What the paths in a config file are relative to.
 pub fn folder_of(path: &Path) -> Result<PathBuf> {
     let mut folder = std::path::absolute(path).map_err(Failure::other)?;
@@ -147,7 +155,7 @@ pub fn folder_of(path: &Path) -> Result<PathBuf> {
 /// The server that a `[mcp.NAME]` table's text describes, and the secrets that it names.
 pub fn load_server(name: &str, table: &str, folder: &Path) -> Result<(Server, Vec<SecretString>)> {
     let (table, mut vault) = (
-        toml::from_str::<McpTable>(table).map_err(Failure::usage)?,
+        toml::from_str::<McpTable>(table).map_err(|error| Failure::usage(error.message()))?,
         Vault { folder, read: Vec::new() },
     );
     let server =

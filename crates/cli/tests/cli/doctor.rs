@@ -1,14 +1,24 @@
-//! `countersign doctor`. The MCP server, Slack and the identity provider are stand-ins.
+//! `countersign doctor`. The MCP server, Slack, the identity provider, Prometheus and the
+//! Kubernetes tokens are stand-ins.
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use axum::routing::get;
+use axum::{Json, Router};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use countersign_protocol::Timestamp;
+use serde_json::{Value, json};
 
-use crate::support::{Gate, Mode, Provider, Slack, Tools};
+use crate::support::{Gate, Mode, Monitor, Provider, Slack, Tools, serve};
+
+async fn examine(gate: &Gate) -> (i32, BTreeMap<String, String>) {
+    examine_file(gate, "countersign.toml").await
+}
 
 /// The exit code, and each check's result. Every failure says how to mend it.
-async fn examine(gate: &Gate) -> (i32, BTreeMap<String, String>) {
-    let ran = gate.operate(&["doctor", "-o", "json"]).await;
+async fn examine_file(gate: &Gate, file: &str) -> (i32, BTreeMap<String, String>) {
+    let ran = gate.operate(&["doctor", "-c", file, "-o", "json"]).await;
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let findings = ran.json()["findings"].as_array().unwrap().clone();
     assert!(
@@ -120,4 +130,109 @@ async fn a_server_that_crashes_is_quoted_on_its_error_as_well_as_its_last_line()
     );
     let said = gate.operate(&["doctor"]).await.stdout;
     assert!(said.contains("its last words were \"Error: ENOENT … Node.js v20\""), "{said}");
+}
+
+#[tokio::test]
+async fn a_monitors_config_is_examined_and_each_of_its_faults_is_found() {
+    let tools = Tools::start().await;
+    let gate = Gate::start(&tools.config("")).await;
+    let prometheus = serve(|_| {
+        let empty = json!({ "data": { "resultType": "vector", "result": [] } });
+        Router::new().route("/api/v1/query", get(async || Json(empty)))
+    })
+    .await;
+    let sound = format!(
+        "[prometheus]\nurl = {prometheus:?}\n[services.web]\nhealth = \"{}/healthz\"\nskill = \"kv.set\"\ninput = {{ key = \"a\", value = 1 }}",
+        gate.url
+    );
+    let monitor = Monitor::start(&gate, &sound).await;
+    let (code, results) = examine_file(&gate, "monitor.toml").await;
+    assert_eq!(
+        results.keys().collect::<Vec<_>>(),
+        ["config", "gate", "keys", "measurement of web", "public URL", "request for web", "store"]
+    );
+    assert!(code == 0 && results.values().all(|it| it == "pass"), "{results:?}");
+    drop(monitor);
+
+    gate.write("unknown.token", "a token that the gate has never seen");
+    gate.write("other.json", &Gate::start(&tools.config("")).await.keys().await);
+    let (config, health) =
+        (gate.read("monitor.toml"), format!("health = \"{}/healthz\"", gate.url));
+    for (from, to, check, result) in [
+        ("\"monitor.token\"", "\"unknown.token\"", "gate", "fail"),
+        ("[gate]", "[gate]\njwks = \"other.json\"", "gate", "fail"),
+        ("\"monitor.token\"", "\"backup.token\"", "request for web", "fail"),
+        ("\"kv.set\"", "\"kv.sett\"", "request for web", "fail"),
+        ("key = \"a\"", "key = 1", "request for web", "fail"),
+        ("/healthz", "/missing", "measurement of web", "warn"),
+        (&health, "query = \"up\"\nbelow = 1", "measurement of web", "fail"),
+    ] {
+        gate.write("faulty.toml", &config.replacen(from, to, 1));
+        let (code, results) = examine_file(&gate, "faulty.toml").await;
+        assert_eq!((code, &*results[check]), (i32::from(result == "fail"), result), "{to}");
+    }
+    gate.write("faulty.toml", &config.replace("health =", "helth ="));
+    let said = gate.operate(&["doctor", "-c", "faulty.toml"]).await.stderr;
+    assert!(said.contains("did you mean `health`"), "{said}");
+    let asked = gate.client("monitor").await.list_tasks(Default::default()).await.unwrap();
+    assert_eq!(asked.total_size, 0);
+}
+
+/// A service account's token with no valid signature, whose times are so many hours from now.
+fn account_token(issued: i64, expires: Option<i64>, more: Value) -> String {
+    let at = |hours: i64| Timestamp::now().as_millis() / 1000 + hours * 3600;
+    let claims = json!({ "iat": at(issued), "exp": expires.map(at), "kubernetes.io": more });
+    format!("e30.{}.marker-signature", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()))
+}
+
+/// As kubectl writes it, with another user whose token ran out long ago.
+fn kubeconfig(credential: &str) -> String {
+    let stale = account_token(-900, Some(-800), json!({}));
+    format!(
+        "apiVersion: v1\nclusters: null\ncontexts:\n- context:\n    cluster: c\n    user: admin\n  name: old\n- context:\n    cluster: c\n    user: countersign\n  name: prod\ncurrent-context: prod\nkind: Config\nusers:\n- name: admin\n  user:\n    token: {stale}\n- name: countersign\n  user:\n    {credential}\n"
+    )
+}
+
+#[tokio::test]
+async fn a_kubernetes_token_is_warned_of_before_it_runs_out_and_never_shown() {
+    let gate = Gate::configure(
+        "[mcp.cluster]\ncommand = [\"sh\", \"server.sh\"]\nenv = { KUBECONFIG = \"kubeconfig\" }\n[skills.note]\nmcp = \"cluster\"\ntool = \"note\"",
+    );
+    gate.write("server.sh", include_str!("../fixtures/server.sh"));
+    gate.write("pod.token", &account_token(0, Some(1), json!({ "pod": { "name": "gate-0" } })));
+    gate.write("own.token", &account_token(0, Some(1), json!({})));
+    let inline = |issued, expires| format!("token: {}", account_token(issued, expires, json!({})));
+    let finding = async || {
+        let ran = gate.operate(&["doctor", "-o", "json"]).await;
+        assert!(!format!("{}{}", ran.stdout, ran.stderr).contains("marker-signature"));
+        let findings = ran.json()["findings"].take();
+        let mut findings = findings.as_array().unwrap().iter();
+        (
+            ran.code,
+            findings.find(|it| it["check"] == "Kubernetes token of cluster").unwrap().clone(),
+        )
+    };
+    for (credential, result, words) in [
+        (inline(0, Some(720)), "pass", "lasts until"),
+        (inline(-600, Some(120)), "warn", "within 120 h"),
+        (inline(0, Some(24)), "warn", "issued it for only 24 h"),
+        (inline(-25, Some(-1)), "fail", "ran out"),
+        (inline(0, None), "pass", "does not run out"),
+        ("tokenFile: pod.token".into(), "pass", "kubelet"),
+        ("tokenFile: own.token".into(), "warn", "within 1 h"),
+        ("tokenFile: marker-signature".into(), "warn", "tokenFile"),
+        ("token: marker-signature".into(), "skip", "not a JWT"),
+        ("token: [marker-signature".into(), "warn", "YAML"),
+        ("exec: { command: aws }".into(), "skip", "no token"),
+    ] {
+        let clean = kubeconfig(&credential);
+        for text in [format!("\u{feff}{}", clean.replace('\n', "\r\n")), clean] {
+            gate.write("kubeconfig", &text);
+            let (code, found) = finding().await;
+            assert_eq!((code, &found["result"]), (i32::from(result == "fail"), &json!(result)));
+            assert!(found.to_string().contains(words), "{found}");
+        }
+    }
+    gate.edit_config("KUBECONFIG = \"kubeconfig\"", "K8S_TOKEN = { file = \"own.token\" }");
+    assert_eq!(finding().await.1["result"], "warn");
 }

@@ -1,0 +1,147 @@
+//! The checks of a gate's config.
+
+use std::path::Path;
+
+use countersign_console::notify::slack::{self, Slack};
+use countersign_gate::examine::Bench;
+use countersign_gate::settings::{Mistake, Platform, Settings, Supervisor};
+use countersign_trust::{Oidc, http, oidc};
+
+use super::Report;
+use crate::config::{self, Sources, State};
+use crate::failure::{Failure, Result};
+use crate::print::findings::Level;
+
+pub async fn examine(file: &Path) -> Result<Report> {
+    let (config, sources) = config::load(file, None)?;
+    let mut report = Report::new("gate", "serve");
+    report.pass("config", "it can be read, with its secrets and its policy");
+    for doubt in &config.doubts {
+        report.add("guards", Level::Warn, sources.config.locate(doubt), &doubt.advice);
+    }
+    let keys = report.state(&config.state).await;
+    report.address(&config.front, keys).await;
+    for provider in &config.front.providers {
+        report.provider(provider).await;
+    }
+    for supervisor in &config.gate.supervisors {
+        report.supervisor(supervisor).await;
+    }
+    if let Some(slack) = config.notify.slack {
+        report.slack(slack).await?;
+    }
+    for (name, server) in &config.gate.servers {
+        let mut skills = config.gate.skills.values().filter(|skill| skill.mcp == *name);
+        let is_a_platform = skills.any(|skill| skill.platform == Some(Platform::Kubernetes));
+        report.kubernetes_token(name, &server.transport, is_a_platform);
+    }
+    report.tools(config.gate, &sources).await?;
+    Ok(report)
+}
+
+impl Report {
+    fn mistake(&mut self, check: &str, mistake: &Mistake, sources: &Sources) {
+        self.add(check, Level::Fail, sources.config.locate(mistake), &mistake.advice);
+    }
+
+    async fn provider(&mut self, provider: &Oidc) {
+        let check = format!("identity provider {}", provider.issuer());
+        match oidc::published_keys(provider.issuer()).await {
+            Ok(keys) if keys.keys().is_empty() => self.add(
+                &check,
+                Level::Fail,
+                "it publishes no keys",
+                "have it sign access tokens with a public-key algorithm",
+            ),
+            Ok(keys) => self.pass(&check, format!("it answers, with {} keys", keys.keys().len())),
+            Err(error) => self.add(
+                &check,
+                Level::Fail,
+                error,
+                "check that it is up, and that `issuer` is exactly the `iss` of its tokens",
+            ),
+        }
+    }
+
+    async fn supervisor(&mut self, supervisor: &Supervisor) {
+        let check = format!("supervisor {}", supervisor.identity.name());
+        match supervisor.client.clone().connect().await {
+            Ok(_) => {
+                self.pass(&check, "its card is signed, and has an interface that the gate can use")
+            }
+            Err(error) => self.add(
+                &check,
+                Level::Fail,
+                error,
+                "check that it is up, and its `url` and `jwks`",
+            ),
+        }
+    }
+
+    async fn slack(&mut self, settings: slack::Settings) -> Result {
+        let http = http::builder().build().map_err(|it| Failure::other(http::describe(it)))?;
+        match (Slack { settings, http, gate_url: String::new() }).try_tokens().await {
+            Ok(()) => self.pass("Slack", "it answers, and accepts both tokens"),
+            Err(error) => self.add(
+                "Slack",
+                Level::Fail,
+                error,
+                "check that it can be reached, and `app_token` and `bot_token`",
+            ),
+        }
+        Ok(())
+    }
+
+    async fn tools(&mut self, settings: Settings, sources: &Sources) -> Result {
+        let Settings { servers, skills, secrets, guards, policy, .. } = settings;
+        let (names, scratch): (Vec<_>, _) =
+            (servers.keys().cloned().collect(), tempfile::tempdir().map_err(Failure::other)?);
+        let mut bench = Bench::new(
+            servers,
+            &skills,
+            secrets,
+            State::in_folder(scratch.path().into()).open().await?.storage,
+        );
+        let mut down = Vec::new();
+        for name in &names {
+            let check = format!("MCP server {name}");
+            match bench.tools(name).await {
+                Ok(tools) => self.pass(&check, format!("it answers, with {} tools", tools.len())),
+                Err(mistake) => {
+                    self.mistake(&check, &mistake, sources);
+                    down.push(name);
+                }
+            }
+        }
+        for (id, skill) in &skills {
+            let check = format!("skill {id}");
+            if down.contains(&&skill.mcp) {
+                self.add(&check, Level::Skip, "its MCP server is down", "");
+                continue;
+            }
+            match bench.add_skill(id, skill).await {
+                Ok(()) => self.pass(&check, "its server has the tools and arguments that it names"),
+                Err(mistake) => self.mistake(&check, &mistake, sources),
+            }
+        }
+        if bench.has_skills(skills.len()) {
+            for mistake in
+                guards.iter().filter_map(|(name, guard)| bench.check_guard(name, guard).err())
+            {
+                self.mistake("guards", &mistake, sources);
+            }
+            for (policy, source) in policy.iter().zip(&sources.policy) {
+                for it in bench.check_policy(policy) {
+                    self.add(
+                        "policy",
+                        if it.error { Level::Fail } else { Level::Warn },
+                        format!("{}: {}", source.place(it.offset), it.problem),
+                        &it.advice,
+                    );
+                }
+            }
+        }
+        bench.close().await;
+        Ok(())
+    }
+}

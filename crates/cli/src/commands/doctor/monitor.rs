@@ -1,0 +1,114 @@
+//! The checks of a monitor's config. Nothing is asked of the gate, which is only read.
+
+use std::path::Path;
+use std::time::Duration;
+
+use countersign_client::{ClientBuilder, ClientError};
+use countersign_gate::scope_of;
+use countersign_monitor::settings::Watched;
+use countersign_monitor::{Probe, Sample, Verdict};
+use countersign_protocol::{AgentCard, AgentSkill, ErrorKind, schemas};
+
+use super::Report;
+use crate::config;
+use crate::failure::Result;
+use crate::print::findings::Level;
+
+const GATE_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub async fn examine(file: &Path) -> Result<Report> {
+    let config = config::monitor::load(file)?;
+    let mut report = Report::new("monitor", "monitor");
+    report.pass("config", "it can be read, with its secrets");
+    let keys = report.state(&config.state).await;
+    report.address(&config.front, keys).await;
+    let card = report.gate(config.monitor.gate.client).await;
+    for (name, watched) in &config.monitor.services {
+        report.request(&format!("request for {name}"), watched, card.as_ref());
+        if let Some(probe) = &watched.probe {
+            report.probe(&format!("measurement of {name}"), probe).await;
+        }
+    }
+    Ok(report)
+}
+
+impl Report {
+    /// Returns the gate's extended card, which has just the skills that the monitor may use.
+    async fn gate(&mut self, client: ClientBuilder) -> Option<AgentCard> {
+        let fetch = async { client.connect().await?.extended_card().await };
+        let fetched = tokio::time::timeout(GATE_TIMEOUT, fetch).await.unwrap_or_else(|_| {
+            Err(ClientError::Unreachable(format!("it did not answer within {GATE_TIMEOUT:?}")))
+        });
+        let error = match fetched {
+            Ok(card) => {
+                self.pass("gate", "its card is signed, and it accepts the monitor's credential");
+                return Some(card.card().clone());
+            }
+            Err(error) => error,
+        };
+        let help = match error {
+            ClientError::Untrusted(_) => "check `url` and `jwks` in [gate]",
+            _ if error.kind() == Some(ErrorKind::Unauthenticated) => {
+                "check `token` or `oauth` in [gate], and that the gate has an identity for it"
+            }
+            _ => "check that the gate is running, and `url` in [gate]",
+        };
+        self.add("gate", Level::Fail, error, help);
+        None
+    }
+
+    fn request(&mut self, check: &str, watched: &Watched, card: Option<&AgentCard>) {
+        let Some(card) = card else {
+            return self.add(check, Level::Skip, "the gate cannot be used", "");
+        };
+        let id = &watched.skill;
+        let Some(skill) = card.skill(id) else {
+            let help = format!(
+                "check `skill`, and that the monitor's identity at the gate has the scope {}",
+                scope_of(id)
+            );
+            let problem = format!("the gate does not offer the monitor the skill {id:?}");
+            return self.add(check, Level::Fail, problem, &help);
+        };
+        let validator = input_validator(card, skill);
+        match validator.as_ref().and_then(|schema| schema.validate(&watched.input).err()) {
+            // The value is masked, since an input may hold a secret.
+            Some(fault) => self.add(
+                check,
+                Level::Fail,
+                format!("{id} would refuse input{}: {}", fault.instance_path(), fault.masked()),
+                "correct `input`; `countersign card get --extended` shows the skill's schema",
+            ),
+            None => self.pass(check, format!("the monitor may ask for {id}, with this input")),
+        }
+    }
+
+    async fn probe(&mut self, check: &str, probe: &Probe) {
+        let Sample { verdict, value, problem, .. } = probe.sample().await;
+        let seen = problem.unwrap_or_else(|| format!("it gives {value}"));
+        match verdict {
+            Verdict::Healthy => self.pass(check, format!("it is healthy: {seen}")),
+            Verdict::Failing => self.add(
+                check,
+                Level::Warn,
+                format!("it is failing, so a running monitor would ask the gate: {seen}"),
+                "if the service is well, check `health`, or `query` and its threshold",
+            ),
+            Verdict::Unknown => self.add(
+                check,
+                Level::Fail,
+                format!("there is no data, so no failure would be seen: {seen}"),
+                "check `query`, and [prometheus]",
+            ),
+        }
+    }
+}
+
+/// Of a gate's skill's input modes, only its own and that of a whole request have a schema.
+fn input_validator(card: &AgentCard, skill: &AgentSkill) -> Option<jsonschema::Validator> {
+    let (_, schema) = schemas::of(card).find(|(media_type, _)| {
+        *media_type != countersign_gate::REQUEST_TYPE
+            && skill.input_modes.iter().any(|mode| mode == media_type)
+    })?;
+    jsonschema::validator_for(schema).ok()
+}
