@@ -20,10 +20,11 @@ const TLS_HINTS: [(&str, &str); 2] = [
 #[derive(Debug)]
 pub struct Failure {
     exit: u8,
-    code: String,
+    code: Box<str>,
     message: String,
     hint: Option<String>,
     a2a_code: Option<i64>,
+    task_id: Option<Box<str>>,
     /// The command has printed its one result, so no envelope may follow it.
     after_result: bool,
 }
@@ -32,10 +33,11 @@ impl Failure {
     fn new(exit: u8, code: impl Into<String>, message: impl Display) -> Self {
         Self {
             exit,
-            code: code.into(),
+            code: code.into().into(),
             message: message.to_string(),
             hint: None,
             a2a_code: None,
+            task_id: None,
             after_result: false,
         }
     }
@@ -71,6 +73,18 @@ impl Failure {
         self
     }
 
+    /// Names the task that the command had started or was following.
+    pub fn about_task(mut self, id: Option<&str>) -> Self {
+        self.task_id = id.map(Into::into);
+        self
+    }
+
+    /// Adds to the message what followed from the failure.
+    pub fn and(mut self, sequel: impl Display) -> Self {
+        self.message = format!("{}; {sequel}", self.message);
+        self
+    }
+
     pub fn advice(&self) -> Option<&str> {
         self.hint.as_deref()
     }
@@ -81,9 +95,11 @@ impl Failure {
             eprintln!("  help: {}", print::line(hint));
         }
         if format == Format::Json && !self.after_result {
-            print::json_line(
-                &json!({ "error": { "code": self.code, "message": self.message, "hint": self.hint, "a2aCode": self.a2a_code } }),
-            );
+            let mut error = json!({ "code": self.code, "message": self.message, "hint": self.hint, "a2aCode": self.a2a_code });
+            if let Some(id) = self.task_id {
+                error["taskId"] = json!(id);
+            }
+            print::json_line(&json!({ "error": error }));
         }
         self.exit.into()
     }

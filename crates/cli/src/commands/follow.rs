@@ -25,18 +25,21 @@ pub struct Follow {
 
 impl Follow {
     /// Reads until the task hands control back. With `events`, each is printed in that format.
+    /// `opened` hears of the task as the first event shows it.
     pub async fn follow(
         &self,
         client: &Client,
         mut stream: TaskStream,
         events: Option<Format>,
+        opened: impl FnOnce(&Task),
     ) -> Result<SendMessageResponse> {
-        let spinner = Spinner::new(events.is_none());
+        let (spinner, mut opened) = (Spinner::new(events.is_none()), Some(opened));
         while let Some(event) = stream.next().await.transpose()? {
-            match events {
-                Some(Format::Json) => print::json_line(&event),
-                Some(Format::Text) => print::out(print::task::event(&event)),
-                None => {}
+            if let Some((task, opened)) = stream.task().zip(opened.take()) {
+                spinner.0.suspend(|| opened(task));
+            }
+            if let Some(format) = events {
+                print::task::streamed(&event, format);
             }
             match (event, stream.task()) {
                 (StreamResponse::Message(message), None) => {

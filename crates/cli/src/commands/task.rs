@@ -95,7 +95,7 @@ impl Command {
                 let mut task = client.get_task(request.clone()).await?;
                 let state = task.status.state;
                 if (wait || follow.wait_for_approval) && !state.is_up_to_caller() {
-                    follow.follow(client, client.subscribe(&task_id).await?, None).await?;
+                    follow.follow(client, client.subscribe(&task_id).await?, None, |_| {}).await?;
                     task = client.get_task(request).await?;
                 }
                 format.print(
@@ -117,7 +117,7 @@ impl Command {
                 let follow = Follow { wait_for_approval: true, fail, save_to: None };
                 let events = (stream || format == Format::Text).then_some(format);
                 let task: Task = follow
-                    .follow(client, client.subscribe(&task_id).await?, events)
+                    .follow(client, client.subscribe(&task_id).await?, events, |_| {})
                     .await?
                     .into_task()
                     .unwrap_or_default();

@@ -4,7 +4,15 @@ use countersign_protocol::{
     Artifact, Content, Message, Part, SendMessageResponse, StreamResponse, Task, TaskStatus,
 };
 
-use super::Fields;
+use super::{Fields, Format};
+
+/// Prints one of a series of events.
+pub fn streamed(it: &StreamResponse, format: Format) {
+    match format {
+        Format::Json => super::json_line(it),
+        Format::Text => super::out(event(it)),
+    }
+}
 
 pub fn response(response: &SendMessageResponse) -> Fields {
     event(&response.clone().into())

@@ -27,6 +27,7 @@ mod keys;
 mod monitor;
 mod notify;
 mod operating;
+mod pipelines;
 mod policy;
 mod quorum;
 mod real;
