@@ -17,6 +17,7 @@ mod console;
 mod crashes;
 mod data;
 mod demo;
+mod deploy_fixtures;
 mod deploys;
 mod doctor;
 mod fixtures;

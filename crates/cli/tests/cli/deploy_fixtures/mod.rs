@@ -1,0 +1,209 @@
+//! Stores of the deploy skills, as the first release wrote them. A later release must open these
+//! very files, so never remake them. Kubernetes and bex are stand-ins.
+//!
+//! `write` tells what is in them. Plans and cooldowns last a hundred years.
+
+mod bex;
+mod cluster;
+mod relay;
+mod site;
+
+use countersign_protocol::{Message, Task, TaskState::*};
+use serde_json::json;
+use tokio::process::Command;
+
+use self::site::{Database, Site};
+use crate::support::{artifact, assert_completed, ending};
+
+/// A platform, and how the first release was told which service is meant.
+#[derive(Clone, Copy, Debug)]
+enum Way {
+    Cluster,
+    BexByName,
+    BexById,
+}
+
+const WAYS: [Way; 3] = [Way::Cluster, Way::BexByName, Way::BexById];
+
+#[derive(Debug)]
+struct Service {
+    platform: &'static str,
+    name: String,
+    /// The one in the store comes first.
+    spellings: Vec<String>,
+}
+
+impl Way {
+    fn service(self, role: &str) -> Service {
+        let (platform, name) = match self {
+            Self::Cluster => ("cluster", role.into()),
+            Self::BexByName => ("bex", format!("{role}-by-name")),
+            Self::BexById => ("bex", format!("{role}-by-id")),
+        };
+        let spellings = match self {
+            Self::Cluster => vec![name.clone()],
+            Self::BexByName => vec![name.clone(), bex::id_of(&name)],
+            Self::BexById => vec![bex::id_of(&name), name.clone()],
+        };
+        Service { platform, name, spellings }
+    }
+}
+
+impl Service {
+    fn rollback(&self, spelling: &str) -> Message {
+        json!({ "skill": format!("{}.rollback", self.platform), "input": { "service": spelling } })
+            .into()
+    }
+
+    fn release(&self, spelling: &str, image: &str) -> Message {
+        let input = json!({ "service": spelling, "image": image });
+        json!({ "skill": format!("{}.release", self.platform), "input": input }).into()
+    }
+
+    /// Sending this again finds the stored task.
+    fn stored_rollback(&self) -> Message {
+        self.rollback(&self.spellings[0]).with_id(&self.name)
+    }
+
+    fn ship(&self, site: &Site, images: &[&str]) {
+        images.iter().for_each(|image| site.release(self.platform, &self.name, image));
+    }
+
+    fn live(&self, site: &Site) -> String {
+        site.live(self.platform, &self.name)
+    }
+}
+
+/// Writes a fixture that is missing, with the binary that `RELEASED_BINARY` names. The test then
+/// fails, so that the new file is seen and committed.
+async fn write(database: Database) {
+    let mut site = Site::blank(database).await;
+    let mut serve = Command::new(std::env::var("RELEASED_BINARY").expect("RELEASED_BINARY"));
+    serve.arg("serve").current_dir(&site.gate.folder);
+    site.gate.restart_as(serve).await;
+    let carry_out = async |request| {
+        assert_completed(&site.gate.approve_and_wait(&site.gate.ask(request).await).await);
+    };
+    for way in WAYS {
+        let [waiting, cooling, returned, twin] =
+            ["waiting", "cooling", "returned", "twin"].map(|role| way.service(role));
+        waiting.ship(&site, &["app:good", "app:bad"]);
+        site.gate.ask(waiting.stored_rollback()).await;
+
+        cooling.ship(&site, &["app:old"]);
+        carry_out(cooling.release(&cooling.spellings[0], "app:new")).await;
+
+        // The twin has the same history, which the gate had no part in. By its end, the platform
+        // shows nothing against the bad release, so only the store can.
+        returned.ship(&site, &["app:good", "app:bad"]);
+        carry_out(returned.stored_rollback()).await;
+        twin.ship(&site, &["app:good", "app:bad", "app:good"]);
+        for service in [returned, twin] {
+            if service.platform == "bex" {
+                service.ship(&site, &["app:good"]);
+                site.bex.lock().forget_all_but_the_live_deploy(&service.name);
+            }
+            service.ship(&site, &["app:bad", "app:worse"]);
+        }
+    }
+    site.save(database).await;
+    panic!("{} was missing, and has been made", database.fixture().display());
+}
+
+async fn waiting_plans_run(database: Database) {
+    if !database.fixture().exists() {
+        write(database).await;
+    }
+    let site = Site::open(database, "").await;
+    let inbox = site.gate.api("oncall", "", None).await.1;
+    assert_eq!(inbox["approvals"].as_array().unwrap().len(), WAYS.len());
+    for service in WAYS.map(|way| way.service("waiting")) {
+        let task = site.gate.ask(service.stored_rollback()).await;
+        assert!(inbox.to_string().contains(&task.id), "{service:?}");
+        assert_completed(&site.gate.approve_and_wait(&task).await);
+        assert_eq!(service.live(&site), "app:good", "{service:?}");
+        assert_eq!(site.gate.receipt(&task).await["approvals"].as_array().unwrap().len(), 1);
+    }
+    assert_eq!(site.gate.operate(&["audit", "verify"]).await.code, 0);
+}
+
+async fn cooldowns_hold(database: Database) {
+    let site = Site::open(database, "").await;
+    for way in WAYS {
+        let (cooling, twin) = (way.service("cooling"), way.service("twin"));
+        for spelling in &cooling.spellings {
+            let task = site.gate.send("monitor", cooling.release(spelling, "app:newer")).await;
+            assert_eq!(ending(&task), (Rejected, "COOLDOWN", "no"), "{way:?} as {spelling}");
+        }
+        site.gate.ask(twin.release(&twin.name, "app:newer")).await;
+    }
+}
+
+async fn bad_releases_are_passed_over(database: Database) {
+    let site = Site::open(database, "").await;
+    let client = site.gate.client("monitor").await;
+    for way in WAYS {
+        for (service, image) in [("returned", "app:good"), ("twin", "app:bad")] {
+            let service = way.service(service);
+            for spelling in &service.spellings {
+                let task = site.gate.ask(service.rollback(spelling)).await;
+                let chosen = &artifact(&task, "plan")["facts"]["to"]["image"];
+                assert_eq!(chosen, image, "{service:?} as {spelling}");
+                client.cancel(&task.id).await.unwrap();
+            }
+        }
+    }
+}
+
+async fn a_forbid_matches_either_spelling(database: Database) {
+    let services = [Way::BexByName, Way::BexById].map(|way| way.service("waiting"));
+    let denied = |task: &Task| ending(task) == (Rejected, "POLICY_DENIED", "no");
+    for forbidden in [0, 1] {
+        for rule in [
+            "forbid (principal, action, resource == Target::NAME);\n",
+            "forbid (principal, action, resource) when { context.input.service == NAME };\n",
+        ] {
+            let rules = services.each_ref().map(|service| {
+                rule.replace("NAME", &format!("{:?}", service.spellings[forbidden]))
+            });
+            let site = Site::open(database, &rules.concat()).await;
+            for service in &services {
+                let stored = site.gate.ask(service.stored_rollback()).await;
+                // Whether the vote is refused or counted, it is what makes the gate look again.
+                let _ = site.gate.vote("oncall", "approve", &stored).await;
+                assert!(denied(&site.gate.ended(&stored).await), "{service:?} under {rules:?}");
+                for spelling in &service.spellings {
+                    let new = site.gate.send("monitor", service.rollback(spelling)).await;
+                    assert!(denied(&new), "{spelling} under {rules:?}: {}", new.status.text());
+                }
+                assert_eq!(service.live(&site), "app:bad");
+            }
+        }
+    }
+}
+
+macro_rules! on_both_databases {
+    ($($check:ident),*) => {
+        mod sqlite {
+            $(#[tokio::test]
+            async fn $check() {
+                super::$check(super::Database::Sqlite).await;
+            })*
+        }
+
+        mod postgres {
+            $(#[tokio::test]
+            #[ignore = "needs real parts"]
+            async fn $check() {
+                super::$check(super::Database::Postgres).await;
+            })*
+        }
+    };
+}
+
+on_both_databases!(
+    waiting_plans_run,
+    cooldowns_hold,
+    bad_releases_are_passed_over,
+    a_forbid_matches_either_spelling
+);
