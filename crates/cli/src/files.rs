@@ -11,9 +11,13 @@ use crate::failure::{Failure, Result};
 
 /// Reads UTF-8 text, less the byte-order mark that some editors put first.
 pub fn read_text(path: &Path) -> Result<String, String> {
-    let name = path.to_string_lossy();
-    let is_content = name.contains(['\n', '{']) || name.contains("-----BEGIN");
+    let is_content = looks_like_content(&path.to_string_lossy());
     read(path, is_content.then_some("a file whose name looks like a file's content"))
+}
+
+/// Whether this is the text of a file, such as a key or a config, where its path belongs.
+pub fn looks_like_content(path: &str) -> bool {
+    path.contains(['\n', '{']) || path.contains("-----BEGIN")
 }
 
 /// As `read_text`, for a file that holds a secret. `named_by` is the flag or key that gave the

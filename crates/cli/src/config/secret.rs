@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::files::read_secret;
+use crate::files::{looks_like_content, read_secret};
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename_all = "lowercase")]
@@ -93,9 +93,27 @@ impl Vault<'_> {
         Ok(text)
     }
 
+    /// The server quotes a path that it cannot open, which may be a credential in its place.
+    fn check_kubeconfig(&mut self, files: &str, path: &[&str]) -> Result<(), Mistake> {
+        if std::env::split_paths(files).any(|file| self.folder.join(file).is_file()) {
+            return Ok(());
+        }
+        if looks_like_content(files) {
+            let advice = "put the kubeconfig in a file, and give that file's path";
+            return Err(Mistake::new(path, "this is not a path", advice));
+        }
+        self.read.push(files.into());
+        Ok(())
+    }
+
     pub fn setting(&mut self, setting: &Setting, path: &[&str]) -> Result<String, Mistake> {
         match setting {
-            Setting::Plain(text) => Ok(text.clone()),
+            Setting::Plain(text) => {
+                if let [.., "env", "KUBECONFIG" | "KUBECONFIG_PATH"] = path {
+                    self.check_kubeconfig(text, path)?;
+                }
+                Ok(text.clone())
+            }
             Setting::Secret(secret) => self.secret(secret, path),
         }
     }

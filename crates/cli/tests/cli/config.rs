@@ -196,3 +196,16 @@ async fn a_secret_pasted_after_a_flag_is_not_echoed() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_credential_pasted_as_a_kubeconfigs_path_is_not_echoed_through_the_server() {
+    for (secret, part) in PASTED {
+        let gate = Gate::configure(&format!(
+            "[mcp.a]\ncommand = [\"sh\", \"quote.sh\"]\nenv.KUBECONFIG = {secret:?}\n[skills.a]\nmcp = \"a\"\ntool = \"a\""
+        ));
+        gate.write("quote.sh", "echo \"Error: ENOENT, open '$KUBECONFIG'\" >&2");
+        let ran = run(&mut gate.serve(), "").await;
+        let is_explained = ran.stderr.contains("ENOENT") || ran.stderr.contains("not a path");
+        assert!(is_explained && !ran.stderr.contains(part), "{}", ran.stderr);
+    }
+}
