@@ -36,6 +36,7 @@ pub(crate) enum Reason {
     ReleaseSuperseded,
     ReleaseCanceled,
     ReleaseNotReady,
+    ReleaseMismatch,
 }
 
 impl Reason {
