@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use oauth2::basic::{BasicClient, BasicErrorResponse, BasicTokenResponse};
 use oauth2::{
-    ClientId, ClientSecret, HttpRequest, HttpResponse, RequestTokenError, Scope, TokenResponse,
-    TokenUrl,
+    AuthType, ClientId, ClientSecret, HttpRequest, HttpResponse, RequestTokenError, Scope,
+    TokenResponse, TokenUrl,
 };
 use tokio::sync::Mutex;
 use url::Url;
@@ -60,8 +61,10 @@ impl ClientCredentials {
         self
     }
 
-    async fn fetch(&self) -> Result<Token, TokenError> {
+    /// Sends the secret in the form if `in_form`, and else as Basic authentication.
+    async fn fetch(&self, in_form: bool) -> Result<Token, TokenError> {
         let client = BasicClient::new(self.id.clone())
+            .set_auth_type(if in_form { AuthType::RequestBody } else { AuthType::BasicAuth })
             .set_client_secret(self.secret.clone())
             .set_token_uri(TokenUrl::from_url(self.token_url.clone()));
         let mut request = client.exchange_client_credentials().add_scopes(self.scopes.clone());
@@ -138,12 +141,33 @@ struct Token {
 pub struct TokenSource {
     credentials: ClientCredentials,
     token: Mutex<Option<Token>>,
+    /// Whether the provider last took the secret in the form.
+    in_form: AtomicBool,
 }
 
 impl TokenSource {
     /// A source that has fetched nothing yet.
     pub fn new(credentials: ClientCredentials) -> Self {
-        Self { credentials, token: Mutex::default() }
+        Self { credentials, token: Mutex::default(), in_form: AtomicBool::new(false) }
+    }
+
+    /// A provider holds each client to Basic authentication or to the form, and a token endpoint
+    /// does not say which. So a refusal of one is followed by the other, and what worked goes first.
+    async fn fetch(&self) -> Result<Token, TokenError> {
+        let in_form = self.in_form.load(Ordering::Relaxed);
+        let refusal = match self.credentials.fetch(in_form).await {
+            Err(TokenError::Refused(refusal)) => refusal,
+            other => return other,
+        };
+        match self.credentials.fetch(!in_form).await {
+            Ok(token) => {
+                self.in_form.store(!in_form, Ordering::Relaxed);
+                Ok(token)
+            }
+            // The first way got further, unless it was the client itself that was refused.
+            Err(_) if refusal != "invalid_client" => Err(TokenError::Refused(refusal)),
+            Err(error) => Err(error),
+        }
     }
 
     /// A token with a third of its life left, or while the provider is down, one with any left.
@@ -152,7 +176,7 @@ impl TokenSource {
         if let Some(token) = held.as_ref().filter(|it| Instant::now() < it.renew_at) {
             return Ok(token.text.clone());
         }
-        match (self.credentials.fetch().await, held.as_mut()) {
+        match (self.fetch().await, held.as_mut()) {
             (Ok(fresh), _) => Ok(held.insert(fresh).text.clone()),
             (Err(TokenError::Unreachable(_)), Some(old)) if Instant::now() < old.expires_at => {
                 // Otherwise every call would wait for the provider to time out again.
