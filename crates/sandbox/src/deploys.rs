@@ -1,67 +1,44 @@
 //! Each service's history, and the rollout of each new deploy.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use countersign_protocol::Timestamp;
 use parking_lot::Mutex;
-use serde::Serialize;
-use serde_json::{Value, json};
-use tokio::sync::watch;
+use serde_json::Value;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 
+use crate::records::{Deploy, Service, Settings, Source, service_id};
+use crate::registry::Registry;
 use crate::release::Process;
 
 const MAX_LOG_LINES: usize = 1000;
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Deploy {
-    pub id: String,
-    pub service_id: String,
-    pub status: &'static str,
-    pub trigger: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rollback_of: Option<String>,
-    pub image: Image,
-    #[serde(skip_serializing_if = "Value::is_null")]
-    pub commit: Value,
-    pub created_at: Timestamp,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub failure_reason: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Image {
-    #[serde(rename = "ref")]
-    pub name: String,
-}
-
-pub(crate) enum Source<'a> {
-    Image(&'a str),
-    /// It builds an image that is named after it.
-    Commit(&'a str),
-}
+const ROLLING: &str = "update_in_progress";
 
 pub struct Deploys {
     program: PathBuf,
     state: Mutex<State>,
     /// While true, new deploys stay queued.
     held: watch::Sender<bool>,
-    /// One deploy rolls out at a time.
-    rolling: tokio::sync::Mutex<()>,
+    /// Tells queued deploys that another has ended.
+    ended: Notify,
+    /// One process starts at a time.
+    starting: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
 struct State {
     /// Oldest first.
     deploys: Vec<Deploy>,
-    live: HashMap<String, Process>,
-    deleted_images: Vec<String>,
-    /// By service, oldest first.
-    logs: HashMap<String, VecDeque<Value>>,
+    /// By name.
+    services: BTreeMap<String, Service>,
+    registry: Registry,
 }
+
+/// A deploy as it was queued, and its rollout.
+type Queued = (Deploy, JoinHandle<Deploy>);
 
 impl Deploys {
     pub(crate) fn new(program: PathBuf) -> Self {
@@ -69,51 +46,76 @@ impl Deploys {
             program,
             state: Mutex::default(),
             held: watch::Sender::new(false),
-            rolling: Default::default(),
+            ended: Notify::new(),
+            starting: Default::default(),
         }
     }
 
-    /// Deploys an image, and waits until the deploy has ended.
+    /// Deploys an image, and waits until the deploy has ended. One whose name ends in `-stuck`
+    /// never becomes ready, and stays in progress until it is canceled.
     pub async fn release(self: &Arc<Self>, service: &str, image: &str) -> Deploy {
         let (queued, rollout) = self.queue(service, image, None);
         rollout.await.unwrap_or(queued)
     }
 
-    /// Queues a deploy. As on bex, it cancels one that is still queued for the service.
+    /// Saves new variables, and deploys the live release with them, as a settings change on bex does.
+    pub async fn set_variables(
+        self: &Arc<Self>,
+        service: &str,
+        variables: &str,
+        trigger: &'static str,
+    ) -> Option<Deploy> {
+        self.with_service(service, |service| service.saved.variables = variables.into());
+        self.open(service, self.live(service)?.source, trigger, None, None).1.await.ok()
+    }
+
+    /// Queues a deploy. As on bex, it cancels one that is still queued for the service, and waits
+    /// for one that is in progress.
     pub fn queue(
         self: &Arc<Self>,
         service: &str,
         image: &str,
         rollback_of: Option<String>,
-    ) -> (Deploy, JoinHandle<Deploy>) {
-        self.queue_from(service, Source::Image(image), rollback_of)
+    ) -> Queued {
+        let trigger = if rollback_of.is_some() { "rollback" } else { "api" };
+        self.open(service, Source::Image(image.into()), trigger, rollback_of, None)
     }
 
-    pub(crate) fn queue_from(
+    /// It runs with the saved settings, unless others are given.
+    pub(crate) fn open(
         self: &Arc<Self>,
         service: &str,
         source: Source,
+        trigger: &'static str,
         rollback_of: Option<String>,
-    ) -> (Deploy, JoinHandle<Deploy>) {
-        let (name, commit) = match source {
-            Source::Image(name) => (name.into(), Value::Null),
-            Source::Commit(id) => (format!("{service}:{id}"), json!({ "id": id })),
-        };
+        settings: Option<Settings>,
+    ) -> Queued {
         let mut state = self.state.lock();
         state.advance(service, "queued", "canceled");
+        let saved = state.services.entry(service.into()).or_default().saved.clone();
         let index = state.deploys.len();
         state.deploys.push(Deploy {
             id: format!("dep-{}", index + 1),
-            service_id: service.into(),
+            service: service.into(),
             status: "queued",
-            trigger: if rollback_of.is_some() { "rollback" } else { "api" },
+            trigger,
             rollback_of,
-            image: Image { name },
-            commit,
-            created_at: Timestamp::now(),
             failure_reason: None,
+            source,
+            digest: None,
+            settings: settings.unwrap_or(saved),
+            created_at: Timestamp::now(),
         });
         (state.deploys[index].clone(), tokio::spawn(self.clone().roll_out(index)))
+    }
+
+    /// Ends a deploy that is queued or in progress. The live one goes on serving.
+    pub fn cancel(&self, id: &str) -> Option<Deploy> {
+        let mut state = self.state.lock();
+        let deploy = state.deploys.iter_mut().find(|deploy| deploy.id == id)?;
+        matches!(deploy.status, "queued" | ROLLING).then(|| deploy.status = "canceled")?;
+        self.ended.notify_waiters();
+        Some(deploy.clone())
     }
 
     /// Keeps new deploys queued, or lets them go.
@@ -123,7 +125,22 @@ impl Deploys {
 
     /// Makes later deploys of this image fail.
     pub fn delete_image(&self, image: &str) {
-        self.state.lock().deleted_images.push(image.into());
+        self.state.lock().registry.delete(image);
+    }
+
+    /// Makes later deploys of this tag run that image.
+    pub fn move_tag(&self, tag: &str, image: &str) {
+        self.state.lock().registry.move_tag(tag, image);
+    }
+
+    /// Changes what a service is shown as. Its name and id stay.
+    pub fn relabel(&self, service: &str, label: &str) {
+        self.with_service(service, |service| service.label = Some(label.into()));
+    }
+
+    /// Sets the number of instances. It is only a number: one process serves, whatever it is.
+    pub fn scale(&self, service: &str, replicas: u64) {
+        self.with_service(service, |service| service.saved.replicas = replicas);
     }
 
     /// Every service's deploys, newest first.
@@ -131,10 +148,41 @@ impl Deploys {
         self.state.lock().deploys.iter().rev().cloned().collect()
     }
 
+    pub(crate) fn live(&self, service: &str) -> Option<Deploy> {
+        self.state.lock().find(service, "live").cloned()
+    }
+
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.state.lock().services.keys().cloned().collect()
+    }
+
+    /// The name of the service that has this id or this name.
+    pub(crate) fn name_of(&self, spelled: &str) -> Option<String> {
+        self.names().into_iter().find(|name| name == spelled || service_id(name) == spelled)
+    }
+
+    pub(crate) fn describe(&self, name: &str) -> Value {
+        let state = self.state.lock();
+        let phase = match (state.find(name, ROLLING), state.find(name, "live")) {
+            (Some(_), _) => "Deploying",
+            (_, Some(_)) => "Running",
+            _ => "Pending",
+        };
+        state.services.get(name).map(|service| service.to_json(name, phase)).unwrap_or_default()
+    }
+
+    pub(crate) fn with_service<T>(
+        &self,
+        name: &str,
+        visit: impl FnOnce(&mut Service) -> T,
+    ) -> Option<T> {
+        self.state.lock().services.get_mut(name).map(visit)
+    }
+
     /// Ends every release, and waits until the processes are gone.
     pub async fn stop(&self) {
         self.hold(true);
-        let _no_rollout = self.rolling.lock().await;
+        let _none_starts = self.starting.lock().await;
         for process in self.take_processes() {
             process.stop().await;
         }
@@ -142,51 +190,49 @@ impl Deploys {
 
     /// Adds a line to a service's log.
     pub fn log(&self, service: &str, message: &str) {
-        let mut state = self.state.lock();
-        let log = state.logs.entry(service.into()).or_default();
-        log.push_back(json!({ "timestamp": Timestamp::now(), "message": message, "labels": { "instance": format!("{service}-1") } }));
-        log.drain(..log.len().saturating_sub(MAX_LOG_LINES));
+        self.log_at(service, message, Timestamp::now());
     }
 
-    pub(crate) fn logs(&self, service: &str, limit: usize) -> Vec<Value> {
-        let state = self.state.lock();
-        state
-            .logs
-            .get(service)
-            .map(|log| log.iter().skip(log.len().saturating_sub(limit)).cloned().collect())
-            .unwrap_or_default()
+    pub fn log_at(&self, service: &str, message: &str, at: Timestamp) {
+        self.with_service(service, |Service { log, .. }| {
+            log.insert(log.partition_point(|(earlier, _)| *earlier <= at), (at, message.into()));
+            log.drain(..log.len().saturating_sub(MAX_LOG_LINES));
+        });
     }
 
     pub(crate) fn take_processes(&self) -> Vec<Process> {
-        std::mem::take(&mut self.state.lock().live).into_values().collect()
+        self.state.lock().services.values_mut().filter_map(|service| service.live.take()).collect()
     }
 
     pub(crate) fn live_url(&self, service: &str) -> Option<String> {
-        self.state.lock().live.get(service).map(|process| process.url.clone())
+        self.with_service(service, |service| Some(service.live.as_ref()?.url.clone()))?
     }
 
     async fn roll_out(self: Arc<Self>, index: usize) -> Deploy {
-        let _ = self.held.subscribe().wait_for(|held| !held).await;
-        let _one_at_a_time = self.rolling.lock().await;
-        let (deploy, exists) = {
-            let mut state = self.state.lock();
-            if state.deploys[index].status != "queued" {
-                return state.deploys[index].clone();
+        let (deploy, _one_at_a_time) = loop {
+            let _ = self.held.subscribe().wait_for(|held| !held).await;
+            let (turn, another_ended) = (self.starting.lock().await, self.ended.notified());
+            if let Some(deploy) = self.state.lock().begin(index) {
+                break (deploy, turn);
             }
-            state.deploys[index].status = "update_in_progress";
-            (
-                state.deploys[index].clone(),
-                !state.deleted_images.contains(&state.deploys[index].image.name),
-            )
+            drop(turn);
+            another_ended.await;
         };
-        let started = match exists {
-            true => Process::start(&self.program, &deploy.image.name)
-                .await
-                .map_err(|error| error.to_string()),
-            false => Err("the image no longer exists".into()),
+        if deploy.status != ROLLING || deploy.image().ends_with("-stuck") {
+            return deploy;
+        }
+        let pulled = self.state.lock().registry.pull(&deploy.image());
+        let started = match pulled {
+            Some((image, digest)) => {
+                let answer = format!("{image} {}", deploy.settings.variables);
+                let process = Process::start(&self.program, answer.trim_end()).await;
+                process.map(|process| (process, digest)).map_err(|error| error.to_string())
+            }
+            None => Err("the image no longer exists".into()),
         };
         let (ended, replaced) = self.state.lock().finish(index, started);
-        self.log(&ended.service_id, &format!("{} is {}", ended.image.name, ended.status));
+        self.ended.notify_waiters();
+        self.log(&ended.service, &format!("{} is {}", ended.image(), ended.status));
         if let Some(replaced) = replaced {
             replaced.stop().await;
         }
@@ -195,25 +241,41 @@ impl Deploys {
 }
 
 impl State {
+    fn find(&self, service: &str, status: &str) -> Option<&Deploy> {
+        self.deploys.iter().find(|deploy| deploy.service == service && deploy.status == status)
+    }
+
     fn advance(&mut self, service: &str, from: &str, to: &'static str) {
         self.deploys
             .iter_mut()
-            .filter(|it| it.service_id == service && it.status == from)
-            .for_each(|it| it.status = to);
+            .filter(|deploy| deploy.service == service && deploy.status == from)
+            .for_each(|deploy| deploy.status = to);
     }
 
-    /// Returns the deploy, and the process that it replaced.
+    /// Starts a deploy that is still queued. `None` while it must wait for another.
+    fn begin(&mut self, index: usize) -> Option<Deploy> {
+        if self.deploys[index].status == "queued" {
+            if self.find(&self.deploys[index].service, ROLLING).is_some() {
+                return None;
+            }
+            self.deploys[index].status = ROLLING;
+        }
+        Some(self.deploys[index].clone())
+    }
+
+    /// Returns the deploy, and the process that is no longer wanted.
     fn finish(
         &mut self,
         index: usize,
-        started: Result<Process, String>,
+        started: Result<(Process, String), String>,
     ) -> (Deploy, Option<Process>) {
-        let service = self.deploys[index].service_id.clone();
-        let replaced = match started {
-            Ok(process) => {
+        let service = self.deploys[index].service.clone();
+        let unwanted = match started {
+            _ if self.deploys[index].status != ROLLING => started.ok().map(|(process, _)| process),
+            Ok((process, digest)) => {
                 self.advance(&service, "live", "deactivated");
-                self.deploys[index].status = "live";
-                self.live.insert(service, process)
+                (self.deploys[index].status, self.deploys[index].digest) = ("live", Some(digest));
+                self.services.entry(service).or_default().live.replace(process)
             }
             Err(reason) => {
                 (self.deploys[index].status, self.deploys[index].failure_reason) =
@@ -221,6 +283,6 @@ impl State {
                 None
             }
         };
-        (self.deploys[index].clone(), replaced)
+        (self.deploys[index].clone(), unwanted)
     }
 }

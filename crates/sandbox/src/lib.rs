@@ -3,9 +3,13 @@
 //!
 //! Internal to Countersign: it stands behind `countersign demo` and the tests.
 
+mod api_key;
 mod deploys;
 mod mcp;
+mod records;
+mod registry;
 pub mod release;
+mod tools;
 
 use std::io;
 use std::path::PathBuf;
@@ -20,13 +24,17 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::deploys::{Deploy, Deploys};
+pub use self::api_key::ApiKey;
+pub use self::deploys::Deploys;
+pub use self::records::{Deploy, service_id};
 
 /// The platform. Dropping it ends its releases.
 pub struct Platform {
     pub deploys: Arc<Deploys>,
     pub read_only_token: String,
     pub read_write_token: String,
+    /// It may read and write.
+    pub api_key: ApiKey,
     url: String,
     http: reqwest::Client,
     _server: AbortOnDropHandle<io::Result<()>>,
@@ -41,16 +49,27 @@ impl Platform {
         let (read_only_token, read_write_token) =
             (countersign_trust::random_token(), countersign_trust::random_token());
         let http = countersign_trust::http::builder().build().map_err(io::Error::other)?;
+        let api_key = ApiKey::random();
         let app = Router::new()
             .route("/services/{service}", get(front_door))
             .with_state((deploys.clone(), http.clone()))
-            .merge(mcp::routes(deploys.clone(), &read_only_token, &read_write_token)?);
+            .merge(api_key.clone().routes(read_write_token.clone()))
+            .merge(mcp::routes(
+                deploys.clone(),
+                &read_only_token,
+                [&read_write_token, &api_key.bearer()],
+            )?);
         let server = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, app).into_future()));
-        Ok(Self { deploys, read_only_token, read_write_token, url, http, _server: server })
+        Ok(Self { deploys, read_only_token, read_write_token, api_key, url, http, _server: server })
     }
 
     pub fn mcp_url(&self) -> String {
         format!("{}/mcp", self.url)
+    }
+
+    /// Where the API key is exchanged for a token.
+    pub fn token_url(&self) -> String {
+        format!("{}{}", self.url, api_key::TOKEN_PATH)
     }
 
     /// Calls one of the platform's tools over HTTP with a credential, and returns MCP's result.

@@ -1,6 +1,5 @@
 //! The platform's MCP endpoint: stateless Streamable HTTP, behind bearer tokens.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
@@ -8,7 +7,6 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
-use countersign_protocol::json;
 use countersign_trust::{Authenticator, Caller, Credential, Identity, Presented};
 use http::StatusCode;
 use http::request::Parts;
@@ -20,30 +18,21 @@ use rmcp::service::RequestContext;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 
-use crate::deploys::Source;
-use crate::{Deploy, Deploys};
-
-/// Each tool's name, description and required arguments.
-const TOOLS: [(&str, &str, &[&str]); 6] = [
-    ("list_services", "Lists the services", &[]),
-    ("list_deploys", "Lists a service's deploys, newest first", &["serviceId"]),
-    ("get_deploy", "Gets one deploy", &["serviceId", "deployId"]),
-    ("list_logs", "Reads the latest lines of services' logs", &[]),
-    ("trigger_deploy", "Deploys an image, or a commit", &["serviceId"]),
-    ("rollback_deploy", "Deploys an earlier deploy's image again", &["serviceId", "deployId"]),
-];
+use crate::Deploys;
+use crate::tools::{Call, TOOLS};
 
 pub(crate) fn routes(
     deploys: Arc<Deploys>,
     read_only: &str,
-    read_write: &str,
+    read_write: [&str; 2],
 ) -> io::Result<Router> {
     let mut tokens = Authenticator::default();
     let holders = [
         (read_only, Identity::new("read-only")),
-        (read_write, Identity::new("read-write").with_scopes(["write"])),
+        (read_write[0], Identity::new("read-write").with_scopes(["write"])),
+        (read_write[1], Identity::new("api-key").with_scopes(["write"])),
     ];
     for (token, identity) in holders {
         tokens.insert(&Credential::Token(token.into()), identity).map_err(io::Error::other)?;
@@ -76,70 +65,6 @@ async fn authenticate(
 }
 
 struct Tools(Arc<Deploys>);
-
-impl Tools {
-    fn call(&self, tool: &str, arguments: &Value, may_write: bool) -> Result<String, String> {
-        let text = |name: &str| arguments[name].as_str().ok_or(format!("{name} is required"));
-        let history = || {
-            let service = text("serviceId")?;
-            let deploys: Vec<_> =
-                self.0.all().into_iter().filter(|it| it.service_id == service).collect();
-            if deploys.is_empty() {
-                Err(format!("there is no service {service:?}"))
-            } else {
-                Ok(deploys)
-            }
-        };
-        let named = || -> Result<Deploy, String> {
-            let id = text("deployId")?;
-            history()?
-                .into_iter()
-                .find(|it| it.id == id)
-                .ok_or(format!("there is no deploy {id:?}"))
-        };
-        match tool {
-            "list_services" => {
-                let services: BTreeSet<_> =
-                    self.0.all().into_iter().map(|it| it.service_id).collect();
-                Ok(services
-                    .iter()
-                    .map(|id| json!({ "id": id, "name": id }))
-                    .collect::<Value>()
-                    .to_string())
-            }
-            "list_deploys" => {
-                let mut deploys = history()?;
-                deploys.truncate(arguments["limit"].as_u64().unwrap_or(10).clamp(1, 100) as usize);
-                Ok(format!(
-                    "{}\n\ncursor: {}",
-                    json::to_string(&deploys),
-                    deploys.last().map_or("", |it| &it.id)
-                ))
-            }
-            "get_deploy" => Ok(json::to_string(&named()?)),
-            "trigger_deploy" | "rollback_deploy" if !may_write => {
-                Err("this credential is read-only".into())
-            }
-            "trigger_deploy" => {
-                let source =
-                    text("commitId").map(Source::Commit).or(text("imageUrl").map(Source::Image))?;
-                Ok(json::to_string(&self.0.queue_from(text("serviceId")?, source, None).0))
-            }
-            "list_logs" => {
-                let service = arguments["resource"][0].as_str().ok_or("resource is required")?;
-                let limit = arguments["limit"].as_u64().unwrap_or(20).clamp(1, 100);
-                Ok(json!({ "logs": self.0.logs(service, limit as usize) }).to_string())
-            }
-            "rollback_deploy" => match named()? {
-                to if matches!(to.status, "live" | "deactivated") => Ok(json::to_string(
-                    &self.0.queue(&to.service_id, &to.image.name, Some(to.id)).0,
-                )),
-                _ => Err("only a deploy that has been live can be rolled back to".into()),
-            },
-            _ => Err(format!("there is no tool {tool:?}")),
-        }
-    }
-}
 
 impl ServerHandler for Tools {
     fn get_info(&self) -> ServerConfig {
@@ -176,12 +101,11 @@ impl ServerHandler for Tools {
         let caller =
             context.extensions.get::<Parts>().and_then(|http| http.extensions.get::<Caller>());
         let may_write = caller.is_some_and(|it| it.has_scope("write"));
-        Ok(
-            match self.call(&request.name, &request.arguments.unwrap_or_default().into(), may_write)
-            {
-                Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]).into(),
-                Err(text) => CallToolResult::error(vec![ContentBlock::text(text)]).into(),
-            },
-        )
+        let call =
+            Call { deploys: &self.0, arguments: request.arguments.unwrap_or_default().into() };
+        Ok(match call.run(&request.name, may_write) {
+            Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]).into(),
+            Err(text) => CallToolResult::error(vec![ContentBlock::text(text)]).into(),
+        })
     }
 }
