@@ -164,6 +164,9 @@ pub enum PlatformAction {
     Logs,
     Release,
     Rollback,
+    Restart,
+    Scale,
+    Services,
 }
 
 /// A read-only call whose result is a fact of the plan.

@@ -8,4 +8,4 @@ permit (principal, action in [{reads}], resource);
 // Any other change waits for someone in the group sre.
 @id("production")
 @approval("sre")
-permit (principal, action in [Action::"deploy.release", Action::"deploy.rollback"], resource){unless};
+permit (principal, action in [{changes}], resource){unless};

@@ -32,9 +32,9 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Kind {
-    /// Status, logs, release and rollback for the Deployments of a Kubernetes cluster
+    /// Status, logs, release, rollback, restart and scale for the Deployments of a Kubernetes cluster
     Kubernetes(platforms::Kubernetes),
-    /// Status, logs, release and rollback for services on bex
+    /// Status, logs, release, rollback, restart and scale for services on bex
     Bex(platforms::Bex),
     /// The tools of any MCP server. This starts the server, and calls none of them
     Mcp(tools::Server),

@@ -9,7 +9,8 @@ use url::Url;
 use super::{Draft, Place, refuse_existing, toml, word};
 use crate::failure::{Failure, Result};
 
-const ACTIONS: [&str; 4] = ["status", "logs", "release", "rollback"];
+const READS: [&str; 3] = ["services", "status", "logs"];
+const CHANGES: [&str; 4] = ["release", "rollback", "restart", "scale"];
 const MONITOR: &str = r#"
 # The on-call agent of monitor.toml. It may look, and ask for a rollback.
 [identities.monitor]
@@ -37,7 +38,8 @@ pub struct Bex {
     #[arg(long)]
     url: Url,
     /// The endpoint that issues tokens for an API key, whose id and secret are then read from
-    /// BEX_CLIENT_ID and BEX_CLIENT_SECRET. Without it, a bearer token is read from BEX_TOKEN
+    /// BEX_CLIENT_ID and BEX_CLIENT_SECRET. Without it, a bearer token such as bex_ID_SECRET is
+    /// read from BEX_TOKEN
     #[arg(long, value_name = "URL")]
     token_url: Option<Url>,
     /// A service for the monitor to watch
@@ -58,7 +60,7 @@ fn draft(place: &Place, service: &str, tables: String, policy: String) -> Draft 
         if place.listen.port() == 0 { 0 } else { place.listen.port().saturating_add(1) },
     );
     Draft {
-        description: "Shows, releases and rolls back services".into(),
+        description: "Shows, releases, rolls back, restarts and scales services".into(),
         tables: format!("{MONITOR}{tables}"),
         policy,
         identities: vec!["monitor", "alertmanager"],
@@ -103,30 +105,36 @@ command = ["npx", "-y", "mcp-server-kubernetes@4.1.7"]
 env = { KUBECONFIG = "tokens/kubeconfig" }
 "#
         .to_owned();
-        let (mut reads, mut staging) = (actions("deploy", &ACTIONS[..2]), String::new());
-        for action in ACTIONS {
+        let (mut reads, mut staging) = (actions("deploy", &READS), String::new());
+        for action in READS.iter().chain(&CHANGES) {
             tables += &format!(
                 "\n[skills.\"deploy.{action}\"]\nmcp = \"cluster\"\nplatform = \"kubernetes\"\nnamespace = \"{}\"\n",
                 self.namespace
             );
         }
         if let Some(namespace) = &self.staging {
-            for action in ACTIONS {
+            for action in READS.iter().chain(&CHANGES) {
                 tables += &format!(
                     "\n[skills.\"staging.{action}\"]\nmcp = \"cluster\"\nplatform = \"kubernetes\"\naction = \"{action}\"\nnamespace = \"{namespace}\"\n"
                 );
             }
-            reads += &format!(", {}", actions("staging", &ACTIONS[..2]));
+            reads += &format!(", {}", actions("staging", &READS));
             staging = format!(
                 "\n// Assistants change staging with no approval.\n@id(\"staging\")\npermit (principal in Group::\"assistants\", action in [{}], resource);\n",
-                actions("staging", &ACTIONS[2..])
+                actions("staging", &CHANGES)
             );
         }
         let mut draft = draft(
             place,
             &self.service,
             tables,
-            format!(include_str!("deploy.cedar"), reads = reads, staging = staging, unless = ""),
+            format!(
+                include_str!("deploy.cedar"),
+                reads = reads,
+                changes = actions("deploy", &CHANGES),
+                staging = staging,
+                unless = ""
+            ),
         );
         draft.files.push(("rbac.yaml", self.rights()));
         let (file, namespace) = (word(kubeconfig), &self.namespace);
@@ -146,7 +154,9 @@ env = { KUBECONFIG = "tokens/kubeconfig" }
     fn rights(&self) -> String {
         let mut yaml = "# The gate's account may read Deployments and logs, and patch Deployments. The monitor's may only read.\n".to_owned();
         let home = &self.namespace;
-        for (account, verbs) in [("countersign", "get, patch"), ("countersign-monitor", "get")] {
+        for (account, verbs) in
+            [("countersign", "get, list, patch"), ("countersign-monitor", "get")]
+        {
             yaml += &format!(
                 "---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {{ name: {account}, namespace: \"{home}\" }}\n"
             );
@@ -179,8 +189,9 @@ impl Bex {
             ),
             None => ("token = { env = \"BEX_TOKEN\" }\n".into(), "export BEX_TOKEN=…"),
         };
-        let skills: String = ACTIONS
+        let skills: String = READS
             .iter()
+            .chain(&CHANGES)
             .map(|action| {
                 format!("\n[skills.\"deploy.{action}\"]\nmcp = \"bex\"\nplatform = \"bex\"\n")
             })
@@ -188,12 +199,13 @@ impl Bex {
         let is_staging = "context.input.service like \"*-staging\"";
         let staging = format!(
             "\n// Assistants change a service whose name ends in -staging with no approval.\n@id(\"staging\")\npermit (principal in Group::\"assistants\", action in [{}], resource)\nwhen {{ {is_staging} }};\n",
-            actions("deploy", &ACTIONS[2..])
+            actions("deploy", &CHANGES)
         );
         let unless = format!("\nunless {{ principal in Group::\"assistants\" && {is_staging} }}");
         let policy = format!(
             include_str!("deploy.cedar"),
-            reads = actions("deploy", &ACTIONS[..2]),
+            reads = actions("deploy", &READS),
+            changes = actions("deploy", &CHANGES),
             staging = staging,
             unless = unless
         );

@@ -1,16 +1,17 @@
-//! A rollback or a release: an exact from → to, which is done only once it is live.
+//! A change to a service: an exact from → to, which is done only once it is live.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use countersign_engine::Turn;
 use countersign_protocol::{Timestamp, json};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Facts, Platform, Progress, object, release, rollback, service};
+use super::facts::{self, Facts, Planned};
+use super::platform::{Call, Job, Platform, Progress};
+use super::{object, release, restart, rollback, scale, service};
 use crate::Plan;
-use crate::action::{Action, Offer, tool_error};
+use crate::action::{Action, Offer, Spellings, tool_error};
 use crate::ending::{Ending, Reason};
 use crate::mcp::{CallError, Mcp, Output};
 use crate::settings::PlatformAction;
@@ -26,6 +27,16 @@ pub(super) struct Change {
     pub ready_timeout: Duration,
 }
 
+/// What one kind of change plans.
+pub(super) struct Draft {
+    pub summary: String,
+    /// These go before the call's own.
+    pub warnings: Vec<String>,
+    /// Less the state, which is the call's.
+    pub facts: Facts,
+    pub call: Call,
+}
+
 pub(super) fn result_schema() -> Value {
     let text = json!({ "type": "string" });
     json!({
@@ -35,9 +46,13 @@ pub(super) fn result_schema() -> Value {
     })
 }
 
-/// Facts that cannot be read match no platform's state, so the plan is stale.
-fn facts(plan: &Plan) -> Facts {
-    Facts::deserialize(&plan.facts).unwrap_or_default()
+fn result(Planned { action, plan, facts }: Planned, job: &Job, made: String) -> Value {
+    let revision = if action == PlatformAction::Rollback { facts.to.revision } else { made };
+    let mut result = json!({ "jobId": job.id, "service": service(plan), "fromRevision": facts.from.revision, "revision": revision, "completedAt": Timestamp::now() });
+    if let Some(replicas) = facts.replicas {
+        result["replicas"] = replicas.to.into();
+    }
+    result
 }
 
 #[async_trait]
@@ -62,27 +77,41 @@ impl Action for Change {
         self.platform.namespace()
     }
 
+    fn spelled_in(&self) -> Option<&'static str> {
+        self.platform.spelled_in()
+    }
+
+    async fn spellings(&self, mcp: &Mcp, target: &str) -> Result<Option<Spellings>, Ending> {
+        Ok(self.platform.spellings(mcp, target).await?)
+    }
+
     async fn plan(&self, mcp: &Mcp, plan: &mut Plan, history: &History) -> Result<(), Ending> {
-        let survey = self.platform.survey(mcp, service(plan)).await?;
-        let facts = match self.action {
-            PlatformAction::Release => release::plan(&*self.platform, plan, survey, history)?,
-            _ => rollback::plan(plan, survey, history)?,
+        let (platform, name) = (&*self.platform, service(plan).to_owned());
+        plan.facts = facts::configured(platform);
+        let survey = platform.survey(mcp, &name, &mut plan.facts).await?;
+        let Draft { summary, warnings, facts, call } = match self.action {
+            PlatformAction::Release => release::plan(platform, plan, &survey, history)?,
+            PlatformAction::Restart => restart::plan(platform, plan, &survey),
+            PlatformAction::Scale => scale::plan(platform, plan, &survey)?,
+            _ => rollback::plan(platform, plan, &survey, history)?,
         };
-        (plan.tool, plan.facts) =
-            (self.platform.tools(self.action)[0].into(), object(json::to_value(&facts)));
+        (plan.summary, plan.warnings) = (summary, [warnings, call.warnings].concat());
+        (plan.tool, plan.arguments) = (call.tool.into(), object(call.arguments));
+        plan.facts.extend(object(json::to_value(&Facts { state: call.state, ..facts })));
+        plan.facts.extend(call.facts);
         Ok(())
     }
 
     fn hide_from_requester(&self, plan: &mut Plan) {
-        self.platform.hide(&mut plan.arguments);
+        self.platform.hide(plan);
     }
 
     fn preconditions(&self, plan: &Plan) -> Value {
-        facts(plan).state
+        self.platform.precondition(Planned::new(self.action, plan).facts.state)
     }
 
     async fn recheck(&self, mcp: &Mcp, plan: &Plan) -> Result<(), Ending> {
-        if self.platform.state(mcp, service(plan)).await? == facts(plan).state {
+        if self.platform.is_unchanged(mcp, &Planned::new(self.action, plan)).await? {
             return Ok(());
         }
         Err(Ending::new(
@@ -99,8 +128,17 @@ impl Action for Change {
     }
 
     async fn reconcile(&self, mcp: &Mcp, plan: &Plan) -> Option<Value> {
-        let job = self.platform.find_job(mcp, service(plan), &facts(plan), None).await.ok()?;
+        let job = self.platform.find_job(mcp, &Planned::new(self.action, plan), None).await.ok()?;
         job.map(|_| Output::reconciled())
+    }
+
+    fn rolls_out(&self) -> bool {
+        true
+    }
+
+    /// A rollback is the cure for a bad rollout, and a scale leaves a rollout as it is.
+    fn overtakes(&self) -> bool {
+        matches!(self.action, PlatformAction::Rollback | PlatformAction::Scale)
     }
 
     async fn follow(
@@ -111,53 +149,44 @@ impl Action for Change {
         called_at: Timestamp,
         turn: &Turn,
     ) -> Result<Value, Ending> {
-        let (service, facts, answer) = (service(plan), facts(plan), Output::from_value(answer));
+        let (planned, answer) = (Planned::new(self.action, plan), Output::from_value(answer));
+        let (change, deadline) = (planned.noun(), called_at + self.ready_timeout);
         let (mut job, mut said, mut pause) = (None, String::new(), FIRST_POLL);
         loop {
             if job.is_none() {
-                job = self
-                    .platform
-                    .find_job(mcp, service, &facts, Some(&answer))
-                    .await
-                    .ok()
-                    .flatten();
+                job = self.platform.find_job(mcp, &planned, Some(&answer)).await.ok().flatten();
             }
             let progress = match &job {
-                Some(job) => self.platform.progress(mcp, service, &facts, job).await.ok(),
+                Some(job) => self.platform.progress(mcp, &planned, job).await.ok(),
                 None => None,
             };
-            let (reason, text) = match progress {
-                Some(Progress::Live(made)) => {
-                    let to = if facts.is_rollback() { facts.to.revision } else { made };
-                    let from = facts.from.revision;
-                    return Ok(
-                        json!({ "jobId": job, "service": service, "fromRevision": from, "revision": to, "completedAt": Timestamp::now() }),
-                    );
-                }
-                Some(Progress::Ended(reason, text)) => {
+            let (reason, text) = match progress.zip(job.as_ref()) {
+                Some((Progress::Live(made), job)) => return Ok(result(planned, job, made)),
+                Some((Progress::Ended(reason, text), _)) => {
                     return Err(Ending::after_call(reason, text));
                 }
-                Some(Progress::Queued) => (
-                    Reason::ReleaseQueued,
-                    format!("the {} is queued, and may yet run", facts.noun()),
-                ),
-                Some(Progress::Rolling(detail)) => {
+                Some((Progress::Queued, _)) => {
+                    (Reason::ReleaseQueued, format!("the {change} is queued, and may yet run"))
+                }
+                Some((Progress::Rolling(detail), _)) => {
                     (Reason::ReleaseNotReady, format!("the release is not ready: {detail}"))
                 }
                 None => (
                     Reason::OutcomeUnknown,
-                    format!("the platform does not show how the {} is going", facts.noun()),
+                    format!("the platform does not show how the {change} is going"),
                 ),
             };
-            if Timestamp::now() >= called_at + self.ready_timeout {
+            if Timestamp::now() >= deadline {
                 return Err(Ending::after_call(
                     reason,
                     format!("After {:?}, {text}", self.ready_timeout),
                 ));
             }
             if said != text {
+                let news =
+                    format!("The call was made, and {text}. The gate waits until {deadline}.");
                 // The turn cannot be stopped after its intent, so this cannot fail.
-                let _ = turn.progress(format!("The call was made, and {text}.")).await;
+                let _ = turn.progress(news).await;
                 said = text;
             }
             tokio::time::sleep(pause).await;
@@ -167,9 +196,9 @@ impl Action for Change {
 
     /// An error can come after the change was made, as when `kubectl` loses its own answer.
     async fn explain_error(&self, mcp: &Mcp, plan: &Plan, error: String) -> Ending {
-        let facts = facts(plan);
-        let change = facts.noun();
-        match self.platform.find_job(mcp, service(plan), &facts, None).await {
+        let planned = Planned::new(self.action, plan);
+        let (change, error) = (planned.noun(), self.platform.publishable_error(error));
+        match self.platform.find_job(mcp, &planned, None).await {
             Ok(None) => Ending {
                 may_still_land: true,
                 ..tool_error(&format!("{error}. The platform shows no {change} so far"))
@@ -184,6 +213,7 @@ impl Action for Change {
     }
 
     fn abandons(&self, plan: &Plan) -> Option<String> {
-        Some(facts(plan)).filter(Facts::is_rollback).map(|it| it.from.identity)
+        (self.action == PlatformAction::Rollback)
+            .then(|| Planned::new(self.action, plan).facts.from.identity)
     }
 }

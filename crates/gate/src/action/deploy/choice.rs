@@ -11,6 +11,15 @@ pub(super) struct Release {
     /// Equal for releases that run the same thing, whatever their revisions.
     pub identity: String,
     pub image: String,
+    /// The identities under which the gate may have stored it, when it knew less of it.
+    #[serde(skip)]
+    pub aliases: Vec<String>,
+}
+
+impl Release {
+    pub fn is_among(&self, identities: &[String]) -> bool {
+        self.aliases.iter().chain([&self.identity]).any(|identity| identities.contains(identity))
+    }
 }
 
 /// What the platform shows of an earlier release's health, with the words that say so.
@@ -43,7 +52,7 @@ pub(super) fn choose<'a>(
             Ending::new(Reason::UnknownRevision, format!("The revision {named:?} is not an earlier release that differs from the current one; those are {known:?}"))
         })?,
         None => {
-            let fresh = || different().filter(|(release, _)| !abandoned.contains(&release.identity));
+            let fresh = || different().filter(|(release, _)| !release.is_among(abandoned));
             let shown = fresh().find(|(_, health)| matches!(health, Health::Shown(_)));
             shown.or_else(|| fresh().find(|(_, health)| matches!(health, Health::Presumed(_)))).ok_or_else(|| {
                 let text = "No earlier release counts as healthy: each has failed, has been rolled back from, or is the same as the current one. Name a `revision` to choose one anyway";
@@ -61,8 +70,8 @@ pub(super) fn choose<'a>(
             (why, Some(format!("Revision {} does not count as healthy: {why}.", release.revision)))
         }
     };
-    let returns = abandoned
-        .contains(&release.identity)
+    let returns = release
+        .is_among(abandoned)
         .then(|| format!("The gate has rolled back from revision {} before.", release.revision));
     let why =
         if named.is_some() { format!("the requester named it, and {why}") } else { why.clone() };
@@ -74,7 +83,7 @@ mod tests {
     use super::*;
 
     fn release(revision: u32, identity: &str) -> Release {
-        Release { revision: revision.to_string(), identity: identity.into(), image: String::new() }
+        Release { revision: revision.to_string(), identity: identity.into(), ..Release::default() }
     }
 
     type Earlier = (u32, &'static str, fn(String) -> Health);

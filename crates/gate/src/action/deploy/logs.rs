@@ -6,10 +6,11 @@ use countersign_protocol::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Platform, input_schema, object, service};
+use super::platform::Platform;
+use super::{facts, input_schema, object, service};
 use crate::Plan;
 use crate::action::schema::closed;
-use crate::action::{Action, Offer, tool_error};
+use crate::action::{Action, Offer, Spellings, tool_error};
 use crate::ending::Ending;
 use crate::mcp::{CallError, Mcp, Output};
 use crate::settings::PlatformAction;
@@ -55,7 +56,7 @@ pub(super) fn offer(platform: &dyn Platform) -> Offer {
             "truncated": { "type": "boolean", "description": "Whether lines that were asked for are left out for their size" },
             "unreadable": { "type": "array", "items": text },
         }))),
-        facts_schema: closed(json!({})),
+        facts_schema: facts::schema_of_read(platform),
     }
 }
 
@@ -99,6 +100,14 @@ impl Action for ReadLogs {
         self.platform.namespace()
     }
 
+    fn spelled_in(&self) -> Option<&'static str> {
+        self.platform.spelled_in()
+    }
+
+    async fn spellings(&self, mcp: &Mcp, target: &str) -> Result<Option<Spellings>, Ending> {
+        Ok(self.platform.spellings(mcp, target).await?)
+    }
+
     async fn try_reading(&self, mcp: &Mcp) -> Result<(), CallError> {
         self.platform.try_reading(mcp).await
     }
@@ -106,6 +115,7 @@ impl Action for ReadLogs {
     async fn plan(&self, _: &Mcp, plan: &mut Plan, _: &History) -> Result<(), Ending> {
         plan.summary =
             format!("Read the last {} lines of the logs of {}", lines_wanted(plan), service(plan));
+        plan.facts = facts::configured(&*self.platform);
         plan.tool = self.platform.tools(PlatformAction::Logs)[0].into();
         plan.arguments = object(self.platform.ask_for_logs(&plan.input, lines_wanted(plan)));
         Ok(())

@@ -2,8 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::change::{self, Draft};
 use super::choice::{Health, Release};
-use super::{Facts, Platform, Survey, change, input_schema, object, service};
+use super::facts::{self, Facts};
+use super::platform::{Platform, Survey};
+use super::{input_schema, service};
 use crate::Plan;
 use crate::action::Offer;
 use crate::ending::Ending;
@@ -26,7 +29,7 @@ pub(super) fn offer(platform: &dyn Platform) -> Offer {
         description: "Releases a new version of a service, and waits until that is live".into(),
         input_schema: schema,
         result_schema: Some(change::result_schema()),
-        facts_schema: Facts::schema(json!({})),
+        facts_schema: facts::schema_of_change(platform, json!({})),
     }
 }
 
@@ -39,12 +42,12 @@ pub(super) fn check_input(input: &Value) -> Result<(), String> {
 
 pub(super) fn plan(
     platform: &dyn Platform,
-    plan: &mut Plan,
-    survey: Survey,
+    plan: &Plan,
+    survey: &Survey,
     history: &History,
-) -> Result<Facts, Ending> {
-    let (to, arguments) = platform.release(&survey, &plan.input)?;
-    let Survey { state, current: from, earlier, failed, warnings, .. } = survey;
+) -> Result<Draft, Ending> {
+    let (to, call) = platform.release(survey, &plan.input)?;
+    let Survey { current: from, earlier, failed, .. } = survey;
     // A commit may be named by the start of its hash.
     let is_same = |release: &Release| {
         release.image == to.image
@@ -54,9 +57,8 @@ pub(super) fn plan(
         earlier.iter().filter(|(release, _)| is_same(release)).find_map(|(release, health)| {
             match health {
                 Health::Bad(why) => Some((release, why.as_str())),
-                _ => history
-                    .abandoned
-                    .contains(&release.identity)
+                _ => release
+                    .is_among(&history.abandoned)
                     .then_some((release, "the gate rolled back from it")),
             }
         });
@@ -65,14 +67,16 @@ pub(super) fn plan(
     let doubt = doubt.map(|(release, why)| {
         format!("Revision {} ran the same image, and {why}.", release.revision)
     });
-    plan.summary = format!(
-        "Release {}: revision {} ({}) → {}",
-        service(plan),
-        from.revision,
-        from.image,
-        to.image
-    );
-    (plan.warnings, plan.arguments) =
-        (doubt.into_iter().chain(warnings).collect(), object(arguments));
-    Ok(Facts { from, to, why_healthy: None, state })
+    Ok(Draft {
+        summary: format!(
+            "Release {}: revision {} ({}) → {}",
+            service(plan),
+            from.revision,
+            from.image,
+            to.image
+        ),
+        warnings: doubt.into_iter().collect(),
+        facts: Facts { from: from.clone(), to, ..Facts::default() },
+        call,
+    })
 }

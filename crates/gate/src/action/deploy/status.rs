@@ -6,10 +6,11 @@ use countersign_protocol::Timestamp;
 use serde_json::{Value, json};
 
 use super::choice::Health;
-use super::{Platform, Survey, input_schema, object, service};
+use super::platform::{Platform, Survey};
+use super::{facts, input_schema, object, service};
 use crate::Plan;
 use crate::action::schema::closed;
-use crate::action::{Action, Offer};
+use crate::action::{Action, Offer, Spellings};
 use crate::ending::Ending;
 use crate::mcp::{CallError, Mcp, Output};
 use crate::settings::PlatformAction;
@@ -22,7 +23,7 @@ pub(super) struct Status {
     pub platform: Box<dyn Platform>,
 }
 
-pub(super) fn offer() -> Offer {
+pub(super) fn offer(platform: &dyn Platform) -> Offer {
     let text = json!({ "type": "string" });
     let release = |health: &[&str]| {
         closed(
@@ -38,7 +39,7 @@ pub(super) fn offer() -> Offer {
             "current": release(&["healthy", "deploying", "unhealthy"]),
             "history": { "type": "array", "items": release(&["healthy", "unknown", "unhealthy"]), "description": "Newest first" },
         }))),
-        facts_schema: closed(json!({})),
+        facts_schema: facts::schema_of_read(platform),
     }
 }
 
@@ -60,6 +61,14 @@ impl Action for Status {
         self.platform.namespace()
     }
 
+    fn spelled_in(&self) -> Option<&'static str> {
+        self.platform.spelled_in()
+    }
+
+    async fn spellings(&self, mcp: &Mcp, target: &str) -> Result<Option<Spellings>, Ending> {
+        Ok(self.platform.spellings(mcp, target).await?)
+    }
+
     async fn try_reading(&self, mcp: &Mcp) -> Result<(), CallError> {
         self.platform.try_reading(mcp).await
     }
@@ -67,6 +76,7 @@ impl Action for Status {
     /// Nothing is read until the policy has allowed it.
     async fn plan(&self, _: &Mcp, plan: &mut Plan, _: &History) -> Result<(), Ending> {
         plan.summary = format!("Read the status of {}", service(plan));
+        plan.facts = facts::configured(&*self.platform);
         (plan.tool, plan.arguments) = (
             self.platform.tools(PlatformAction::Status)[0].into(),
             object(self.platform.look(service(plan))),
@@ -82,8 +92,7 @@ impl Action for Status {
         _: Timestamp,
         _: &Turn,
     ) -> Result<Value, Ending> {
-        let survey =
-            self.platform.survey_from(mcp, service(plan), Output::from_value(answer)).await;
+        let survey = self.platform.survey_from(mcp, Output::from_value(answer)).await;
         let Survey { current, condition: (health, detail), earlier, .. } =
             survey.map_err(|error| {
                 let Ending { reason, text, .. } = error.into();

@@ -1,70 +1,80 @@
 //! Deployments on Kubernetes, through `mcp-server-kubernetes`.
-//!
-//! `kubectl rollout undo` toggles between two releases, so a repeat brings the bad one back. The
-//! call here is a JSON patch that tests the generation first: a replay or a race is refused.
 
+mod difference;
+mod hiding;
 mod objects;
+mod owners;
+mod patch;
+mod sets;
+mod watch;
+
+use std::time::Duration;
 
 use async_trait::async_trait;
-use countersign_engine::HIDDEN;
+use countersign_protocol::Timestamp;
 use serde_json::{Map, Value, json};
 
-use self::objects::{
-    condition, count, health, items, release, revisions, rollout, state, template, text,
-};
+use self::objects::{condition, is_observed, release, template};
 use super::choice::Release;
+use super::facts::Planned;
 use super::logs::{Line, Logs};
-use super::{Facts, Platform, Progress, Survey, object};
+use super::platform::{Call, Job, Platform, Progress, Survey};
+use super::services::Service;
+use super::{count, items, object, service, text};
+use crate::Plan;
 use crate::ending::{Ending, Reason};
 use crate::mcp::{CallError, Mcp, Output};
 use crate::settings::PlatformAction;
+
+const GET: &str = "kubectl_get";
+/// The default of a Deployment's own `progressDeadlineSeconds`.
+const READY_TIMEOUT: Duration = Duration::from_secs(600);
+/// The pauses in which planning waits for the controller to see the latest change.
+const SETTLING: [Duration; 3] =
+    [Duration::from_millis(100), Duration::from_millis(400), Duration::from_millis(1500)];
 
 pub(super) struct Kubernetes {
     pub namespace: String,
 }
 
 impl Kubernetes {
-    fn query(&self, kind: &str, filter: (&str, &str)) -> Value {
-        json!({ "resourceType": kind, "namespace": self.namespace, "output": "json", filter.0: filter.1 })
+    fn query(&self, kind: &str, filter: (&str, &str), output: &str) -> Value {
+        json!({ "resourceType": kind, "namespace": self.namespace, "output": output, filter.0: filter.1 })
     }
 
-    async fn get(&self, mcp: &Mcp, kind: &str, filter: (&str, &str)) -> Result<Value, CallError> {
-        resource(&mcp.read("kubectl_get", object(self.query(kind, filter))).await?)
-    }
-
-    /// The call that replaces one part of a Deployment, unless it has changed since it was read.
-    fn swap(&self, deployment: &Value, path: &str, value: &Value) -> Value {
-        let metadata = &deployment["metadata"];
-        let patch = json!([
-            { "op": "test", "path": "/metadata/uid", "value": metadata["uid"] },
-            { "op": "test", "path": "/metadata/generation", "value": metadata["generation"] },
-            { "op": "replace", "path": path, "value": value },
-        ]);
-        json!({ "resourceType": "deployment", "name": metadata["name"], "namespace": self.namespace, "patchType": "json", "patchData": patch })
+    async fn get(&self, mcp: &Mcp, kind: &str, name: &str) -> Result<Value, CallError> {
+        resource(&mcp.read(GET, object(self.query(kind, ("name", name), "json"))).await?)
     }
 
     async fn deployment(&self, mcp: &Mcp, name: &str) -> Result<Value, CallError> {
-        self.get(mcp, "deployment", ("name", name)).await
+        self.get(mcp, "deployment", name).await
     }
 
-    /// The server's lists leave out annotations and templates, so each set is read by name.
-    async fn replica_sets(&self, mcp: &Mcp, deployment: &Value) -> Result<Vec<Value>, CallError> {
-        let labels =
-            deployment["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
-        let selector: Vec<_> =
-            labels.map(|(name, value)| format!("{name}={}", text(value))).collect();
-        let listed = self.get(mcp, "replicaset", ("labelSelector", &selector.join(","))).await?;
-        let mut sets = Vec::new();
-        for item in items(&listed["items"]) {
-            let set = self.get(mcp, "replicaset", ("name", text(&item["name"]))).await?;
-            if items(&set["metadata"]["ownerReferences"])
-                .any(|owner| owner["uid"] == deployment["metadata"]["uid"])
-            {
-                sets.push(set);
+    async fn survey_of(&self, mcp: &Mcp, deployment: Value) -> Result<Survey, CallError> {
+        let sets = self.replica_sets(mcp, &deployment).await?;
+        let (mut current, wanted) = (release(&deployment), template(&deployment));
+        // Until the controller has seen a new template, the annotation is the previous release's.
+        current.revision = "pending".into();
+        let mut earlier = Vec::new();
+        for (set, health) in sets.iter().zip(objects::health(&sets)).rev() {
+            if template(set) == wanted {
+                current.revision = release(set).revision;
+            } else {
+                earlier.push((release(set), health));
             }
         }
-        sets.sort_by_key(|set| std::cmp::Reverse(revisions(set).pop()));
-        Ok(sets)
+        earlier.reverse();
+        Ok(Survey {
+            current,
+            condition: condition(&deployment),
+            incoming: None,
+            replicas: count(&deployment["spec"]["replicas"]),
+            source: deployment,
+            records: sets,
+            earlier,
+            failed: Vec::new(),
+            under_way: Vec::new(),
+        })
     }
 }
 
@@ -72,87 +82,89 @@ fn resource(answer: &Output) -> Result<Value, CallError> {
     answer
         .leading_json()
         .filter(Value::is_object)
-        .ok_or_else(|| CallError::Failed("kubectl_get did not answer with JSON".into()))
+        .ok_or_else(|| CallError::Failed(format!("{GET} did not answer with JSON")))
 }
 
 #[async_trait]
 impl Platform for Kubernetes {
     fn tools(&self, action: PlatformAction) -> &'static [&'static str] {
         match action {
-            PlatformAction::Rollback | PlatformAction::Release => &["kubectl_patch", "kubectl_get"],
-            PlatformAction::Status => &["kubectl_get"],
+            PlatformAction::Status | PlatformAction::Services => &[GET],
             PlatformAction::Logs => &["kubectl_logs"],
+            _ => &[patch::TOOL, GET],
         }
-    }
-
-    fn more_input(&self, _: PlatformAction) -> Value {
-        json!({ "container": { "type": "string", "pattern": "^[a-z0-9][a-z0-9-]*$", "maxLength": 63, "description": "Which container, where a pod has several" } })
-    }
-
-    async fn try_reading(&self, mcp: &Mcp) -> Result<(), CallError> {
-        self.get(mcp, "replicaset", ("labelSelector", "countersign-doctor")).await.map(drop)
     }
 
     fn namespace(&self) -> &str {
         &self.namespace
     }
 
-    /// A template can hold secrets in its environment and commands, and the requester may have no
-    /// right to read it. The plan's facts name the images.
-    fn hide(&self, arguments: &mut Map<String, Value>) {
-        let patches =
-            arguments.get_mut("patchData").and_then(Value::as_array_mut).into_iter().flatten();
-        patches
-            .filter(|patch| patch["path"] == "/spec/template")
-            .for_each(|patch| patch["value"] = HIDDEN.into());
+    fn ready_timeout(&self) -> Duration {
+        READY_TIMEOUT
     }
 
-    fn look(&self, service: &str) -> Value {
-        self.query("deployment", ("name", service))
+    fn more_input(&self, action: PlatformAction) -> Value {
+        match action {
+            PlatformAction::Scale => {
+                json!({ "replicas": { "type": "integer", "minimum": 0, "maximum": i32::MAX } })
+            }
+            _ => {
+                json!({ "container": { "type": "string", "pattern": "^[a-z0-9][a-z0-9-]*$", "maxLength": 63, "description": "Which container, where a pod has several" } })
+            }
+        }
     }
 
-    async fn survey_from(&self, mcp: &Mcp, _: &str, seen: Output) -> Result<Survey, CallError> {
-        let deployment = resource(&seen)?;
-        let sets = self.replica_sets(mcp, &deployment).await?;
-        let (running, earlier): (Vec<_>, Vec<_>) =
-            sets.iter().partition(|set| template(set) == template(&deployment));
-        let mut current = release(&deployment);
-        // Until the controller has seen a new template, the annotation is the previous release's.
-        current.revision = running.first().map_or("pending".into(), |set| release(set).revision);
-        let warnings = [
-            (
-                deployment["spec"]["paused"] == true,
-                "The Deployment is paused, so nothing rolls out until it is resumed.",
-            ),
-            (
-                deployment["spec"]["replicas"] == 0,
-                "The Deployment is scaled to zero, so no pod will show that the release works.",
-            ),
-        ];
-        Ok(Survey {
-            state: state(&deployment),
-            current,
-            condition: condition(&deployment),
-            calls: earlier
-                .iter()
-                .map(|set| self.swap(&deployment, "/spec/template", &template(set)))
-                .collect(),
-            under_way: Vec::new(),
-            earlier: earlier.into_iter().map(|set| (release(set), health(set, &sets))).collect(),
-            warnings: warnings
-                .into_iter()
-                .filter(|(applies, _)| *applies)
-                .map(|(_, warning)| warning.into())
-                .collect(),
-            source: deployment,
-            failed: Vec::new(),
+    fn more_facts(&self) -> Value {
+        json!({
+            "labels": { "type": "object", "additionalProperties": { "type": "string" } },
+            "difference": { "type": "array" },
         })
     }
 
-    fn release(&self, survey: &Survey, input: &Value) -> Result<(Release, Value), Ending> {
+    fn hide(&self, plan: &mut Plan) {
+        hiding::hide_template(plan);
+    }
+
+    fn publishable_error(&self, error: String) -> String {
+        hiding::publishable_error(error)
+    }
+
+    async fn try_reading(&self, mcp: &Mcp) -> Result<(), CallError> {
+        let query = self.query("replicaset", ("labelSelector", "countersign-doctor"), "json");
+        resource(&mcp.read(GET, object(query)).await?).map(drop)
+    }
+
+    fn look(&self, service: &str) -> Value {
+        self.query("deployment", ("name", service), "json")
+    }
+
+    async fn survey_from(&self, mcp: &Mcp, seen: Output) -> Result<Survey, CallError> {
+        self.survey_of(mcp, resource(&seen)?).await
+    }
+
+    async fn survey(
+        &self,
+        mcp: &Mcp,
+        service: &str,
+        facts: &mut Map<String, Value>,
+    ) -> Result<Survey, CallError> {
+        let mut deployment = self.deployment(mcp, service).await?;
+        // The controller is about to number a new template, which would make the plan stale.
+        for pause in SETTLING {
+            if is_observed(&deployment) {
+                break;
+            }
+            tokio::time::sleep(pause).await;
+            deployment = self.deployment(mcp, service).await?;
+        }
+        facts.insert("labels".into(), object(deployment["metadata"]["labels"].clone()).into());
+        self.survey_of(mcp, deployment).await
+    }
+
+    fn release(&self, survey: &Survey, input: &Value) -> Result<(Release, Call), Ending> {
         let (deployment, image) = (&survey.source, &input["image"]);
         let names: Vec<_> = items(&deployment["spec"]["template"]["spec"]["containers"])
-            .map(|it| text(&it["name"]))
+            .map(|container| text(&container["name"]))
             .collect();
         let index = match input["container"].as_str() {
             Some(named) => names.iter().position(|it| *it == named),
@@ -169,53 +181,54 @@ impl Platform for Kubernetes {
                 format!("The Deployment already names the image {image}"),
             ));
         }
-        let call =
-            self.swap(deployment, &format!("/spec/template/spec/containers/{index}/image"), image);
+        let call = patch::set_image(deployment, index, &template(&changed));
         Ok((Release { revision: String::new(), ..release(&changed) }, call))
     }
 
-    async fn state(&self, mcp: &Mcp, service: &str) -> Result<Value, CallError> {
-        Ok(state(&self.deployment(mcp, service).await?))
+    fn roll_back(&self, survey: &Survey, to: &Release) -> Call {
+        let set = survey.records.iter().find(|set| release(set) == *to);
+        patch::set_template(&survey.source, &template(set.unwrap_or(&survey.source)))
+    }
+
+    fn restart(&self, survey: &Survey) -> Call {
+        patch::restart(&survey.source, Timestamp::now())
+    }
+
+    fn scale(&self, survey: &Survey, replicas: u64) -> Call {
+        patch::scale(&survey.source, replicas)
+    }
+
+    fn precondition(&self, state: Value) -> Value {
+        patch::precondition(state)
+    }
+
+    async fn is_unchanged(&self, mcp: &Mcp, planned: &Planned<'_>) -> Result<bool, CallError> {
+        let deployment = self.deployment(mcp, service(planned.plan)).await?;
+        Ok(patch::still_applies(&planned.facts.state, &deployment))
     }
 
     async fn find_job(
         &self,
         mcp: &Mcp,
-        service: &str,
-        facts: &Facts,
+        planned: &Planned<'_>,
         answer: Option<&Output>,
-    ) -> Result<Option<String>, CallError> {
-        let applied = answer.is_some()
-            || release(&self.deployment(mcp, service).await?).identity == facts.to.identity;
-        Ok(applied.then(|| {
-            format!("{}/{service}@{}", self.namespace, count(&facts.state["generation"]) + 1)
-        }))
+    ) -> Result<Option<Job>, CallError> {
+        let deployment = self.deployment(mcp, service(planned.plan)).await?;
+        Ok(watch::job(planned, &deployment, answer.is_some()))
     }
 
     async fn progress(
         &self,
         mcp: &Mcp,
-        service: &str,
-        facts: &Facts,
-        _job: &str,
+        planned: &Planned<'_>,
+        job: &Job,
     ) -> Result<Progress, CallError> {
-        let deployment = self.deployment(mcp, service).await?;
-        let now = release(&deployment);
-        // An admission webhook may have rewritten our own patch, as when it pins a tag to a digest.
-        let is_ours = count(&deployment["metadata"]["generation"])
-            == count(&facts.state["generation"]) + 1
-            && deployment["metadata"]["uid"] == facts.state["uid"];
-        if is_ours || now.identity == facts.to.identity {
-            return Ok(rollout(&deployment));
-        }
-        Ok(Progress::Ended(
-            Reason::ReleaseSuperseded,
-            format!(
-                "Another release ({}) replaced the {} before it was live",
-                now.image,
-                facts.noun()
-            ),
-        ))
+        let deployment = self.deployment(mcp, service(planned.plan)).await?;
+        let timed_out_set = match watch::timed_out_set(&deployment) {
+            Some(name) => self.get(mcp, "replicaset", name).await.ok(),
+            None => None,
+        };
+        Ok(watch::progress(planned, job, &deployment, timed_out_set.as_ref()))
     }
 
     fn ask_for_logs(&self, input: &Value, lines: usize) -> Value {
@@ -228,6 +241,26 @@ impl Platform for Kubernetes {
 
     fn read_logs(&self, answer: &Value) -> Logs {
         read_logs(answer)
+    }
+
+    /// A list of whole Deployments can be more than the server passes on, and kubectl's table cannot.
+    fn ask_for_services(&self) -> Value {
+        json!({ "resourceType": "deployment", "namespace": self.namespace, "output": "wide" })
+    }
+
+    fn read_services(&self, answer: &Output) -> Option<Vec<Service>> {
+        let table = answer.data();
+        let rows = table.as_str()?.lines().skip(1).map(|row| {
+            let mut cells = row.split_whitespace();
+            let (name, (ready, wanted)) = (cells.next()?, cells.next()?.split_once('/')?);
+            Some(Service {
+                name: name.into(),
+                id: name.into(),
+                replicas: wanted.parse().ok()?,
+                detail: format!("{ready} of {wanted} pods are ready"),
+            })
+        });
+        rows.collect()
     }
 }
 

@@ -1,36 +1,31 @@
 //! What Deployments and ReplicaSets say. These rules are pure.
 
+use std::collections::HashMap;
+
 use countersign_trust::digest;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::action::deploy::choice::{Health, Release};
-use crate::action::deploy::{Condition, Progress};
+use crate::action::deploy::platform::{Condition, Progress};
+use crate::action::deploy::{count, items, text};
 
-const REVISION: &str = "deployment.kubernetes.io/revision";
+pub(super) const REVISION: &str = "deployment.kubernetes.io/revision";
 const EARLIER_REVISIONS: &str = "deployment.kubernetes.io/revision-history";
-const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+pub(super) const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+/// The label that tells a Deployment's ReplicaSets apart, and ends the name of each.
+pub(super) const HASH: &str = "pod-template-hash";
 
-pub(super) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub(super) fn count(value: &Value) -> u64 {
-    value.as_u64().unwrap_or(0)
-}
-
-pub(super) fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
-pub(super) fn state(deployment: &Value) -> Value {
-    json!({ "uid": deployment["metadata"]["uid"], "generation": deployment["metadata"]["generation"] })
+/// Whether the controller has seen the Deployment's latest change.
+pub(super) fn is_observed(deployment: &Value) -> bool {
+    count(&deployment["status"]["observedGeneration"])
+        >= count(&deployment["metadata"]["generation"])
 }
 
 /// A Deployment's or ReplicaSet's pod template, as a Deployment holds it.
 pub(super) fn template(object: &Value) -> Value {
     let mut template = object["spec"]["template"].clone();
     if let Some(Value::Object(labels)) = template.pointer_mut("/metadata/labels") {
-        labels.remove("pod-template-hash");
+        labels.remove(HASH);
     }
     template
 }
@@ -47,6 +42,7 @@ pub(super) fn release(object: &Value) -> Release {
         revision: text(&object["metadata"]["annotations"][REVISION]).into(),
         identity: digest::of(&(&template["metadata"]["labels"], annotations, &template["spec"])),
         image: images.join(", "),
+        aliases: Vec::new(),
     }
 }
 
@@ -60,22 +56,22 @@ pub(super) fn revisions(set: &Value) -> Vec<u64> {
         .collect()
 }
 
-/// Whether the revision after this set's last was a return to an older template.
-fn was_rolled_back_from(set: &Value, sets: &[Value]) -> bool {
-    let own = revisions(set);
-    let next = own.last().map(|last| last + 1);
-    sets.iter()
-        .map(revisions)
-        .any(|other| next.is_some_and(|it| other.contains(&it)) && other.first() < own.first())
-}
-
-pub(super) fn health(set: &Value, sets: &[Value]) -> Health {
-    match (count(&set["status"]["readyReplicas"]), count(&set["spec"]["replicas"])) {
-        _ if was_rolled_back_from(set, sets) => Health::Bad("a rollback replaced it".into()),
-        (0, 0) => Health::Presumed("it came before the current release and was scaled down, which leaves no record of its health".into()),
-        (0, wanted) => Health::Bad(format!("none of its {wanted} pods is ready")),
-        (ready, _) => Health::Shown(format!("it has {ready} ready pods now")),
-    }
+/// The health of each of a Deployment's ReplicaSets.
+pub(super) fn health(sets: &[Value]) -> Vec<Health> {
+    let histories: Vec<_> = sets.iter().map(revisions).collect();
+    // For each revision, the one as which its template first ran.
+    let first_run: HashMap<_, _> =
+        histories.iter().flat_map(|own| own.iter().map(|revision| (*revision, own[0]))).collect();
+    let health = |(set, own): (&Value, &Vec<u64>)| {
+        let successor = own.last().and_then(|last| first_run.get(&last.saturating_add(1)));
+        match (count(&set["status"]["readyReplicas"]), count(&set["spec"]["replicas"])) {
+            _ if successor.is_some_and(|first| *first < own[0]) => Health::Bad("a rollback replaced it".into()),
+            (0, 0) => Health::Presumed("it came before the current release and was scaled down, which leaves no record of its health".into()),
+            (0, wanted) => Health::Bad(format!("none of its {wanted} pods is ready")),
+            (ready, _) => Health::Shown(format!("it has {ready} ready pods now")),
+        }
+    };
+    sets.iter().zip(&histories).map(health).collect()
 }
 
 /// How far the Deployment's present template has got.
@@ -88,7 +84,7 @@ pub(super) fn rollout(deployment: &Value) -> Progress {
         &status["availableReplicas"],
     ]
     .map(count);
-    let seen = count(&status["observedGeneration"]) >= count(&deployment["metadata"]["generation"]);
+    let seen = is_observed(deployment);
     if seen && updated == wanted && all == wanted && available >= wanted {
         Progress::Live(release(deployment).revision)
     } else if !seen || deployment["spec"]["paused"] == true {

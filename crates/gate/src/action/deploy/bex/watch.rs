@@ -1,0 +1,95 @@
+//! Following a call until its effect is live. These rules are pure.
+
+use serde_json::Value;
+
+use super::calls::{CANCEL, RESTART, ROLL_BACK};
+use super::history::{Deploy, digest_of, live, replicas};
+use crate::action::deploy::facts::Planned;
+use crate::action::deploy::platform::Progress;
+use crate::action::deploy::text;
+use crate::ending::Reason;
+use crate::settings::PlatformAction;
+
+/// The deploy that the plan's call opened or canceled, if the history shows one.
+pub(super) fn job<'a>(planned: &Planned, deploys: &'a [Deploy]) -> Option<&'a Deploy> {
+    let (named, to) = (text(planned.argument("deployId")), &planned.facts.to);
+    if planned.plan.tool == CANCEL {
+        return deploys.iter().find(|deploy| deploy.id == named && deploy.status == "canceled");
+    }
+    let carries_out = |deploy: &&Deploy| match (&*planned.plan.tool, planned.argument("commitId")) {
+        (ROLL_BACK, _) => deploy.rollback_of.as_deref() == Some(named),
+        _ if deploy.is_rollback() || deploy.changes_settings() => false,
+        (RESTART, _) => {
+            [deploy.reference(), deploy.commit()].contains(&&*to.image)
+                || digest_of(to).is_some_and(|digest| deploy.reference().ends_with(digest))
+                // bex names neither for a build whose commit it could not look up.
+                || to.image == to.revision
+        }
+        (_, Value::String(commit)) => deploy.commit().starts_with(commit),
+        _ => *planned.argument("imageUrl") == deploy.reference(),
+    };
+    let since_plan =
+        deploys.iter().take_while(|deploy| planned.facts.state["latest"] != *deploy.id);
+    since_plan.filter(carries_out).last()
+}
+
+/// `deploys` is the service's history.
+pub(super) fn progress(planned: &Planned, deploy: &Deploy, deploys: &[Deploy]) -> Progress {
+    let (job, change, to) = (&deploy.id, planned.noun(), &planned.facts.to);
+    let mut newer = deploys.iter().take_while(|other| other.id != *job).peekable();
+    let superseded = |by: &str| {
+        Progress::Ended(Reason::ReleaseSuperseded, format!("{by} replaced the {change}, {job}"))
+    };
+    match &*deploy.status {
+        "canceled" if planned.plan.tool == CANCEL => match live(deploys) {
+            Some(live) if live.id == to.revision => Progress::Live(live.id.clone()),
+            _ => superseded("A newer deploy"),
+        },
+        "live" => match digest_of(to).filter(|_| planned.action != PlatformAction::Release) {
+            Some(wanted) if !["", wanted].contains(&deploy.digest()) => Progress::Ended(
+                Reason::ReleaseMismatch,
+                format!(
+                    "The {change}, {job}, is live with another image: {} now leads to {}, and {} ran {wanted}",
+                    deploy.reference(),
+                    deploy.digest(),
+                    to.revision
+                ),
+            ),
+            _ => Progress::Live(job.clone()),
+        },
+        "deactivated" => superseded("A newer deploy"),
+        "canceled" if newer.peek().is_some() => superseded("A newer deploy"),
+        "canceled" => Progress::Ended(
+            Reason::ReleaseCanceled,
+            format!("The {change}, {job}, was canceled on bex"),
+        ),
+        status if deploy.has_failed() => Progress::Ended(
+            Reason::ReleaseNotReady,
+            format!(
+                "The release never became ready: {}",
+                deploy.failure_reason.as_deref().unwrap_or(status)
+            ),
+        ),
+        // bex lets this deploy run on, but whatever becomes of it, it will not stay.
+        _ if newer.any(|other| other.is_rollback() && other.is_open()) => {
+            superseded("A rollback that waits behind it has")
+        }
+        _ if deploy.is_queued() => Progress::Queued,
+        status => Progress::Rolling(format!("deploy {job} is {status}")),
+    }
+}
+
+/// A scale opens no deploy, so it goes by the service's count and phase.
+pub(super) fn scaling(planned: &Planned, service: &Value, wanted: u64) -> Progress {
+    match (replicas(service), text(&service["phase"])) {
+        (other, _) if other != wanted => Progress::Ended(
+            Reason::ReleaseSuperseded,
+            format!("A scale to {other} replaced the scaling before it was live"),
+        ),
+        (_, "Failed") => Progress::Ended(Reason::ReleaseNotReady, "The service has failed".into()),
+        (_, phase @ ("Pending" | "Building" | "Deploying")) => {
+            Progress::Rolling(format!("the service's phase is {phase}"))
+        }
+        _ => Progress::Live(planned.facts.from.revision.clone()),
+    }
+}

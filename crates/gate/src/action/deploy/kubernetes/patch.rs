@@ -1,0 +1,163 @@
+//! The patches that change a Deployment, and the preconditions in them. These rules are pure.
+//!
+//! `kubectl rollout undo` toggles between two releases, so a repeat brings the bad one back. Each
+//! call here is a JSON patch that first tests what it replaces, so the API server refuses a replay
+//! or a race. None tests the generation, since an autoscaler changes that.
+
+use countersign_protocol::Timestamp;
+use countersign_trust::digest;
+use serde_json::{Value, json};
+
+use super::difference::difference;
+use super::objects::{RESTARTED_AT, REVISION, template};
+use super::owners;
+use crate::action::deploy::object;
+use crate::action::deploy::platform::Call;
+
+pub(super) const TOOL: &str = "kubectl_patch";
+pub(super) const TEMPLATE: &str = "/spec/template";
+const REPLICAS: &str = "/spec/replicas";
+const POD_ANNOTATIONS: &str = "/spec/template/metadata/annotations";
+
+/// A plan's state: the uid, the generation, and these other members.
+fn state(deployment: &Value, members: &[&str]) -> Value {
+    let metadata = &deployment["metadata"];
+    let mut state = object(json!({
+        "uid": metadata["uid"],
+        "generation": metadata["generation"],
+        "template": digest::of(&deployment["spec"]["template"]),
+        "revision": metadata["annotations"][REVISION],
+        "replicas": deployment["spec"]["replicas"],
+    }));
+    state.retain(|name, _| name == "uid" || name == "generation" || members.contains(&&**name));
+    state.into()
+}
+
+/// The generation counts only in a stored plan that has nothing finer, whose patch tests it.
+pub(super) fn precondition(state: Value) -> Value {
+    let mut members = object(state);
+    if members.contains_key("template") || members.contains_key("replicas") {
+        members.remove("generation");
+    }
+    members.into()
+}
+
+pub(super) fn still_applies(planned: &Value, deployment: &Value) -> bool {
+    let members: Vec<_> =
+        planned.as_object().into_iter().flatten().map(|(name, _)| name.as_str()).collect();
+    precondition(state(deployment, &members)) == precondition(planned.clone())
+}
+
+fn step(op: &str, path: &str, value: &Value) -> Value {
+    json!({ "op": op, "path": path, "value": value })
+}
+
+fn pointer(parent: &str, name: &str) -> String {
+    format!("{parent}/{}", name.replace('/', "~1"))
+}
+
+fn arguments(deployment: &Value, steps: impl IntoIterator<Item = Value>) -> Value {
+    let metadata = &deployment["metadata"];
+    let patch: Value =
+        [step("test", "/metadata/uid", &metadata["uid"])].into_iter().chain(steps).collect();
+    json!({ "resourceType": "deployment", "name": metadata["name"], "namespace": metadata["namespace"], "patchType": "json", "patchData": patch })
+}
+
+/// The call in which `edit` turns the Deployment's template into `wanted`.
+///
+/// The template's test refuses a newer release, even one that the controller has yet to see. The
+/// revision's refuses a template that was replaced and has come back.
+fn roll_out(deployment: &Value, edit: Value, wanted: &Value, owners: Vec<String>) -> Call {
+    let (spec, revision) =
+        (&deployment["spec"], deployment["metadata"]["annotations"].get(REVISION));
+    let same_revision =
+        revision.map(|number| step("test", &pointer("/metadata/annotations", REVISION), number));
+    let steps = same_revision.into_iter().chain([step("test", TEMPLATE, &spec["template"]), edit]);
+    let obstacles = [
+        (
+            spec["paused"] == true,
+            "The Deployment is paused, so nothing rolls out until it is resumed.",
+        ),
+        (
+            spec["replicas"] == 0,
+            "The Deployment is scaled to zero, so no pod will show that the release works.",
+        ),
+    ];
+    let obstacles =
+        obstacles.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.into());
+    Call {
+        tool: TOOL,
+        arguments: arguments(deployment, steps),
+        state: state(deployment, &["template", "revision"]),
+        warnings: obstacles.chain(owners).collect(),
+        facts: object(json!({ "difference": difference(&template(deployment), wanted) })),
+    }
+}
+
+pub(super) fn set_template(deployment: &Value, wanted: &Value) -> Call {
+    roll_out(deployment, step("replace", TEMPLATE, wanted), wanted, owners::warnings(deployment))
+}
+
+/// `wanted` is the template with its new image.
+pub(super) fn set_image(deployment: &Value, container: usize, wanted: &Value) -> Call {
+    let path = format!("{TEMPLATE}/spec/containers/{container}/image");
+    let edit = step("replace", &path, &wanted["spec"]["containers"][container]["image"]);
+    roll_out(deployment, edit, wanted, owners::warnings(deployment))
+}
+
+/// Stamps the template, as `kubectl rollout restart` does.
+pub(super) fn restart(deployment: &Value, now: Timestamp) -> Call {
+    let (stamp, mut wanted) = (json!(now), template(deployment));
+    let edit = match deployment.pointer(POD_ANNOTATIONS) {
+        Some(Value::Object(_)) => step("add", &pointer(POD_ANNOTATIONS, RESTARTED_AT), &stamp),
+        _ => step("add", POD_ANNOTATIONS, &json!({ RESTARTED_AT: stamp })),
+    };
+    wanted["metadata"]["annotations"][RESTARTED_AT] = stamp;
+    roll_out(deployment, edit, &wanted, owners::warnings_of_restart(deployment))
+}
+
+/// The stamp that a restart's patch sets.
+pub(super) fn restart_stamp(patch: &Value) -> Option<&Value> {
+    let value = patch.as_array()?.last()?.get("value")?;
+    Some(value.get(RESTARTED_AT).unwrap_or(value))
+}
+
+/// It tests the count, or an approved 2 → 5 could take a service down from 10.
+pub(super) fn scale(deployment: &Value, replicas: u64) -> Call {
+    let steps = [
+        step("test", REPLICAS, &deployment["spec"]["replicas"]),
+        step("replace", REPLICAS, &replicas.into()),
+    ];
+    Call {
+        tool: TOOL,
+        arguments: arguments(deployment, steps),
+        state: state(deployment, &["replicas"]),
+        warnings: owners::warnings(deployment),
+        facts: object(json!({ "difference": [] })),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn deployment(generation: u64, replicas: u64) -> Value {
+        json!({
+            "metadata": { "uid": "u", "generation": generation, "annotations": { REVISION: "1" } },
+            "spec": { "replicas": replicas, "template": { "spec": {} } },
+        })
+    }
+
+    #[test]
+    fn a_stored_plan_whose_patch_tests_the_generation_goes_by_the_generation() {
+        let stored = json!({ "uid": "u", "generation": 4 });
+        assert!(still_applies(&stored, &deployment(4, 2)));
+        assert!(!still_applies(&stored, &deployment(5, 3)));
+        assert_eq!(precondition(stored.clone()), stored);
+    }
+
+    #[test]
+    fn facts_that_cannot_be_read_apply_to_nothing() {
+        assert!(!still_applies(&Value::Null, &deployment(4, 2)));
+    }
+}

@@ -1,0 +1,54 @@
+//! Planning a change to the number of a service's instances.
+
+use serde_json::json;
+
+use super::change::{self, Draft};
+use super::facts::{self, Facts, Replicas};
+use super::platform::{Platform, Survey};
+use super::{input_schema, service};
+use crate::Plan;
+use crate::action::Offer;
+use crate::action::schema::closed;
+use crate::ending::{Ending, Reason};
+use crate::settings::PlatformAction;
+
+pub(super) fn offer(platform: &dyn Platform) -> Offer {
+    let number = json!({ "type": "integer" });
+    let mut input = input_schema([platform.more_input(PlatformAction::Scale)]);
+    input["required"] = json!(["service", "replicas"]);
+    input["properties"]["replicas"]["description"] = "How many instances to run".into();
+    input["properties"]["replicas"]["examples"] = json!([3]);
+    let mut result = change::result_schema();
+    result["properties"]["replicas"] = number.clone();
+    Offer {
+        description: "Sets the number of a service's instances, and waits until they are live"
+            .into(),
+        input_schema: input,
+        result_schema: Some(result),
+        facts_schema: facts::schema_of_change(
+            platform,
+            json!({ "replicas": closed(json!({ "from": number, "to": number })) }),
+        ),
+    }
+}
+
+pub(super) fn plan(platform: &dyn Platform, plan: &Plan, survey: &Survey) -> Result<Draft, Ending> {
+    // Clients that go through protobuf send every number as a double.
+    let (from, to) = (survey.replicas, plan.input["replicas"].as_f64().unwrap_or_default() as u64);
+    if from == to {
+        let text = format!("{} is already scaled to {to}", service(plan));
+        return Err(Ending::new(Reason::NoChange, text));
+    }
+    let stops = (to == 0).then(|| "This stops the service: no instance will be left.".into());
+    Ok(Draft {
+        summary: format!("Scale {}: {from} → {to} instances", service(plan)),
+        warnings: stops.into_iter().collect(),
+        facts: Facts {
+            from: survey.current.clone(),
+            to: survey.current.clone(),
+            replicas: Some(Replicas { from, to }),
+            ..Facts::default()
+        },
+        call: platform.scale(survey, to),
+    })
+}
