@@ -1,8 +1,10 @@
 //! The parts of a request that every channel shows first, in the same words.
 
 use countersign_gate::Plan;
+use countersign_gate::visible::line;
 pub use countersign_gate::visible::pretty;
 use countersign_protocol::Timestamp;
+use serde_json::Value;
 
 /// A release that a plan leaves or goes to.
 pub struct Release {
@@ -10,8 +12,11 @@ pub struct Release {
     pub image: String,
 }
 
-/// From and to, for a plan that changes a service's release.
+/// From and to, for a plan that changes a service's release. A restart or a scale does not.
 pub fn change(plan: &Plan) -> Option<(Release, Release)> {
+    if plan.facts.get("from") == plan.facts.get("to") {
+        return None;
+    }
     let release = |name| {
         let fact = plan.facts.get(name)?;
         let image = fact["image"].as_str().unwrap_or_default().into();
@@ -19,6 +24,17 @@ pub fn change(plan: &Plan) -> Option<(Release, Release)> {
         Some(Release { revision: if revision.is_empty() { "new" } else { revision }.into(), image })
     };
     release("from").zip(release("to"))
+}
+
+/// What a plan changes in a pod template, as the lines of a diff. Each value is JSON on one line,
+/// so that none can pass for a line of its own.
+pub fn difference(plan: &Plan) -> Vec<String> {
+    let edits = plan.facts.get("difference").and_then(Value::as_array).into_iter().flatten();
+    let lines = edits.filter_map(|edit| {
+        let side = |sign, name| Some(format!("{sign} {}", edit.get(name)?));
+        Some([Some(line(edit["path"].as_str()?)), side("  -", "from"), side("  +", "to")])
+    });
+    lines.flatten().flatten().collect()
 }
 
 pub fn time_left(until: &Timestamp) -> String {

@@ -3,7 +3,7 @@
 //! Internal to Countersign: use the `countersign` binary.
 
 mod api;
-mod brief;
+pub mod brief;
 mod health;
 pub mod mcp;
 mod metrics;
