@@ -1,5 +1,6 @@
 //! Waiting requests as text.
 
+use countersign_console::brief::difference;
 use countersign_gate::approval::{Counted, Inbox, Summary, Waiting};
 use countersign_protocol::Timestamp;
 
@@ -31,8 +32,12 @@ pub fn waiting(Waiting { summary: brief, plan, claims, votes, holds }: &Waiting)
     holds.iter().for_each(|hold| _ = fields.field("Guard", &hold.why));
     fields.field("Shadow mode", if plan.shadow { "the gate will not make this call" } else { "" });
     votes.iter().for_each(|vote| _ = fields.field("Decision", format!("{vote}, at {}", vote.at)));
+    let changes = difference(plan);
+    fields.gap();
+    if !changes.is_empty() {
+        fields.block("What changes in the pod template", &changes.join("\n"));
+    }
     fields
-        .gap()
         .field("Call", format!("{} on the MCP server {}", plan.tool, plan.server))
         .json("Arguments", &plan.arguments);
     if !plan.facts.is_empty() {
