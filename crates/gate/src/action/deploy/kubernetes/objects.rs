@@ -30,6 +30,14 @@ pub(super) fn template(object: &Value) -> Value {
     template
 }
 
+/// Whether kubectl can take the Deployment's template through YAML, as it does every JSON patch.
+/// It refuses some control characters, and takes a few others for line breaks and folds them.
+pub(super) fn survives_yaml(deployment: &Value) -> bool {
+    let is_lost =
+        |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}');
+    !deployment["spec"]["template"].to_string().contains(is_lost)
+}
+
 /// A rollback renumbers a revision and a restart makes a new one, so the template is the identity.
 pub(super) fn release(object: &Value) -> Release {
     let template = template(object);

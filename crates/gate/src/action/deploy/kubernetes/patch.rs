@@ -2,14 +2,14 @@
 //!
 //! `kubectl rollout undo` toggles between two releases, so a repeat brings the bad one back. Each
 //! call here is a JSON patch that first tests what it replaces, so the API server refuses a replay
-//! or a race. None tests the generation, since an autoscaler changes that.
+//! or a race. The generation is only a last resort, since an autoscaler changes it.
 
 use countersign_protocol::Timestamp;
 use countersign_trust::digest;
 use serde_json::{Value, json};
 
 use super::difference::difference;
-use super::objects::{RESTARTED_AT, REVISION, template};
+use super::objects::{RESTARTED_AT, REVISION, survives_yaml, template};
 use super::owners;
 use crate::action::deploy::object;
 use crate::action::deploy::platform::Call;
@@ -33,7 +33,7 @@ fn state(deployment: &Value, members: &[&str]) -> Value {
     state.into()
 }
 
-/// The generation counts only in a stored plan that has nothing finer, whose patch tests it.
+/// The generation counts only in a plan that has nothing finer, whose patch tests it.
 pub(super) fn precondition(state: Value) -> Value {
     let mut members = object(state);
     if members.contains_key("template") || members.contains_key("replicas") {
@@ -66,13 +66,19 @@ fn arguments(deployment: &Value, steps: impl IntoIterator<Item = Value>) -> Valu
 /// The call in which `edit` turns the Deployment's template into `wanted`.
 ///
 /// The template's test refuses a newer release, even one that the controller has yet to see. The
-/// revision's refuses a template that was replaced and has come back.
+/// revision's refuses a template that was replaced and has come back. Where kubectl would garble the
+/// template, the generation stands in for both.
 fn roll_out(deployment: &Value, edit: Value, wanted: &Value, owners: Vec<String>) -> Call {
     let (spec, revision) =
         (&deployment["spec"], deployment["metadata"]["annotations"].get(REVISION));
     let same_revision =
         revision.map(|number| step("test", &pointer("/metadata/annotations", REVISION), number));
-    let steps = same_revision.into_iter().chain([step("test", TEMPLATE, &spec["template"]), edit]);
+    let (tests, members): (Vec<_>, &[_]) = if survives_yaml(deployment) {
+        let same_template = step("test", TEMPLATE, &spec["template"]);
+        (same_revision.into_iter().chain([same_template]).collect(), &["template", "revision"])
+    } else {
+        (vec![step("test", "/metadata/generation", &deployment["metadata"]["generation"])], &[])
+    };
     let obstacles = [
         (
             spec["paused"] == true,
@@ -87,8 +93,8 @@ fn roll_out(deployment: &Value, edit: Value, wanted: &Value, owners: Vec<String>
         obstacles.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.into());
     Call {
         tool: TOOL,
-        arguments: arguments(deployment, steps),
-        state: state(deployment, &["template", "revision"]),
+        arguments: arguments(deployment, tests.into_iter().chain([edit])),
+        state: state(deployment, members),
         warnings: obstacles.chain(owners).collect(),
         facts: object(json!({ "difference": difference(&template(deployment), wanted) })),
     }

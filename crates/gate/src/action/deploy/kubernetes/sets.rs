@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 use serde_json::Value;
 
-use super::objects::{HASH, revisions};
+use super::objects::{HASH, revisions, survives_yaml};
 use super::{GET, Kubernetes};
 use crate::action::deploy::{items, object, text};
 use crate::mcp::{CallError, Mcp};
@@ -23,12 +23,20 @@ impl Kubernetes {
         deployment: &Value,
     ) -> Result<Vec<Value>, CallError> {
         let selector = selector(deployment);
-        let mut sets = match self.owned_sets(mcp, deployment, &selector).await {
-            Err(CallError::Failed(_)) => {
-                self.owned_sets_in_parts(mcp, deployment, &selector).await?
+        let mut sets = if survives_yaml(deployment) {
+            match self.sets_at_once(mcp, &selector).await {
+                Err(CallError::Failed(_)) => {
+                    self.sets_in_parts(mcp, &selector, LARGEST_PART).await?
+                }
+                all => all?,
             }
-            all => all?,
+        } else {
+            self.sets_in_parts(mcp, &selector, 1).await?
         };
+        sets.retain(|set| {
+            items(&set["metadata"]["ownerReferences"])
+                .any(|owner| owner["uid"] == deployment["metadata"]["uid"])
+        });
         sets.sort_by_cached_key(|set| Reverse(revisions(set).pop()));
         Ok(sets)
     }
@@ -38,40 +46,37 @@ impl Kubernetes {
         Ok(mcp.read(GET, object(query)).await?.data())
     }
 
-    async fn owned_sets(
-        &self,
-        mcp: &Mcp,
-        deployment: &Value,
-        selector: &str,
-    ) -> Result<Vec<Value>, CallError> {
-        let mut sets = parse_list(text(&self.list(mcp, selector, "yaml").await?))?;
-        sets.retain(|set| {
-            items(&set["metadata"]["ownerReferences"])
-                .any(|owner| owner["uid"] == deployment["metadata"]["uid"])
-        });
-        Ok(sets)
+    async fn sets_at_once(&self, mcp: &Mcp, selector: &str) -> Result<Vec<Value>, CallError> {
+        parse_list(text(&self.list(mcp, selector, "yaml").await?))
     }
 
-    /// A failure that has nothing to do with size fails the short list of names too.
-    async fn owned_sets_in_parts(
+    /// Halves a part that fails, down to one set, which is read by name and as JSON. A failure that
+    /// has nothing to do with the sets fails the list of their names first.
+    async fn sets_in_parts(
         &self,
         mcp: &Mcp,
-        deployment: &Value,
         selector: &str,
+        largest: usize,
     ) -> Result<Vec<Value>, CallError> {
-        let names = self.list(mcp, selector, "name").await?;
-        let mut hashes: Vec<_> =
-            text(&names).lines().filter_map(|name| Some(name.rsplit_once('-')?.1)).collect();
-        hashes.sort_unstable();
-        hashes.dedup();
-        let (mut sets, mut left, mut size) = (Vec::new(), &hashes[..], LARGEST_PART);
+        let listed = self.list(mcp, selector, "name").await?;
+        let names: Vec<_> =
+            text(&listed).lines().filter_map(|line| line.rsplit('/').next()).collect();
+        let (mut sets, mut left, mut size) = (Vec::new(), &names[..], largest);
         while !left.is_empty() {
             let (part, rest) = left.split_at(size.min(left.len()));
-            let narrower = format!("{selector},{HASH} in ({})", part.join(","));
-            match self.owned_sets(mcp, deployment, &narrower).await {
-                Err(CallError::Failed(_)) if part.len() > 1 => size = part.len() / 2,
+            if let [name] = part {
+                sets.push(self.get(mcp, "replicaset", name).await?);
+                (left, size) = (rest, largest);
+                continue;
+            }
+            let hashes: Vec<_> = part.iter().filter_map(|name| name.rsplit('-').next()).collect();
+            let narrower = format!("{selector},{HASH} in ({})", hashes.join(","));
+            match self.sets_at_once(mcp, &narrower).await {
+                Err(CallError::Failed(_)) => size = part.len() / 2,
                 found => {
-                    sets.extend(found?);
+                    // Another Deployment's set can have the same hash, and be in another part.
+                    let is_asked_for = |set: &Value| part.contains(&text(&set["metadata"]["name"]));
+                    sets.extend(found?.into_iter().filter(is_asked_for));
                     left = rest;
                 }
             }
