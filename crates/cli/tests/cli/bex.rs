@@ -1,5 +1,8 @@
 //! `deploy.rollback` on bex, against our own local platform, which stands in for it.
 
+mod behaviour;
+mod overtaking;
+
 use countersign_protocol::{Message, Task, TaskState::*};
 use countersign_sandbox::Platform;
 use serde_json::{Value, json};
@@ -13,6 +16,20 @@ pub struct Site {
 
 pub fn rollback(service: &str) -> Value {
     json!({ "skill": "deploy.rollback", "input": { "service": service } })
+}
+
+/// Asks for a change, approves it, and waits until its status has these words.
+pub async fn watched(gate: &Gate, request: Value, words: &str) -> Task {
+    let task = gate.ask(request).await;
+    gate.vote("oncall", "approve", &task).await.unwrap();
+    eventually(&format!("the change is {words}"), async || {
+        let status = gate.current(&task).await.status;
+        let is_seen = status.text().contains(words);
+        assert!(is_seen || !status.state.is_terminal(), "{}", status.text());
+        is_seen
+    })
+    .await;
+    task
 }
 
 impl Site {
@@ -43,14 +60,18 @@ impl Site {
 
     /// Approves a rollback that the platform then keeps in its queue.
     async fn queue_rollback(&self) -> Task {
-        let task = self.gate.ask(rollback("web")).await;
         self.platform.deploys.hold(true);
-        self.gate.vote("oncall", "approve", &task).await.unwrap();
-        eventually("the rollback is queued", async || {
-            self.gate.current(&task).await.status.text().contains("queued")
-        })
-        .await;
-        task
+        self.watched(rollback("web"), "queued").await
+    }
+
+    pub async fn watched(&self, request: Value, words: &str) -> Task {
+        watched(&self.gate, request, words).await
+    }
+
+    /// Releases an image that never becomes ready.
+    async fn release_stuck(&self) -> Task {
+        let input = json!({ "service": "web", "image": "web:4-stuck" });
+        self.watched(crate::deploys::request("release", input), "update_in_progress").await
     }
 }
 

@@ -1,18 +1,24 @@
-//! Status, logs and releases on bex, against our own local platform, which stands in for it.
+//! The deploy skills other than rollback on bex, against our own local platform, which stands in for it.
 
 use countersign_protocol::TaskState::*;
+use countersign_sandbox::service_id;
 use serde_json::{Value, json};
 
 use crate::bex::{Site, rollback};
 use crate::support::{artifact, assert_completed, ending, eventually};
 
+async fn site_with(actions: &[&str]) -> Site {
+    let table =
+        |action| format!("[skills.\"deploy.{action}\"]\nmcp = \"bex\"\nplatform = \"bex\"\n");
+    Site::start(&actions.iter().map(table).collect::<String>()).await
+}
+
 pub async fn site() -> Site {
-    Site::start(
-        &["status", "logs", "release"]
-            .map(|it| format!("[skills.\"deploy.{it}\"]\nmcp = \"bex\"\nplatform = \"bex\"\n"))
-            .concat(),
-    )
-    .await
+    site_with(&["status", "logs", "release"]).await
+}
+
+pub async fn site_with_every_skill() -> Site {
+    site_with(&["services", "status", "logs", "release", "restart", "scale"]).await
 }
 
 pub fn request(action: &str, input: Value) -> Value {
@@ -126,4 +132,44 @@ async fn a_change_cannot_be_marked_read_only() {
     let site = Site::start("").await;
     site.gate.edit_config("platform = \"bex\"", "platform = \"bex\"\nread_only = true");
     assert!(site.gate.operate(&["doctor"]).await.stdout.contains("this skill changes a service"));
+}
+
+#[tokio::test]
+async fn a_restart_keeps_the_running_image_and_is_done_once_live_even_across_a_kill() {
+    let mut site = site_with_every_skill().await;
+    site.platform.deploys.move_tag("web:3-broken", "web:other");
+    site.platform.deploys.hold(true);
+    let task = site.watched(request("restart", json!({ "service": "web" })), "queued").await;
+    assert_eq!(artifact(&task, "plan")["summary"], "Restart web: revision dep-3 (web:3-broken)");
+    site.gate.restart().await;
+    site.platform.deploys.hold(false);
+    let done = site.gate.ended(&task).await;
+    assert_eq!(artifact(&done, "result")["revision"], "dep-4");
+    assert_eq!((&*site.serving().await, site.platform.deploys.all().len()), ("web:3-broken", 4));
+
+    // What ran before the restart is the same release.
+    let back = site.gate.ask(rollback("web")).await;
+    assert_eq!(artifact(&back, "plan")["facts"]["to"]["revision"], "dep-2");
+}
+
+#[tokio::test]
+async fn a_scale_shows_in_the_list_of_services_and_makes_only_another_scale_stale() {
+    let site = site_with_every_skill().await;
+    site.platform.deploys.release("api", "api:1").await;
+    let scale = |replicas| request("scale", json!({ "service": "web", "replicas": replicas }));
+    assert_eq!(ending(&site.gate.send("monitor", scale(1)).await), (Rejected, "NO_CHANGE", "no"));
+    assert_eq!(site.gate.send("monitor", scale(0)).await.status.state, InputRequired);
+    let (five, two) = (site.gate.ask(scale(5)).await, site.gate.ask(scale(2)).await);
+    let back = site.gate.ask(rollback("web")).await;
+    assert_eq!(artifact(&five, "plan")["facts"]["replicas"], json!({ "from": 1, "to": 5 }));
+    assert_eq!(artifact(&site.gate.approve_and_wait(&five).await, "result")["replicas"], 5);
+    assert_eq!(ending(&site.gate.approve_and_wait(&two).await), (Failed, "PLAN_STALE", "no"));
+
+    let listed = site.gate.send("assistant", request("services", json!({}))).await;
+    let service = |name, replicas| json!({ "name": name, "id": service_id(name), "replicas": replicas, "detail": "Running" });
+    assert_eq!(
+        artifact(&listed, "result")["services"],
+        json!([service("api", 1), service("web", 5)])
+    );
+    assert_completed(&site.gate.approve_and_wait(&back).await);
 }

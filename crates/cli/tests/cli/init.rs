@@ -172,8 +172,10 @@ async fn on_bex_the_assistant_reads_at_once_releases_to_staging_and_waits_for_pr
     for (service, image) in [("web", "web:1"), ("web", "web:2"), ("web-staging", "web:2")] {
         platform.deploys.release(service, image).await;
     }
-    user.env.push(("BEX_TOKEN", platform.read_write_token.clone()));
-    user.init(&format!("bex --url {} --service web", platform.mcp_url())).await;
+    let key = platform.api_key.clone();
+    user.env.extend([("BEX_CLIENT_ID", key.id), ("BEX_CLIENT_SECRET", key.secret)]);
+    let (url, token_url) = (platform.mcp_url(), platform.token_url());
+    user.init(&format!("bex --url {url} --token-url {token_url} --service web")).await;
     let (_gate, chat) = (user.start_gate().await, user.chat());
     assert_eq!(
         chat.call("deploy_status", json!({ "service": "web" })).await["result"]["current"]["image"],
@@ -186,6 +188,22 @@ async fn on_bex_the_assistant_reads_at_once_releases_to_staging_and_waits_for_pr
         chat.call("deploy_release", json!({ "service": "web", "image": "web:3" })).await["state"],
         "auth-required"
     );
+    assert_eq!(
+        chat.call("deploy_services", json!({})).await["result"]["services"][0]["name"],
+        "web"
+    );
+    for (tool, more) in [("deploy_restart", json!({})), ("deploy_scale", json!({ "replicas": 2 }))]
+    {
+        for (service, state) in [("web-staging", "completed"), ("web", "auth-required")] {
+            let mut input = more.clone();
+            input["service"] = service.into();
+            let mut answer = chat.call(tool, input).await;
+            if service != "web" {
+                answer = chat.status(&answer).await;
+            }
+            assert_eq!(answer["state"], state, "{answer}");
+        }
+    }
 
     let rollback = user.ask(str::to_owned).await;
     user.approve(&rollback).await;

@@ -192,6 +192,23 @@ impl Api {
         format!("/apis/apps/v1/namespaces/{NAMESPACE}/deployments/{name}")
     }
 
+    pub async fn get(&self, name: &str) -> Value {
+        self.request(Method::GET, &Self::path(name), None).await
+    }
+
+    /// Sets the number of pods as an autoscaler does, through the Deployment's `scale`.
+    pub async fn scale(&self, name: &str, replicas: u64) {
+        let patch = ("application/merge-patch+json", json!({ "spec": { "replicas": replicas } }));
+        let scaled = self.request(Method::PATCH, &(Self::path(name) + "/scale"), Some(patch)).await;
+        assert_eq!(scaled["kind"], "Scale", "{scaled}");
+    }
+
+    /// Whether the API server applies a JSON patch.
+    pub async fn takes(&self, name: &str, patch: &Value) -> bool {
+        let patch = Some(("application/json-patch+json", patch.clone()));
+        self.request(Method::PATCH, &Self::path(name), patch).await["kind"] == "Deployment"
+    }
+
     pub async fn patch(&self, name: &str, patch: Value) {
         let patched = self
             .request(
@@ -224,7 +241,7 @@ impl Api {
 
     /// The updated, existing and available pods, once the controller has seen the latest change.
     pub async fn pods(&self, name: &str) -> Option<[u64; 3]> {
-        let deployment = self.request(Method::GET, &Self::path(name), None).await;
+        let deployment = self.get(name).await;
         let counts = ["updatedReplicas", "replicas", "availableReplicas"]
             .map(|it| deployment["status"][it].as_u64().unwrap_or(0));
         (deployment["status"]["observedGeneration"] == deployment["metadata"]["generation"])
@@ -233,7 +250,7 @@ impl Api {
 
     /// The image, and the generation, which counts every change to the Deployment.
     pub async fn release(&self, name: &str) -> (String, u64) {
-        let deployment = self.request(Method::GET, &Self::path(name), None).await;
+        let deployment = self.get(name).await;
         let image =
             deployment["spec"]["template"]["spec"]["containers"][0]["image"].as_str().unwrap();
         (image.into(), deployment["metadata"]["generation"].as_u64().unwrap())

@@ -38,12 +38,20 @@ async fn rollbacks_on_a_real_control_plane() {
     .await;
 }
 
+/// The one skill that the example lacks.
+pub const RELEASE_SKILL: &str = "[skills.\"deploy.release\"]\nmcp = \"cluster\"\nplatform = \"kubernetes\"\nnamespace = \"production\"\n";
+
+pub async fn start_gate(cluster: &Cluster, credential: &str, more: &str) -> Gate {
+    let mut gate = configure_gate(cluster, credential, more);
+    gate.restart().await;
+    gate
+}
+
 /// The example's tables, with the pinned server in place of `npx`.
-async fn start_gate(cluster: &Cluster, credential: &str, more: &str) -> Gate {
+pub fn configure_gate(cluster: &Cluster, credential: &str, more: &str) -> Gate {
     let example =
         std::fs::read_to_string(repository("examples/kubernetes/countersign.toml")).unwrap();
-    let mut gate =
-        Gate::configure(&format!("{}{more}", &example[example.find("[mcp.").unwrap()..]));
+    let gate = Gate::configure(&format!("{}{more}", &example[example.find("[mcp.").unwrap()..]));
     std::fs::copy(cluster.kubeconfig(credential), gate.path("kubeconfig")).unwrap();
     let path = format!("{}:{}", part("kubernetes/bin").display(), std::env::var("PATH").unwrap());
     gate.edit_config(
@@ -54,11 +62,10 @@ async fn start_gate(cluster: &Cluster, credential: &str, more: &str) -> Gate {
         "env = { ",
         &format!("env = {{ PATH = {path:?}, HOME = {:?}, ", gate.folder.path()),
     );
-    gate.restart().await;
     gate
 }
 
-async fn deploy_all(api: &Api, name: &str, tags: &[&str]) {
+pub async fn deploy_all(api: &Api, name: &str, tags: &[&str]) {
     for tag in tags {
         api.deploy(name, &format!("{name}:{tag}")).await;
     }

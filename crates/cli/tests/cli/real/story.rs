@@ -57,6 +57,14 @@ async fn the_assistant_reads_and_releases(cluster: &Cluster, user: &Newcomer) {
         ["1", "2"],
         "{staged}"
     );
+    for (tool, input) in [
+        ("staging_restart", json!({ "service": "web" })),
+        ("staging_scale", json!({ "service": "web", "replicas": 2 })),
+    ] {
+        assert_eq!(finished(tool, input).await["state"], "completed");
+    }
+    let listed = finished("staging_services", json!({})).await;
+    assert_eq!(listed["result"]["services"][0]["detail"], "2 of 2 pods are ready", "{listed}");
     for (input, reason) in [
         (json!({ "service": "web", "image": "web:1" }), "NO_CHANGE"),
         (json!({ "service": "web", "image": "a", "container": "b" }), "UNKNOWN_CONTAINER"),
