@@ -111,9 +111,9 @@ async fn logs_name_their_instance_and_go_back_further_than_an_hour() {
 #[tokio::test]
 async fn both_spellings_of_a_service_make_one_call() {
     let site = Site::start("").await;
-    let task = site.gate.ask(rollback("web")).await;
-    assert_eq!(artifact(&task, "plan")["arguments"]["serviceId"], service_id("web"));
-    let again = site.gate.send("monitor", rollback(&service_id("web"))).await;
+    let task = site.gate.ask(rollback(&service_id("web"))).await;
+    assert!(artifact(&task, "plan")["warnings"].to_string().contains("is the service web."));
+    let again = site.gate.send("monitor", rollback("web")).await;
     assert_eq!(ending(&again), (Rejected, "DUPLICATE_REQUEST", "no"));
 }
 

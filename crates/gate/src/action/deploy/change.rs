@@ -96,6 +96,8 @@ impl Action for Change {
             _ => rollback::plan(platform, plan, &survey, history)?,
         };
         (plan.summary, plan.warnings) = (summary, [warnings, call.warnings].concat());
+        // An id tells an approver nothing, so a requester could hide a service behind one.
+        plan.warnings.extend(survey.name.map(|known| format!("{name} is the service {known}.")));
         (plan.tool, plan.arguments) = (call.tool.into(), object(call.arguments));
         plan.facts.extend(object(json::to_value(&Facts { state: call.state, ..facts })));
         plan.facts.extend(call.facts);

@@ -116,6 +116,8 @@ pub(super) trait Platform: Send + Sync {
 }
 
 pub(super) struct Survey {
+    /// The service's name, where it was asked for by an id.
+    pub name: Option<String>,
     pub current: Release,
     pub condition: (Condition, String),
     /// A release on its way out, where the platform does not yet count it as the current one.

@@ -212,6 +212,7 @@ pub(super) fn survey(service: Value, records: Vec<Value>) -> Result<Survey, Call
     };
     let open = deploys.iter().filter(|it| it.is_open());
     Ok(Survey {
+        name: None,
         current: current.release(),
         condition: condition(current, &deploys),
         incoming: incoming(&deploys),

@@ -124,7 +124,9 @@ impl Platform for Bex {
     ) -> Result<Survey, CallError> {
         let record = get_service(mcp, service).await?;
         let deploys = list_deploys(mcp, text(&record["id"])).await?;
-        history::survey(record, deploys)
+        let name = name_of(&record).or(record["name"].as_str()).filter(|_| record["id"] == service);
+        let name = name.filter(|name| *name != service).map(Into::into);
+        Ok(Survey { name, ..history::survey(record, deploys)? })
     }
 
     fn release(&self, survey: &Survey, input: &Value) -> Result<(Release, Call), Ending> {

@@ -65,6 +65,7 @@ impl Kubernetes {
         }
         earlier.reverse();
         Ok(Survey {
+            name: None,
             current,
             condition: condition(&deployment),
             incoming: None,
