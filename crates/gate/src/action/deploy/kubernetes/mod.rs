@@ -250,7 +250,7 @@ impl Platform for Kubernetes {
     }
 
     fn read_services(&self, answer: &Output) -> Option<Vec<Service>> {
-        let table = answer.data();
+        let table = answer.data().ok()?;
         let rows = table.as_str()?.lines().skip(1).map(|row| {
             let mut cells = row.split_whitespace();
             let (name, (ready, wanted)) = (cells.next()?, cells.next()?.split_once('/')?);

@@ -43,7 +43,10 @@ impl Kubernetes {
 
     async fn list(&self, mcp: &Mcp, selector: &str, output: &str) -> Result<Value, CallError> {
         let query = self.query("replicaset", ("labelSelector", selector), output);
-        Ok(mcp.read(GET, object(query)).await?.data())
+        mcp.read(GET, object(query))
+            .await?
+            .data()
+            .map_err(|_| CallError::Failed(format!("the answer of {GET} is too large")))
     }
 
     async fn sets_at_once(&self, mcp: &Mcp, selector: &str) -> Result<Vec<Value>, CallError> {
