@@ -249,7 +249,10 @@ impl Acting<'_> {
             Ok(Called::Answered(answer)) => {
                 let called_at = self.case.called_at.unwrap_or_default();
                 let follow = skill.action.follow(&skill.mcp, plan, answer, called_at, turn);
-                Ledger::new(turn).or_hand_over(follow).await?
+                match Ledger::new(turn).or_hand_over(follow).await? {
+                    Err(ending) => Err(self.blame_rollback(ending).await?),
+                    live => live,
+                }
             }
             Ok(Called::Failed(error)) => {
                 Err(skill.action.explain_error(&skill.mcp, plan, error).await)
@@ -269,6 +272,20 @@ impl Acting<'_> {
             Err(ending) => ending.into_outcome(&secrets),
         };
         Ok(unlock.into_iter().fold(outcome, Outcome::with_record))
+    }
+
+    /// A rollback may be made by canceling a rollout, and the platform does not say who canceled.
+    async fn blame_rollback(&self, ending: Ending) -> Result<Ending, Stop> {
+        let Self { gate, skill, plan, .. } = *self;
+        if ending.reason == Reason::ReleaseCanceled
+            && Target::read(gate, skill, plan, self.case.spellings.as_ref())
+                .await?
+                .was_overtaken(plan)
+        {
+            let text = "A rollback replaced this change before it was live";
+            return Ok(Ending::after_call(Reason::ReleaseSuperseded, text));
+        }
+        Ok(ending)
     }
 
     /// Commits what came of the call.

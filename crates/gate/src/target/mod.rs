@@ -73,6 +73,9 @@ pub(crate) struct History {
     /// The changes whose rollout a task is waiting for, as long as that task has not ended.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     rolling_out: Vec<Change>,
+    /// The tasks that were waiting for a rollout when the latest rollback was made.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    overtaken: Vec<String>,
     /// The latest changes that ran or may have, oldest first, and a number that each one raises.
     recent: Vec<Change>,
     changes: u64,
@@ -206,6 +209,10 @@ impl Target {
         !self.history.rolling_out.is_empty()
     }
 
+    pub fn was_overtaken(&self, plan: &Plan) -> bool {
+        self.history.overtaken.contains(&plan.task_id)
+    }
+
     /// Refuses a change that is being made now, or that was made after `changes_seen` others.
     pub fn refuse_repeat(&self, gate: &Gate, plan: &Plan, changes_seen: u64) -> Result<(), Ending> {
         let (ours, History { running, rolling_out, recent, changes, .. }) =
@@ -232,6 +239,8 @@ impl Target {
     pub fn lock(&mut self, gate: &Gate, plan: &Plan, leaves: Option<String>) -> Vec<RecordWrite> {
         self.history.running = Some(Change::of(gate, plan));
         if let Some(release) = leaves {
+            self.history.overtaken =
+                self.history.rolling_out.iter().map(|change| change.task.clone()).collect();
             self.history.abandoned.retain(|it| *it != release);
             push_within(&mut self.history.abandoned, release, MAX_ABANDONED);
         }
