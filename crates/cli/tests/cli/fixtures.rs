@@ -52,7 +52,7 @@ async fn completes(mut gate: Gate) {
     assert_eq!(gate.api("backup", "", None).await.1["approvals"][0]["taskId"], waiting.id);
     for task in [&done, &denied, &waiting] {
         let browser = Browser::sign_in(&gate, &token("oncall")).await;
-        let (_, page) = browser.get(&gate, &format!("/console/requests/{}", task.id)).await;
+        let (_, page) = browser.get(&gate, &format!("/requests/{}", task.id)).await;
         assert!(page.contains("for the fixture"), "{page}");
     }
     gate.vote("backup", "approve", &waiting).await.unwrap();

@@ -8,6 +8,7 @@ mod receiver;
 mod slack;
 mod store;
 mod tools;
+mod trap;
 
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ pub use self::receiver::Receiver;
 pub use self::slack::Slack;
 pub use self::store::{Intercept, intercepted};
 pub use self::tools::{Mode, Tools};
+pub use self::trap::{Mishap, Trap};
 
 /// Only a bound on a test that hangs: nothing asserts on how long anything takes.
 pub const PATIENCE: Duration = Duration::from_secs(90);
