@@ -61,7 +61,7 @@ async fn status_and_logs_need_no_approval_and_outlast_a_freeze() {
         ending(
             &site.gate.send("assistant", request("status", json!({ "service": "absent" }))).await
         ),
-        (Failed, "TOOL_ERROR", "yes")
+        (Failed, "FACTS_UNAVAILABLE", "no")
     );
 }
 
