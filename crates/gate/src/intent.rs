@@ -67,10 +67,8 @@ impl Intent<'_> {
         }
         let called =
             Case { called_at: case.called_at.or(Some(now)), calls: case.calls + 1, ..case.clone() };
-        if !ledger
-            .intend(name, called.to_saved(), guards.reserve(now).chain(lock).collect())
-            .await?
-        {
+        let records: Vec<_> = guards.reserve(now).chain(lock).collect();
+        if !ledger.intend(name, called.to_saved(), records).await? {
             return Ok(Standing::Conflict);
         }
         case.unstored = None;
