@@ -54,7 +54,7 @@ async fn a_rollback_past_a_tag_that_is_known_to_have_moved_goes_by_digest() {
 async fn a_rollback_that_pulls_another_image_under_its_tag_does_not_complete() {
     let site = Site::start("").await;
     let task = site.gate.ask(rollback("web")).await;
-    assert!(artifact(&task, "plan")["warnings"].to_string().contains("the tag may have moved"));
+    assert!(artifact(&task, "plan")["warnings"].to_string().contains("may have moved"));
     site.platform.deploys.move_tag("web:2", "web:3-broken");
     let ended = site.gate.approve_and_wait(&task).await;
     assert_eq!(ending(&ended), (Failed, "RELEASE_MISMATCH", "yes"));
@@ -75,7 +75,7 @@ async fn a_change_of_settings_is_rolled_back_and_the_approver_is_told_what_retur
         deploys.set_variables("web", "MODE=half-broken", trigger).await.unwrap();
         let task = site.gate.ask(rollback("web")).await;
         let warnings = artifact(&task, "plan")["warnings"].to_string();
-        for restored in ["variables", "secret files", "number of instances", "pre-deploy command"] {
+        for restored in ["variables", "secret files", "replicas", "pre-deploy command"] {
             assert!(warnings.contains(restored), "{warnings}");
         }
         assert_completed(&site.gate.approve_and_wait(&task).await);

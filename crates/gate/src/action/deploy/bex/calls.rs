@@ -15,8 +15,7 @@ pub(super) const CANCEL: &str = "cancel_deploy";
 pub(super) const RESTART: &str = "restart_service";
 pub(super) const SCALE: &str = "scale_service";
 
-const AUTO_DEPLOY: &str =
-    "This leaves auto-deploy as it is. If it is on, the next push deploys over this.";
+const AUTO_DEPLOY: &str = "If auto-deploy is on, the next push deploys over this.";
 
 /// A survey's records have been read as deploys once already.
 fn deploys(survey: &Survey) -> Vec<Deploy> {
@@ -62,18 +61,19 @@ pub(super) fn roll_back(survey: &Survey, to: &Release) -> Call {
     if let Some(target) = target.filter(|target| tag_has_moved(target, &deploys)) {
         return return_by_digest(survey, &deploys, target);
     }
-    let mut warnings = vec![format!(
-        "This also restores the variables, secret files, number of instances and commands of {}, and runs its pre-deploy command again. The saved settings stay, and the next deploy applies them.",
-        to.revision
-    )];
-    warnings.extend(target.filter(|it| it.has_tag()).map(|target| {
-        let outcome = match target.digest() {
-            "" => "bex recorded no digest, so the gate cannot tell whether it has.",
-            _ => "If it has, the task fails, but only once that image is live.",
-        };
-        format!("bex pulls {} again, and the tag may have moved. {outcome}", target.reference())
-    }));
-    deploy(survey, ROLL_BACK, json!({ "deployId": to.revision }), warnings)
+    // These are short, so that a phone shows them on its first screen.
+    let restores = "This also restores that deploy's variables, secret files, replicas and pre-deploy command.";
+    let pulls = match target.filter(|it| it.has_tag()).map(Deploy::digest) {
+        None => "",
+        Some("") => " bex pulls the tag again, and the gate cannot tell whether it has moved.",
+        Some(_) => " bex pulls the tag again, which may have moved.",
+    };
+    deploy(
+        survey,
+        ROLL_BACK,
+        json!({ "deployId": to.revision }),
+        vec![format!("{restores}{pulls}")],
+    )
 }
 
 /// bex would queue a rollback behind the stuck deploy, and refuses one to the release that is live.
