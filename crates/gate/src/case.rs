@@ -88,7 +88,7 @@ impl From<Saved> for Case {
         match saved {
             Saved::V1(WholeCase { case, sealed, claims }) => {
                 let plan = case.outline.clone();
-                case.with_payload(&Payload { plan, sealed, claims })
+                case.with_payload(Payload { plan, sealed, claims })
             }
             Saved::V2(case) => case,
         }
@@ -101,17 +101,18 @@ pub(crate) fn archive_key(task_id: &str) -> String {
 }
 
 impl Case {
+    /// The case of a plan, and that plan as its requester sees it.
     pub fn new(
         gate: &Gate,
         skill: &Skill,
         exact: &Plan,
         requester: Identity,
         claims: Claims,
-    ) -> (Self, Payload) {
+    ) -> (Self, Plan) {
         let mut shown = skill.for_approvers(exact, &gate.secrets);
         skill.action.hide_from_requester(&mut shown);
         shown.commitment = (shown != *exact).then(|| gate.storage.key.commit("plan", exact));
-        Self::showing(shown, gate, skill, exact, requester, claims)
+        (Self::showing(shown.clone(), gate, skill, exact, requester, claims), shown)
     }
 
     /// The case of a request that gets no plan. Nothing that its requester can see depends on what
@@ -122,7 +123,7 @@ impl Case {
         exact: &Plan,
         requester: Identity,
         claims: Claims,
-    ) -> (Self, Payload) {
+    ) -> Self {
         let on = exact.target.as_ref().map(|target| format!(" on {}", json::to_string(target)));
         let asked = Plan {
             summary: format!("{}{}", exact.skill, on.unwrap_or_default()),
@@ -142,7 +143,7 @@ impl Case {
         exact: &Plan,
         requester: Identity,
         claims: Claims,
-    ) -> (Self, Payload) {
+    ) -> Self {
         let case = Self {
             digest: digest::of(&plan),
             input_digest: if plan.input == exact.input {
@@ -159,11 +160,10 @@ impl Case {
             claims: claims.scrubbed(&skill.secrets_of(exact, &gate.secrets)),
             plan,
         };
-        (case.with_payload(&payload), payload)
+        case.with_payload(payload)
     }
 
-    fn with_payload(self, payload: &Payload) -> Self {
-        let Payload { plan, sealed, claims } = payload.clone();
+    fn with_payload(self, Payload { plan, sealed, claims }: Payload) -> Self {
         let outline = plan.outline();
         let stored =
             StoredPayload { digest: self.digest.clone(), plan: Some(plan), sealed, claims };

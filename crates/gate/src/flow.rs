@@ -15,7 +15,7 @@ use crate::ending::{Ending, Reason};
 use crate::guard::Guards;
 use crate::mcp::Listing;
 use crate::payload::Payload;
-use crate::planning::{self, Planned, Planner};
+use crate::planning::{self, Permitted, Planner};
 use crate::request::Request;
 use crate::secrets::Secrets;
 use crate::stop::Stop;
@@ -114,21 +114,12 @@ impl Flow<'_> {
         let planned = planner.plan(&mut exact).await;
         // Even if it failed, since a read's error can echo an argument.
         self.secrets = skill.secrets_of(&exact, &gate.secrets);
-        match planned? {
-            Planned::Permitted(case, payload, listing) => {
-                pursue(gate, turn, self.take_up(case), payload.plan, &exact, listing).await
-            }
-            Planned::Denied(case, ending) => {
-                self.take_up(case);
-                Err(ending.into())
-            }
-        }
-    }
-
-    /// Makes this the task's case. The votes on its earlier plans stay on record.
-    fn take_up(&mut self, case: Case) -> &mut Case {
+        let (case, permitted) = planned?;
+        // The votes on the task's earlier plans stay on record.
         let votes = self.case.take().map(|earlier| earlier.votes).unwrap_or_default();
-        self.case.insert(Case { votes, ..case })
+        let case = self.case.insert(Case { votes, ..case });
+        let Permitted { shown, listing } = permitted?;
+        pursue(gate, turn, case, shown, &exact, listing).await
     }
 }
 

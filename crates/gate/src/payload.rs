@@ -13,7 +13,6 @@ use crate::{Claims, Gate, Plan, artifacts};
 
 const LOG_PAGE: u64 = 16;
 
-#[derive(Clone)]
 pub(crate) struct Payload {
     /// As the requester sees it.
     pub plan: Plan,

@@ -11,17 +11,20 @@ use crate::action::Spellings;
 use crate::case::{Case, Verdict};
 use crate::ending::Ending;
 use crate::mcp::Listing;
-use crate::payload::Payload;
 use crate::policy::{self, Judgement, Outlook, Question};
 use crate::skill::Skill;
 use crate::stop::Stop;
 use crate::target::Target;
-use crate::{Claims, Gate, Plan};
+use crate::{Claims, Gate, Plan, Policy};
 
-pub(crate) enum Planned {
-    /// The policy permits it. The listing is fresh, for a plan that runs at once.
-    Permitted(Case, Payload, Option<Listing>),
-    Denied(Case, Ending),
+/// A request's case, with its plan if the policy permits it, and else its denial.
+pub(crate) type Opened = (Case, Result<Permitted, Ending>);
+
+pub(crate) struct Permitted {
+    /// The plan as the requester sees it.
+    pub shown: Plan,
+    /// The server's tools as they were just listed, for a plan that runs at once.
+    pub listing: Option<Listing>,
 }
 
 /// As much of a plan as needs no reading.
@@ -32,6 +35,7 @@ pub(crate) fn outline(skill: &Skill, requester: &Identity, input: Value) -> Plan
         skill: skill.id.clone(),
         target: skill.action.target(&input),
         input,
+        facts: skill.action.known_facts(),
         server: skill.mcp.name().into(),
         setup: skill.setup.clone(),
         shadow: skill.shadow,
@@ -57,31 +61,32 @@ pub(crate) struct Planner<'a> {
     pub claims: Claims,
 }
 
+/// How far the reading of a denied request's facts got.
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    NotBegun,
+    Failed,
+    Done,
+}
+
 impl Planner<'_> {
     /// Completes `plan`, which is an [`outline`].
-    pub async fn plan(self, plan: &mut Plan) -> Result<Planned, Stop> {
-        let (Self { gate, skill, requester, .. }, rules) = (&self, self.gate.rules());
+    pub async fn plan(self, plan: &mut Plan) -> Result<Opened, Stop> {
+        let (Self { gate, skill, .. }, rules) = (&self, self.gate.rules());
         let policy = rules.policy.as_ref();
-        let foresee = |plan: &Plan, spellings: Option<&Spellings>| {
-            Question { skill, requester, plan, spellings }.foresee(policy)
-        };
-        let mut outlook = foresee(plan, None);
-        let (mut spellings, mut unread) = (None, Ok(()));
+        let mut outlook = self.question(plan, &None).foresee(policy);
+        let (mut spellings, mut read) = (None, Ok(()));
         if !matches!(outlook, Outlook::Rejects(_)) && skill.action.spelled_in().is_some() {
-            match spell(skill, plan.target.as_deref()).await {
-                Ok(found) => spellings = found,
-                // The policy then goes by the one spelling that there is.
-                Err(failure) => {
-                    let name = plan.target.clone().unwrap_or_default();
-                    (spellings, unread) =
-                        (Some(Spellings { id: name.clone(), name }), Err(failure));
-                }
-            }
-            outlook = foresee(plan, spellings.as_ref());
+            // If this read fails, the policy goes by the one spelling that there is.
+            spellings = spell(skill, plan.target.as_deref()).await.unwrap_or_else(|failure| {
+                read = Err(failure);
+                plan.target.clone().map(|name| Spellings { id: name.clone(), name })
+            });
+            outlook = self.question(plan, &spellings).foresee(policy);
         }
         let is_permitted = match outlook {
             Outlook::Rejects(judgement) => {
-                return Ok(self.deny(plan, spellings, judgement, Told::Why));
+                return Ok(self.deny(plan, spellings, judgement, Reading::NotBegun));
             }
             Outlook::Permits => true,
             Outlook::Depends => false,
@@ -92,36 +97,34 @@ impl Planner<'_> {
         if is_permitted {
             repeat.clone()?;
         }
-        let read = match unread {
-            Ok(()) => skill.action.plan(&skill.mcp, plan, &target.history).await,
-            failed => failed,
-        };
-        if !is_permitted {
-            let question = Question { skill, requester, plan, spellings: spellings.as_ref() };
-            let judgement = match (&read, read.is_err().then(|| question.foresee(policy))) {
-                (_, Some(Outlook::Rejects(judgement))) => Some(judgement),
-                (Err(failure), Some(Outlook::Depends)) => {
-                    Some(Judgement::none(policy, failure.clone()))
-                }
-                (Err(_), _) => None,
-                (Ok(()), _) => Some(question.judge(policy)).filter(|it| it.seats.is_err()),
-            };
-            if let Some(judgement) = judgement {
-                let told = if read.is_ok() { Told::Nothing } else { Told::NothingOfFailedRead };
-                return Ok(self.deny(plan, spellings, judgement, told));
-            }
+        if read.is_ok() {
+            read = skill.action.plan(&skill.mcp, plan, &target.history).await;
+        }
+        if !is_permitted
+            && let Some(judgement) = rejection(self.question(plan, &spellings), policy, &read)
+        {
+            let reading = if read.is_ok() { Reading::Done } else { Reading::Failed };
+            return Ok(self.deny(plan, spellings, judgement, reading));
         }
         repeat.and(read)?;
 
         let listing = skill.mcp.pin_tool(plan).await;
         self.date(plan);
         plan.warnings.extend(target.warnings(plan.created_at));
-        let (case, payload) = Case::new(gate, skill, plan, self.requester.clone(), self.claims);
-        Ok(Planned::Permitted(
+        let (case, shown) = Case::new(gate, skill, plan, self.requester.clone(), self.claims);
+        Ok((
             Case { changes_seen: target.changes(), spellings, ..case },
-            payload,
-            listing,
+            Ok(Permitted { shown, listing }),
         ))
+    }
+
+    fn question<'a>(&'a self, plan: &'a Plan, spellings: &'a Option<Spellings>) -> Question<'a> {
+        Question {
+            skill: self.skill,
+            requester: self.requester,
+            plan,
+            spellings: spellings.as_ref(),
+        }
     }
 
     fn date(&self, plan: &mut Plan) {
@@ -129,36 +132,43 @@ impl Planner<'_> {
         plan.expires_at = plan.created_at + self.gate.expiry;
     }
 
-    /// The true cause goes in the verdict, and from there to the audit trail.
+    /// The true cause goes in the verdict, and from there to the audit trail. The requester hears it
+    /// only if no fact was read.
     fn deny(
         self,
         plan: &mut Plan,
         spellings: Option<Spellings>,
         judgement: Judgement,
-        told: Told,
-    ) -> Planned {
+        reading: Reading,
+    ) -> Opened {
         let Judgement { seats, rules, version, .. } = judgement;
         let cause = seats.err().unwrap_or_else(policy::denial);
-        if told == Told::NothingOfFailedRead {
+        if reading == Reading::Failed {
             let text = self.skill.secrets_of(plan, &self.gate.secrets).scrub_text(&cause.text);
             let words = self.skill.mcp.loggable(&text);
             tracing::warn!(reason = ?cause.reason, cause = ?words, "the policy needs facts that could not be read, so the request is denied");
         }
         self.date(plan);
-        let (rejected, unread) = (Some(cause.reason.code()), told != Told::Nothing);
+        let (rejected, unread) = (Some(cause.reason.code()), reading != Reading::Done);
         let verdict = Verdict { version, rules, rejected, unread, ..Verdict::default() };
-        let (case, _) =
-            Case::denied(self.gate, self.skill, plan, self.requester.clone(), self.claims);
-        let ending = if told == Told::Why { cause } else { policy::denial() };
-        Planned::Denied(Case { verdict, spellings, ..case }, ending)
+        let case = Case::denied(self.gate, self.skill, plan, self.requester.clone(), self.claims);
+        let ending = if reading == Reading::NotBegun { cause } else { policy::denial() };
+        (Case { verdict, spellings, ..case }, Err(ending))
     }
 }
 
-/// What a denied requester hears.
-#[derive(Clone, Copy, PartialEq)]
-enum Told {
-    /// Whether the policy denied or erred, since no fact was read.
-    Why,
-    Nothing,
-    NothingOfFailedRead,
+/// Why a request that needed facts is rejected, unless those that were read permit it.
+fn rejection(
+    question: Question,
+    policy: Option<&Policy>,
+    read: &Result<(), Ending>,
+) -> Option<Judgement> {
+    let Err(failure) = read else {
+        return Some(question.judge(policy)).filter(|judgement| judgement.seats.is_err());
+    };
+    match question.foresee(policy) {
+        Outlook::Permits => None,
+        Outlook::Rejects(judgement) => Some(judgement),
+        Outlook::Depends => Some(Judgement::none(policy, failure.clone())),
+    }
 }

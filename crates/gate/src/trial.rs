@@ -89,7 +89,8 @@ impl Gate {
             format!("no plan can be made: {why}")
         };
         if let Some(facts) = facts {
-            (plan.facts, plan.summary) = (facts, format!("{} with the facts given", skill.id));
+            plan.facts.extend(facts);
+            plan.summary = format!("{} with the facts given", skill.id);
         } else {
             let spelled = planning::spell(skill, plan.target.as_deref()).await;
             spellings = spelled.map_err(|ending| unplanned(ending, &plan))?;

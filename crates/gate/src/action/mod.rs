@@ -9,7 +9,7 @@ use countersign_engine::Turn;
 use countersign_engine::store::Store;
 use countersign_protocol::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 
 use crate::Plan;
@@ -72,12 +72,22 @@ pub(crate) trait Action: Send + Sync {
         Ok(None)
     }
 
+    /// The facts that come from the config, and so need no read.
+    fn known_facts(&self) -> Map<String, Value> {
+        Map::new()
+    }
+
     /// Fills in the plan's summary, warnings, facts, tool and arguments. If it fails, it leaves in
     /// the plan the facts that it has read, from which the policy tells who may hear of the failure.
     async fn plan(&self, mcp: &Mcp, plan: &mut Plan, history: &History) -> Result<(), Ending>;
 
     /// Masks what the gate copied from the platform and only approvers should see.
     fn hide_from_requester(&self, _plan: &mut Plan) {}
+
+    /// Whether the operator has marked a fact as one that approvers must see and others must not.
+    fn has_private_facts(&self) -> bool {
+        false
+    }
 
     /// The facts whose change makes the plan stale.
     fn preconditions(&self, _plan: &Plan) -> Value {

@@ -269,6 +269,10 @@ impl Action for AnyTool {
         private.for_each(|(_, value)| *value = HIDDEN.into());
     }
 
+    fn has_private_facts(&self) -> bool {
+        self.facts.values().any(|fact| fact.private && !fact.secret)
+    }
+
     fn preconditions(&self, plan: &Plan) -> Value {
         self.facts
             .iter()

@@ -67,7 +67,7 @@ pub struct Story {
     pub status: String,
     /// Unset if it never had a plan.
     pub request: Option<Waiting>,
-    /// Whether a story to tell masks facts that approvers may see.
+    /// Whether a story to tell masks facts that the operator has marked private.
     pub is_abridged: bool,
     pub timeline: Vec<Record>,
 }
@@ -200,7 +200,8 @@ impl Desk {
         let head = self.engine.head(task_id).await?;
         let Some(case) = self.case(&head).await? else { return self.story(&head, None).await };
         let payload = self.payload(&case).await?;
-        let is_abridged = payload.plan.facts != self.for_approvers(payload.clone()).plan.facts;
+        let is_abridged =
+            self.gate.skill_of(&case.outline).is_ok_and(|skill| skill.action.has_private_facts());
         let request = self.as_it_stands(&head, payload, &case);
         Ok(Story { is_abridged, ..self.story(&head, Some(request)).await? })
     }

@@ -43,7 +43,7 @@ impl Possible {
 pub(super) enum Condition {
     Constant(bool),
     If(Box<[Condition; 3]>),
-    Test(Test),
+    Test(Box<Test>),
 }
 
 pub(super) struct Test {
@@ -61,7 +61,7 @@ impl Condition {
         let scope = |names: &[&str], reads| {
             let mut alone = permit(json!([]));
             names.iter().for_each(|name| alone[name] = rule[name].clone());
-            Self::Test(Test { alone: policy(alone), reads, is_equality: true })
+            Self::Test(Box::new(Test { alone: policy(alone), reads, is_equality: true }))
         };
         let names_a_target = rule["resource"]["op"] != "All";
         let target = names_a_target.then(|| vec!["resource".to_owned()]).into_iter().collect();
@@ -88,13 +88,13 @@ impl Condition {
                 let mut reads = Vec::new();
                 collect_reads(expression, &mut reads);
                 let equality = &expression["=="];
-                Self::Test(Test {
+                Self::Test(Box::new(Test {
                     alone: policy(permit(json!([{ "kind": "when", "body": expression }]))),
                     reads,
                     is_equality: ["left", "right"]
                         .iter()
                         .any(|side| equality[side].get("Value").is_some()),
-                })
+                }))
             }
         }
     }

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::process::Command;
 
 use self::site::{Database, Site};
-use crate::support::{artifact, assert_completed, ending};
+use crate::support::{Slack, artifact, assert_completed, ending};
 
 /// A platform, and how the first release was told which service is meant.
 #[derive(Clone, Copy, Debug)]
@@ -180,6 +180,27 @@ async fn a_forbid_matches_either_spelling(database: Database) {
             }
         }
     }
+}
+
+#[tokio::test]
+async fn a_kubernetes_rollback_can_still_be_approved_in_slack() {
+    let (mut site, slack) = (Site::open(Database::Sqlite, "").await, Slack::start().await);
+    slack.connect(&site.gate);
+    site.gate.restart().await;
+    let service = Way::Cluster.service("twin");
+    let task = site.gate.ask(service.rollback(&service.name)).await;
+    slack.click("U0ONCALL", &slack.shows(0, "twin").await, "approve").await;
+    assert_completed(&site.gate.ended(&task).await);
+}
+
+/// The service does not exist, so a read would have failed.
+#[tokio::test]
+async fn a_rule_about_the_namespace_is_applied_before_any_read() {
+    let rule = r#"@id("shop") forbid (principal, action, resource) when { context.facts.namespace == "shop" };"#;
+    let site = Site::open(Database::Sqlite, rule).await;
+    let task = site.gate.send("monitor", Way::Cluster.service("absent").rollback("absent")).await;
+    assert_eq!(ending(&task), (Rejected, "POLICY_DENIED", "no"));
+    assert!(!site.gate.read("log").contains("facts that could not be read"));
 }
 
 macro_rules! on_both_databases {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use countersign_engine::Turn;
 use countersign_protocol::{Timestamp, json};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::facts::{self, Facts, Planned};
 use super::platform::{Call, Job, Platform, Progress};
@@ -85,9 +85,12 @@ impl Action for Change {
         Ok(self.platform.spellings(mcp, target).await?)
     }
 
+    fn known_facts(&self) -> Map<String, Value> {
+        facts::configured(&*self.platform)
+    }
+
     async fn plan(&self, mcp: &Mcp, plan: &mut Plan, history: &History) -> Result<(), Ending> {
         let (platform, name) = (&*self.platform, service(plan).to_owned());
-        plan.facts = facts::configured(platform);
         let survey = platform.survey(mcp, &name, &mut plan.facts).await?;
         let Draft { summary, warnings, facts, call } = match self.action {
             PlatformAction::Release => release::plan(platform, plan, &survey, history)?,

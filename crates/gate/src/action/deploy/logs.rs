@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use countersign_engine::Turn;
 use countersign_protocol::Timestamp;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::platform::Platform;
 use super::{facts, input_schema, object, service};
@@ -112,10 +112,13 @@ impl Action for ReadLogs {
         self.platform.try_reading(mcp).await
     }
 
+    fn known_facts(&self) -> Map<String, Value> {
+        facts::configured(&*self.platform)
+    }
+
     async fn plan(&self, _: &Mcp, plan: &mut Plan, _: &History) -> Result<(), Ending> {
         plan.summary =
             format!("Read the last {} lines of the logs of {}", lines_wanted(plan), service(plan));
-        plan.facts = facts::configured(&*self.platform);
         plan.tool = self.platform.tools(PlatformAction::Logs)[0].into();
         plan.arguments = object(self.platform.ask_for_logs(&plan.input, lines_wanted(plan)));
         Ok(())

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use countersign_engine::Turn;
 use countersign_protocol::Timestamp;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::platform::Platform;
 use super::{facts, object};
@@ -72,9 +72,12 @@ impl Action for Services {
         mcp.read(tool, object(self.platform.ask_for_services())).await.map(drop)
     }
 
+    fn known_facts(&self) -> Map<String, Value> {
+        facts::configured(&*self.platform)
+    }
+
     async fn plan(&self, _: &Mcp, plan: &mut Plan, _: &History) -> Result<(), Ending> {
         plan.summary = "List the services".into();
-        plan.facts = facts::configured(&*self.platform);
         plan.tool = self.platform.tools(PlatformAction::Services)[0].into();
         plan.arguments = object(self.platform.ask_for_services());
         Ok(())

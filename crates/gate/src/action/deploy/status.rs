@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use countersign_engine::Turn;
 use countersign_protocol::Timestamp;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::choice::Health;
 use super::platform::{Platform, Survey};
@@ -73,10 +73,12 @@ impl Action for Status {
         self.platform.try_reading(mcp).await
     }
 
-    /// Nothing is read until the policy has allowed it.
+    fn known_facts(&self) -> Map<String, Value> {
+        facts::configured(&*self.platform)
+    }
+
     async fn plan(&self, _: &Mcp, plan: &mut Plan, _: &History) -> Result<(), Ending> {
         plan.summary = format!("Read the status of {}", service(plan));
-        plan.facts = facts::configured(&*self.platform);
         (plan.tool, plan.arguments) = (
             self.platform.tools(PlatformAction::Status)[0].into(),
             object(self.platform.look(service(plan))),
