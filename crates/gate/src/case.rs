@@ -157,7 +157,7 @@ impl Case {
         };
         let payload = Payload {
             sealed: (plan != *exact).then(|| payload::seal(gate, exact)),
-            claims: claims.scrubbed(&skill.secrets_of(exact, &gate.secrets)),
+            claims: claims.scrubbed(&skill.secrets_sent_in(exact, &gate.secrets)),
             plan,
         };
         case.with_payload(payload)

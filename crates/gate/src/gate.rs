@@ -8,7 +8,7 @@ use countersign_engine::store::Storage;
 use countersign_engine::{Agent, Definition};
 use countersign_protocol::{Error, SendMessageRequest};
 use countersign_server::{Keys, Named, check_named_skill};
-use countersign_trust::{ArtifactPolicy, Caller, Identity, Oidc};
+use countersign_trust::{ArtifactPolicy, Caller, Identity, Oidc, digest};
 use secrecy::ExposeSecret;
 
 use crate::ending::{Ending, Reason};
@@ -19,7 +19,7 @@ use crate::request::Request;
 use crate::secrets::Secrets;
 use crate::settings::{BreakGlass, Member, Mistake, Settings, Supervisor};
 use crate::skill::Skill;
-use crate::{Plan, Policy, card, flow, offers};
+use crate::{Plan, Policy, card, flow, offers, policy};
 
 pub struct Gate {
     pub(crate) last_checkpoint: parking_lot::RwLock<Option<crate::audit::Mark>>,
@@ -28,8 +28,8 @@ pub struct Gate {
     rules: parking_lot::RwLock<Arc<Rules>>,
     /// Notified when the rules are replaced.
     pub(crate) reloaded: tokio::sync::Notify,
-    /// The rules by which the waiting requests were last filed.
-    pub(crate) inbox_rules: tokio::sync::Mutex<Option<Arc<Rules>>>,
+    /// Whether this process has refiled the waiting requests yet. It is held while they are refiled.
+    pub(crate) has_refiled: tokio::sync::Mutex<bool>,
     pub(crate) refusals: parking_lot::Mutex<crate::refusals::Refusals>,
     pub(crate) metrics: Metrics,
     pub(crate) providers: Vec<Oidc>,
@@ -48,14 +48,17 @@ pub struct Gate {
 pub(crate) struct Rules {
     pub members: BTreeMap<String, Member>,
     pub policy: Option<Policy>,
+    /// Names the two together. It is equal on replicas that have the same.
+    pub version: String,
 }
 
 impl Rules {
     fn new(members: Vec<Member>, policy: Option<Policy>) -> Arc<Self> {
-        Arc::new(Self {
-            members: members.into_iter().map(|it| (it.identity.name().into(), it)).collect(),
-            policy,
-        })
+        let members: BTreeMap<String, Member> =
+            members.into_iter().map(|it| (it.identity.name().into(), it)).collect();
+        let identities: Vec<_> = members.values().map(|member| &member.identity).collect();
+        let version = digest::of(&(policy::version(policy.as_ref()), identities));
+        Arc::new(Self { members, policy, version })
     }
 }
 
@@ -81,7 +84,7 @@ impl Gate {
             description: settings.description,
             rules: Rules::new(settings.members, settings.policy).into(),
             reloaded: Default::default(),
-            inbox_rules: Default::default(),
+            has_refiled: Default::default(),
             refusals: Default::default(),
             metrics: Metrics::new(skills.keys()),
             providers: settings.providers,

@@ -165,11 +165,27 @@ impl Report {
         since: Timestamp,
         until: Timestamp,
     ) -> Result<Self, StoreError> {
+        Self::count(store, tenant, since, until, true).await
+    }
+
+    /// Without `true_causes`, a denial counts as what its requester was told.
+    async fn count(
+        store: &dyn Store,
+        tenant: Option<&str>,
+        since: Timestamp,
+        until: Timestamp,
+        true_causes: bool,
+    ) -> Result<Self, StoreError> {
         let mut report = Self { since, until, skills: BTreeMap::new(), authorization_refusals: 0 };
         for kind in Counts::KINDS {
             let mut recent = Recent::new(store, kind, tenant, Some(since));
             while let Some(page) = recent.next_page().await? {
-                page.iter().filter(|it| it.at <= until).for_each(|it| report.add(it));
+                for mut record in page.into_iter().filter(|record| record.at <= until) {
+                    if !true_causes {
+                        record.details["cause"].take();
+                    }
+                    report.add(&record);
+                }
             }
         }
         report
@@ -200,18 +216,17 @@ impl Report {
 }
 
 impl Gate {
-    /// The report on a reader's own tenant. Only an observer sees the skills that are not listed.
+    /// The report on a reader's own tenant. Only an observer sees the skills that are not listed,
+    /// and why requests were denied: an approver may be a requester too.
     pub async fn report_for(
         &self,
         reader: &Identity,
         period: Duration,
     ) -> Result<Report, StoreError> {
-        let now = Timestamp::now();
-        let mut report =
-            Report::read(&*self.storage.store, Some(reader.tenant()), now - period, now).await?;
-        report.skills.retain(|id, _| {
-            reader.has_scope(OBSERVE_SCOPE) || self.skills.get(id).is_none_or(|it| it.listed)
-        });
+        let (now, observes) = (Timestamp::now(), reader.has_scope(OBSERVE_SCOPE));
+        let (store, tenant) = (&*self.storage.store, Some(reader.tenant()));
+        let mut report = Report::count(store, tenant, now - period, now, observes).await?;
+        report.skills.retain(|id, _| observes || self.skills.get(id).is_none_or(|it| it.listed));
         Ok(report)
     }
 }

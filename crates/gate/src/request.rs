@@ -12,6 +12,8 @@ use crate::skill::Skill;
 /// A plan holds its input twice, and its task holds it again; all must fit one response.
 const MAX_INPUT_BYTES: usize = 1 << 20;
 const MAX_CLAIMS_BYTES: usize = 64 << 10;
+/// A problem can quote the request, and is kept in the task's head.
+const MAX_PROBLEM_BYTES: usize = 2000;
 /// For a request that comes as text, which the server's own limit takes for one value.
 const MAX_VALUES_IN_TEXT: usize = 100_000;
 
@@ -99,7 +101,8 @@ impl<'a> Request<'a> {
         sender: &Identity,
     ) -> Result<(&'a Skill, Value, Claims), Box<Message>> {
         let skill = self.skill;
-        self.validate(gate, sender).map_err(|problem| {
+        self.validate(gate, sender).map_err(|mut problem| {
+            problem.truncate(problem.floor_char_boundary(MAX_PROBLEM_BYTES));
             let example =
                 skill.or(usable(gate, sender).next()).map(Skill::example).unwrap_or_default();
             let text = format!(

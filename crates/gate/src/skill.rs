@@ -162,6 +162,15 @@ impl Skill {
         }
     }
 
+    /// The same less the secret facts, for words that the requester wrote and can read back. Striking
+    /// a fact from those would confirm a guess of it.
+    pub fn secrets_sent_in(&self, exact: &Plan, secrets: &Secrets) -> Secrets {
+        if self.secret_arguments.is_empty() {
+            return secrets.clone();
+        }
+        secrets.and_fields(self.secret_arguments.mask(&mut exact.input.clone()))
+    }
+
     pub fn scope(&self) -> String {
         scope_of(&self.id)
     }

@@ -4,14 +4,11 @@ use std::time::Duration;
 
 use countersign_engine::store::{RecordWrite, StoreError};
 use countersign_protocol::Timestamp;
-use tokio::time::timeout;
 
 use crate::approval::Desk;
 use crate::target::{self, History};
 use crate::{Gate, guard};
 
-/// By then, a turn that was judged just before the rules changed has paused.
-const SECOND_PASS: Duration = Duration::from_secs(5);
 /// Present once every target's and guard's record has a time at which it goes.
 const ALL_EXPIRE: &str = "gate/expiring/1";
 /// For the counts of a guard that is no longer in the config.
@@ -25,10 +22,7 @@ pub async fn run(desk: Desk) {
     }
     loop {
         desk.file_by_todays_rules().await;
-        if timeout(SECOND_PASS, desk.gate.reloaded.notified()).await.is_err() {
-            desk.refile_all().await;
-            desk.gate.reloaded.notified().await;
-        }
+        desk.gate.reloaded.notified().await;
     }
 }
 

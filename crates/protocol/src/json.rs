@@ -22,7 +22,9 @@ pub fn too_large(what: &str, max: usize) -> Error {
 pub fn too_many_values(max: usize) -> Error {
     Error::new(
         ErrorKind::TooLarge,
-        format!("the request has more than the limit of {max} JSON values"),
+        format!(
+            "the request has more than the limit of {max} JSON values, where an object or an array counts as four"
+        ),
     )
 }
 
@@ -58,13 +60,13 @@ pub fn check_depth(text: &[u8], max: usize) -> Result<(), Error> {
     Ok(())
 }
 
-/// How large JSON text is, found without parsing it. Parsed, each value takes up to a few hundred
-/// bytes, so a text of small rows grows nearly a hundredfold.
+/// How large JSON text is, found without parsing it. Parsed, a text of small rows grows nearly a
+/// hundredfold.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Size {
     /// Less the space between its tokens.
     pub bytes: usize,
-    /// An empty object or array counts twice.
+    /// An object or an array counts as four, so that each takes about a hundred bytes once parsed.
     pub values: usize,
 }
 
@@ -77,7 +79,8 @@ impl Size {
             match byte {
                 b'\\' if quoted => drop(bytes.next()),
                 b'"' => quoted = !quoted,
-                b'[' | b'{' | b',' if !quoted => size.values += 1,
+                b'[' | b'{' if !quoted => size.values += 4,
+                b',' if !quoted => size.values += 1,
                 b' ' | b'\n' | b'\r' | b'\t' if !quoted => size.bytes -= 1,
                 _ => {}
             }

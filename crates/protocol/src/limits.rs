@@ -14,8 +14,8 @@ pub struct Limits {
     pub max_bytes: usize,
     /// How deeply JSON may nest. 64 by default; a value over 100 counts as 100.
     pub max_depth: usize,
-    /// The JSON values in one request, counted before it is parsed. Each takes up to a few hundred
-    /// bytes of memory, however short it is. Unlimited by default.
+    /// The JSON values in one request, counted before it is parsed. An object or an array counts as
+    /// four. Each takes about a hundred bytes of memory, however short it is. Unlimited by default.
     pub max_values: Option<usize>,
     /// The parts in one message or artifact chunk. 1,000 by default.
     pub max_parts: usize,

@@ -191,7 +191,7 @@ async fn a_request_of_too_many_values_is_refused_and_a_text_that_looks_like_one_
         let client = server.client(interface).await;
         let refusal = client.send(Message::from(rows(1000))).await.unwrap_err();
         assert!(refusal.to_string().contains("1000 JSON values"), "{interface:?}: {refusal}");
-        for fits in [Message::from(rows(400)), Message::from(rows(5000).to_string())] {
+        for fits in [Message::from(rows(150)), Message::from(rows(5000).to_string())] {
             client.send(fits).await.unwrap();
         }
     }

@@ -111,3 +111,25 @@ async fn a_permitted_requester_hears_of_a_failed_read_but_not_in_a_private_facts
         assert_eq!(json!(task).to_string().contains("no such key"), has_words);
     }
 }
+
+#[tokio::test]
+async fn neither_a_requesters_own_claims_nor_the_report_tell_it_what_was_read() {
+    let tools = Tools::start().await;
+    tools.values.lock().insert("a".into(), "guess-two".into());
+    let gate = Gate::with_policy(
+        &tools.config(&FACT.replace("pointer", "secret = true, pointer")),
+        IF_OPEN,
+    )
+    .await;
+    let mut guesses = Tools::request("a", 1);
+    guesses["evidence"] = json!(["guess-one", "guess-two"]);
+    let task = gate.send("lead", guesses).await;
+    gate.send("lead", Tools::request("absent", 1)).await;
+
+    let browser = Browser::sign_in(&gate, &token("lead")).await;
+    let (_, page) = browser.get(&gate, &format!("/requests/{}", task.id)).await;
+    assert!(page.contains("guess-one") && page.contains("guess-two"), "{page}");
+    let (_, report) = browser.get(&gate, "/report").await;
+    assert!(report.contains("POLICY_DENIED") && !report.contains("FACTS_UNAVAILABLE"), "{report}");
+    assert!(gate.operate(&["report"]).await.stdout.contains("FACTS_UNAVAILABLE"));
+}

@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
-use countersign_protocol::TaskState::*;
+use countersign_protocol::{Message, TaskState::*};
 use http::StatusCode;
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -133,11 +133,11 @@ async fn a_result_over_16_mib_is_withheld_after_one_call_and_the_server_is_still
             "{transport}"
         );
 
-        gate.write("answer", &format!(r#"{{"content":[],"structuredContent":{}}}"#, rows(390_000)));
+        gate.write("answer", &format!(r#"{{"content":[],"structuredContent":{}}}"#, rows(310_000)));
         let task = gate.send("monitor", json!({ "skill": "dump" })).await;
         assert_eq!(
             artifact(&task, "result")["structuredContent"]["rows"].as_array().unwrap().len(),
-            48_751
+            38_751
         );
     }
 }
@@ -160,7 +160,26 @@ async fn a_request_of_small_rows_is_refused_past_the_limit_and_served_below_it()
     let as_text = gate.send("monitor", request(8_000_000)).await;
     assert!(as_text.status.text().contains("100000 JSON values"), "{}", as_text.status.text());
 
-    assert_completed(&gate.approve_and_wait(&gate.ask(request(390_000)).await).await);
+    let nested = (0..20).fold(json!(0), |inner, _| json!({ "": inner }));
+    let members: serde_json::Map<_, _> =
+        (0..90_000).map(|name| (name.to_string(), 0.into())).collect();
+    for just_below in [
+        request(158_000).into(),
+        Message::from(Tools::request("b", vec![nested; 1200])),
+        Tools::request("c", members).into(),
+    ] {
+        assert_completed(&gate.approve_and_wait(&gate.ask(just_below).await).await);
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_cannot_be_read_is_not_quoted_whole() {
+    let gate = Gate::start(&Tools::start().await.config("")).await;
+    let name = "x".repeat(500_000);
+    for request in [json!({ &name: 1 }), json!({ "input": { "key": "a", "value": 1, &name: 1 } })] {
+        let status = gate.send("monitor", request).await.status;
+        assert!(status.state == InputRequired && status.text().len() < 3000);
+    }
 }
 
 #[tokio::test]

@@ -12,7 +12,10 @@ use crate::{Gate, policy};
 
 /// This is a stored format: only add members that have defaults.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Demand {
+    /// The version of the rules that it was last held against.
+    pub(super) rules: String,
     /// Names all that the seats depend on, beside the plan.
     basis: String,
     /// Unset where the rules refuse the plan.
@@ -26,17 +29,19 @@ impl Demand {
         let rules = gate.rules();
         let basis =
             (policy::version(rules.policy.as_ref()), gate.today(&case.requester), is_read_only);
-        Self { basis: digest::of(&basis), seats: None }
+        Self { rules: rules.version.clone(), basis: digest::of(&basis), seats: None }
     }
 
     /// Judges the plan again if the rules have changed since it was last judged.
     pub async fn refresh(gate: &Gate, case: &mut Case) -> Result<(), StoreError> {
         let today = Self::unjudged(gate, case);
-        if today.basis != case.demand.basis {
+        let seats = if today.basis == case.demand.basis {
+            case.demand.seats.take()
+        } else {
             let exact = Payload::load(&*gate.storage.store, case).await?.exact(gate);
-            let seats = exact.and_then(|exact| super::judge(gate, case, &exact)?.seats).ok();
-            case.demand = Self { seats, ..today };
-        }
+            exact.and_then(|exact| super::judge(gate, case, &exact)?.seats).ok()
+        };
+        case.demand = Self { seats, ..today };
         Ok(())
     }
 }

@@ -1,8 +1,8 @@
 //! An index of waiting requests by the groups that are asked, so that an approver's list reads only
-//! what it shows. Each commit of a task keeps its entries true, and a change of rules refiles them all.
+//! what it shows. Each commit of a task keeps its entries true, and marks the rules that it went by.
+//! A list that finds the mark of other rules, as after a reload or beside an older replica, refiles all.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use countersign_engine::store::{RecordWrite, Store, StoreError, Write};
 use countersign_protocol::{Error, TaskState};
@@ -15,12 +15,18 @@ use crate::Gate;
 use crate::case::Case;
 use crate::note::Note;
 
-const REFILED_AT_ONCE: usize = 16;
+const MARKS: &str = "gate/inbox-rules/1/";
+const MAX_MARKS: usize = 100;
+const REFILED_AT_ONCE: usize = 8;
 
 /// Where the entries of one group begin. With no group, it is those of the whole tenant.
 fn shelf(tenant: &str, group: Option<&str>) -> String {
     let name = digest::of(&(tenant, group));
     format!("gate/inbox/1/{}/", &name[name.len() - 32..])
+}
+
+fn mark(rules: &str) -> RecordWrite {
+    RecordWrite::put(format!("{MARKS}{rules}"), &())
 }
 
 /// Makes the task's entries those that its state calls for.
@@ -34,6 +40,9 @@ pub(crate) fn file(gate: &Gate, write: &mut Write, case: Option<&Case>, note: &m
         wanted.extend(
             groups.map(|group| format!("{}{age}/{}", shelf(&plan.tenant, group), plan.task_id)),
         );
+        if wanted != note.inbox {
+            write.records.push(mark(&case.demand.rules));
+        }
     }
     write.records.extend(note.inbox.difference(&wanted).map(RecordWrite::delete));
     write.records.extend(wanted.difference(&note.inbox).map(|key| RecordWrite::put(key, &())));
@@ -78,27 +87,32 @@ impl Asked {
 impl Desk {
     /// Waits until the index follows the rules in force. While it cannot be written, it stays as it is.
     pub(crate) async fn file_by_todays_rules(&self) {
-        let (mut filed_by, rules) = (self.gate.inbox_rules.lock().await, self.gate.rules());
-        if filed_by.as_ref().is_none_or(|filed_by| !Arc::ptr_eq(filed_by, &rules))
-            && self.refile_all().await
-        {
-            *filed_by = Some(rules);
+        if let Err(error) = self.refile_if_needed().await {
+            tracing::warn!(%error, "the inbox may lack some requests");
         }
     }
 
-    /// Says whether it succeeded.
-    pub(crate) async fn refile_all(&self) -> bool {
-        let refile = async {
-            let open = self.engine.store().open_tasks(i64::MAX as usize).await?;
-            stream::iter(open)
-                .map(Ok)
-                .try_for_each_concurrent(REFILED_AT_ONCE, |id| self.refile(id))
-                .await
-        };
-        let refiled = refile.await;
-        refiled
-            .inspect_err(|error| tracing::warn!(%error, "the inbox may lack some requests"))
-            .is_ok()
+    /// A start always refiles, since skills, supervisors and providers have no part in the mark.
+    async fn refile_if_needed(&self) -> Result<(), Error> {
+        let (mut has_refiled, store) = (self.gate.has_refiled.lock().await, self.engine.store());
+        let ours = mark(&self.gate.rules().version);
+        let marks = store.record_keys(MARKS, &format!("{MARKS}~"), MAX_MARKS).await?;
+        if *has_refiled && marks == [&*ours.key] {
+            return Ok(());
+        }
+        // A mark that is written again from now on stays, and has the next list refile again.
+        let mut writes = vec![ours.clone()];
+        for key in marks.into_iter().filter(|key| *key != ours.key) {
+            let version = store.record(&key).await?.map_or(0, |record| record.version);
+            writes.push(RecordWrite::delete(key).expecting(version));
+        }
+        let open = stream::iter(store.open_tasks(i64::MAX as usize).await?).map(Ok);
+        open.try_for_each_concurrent(REFILED_AT_ONCE, |task_id| self.refile(task_id)).await?;
+        *has_refiled = true;
+        match store.write_apart(&writes, &[]).await {
+            Err(StoreError::RecordChanged) => Ok(()),
+            written => Ok(written?),
+        }
     }
 
     async fn refile(&self, task_id: String) -> Result<(), Error> {

@@ -4,15 +4,15 @@
 //! values is passed through it as one string, from which the gate later parses only what it needs.
 
 use countersign_protocol::json::Size;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 /// The longest message that is read at all.
 pub(super) const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// The most values that the gate parses out of one message.
-pub(super) const MAX_VALUES: usize = 100_000;
+pub(super) const MAX_VALUES: usize = 200_000;
 /// A result with more values than this is left unparsed.
 const FEW_VALUES: usize = 10_000;
 /// Marks, in a result's `_meta`, that its one text block is the real result.
@@ -26,6 +26,14 @@ struct Envelope<'a> {
     method: Option<IgnoredAny>,
     #[serde(borrow)]
     result: Option<&'a RawValue>,
+    error: Option<ErrorWords>,
+}
+
+/// An error less its `data`, which the gate has no use for.
+#[derive(Deserialize, Serialize)]
+struct ErrorWords {
+    code: i64,
+    message: String,
 }
 
 /// The gate numbers its requests, and some servers quote the number.
@@ -44,7 +52,7 @@ pub(super) fn screen(message: String) -> Option<String> {
     if values <= FEW_VALUES {
         return Some(message);
     }
-    let Envelope { id, method, result } = serde_json::from_str(&message).ok()?;
+    let Envelope { id, method, result, error } = serde_json::from_str(&message).ok()?;
     let is_a_tools = |result: &&RawValue| {
         serde_json::from_str::<ResultKind>(result.get())
             .is_ok_and(|kind| kind.content.or(kind.structured_content).is_some())
@@ -54,6 +62,9 @@ pub(super) fn screen(message: String) -> Option<String> {
             let content = json!([{ "type": "text", "text": result.get() }]);
             let result = json!({ "content": content, "_meta": { UNPARSED: true } });
             Some(json!({ "jsonrpc": "2.0", "id": id, "result": result }).to_string())
+        }
+        (Some(id), None) if error.is_some() => {
+            Some(json!({ "jsonrpc": "2.0", "id": id, "error": error }).to_string())
         }
         _ if values <= MAX_VALUES => Some(message),
         (id, _) => id.map(|id| oversized(&id).to_string()),
@@ -87,12 +98,14 @@ mod tests {
     }
 
     #[test]
-    fn any_other_message_past_the_limit_becomes_an_error_or_is_dropped() {
+    fn any_other_message_past_the_limit_is_cut_down_or_dropped() {
         let (many, too_many) = (vec![0; FEW_VALUES], vec![0; MAX_VALUES]);
         let listing = json!({ "id": 7, "result": { "tools": many } });
         assert_eq!(screened(&listing), Some(listing));
-        let error = json!({ "id": 7, "error": { "data": too_many } });
-        assert_eq!(screened(&error), Some(oversized(&Id::Number(7))));
+        let listing = json!({ "id": 7, "result": { "tools": too_many } });
+        assert_eq!(screened(&listing), Some(oversized(&Id::Number(7))));
+        let error = json!({ "id": 7, "error": { "code": 1, "message": "no", "data": too_many } });
+        assert_eq!(screened(&error).unwrap()["error"], json!({ "code": 1, "message": "no" }));
         assert_eq!(screened(&json!({ "id": 7, "method": "ping", "params": too_many })), None);
     }
 }

@@ -4,12 +4,12 @@ use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_f
 
 /// The decoder stops at this depth too.
 const MAX_DEPTH: u32 = 100;
-/// An object's member is an entry, its key and its value, and that value may hold a struct.
-const FIELDS_PER_VALUE: usize = 4;
+/// An item of a list is one field, and a member of an object is three or four.
+const FIELDS_PER_VALUE: usize = 2;
 /// No message of a request has a higher number for a field that holds another message.
 const LAST_FIELD: u32 = 8;
 
-/// About how many JSON values the message decodes to. It finds at least a quarter of them.
+/// About how many JSON values the message decodes to: from half of them to twice as many.
 pub fn count_values(message: &[u8]) -> usize {
     let mut fields = 0;
     count_fields(message, MAX_DEPTH, &mut fields);

@@ -255,3 +255,19 @@ async fn an_intent_whose_answer_an_outage_swallowed_is_not_acted_on_afterwards()
     let audit = gate.operate(&["audit", "list", "--task-id", &task.id]).await.stdout;
     assert!(audit.contains("That call was not made"), "{audit}");
 }
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn a_request_that_a_replica_with_the_old_policy_took_is_listed_under_the_new_one() {
+    let (database, tools) = (Postgres::start().await.unwrap(), Tools::start().await);
+    let (mut old, mut new) = pair(&tools.config(&store(&database, "10s")), &needing("sre")).await;
+    new.write("policy.cedar", &needing("leads"));
+    new.edit_config(r#"["sre", "leads"]"#, r#"["leads"]"#);
+    new.restart().await;
+    let listed =
+        async |approver| new.api(approver, "", None).await.1["approvals"].as_array().unwrap().len();
+    assert_eq!(listed("lead").await, 0);
+    old.ask(Tools::request("a", 1)).await;
+    old.kill().await;
+    assert_eq!((listed("lead").await, listed("oncall").await), (1, 0));
+}
