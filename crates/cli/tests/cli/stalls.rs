@@ -12,7 +12,7 @@ use countersign_engine::{Agent, Checked, Effect, Outcome, Turn};
 use countersign_gate::audit::Kind;
 use countersign_gate::freeze::{self, Freeze};
 use countersign_protocol::{Message, SendMessageRequest, Task, TaskState::*, Timestamp};
-use countersign_server::{Running, Server};
+use countersign_server::{Running, Server, engine_of};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
@@ -195,15 +195,18 @@ impl Intercept for Distant {
 }
 
 #[tokio::test]
-async fn a_cancel_gets_past_a_turn_that_streams_without_pause() {
+async fn a_cancel_gets_past_a_turn_that_always_has_a_commit_on_its_way() {
     let agent = Agent::new("talker", "Talks", |turn: Turn| async move {
         loop {
             turn.progress("more").await?;
+            sleep(Duration::from_millis(1)).await;
         }
     });
-    let (_server, client) = serve(agent, Arc::new(Distant(Default::default()))).await;
+    let (server, client) = serve(agent, Arc::new(Distant(Default::default()))).await;
     let sent = client.send(SendMessageRequest::new("talk").return_immediately()).await;
-    let canceled = timeout(PATIENCE, client.cancel(&sent.unwrap().into_task().unwrap().id)).await;
+    let (id, engine) = (sent.unwrap().into_task().unwrap().id, engine_of(server.handle()));
+    eventually("it is in full flow", async || engine.head(&id).await.unwrap().version > 5).await;
+    let canceled = timeout(PATIENCE, client.cancel(&id)).await;
     assert_eq!(canceled.expect("the cancel lands").unwrap().status.state, Canceled);
 }
 
