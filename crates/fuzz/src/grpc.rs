@@ -7,6 +7,7 @@ use prost::Message;
 use crate::DEPTH;
 
 pub fn run(input: &[u8]) {
+    assert!(grpc::count_values(input) <= input.len());
     for &operation in Operation::ALL {
         if let Ok(call) = grpc::decode_call(operation, input.to_vec().into(), DEPTH) {
             let again = grpc::encode_call(&call).expect("what was read can be written");
