@@ -1,15 +1,13 @@
 //! What a task's ending tells a caller that may send again.
 
 use countersign_engine::reason;
+use countersign_gate::receipt::stated_ran;
 use countersign_protocol::{Task, TaskState};
-
-fn detail<'a>(task: &'a Task, name: &str) -> Option<&'a str> {
-    task.status.message.as_ref()?.metadata.get(name)?.as_str()
-}
 
 /// The caller's own task that a gate says has this change already.
 pub fn duplicate_of(task: &Task) -> Option<&str> {
-    detail(task, "duplicateOf").filter(|_| task.status.state == TaskState::Rejected)
+    let original = task.status.message.as_ref()?.metadata.get("duplicateOf")?.as_str();
+    original.filter(|_| task.status.state == TaskState::Rejected)
 }
 
 pub fn missed_its_deadline(task: &Task) -> bool {
@@ -23,6 +21,6 @@ pub fn was_withdrawn(task: &Task) -> bool {
 /// Whether the task has ended with nothing run, and with no approver having said no.
 pub fn came_to_nothing(task: &Task) -> bool {
     let is_refused = matches!(task.status.state, TaskState::Failed | TaskState::Rejected)
-        && detail(task, "ran") == Some("no");
+        && stated_ran(&task.status) == Some("no");
     was_withdrawn(task) || is_refused && task.status.reason() != Some("APPROVAL_DENIED")
 }
