@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use countersign_a2a::{Agent, HandlerError, Outcome, Part, Server, Sqlite, Turn, WebhookPolicy};
+use countersign_a2a::{Agent, HandlerError, Outcome, Part, Server, Sqlite, Turn};
 use serde_json::json;
 
 const STREAMING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -50,7 +50,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let agent =
         Agent::new("conformance", "Plays the test kit's scenarios", play).without_deduplication();
     let server = Server::new(agent, Sqlite::open(folder.path().join("tasks.db"))?)
-        .webhooks(WebhookPolicy::loopback_only());
+        .webhooks(countersign_trust::loopback_webhooks());
     // It also asks for the card with no version, and then refuses the 0.3 members that this brings.
     Ok(server.strict_versions().without_combined_card().serve(address).await?)
 }

@@ -27,7 +27,7 @@ impl Checks {
             Reply::Event(event) => return self.event(event).await,
             Reply::Sent(SendMessageResponse::Message(message)) => {
                 self.count(message.parts.len())?;
-                self.inspection.message(message).await?;
+                self.inspection.message(message).await.map_err(refused)?;
             }
             Reply::Sent(SendMessageResponse::Task(task)) | Reply::Task(task) => {
                 self.task(task).await?
@@ -44,35 +44,37 @@ impl Checks {
 
     pub async fn event(&mut self, event: &StreamResponse) -> Result<()> {
         let message = match event {
-            StreamResponse::Task(task) => return Ok(self.task(task).await?),
+            StreamResponse::Task(task) => return self.task(task).await,
             StreamResponse::ArtifactUpdate(update) => {
                 self.count(update.artifact.parts.len())?;
-                return Ok(self
+                let (append, last) = (update.append, update.last_chunk);
+                return self
                     .inspection
-                    .chunk(&update.artifact, update.append, update.last_chunk)
-                    .await?);
+                    .chunk(&update.artifact, append, last)
+                    .await
+                    .map_err(refused);
             }
             StreamResponse::Message(message) => Some(message),
             _ => event.status().and_then(|it| it.message.as_ref()),
         };
         if let Some(message) = message {
             self.count(message.parts.len())?;
-            self.inspection.message(message).await?;
+            self.inspection.message(message).await.map_err(refused)?;
         }
         if event.status().is_some_and(|it| it.state.is_settled()) {
-            self.inspection.finish().await?;
+            self.inspection.finish().await.map_err(refused)?;
         }
         Ok(())
     }
 
     /// A task's artifacts are sums of chunks, so only the size limit bounds their parts.
-    async fn task(&mut self, task: &Task) -> Result<(), Refused> {
+    async fn task(&mut self, task: &Task) -> Result<()> {
         for artifact in &task.artifacts {
-            self.inspection.chunk(artifact, false, true).await?;
+            self.inspection.chunk(artifact, false, true).await.map_err(refused)?;
         }
         let said = task.history.iter().filter(|it| it.role != Role::User);
         for message in said.chain(&task.status.message).collect::<Vec<_>>() {
-            self.inspection.message(message).await?;
+            self.inspection.message(message).await.map_err(refused)?;
         }
         Ok(())
     }
@@ -88,9 +90,6 @@ impl Checks {
     }
 }
 
-#[doc(hidden)]
-impl From<Refused> for ClientError {
-    fn from(why: Refused) -> Self {
-        Self::ArtifactRefused(why.to_string())
-    }
+fn refused(why: Refused) -> ClientError {
+    ClientError::ArtifactRefused(why.to_string())
 }

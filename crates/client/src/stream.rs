@@ -123,7 +123,7 @@ struct Follower {
 }
 
 fn hands_back(event: &StreamResponse) -> bool {
-    event.status().is_some_and(|status| status.state.is_up_to_caller())
+    event.status().is_some_and(|status| countersign_protocol::is_up_to_caller(status.state))
 }
 
 impl Follower {
@@ -246,7 +246,7 @@ impl Follower {
                             < self.client.connection.options.reconnect_for => {}
                 Err(error @ ClientError::ArtifactRefused(_)) => return Err(error),
                 Err(error) => {
-                    return Err(ClientError::CutOff {
+                    return Err(ClientError::UnownedTurn {
                         task_id: self.task_id.clone(),
                         cause: error.to_string(),
                     });

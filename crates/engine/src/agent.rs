@@ -11,7 +11,7 @@ use countersign_trust::{ArtifactPolicy, Caller};
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 
-use crate::{Outcome, Overseer, Turn};
+use crate::{CommitHook, Outcome, Turn};
 
 /// Any error that a handler returns. It fails the task, and its text goes only to the log.
 pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
@@ -39,7 +39,7 @@ pub struct Definition {
     pub restrictions: BTreeMap<String, Restriction>,
     pub seals_messages: bool,
     pub artifacts: Arc<ArtifactPolicy>,
-    pub overseer: Option<Arc<dyn Overseer>>,
+    pub commit_hook: Option<Arc<dyn CommitHook>>,
 }
 
 #[derive(Clone)]
@@ -72,7 +72,7 @@ impl Agent {
             restrictions: BTreeMap::new(),
             seals_messages: false,
             artifacts: Arc::default(),
-            overseer: None,
+            commit_hook: None,
         })
     }
 
@@ -187,8 +187,8 @@ impl Agent {
 }
 
 impl Definition {
-    pub fn overseen_by(mut self, overseer: Arc<dyn Overseer>) -> Agent {
-        self.overseer = Some(overseer);
+    pub fn with_commit_hook(mut self, commit_hook: Arc<dyn CommitHook>) -> Agent {
+        self.commit_hook = Some(commit_hook);
         Agent(self)
     }
 }

@@ -6,13 +6,13 @@ use countersign_protocol::Timestamp;
 
 /// The moment at which a handler last checked that an effect should happen.
 #[derive(Clone, Copy)]
-pub struct Checked {
+pub struct CheckTime {
     instant: Instant,
     /// The monotonic clock stands still while a machine is suspended, and this one does not.
     time: Timestamp,
 }
 
-impl Checked {
+impl CheckTime {
     /// An effect begins within this long of its checks, or not at all.
     pub const LIFE: Duration = Duration::from_secs(5);
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::store::{StoreError, Write};
 
 /// Adds to a task's commits, whether a turn, a caller or a timer causes them.
-pub trait Overseer: Send + Sync {
+pub trait CommitHook: Send + Sync {
     /// Runs just before each commit. A commit that loses a race is drafted and annotated anew.
     fn annotate(&self, write: &mut Write, now: Timestamp) -> Result<(), StoreError>;
 

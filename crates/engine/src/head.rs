@@ -94,7 +94,7 @@ pub struct Head {
     /// What the handler keeps between turns.
     #[serde(skip_serializing_if = "is_default")]
     pub saved: Value,
-    /// What the [`Overseer`](crate::Overseer) keeps between commits.
+    /// What the [`CommitHook`](crate::CommitHook) keeps between commits.
     #[serde(skip_serializing_if = "is_default")]
     pub note: Value,
     #[serde(skip_serializing_if = "is_default")]

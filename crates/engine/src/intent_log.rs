@@ -8,9 +8,9 @@ use crate::transition::{Answer, Report};
 
 use crate::{Effect, HandOver, Turn, TurnError};
 
-pub struct Ledger<'a>(&'a Turn);
+pub struct IntentLog<'a>(&'a Turn);
 
-impl<'a> Ledger<'a> {
+impl<'a> IntentLog<'a> {
     pub fn new(turn: &'a Turn) -> Self {
         Self(turn)
     }

@@ -3,13 +3,14 @@
 //! Internal to Countersign: depend on `countersign-a2a`, which re-exports what is stable.
 
 mod agent;
-mod checked;
+mod check_time;
+mod commit_hook;
 mod crashes;
+pub mod gate_api;
 mod head;
-mod ledger;
+mod intent_log;
 mod log;
 mod outcome;
-mod overseer;
 mod runner;
 pub mod store;
 pub mod trace;
@@ -17,13 +18,12 @@ pub mod transition;
 mod turn;
 
 pub use agent::{Agent, Definition, HandlerError, Restriction};
-pub use checked::Checked;
+pub use check_time::CheckTime;
+pub use commit_hook::{CommitHook, Observation};
 pub use head::{Effect, Head, Owner, Wake};
-pub use ledger::Ledger;
 pub use log::{ERASED, Entry, HIDDEN, Received};
-pub use outcome::{Outcome, OutcomeRecords};
-pub use overseer::{Observation, Overseer};
-pub use runner::{Accepted, CLAIM_RETRY, Cursor, Engine, HandOver, Piece, Submission};
+pub use outcome::Outcome;
+pub use runner::{Accepted, CLAIM_RETRY, Cursor, Engine, HandOver, Job, Submission};
 pub use turn::{Turn, TurnError};
 
 /// The codes that the engine itself puts in a status message's `metadata.reason`.

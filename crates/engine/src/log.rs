@@ -42,8 +42,11 @@ fn purpose(task_id: &str) -> String {
 
 impl Received {
     pub(crate) fn seal(&mut self, task_id: &str, key: &MasterKey) {
-        self.sealed =
-            Some(key.seal(&purpose(task_id), &(&self.message, std::mem::take(&mut self.metadata))));
+        self.sealed = Some(countersign_trust::seal(
+            key,
+            &purpose(task_id),
+            &(&self.message, std::mem::take(&mut self.metadata)),
+        ));
         let real = std::mem::replace(&mut self.message, HIDDEN.into());
         (self.message.message_id, self.message.task_id, self.message.context_id) =
             (real.message_id, real.task_id, real.context_id);
@@ -53,7 +56,8 @@ impl Received {
     pub fn unsealed(self: &Arc<Self>, key: &MasterKey) -> Result<Arc<Self>, SetupError> {
         let Some(sealed) = &self.sealed else { return Ok(self.clone()) };
         let Message { task_id, context_id, .. } = &self.message;
-        let (mut message, metadata): (Message, _) = key.open(&purpose(task_id), sealed)?;
+        let (mut message, metadata): (Message, _) =
+            countersign_trust::unseal(key, &purpose(task_id), sealed)?;
         (message.task_id, message.context_id) = (task_id.clone(), context_id.clone());
         Ok(Arc::new(Self { message, metadata, sealed: None, ..Self::clone(self) }))
     }
@@ -111,7 +115,8 @@ impl Head {
         let mut task = Task::default();
         (task.id, task.context_id) = (self.id.clone(), self.context_id.clone());
         task.status = self.status.clone();
-        self.terms.clone().with_correlation_id(self.correlation_id()).write(&mut task.metadata);
+        let terms = self.terms.clone().with_correlation_id(self.correlation_id());
+        countersign_protocol::write_terms(&terms, &mut task.metadata);
         if self.erased {
             task.metadata.insert(ERASED.into(), true.into());
         }

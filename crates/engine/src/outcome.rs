@@ -137,23 +137,18 @@ impl Outcome {
     }
 }
 
-/// Lets the gate write its records in the commit that ends a turn.
-pub trait OutcomeRecords {
-    /// The write must be unconditional: the handler has returned, so nothing could retry it.
-    fn with_record(self, record: RecordWrite) -> Self;
-
-    /// Gives an ending the state that the [`Overseer`](crate::Overseer) then reads.
-    fn with_saved(self, saved: Value) -> Self;
+/// Adds record writes to the commit that ends a turn.
+///
+/// They must be unconditional: the handler has returned by then, so nothing could retry a conflict.
+pub fn with_records(
+    mut outcome: Outcome,
+    records: impl IntoIterator<Item = RecordWrite>,
+) -> Outcome {
+    outcome.records.extend(records);
+    outcome
 }
 
-#[doc(hidden)]
-impl OutcomeRecords for Outcome {
-    fn with_record(mut self, record: RecordWrite) -> Self {
-        self.records.push(record);
-        self
-    }
-
-    fn with_saved(self, saved: Value) -> Self {
-        Self { saved, ..self }
-    }
+/// Sets the task's saved state. If the outcome ends the task, only the commit hook reads it.
+pub fn with_saved(outcome: Outcome, saved: Value) -> Outcome {
+    Outcome { saved, ..outcome }
 }

@@ -10,9 +10,10 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use crate::intent_log::IntentLog;
 use crate::runner::{Request, pause_after};
 use crate::transition::{Answer, Report};
-use crate::{Checked, Effect, Engine, Entry, Head, Ledger, Outcome, Received, Wake};
+use crate::{CheckTime, Effect, Engine, Entry, Head, Outcome, Received, Wake};
 
 /// One run of an agent's handler.
 ///
@@ -62,11 +63,8 @@ impl From<serde_json::Error> for TurnError {
     }
 }
 
-#[doc(hidden)]
-impl From<Refused> for TurnError {
-    fn from(why: Refused) -> Self {
-        Self::ArtifactRefused(why.to_string())
-    }
+fn refused(why: Refused) -> TurnError {
+    TurnError::ArtifactRefused(why.to_string())
 }
 
 impl Turn {
@@ -204,7 +202,7 @@ impl Turn {
     /// Tells readers what the task is doing.
     pub async fn progress(&self, message: impl Into<Message>) -> Result<(), TurnError> {
         let message = message.into();
-        self.0.inspection.lock().await.message(&message).await?;
+        self.0.inspection.lock().await.message(&message).await.map_err(refused)?;
         self.queue(Request::new(Report::Progress(message))).await
     }
 
@@ -225,7 +223,7 @@ impl Turn {
 
     async fn publish(&self, artifact: Artifact, append: bool, last: bool) -> Result<(), TurnError> {
         let mut inspection = self.0.inspection.lock().await;
-        inspection.chunk(&artifact, append, last).await?;
+        inspection.chunk(&artifact, append, last).await.map_err(refused)?;
         self.queue(Request::new(Report::Chunk { artifact, append, last })).await
     }
 
@@ -261,7 +259,7 @@ impl Turn {
         T: Serialize + DeserializeOwned,
         F: Future<Output = T>,
     {
-        let checked = Checked::now();
+        let checked = CheckTime::now();
         match self.commit(Request::new(Report::Intent { name: name.into(), saved: None })).await? {
             Answer::Earlier(Effect::Done(result)) => Ok(serde_json::from_value(result)?),
             Answer::Earlier(Effect::Started) => Err(TurnError::OutcomeUnknown(name.into())),
@@ -274,7 +272,9 @@ impl Turn {
             }
             Answer::Committed | Answer::RecordChanged => {
                 let result = effect().await;
-                Ledger::new(self).result(name, serde_json::to_value(&result)?, Vec::new()).await?;
+                IntentLog::new(self)
+                    .result(name, serde_json::to_value(&result)?, Vec::new())
+                    .await?;
                 Ok(result)
             }
         }
@@ -300,7 +300,7 @@ impl Turn {
             Answer::Committed | Answer::RecordChanged => {
                 let result = effect(format!("{}/{name}", self.task_id())).await?;
                 let value = serde_json::to_value(&result)?;
-                Ledger::new(self).result(name, value, Vec::new()).await?;
+                IntentLog::new(self).result(name, value, Vec::new()).await?;
                 Ok(result)
             }
         }

@@ -19,7 +19,7 @@ pub fn run(input: &[u8]) {
     let _ = (
         Version::from_name(text),
         media::covers(first, rest),
-        WebhookPolicy::default().check(text),
+        countersign_trust::check_webhook_url(&WebhookPolicy::default(), text),
     );
     let keys = KeySet::from_json(rest.as_bytes()).unwrap_or_default();
     assert!(statement::verify(first, "receipt", &keys).is_err());

@@ -3,8 +3,9 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use countersign_engine::store::{Life, RecordWrite};
-use countersign_engine::{Effect, HandOver, HandlerError, Ledger, Outcome, OutcomeRecords, Turn};
+use countersign_engine::gate_api::{IntentLog, with_records};
+use countersign_engine::store::{Lifetime, RecordWrite};
+use countersign_engine::{Effect, HandOver, HandlerError, Outcome, Turn};
 use countersign_protocol::{Message, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -108,7 +109,7 @@ pub(crate) async fn resume(
     plan: &Plan,
 ) -> Result<Outcome, Stop> {
     const RESTARTED: &str = "The gate was restarted during the call";
-    let ledger = Ledger::new(turn);
+    let ledger = IntentLog::new(turn);
     let earlier = ledger.earlier(CALL);
     let skill = gate.skill_of(plan).map_err(|stale| match earlier {
         Some(Effect::Done(_)) => Ending::after_call(
@@ -131,9 +132,8 @@ pub(crate) async fn resume(
     };
     let mut acting = Acting { gate, turn, skill, case, plan };
     let called = match sealed {
-        Some(sealed) => {
-            Ok(gate.storage.key.open(&purpose(plan), &sealed).map_err(HandlerError::from)?)
-        }
+        Some(sealed) => Ok(countersign_trust::unseal(&gate.storage.key, &purpose(plan), &sealed)
+            .map_err(HandlerError::from)?),
         None => acting.recover(RESTARTED.into()).await,
     };
     acting.finish(&target, called).await
@@ -164,7 +164,7 @@ async fn free_target(
         if !std::mem::replace(&mut announced, true) {
             turn.progress("Waiting for another change to this target to end.").await?;
         }
-        Ledger::new(turn).or_hand_over(sleep(LOCK_POLL)).await?;
+        IntentLog::new(turn).or_hand_over(sleep(LOCK_POLL)).await?;
     }
 }
 
@@ -249,7 +249,7 @@ impl Acting<'_> {
             Ok(Called::Answered(answer)) => {
                 let called_at = self.case.called_at.unwrap_or_default();
                 let follow = skill.action.follow(&skill.mcp, plan, answer, called_at, turn);
-                match Ledger::new(turn).or_hand_over(follow).await? {
+                match IntentLog::new(turn).or_hand_over(follow).await? {
                     Err(ending) => Err(self.blame_rollback(ending).await?),
                     live => live,
                 }
@@ -271,7 +271,7 @@ impl Acting<'_> {
             Ok(result) => result::publish(gate, skill, self.case, &secrets, result).await,
             Err(ending) => ending.into_outcome(&secrets),
         };
-        Ok(unlock.into_iter().fold(outcome, Outcome::with_record))
+        Ok(with_records(outcome, unlock))
     }
 
     /// A rollback may be made by canceling a rollout, and the platform does not say who canceled.
@@ -290,17 +290,19 @@ impl Acting<'_> {
 
     /// Commits what came of the call.
     async fn keep(&self, called: &Called, mut records: Vec<RecordWrite>) -> Result<(), Stop> {
-        let mut sealed = Some(self.gate.storage.key.seal(&purpose(self.plan), called));
+        let mut sealed =
+            Some(countersign_trust::seal(&self.gate.storage.key, &purpose(self.plan), called));
         if let Some(long) = sealed.take_if(|sealed| sealed.len() > MAX_RESULT_IN_HEAD) {
-            records
-                .push(RecordWrite::put(result_key(self.plan), &long).lasting(Life::UntilTaskEnds));
+            records.push(
+                RecordWrite::put(result_key(self.plan), &long).lasting(Lifetime::UntilTaskEnds),
+            );
         }
-        Ok(Ledger::new(self.turn).result(CALL, sealed.into(), records).await?)
+        Ok(IntentLog::new(self.turn).result(CALL, sealed.into(), records).await?)
     }
 
     /// Has later plans warn that this change may yet land. Only a lock's holder writes under it.
     async fn note_doubt(&self) -> Result<(), Stop> {
-        let (Self { gate, skill, plan, .. }, ledger) = (self, Ledger::new(self.turn));
+        let (Self { gate, skill, plan, .. }, ledger) = (self, IntentLog::new(self.turn));
         loop {
             let target = Target::read(gate, skill, plan, self.case.spellings.as_ref()).await?;
             if !target.is_locked() && ledger.write(target.doubt(gate, Timestamp::now())).await? {

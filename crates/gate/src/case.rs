@@ -111,7 +111,8 @@ impl Case {
     ) -> (Self, Plan) {
         let mut shown = skill.for_approvers(exact, &gate.secrets);
         skill.action.hide_from_requester(&mut shown);
-        shown.commitment = (shown != *exact).then(|| gate.storage.key.commit("plan", exact));
+        shown.commitment = (shown != *exact)
+            .then(|| countersign_trust::keyed_digest(&gate.storage.key, "plan", exact));
         (Self::showing(shown.clone(), gate, skill, exact, requester, claims), shown)
     }
 
@@ -149,7 +150,7 @@ impl Case {
             input_digest: if plan.input == exact.input {
                 digest::of(&exact.input)
             } else {
-                gate.storage.key.commit("input", &exact.input)
+                countersign_trust::keyed_digest(&gate.storage.key, "input", &exact.input)
             },
             is_new: true,
             requester,

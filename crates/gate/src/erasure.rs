@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use countersign_engine::store::{Query, RecordWrite, Storage, StoreError, WebhookChange, Write};
+use countersign_engine::store::{OpenStore, Query, RecordWrite, StoreError, WebhookChange, Write};
 use countersign_engine::{Entry, Head, Received};
 use countersign_protocol::{Message, TaskStatus, Timestamp};
 use serde::Serialize;
@@ -77,7 +77,7 @@ fn erasure(mut head: Head, mut entries: Vec<Entry>) -> Write {
 
 /// Running it again goes on from where it was cut off.
 pub async fn erase(
-    storage: &Storage,
+    storage: &OpenStore,
     tenant: &str,
     caller: &str,
     by: &str,
@@ -102,7 +102,7 @@ pub async fn erase(
 }
 
 async fn pass(
-    storage: &Storage,
+    storage: &OpenStore,
     mut query: Query,
     by: &str,
     done: &mut Erasure,
@@ -125,7 +125,7 @@ async fn pass(
 
 /// The erasure joins the task's own audit chain. False if the task has gone, or been erased, meanwhile.
 async fn erase_task(
-    Storage { store, key }: &Storage,
+    OpenStore { store, key }: &OpenStore,
     mut head: Head,
     by: &str,
 ) -> Result<bool, StoreError> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use countersign_engine::store::Storage;
+use countersign_engine::store::OpenStore;
 use secrecy::SecretString;
 
 use crate::ending::Ending;
@@ -20,7 +20,7 @@ pub struct Bench {
     configured: BTreeMap<String, settings::Skill>,
     skills: BTreeMap<String, Skill>,
     secrets: Secrets,
-    scratch: Storage,
+    scratch: OpenStore,
 }
 
 impl Bench {
@@ -29,7 +29,7 @@ impl Bench {
         servers: BTreeMap<String, Server>,
         skills: &BTreeMap<String, settings::Skill>,
         secrets: Vec<SecretString>,
-        scratch: Storage,
+        scratch: OpenStore,
     ) -> Self {
         let secrets = Secrets::new(secrets);
         Self {

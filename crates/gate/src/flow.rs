@@ -3,8 +3,9 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use countersign_engine::gate_api::{IntentLog, with_records, with_saved};
 use countersign_engine::store::RecordWrite;
-use countersign_engine::{HandlerError, Ledger, Outcome, OutcomeRecords, Turn, Wake, reason};
+use countersign_engine::{HandlerError, Outcome, Turn, Wake, reason};
 use countersign_protocol::{Message, Timestamp};
 use countersign_trust::Inspection;
 
@@ -38,7 +39,7 @@ pub(crate) async fn turn(gate: Arc<Gate>, turn: Turn) -> Result<Outcome, Handler
         Err(Stop::Ends(ending)) => ending.into_outcome(&flow.secrets),
         Err(Stop::Broke(error)) => return Err(error),
     };
-    Ok(outcome.with_saved(flow.case.as_ref().map(Case::to_saved).unwrap_or_default()))
+    Ok(with_saved(outcome, flow.case.as_ref().map(Case::to_saved).unwrap_or_default()))
 }
 
 impl Flow<'_> {
@@ -64,12 +65,7 @@ impl Flow<'_> {
                 let pause = Outcome::need_input(returned(vote), ())
                     .with_reason("RETURNED")
                     .expires_in(gate.expiry);
-                Ok(case
-                    .claim
-                    .take()
-                    .map(RecordWrite::delete)
-                    .into_iter()
-                    .fold(pause, Outcome::with_record))
+                Ok(with_records(pause, case.claim.take().map(RecordWrite::delete)))
             }
             (None, _) => {
                 let payload = Payload::load(&*gate.storage.store, case).await?;
@@ -166,7 +162,7 @@ async fn pursue(
     let pause =
         Outcome::need_auth(*prompt, ()).expires_in(exact.expires_at.since(Timestamp::now()));
     if case.is_new {
-        case.claim = target::claim_change(gate, &Ledger::new(turn), skill, exact).await?;
+        case.claim = target::claim_change(gate, &IntentLog::new(turn), skill, exact).await?;
         tracing::info!(skill = exact.skill, digest = case.digest, "waiting for approval");
         case.mark_published();
         case.is_new = false;

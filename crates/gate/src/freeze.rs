@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use countersign_engine::store::{RecordWrite, Storage, Store, StoreError};
+use countersign_engine::store::{OpenStore, RecordWrite, Store, StoreError};
 use countersign_protocol::{Timestamp, json};
 use serde::{Deserialize, Serialize};
 
@@ -53,9 +53,9 @@ pub async fn current(store: &dyn Store) -> Result<Option<Freeze>, StoreError> {
 }
 
 /// Sets the freeze, or with `None` lifts it. Once this returns, no intent can get past it.
-pub async fn set(storage: &Storage, freeze: Option<&Freeze>, by: &str) -> Result<(), StoreError> {
+pub async fn set(storage: &OpenStore, freeze: Option<&Freeze>, by: &str) -> Result<(), StoreError> {
     let kind = if freeze.is_some() { Kind::Freeze } else { Kind::Thaw };
     let record =
         Record::new(kind, Timestamp::now(), json::to_value(&freeze)).by(by).apart(&storage.key);
-    storage.store.write_apart(&[RecordWrite::put(RECORD, &freeze)], &[record]).await
+    storage.store.write_records(&[RecordWrite::put(RECORD, &freeze)], &[record]).await
 }

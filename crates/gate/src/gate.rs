@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_engine::store::Storage;
+use countersign_engine::store::OpenStore;
 use countersign_engine::{Agent, Definition};
 use countersign_protocol::{Error, SendMessageRequest};
 use countersign_server::{Keys, Named, check_named_skill};
@@ -40,7 +40,7 @@ pub struct Gate {
     pub(crate) artifacts: Arc<ArtifactPolicy>,
     pub(crate) expiry: Duration,
     pub(crate) secrets: Secrets,
-    pub(crate) storage: Storage,
+    pub(crate) storage: OpenStore,
     keys: Arc<Keys>,
 }
 
@@ -66,7 +66,7 @@ impl Gate {
     /// Checks the settings against the tools that the MCP servers really have.
     pub async fn prepare(
         settings: Settings,
-        storage: Storage,
+        storage: OpenStore,
         keys: Arc<Keys>,
     ) -> Result<Arc<Self>, Mistake> {
         offers::check_names(settings.skills.keys())?;
@@ -119,7 +119,7 @@ impl Gate {
         } else {
             agent
         };
-        Definition::from(agent).overseen_by(self.clone())
+        Definition::from(agent).with_commit_hook(self.clone())
     }
 
     pub fn name(&self) -> &str {
@@ -176,7 +176,9 @@ impl Gate {
     }
 
     pub fn providers_caller(&self, name: &str, groups: &[String]) -> Option<Identity> {
-        self.providers.iter().find_map(|it| it.suppose(name, groups))
+        self.providers
+            .iter()
+            .find_map(|it| countersign_trust::oidc::supposed_caller(it, name, groups))
     }
 
     /// Someone's rights under today's config. Of a provider's identity, the rest is what its token
@@ -186,7 +188,7 @@ impl Gate {
             return self.rules().members.get(then.name()).map(|it| it.identity.clone());
         }
         let provider = self.providers.iter().find(|it| it.issuer() == then.issuer())?;
-        Some(provider.with_settings_applied(then.clone()))
+        Some(countersign_trust::oidc::with_settings_applied(provider, then.clone()))
     }
 
     /// Only an identity of the gate's own can break glass, since it is for when providers fail.

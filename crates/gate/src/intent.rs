@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use countersign_engine::gate_api::{CheckTime, IntentLog, Turn};
 use countersign_engine::store::RecordWrite;
-use countersign_engine::{Checked, Ledger, Turn};
 use countersign_protocol::Timestamp;
 
 use crate::case::Case;
@@ -19,13 +19,13 @@ const STORE_RETRY: Duration = Duration::from_millis(200);
 ///
 /// A round of reads that takes long may have been a stall of this process, with the answers going
 /// stale meanwhile. It counts only once another round shows that the server is that slow.
-pub(crate) async fn recheck(skill: &Skill, plan: &Plan) -> Result<Checked, Ending> {
+pub(crate) async fn recheck(skill: &Skill, plan: &Plan) -> Result<CheckTime, Ending> {
     let mut usual = Duration::ZERO;
     loop {
-        let began = Checked::now();
+        let began = CheckTime::now();
         skill.action.recheck(&skill.mcp, plan).await?;
-        let (ended, took) = (Checked::now(), began.age());
-        if took <= usual + Checked::LIFE / 2 {
+        let (ended, took) = (CheckTime::now(), began.age());
+        if took <= usual + CheckTime::LIFE / 2 {
             return Ok(ended);
         }
         usual = took;
@@ -35,7 +35,7 @@ pub(crate) async fn recheck(skill: &Skill, plan: &Plan) -> Result<Checked, Endin
 pub(crate) struct Intent<'a> {
     /// The name of the effect.
     pub name: &'a str,
-    pub checked: Checked,
+    pub checked: CheckTime,
     pub guards: &'a Guards<'a>,
     /// The writes that take the target's lock, and those that give it back as it was.
     pub lock: Vec<RecordWrite>,
@@ -61,7 +61,7 @@ impl Intent<'_> {
         case: &mut Case,
         now: Timestamp,
     ) -> Result<Standing, Stop> {
-        let (Self { name, checked, guards, lock, unlock }, ledger) = (self, Ledger::new(turn));
+        let (Self { name, checked, guards, lock, unlock }, ledger) = (self, IntentLog::new(turn));
         if checked.is_stale() {
             return Ok(Standing::Stale);
         }

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use countersign_engine::store::{Due, RecordWrite, StoreError};
-use countersign_engine::{Head, Piece};
+use countersign_engine::store::{DueRecord, RecordWrite, StoreError};
+use countersign_engine::{Head, Job};
 use countersign_protocol::Timestamp;
 use countersign_server::next_attempt;
 use serde_json::Value;
@@ -65,7 +65,7 @@ pub(crate) fn nudges(
 pub async fn run(desk: Desk, mut followers: Followers) {
     followers.extend(supervisor::followers(&desk.gate));
     let (followers, engine) = (Arc::new(followers), &desk.engine);
-    let piece = |Due { at, key, version }| {
+    let piece = |DueRecord { at, key, version }| {
         let (desk, followers, name) = (desk.clone(), followers.clone(), key.clone());
         let attempt = async move {
             let done = match key.strip_prefix(NUDGE) {
@@ -77,17 +77,17 @@ pub async fn run(desk: Desk, mut followers: Followers) {
                 done => Ok(done?),
             }
         };
-        Piece { name, due: at, attempt }
+        Job { name, due: at, attempt }
     };
     let earliest = |limit| async move {
         Ok(engine.store().due_records(limit).await?.into_iter().map(piece).collect())
     };
-    engine.work_through(MAX_UNDER_WAY, engine.due_records(), earliest).await;
+    engine.run_due_jobs(MAX_UNDER_WAY, engine.due_records(), earliest).await;
 }
 
 /// The console's sessions, and the records of idle targets and guards, end this way.
 async fn expire(desk: &Desk, key: &str, version: u64) -> Result<(), StoreError> {
-    desk.engine.store().write_apart(&[RecordWrite::delete(key).expecting(version)], &[]).await
+    desk.engine.store().write_records(&[RecordWrite::delete(key).expecting(version)], &[]).await
 }
 
 /// `version` is the one that was due. Another replica may have seen to it since.
@@ -112,7 +112,7 @@ async fn attempt(
     };
     let Some((follower, had_ended)) = followed else {
         return store
-            .write_apart(
+            .write_records(
                 &[RecordWrite::delete(key).expecting(version), RecordWrite::delete(memo_key)],
                 &[],
             )
@@ -137,11 +137,11 @@ async fn attempt(
         kept.clone()
     };
     match store
-        .write_apart(&[next.unwrap_or(RecordWrite::delete(key)).expecting(version), memo], &[])
+        .write_records(&[next.unwrap_or(RecordWrite::delete(key)).expecting(version), memo], &[])
         .await
     {
         // The task has changed meanwhile, and its new nudge stays.
-        Err(StoreError::RecordChanged) => store.write_apart(&[kept], &[]).await,
+        Err(StoreError::RecordChanged) => store.write_records(&[kept], &[]).await,
         written => written,
     }
 }

@@ -4,8 +4,8 @@
 
 use std::sync::Arc;
 
-use countersign_engine::store::{Life, RecordWrite, StoreError, Write};
-use countersign_engine::{Entry, Observation, Overseer, Received};
+use countersign_engine::store::{Lifetime, RecordWrite, StoreError, Write};
+use countersign_engine::{CommitHook, Entry, Observation, Received};
 use countersign_protocol::{Error, TaskState, Timestamp, json};
 use countersign_trust::{Identity, digest};
 use serde_json::{Value, json};
@@ -22,7 +22,7 @@ fn failed(error: impl ToString) -> StoreError {
     StoreError::Failed(error.to_string())
 }
 
-impl Overseer for Gate {
+impl CommitHook for Gate {
     fn annotate(&self, write: &mut Write, now: Timestamp) -> Result<(), StoreError> {
         let has_ended = write.head.state().is_terminal();
         // Such a commit only adds or removes a webhook.
@@ -118,9 +118,11 @@ impl Commit<'_> {
     fn request_digest(&self, received: &Arc<Received>) -> Result<String, StoreError> {
         let key = &self.gate.storage.key;
         Ok(match received.sealed {
-            Some(_) => {
-                key.commit("message", &received.unsealed(key).map_err(failed)?.message.parts)
-            }
+            Some(_) => countersign_trust::keyed_digest(
+                key,
+                "message",
+                &received.unsealed(key).map_err(failed)?.message.parts,
+            ),
             None => digest::of(&received.message.parts),
         })
     }
@@ -187,7 +189,8 @@ impl Commit<'_> {
             .insert(write.entries.len() - 1, Entry::Chunk { artifact, append: false, last: true });
         write.head.seq += 1;
         write.records.extend(case.map(|case| {
-            RecordWrite::put(archive_key(&write.head.id), &case.to_saved()).lasting(Life::WithTask)
+            RecordWrite::put(archive_key(&write.head.id), &case.to_saved())
+                .lasting(Lifetime::WithTask)
         }));
         Ok(())
     }

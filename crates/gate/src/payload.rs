@@ -4,7 +4,7 @@
 //! artifact. The rest is in one record beside the task.
 
 use countersign_engine::Entry;
-use countersign_engine::store::{Life, RecordWrite, Store, StoreError};
+use countersign_engine::store::{Lifetime, RecordWrite, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
 use crate::case::Case;
@@ -38,7 +38,7 @@ pub(crate) fn key(task_id: &str) -> String {
 }
 
 pub(crate) fn seal(gate: &Gate, exact: &Plan) -> String {
-    gate.storage.key.seal(&purpose(exact), exact)
+    countersign_trust::seal(&gate.storage.key, &purpose(exact), exact)
 }
 
 fn purpose(plan: &Plan) -> String {
@@ -47,7 +47,7 @@ fn purpose(plan: &Plan) -> String {
 
 impl StoredPayload {
     pub fn into_record(self, task_id: &str) -> RecordWrite {
-        RecordWrite::put(key(task_id), &self).lasting(Life::WithTask)
+        RecordWrite::put(key(task_id), &self).lasting(Lifetime::WithTask)
     }
 }
 
@@ -55,7 +55,7 @@ impl Payload {
     /// The plan with nothing masked. It is for the policy and the call, and is never shown.
     pub fn exact(&self, gate: &Gate) -> Result<Plan, Ending> {
         let Some(sealed) = &self.sealed else { return Ok(self.plan.clone()) };
-        let opened = gate.storage.key.open(&purpose(&self.plan), sealed);
+        let opened = countersign_trust::unseal(&gate.storage.key, &purpose(&self.plan), sealed);
         opened.map_err(|_| Ending::new(Reason::PlanStale, "The stored plan cannot be opened"))
     }
 

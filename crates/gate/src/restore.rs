@@ -18,7 +18,7 @@ const BATCH: usize = 256;
 
 /// Has the next gate that serves this store end its open tasks first.
 pub async fn mark(store: &dyn Store) -> Result<(), StoreError> {
-    store.write_apart(&[RecordWrite::put(MARK, &Timestamp::now())], &[]).await
+    store.write_records(&[RecordWrite::put(MARK, &Timestamp::now())], &[]).await
 }
 
 pub async fn is_marked(store: &dyn Store) -> Result<bool, StoreError> {
@@ -48,7 +48,7 @@ pub async fn settle(gate: &Arc<Gate>) -> Result<(), HandlerError> {
         ended,
         "this store is from a backup, so its open tasks have ended as OUTCOME_UNKNOWN"
     );
-    Ok(store.write_apart(&[RecordWrite::delete(MARK)], &[]).await?)
+    Ok(store.write_records(&[RecordWrite::delete(MARK)], &[]).await?)
 }
 
 async fn abandon(gate: &Gate, engine: &Arc<Engine>, task_id: &str) -> Result<(), HandlerError> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use countersign_engine::HIDDEN;
-use countersign_engine::store::Storage;
+use countersign_engine::store::OpenStore;
 use serde_json::{Value, json};
 
 use crate::action::{self, Action};
@@ -48,7 +48,7 @@ impl Skill {
         id: &str,
         all: &BTreeMap<String, settings::Skill>,
         servers: &BTreeMap<String, Arc<Mcp>>,
-        storage: &Storage,
+        storage: &OpenStore,
     ) -> Result<Self, Mistake> {
         let (here, skill) = (["skills", id], &all[id]);
         // An id becomes part of a media type and of a scope.
@@ -98,7 +98,8 @@ impl Skill {
             listed: skill.listed,
             shadow: skill.shadow,
             cost: skill.cost.unwrap_or(1),
-            setup: storage.key.commit(
+            setup: countersign_trust::keyed_digest(
+                &storage.key,
                 "setup",
                 &(
                     mcp.fingerprint(),

@@ -41,7 +41,7 @@ async fn expire_old_records(gate: &Gate) -> Result<(), StoreError> {
             after.clone_from(last);
         }
     }
-    store.write_apart(&[RecordWrite::put(ALL_EXPIRE, &())], &[]).await
+    store.write_records(&[RecordWrite::put(ALL_EXPIRE, &())], &[]).await
 }
 
 async fn expire(gate: &Gate, key: &str) -> Result<(), StoreError> {
@@ -52,7 +52,7 @@ async fn expire(gate: &Gate, key: &str) -> Result<(), StoreError> {
     } else {
         gate.guards.iter().find_map(|guard| guard.lifetime_of(key)).unwrap_or(UNKNOWN_GUARD)
     };
-    match gate.storage.store.write_apart(&[write.due(Timestamp::now() + lifetime)], &[]).await {
+    match gate.storage.store.write_records(&[write.due(Timestamp::now() + lifetime)], &[]).await {
         // Whoever wrote it meanwhile gave it its time.
         Err(StoreError::RecordChanged) => Ok(()),
         written => written,

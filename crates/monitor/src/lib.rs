@@ -17,7 +17,7 @@ pub mod settings;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use countersign_engine::store::{Storage, StoreError};
+use countersign_engine::store::{OpenStore, StoreError};
 use countersign_server::{Handle, engine_of};
 
 pub use self::agent::HEALTH_SCOPE;
@@ -38,7 +38,7 @@ impl Monitor {
     /// Picks up each service's incident where the last process left it. `report` hears of each step.
     pub async fn load(
         settings: Settings,
-        storage: &Storage,
+        storage: &OpenStore,
         report: impl Fn(&Event) + Send + Sync + 'static,
     ) -> Result<Arc<Self>, StoreError> {
         let (report, gate, mut services) =

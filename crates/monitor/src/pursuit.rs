@@ -7,7 +7,7 @@ use countersign_client::Client;
 use countersign_engine::{HandlerError, trace};
 use countersign_protocol::{
     ErrorKind, ListTasksRequest, SendMessageRequest, Task, TaskPushNotificationConfig, TaskState,
-    TaskStatus, Timestamp,
+    Timestamp,
 };
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
@@ -112,7 +112,8 @@ impl Pursuit<'_> {
                 Ok(())
             }
             None => {
-                let unsent = TaskStatus::new(TaskState::Canceled, None, Timestamp::now());
+                let unsent =
+                    countersign_protocol::status_at(TaskState::Canceled, None, Timestamp::now());
                 Ok(self.service.note(&self.incident.request, None, &unsent, Way::Answer).await?)
             }
         }
@@ -135,7 +136,7 @@ impl Pursuit<'_> {
                     .and_then(|it| it.kind())
                     == Some(ErrorKind::TaskNotFound) =>
             {
-                let lost = TaskStatus::new(
+                let lost = countersign_protocol::status_at(
                     TaskState::Failed,
                     Some("The gate no longer has the task.".into()),
                     Timestamp::now(),

@@ -7,7 +7,7 @@ use axum::extract::{Path, Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use countersign_protocol::{Error, ErrorKind, Timestamp, json};
-use countersign_server::{Handle, Inside, with_status};
+use countersign_server::{Handle, ServiceAccess, with_status};
 
 use crate::Monitor;
 use crate::alerts::Webhook;
@@ -52,8 +52,10 @@ impl IntoResponse for Refused {
 async fn alerts(State((monitor, handle)): State<Site>, request: Request) -> Result<(), Refused> {
     let (head, body) = request.into_parts();
     handle.authenticate(&head).await?.require_scope(ALERTS_SCOPE)?;
-    let Webhook { alerts } =
-        json::parse(&Inside(&handle).read_json(&head, body).await?, json::DEFAULT_MAX_DEPTH)?;
+    let Webhook { alerts } = json::parse(
+        &ServiceAccess(&handle).read_json(&head, body).await?,
+        json::DEFAULT_MAX_DEPTH,
+    )?;
     let mut is_heard = false;
     for service in monitor.services.values() {
         let notices: Vec<_> = alerts
@@ -84,7 +86,7 @@ async fn push(
     let (service, receiver) = service
         .zip(service.and_then(|it| it.receiver()))
         .ok_or_else(|| Error::new(ErrorKind::TaskNotFound, "no notification is expected here"))?;
-    let body = Inside(&handle).read_json(&head, body).await?;
+    let body = ServiceAccess(&handle).read_json(&head, body).await?;
     let received = receiver.receive(&head.headers, &body, async |event| {
         let incident = service
             .known

@@ -149,7 +149,7 @@ impl Service {
             self.request(record, samples)
         });
         if *record != before {
-            self.store.write_apart(&[RecordWrite::put(key(&self.name), record)], &[]).await?;
+            self.store.write_records(&[RecordWrite::put(key(&self.name), record)], &[]).await?;
             self.announce(before.incident.as_ref(), changed.as_ref());
             self.announce(changed.as_ref(), record.incident.as_ref());
         }
@@ -176,7 +176,7 @@ impl Service {
             };
             incident.task_id = task_id.map(Into::into);
             // The monitor has no corrected request to make, so being asked for one is an ending too.
-            if status.state.is_up_to_caller() {
+            if countersign_protocol::is_up_to_caller(status.state) {
                 let reason = status.reason().map(Into::into);
                 let ran = status.message.as_ref().and_then(|it| it.metadata.get("ran")?.as_str());
                 incident.ending = Some(Ending {

@@ -34,7 +34,7 @@ pub use operation::{Binding, Call, Operation, Reply, Version};
 pub use requests::*;
 pub use security::*;
 pub use task::*;
-pub use terms::Terms;
+pub use terms::{Terms, write_terms};
 pub use time::Timestamp;
 pub use trace::TraceContext;
 

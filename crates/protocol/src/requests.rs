@@ -40,7 +40,7 @@ impl SendMessageRequest {
 
     /// Sets the task's correlation id, deadline or budget.
     pub fn with_terms(mut self, terms: &Terms) -> Self {
-        terms.write(&mut self.message.metadata);
+        crate::write_terms(terms, &mut self.message.metadata);
         self.message.extensions.push(Terms::URI.into());
         self
     }

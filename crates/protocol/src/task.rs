@@ -48,12 +48,6 @@ impl TaskState {
         self.is_terminal() || self.is_paused()
     }
 
-    /// Whether nothing more will happen unless the caller acts, which is when a send's stream closes.
-    #[doc(hidden)]
-    pub fn is_up_to_caller(self) -> bool {
-        self.is_terminal() || self == Self::InputRequired
-    }
-
     /// The short name, which is also the name in A2A 0.3.
     pub fn name(self) -> &'static str {
         match self {
@@ -89,13 +83,17 @@ message! {
     }
 }
 
-impl TaskStatus {
-    /// A status set at `timestamp`.
-    #[doc(hidden)]
-    pub fn new(state: TaskState, message: Option<Message>, timestamp: Timestamp) -> Self {
-        Self { state, message, timestamp: Some(timestamp) }
-    }
+/// Whether a task stays in this state until its caller acts. A send's stream closes then.
+pub fn is_up_to_caller(state: TaskState) -> bool {
+    state.is_terminal() || state == TaskState::InputRequired
+}
 
+/// A status that was set at `timestamp`.
+pub fn status_at(state: TaskState, message: Option<Message>, timestamp: Timestamp) -> TaskStatus {
+    TaskStatus { state, message, timestamp: Some(timestamp) }
+}
+
+impl TaskStatus {
     /// The stable code in the message's `metadata.reason`, such as `DEADLINE_EXCEEDED`.
     pub fn reason(&self) -> Option<&str> {
         self.message.as_ref()?.metadata.get("reason")?.as_str()

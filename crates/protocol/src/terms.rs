@@ -48,10 +48,9 @@ impl Terms {
             Error::invalid_field(format!("metadata[{}].{}", Self::URI, e.path()), e.inner())
         })
     }
+}
 
-    /// Writes the terms into metadata.
-    #[doc(hidden)]
-    pub fn write(&self, metadata: &mut Metadata) {
-        metadata.insert(Self::URI.into(), crate::json::to_value(self));
-    }
+/// Writes terms into a message's or a task's metadata, where [`Terms::read`] finds them.
+pub fn write_terms(terms: &Terms, metadata: &mut Metadata) {
+    metadata.insert(Terms::URI.into(), crate::json::to_value(terms));
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::ConnectInfo;
-use countersign_engine::{Observation, Overseer};
+use countersign_engine::{CommitHook, Observation};
 use countersign_protocol::{Error, ErrorKind, Limits};
 use countersign_trust::tls::ClientCertificate;
 use countersign_trust::{API_KEY_HEADER, Authenticator, Caller, Presented};
@@ -28,7 +28,7 @@ pub(crate) struct Peer {
 
 pub(crate) struct Door {
     authenticator: RwLock<Arc<Authenticator>>,
-    overseer: Option<Arc<dyn Overseer>>,
+    commit_hook: Option<Arc<dyn CommitHook>>,
     /// By caller; by network where callers have no names.
     requests: Option<DefaultKeyedRateLimiter<(String, Option<IpAddr>)>>,
     failures: Option<DefaultKeyedRateLimiter<Option<IpAddr>>>,
@@ -38,12 +38,12 @@ impl Door {
     pub fn new(
         authenticator: Authenticator,
         limits: &Limits,
-        overseer: Option<Arc<dyn Overseer>>,
+        commit_hook: Option<Arc<dyn CommitHook>>,
     ) -> Self {
         let at_least_one = |count| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
         Self {
             authenticator: RwLock::new(authenticator.into()),
-            overseer,
+            commit_hook,
             requests: limits
                 .max_requests_per_second
                 .map(|it| RateLimiter::keyed(Quota::per_second(at_least_one(it)))),
@@ -80,7 +80,7 @@ impl Door {
             is_confined,
         };
         let refused = |_: &Error| {
-            self.overseer.iter().for_each(|it| it.observe(Observation::AuthenticationRefused))
+            self.commit_hook.iter().for_each(|it| it.observe(Observation::AuthenticationRefused))
         };
         match self.authenticator().authenticate(presented).await.inspect_err(refused) {
             Ok(caller) => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_engine::store::{RecordWrite, Storage, StoreError};
+use countersign_engine::store::{OpenStore, RecordWrite, StoreError};
 use countersign_trust::{KeyRing, SetupError};
 use parking_lot::RwLock;
 
@@ -22,14 +22,14 @@ const RESEND_PAUSES: [Duration; 4] = [
 
 /// The keys in a store, for a server or for a command that runs beside one.
 pub struct Keys {
-    storage: Storage,
+    storage: OpenStore,
     /// With the version of the record that it was read from.
     ring: RwLock<(u64, Arc<KeyRing>)>,
 }
 
 impl Keys {
     /// Reads the keys, and makes them if the store has none.
-    pub async fn load(storage: Storage) -> Result<Self, ServeError> {
+    pub async fn load(storage: OpenStore) -> Result<Self, ServeError> {
         let keys = Self { storage, ring: RwLock::default() };
         if keys.reload().await?.0 == 0 {
             keys.change(KeyRing::replenish).await?;
@@ -77,7 +77,8 @@ impl Keys {
         let write = [RecordWrite::put(RECORD, &ring.seal(&self.storage.key)).expecting(version)];
         let mut resends = 0;
         loop {
-            match (self.storage.store.write_apart(&write, &[]).await, RESEND_PAUSES.get(resends)) {
+            match (self.storage.store.write_records(&write, &[]).await, RESEND_PAUSES.get(resends))
+            {
                 (Ok(()), _) => return Ok(true),
                 (Err(StoreError::RecordChanged), _) => return Ok(false),
                 (Err(StoreError::Unavailable(_)), Some(&pause)) => tokio::time::sleep(pause).await,

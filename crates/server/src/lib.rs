@@ -7,24 +7,24 @@ mod binding;
 mod cards;
 mod door;
 mod handle;
-mod inside;
 mod keys;
 mod listener;
 mod push;
 mod server;
 mod service;
+mod service_access;
 mod socket;
 mod tls;
 
 pub use binding::with_status;
 pub use handle::{Handle, engine_of};
-pub use inside::Inside;
 pub use keys::Keys;
 pub use listener::Running;
 pub use push::retry::next_attempt;
 pub use push::signed::signed_post;
 pub use server::{Server, sharing_keys, with_confined_route};
 pub use service::{Named, check_named_skill};
+pub use service_access::ServiceAccess;
 
 /// A server could not start, or could not change its keys.
 #[derive(Debug, thiserror::Error)]

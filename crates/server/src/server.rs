@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use countersign_engine::store::Storage;
+use countersign_engine::store::{OpenStore, Storage};
 use countersign_engine::{Agent, Definition, Engine};
 use countersign_protocol::Limits;
 use countersign_trust::tls::Files;
@@ -29,7 +29,7 @@ type Routes = Box<dyn FnOnce(Handle) -> Router + Send>;
 #[must_use = "call `serve`, `bind` or `start`"]
 pub struct Server {
     agent: Definition,
-    storage: Storage,
+    storage: OpenStore,
     public_url: Option<String>,
     tls_files: Option<(PathBuf, PathBuf)>,
     client_ca: Option<PathBuf>,
@@ -50,7 +50,7 @@ impl Server {
     pub fn new(agent: Agent, store: impl Into<Storage>) -> Self {
         Self {
             agent: agent.into(),
-            storage: store.into(),
+            storage: OpenStore::new(store),
             public_url: None,
             tls_files: None,
             client_ca: None,
@@ -213,7 +213,7 @@ impl Server {
         let door = Arc::new(Door::new(
             self.authenticator(&url)?,
             &self.limits,
-            self.agent.overseer.clone(),
+            self.agent.commit_hook.clone(),
         ));
         let keys = match self.keys {
             Some(keys) => keys,
@@ -261,7 +261,10 @@ impl Server {
                 .confined_route
                 .map(|path| format!("{}{path}", url.as_str().trim_end_matches('/')));
             authenticator
-                .trust(confined.into_iter().fold(provider.clone(), Oidc::or_confined_audience))
+                .trust(confined.into_iter().fold(
+                    provider.clone(),
+                    countersign_trust::oidc::with_default_confined_audience,
+                ))
                 .map_err(ServeError::new)?;
         }
         if authenticator.is_empty()
@@ -280,7 +283,7 @@ pub fn sharing_keys(server: Server, keys: Arc<Keys>) -> Server {
     Server { keys: Some(keys), ..server }
 }
 
-/// A server with one route that is an OAuth resource of its own. See [`Inside::admit_confined`](crate::Inside::admit_confined).
+/// A server with one route that is an OAuth resource of its own. See [`ServiceAccess::admit_confined`](crate::ServiceAccess::admit_confined).
 pub fn with_confined_route(server: Server, path: &'static str) -> Server {
     Server { confined_route: Some(path), ..server }
 }

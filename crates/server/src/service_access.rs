@@ -12,9 +12,9 @@ use crate::service::Answer;
 
 /// What the bindings can do with a running server.
 #[derive(Clone, Copy)]
-pub struct Inside<'a>(pub &'a Handle);
+pub struct ServiceAccess<'a>(pub &'a Handle);
 
-impl Inside<'_> {
+impl ServiceAccess<'_> {
     /// As [`Handle::authenticate`], for the confined route.
     pub async fn admit_confined(self, request: &Parts) -> Result<Caller, Error> {
         self.0.service.door.admit_at(request, true).await

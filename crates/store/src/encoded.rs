@@ -2,7 +2,7 @@
 //! sent it as it serializes.
 
 use countersign_engine::store::{
-    Fingerprint, Lease, Life, RecordChange, RecordWrite, StoreError, WebhookChange, Write,
+    Fingerprint, Lease, Lifetime, RecordChange, RecordWrite, StoreError, WebhookChange, Write,
 };
 use countersign_protocol::{TaskState, Timestamp};
 use serde::Serialize;
@@ -64,7 +64,7 @@ pub(crate) struct EncodedRecord {
     pub value: Option<String>,
     pub deletes: bool,
     pub expected: Option<u64>,
-    pub life: Life,
+    pub life: Lifetime,
     pub due: Option<i64>,
 }
 

@@ -44,12 +44,6 @@ pub struct WebhookPolicy {
 }
 
 impl WebhookPolicy {
-    /// Connects to this machine, over HTTP too, and looks up no other name. For tests.
-    #[doc(hidden)]
-    pub fn loopback_only() -> Self {
-        Self { http: true, loopback: true, loopback_only: true, networks: Vec::new() }
-    }
-
     /// Also allows plain HTTP.
     pub fn allow_http(mut self) -> Self {
         self.http = true;
@@ -80,33 +74,35 @@ impl WebhookPolicy {
     pub(crate) fn resolves(&self, name: &str) -> bool {
         !self.loopback_only || is_localhost(name)
     }
+}
 
-    /// Checks what can be checked of a URL without resolving its name. The error says what is wrong.
-    #[doc(hidden)]
-    pub fn check(&self, url: &str) -> Result<(), String> {
-        let url = Url::parse(url).map_err(|error| format!("not a URL: {error}"))?;
-        if url.scheme() != "https" && !(self.http && url.scheme() == "http") {
-            return Err("a webhook must use HTTPS".into());
-        }
-        if !url.username().is_empty() || url.password().is_some() {
-            return Err(
-                "a webhook's URL cannot hold a credential; put it in `authentication`".into()
-            );
-        }
-        let allowed = match url.host() {
-            Some(Host::Domain(name)) => {
-                !is_localhost(name) || self.allows(Ipv4Addr::LOCALHOST.into())
-            }
-            Some(Host::Ipv4(address)) => self.allows(address.into()),
-            Some(Host::Ipv6(address)) => self.allows(address.into()),
-            None => false,
-        };
-        if allowed {
-            Ok(())
-        } else {
-            Err("this agent does not call that address; use a public one".into())
-        }
+/// Checks what can be checked of a URL without resolving its name. The error says what is wrong.
+pub fn check_webhook_url(policy: &WebhookPolicy, url: &str) -> Result<(), String> {
+    let url = Url::parse(url).map_err(|error| format!("not a URL: {error}"))?;
+    if url.scheme() != "https" && !(policy.http && url.scheme() == "http") {
+        return Err("a webhook must use HTTPS".into());
     }
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err("a webhook's URL cannot hold a credential; put it in `authentication`".into());
+    }
+    let allowed = match url.host() {
+        Some(Host::Domain(name)) => {
+            !is_localhost(name) || policy.allows(Ipv4Addr::LOCALHOST.into())
+        }
+        Some(Host::Ipv4(address)) => policy.allows(address.into()),
+        Some(Host::Ipv6(address)) => policy.allows(address.into()),
+        None => false,
+    };
+    if allowed {
+        Ok(())
+    } else {
+        Err("this agent does not call that address; use a public one".into())
+    }
+}
+
+/// The policy for tests: it allows this machine, over HTTP too, and looks up no other name.
+pub fn loopback_webhooks() -> WebhookPolicy {
+    WebhookPolicy { http: true, loopback: true, loopback_only: true, networks: Vec::new() }
 }
 
 #[cfg(test)]
@@ -119,7 +115,8 @@ mod tests {
             100.100.100.200 224.0.0.1 255.255.255.255 [::] [::1] [::ffff:10.0.0.1] [::10.0.0.1] [64:ff9b::a00:1] [2002:a00:1::] [fd00::1] [fe80::1] [ff02::1]";
         for host in hosts.split_whitespace() {
             assert!(
-                WebhookPolicy::default().check(&format!("https://{host}/hook")).is_err(),
+                check_webhook_url(&WebhookPolicy::default(), &format!("https://{host}/hook"))
+                    .is_err(),
                 "{host}"
             );
         }
@@ -128,8 +125,10 @@ mod tests {
     #[test]
     fn a_public_address_passes_over_https_alone() {
         for host in ["example.com", "172.32.0.1", "[2606:4700::1]", "[64:ff9b::808:808]"] {
-            let passes =
-                |prefix| WebhookPolicy::default().check(&format!("{prefix}{host}/hook")).is_ok();
+            let passes = |prefix| {
+                check_webhook_url(&WebhookPolicy::default(), &format!("{prefix}{host}/hook"))
+                    .is_ok()
+            };
             assert_eq!(
                 ["https://", "http://", "ftp://", "https://user:password@"].map(passes),
                 [true, false, false, false],
@@ -145,6 +144,6 @@ mod tests {
             [[10, 1, 2, 3], [10, 2, 0, 1], [127, 0, 0, 1]].map(|it| policy.allows(it.into())),
             [true, false, false]
         );
-        assert!(!WebhookPolicy::loopback_only().allows([172, 32, 0, 1].into()));
+        assert!(!loopback_webhooks().allows([172, 32, 0, 1].into()));
     }
 }

@@ -113,13 +113,11 @@ impl KeyRing {
     }
 
     /// The id of every key that the ring has had.
-    #[doc(hidden)]
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         self.keys.iter().map(|(_, key)| key.id())
     }
 
     /// Whether the ring has ever had this key.
-    #[doc(hidden)]
     pub fn has(&self, id: &str) -> bool {
         self.ids().any(|own| own == id)
     }
@@ -171,13 +169,13 @@ impl KeyRing {
     /// The ring in a form that is safe to store.
     pub fn seal(&self, master: &MasterKey) -> String {
         let stored: Vec<_> = self.keys.iter().map(|(stored, _)| stored).collect();
-        master.seal(PURPOSE, &stored)
+        crate::seal(master, PURPOSE, &stored)
     }
 
     /// Reads what [`KeyRing::seal`] wrote.
     pub fn open(sealed: &str, master: &MasterKey) -> Result<Self, SetupError> {
         let damaged = || SetupError("the stored signing keys are damaged".into());
-        let stored: Vec<Stored> = master.open(PURPOSE, sealed)?;
+        let stored: Vec<Stored> = crate::unseal(master, PURPOSE, sealed)?;
         let keys = stored.into_iter().map(|stored| {
             let key = SigningKey::from_der(
                 &BASE64_STANDARD.decode(&stored.pkcs8).map_err(|_| damaged())?,

@@ -21,13 +21,13 @@ pub mod statement;
 pub mod tls;
 pub mod webhook;
 
-pub use addresses::WebhookPolicy;
+pub use addresses::{WebhookPolicy, check_webhook_url, loopback_webhooks};
 pub use authenticator::{API_KEY_HEADER, Authenticator, Credential, Presented};
 pub use content::{ArtifactPolicy, Inspection, Refused};
 pub use identity::{Caller, Identity};
 pub use key_ring::{KeyRing, KeyStatus};
 pub use key_set::KeySet;
-pub use master_key::MasterKey;
+pub use master_key::{MasterKey, keyed_digest, seal, unseal};
 pub use oauth::{ClientCredentials, TokenError, TokenSource};
 pub use oidc::Oidc;
 pub use signing_key::SigningKey;

@@ -53,29 +53,6 @@ impl MasterKey {
         context.sign()
     }
 
-    /// Names a value as a digest does, except that nobody without the key can test a guess against it.
-    #[doc(hidden)]
-    pub fn commit(&self, purpose: &str, value: &impl serde::Serialize) -> String {
-        format!("hmac-sha256:{}", hex::encode(self.mac(purpose, &digest::canonical(value))))
-    }
-
-    /// Seals a value as JSON.
-    #[doc(hidden)]
-    pub fn seal(&self, purpose: &str, value: &impl serde::Serialize) -> String {
-        self.encrypt(purpose, countersign_protocol::json::to_string(value).as_bytes())
-    }
-
-    /// Reads what `seal` made.
-    #[doc(hidden)]
-    pub fn open<T: serde::de::DeserializeOwned>(
-        &self,
-        purpose: &str,
-        sealed: &str,
-    ) -> Result<T, SetupError> {
-        serde_json::from_slice(&self.decrypt(purpose, sealed)?)
-            .map_err(|_| SetupError(format!("the store's {purpose} cannot be read")))
-    }
-
     fn cipher(&self) -> LessSafeKey {
         LessSafeKey::new(
             UnboundKey::new(&AES_256_GCM_SIV, &self.sealing).expect("the key has 32 bytes"),
@@ -108,6 +85,26 @@ impl MasterKey {
             SetupError(format!("the master key does not open the store's {purpose}; restore the key that this store was made with"))
         })
     }
+}
+
+/// A digest of `value` that nobody without the key can test a guess against: an HMAC.
+pub fn keyed_digest(key: &MasterKey, purpose: &str, value: &impl serde::Serialize) -> String {
+    format!("hmac-sha256:{}", hex::encode(key.mac(purpose, &digest::canonical(value))))
+}
+
+/// Encrypts a value's JSON. Only [`unseal`] with the same key and purpose reads it.
+pub fn seal(key: &MasterKey, purpose: &str, value: &impl serde::Serialize) -> String {
+    key.encrypt(purpose, countersign_protocol::json::to_string(value).as_bytes())
+}
+
+/// Decrypts what [`seal`] made.
+pub fn unseal<T: serde::de::DeserializeOwned>(
+    key: &MasterKey,
+    purpose: &str,
+    sealed: &str,
+) -> Result<T, SetupError> {
+    serde_json::from_slice(&key.decrypt(purpose, sealed)?)
+        .map_err(|_| SetupError(format!("the store's {purpose} cannot be read")))
 }
 
 /// The file appears whole or not at all, and of two processes that race, both read the winner's.

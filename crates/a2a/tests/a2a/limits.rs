@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use countersign_a2a::{
-    ErrorKind, Limits, Message, Part, Server, TaskPushNotificationConfig, WebhookPolicy,
-};
+use countersign_a2a::{ErrorKind, Limits, Message, Part, Server, TaskPushNotificationConfig};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -15,7 +13,9 @@ async fn limited(change: fn(&mut Limits)) -> Fixture {
     let mut limits = Limits::default();
     change(&mut limits);
     Fixture::with(move |agent, store| {
-        Server::new(agent, store).limits(limits.clone()).webhooks(WebhookPolicy::loopback_only())
+        Server::new(agent, store)
+            .limits(limits.clone())
+            .webhooks(countersign_trust::loopback_webhooks())
     })
     .await
 }

@@ -81,7 +81,7 @@ async fn their_client(peer: Peer, interfaces: &[Interface]) {
     let server = Fixture::with(|agent, store| {
         Server::new(agent, store)
             .bearer("secret", Identity::new("peer"))
-            .webhooks(WebhookPolicy::loopback_only())
+            .webhooks(countersign_trust::loopback_webhooks())
     })
     .await;
     for (binding, _) in interfaces {

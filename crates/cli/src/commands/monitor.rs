@@ -34,7 +34,7 @@ pub async fn run(args: Args, format: Format) -> Result {
         .await
         .map_err(Failure::other)?;
     let routes = monitor.clone();
-    let server = sharing_keys(Server::new(monitor.agent(), storage), keys)
+    let server = sharing_keys(Server::new(monitor.agent(), storage.into_storage()), keys)
         .retention(RETENTION)
         .routes(|handle| routes.routes(handle));
     let server = config.front.bind(server).await?;

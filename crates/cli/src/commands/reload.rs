@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use countersign_gate::Gate;
-use countersign_server::{Handle, Inside};
+use countersign_server::{Handle, ServiceAccess};
 
 use crate::config::{self, Source};
 use crate::failure::Failure;
@@ -22,7 +22,9 @@ pub fn fixed_part(config: &Source) -> toml::Table {
 
 pub fn gate(file: &Path, gate: &Gate, handle: &Handle, started_with: &toml::Table) {
     let reloaded = config::load(file, None).and_then(|(config, sources)| {
-        Inside(handle).replace_credentials(&config.front.credentials).map_err(Failure::other)?;
+        ServiceAccess(handle)
+            .replace_credentials(&config.front.credentials)
+            .map_err(Failure::other)?;
         gate.reload(config.gate);
         Ok(fixed_part(&sources.config))
     });
@@ -39,7 +41,7 @@ pub fn gate(file: &Path, gate: &Gate, handle: &Handle, started_with: &toml::Tabl
 
 pub fn monitor(file: &Path, handle: &Handle) {
     let reloaded = config::monitor::load(file).and_then(|config| {
-        Inside(handle).replace_credentials(&config.front.credentials).map_err(Failure::other)
+        ServiceAccess(handle).replace_credentials(&config.front.credentials).map_err(Failure::other)
     });
     match reloaded {
         Ok(()) => tracing::info!("reloaded the identities; any other change needs a restart"),

@@ -92,17 +92,14 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
     restore::settle(&gate).await.map_err(Failure::other)?;
 
     let console = gate.clone();
-    let server =
-        with_confined_route(sharing_keys(Server::new(gate.agent(), storage), keys), mcp::PATH)
-            .webhooks(config.webhooks)
-            .routes(|handle| {
-                countersign_console::routes(
-                    desk(console, &handle),
-                    handle,
-                    config.console,
-                    providers,
-                )
-            });
+    let server = with_confined_route(
+        sharing_keys(Server::new(gate.agent(), storage.into_storage()), keys),
+        mcp::PATH,
+    )
+    .webhooks(config.webhooks)
+    .routes(|handle| {
+        countersign_console::routes(desk(console, &handle), handle, config.console, providers)
+    });
     let server = config
         .front
         .bind(config.state.retention.into_iter().fold(server, Server::retention))

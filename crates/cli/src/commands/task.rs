@@ -94,7 +94,9 @@ impl Command {
                 request.history_length = history.map(Into::into);
                 let mut task = client.get_task(request.clone()).await?;
                 let state = task.status.state;
-                if (wait || follow.wait_for_approval) && !state.is_up_to_caller() {
+                if (wait || follow.wait_for_approval)
+                    && !countersign_protocol::is_up_to_caller(state)
+                {
                     follow.follow(client, client.subscribe(&task_id).await?, None, |_| {}).await?;
                     task = client.get_task(request).await?;
                 }

@@ -69,7 +69,7 @@ impl NotifyTable {
         let audiences = self.audiences();
         for (name, tenant) in &audiences {
             if !members.iter().any(|it| it.identity.tenant() == tenant)
-                && !providers.iter().any(|it| it.serves(tenant))
+                && !providers.iter().any(|it| countersign_trust::oidc::serves_tenant(it, tenant))
             {
                 tracing::warn!(
                     notifier = name,

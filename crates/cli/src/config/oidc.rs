@@ -58,7 +58,11 @@ impl OidcTable {
                 "give /mcp an audience of its own",
             ));
         }
-        it = self.mcp_audience.iter().cloned().fold(it, Oidc::or_confined_audience);
+        it = self
+            .mcp_audience
+            .iter()
+            .cloned()
+            .fold(it, countersign_trust::oidc::with_default_confined_audience);
         it = self.scopes_claim.iter().fold(it, Oidc::with_scopes_claim);
         it = self.groups_claim.iter().fold(it, Oidc::with_groups_claim);
         it = self.person_claim.iter().fold(it, Oidc::with_person_claim);

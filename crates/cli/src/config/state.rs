@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_engine::store::Storage;
+use countersign_engine::store::OpenStore;
 use countersign_gate::settings::{Mistake, Span};
 use countersign_server::Keys;
 use countersign_store::{Postgres, Sqlite, check_postgres_url, visit_postgres, visit_sqlite};
@@ -41,12 +41,12 @@ pub struct State {
 
 /// A store whose signing keys have been read, which proves that the master key is its own.
 pub struct Opened {
-    pub storage: Storage,
+    pub storage: OpenStore,
     pub keys: Arc<Keys>,
 }
 
 impl Opened {
-    async fn new(storage: Storage) -> Result<Self> {
+    async fn new(storage: OpenStore) -> Result<Self> {
         let keys = Keys::load(storage.clone()).await.map_err(Failure::other)?;
         Ok(Self { storage, keys: Arc::new(keys) })
     }
@@ -110,8 +110,10 @@ impl State {
         let storage = match &self.url {
             Some(url) => Postgres::connect(url, self.key()?)
                 .await
-                .map(|it| self.lease.into_iter().fold(it, Postgres::lease).into()),
-            None => Sqlite::open_with_key(self.folder.join(DATABASE), self.key()?).map(Into::into),
+                .map(|it| OpenStore::new(self.lease.into_iter().fold(it, Postgres::lease))),
+            None => {
+                Sqlite::open_with_key(self.folder.join(DATABASE), self.key()?).map(OpenStore::new)
+            }
         };
         Opened::new(storage.map_err(Failure::other)?).await
     }

@@ -98,7 +98,8 @@ async fn a_json_log_names_the_task_and_its_correlation_id_across_the_pause() {
     serve.args(["--log-format", "json"]).env("COUNTERSIGN_LOG", "info");
     gate.restart_as(serve).await;
     let mut message = Message::from(Tools::request("a", 1));
-    Terms::default().with_correlation_id("incident-7").write(&mut message.metadata);
+    let terms = Terms::default().with_correlation_id("incident-7");
+    countersign_protocol::write_terms(&terms, &mut message.metadata);
     let task = gate.approve_and_wait(&gate.ask(message).await).await;
     let lines: Vec<Value> =
         gate.read("log").lines().map(|it| serde_json::from_str(it).unwrap()).collect();

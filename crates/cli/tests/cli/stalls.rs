@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use countersign_client::Client;
 use countersign_engine::store::{Store, StoreError, Write};
-use countersign_engine::{Agent, Checked, Effect, Outcome, Turn};
+use countersign_engine::{Agent, CheckTime, Effect, Outcome, Turn};
 use countersign_gate::audit::Kind;
 use countersign_gate::freeze::{self, Freeze};
 use countersign_protocol::{Message, SendMessageRequest, Task, TaskState::*, Timestamp};
@@ -22,7 +22,7 @@ use crate::support::{
     intercepted,
 };
 
-const TOO_LONG: Duration = Checked::LIFE.saturating_add(Duration::from_millis(500));
+const TOO_LONG: Duration = CheckTime::LIFE.saturating_add(Duration::from_millis(500));
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stall {
@@ -144,7 +144,8 @@ async fn what_changes_during_a_stall_stops_the_call_and_leaves_no_mark_on_the_ta
 }
 
 async fn serve(agent: Agent, by: Arc<dyn Intercept>) -> (Running, Client) {
-    let server = Server::new(agent, intercepted(by)).bind("127.0.0.1:0").await.unwrap();
+    let server =
+        Server::new(agent, intercepted(by).into_storage()).bind("127.0.0.1:0").await.unwrap();
     let client = Client::builder(server.url()).connect().await.unwrap();
     (server, client)
 }

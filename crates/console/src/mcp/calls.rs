@@ -10,7 +10,7 @@ use countersign_gate::offers::{CANCEL_TOOL, Offered, STATUS_TOOL};
 use countersign_protocol::{
     Call, Error, ErrorKind, Message, Reply, SendMessageRequest, Task, TaskState, Timestamp, json,
 };
-use countersign_server::{Handle, Inside, engine_of};
+use countersign_server::{Handle, ServiceAccess, engine_of};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use rmcp::model::{
@@ -117,12 +117,14 @@ impl Calling<'_> {
     }
 
     async fn call(&self, call: Call) -> Result<Task, Error> {
-        let task =
-            match Inside(&self.chat.handle).call(&self.visit.caller, &self.headers, call).await? {
-                Reply::Task(task) => Some(task),
-                Reply::Sent(sent) => sent.into_task(),
-                _ => None,
-            };
+        let task = match ServiceAccess(&self.chat.handle)
+            .call(&self.visit.caller, &self.headers, call)
+            .await?
+        {
+            Reply::Task(task) => Some(task),
+            Reply::Sent(sent) => sent.into_task(),
+            _ => None,
+        };
         task.ok_or_else(|| Error::new(ErrorKind::Internal, "the gate answered with no task"))
     }
 
@@ -194,7 +196,7 @@ impl Calling<'_> {
         let patience =
             Duration::from_secs(wait_seconds.unwrap_or(u64::MAX).min(LONGEST_WAIT_SECONDS));
         let task = self.call(Call::GetTask(task_id.as_str().into())).await?;
-        let task = self.wait(task, patience, TaskState::is_up_to_caller).await?;
+        let task = self.wait(task, patience, countersign_protocol::is_up_to_caller).await?;
         Ok(self.followed_up(&task).await)
     }
 

@@ -15,7 +15,7 @@ use axum::{Json, Router};
 use countersign_engine::Observation;
 use countersign_gate::approval::Desk;
 use countersign_protocol::{Error, ErrorKind};
-use countersign_server::{Handle, Inside, engine_of, with_status};
+use countersign_server::{Handle, ServiceAccess, engine_of, with_status};
 use countersign_trust::{Caller, Oidc};
 use http::HeaderMap;
 use http::header::{ORIGIN, WWW_AUTHENTICATE};
@@ -53,7 +53,7 @@ pub(crate) fn routes(desk: Desk, handle: Handle, providers: Vec<Oidc>) -> Router
         .with_legacy_session_mode(false)
         .with_json_response(true)
         .disable_allowed_hosts()
-        .with_max_request_body_bytes(Inside(&handle).limits().max_bytes);
+        .with_max_request_body_bytes(ServiceAccess(&handle).limits().max_bytes);
     let chat = Chat { desk, handle };
     let handler = chat.clone();
     let service = StreamableHttpService::new(move || Ok(handler.clone()), Arc::default(), config);
@@ -75,7 +75,7 @@ async fn metadata(State(endpoint): State<Arc<Endpoint>>) -> Json<Value> {
     if !providers.is_empty() {
         document["authorization_servers"] = providers.iter().map(Oidc::issuer).collect();
     }
-    if providers.iter().any(Oidc::reads_scopes) {
+    if providers.iter().any(countersign_trust::oidc::reads_scopes) {
         document["scopes_supported"] =
             gate.offers().filter(|it| it.listed).map(|it| it.scope).collect();
     }
@@ -94,7 +94,7 @@ impl Endpoint {
                 "a page of another site cannot call this endpoint",
             ));
         }
-        let caller = Inside(handle).admit_confined(&head).await?;
+        let caller = ServiceAccess(handle).admit_confined(&head).await?;
         let stated = head.headers.get("mcp-protocol-version");
         let version = VERSIONS
             .iter()
@@ -102,7 +102,7 @@ impl Endpoint {
             .find(|it| stated.is_some_and(|stated| stated == it));
         engine_of(handle)
             .observe(Observation::Request { binding: "mcp", version: version.unwrap_or("other") });
-        let body = Inside(handle).read_json(&head, body).await?;
+        let body = ServiceAccess(handle).read_json(&head, body).await?;
         let visit =
             Arc::new(Visit { caller, headers: head.headers.clone(), refusal: OnceLock::new() });
         head.extensions.insert(visit.clone());

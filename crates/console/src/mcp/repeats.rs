@@ -82,10 +82,11 @@ impl<'a> Series<'a> {
         expiry: Duration,
     ) -> Self {
         let (key, who) = (engine.key(), (caller.tenant(), caller.name()));
-        let latest = (!skill.read_only).then(|| format!("{LATEST}{}", key.commit("caller", &who)));
+        let latest = (!skill.read_only)
+            .then(|| format!("{LATEST}{}", countersign_trust::keyed_digest(key, "caller", &who)));
         Self {
             engine,
-            name: key.commit("call", &(who, skill.id, input)),
+            name: countersign_trust::keyed_digest(key, "call", &(who, skill.id, input)),
             latest,
             life: expiry + MARGIN,
         }
@@ -116,7 +117,7 @@ impl<'a> Series<'a> {
             let noted =
                 self.latest.iter().map(|key| RecordWrite::put(key, &now).due(now + RESEND_WINDOW));
             let writes: Vec<_> = noted.chain([self.put(&entry, version, self.life)]).collect();
-            match self.engine.store().write_apart(&writes, &[]).await {
+            match self.engine.store().write_records(&writes, &[]).await {
                 Err(StoreError::RecordChanged) => {}
                 written => {
                     return written.map(|()| Current { version: version + 1, entry, is_new: true });
@@ -169,7 +170,7 @@ pub(super) async fn close(engine: &Engine, task: &Task) {
 
 /// If this is lost, the next identical call only hears of the old task once more.
 async fn note(engine: &Engine, write: RecordWrite) {
-    let _ = engine.store().write_apart(&[write], &[]).await;
+    let _ = engine.store().write_records(&[write], &[]).await;
 }
 
 #[cfg(test)]

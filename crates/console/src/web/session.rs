@@ -76,15 +76,17 @@ impl Session {
     }
 
     async fn write(&self, engine: &Engine, record: &str, version: u64) -> Result<(), Error> {
-        let write = RecordWrite::put(record, &engine.key().seal(record, self)).due(self.until);
-        Ok(engine.store().write_apart(&[write.expecting(version)], &[]).await?)
+        let write = RecordWrite::put(record, &countersign_trust::seal(engine.key(), record, self))
+            .due(self.until);
+        Ok(engine.store().write_records(&[write.expecting(version)], &[]).await?)
     }
 
     async fn read(engine: &Engine, record: &str) -> Result<(u64, Self), Error> {
         let (version, sealed): (_, String) =
             engine.store().record(record).await?.ok_or_else(signed_out)?.read()?;
-        let session =
-            engine.key().open(record, &sealed).ok().filter(|it: &Self| Timestamp::now() < it.until);
+        let session = countersign_trust::unseal(engine.key(), record, &sealed)
+            .ok()
+            .filter(|it: &Self| Timestamp::now() < it.until);
         Ok((version, session.ok_or_else(signed_out)?))
     }
 
@@ -103,7 +105,7 @@ impl Session {
         }
         let _alone = lock_renewal(record).await;
         for _ in 0..RENEWAL_TRIES {
-            if let Some(renewed) = engine.alone(record, Self::renew(engine, record)).await? {
+            if let Some(renewed) = engine.exclusively(record, Self::renew(engine, record)).await? {
                 return renewed;
             }
             tokio::time::sleep(CLAIM_RETRY).await;
@@ -173,13 +175,13 @@ impl Site {
         let (version, session) = Session::read(self.engine(), &record).await?;
         self.engine()
             .store()
-            .write_apart(&[RecordWrite::delete(record).expecting(version)], &[])
+            .write_records(&[RecordWrite::delete(record).expecting(version)], &[])
             .await?;
         Ok(session.proof)
     }
 
     pub(super) async fn dismiss(&self, visitor: &Visitor) -> Result<Response, Error> {
-        self.engine().store().write_apart(&[RecordWrite::delete(&visitor.record)], &[]).await?;
+        self.engine().store().write_records(&[RecordWrite::delete(&visitor.record)], &[]).await?;
         let cleared = self.set_cookie(SESSION, String::new(), Duration::ZERO);
         Ok(([cleared], Redirect::to(&format!("{}/login", self.base))).into_response())
     }
@@ -229,7 +231,11 @@ impl Site {
             .await?;
         Ok(Visitor {
             caller,
-            form_token: self.engine().key().commit("console form", &record),
+            form_token: countersign_trust::keyed_digest(
+                self.engine().key(),
+                "console form",
+                &record,
+            ),
             record,
         })
     }

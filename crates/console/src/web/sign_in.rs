@@ -106,10 +106,11 @@ pub async fn begin(
             PendingLogin::begin(&endpoints, client, it.provider.audience(), &it.scopes, back)
                 .map_err(failed)?;
         let next = Some(&query.next).filter(|it| it.len() <= MAX_NEXT_BYTES);
-        let sealed = site
-            .engine()
-            .key()
-            .seal(PENDING_PURPOSE, &(pending, next, Timestamp::now() + PENDING_LIFE));
+        let sealed = countersign_trust::seal(
+            site.engine().key(),
+            PENDING_PURPOSE,
+            &(pending, next, Timestamp::now() + PENDING_LIFE),
+        );
         Ok(([site.set_cookie(PENDING, sealed, PENDING_LIFE)], Redirect::to(page.as_str()))
             .into_response())
     };
@@ -123,7 +124,7 @@ pub async fn finish(
 ) -> Response {
     let begun: Option<(PendingLogin, Option<String>, Timestamp)> = site
         .cookie(&request, PENDING)
-        .and_then(|it| site.engine().key().open(PENDING_PURPOSE, &it).ok());
+        .and_then(|it| countersign_trust::unseal(site.engine().key(), PENDING_PURPOSE, &it).ok());
     let Some((pending, next, _)) = begun.filter(|(.., until)| Timestamp::now() < *until) else {
         return site.or_try_again(
             "",

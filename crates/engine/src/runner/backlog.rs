@@ -20,7 +20,7 @@ pub(super) const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// One piece of work, which has not begun.
-pub struct Piece<F> {
+pub struct Job<F> {
     pub name: String,
     pub due: Timestamp,
     pub attempt: F,
@@ -29,13 +29,13 @@ pub struct Piece<F> {
 impl Engine {
     /// Runs until it is dropped. `earliest` gives up to so many pieces, and `wake` says that there
     /// may be new ones.
-    pub async fn work_through<Read, Attempt>(
+    pub async fn run_due_jobs<Read, Attempt>(
         self: &Arc<Self>,
         max_under_way: usize,
         wake: &Notify,
         earliest: impl Fn(usize) -> Read,
     ) where
-        Read: Future<Output = Result<Vec<Piece<Attempt>>, StoreError>>,
+        Read: Future<Output = Result<Vec<Job<Attempt>>, StoreError>>,
         Attempt: Future<Output = Result<(), Error>> + Send + 'static,
     {
         let (mut attempts, mut under_way) = (JoinSet::new(), HashSet::new());
@@ -43,7 +43,7 @@ impl Engine {
             let pieces = earliest(max_under_way + 1).await;
             let now = Timestamp::now();
             let mut pause = if pieces.is_ok() { LONGEST_SLEEP } else { AFTER_FAILURE };
-            for Piece { name, due, attempt } in pieces.unwrap_or_default() {
+            for Job { name, due, attempt } in pieces.unwrap_or_default() {
                 if now < due {
                     pause = pause.min(due.since(now));
                 } else if under_way.len() < max_under_way && under_way.insert(name.clone()) {
@@ -68,7 +68,7 @@ impl Engine {
         name: String,
         attempt: impl Future<Output = Result<(), Error>>,
     ) -> String {
-        match self.alone(&name, AssertUnwindSafe(attempt).catch_unwind()).await {
+        match self.exclusively(&name, AssertUnwindSafe(attempt).catch_unwind()).await {
             Ok(Some(Ok(Ok(())))) => {}
             Ok(None) => sleep(CLAIM_RETRY).await,
             _ => sleep(AFTER_FAILURE).await,

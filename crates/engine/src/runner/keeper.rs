@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::{Engine, RETRY};
 use crate::Head;
 use crate::crashes::{PROBATION, PROBATION_SLOTS};
-use crate::store::CutOff;
+use crate::store::UnownedTurn;
 use crate::transition::{self, Command};
 
 const RESUMES_AT_ONCE: usize = 256;
@@ -105,7 +105,7 @@ async fn keep_turns(engine: Arc<Engine>) {
 /// as when another commit of its task holds a duty for a moment.
 async fn sweep(engine: &Arc<Engine>) -> Result<bool, Error> {
     let mut ended = engine.attempts.handed_over.lock().clone();
-    let mut turns = engine.store.cut_off().await?;
+    let mut turns = engine.store.unowned_turns().await?;
     turns.iter().for_each(|turn| _ = ended.remove(&*turn.task_id));
     engine.attempts.handed_over.lock().retain(|task_id| !ended.contains(task_id));
     let is_quiet = turns.is_empty();
@@ -118,7 +118,7 @@ async fn sweep(engine: &Arc<Engine>) -> Result<bool, Error> {
     results.into_iter().collect::<Result<(), _>>().map(|()| is_quiet)
 }
 
-async fn take_up(engine: &Arc<Engine>, turn: CutOff) -> Result<(), Error> {
+async fn take_up(engine: &Arc<Engine>, turn: UnownedTurn) -> Result<(), Error> {
     if engine.is_draining() {
         return pass_on(engine, &turn).await;
     }
@@ -137,7 +137,7 @@ async fn take_up(engine: &Arc<Engine>, turn: CutOff) -> Result<(), Error> {
 }
 
 /// Resumes a turn that may be what brought the last process down.
-async fn resume_suspect(duty: Duty, turn: CutOff, pause: Duration, slots: u32) {
+async fn resume_suspect(duty: Duty, turn: UnownedTurn, pause: Duration, slots: u32) {
     let engine = duty.engine.clone();
     tracing::warn!(task = turn.task_id, ?pause, "a turn has been cut off again; it resumes later");
     sleep(pause).await;
@@ -151,7 +151,11 @@ async fn resume_suspect(duty: Duty, turn: CutOff, pause: Duration, slots: u32) {
     let _ = timeout(PROBATION * 2, engine.head_when(&turn.task_id, is_cleared)).await;
 }
 
-async fn resume(engine: &Arc<Engine>, turn: &CutOff, is_handed_over: bool) -> Result<(), Error> {
+async fn resume(
+    engine: &Arc<Engine>,
+    turn: &UnownedTurn,
+    is_handed_over: bool,
+) -> Result<(), Error> {
     let epoch = turn.epoch;
     let resumed = engine.update(&turn.task_id, |draft, now| {
         if is_handed_over {
@@ -173,7 +177,7 @@ async fn resume(engine: &Arc<Engine>, turn: &CutOff, is_handed_over: bool) -> Re
 }
 
 /// Leaves a turn to another replica or to the next start, neither of which must take it for a crash.
-async fn pass_on(engine: &Arc<Engine>, turn: &CutOff) -> Result<(), Error> {
+async fn pass_on(engine: &Arc<Engine>, turn: &UnownedTurn) -> Result<(), Error> {
     if engine.attempts.handed_over.lock().contains(&*turn.task_id) {
         engine.apply(&turn.task_id, Command::HandOver { epoch: turn.epoch }).await?;
     }
@@ -188,7 +192,7 @@ pub(super) async fn pass_all_on(engine: &Arc<Engine>) -> Result<(), Error> {
     if engine.attempts.handed_over.lock().is_empty() {
         return Ok(());
     }
-    let turns = engine.store.cut_off().await?;
+    let turns = engine.store.unowned_turns().await?;
     try_join_all(turns.iter().map(|turn| pass_on(engine, turn))).await.map(drop)
 }
 

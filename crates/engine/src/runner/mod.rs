@@ -24,13 +24,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::attempt::HandOver;
-pub use self::backlog::{CLAIM_RETRY, Piece};
+pub use self::backlog::{CLAIM_RETRY, Job};
 pub use self::cursor::Cursor;
 use self::hub::Hub;
 use self::keeper::Duty;
 pub(crate) use self::scribe::Request;
 pub use self::send::{Accepted, Submission};
-use crate::store::{Lease, Life, Storage, Store, StoreError, Write};
+use crate::store::{Lease, Lifetime, OpenStore, Store, StoreError, Write};
 use crate::transition::{self, Command};
 use crate::{Definition, Head, Observation, Owner};
 
@@ -59,7 +59,7 @@ pub struct Engine {
 
 impl Engine {
     /// An engine that runs no turn and fires no timer. It can only apply commands.
-    pub fn dormant(agent: Definition, Storage { store, key }: Storage) -> Arc<Self> {
+    pub fn dormant(agent: Definition, OpenStore { store, key }: OpenStore) -> Arc<Self> {
         Arc::new(Self {
             agent,
             store,
@@ -80,7 +80,7 @@ impl Engine {
     }
 
     /// Starts the timers, and runs again every turn that a process has left unfinished.
-    pub async fn start(agent: Definition, storage: Storage) -> Result<Arc<Self>, StoreError> {
+    pub async fn start(agent: Definition, storage: OpenStore) -> Result<Arc<Self>, StoreError> {
         let engine = Self::dormant(agent, storage);
         if let Some(replica) = engine.store.replica() {
             replica.renew().await?;
@@ -131,7 +131,7 @@ impl Engine {
     }
 
     /// Does a named piece of work, unless another replica is doing it.
-    pub async fn alone<T>(
+    pub async fn exclusively<T>(
         &self,
         name: &str,
         work: impl Future<Output = T>,
@@ -166,8 +166,10 @@ impl Engine {
 
     /// Puts a refusal in the audit trail, if the agent keeps one.
     pub async fn audit_refusal(&self, caller: &Identity, error: &Error) -> Result<(), StoreError> {
-        let overseer = self.agent.overseer.as_ref();
-        match overseer.and_then(|overseer| overseer.refusal(caller, error, Timestamp::now())) {
+        let commit_hook = self.agent.commit_hook.as_ref();
+        match commit_hook
+            .and_then(|commit_hook| commit_hook.refusal(caller, error, Timestamp::now()))
+        {
             Some(record) => self.audit(record).await,
             None => Ok(()),
         }
@@ -177,13 +179,13 @@ impl Engine {
     pub async fn audit(&self, record: Value) -> Result<(), StoreError> {
         let records = [record];
         self.store
-            .write_apart(&[], &records)
+            .write_records(&[], &records)
             .await
             .inspect(|()| self.observe(Observation::Audited(&records)))
     }
 
     pub fn observe(&self, observation: Observation) {
-        self.agent.overseer.iter().for_each(|it| it.observe(observation));
+        self.agent.commit_hook.iter().for_each(|it| it.observe(observation));
     }
 
     pub async fn head(&self, task_id: &str) -> Result<Head, Error> {
@@ -322,12 +324,12 @@ impl Engine {
 
     /// Makes a draft the next version of its task.
     fn prepare(&self, draft: &mut Write) -> Result<(), StoreError> {
-        if let Some(overseer) = &self.agent.overseer {
-            overseer.annotate(draft, Timestamp::now())?;
+        if let Some(commit_hook) = &self.agent.commit_hook {
+            commit_hook.annotate(draft, Timestamp::now())?;
         }
         draft.head.version += 1;
         draft.head.holds_records |=
-            draft.records.iter().any(|record| record.life == Life::UntilTaskEnds);
+            draft.records.iter().any(|record| record.life == Lifetime::UntilTaskEnds);
         draft.lease = Lease::Live;
         Ok(())
     }

@@ -26,6 +26,6 @@ impl Engine {
             return landed;
         }
         let (began, probe) = (Instant::now(), [RecordWrite::put(PROBE, &Timestamp::now())]);
-        last.insert((began, self.store.write_apart(&probe, &[]).await.is_ok())).1
+        last.insert((began, self.store.write_records(&probe, &[]).await.is_ok())).1
     }
 }

@@ -27,11 +27,11 @@ fn key(task_id: &str) -> String {
 /// A failure here only costs the command another race.
 pub(super) async fn ask(engine: &Engine, task_id: &str) {
     let request = RecordWrite::put(key(task_id), &()).due(Timestamp::now() + LONGEST_WAIT * 2);
-    let _ = engine.store.write_apart(&[request], &[]).await;
+    let _ = engine.store.write_records(&[request], &[]).await;
 }
 
 pub(super) async fn release(engine: &Engine, task_id: &str) {
-    let _ = engine.store.write_apart(&[RecordWrite::delete(key(task_id))], &[]).await;
+    let _ = engine.store.write_records(&[RecordWrite::delete(key(task_id))], &[]).await;
 }
 
 /// An attempt's commits since it last looked.

@@ -12,7 +12,7 @@ use super::send::{Accepted, Turnstile};
 use super::{Engine, HandOver, pause_after};
 use crate::store::{Lease, RecordWrite, StoreError, Write};
 use crate::transition::{self, Answer, Report};
-use crate::{Checked, Head, Observation, Outcome, reason};
+use crate::{CheckTime, Head, Observation, Outcome, reason};
 
 /// How long a new task stays in memory, so that a quick turn's start and end share one commit.
 const FIRST_COMMIT: Duration = Duration::from_millis(20);
@@ -122,7 +122,7 @@ impl Scribe {
 
     /// Commits the batch as one write, and only then answers its requests.
     async fn commit(&mut self, batch: &mut Vec<Request>) -> Result<(), HandOver> {
-        let began = Checked::now();
+        let began = CheckTime::now();
         loop {
             let intent_since = batch.iter().any(Request::is_intent).then_some(began);
             if self.is_too_late(intent_since) || batch.iter().any(|it| it.report.is_none()) {
@@ -173,7 +173,7 @@ impl Scribe {
     }
 
     /// An effect that begins while the server stops could be cut off.
-    fn is_too_late(&self, intent_since: Option<Checked>) -> bool {
+    fn is_too_late(&self, intent_since: Option<CheckTime>) -> bool {
         intent_since.is_some_and(|since| since.is_stale() || self.engine.is_draining())
     }
 
@@ -185,7 +185,7 @@ impl Scribe {
     async fn land(
         &mut self,
         draft: &mut Write,
-        intent_since: Option<Checked>,
+        intent_since: Option<CheckTime>,
     ) -> Result<(), StoreError> {
         let has_intent = intent_since.is_some();
         self.engine.prepare(draft)?;

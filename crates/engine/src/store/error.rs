@@ -37,6 +37,7 @@ impl StoreError {
     }
 }
 
+// Hidden, or the library's documentation of `Error` would name this internal type.
 #[doc(hidden)]
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {

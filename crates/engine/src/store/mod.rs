@@ -14,17 +14,29 @@ use serde_json::Value;
 
 pub use self::audit::{AuditQuery, AuditRow, Checkpoint, Coverage};
 pub use self::error::StoreError;
-pub use self::record::{Due, Life, Record, RecordChange, RecordWrite};
-pub use self::replica::{CutOff, Lease, Replica};
+pub use self::record::{DueRecord, Lifetime, Record, RecordChange, RecordWrite};
+pub use self::replica::{Lease, Replica, UnownedTurn};
 use crate::{Entry, Head};
 
 /// An open store of either kind. Convert a `Sqlite` or a `Postgres` into one to choose at run time.
 #[derive(Clone)]
-pub struct Storage {
-    #[doc(hidden)]
+pub struct Storage(OpenStore);
+
+/// A store, with the key that seals its secrets. The library's users see it as a [`Storage`].
+#[derive(Clone)]
+pub struct OpenStore {
     pub store: Arc<dyn Store>,
-    #[doc(hidden)]
     pub key: MasterKey,
+}
+
+impl OpenStore {
+    pub fn new(storage: impl Into<Storage>) -> Self {
+        storage.into().0
+    }
+
+    pub fn into_storage(self) -> Storage {
+        Storage(self)
+    }
 }
 
 /// Durable storage. A write returns only once it is on disk, and no read sees it sooner.
@@ -64,7 +76,7 @@ pub trait Store: Send + Sync + 'static {
     async fn list(&self, query: Query) -> Result<Page, StoreError>;
 
     /// The running turns that are this replica's, or nobody's.
-    async fn cut_off(&self) -> Result<Vec<CutOff>, StoreError>;
+    async fn unowned_turns(&self) -> Result<Vec<UnownedTurn>, StoreError>;
 
     /// The ids of some tasks that have not ended, in any tenant.
     async fn open_tasks(&self, limit: usize) -> Result<Vec<String>, StoreError>;
@@ -92,11 +104,14 @@ pub trait Store: Send + Sync + 'static {
     ) -> Result<Vec<String>, StoreError>;
 
     /// The records that have a due time, earliest first.
-    async fn due_records(&self, limit: usize) -> Result<Vec<Due>, StoreError>;
+    async fn due_records(&self, limit: usize) -> Result<Vec<DueRecord>, StoreError>;
 
     /// Writes records and audit records that belong to no task's commit: all of them, or none.
-    async fn write_apart(&self, records: &[RecordWrite], audit: &[Value])
-    -> Result<(), StoreError>;
+    async fn write_records(
+        &self,
+        records: &[RecordWrite],
+        audit: &[Value],
+    ) -> Result<(), StoreError>;
 
     async fn audit(&self, query: AuditQuery) -> Result<Vec<AuditRow>, StoreError>;
 

@@ -28,7 +28,7 @@ pub struct RecordWrite {
     pub change: RecordChange,
     /// The version that the record must have now; 0 if it must not exist.
     pub expected: Option<u64>,
-    pub life: Life,
+    pub life: Lifetime,
     /// When something has to be done about the record.
     pub due: Option<Timestamp>,
 }
@@ -43,7 +43,7 @@ pub enum RecordChange {
 
 impl RecordWrite {
     pub fn new(key: impl Into<String>, change: RecordChange) -> Self {
-        Self { key: key.into(), change, expected: None, life: Life::Own, due: None }
+        Self { key: key.into(), change, expected: None, life: Lifetime::Own, due: None }
     }
 
     pub fn put(key: impl Into<String>, value: &impl serde::Serialize) -> Self {
@@ -58,7 +58,7 @@ impl RecordWrite {
         Self { expected: Some(version), ..self }
     }
 
-    pub fn lasting(self, life: Life) -> Self {
+    pub fn lasting(self, life: Lifetime) -> Self {
         Self { life, ..self }
     }
 
@@ -70,7 +70,7 @@ impl RecordWrite {
 /// How long a record that a task's commit writes lasts.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Life {
+pub enum Lifetime {
     Own,
     /// It goes in the commit that ends the task, however it ends.
     UntilTaskEnds,
@@ -79,7 +79,7 @@ pub enum Life {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Due {
+pub struct DueRecord {
     pub at: Timestamp,
     pub key: String,
     pub version: u64,

@@ -25,7 +25,7 @@ pub trait Replica: Send + Sync {
     async fn leave(&self) -> Result<(), StoreError>;
 
     /// Lets another replica resume one of our turns.
-    async fn disown(&self, turn: &CutOff) -> Result<(), StoreError>;
+    async fn disown(&self, turn: &UnownedTurn) -> Result<(), StoreError>;
 
     /// Takes a named piece of work, unless another replica with a live lease has it.
     async fn claim(&self, name: &str) -> Result<bool, StoreError>;
@@ -41,7 +41,7 @@ pub trait Replica: Send + Sync {
 
 /// A turn that no other replica is running.
 #[derive(Clone, Debug, PartialEq)]
-pub struct CutOff {
+pub struct UnownedTurn {
     pub task_id: String,
     pub epoch: u64,
 }

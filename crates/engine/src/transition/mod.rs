@@ -13,7 +13,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use countersign_protocol::{Error, Message, Part, Role, TaskState, TaskStatus, Timestamp};
+use countersign_protocol::{Error, Message, Part, Role, TaskState, Timestamp};
 use serde_json::Value;
 
 pub use self::message::open;
@@ -143,7 +143,7 @@ impl Draft<'_> {
             message
         });
         // A clock that steps back must not reorder a task's statuses.
-        head.status = TaskStatus::new(state, message, self.now.max(head.updated()));
+        head.status = countersign_protocol::status_at(state, message, self.now.max(head.updated()));
         if state.is_settled() {
             head.run = None;
         }

@@ -135,7 +135,9 @@ impl Desk {
                     .gate
                     .providers
                     .iter()
-                    .filter(|it| it.serves(voter.identity.tenant()))
+                    .filter(|it| {
+                        countersign_trust::oidc::serves_tenant(it, voter.identity.tenant())
+                    })
                     .map(|it| oidc::discovery_url(it.issuer()))
                     .collect();
                 let answers = join_all(places.iter().map(|url| oidc::discover(url))).await;

@@ -109,7 +109,7 @@ impl Desk {
         let open = stream::iter(store.open_tasks(i64::MAX as usize).await?).map(Ok);
         open.try_for_each_concurrent(REFILED_AT_ONCE, |task_id| self.refile(task_id)).await?;
         *has_refiled = true;
-        match store.write_apart(&writes, &[]).await {
+        match store.write_records(&writes, &[]).await {
             Err(StoreError::RecordChanged) => Ok(()),
             written => Ok(written?),
         }

@@ -114,7 +114,7 @@ impl Record {
 
     pub(crate) fn authenticated(mut self, key: &MasterKey) -> Self {
         self.mac.clear();
-        Self { mac: key.commit("audit record", &self), ..self }
+        Self { mac: countersign_trust::keyed_digest(key, "audit record", &self), ..self }
     }
 
     /// The stored form of a record that belongs to no task.

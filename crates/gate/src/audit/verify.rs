@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use countersign_engine::store::{AuditQuery, AuditRow, Checkpoint, Coverage, Storage, StoreError};
+use countersign_engine::store::{
+    AuditQuery, AuditRow, Checkpoint, Coverage, OpenStore, StoreError,
+};
 use countersign_trust::{KeyRing, KeySet, MasterKey, digest, statement};
 use serde::{Deserialize, Serialize};
 
@@ -40,7 +42,7 @@ fn claims(statement: &str, keys: &KeySet) -> Result<Claims, String> {
 /// Checks every record and checkpoint. Only an `exported` checkpoint can show that the end of the
 /// trail is missing.
 pub async fn verify(
-    storage: &Storage,
+    storage: &OpenStore,
     ring: &KeyRing,
     exported: Option<&str>,
 ) -> Result<Report, StoreError> {

@@ -149,7 +149,7 @@ impl Mcp {
             match self.tools().await {
                 Ok(Listing { tools, .. }) => {
                     store
-                        .write_apart(&[RecordWrite::put(key, &tools)], &[])
+                        .write_records(&[RecordWrite::put(key, &tools)], &[])
                         .await
                         .map_err(|error| mistake(error.to_string()))?;
                     Ok(tools)

@@ -1,7 +1,7 @@
 //! Keeps two tasks from asking approvers for the same change.
 
-use countersign_engine::store::{Life, RecordWrite};
-use countersign_engine::{HandlerError, Ledger};
+use countersign_engine::gate_api::{HandlerError, IntentLog};
+use countersign_engine::store::{Lifetime, RecordWrite};
 
 use super::Change;
 use crate::skill::Skill;
@@ -13,7 +13,7 @@ use crate::{Gate, Plan};
 /// Returns the key of the claim.
 pub(crate) async fn claim_change(
     gate: &Gate,
-    ledger: &Ledger<'_>,
+    ledger: &IntentLog<'_>,
     skill: &Skill,
     plan: &Plan,
 ) -> Result<Option<String>, Stop> {
@@ -23,7 +23,10 @@ pub(crate) async fn claim_change(
     let ours = Change::of(gate, plan);
     let change =
         (&plan.tenant, &ours.call, &plan.setup, plan.shadow, skill.action.preconditions(plan));
-    let key = format!("gate/waiting/1/{}", gate.storage.key.commit("waiting", &change));
+    let key = format!(
+        "gate/waiting/1/{}",
+        countersign_trust::keyed_digest(&gate.storage.key, "waiting", &change)
+    );
     loop {
         if let Some(record) = gate.storage.store.record(&key).await? {
             let first: Change = serde_json::from_value(record.value).map_err(HandlerError::from)?;
@@ -34,7 +37,9 @@ pub(crate) async fn claim_change(
             };
         }
         if ledger
-            .write(vec![RecordWrite::put(&key, &ours).expecting(0).lasting(Life::UntilTaskEnds)])
+            .write(vec![
+                RecordWrite::put(&key, &ours).expecting(0).lasting(Lifetime::UntilTaskEnds),
+            ])
             .await?
         {
             return Ok(Some(key));

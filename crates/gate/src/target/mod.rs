@@ -45,8 +45,12 @@ impl Change {
             task: plan.task_id.clone(),
             requester: plan.requester.clone(),
             tenant: plan.tenant.clone(),
-            request: key.commit("request", &(&plan.skill, &plan.input)),
-            call: key.commit("call", &(&plan.server, &plan.tool, &plan.arguments)),
+            request: countersign_trust::keyed_digest(key, "request", &(&plan.skill, &plan.input)),
+            call: countersign_trust::keyed_digest(
+                key,
+                "call",
+                &(&plan.server, &plan.tool, &plan.arguments),
+            ),
         }
     }
 

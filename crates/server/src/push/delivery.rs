@@ -68,7 +68,7 @@ impl Outbox {
     ) -> Result<(), String> {
         let config = &subscription.config;
         // The policy may have been tightened since the webhook was registered.
-        self.policy.check(&config.url)?;
+        countersign_trust::check_webhook_url(&self.policy, &config.url)?;
         let http = self
             .http
             .get_or_try_init(async || guarded(self.policy.clone()))

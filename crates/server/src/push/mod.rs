@@ -9,7 +9,7 @@ mod subscription;
 use std::sync::Arc;
 
 use countersign_engine::store::Webhook;
-use countersign_engine::{Engine, Piece};
+use countersign_engine::{Engine, Job};
 use countersign_trust::{MasterKey, WebhookPolicy};
 use tokio::sync::OnceCell;
 
@@ -45,12 +45,12 @@ impl Outbox {
         let piece = |Webhook { task_id, id, due, .. }| {
             let (outbox, name) = (self.clone(), format!("push/{task_id}/{id}"));
             let attempt = async move { outbox.drain(&task_id, &id).await };
-            Piece { name, due: due.unwrap_or_default(), attempt }
+            Job { name, due: due.unwrap_or_default(), attempt }
         };
         let store = self.engine.store();
         let earliest = |limit| async move {
             Ok(store.pending_webhooks(limit).await?.into_iter().map(piece).collect())
         };
-        self.engine.work_through(MAX_UNDER_WAY, self.engine.outbox(), earliest).await;
+        self.engine.run_due_jobs(MAX_UNDER_WAY, self.engine.outbox(), earliest).await;
     }
 }

@@ -28,11 +28,11 @@ impl Subscription {
         if json::to_string(self).len() > MAX_BYTES {
             return Err(json::too_large("the push config", MAX_BYTES));
         }
-        Ok(key.seal(&purpose(&self.config.task_id, &self.config.id), self))
+        Ok(countersign_trust::seal(key, &purpose(&self.config.task_id, &self.config.id), self))
     }
 
     pub fn open(webhook: &Webhook, key: &MasterKey) -> Result<Self, Error> {
-        key.open(&purpose(&webhook.task_id, &webhook.id), &webhook.sealed)
+        countersign_trust::unseal(key, &purpose(&webhook.task_id, &webhook.id), &webhook.sealed)
             .map_err(|_| Error::new(ErrorKind::Internal, "a stored push config cannot be read"))
     }
 

@@ -22,9 +22,7 @@ impl Service {
                 if context.version == Version::V0_3 { config.task_id.clone() } else { new_id() };
         }
         require_id("id", &config.id)?;
-        self.outbox
-            .policy
-            .check(&config.url)
+        countersign_trust::check_webhook_url(&self.outbox.policy, &config.url)
             .map_err(|problem| Error::invalid_field("url", problem))?;
         let sealed = Subscription { config: config.clone(), version: context.version }
             .seal(&self.outbox.key)?;

@@ -41,7 +41,7 @@ impl Service {
             _ => StreamResponse::Task(history.trim(accepted.task_at_start(&self.engine).await?)),
         };
         // The next move at input-required is the sender's. At auth-required it is someone else's.
-        let closes = TaskState::is_up_to_caller;
+        let closes = countersign_protocol::is_up_to_caller;
         Ok(events(
             accepted.seq,
             first,

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use countersign_engine::store::{CutOff, Replica, StoreError};
+use countersign_engine::store::{Replica, StoreError, UnownedTurn};
 use tokio_postgres::AsyncMessage;
 
 use super::Database;
@@ -22,14 +22,14 @@ impl Database {
         (self.beat() * BEATS_OF_GRACE).as_secs_f64()
     }
 
-    pub(super) async fn turns_to_resume(&self) -> Result<Vec<CutOff>, StoreError> {
+    pub(super) async fn turns_to_resume(&self) -> Result<Vec<UnownedTurn>, StoreError> {
         let sql = "SELECT t.id, epoch FROM countersign_tasks t LEFT JOIN countersign_replicas r ON r.id = runner
                    WHERE open AND state = 2 AND (runner = $1 OR r.id IS NULL OR r.expires < now() AND EXISTS (
                        SELECT FROM countersign_replicas WHERE id = $1 AND expires > now() AND since < now() - make_interval(secs => $2)))";
         let rows = self.readers.query(sql, &[&self.id, &self.grace()]).await?;
         Ok(rows
             .iter()
-            .map(|row| CutOff { task_id: row.get(0), epoch: row.get::<_, i64>(1) as u64 })
+            .map(|row| UnownedTurn { task_id: row.get(0), epoch: row.get::<_, i64>(1) as u64 })
             .collect())
     }
 }
@@ -80,7 +80,7 @@ impl Replica for Database {
         self.heart.query(sql, &[&self.id]).await.map(drop)
     }
 
-    async fn disown(&self, turn: &CutOff) -> Result<(), StoreError> {
+    async fn disown(&self, turn: &UnownedTurn) -> Result<(), StoreError> {
         self.writer.write(Change::Disown { task: &turn.task_id, epoch: turn.epoch }).await.map(drop)
     }
 

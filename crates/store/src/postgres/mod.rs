@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
-use countersign_engine::store::Storage;
+use countersign_engine::store::{OpenStore, Storage};
 use countersign_trust::MasterKey;
 
 use self::address::Address;
@@ -75,10 +75,10 @@ pub fn check_postgres_url(url: &str) -> Result<(), OpenError> {
 /// Opens a store if there is one, and changes nothing. The result opens it with a master key.
 pub async fn visit_postgres(
     url: &str,
-) -> Result<Option<impl FnOnce(MasterKey) -> Storage + use<>>, OpenError> {
+) -> Result<Option<impl FnOnce(MasterKey) -> OpenStore + use<>>, OpenError> {
     let address = Address::parse(url).map_err(cannot_open)?;
     let exists = migrate::prepare(&address, false).await.map_err(cannot_open)?;
-    Ok(exists.then_some(|key| Postgres { address, key, lease: DEFAULT_LEASE }.into()))
+    Ok(exists.then_some(|key| OpenStore::new(Postgres { address, key, lease: DEFAULT_LEASE })))
 }
 
 impl From<Postgres> for Storage {
@@ -91,7 +91,7 @@ impl From<Postgres> for Storage {
             pool(1, (lease / 4).clamp(SHORTEST_LEASE, PATIENCE)),
             Writer::start(pool(1, PATIENCE), id),
         );
-        Self {
+        let open = OpenStore {
             store: Arc::new(Database {
                 address,
                 id,
@@ -102,7 +102,8 @@ impl From<Postgres> for Storage {
                 writer,
             }),
             key,
-        }
+        };
+        open.into_storage()
     }
 }
 

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use countersign_engine::store::{
-    AuditQuery, AuditRow, Checkpoint, Coverage, CutOff, Due, Fingerprint, Lease, Page, Query,
-    Record, RecordWrite, Replica, Store, StoreError, Webhook, Write,
+    AuditQuery, AuditRow, Checkpoint, Coverage, DueRecord, Fingerprint, Lease, Page, Query, Record,
+    RecordWrite, Replica, Store, StoreError, UnownedTurn, Webhook, Write,
 };
 use countersign_engine::{Entry, Head};
 use countersign_protocol::Timestamp;
@@ -168,7 +168,7 @@ impl Store for Database {
         Ok(Page { heads, total })
     }
 
-    async fn cut_off(&self) -> Result<Vec<CutOff>, StoreError> {
+    async fn unowned_turns(&self) -> Result<Vec<UnownedTurn>, StoreError> {
         self.turns_to_resume().await
     }
 
@@ -212,11 +212,11 @@ impl Store for Database {
         Ok(rows.iter().map(|row| row.get(0)).collect())
     }
 
-    async fn due_records(&self, limit: usize) -> Result<Vec<Due>, StoreError> {
+    async fn due_records(&self, limit: usize) -> Result<Vec<DueRecord>, StoreError> {
         let rows = self.readers.query("SELECT due, key, version FROM countersign_records WHERE due IS NOT NULL ORDER BY due LIMIT $1", &[&bound(limit)]).await?;
         Ok(rows
             .iter()
-            .map(|row| Due {
+            .map(|row| DueRecord {
                 at: Timestamp::from_millis(row.get(0)),
                 key: row.get(1),
                 version: number(row, 2),
@@ -224,7 +224,7 @@ impl Store for Database {
             .collect())
     }
 
-    async fn write_apart(
+    async fn write_records(
         &self,
         records: &[RecordWrite],
         audit: &[Value],

@@ -14,8 +14,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use countersign_engine::store::{
-    AuditQuery, AuditRow, Checkpoint, CutOff, Due, Fingerprint, HeadWithLog, Page, Query, Record,
-    RecordWrite, Storage, Store, StoreError, Webhook, Write,
+    AuditQuery, AuditRow, Checkpoint, DueRecord, Fingerprint, HeadWithLog, OpenStore, Page, Query,
+    Record, RecordWrite, Storage, Store, StoreError, UnownedTurn, Webhook, Write,
 };
 use countersign_engine::{Entry, Head};
 use countersign_protocol::Timestamp;
@@ -40,7 +40,7 @@ fn log_key(task: i64, seq: u64) -> i64 {
 }
 
 /// A store in one SQLite file, for one server at a time. Every commit is synced to disk.
-pub struct Sqlite(Storage);
+pub struct Sqlite(OpenStore);
 
 impl Sqlite {
     /// Opens or creates the database. Its master key is in a file beside it, with `.key` added to
@@ -48,18 +48,18 @@ impl Sqlite {
     pub fn open(path: impl AsRef<Path>) -> Result<Self, OpenError> {
         let store = Arc::new(Database::open(path.as_ref(), true)?);
         let key = MasterKey::load_or_create(open::beside(path.as_ref(), ".key"));
-        Ok(Self(Storage { store, key: key.map_err(|error| OpenError(error.to_string()))? }))
+        Ok(Self(OpenStore { store, key: key.map_err(|error| OpenError(error.to_string()))? }))
     }
 
     /// Opens or creates the database, with a master key that you keep elsewhere.
     pub fn open_with_key(path: impl AsRef<Path>, key: MasterKey) -> Result<Self, OpenError> {
-        Ok(Self(Storage { store: Arc::new(Database::open(path.as_ref(), true)?), key }))
+        Ok(Self(OpenStore { store: Arc::new(Database::open(path.as_ref(), true)?), key }))
     }
 }
 
 /// Opens a database that a server may have open, for a command that runs no turns.
-pub fn visit_sqlite(path: &Path, key: MasterKey) -> Result<Storage, OpenError> {
-    Ok(Storage { store: Arc::new(Database::open(path, false)?), key })
+pub fn visit_sqlite(path: &Path, key: MasterKey) -> Result<OpenStore, OpenError> {
+    Ok(OpenStore { store: Arc::new(Database::open(path, false)?), key })
 }
 
 /// Writes a consistent copy of a database, which a server may have open, into an empty file.
@@ -73,7 +73,7 @@ pub fn copy_sqlite(path: &Path, copy: &Path) -> Result<(), OpenError> {
 
 impl From<Sqlite> for Storage {
     fn from(sqlite: Sqlite) -> Self {
-        sqlite.0
+        sqlite.0.into_storage()
     }
 }
 
@@ -183,7 +183,7 @@ impl Store for Database {
         self.scan(move |db| reads::list(db, &query)).await
     }
 
-    async fn cut_off(&self) -> Result<Vec<CutOff>, StoreError> {
+    async fn unowned_turns(&self) -> Result<Vec<UnownedTurn>, StoreError> {
         self.scan(reads::running).await
     }
 
@@ -219,11 +219,11 @@ impl Store for Database {
         self.readers.read(|db| reads::record_keys(db, after, before, limit))
     }
 
-    async fn due_records(&self, limit: usize) -> Result<Vec<Due>, StoreError> {
+    async fn due_records(&self, limit: usize) -> Result<Vec<DueRecord>, StoreError> {
         self.readers.read(|db| reads::due_records(db, limit))
     }
 
-    async fn write_apart(
+    async fn write_records(
         &self,
         records: &[RecordWrite],
         audit: &[Value],

@@ -1,6 +1,8 @@
 //! The queries.
 
-use countersign_engine::store::{CutOff, Due, HeadWithLog, Page, Query, Record, Webhook};
+use countersign_engine::store::{
+    DueRecord, HeadWithLog, Page, Query, Record, UnownedTurn, Webhook,
+};
 use countersign_engine::{Entry, Head};
 use countersign_protocol::{TaskState, Timestamp};
 use rusqlite::types::Value as Sql;
@@ -163,11 +165,11 @@ pub(super) fn list(db: &Connection, query: &Query) -> Result<Page, Fault> {
     Ok(Page { heads, total: total as u64 })
 }
 
-pub(super) fn running(db: &Connection) -> Result<Vec<CutOff>, Fault> {
+pub(super) fn running(db: &Connection) -> Result<Vec<UnownedTurn>, Fault> {
     let sql =
         "SELECT id, head ->> 'epoch' FROM tasks INDEXED BY open_tasks WHERE open = 1 AND state = ?";
     all(db, sql, [TaskState::Working as i64], |row| {
-        Ok(CutOff { task_id: row.get(0)?, epoch: row.get::<_, i64>(1)? as u64 })
+        Ok(UnownedTurn { task_id: row.get(0)?, epoch: row.get::<_, i64>(1)? as u64 })
     })
 }
 
@@ -185,10 +187,10 @@ pub(super) fn timers(db: &Connection, limit: usize) -> Result<Vec<(Timestamp, St
     all(db, sql, [limit as i64], |row| Ok((Timestamp::from_millis(row.get(0)?), row.get(1)?)))
 }
 
-pub(super) fn due_records(db: &Connection, limit: usize) -> Result<Vec<Due>, Fault> {
+pub(super) fn due_records(db: &Connection, limit: usize) -> Result<Vec<DueRecord>, Fault> {
     let sql = "SELECT due, key, version FROM records WHERE due IS NOT NULL ORDER BY due LIMIT ?";
     all(db, sql, [limit as i64], |row| {
-        Ok(Due {
+        Ok(DueRecord {
             at: Timestamp::from_millis(row.get(0)?),
             key: row.get(1)?,
             version: row.get::<_, i64>(2)? as u64,

@@ -1,6 +1,6 @@
 //! The statements that change the database. Each checks all of its conditions before it writes.
 
-use countersign_engine::store::{Life, StoreError, Webhook};
+use countersign_engine::store::{Lifetime, StoreError, Webhook};
 use countersign_protocol::Timestamp;
 use rusqlite::{Connection, OptionalExtension, params};
 
@@ -165,8 +165,8 @@ pub(super) fn put_records(
             db.prepare_cached(put)?.execute(params![
                 key,
                 value,
-                task.filter(|_| *life != Life::Own),
-                *life == Life::WithTask,
+                task.filter(|_| *life != Lifetime::Own),
+                *life == Lifetime::WithTask,
                 due
             ])?;
         } else if *deletes {

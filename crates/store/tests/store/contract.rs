@@ -1,8 +1,8 @@
 //! What the engine relies on, in every store.
 
 use countersign_engine::store::{
-    AuditQuery, Checkpoint, Coverage, Due, Life, Query, RecordChange, RecordWrite, Storage, Store,
-    StoreError, WebhookChange, Write,
+    AuditQuery, Checkpoint, Coverage, DueRecord, Lifetime, OpenStore, Query, RecordChange,
+    RecordWrite, Store, StoreError, WebhookChange, Write,
 };
 use countersign_engine::transition::{self, Command};
 use countersign_engine::{Head, Owner, Received};
@@ -34,9 +34,9 @@ pub fn next(previous: &Write, command: Command) -> Write {
 
 fn record(expected: u64, until_task_ends: bool) -> RecordWrite {
     RecordWrite::put("lock", &"held").expecting(expected).lasting(if until_task_ends {
-        Life::UntilTaskEnds
+        Lifetime::UntilTaskEnds
     } else {
-        Life::Own
+        Lifetime::Own
     })
 }
 
@@ -94,19 +94,19 @@ async fn a_stale_write_fails_after_its_record_was_deleted_and_made_anew(store: &
     let mut stale = vec![version().await];
     store.commit(&next(&opened, Command::Cancel)).await.unwrap();
     for _ in 0..2 {
-        store.write_apart(&[record(0, false)], &[]).await.unwrap();
+        store.write_records(&[record(0, false)], &[]).await.unwrap();
         for version in &stale {
-            let written = store.write_apart(&[record(*version, false)], &[]).await;
+            let written = store.write_records(&[record(*version, false)], &[]).await;
             assert_eq!(written, Err(StoreError::RecordChanged));
         }
         stale.push(version().await);
-        store.write_apart(&[RecordWrite::delete("lock")], &[]).await.unwrap();
+        store.write_records(&[RecordWrite::delete("lock")], &[]).await.unwrap();
     }
 }
 
 async fn record_keys_come_in_order_from_between_their_bounds(store: &dyn Store) {
     let records = ["b/~", "b/a", "b/B", "b/", "b/1", "c"].map(|key| RecordWrite::put(key, &()));
-    store.write_apart(&records, &[]).await.unwrap();
+    store.write_records(&records, &[]).await.unwrap();
     assert_eq!(store.record_keys("b/", "b/~", 9).await.unwrap(), ["b/1", "b/B", "b/a"]);
     assert_eq!(store.record_keys("b/1", "d", 1).await.unwrap(), ["b/B"]);
 }
@@ -176,16 +176,16 @@ async fn records_and_audit_records_land_together_or_not_at_all(store: &dyn Store
             RecordWrite::new("other", RecordChange::Keep).expecting(version),
         ]
     };
-    assert_eq!(store.write_apart(&write(1), &audit).await, Err(StoreError::RecordChanged));
-    store.write_apart(&write(0), &audit).await.unwrap();
+    assert_eq!(store.write_records(&write(1), &audit).await, Err(StoreError::RecordChanged));
+    store.write_records(&write(0), &audit).await.unwrap();
     assert_eq!(
         store.audit(AuditQuery { limit: 9, ..AuditQuery::default() }).await.unwrap().len(),
         1
     );
     let version = store.record("job").await.unwrap().unwrap().version;
-    assert_eq!(store.due_records(9).await.unwrap(), [Due { at, key: "job".into(), version }]);
+    assert_eq!(store.due_records(9).await.unwrap(), [DueRecord { at, key: "job".into(), version }]);
     assert_eq!(store.record("other").await.unwrap(), None);
-    store.write_apart(&[RecordWrite::delete("job").expecting(version)], &[]).await.unwrap();
+    store.write_records(&[RecordWrite::delete("job").expecting(version)], &[]).await.unwrap();
     assert_eq!(store.due_records(9).await.unwrap(), []);
 }
 
@@ -195,7 +195,7 @@ async fn audit_records_are_found_by_their_members_and_their_checkpoint(store: &d
         json!({ "taskId": "a", "kind": "call" }),
         json!({ "kind": "plan", "tenant": "t" }),
     ];
-    store.write_apart(&[], &records).await.unwrap();
+    store.write_records(&[], &records).await.unwrap();
     let checkpoint = Checkpoint { number: 1, statement: "signed".into() };
     store.put_checkpoint(checkpoint.clone(), vec![1, 3]).await.unwrap();
     assert_eq!(
@@ -270,7 +270,7 @@ async fn only_old_ended_and_delivered_tasks_are_removed_with_all_that_is_theirs_
             });
         }
         store.commit(&opened).await.unwrap();
-        let kept = vec![RecordWrite::put(id, &1).lasting(Life::WithTask)];
+        let kept = vec![RecordWrite::put(id, &1).lasting(Lifetime::WithTask)];
         if id != "open" {
             store.commit(&Write { records: kept, ..next(&opened, Command::Cancel) }).await.unwrap();
         }
@@ -364,7 +364,7 @@ macro_rules! on_each_store {
             #[tokio::test]
             async fn sqlite() {
                 let folder = tempfile::TempDir::new().unwrap();
-                super::$test(&*super::Storage::from(countersign_store::Sqlite::open(folder.path().join("tasks.db")).unwrap()).store).await;
+                super::$test(&*super::OpenStore::new(countersign_store::Sqlite::open(folder.path().join("tasks.db")).unwrap()).store).await;
             }
 
             #[tokio::test]

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_campaign::Postgres as Server;
-use countersign_engine::store::{CutOff, Lease, Storage, Store, StoreError, Write};
+use countersign_engine::store::{Lease, OpenStore, Store, StoreError, UnownedTurn, Write};
 use countersign_engine::transition::Command;
 use countersign_store::{OpenError, Postgres};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
@@ -15,7 +15,7 @@ async fn connect(url: &str) -> Result<Postgres, OpenError> {
 }
 
 pub async fn replica(url: &str) -> Arc<dyn Store> {
-    Storage::from(connect(url).await.unwrap().lease(Duration::from_secs(600))).store
+    OpenStore::new(connect(url).await.unwrap().lease(Duration::from_secs(600))).store
 }
 
 #[tokio::test]
@@ -50,7 +50,7 @@ async fn a_replica_whose_lease_has_run_out_writes_nothing_and_loses_its_turns_an
     let opened = Write { lease: Lease::Unbroken(frozen.term()), ..opening("a", "ann", 1) };
     one.commit(&opened).await.unwrap();
     assert_eq!(
-        (frozen.claim("work").await, awake.claim("work").await, other.cut_off().await),
+        (frozen.claim("work").await, awake.claim("work").await, other.unowned_turns().await),
         (Ok(true), Ok(false), Ok(vec![]))
     );
 
@@ -59,14 +59,14 @@ async fn a_replica_whose_lease_has_run_out_writes_nothing_and_loses_its_turns_an
     let write = |lease| Write { lease, ..next(&opened, Command::Tick) };
     assert_eq!(one.commit(&write(Lease::Live)).await, Err(StoreError::LeaseLapsed));
     assert_eq!(
-        other.cut_off().await,
+        other.unowned_turns().await,
         Ok(vec![]),
         "after an outage, the others get time to come back"
     );
     server.sql("UPDATE countersign_replicas SET since = now() - interval '1 hour'").unwrap();
     assert_eq!(
-        (other.cut_off().await, awake.claim("work").await),
-        (Ok(vec![CutOff { task_id: "a".into(), epoch: 1 }]), Ok(true))
+        (other.unowned_turns().await, awake.claim("work").await),
+        (Ok(vec![UnownedTurn { task_id: "a".into(), epoch: 1 }]), Ok(true))
     );
 
     frozen.renew().await.unwrap();
@@ -76,9 +76,9 @@ async fn a_replica_whose_lease_has_run_out_writes_nothing_and_loses_its_turns_an
         "an intent needs an unbroken lease"
     );
     one.commit(&write(Lease::Live)).await.unwrap();
-    assert_eq!(other.cut_off().await, Ok(vec![]));
+    assert_eq!(other.unowned_turns().await, Ok(vec![]));
     frozen.leave().await.unwrap();
-    assert_eq!(other.cut_off().await.unwrap().len(), 1);
+    assert_eq!(other.unowned_turns().await.unwrap().len(), 1);
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
-use countersign_engine::store::{Fingerprint, Storage, Store, StoreError, Write};
+use countersign_engine::store::{Fingerprint, OpenStore, Store, StoreError, Write};
 use countersign_engine::transition::{self, Command};
-use countersign_engine::{Agent, Engine, Outcome, Piece};
+use countersign_engine::{Agent, Engine, Job, Outcome};
 use countersign_protocol::Timestamp;
 use countersign_store::Sqlite;
 use futures_util::future::try_join_all;
@@ -12,12 +12,12 @@ use crate::contract::opening;
 async fn a_second_server_is_refused_until_the_first_has_closed_the_file() {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("tasks.db");
-    let first = Storage::from(Sqlite::open(&path).unwrap());
+    let first = OpenStore::new(Sqlite::open(&path).unwrap());
     first.store.commit(&opening("a", "ann", 1)).await.unwrap();
     assert!(Sqlite::open(&path).unwrap_err().to_string().contains("another server has it open"));
     drop(first);
     assert_eq!(
-        Storage::from(Sqlite::open(&path).unwrap()).store.open_tasks(9).await.unwrap(),
+        OpenStore::new(Sqlite::open(&path).unwrap()).store.open_tasks(9).await.unwrap(),
         ["a"]
     );
 }
@@ -83,7 +83,7 @@ async fn messages_are_known_while_they_wait_once_they_are_filed_and_after_a_rest
             .query_row(sql, [], |row| row.get::<_, u32>(0))
             .unwrap()
     };
-    let store = Storage::from(Sqlite::open(&path).unwrap()).store;
+    let store = OpenStore::new(Sqlite::open(&path).unwrap()).store;
     add(&*store, 0..COUNT).await;
     assert!((1..COUNT).contains(&number("SELECT task FROM filed")));
     assert!((COUNT / 2..COUNT).contains(&number("SELECT count(*) FROM messages")));
@@ -94,14 +94,14 @@ async fn messages_are_known_while_they_wait_once_they_are_filed_and_after_a_rest
         assert_eq!(store.commit(&repeat).await, Err(StoreError::DuplicateMessage));
     }
     drop(store);
-    let store = Storage::from(Sqlite::open(&path).unwrap()).store;
+    let store = OpenStore::new(Sqlite::open(&path).unwrap()).store;
     assert_eq!(known(&*store, 0..COUNT).await.len(), COUNT as usize);
 }
 
 #[tokio::test]
 async fn a_message_whose_task_takes_the_row_of_a_removed_one_is_known_after_a_restart() {
     let folder = TempDir::new().unwrap();
-    let open = || Storage::from(Sqlite::open(folder.path().join("tasks.db")).unwrap()).store;
+    let open = || OpenStore::new(Sqlite::open(folder.path().join("tasks.db")).unwrap()).store;
     add(&*open(), 0..3).await;
     let store = open();
     add(&*store, 3..5).await;
@@ -115,8 +115,10 @@ async fn a_message_whose_task_takes_the_row_of_a_removed_one_is_known_after_a_re
 async fn due_work_that_panics_is_tried_again() {
     let folder = TempDir::new().unwrap();
     let agent = Agent::new("a", "b", |_| async { Ok(Outcome::done()) });
-    let engine =
-        Engine::dormant(agent.into(), Sqlite::open(folder.path().join("db")).unwrap().into());
+    let engine = Engine::dormant(
+        agent.into(),
+        OpenStore::new(Sqlite::open(folder.path().join("db")).unwrap()),
+    );
     let (tried, mut tries) = tokio::sync::mpsc::unbounded_channel();
     let earliest = |_| {
         let tried = tried.clone();
@@ -124,11 +126,11 @@ async fn due_work_that_panics_is_tried_again() {
             tried.send(()).unwrap();
             panic!("on purpose")
         };
-        async { Ok(vec![Piece { name: "work".into(), due: Timestamp::default(), attempt }]) }
+        async { Ok(vec![Job { name: "work".into(), due: Timestamp::default(), attempt }]) }
     };
     let twice = async { tries.recv().await.and(tries.recv().await) };
     tokio::select! {
-        () = engine.work_through(1, engine.outbox(), earliest) => unreachable!(),
+        () = engine.run_due_jobs(1, engine.outbox(), earliest) => unreachable!(),
         twice = tokio::time::timeout(std::time::Duration::from_secs(90), twice) => assert_eq!(twice, Ok(Some(()))),
     }
 }

@@ -145,77 +145,80 @@ impl Oidc {
             .iter()
             .flat_map(|it| texts(claim(claims, it)))
             .flat_map(str::split_whitespace);
-        Ok(self.with_settings_applied(Identity {
-            name: format!("{}#{subject}", self.issuer),
-            issuer: self.issuer.clone(),
-            person: match self.person_claim.as_ref().filter(|_| !self.people.contains_key(subject))
-            {
-                // Or one could pass for a second person, by asking for a token without the claim.
-                Some(which) => name(claims, which).ok_or_else(|| missing(which))?.into(),
-                None => String::new(),
+        Ok(with_settings_applied(
+            self,
+            Identity {
+                name: format!("{}#{subject}", self.issuer),
+                issuer: self.issuer.clone(),
+                person: match self
+                    .person_claim
+                    .as_ref()
+                    .filter(|_| !self.people.contains_key(subject))
+                {
+                    // Or one could pass for a second person, by asking for a token without the claim.
+                    Some(which) => name(claims, which).ok_or_else(|| missing(which))?.into(),
+                    None => String::new(),
+                },
+                tenant: match &self.tenant {
+                    Tenant::Fixed(_) => String::new(),
+                    Tenant::Claim(which) => {
+                        name(claims, which).ok_or_else(|| missing(which))?.into()
+                    }
+                },
+                scopes: scopes.map(Into::into).collect(),
+                granted: Vec::new(),
+                groups: texts(claim(claims, &self.groups_claim)).map(Into::into).collect(),
             },
-            tenant: match &self.tenant {
-                Tenant::Fixed(_) => String::new(),
-                Tenant::Claim(which) => name(claims, which).ok_or_else(|| missing(which))?.into(),
-            },
-            scopes: scopes.map(Into::into).collect(),
-            granted: Vec::new(),
-            groups: texts(claim(claims, &self.groups_claim)).map(Into::into).collect(),
-        }))
+        ))
     }
+}
 
-    /// Sets the audience of the confined route's tokens, unless one has been set.
-    #[doc(hidden)]
-    pub fn or_confined_audience(mut self, audience: String) -> Self {
-        self.confined_audience.get_or_insert(audience);
-        self
-    }
+/// Sets the audience of the confined route's tokens, unless one has been set.
+pub fn with_default_confined_audience(mut provider: Oidc, audience: String) -> Oidc {
+    provider.confined_audience.get_or_insert(audience);
+    provider
+}
 
-    /// Whether tokens' own scopes count for anything.
-    #[doc(hidden)]
-    pub fn reads_scopes(&self) -> bool {
-        self.scopes_claim.as_deref() != Some("")
-    }
+/// Whether tokens' own scopes count for anything.
+pub fn reads_scopes(provider: &Oidc) -> bool {
+    provider.scopes_claim.as_deref() != Some("")
+}
 
-    /// Whether any of the provider's identities can be in this tenant.
-    #[doc(hidden)]
-    pub fn serves(&self, tenant: &str) -> bool {
-        !matches!(&self.tenant, Tenant::Fixed(only) if only != tenant)
-    }
+/// Whether any of the provider's identities can be in this tenant.
+pub fn serves_tenant(provider: &Oidc, tenant: &str) -> bool {
+    !matches!(&provider.tenant, Tenant::Fixed(only) if only != tenant)
+}
 
-    /// The caller `ISSUER#SUBJECT`, if its token had these groups and the scope of every skill.
-    #[doc(hidden)]
-    pub fn suppose(&self, name: &str, groups: &[String]) -> Option<Identity> {
-        name.strip_prefix(&self.issuer)?.strip_prefix('#')?;
-        let identity = Identity::new(name).with_groups(groups).with_scopes(["skill:*"]);
-        Some(self.with_settings_applied(Identity { issuer: self.issuer.clone(), ..identity }))
-    }
+/// The caller `ISSUER#SUBJECT`, if its token had these groups and the scope of every skill.
+pub fn supposed_caller(provider: &Oidc, name: &str, groups: &[String]) -> Option<Identity> {
+    name.strip_prefix(&provider.issuer)?.strip_prefix('#')?;
+    let identity = Identity::new(name).with_groups(groups).with_scopes(["skill:*"]);
+    Some(with_settings_applied(provider, Identity { issuer: provider.issuer.clone(), ..identity }))
+}
 
-    /// What a token once said of someone, under these settings.
-    #[doc(hidden)]
-    pub fn with_settings_applied(&self, mut identity: Identity) -> Identity {
-        let subject = identity.name.split_once('#').unwrap_or_default().1;
-        if let Some(person) = self.people.get(subject) {
-            identity.person.clone_from(person);
-        }
-        if let Tenant::Fixed(tenant) = &self.tenant {
-            identity.tenant.clone_from(tenant);
-        }
-        if !self.reads_scopes() {
-            identity.scopes.clear();
-        }
-        if self.groups_claim.is_empty() {
-            identity.groups.clear();
-        }
-        identity.granted = identity
-            .groups
-            .iter()
-            .filter_map(|it| self.grants.get(it))
-            .flatten()
-            .cloned()
-            .collect();
-        identity
+/// What a token once said of someone, under these settings.
+pub fn with_settings_applied(provider: &Oidc, mut identity: Identity) -> Identity {
+    let subject = identity.name.split_once('#').unwrap_or_default().1;
+    if let Some(person) = provider.people.get(subject) {
+        identity.person.clone_from(person);
     }
+    if let Tenant::Fixed(tenant) = &provider.tenant {
+        identity.tenant.clone_from(tenant);
+    }
+    if !reads_scopes(provider) {
+        identity.scopes.clear();
+    }
+    if provider.groups_claim.is_empty() {
+        identity.groups.clear();
+    }
+    identity.granted = identity
+        .groups
+        .iter()
+        .filter_map(|it| provider.grants.get(it))
+        .flatten()
+        .cloned()
+        .collect();
+    identity
 }
 
 #[cfg(test)]
@@ -246,7 +249,7 @@ mod tests {
             [true, true, true, true, false]
         );
         assert!(ann.is_same_person(&Identity::new("bot").with_person("ann@example.com")));
-        assert!(!provider().with_settings_applied(ann).has_scope("approve"));
+        assert!(!with_settings_applied(&provider(), ann).has_scope("approve"));
     }
 
     #[test]

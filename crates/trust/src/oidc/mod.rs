@@ -9,7 +9,10 @@ use std::sync::Arc;
 use countersign_protocol::Error;
 use serde_json::Value;
 
-pub use self::claims::Oidc;
+pub use self::claims::{
+    Oidc, reads_scopes, serves_tenant, supposed_caller, with_default_confined_audience,
+    with_settings_applied,
+};
 pub use self::discovery::{Endpoints, discover, discovery_url, published_keys};
 pub(crate) use self::provider::Provider;
 use crate::Caller;

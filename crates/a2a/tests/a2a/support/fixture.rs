@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use countersign_a2a::{
     Agent, Binding, Client, ClientBuilder, Handle, Running, Server, Sqlite, Trust, Version,
-    WebhookPolicy,
 };
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -48,7 +47,7 @@ impl Fixture {
 
     pub async fn with_webhooks() -> Self {
         Self::with(|agent, store| {
-            Server::new(agent, store).webhooks(WebhookPolicy::loopback_only())
+            Server::new(agent, store).webhooks(countersign_trust::loopback_webhooks())
         })
         .await
     }

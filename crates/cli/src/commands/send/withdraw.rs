@@ -96,8 +96,7 @@ async fn attempt(
 /// terms do not tell messages apart.
 fn already_late(request: &SendMessageRequest) -> SendMessageRequest {
     let mut request = request.clone().return_immediately();
-    Terms::default()
-        .with_deadline(Timestamp::from_millis(1000))
-        .write(&mut request.message.metadata);
+    let terms = Terms::default().with_deadline(Timestamp::from_millis(1000));
+    countersign_protocol::write_terms(&terms, &mut request.message.metadata);
     request
 }

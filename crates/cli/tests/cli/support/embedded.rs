@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_client::Client;
-use countersign_engine::store::{AuditQuery, Storage};
+use countersign_engine::store::{AuditQuery, OpenStore};
 use countersign_gate::approval::Desk;
 use countersign_gate::settings::{self, Member, Settings, Transport};
 use countersign_gate::{Gate, Names, Policy, audit};
@@ -23,17 +23,17 @@ facts.current = { tool = "get", arguments = { key = { argument = "key" } } }"#;
 
 pub struct Embedded {
     pub server: Running,
-    pub storage: Storage,
+    pub storage: OpenStore,
     pub keys: Arc<Keys>,
     /// The monitor's.
     pub client: Client,
 }
 
 impl Embedded {
-    pub async fn start(tools: &Tools, storage: Storage) -> Self {
+    pub async fn start(tools: &Tools, storage: OpenStore) -> Self {
         let keys = Arc::new(Keys::load(storage.clone()).await.unwrap());
         let gate = Gate::prepare(settings(tools), storage.clone(), keys.clone()).await.unwrap();
-        let server = Server::new(gate.agent(), storage.clone());
+        let server = Server::new(gate.agent(), storage.clone().into_storage());
         let server = identities()
             .into_iter()
             .fold(server, |server, who| server.bearer(who.name().to_owned(), who));

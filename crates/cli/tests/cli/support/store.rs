@@ -28,11 +28,11 @@ struct Intercepted {
     _folder: TempDir,
 }
 
-pub fn intercepted(by: Arc<dyn Intercept>) -> Storage {
+pub fn intercepted(by: Arc<dyn Intercept>) -> OpenStore {
     let folder = TempDir::new().unwrap();
-    let Storage { store: inner, key } =
-        Sqlite::open(folder.path().join("tasks.db")).unwrap().into();
-    Storage { store: Arc::new(Intercepted { inner, by, _folder: folder }), key }
+    let OpenStore { store: inner, key } =
+        OpenStore::new(Sqlite::open(folder.path().join("tasks.db")).unwrap());
+    OpenStore { store: Arc::new(Intercepted { inner, by, _folder: folder }), key }
 }
 
 macro_rules! forward {
@@ -60,14 +60,14 @@ forward! {
     log(id: &str, after: u64, last: u64, max_bytes: usize) -> Vec<Entry>;
     find_message(key: Fingerprint) -> Option<(String, Fingerprint)>;
     list(query: Query) -> Page;
-    cut_off() -> Vec<CutOff>;
+    unowned_turns() -> Vec<UnownedTurn>;
     open_tasks(limit: usize) -> Vec<String>;
     remove_ended(before: Timestamp, limit: usize) -> usize;
     timers(limit: usize) -> Vec<(Timestamp, String)>;
     record(key: &str) -> Option<Record>;
     record_keys(after: &str, before: &str, limit: usize) -> Vec<String>;
-    due_records(limit: usize) -> Vec<Due>;
-    write_apart(records: &[RecordWrite], audit: &[Value]) -> ();
+    due_records(limit: usize) -> Vec<DueRecord>;
+    write_records(records: &[RecordWrite], audit: &[Value]) -> ();
     audit(query: AuditQuery) -> Vec<AuditRow>;
     checkpoint(number: Option<u64>) -> Option<Checkpoint>;
     put_checkpoint(checkpoint: Checkpoint, rows: Vec<u64>) -> ();
