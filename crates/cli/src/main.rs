@@ -7,6 +7,7 @@ mod files;
 mod logins;
 mod operator;
 mod print;
+mod probes;
 mod signals;
 mod since;
 mod telemetry;
@@ -92,7 +93,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     SandboxRelease { image: String },
-    #[command(hide = true, name = countersign_gate::watchdog::COMMAND)]
+    #[command(hide = true, name = countersign_backend::watchdog::COMMAND)]
     Watchdog,
 }
 
@@ -103,7 +104,7 @@ fn main() -> ExitCode {
         Command::Serve(_) => ("countersign", "info"),
         Command::Monitor(_) => ("countersign-monitor", "info"),
         Command::Watchdog => {
-            countersign_gate::watchdog::run();
+            countersign_backend::watchdog::run();
             return ExitCode::SUCCESS;
         }
         _ => ("countersign-cli", "error"),

@@ -6,7 +6,7 @@ use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use countersign_gate::approval::{Channel, Counted, Desk, Inbox, Refusal, Waiting};
+use countersign_gate::approvals::{Approvals, Channel, Counted, Inbox, Refusal, RequestDetails};
 use countersign_protocol::{Error, json};
 use countersign_server::Handle;
 use countersign_trust::Caller;
@@ -19,32 +19,32 @@ const MAX_BALLOT_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]
 struct Api {
-    desk: Desk,
+    approvals: Approvals,
     handle: Handle,
 }
 
-pub(crate) fn routes(desk: Desk, handle: Handle) -> Router {
+pub(crate) fn routes(approvals: Approvals, handle: Handle) -> Router {
     Router::new()
         .route(APPROVALS_PATH, get(list))
         .route(&format!("{APPROVALS_PATH}/{{task}}"), get(show))
         .route(&format!("{APPROVALS_PATH}/{{task}}/decision"), post(decide))
         .layer(DefaultBodyLimit::max(MAX_BALLOT_BYTES))
-        .with_state(Api { desk, handle })
+        .with_state(Api { approvals, handle })
 }
 
 async fn list(
     State(api): State<Api>,
     Authenticated(caller): Authenticated,
 ) -> Result<Json<Inbox>, Refused> {
-    Ok(Json(api.desk.list(&caller).await?))
+    Ok(Json(api.approvals.list(&caller).await?))
 }
 
 async fn show(
     State(api): State<Api>,
     Authenticated(caller): Authenticated,
     Path(task): Path<String>,
-) -> Result<Json<Waiting>, Refused> {
-    Ok(Json(api.desk.show(&caller, &task).await?))
+) -> Result<Json<RequestDetails>, Refused> {
+    Ok(Json(api.approvals.show(&caller, &task).await?))
 }
 
 async fn decide(
@@ -55,7 +55,7 @@ async fn decide(
 ) -> Result<Json<Counted>, Refused> {
     let body = body.map_err(|_| json::too_large("the decision", MAX_BALLOT_BYTES))?;
     let ballot = json::parse(&body, json::DEFAULT_MAX_DEPTH)?;
-    Ok(Json(api.desk.decide(&caller, Channel::Api, &task, &ballot).await?))
+    Ok(Json(api.approvals.decide(&caller, Channel::Api, &task, &ballot).await?))
 }
 
 struct Authenticated(Caller);

@@ -1,15 +1,17 @@
 //! The gate's own parsers, with what must hold for any input.
 
-use countersign_engine::HIDDEN;
+use countersign_backend::Output;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::action::{deploy, schema, tool};
-use crate::approval::Seats;
-use crate::masking::Fields;
-use crate::mcp::Output;
-use crate::secrets::Secrets;
-use crate::{Names, Plan, Policy, card, policy, result, settings, visible};
+use crate::display::visible;
+use crate::model::Plan;
+use crate::redact::{HIDDEN, SecretFields, Secrets};
+use crate::request::end;
+use crate::rules::Seats;
+use crate::rules::policy::{self, KnownNames, Policy};
+use crate::{settings, skill};
 
 pub fn text(text: &str) {
     if let Ok(seats) = text.parse::<Seats>() {
@@ -21,8 +23,12 @@ pub fn text(text: &str) {
     let shown = visible::line(text);
     assert!(!shown.contains(char::is_control) && visible::line(&shown) == shown);
     let _ = (text.parse::<settings::Span>(), settings::explain(text));
-    let names =
-        Names { skills: vec!["s"], groups: vec!["sre"], staffed: vec!["sre"], ..Names::default() };
+    let names = KnownNames {
+        skills: vec!["s"],
+        groups: vec!["sre"],
+        staffed: vec!["sre"],
+        ..KnownNames::default()
+    };
     if let Ok(policy) = Policy::parse(text, &names) {
         policy.check(&Default::default());
     }
@@ -34,7 +40,7 @@ pub fn text(text: &str) {
     let scrubbed = Secrets::new(vec![secret.into()]).scrub_text(rest);
     assert!(secret.len() < 8 || scrubbed.split(HIDDEN).all(|it| !it.contains(secret)));
     if let Ok(mut value) = serde_json::from_str::<Value>(rest) {
-        let taken = Fields::new([&secret.to_owned()]).mask(&mut value);
+        let taken = SecretFields::new([&secret.to_owned()]).mask(&mut value);
         Secrets::new(Vec::new()).and_fields(taken).scrub(value);
     }
 }
@@ -42,10 +48,12 @@ pub fn text(text: &str) {
 pub fn value(value: &Value) {
     let plan = Plan { input: json!({ "it": value }), ..Plan::default() };
     policy::context::of(&plan).expect("any JSON has a Cedar form");
-    let _ =
-        (card::sample(value, "input"), result::part_of(value), tool::fill(value, &mut |_| None));
+    let _ = (skill::sample(value, "input"), end::part_of(value), tool::fill(value, &mut |_| None));
     let skill = json!({ "mcp": "m", "fixed": { "a": 1 }, "describe": { "b": "words" } });
     for skill in [skill, json!({ "mcp": "m" })] {
-        let _ = schema::published(value, &settings::Skill::deserialize(skill).expect("a skill"));
+        let _ = schema::published(
+            value,
+            &settings::SkillSettings::deserialize(skill).expect("a skill"),
+        );
     }
 }

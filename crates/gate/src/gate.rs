@@ -4,207 +4,216 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_engine::store::OpenStore;
-use countersign_engine::{Agent, Definition};
-use countersign_protocol::{Error, SendMessageRequest};
-use countersign_server::{Keys, Named, check_named_skill};
-use countersign_trust::{ArtifactPolicy, Caller, Identity, Oidc, digest};
+use countersign_backend::Redactor;
+use countersign_engine::gate_api::store::{OpenStore, Store, StoreError};
+use countersign_protocol::Timestamp;
+use countersign_server::Keys;
+use countersign_trust::{ArtifactPolicy, Identity, oidc};
+use parking_lot::{Mutex, RwLock};
 use secrecy::ExposeSecret;
+use serde_json::Value;
 
-use crate::ending::{Ending, Reason};
-use crate::guard::Guard;
-use crate::mcp::Mcp;
-use crate::metrics::Metrics;
-use crate::request::Request;
-use crate::secrets::Secrets;
-use crate::settings::{BreakGlass, Member, Mistake, Settings, Supervisor};
-use crate::skill::Skill;
-use crate::{Plan, Policy, card, flow, offers, policy};
+use crate::evidence::audit::{self, AuditRecord, CheckpointId, Kind};
+use crate::evidence::metrics::Metrics;
+use crate::evidence::refusals::Refusals;
+use crate::model::{ConfigError, Ending, Plan, TargetNames};
+use crate::records::guard_counts::GuardCounts;
+use crate::records::payload;
+use crate::records::target::Target;
+use crate::redact::Secrets;
+use crate::rules::guards::Guard;
+use crate::rules::{Case, Roster, Rulebook, ruling};
+use crate::settings::Settings;
+use crate::skill::{self, Backends, Skill, Skills};
 
 pub struct Gate {
-    pub(crate) last_checkpoint: parking_lot::RwLock<Option<crate::audit::Mark>>,
     pub(crate) name: String,
     pub(crate) description: String,
-    rules: parking_lot::RwLock<Arc<Rules>>,
-    /// Notified when the rules are replaced.
-    pub(crate) reloaded: tokio::sync::Notify,
-    /// Whether this process has refiled the waiting requests yet. It is held while they are refiled.
-    pub(crate) has_refiled: tokio::sync::Mutex<bool>,
-    pub(crate) refusals: parking_lot::Mutex<crate::refusals::Refusals>,
-    pub(crate) metrics: Metrics,
-    pub(crate) providers: Vec<Oidc>,
-    pub(crate) supervisors: BTreeMap<String, Supervisor>,
-    pub(crate) audiences: BTreeMap<String, String>,
-    pub(crate) skills: BTreeMap<String, Skill>,
+    pub(crate) skills: Skills,
+    backends: Backends,
     pub(crate) guards: Vec<Guard>,
+    /// See [`Settings::audiences`].
+    pub(crate) audiences: BTreeMap<String, String>,
     pub(crate) artifacts: Arc<ArtifactPolicy>,
     pub(crate) expiry: Duration,
     pub(crate) secrets: Secrets,
     pub(crate) storage: OpenStore,
+    pub(crate) metrics: Metrics,
     keys: Arc<Keys>,
-}
-
-/// What can change while the gate runs.
-pub(crate) struct Rules {
-    pub members: BTreeMap<String, Member>,
-    pub policy: Option<Policy>,
-    /// Names the two together. It is equal on replicas that have the same.
-    pub version: String,
-}
-
-impl Rules {
-    fn new(members: Vec<Member>, policy: Option<Policy>) -> Arc<Self> {
-        let members: BTreeMap<String, Member> =
-            members.into_iter().map(|it| (it.identity.name().into(), it)).collect();
-        let identities: Vec<_> = members.values().map(|member| &member.identity).collect();
-        let version = digest::of(&(policy::version(policy.as_ref()), identities));
-        Arc::new(Self { members, policy, version })
-    }
+    rules: RwLock<Arc<Rulebook>>,
+    /// Notified when a reload has replaced the rulebook.
+    pub(crate) reloaded: tokio::sync::Notify,
+    /// Whether this process has rebuilt the inbox's index yet. It is locked during a rebuild.
+    pub(crate) has_reindexed: tokio::sync::Mutex<bool>,
+    /// The newest checkpoint that this process knows of. New audit records name it.
+    pub(crate) last_checkpoint: RwLock<Option<CheckpointId>>,
+    refusals: Mutex<Refusals>,
 }
 
 impl Gate {
-    /// Checks the settings against the tools that the MCP servers really have.
+    /// Checks the settings against the tools that the backends really have.
     pub async fn prepare(
         settings: Settings,
         storage: OpenStore,
         keys: Arc<Keys>,
-    ) -> Result<Arc<Self>, Mistake> {
-        offers::check_names(settings.skills.keys())?;
+    ) -> Result<Arc<Self>, ConfigError> {
+        skill::check_tool_names(settings.skills.keys())?;
         let secrets = Secrets::new(settings.secrets);
-        let servers = Mcp::all(settings.servers, &settings.skills, &secrets);
-        let mut skills = BTreeMap::new();
+        let backends = Backends::new(settings.servers, &settings.skills, &secrets);
+        let mut skills = Skills::new();
         for id in settings.skills.keys() {
-            let mut prepared = Skill::prepare(id, &settings.skills, &servers, &storage).await?;
-            prepared.shadow |= settings.shadow;
-            skills.insert(id.clone(), prepared);
+            let mut skill = Skill::prepare(id, &settings.skills, &backends, &storage).await?;
+            skill.shadow |= settings.shadow;
+            skills.insert(id.clone(), skill);
         }
-        let guards = settings.guards.iter().map(|(name, it)| Guard::prepare(name, it, &skills));
+        let profiles = skill::profiles(&skills);
+        let guards = settings.guards.iter().map(|(name, guard)| Guard::new(name, guard, &profiles));
+        let guards = guards.collect::<Result<_, _>>()?;
+        let roster = Roster::new(settings.members, settings.providers, settings.supervisors);
         Ok(Arc::new(Self {
             name: settings.name,
             description: settings.description,
-            rules: Rules::new(settings.members, settings.policy).into(),
-            reloaded: Default::default(),
-            has_refiled: Default::default(),
-            refusals: Default::default(),
             metrics: Metrics::new(skills.keys()),
-            providers: settings.providers,
-            supervisors: settings
-                .supervisors
-                .into_iter()
-                .map(|it| (it.identity.name().into(), it))
-                .collect(),
+            skills,
+            backends,
+            guards,
             audiences: settings.audiences,
-            guards: guards.collect::<Result<_, _>>()?,
             artifacts: Arc::new(settings.artifacts),
             expiry: settings.expiry,
-            skills,
             secrets,
             storage,
             keys,
+            rules: RwLock::new(Arc::new(Rulebook::new(settings.policy, roster, profiles))),
+            reloaded: Default::default(),
+            has_reindexed: Default::default(),
             last_checkpoint: Default::default(),
+            refusals: Default::default(),
         }))
     }
 
-    /// The gate as an A2A agent.
-    pub fn agent(self: &Arc<Self>) -> Agent {
-        let (handler, guard) = (self.clone(), self.clone());
-        let agent = Agent::new(&self.name, &self.description, move |turn| {
-            flow::turn(handler.clone(), turn)
-        });
-        let agent = card::describe(agent, self)
-            .authorize(move |caller, request| guard.admit(caller, request));
-        // A message that cannot be read may hold a secret anywhere.
-        let agent = if self.skills.values().any(|it| it.has_secrets) {
-            agent.seal_messages()
-        } else {
-            agent
-        };
-        Definition::from(agent).with_commit_hook(self.clone())
+    /// Takes up the members and the policy of these settings. Anything else needs a restart.
+    pub fn reload(&self, settings: Settings) {
+        for secret in &settings.secrets {
+            self.secrets.learn(&secret.expose_secret().into());
+        }
+        let reloaded = self.rules().reloaded(settings.policy, settings.members);
+        *self.rules.write() = Arc::new(reloaded);
+        self.reloaded.notify_one();
+    }
+
+    /// Ends the processes that the backends started.
+    pub async fn close(&self) {
+        self.backends.close().await;
     }
 
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    pub(crate) fn rules(&self) -> Arc<Rules> {
-        self.rules.read().clone()
-    }
-
-    /// Takes up the identities and the policy of these settings, and nothing else of them.
-    pub fn reload(&self, settings: Settings) {
-        settings.secrets.iter().for_each(|it| self.secrets.learn(&it.expose_secret().into()));
-        *self.rules.write() = Rules::new(settings.members, settings.policy);
-        self.reloaded.notify_one();
-    }
-
-    /// The name of the identity that this Slack user is.
-    pub fn slack_member(&self, user: &str) -> Option<String> {
-        self.rules()
-            .members
-            .values()
-            .find(|it| it.slack.as_deref() == Some(user))
-            .map(|it| it.identity.name().into())
-    }
-
     pub fn keys(&self) -> &Arc<Keys> {
         &self.keys
     }
 
-    /// Ends the MCP servers that the gate started.
-    pub async fn close(&self) {
-        for skill in self.skills.values() {
-            skill.mcp.close().await;
-        }
+    /// How long a plan can be approved and started.
+    pub fn expiry(&self) -> Duration {
+        self.expiry
     }
 
-    /// The skill that a plan is for, if it is still set up as it was.
-    pub(crate) fn skill_of(&self, plan: &Plan) -> Result<&Skill, Ending> {
-        let skill = self
-            .skills
-            .get(&plan.skill)
-            .filter(|skill| skill.setup == plan.setup && skill.mcp.name() == plan.server);
-        skill.ok_or_else(|| {
-        Ending::new(
-            Reason::PlanStale,
-            "The settings of the skill or of its MCP server have changed since the plan was made",
-        )
-    })
-    }
-
+    /// The identity that the config defines with this name.
     pub fn member(&self, name: &str) -> Option<Identity> {
-        self.rules().members.get(name).map(|it| it.identity.clone())
+        self.rules().roster.member(name)
     }
 
+    /// The name of the member whom the config maps this Slack user to.
+    pub fn slack_member(&self, user: &str) -> Option<String> {
+        let rules = self.rules();
+        let mut members = rules.roster.members.iter();
+        members
+            .find(|(_, member)| member.slack.as_deref() == Some(user))
+            .map(|(name, _)| name.clone())
+    }
+
+    /// The identity that a provider's caller `ISSUER#SUBJECT` would have, with these groups.
     pub fn providers_caller(&self, name: &str, groups: &[String]) -> Option<Identity> {
-        self.providers
-            .iter()
-            .find_map(|it| countersign_trust::oidc::supposed_caller(it, name, groups))
+        let rules = self.rules();
+        let mut providers = rules.roster.providers.iter();
+        providers.find_map(|provider| oidc::supposed_caller(provider, name, groups))
     }
 
-    /// Someone's rights under today's config. Of a provider's identity, the rest is what its token
-    /// said at the time, since only a new token could say otherwise.
-    pub(crate) fn today(&self, then: &Identity) -> Option<Identity> {
-        if then.issuer().is_empty() {
-            return self.rules().members.get(then.name()).map(|it| it.identity.clone());
+    /// This process's metrics, as OpenMetrics text.
+    pub async fn metrics(&self) -> String {
+        self.metrics.encode(self.store()).await
+    }
+
+    /// Puts all audit records under a signed checkpoint. A failure is logged, and leaves them for
+    /// the next one.
+    pub async fn checkpoint(&self) {
+        match audit::checkpoint(self.store(), &self.keys.ring()).await {
+            Ok(newest) => *self.last_checkpoint.write() = newest.as_ref().map(CheckpointId::of),
+            Err(error) => {
+                tracing::error!(%error, "the audit trail could not be put under a checkpoint");
+            }
         }
-        let provider = self.providers.iter().find(|it| it.issuer() == then.issuer())?;
-        Some(countersign_trust::oidc::with_settings_applied(provider, then.clone()))
     }
 
-    /// Only an identity of the gate's own can break glass, since it is for when providers fail.
-    pub(crate) fn break_glass(&self, identity: &Identity) -> Option<BreakGlass> {
-        self.rules().members.get(identity.name())?.break_glass
+    /// The rules in force now. Hold on to them for one ruling, and no longer.
+    pub(crate) fn rules(&self) -> Arc<Rulebook> {
+        self.rules.read().clone()
     }
 
-    /// A message that names no skill is let in to be corrected.
-    fn admit(&self, caller: &Caller, request: &SendMessageRequest) -> Result<(), Error> {
-        let read = Request::read(self, &request.message, &request.metadata);
-        let scope = read.skill.map(Skill::scope).unwrap_or_default();
-        let named = match read.skill {
-            Some(skill) => Named::Restricted { scope: &scope, listed: skill.listed },
-            None if !read.names_a_skill => return Ok(()),
-            None => Named::Unknown { has_unlisted: self.skills.values().any(|it| !it.listed) },
+    pub(crate) fn store(&self) -> &dyn Store {
+        &*self.storage.store
+    }
+
+    /// The skill that a plan is for. If that has changed since, the plan is stale.
+    pub(crate) fn skill_of(&self, plan: &Plan) -> Result<&Skill, Ending> {
+        self.rules().skill_of(plan)?;
+        Ok(&self.skills[&plan.skill])
+    }
+
+    pub(crate) async fn read_target(
+        &self,
+        skill: &Skill,
+        plan: &Plan,
+        names: Option<&TargetNames>,
+    ) -> Result<Target, StoreError> {
+        Target::read(&self.storage, &skill.profile, plan, names, self.expiry).await
+    }
+
+    pub(crate) async fn read_guards(
+        &self,
+        case: &Case,
+        plan: &Plan,
+    ) -> Result<GuardCounts<'_>, StoreError> {
+        GuardCounts::read(self.store(), &self.rules(), &self.guards, case, plan).await
+    }
+
+    /// Brings a waiting case's cached seats up to date. It loads the plan only if the rules that
+    /// the seats depend on have changed.
+    pub(crate) async fn refresh_seats(&self, case: &mut Case) -> Result<(), StoreError> {
+        if !ruling::revalidate_seats(&self.rules(), case) {
+            let payload = payload::load(self.store(), case).await?;
+            let exact = payload::exact_plan(&self.storage.key, &payload).ok();
+            ruling::recompute_seats(&self.rules(), case, exact.as_ref());
+        }
+        Ok(())
+    }
+
+    /// The audit record of a refusal for want of a right. `None` if this caller has had so many
+    /// that this one is only counted.
+    pub(crate) fn refusal_record(
+        &self,
+        who: &Identity,
+        mut details: Value,
+        now: Timestamp,
+    ) -> Option<Value> {
+        let reason = details["reason"].as_str().unwrap_or_default();
+        let Some(omitted) = self.refusals.lock().count(who, reason, now) else {
+            self.metrics.count_refusal();
+            return None;
         };
-        check_named_skill(caller, named)
+        details["omitted"] = Some(omitted).filter(|omitted| *omitted > 0).into();
+        let record = AuditRecord::new(Kind::Refusal, now, details);
+        Some(record.by(who.name()).in_tenant(who.tenant()).without_task(&self.storage.key))
     }
 }

@@ -1,59 +1,45 @@
-//! The gate: request → plan → policy → approval → call → receipt.
+//! The gate: it turns a request into a plan, has that approved, makes the call and signs a receipt.
+//!
+//! Start at `request/mod.rs`, which takes one request through its steps. The modules are listed
+//! here from the bottom up, and each imports only from those before it.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `model` | Plain values that everything shares: a plan, a vote, an ending |
+//! | [`display`] | Showing a request to people, with other parties' text made safe |
+//! | `rules` | Policy, seats, quorum and guards. Pure: no async, no store, no clock. |
+//! | [`settings`] | What an operator configures |
+//! | `records` | What the gate keeps in the store, a file for each kind of record |
+//! | [`evidence`] | The audit trail, receipts, metrics and the report |
+//! | [`redact`] | Keeping secrets out of what is shown, and erasing what was stored |
+//! | `action` | How a request becomes a plan, and when its call counts as done |
+//! | `skill` | An action on a backend, checked when the config is loaded |
+//! | `gate` | [`Gate`], which holds all of the above |
+//! | `request` | One request's way, a file for each step |
+//! | [`agent`] | The gate as an A2A agent: its card, and who is let in |
+//! | [`approvals`] | What the console, the API, Slack and supervisors call to show and to vote |
+//! | [`admin`] | What an operator does: freeze, restore, `doctor`, policy trials |
 //!
 //! Internal to Countersign: use the `countersign` binary.
 
-mod act;
 mod action;
-pub mod approval;
-mod artifacts;
-pub mod audit;
-mod card;
-mod case;
-mod ending;
-pub mod erasure;
-pub mod examine;
-mod flow;
-pub mod freeze;
+pub mod admin;
+pub mod agent;
+pub mod approvals;
+pub mod display;
+pub mod evidence;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod gate;
-mod guard;
-mod intent;
-mod masking;
-mod mcp;
-mod measures;
-mod metrics;
-mod mistake;
-mod note;
-pub mod offers;
-pub mod outbox;
-mod oversight;
-mod payload;
-mod plan;
-mod planning;
-mod policy;
-pub mod receipt;
-mod refusals;
-pub mod report;
+mod model;
+mod records;
+pub mod redact;
 mod request;
-pub mod restore;
-mod result;
-mod secrets;
+mod rules;
 pub mod settings;
 mod skill;
-mod span;
-mod stop;
-mod supervisor;
-mod target;
-pub mod trial;
-pub mod upkeep;
-pub mod visible;
-pub mod watchdog;
 
-pub use card::REQUEST_TYPE;
 pub use gate::Gate;
-pub use guard::Hold;
-pub use plan::Plan;
-pub use policy::{Finding, Names, Policy, PolicyError};
-pub use request::Claims;
-pub use skill::scope_of;
+pub use model::{Claims, Plan, REQUEST_TYPE};
+pub use rules::policy::{Finding, KnownNames, Policy, PolicyError};
+pub use rules::{Hold, scope_of};

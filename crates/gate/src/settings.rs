@@ -1,19 +1,19 @@
 //! What an operator configures. The binary reads these from `countersign.toml`.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use countersign_client::ClientBuilder;
-use countersign_trust::{ArtifactPolicy, Identity, Oidc, TokenSource};
+pub use countersign_backend::mcp::{Server, Transport};
+use countersign_trust::{ArtifactPolicy, Oidc};
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Policy;
-pub use crate::mistake::{Mistake, explain, suggest};
-pub use crate::span::Span;
+pub use crate::model::{ConfigError, Span, explain, suggest};
+pub use crate::rules::guards::{GuardSettings, Per};
+use crate::rules::policy::Policy;
+pub use crate::rules::{BreakGlass, Member, Supervisor};
 
 pub struct Settings {
     pub name: String,
@@ -21,15 +21,16 @@ pub struct Settings {
     pub members: Vec<Member>,
     pub providers: Vec<Oidc>,
     pub supervisors: Vec<Supervisor>,
-    pub guards: BTreeMap<String, Guard>,
-    /// The tenant of each of those who are told of waiting requests, by name.
+    pub guards: BTreeMap<String, GuardSettings>,
+    /// Who is told of waiting requests: the name of each webhook or chat, with its tenant.
     pub audiences: BTreeMap<String, String>,
     /// What plans and tools' results must satisfy.
     pub artifacts: ArtifactPolicy,
-    /// Whether no skill makes its call.
+    /// Whether every skill is a dry run, which does everything but its call.
     pub shadow: bool,
+    /// The MCP servers, by name.
     pub servers: BTreeMap<String, Server>,
-    pub skills: BTreeMap<String, Skill>,
+    pub skills: BTreeMap<String, SkillSettings>,
     pub policy: Option<Policy>,
     /// How long a plan can be approved and started.
     pub expiry: Duration,
@@ -37,74 +38,9 @@ pub struct Settings {
     pub secrets: Vec<SecretString>,
 }
 
-/// One of the gate's own identities.
-pub struct Member {
-    pub identity: Identity,
-    pub break_glass: Option<BreakGlass>,
-    /// Their Slack user id.
-    pub slack: Option<String>,
-}
-
-/// When an identity may skip the quorum.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum BreakGlass {
-    WhenProviderDown,
-    Always,
-}
-
-/// An agent that decides requests.
-pub struct Supervisor {
-    /// Its name, tenant, groups and person.
-    pub identity: Identity,
-    pub client: ClientBuilder,
-    pub skills: Vec<String>,
-    /// How long it has to answer.
-    pub timeout: Duration,
-    /// The group of people that gets its seat when it does not decide.
-    pub escalate_to: String,
-}
-
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Guard {
-    /// By default, every skill that is not read-only.
-    pub skills: Option<Vec<String>>,
-    pub per: Option<Per>,
-    pub cooldown: Option<Span>,
-    pub max_changes: Option<u32>,
-    pub max_cost: Option<u64>,
-    pub window: Option<Span>,
-    /// The seats that it adds, in place of rejecting.
-    pub approval: Option<String>,
-}
-
-/// What a guard counts apart.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Per {
-    Person,
-    Target,
-    Fleet,
-}
-
-/// An MCP server.
-pub struct Server {
-    pub transport: Transport,
-    /// How long one call may take.
-    pub timeout: Duration,
-    /// Names the server's address and plain settings, so that a plan is not run on another.
-    pub fingerprint: String,
-}
-
-pub enum Transport {
-    Stdio { command: Vec<String>, env: BTreeMap<String, SecretString>, folder: PathBuf },
-    Http { url: url::Url, headers: http::HeaderMap, tokens: Option<Box<TokenSource>> },
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Skill {
+pub struct SkillSettings {
     pub mcp: String,
     pub description: Option<String>,
     /// Whether the public card shows it.
@@ -142,11 +78,16 @@ pub struct Skill {
     pub ready_timeout: Option<Span>,
 }
 
-impl Skill {
+impl SkillSettings {
+    /// The name of its backend.
+    pub(crate) fn backend(&self) -> &str {
+        &self.mcp
+    }
+
     pub(crate) fn has_secrets(&self) -> bool {
         !self.secret_arguments.is_empty()
             || !self.secret_results.is_empty()
-            || self.facts.values().any(|it| it.secret)
+            || self.facts.values().any(|fact| fact.secret)
     }
 }
 

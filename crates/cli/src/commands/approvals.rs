@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use countersign_console::APPROVALS_PATH;
-use countersign_gate::approval::{Ballot, Counted, Decision, Inbox, Waiting};
+use countersign_gate::approvals::{Ballot, Counted, Decision, Inbox, RequestDetails};
 use countersign_protocol::{CARD_PATH, Error, ErrorKind, Limits, json};
 use countersign_trust::http::{self as guarded, describe};
 use serde::de::DeserializeOwned;
@@ -103,7 +103,7 @@ impl VoteArgs {
     }
 }
 
-async fn confirm(waiting: &Waiting, yes: bool) -> Result {
+async fn confirm(waiting: &RequestDetails, yes: bool) -> Result {
     eprintln!("{}", print::approval::waiting(waiting));
     if yes && waiting.plan.number > 1 {
         return Err(Failure::usage("the task has a newer plan than its first")
@@ -141,7 +141,7 @@ impl Api {
         Ok(Self { http, url, headers: agent.headers().await? })
     }
 
-    pub async fn show(&self, task_id: &str) -> Result<Waiting> {
+    pub async fn show(&self, task_id: &str) -> Result<RequestDetails> {
         self.send(&[task_id], None).await
     }
 

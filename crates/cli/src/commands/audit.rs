@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use countersign_engine::store::{AuditQuery, Store};
-use countersign_gate::audit::Kind;
-use countersign_gate::audit::{self, Record, Report};
+use countersign_gate::evidence::audit::Kind;
+use countersign_gate::evidence::audit::{self, AuditRecord, Verification};
 use serde::Serialize;
 use serde_json::json;
 
@@ -58,7 +58,7 @@ struct Filter {
 struct Numbered {
     number: u64,
     #[serde(flatten)]
-    record: Record,
+    record: AuditRecord,
 }
 
 pub async fn run(args: Args, format: Format) -> Result {
@@ -80,7 +80,7 @@ pub async fn run(args: Args, format: Format) -> Result {
             }
         }
         Command::Checkpoint => {
-            let newest = audit::seal(&*storage.store, &ring).await.map_err(Failure::other)?;
+            let newest = audit::checkpoint(&*storage.store, &ring).await.map_err(Failure::other)?;
             let newest = newest.ok_or_else(|| Failure::other("there are no records yet"))?;
             match format {
                 Format::Text => print::out(newest.statement),
@@ -110,7 +110,10 @@ async fn list(
     rows.iter()
         .rev()
         .map(|row| {
-            Ok(Numbered { number: row.number, record: Record::read(row).map_err(Failure::other)? })
+            Ok(Numbered {
+                number: row.number,
+                record: AuditRecord::read(row).map_err(Failure::other)?,
+            })
         })
         .collect()
 }
@@ -124,7 +127,7 @@ fn describe(records: &[Numbered]) -> Fields {
     fields
 }
 
-fn summarise(report: &Report) -> Fields {
+fn summarise(report: &Verification) -> Fields {
     let mut fields = Fields::default();
     fields.field("Records", report.records).field("Checkpoints", report.checkpoints);
     fields.field("Newer than the last checkpoint", report.unsealed);

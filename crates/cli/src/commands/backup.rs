@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use countersign_gate::restore;
+use countersign_gate::admin::restore;
 use countersign_store::{copy_sqlite, visit_sqlite};
 use serde_json::json;
 

@@ -158,7 +158,7 @@ impl Agent {
         let reference = self.agent_card.as_deref().filter(|_| self.card_file().is_none())?;
         Some(
             with_scheme(reference).ok()?.origin().ascii_serialization()
-                + if self.is_for_mcp { countersign_console::mcp::PATH } else { "" },
+                + if self.is_for_mcp { countersign_mcp::PATH } else { "" },
         )
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use countersign_client::{Client, Trust};
 use countersign_console::web::ticket;
-use countersign_gate::approval::{Ballot, Decision};
+use countersign_gate::approvals::{Ballot, Decision};
 use countersign_monitor::{Probe, ROLLBACK, Sample, Verdict, rollback_request};
 use countersign_protocol::{StreamResponse, TaskState};
 use countersign_sandbox::Platform;

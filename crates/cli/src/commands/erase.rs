@@ -1,6 +1,6 @@
 //! `countersign erase`.
 
-use countersign_gate::erasure;
+use countersign_gate::redact::erasure;
 
 use crate::config::{self, ConfigFile};
 use crate::failure::{Failure, Result};

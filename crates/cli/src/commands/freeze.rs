@@ -1,6 +1,6 @@
 //! `countersign freeze`. It works on the store, so it needs no token and no identity provider.
 
-use countersign_gate::freeze::{self, Freeze};
+use countersign_gate::admin::freeze::{self, Freeze};
 use countersign_gate::settings::Span;
 use countersign_protocol::Timestamp;
 use serde_json::json;
@@ -34,7 +34,7 @@ pub struct Args {
 pub async fn run(args: Args, format: Format) -> Result {
     let storage = config::load_state(&args.config.path)?.visit().await?.storage;
     if let Some(seats) = &args.approval {
-        for (problem, advice) in config::doubts_about_seats(&args.config.path, seats)? {
+        for (problem, advice) in config::warnings_about_seats(&args.config.path, seats)? {
             print::warn(format!("{problem}; {advice}"));
         }
     }

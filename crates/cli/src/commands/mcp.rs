@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use countersign_console::mcp::{PATH, server_config};
+use countersign_mcp::{PATH, server_config};
 use countersign_protocol::{Binding, Version};
 use countersign_trust::http::{describe, root_cause, secret_header};
 use http::HeaderMap;

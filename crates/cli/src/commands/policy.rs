@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use countersign_gate::admin::trial::{Explanation, Replay, TrialRuling};
 use countersign_gate::settings::suggest;
-use countersign_gate::trial::{Answer, Explanation, Replay};
 use countersign_gate::{Finding, Gate};
 use countersign_protocol::{Timestamp, json};
 use serde_json::{Map, Value, json};
@@ -133,7 +133,7 @@ impl Question {
     }
 }
 
-fn outcome(answer: &Answer) -> String {
+fn outcome(answer: &TrialRuling) -> String {
     match answer.outcome {
         "run" => "runs at once".into(),
         "wait" => format!("waits for {}", answer.detail),
@@ -143,9 +143,9 @@ fn outcome(answer: &Answer) -> String {
 
 fn explanation(it: &Explanation) -> Fields {
     let mut fields = Fields::default();
-    fields.field("Plan", &it.summary).field("Outcome", outcome(&it.answer));
+    fields.field("Plan", &it.summary).field("Outcome", outcome(&it.ruling));
     fields.field("Because", it.why.as_deref().unwrap_or_default());
-    it.answer.rules.iter().for_each(|rule| _ = fields.field("Rule", rule));
+    it.ruling.rules.iter().for_each(|rule| _ = fields.field("Rule", rule));
     it.holds.iter().for_each(|hold| _ = fields.field("Guard", &hold.why));
     fields.field("Shadow mode", if it.shadow { "no call would be made" } else { "" });
     fields

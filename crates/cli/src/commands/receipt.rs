@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use countersign_gate::receipt::{self, Receipt};
+use countersign_gate::evidence::receipt::{self, Receipt};
 use countersign_protocol::{Task, json};
 use countersign_trust::KeySet;
 use countersign_trust::http::{get_json, is_private_channel};

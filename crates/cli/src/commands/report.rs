@@ -1,6 +1,6 @@
 //! `countersign report`. It reads the store, whether or not the gate is running.
 
-use countersign_gate::report::{Report, listed};
+use countersign_gate::evidence::report::{ActivityReport, listed};
 use countersign_protocol::Timestamp;
 
 use crate::config::{self, ConfigFile};
@@ -26,12 +26,13 @@ pub struct Args {
 pub async fn run(args: Args, format: Format) -> Result {
     let store = config::load_state(&args.config.path)?.visit().await?.storage.store;
     let until = args.until.unwrap_or_else(Timestamp::now);
-    let report = Report::read(&*store, args.tenant.as_deref(), args.since.before(until), until);
+    let report =
+        ActivityReport::read(&*store, args.tenant.as_deref(), args.since.before(until), until);
     format.print(&report.await.map_err(Failure::other)?, describe);
     Ok(())
 }
 
-fn describe(report: &Report) -> Fields {
+fn describe(report: &ActivityReport) -> Fields {
     let mut fields = Fields::default();
     fields
         .field("Period", format!("{} to {}", report.since, report.until))

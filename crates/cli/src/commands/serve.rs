@@ -4,11 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_console::mcp;
-use countersign_console::notify::{slack::Slack, webhook::Webhook};
-use countersign_gate::approval::Desk;
-use countersign_gate::outbox::{self, Followers};
-use countersign_gate::{Gate, audit, restore, upkeep};
+use countersign_engine::gate_api::Tasks;
+use countersign_gate::Gate;
+use countersign_gate::admin::{restore, upkeep};
+use countersign_gate::approvals::outbox::{self, Followers};
+use countersign_gate::approvals::{Approvals, supervisor_follower};
+use countersign_notify::supervisor::Supervisor;
+use countersign_notify::{slack::Slack, webhook::Webhook};
 use countersign_server::{Handle, Running, Server, engine_of, sharing_keys, with_confined_route};
 use countersign_trust::http::{self as guarded, describe};
 use futures_util::StreamExt;
@@ -17,7 +19,7 @@ use super::reload;
 use crate::config::{self, ConfigFile, Notify, Opened};
 use crate::failure::{Failure, Result};
 use crate::print::{self, Format};
-use crate::signals;
+use crate::{probes, signals};
 
 /// How long a drain lasts beyond the longest that one call can take.
 pub const DRAIN_MARGIN: Duration = Duration::from_secs(5);
@@ -70,7 +72,7 @@ impl Serving {
     pub async fn stop(self) {
         self.server.shutdown(self.drain).await;
         self.gate.close().await;
-        audit::seal_now(&self.gate).await;
+        self.gate.checkpoint().await;
     }
 }
 
@@ -88,33 +90,34 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
         .await
         .map_err(|mistake| sources.config.locate(&mistake))?;
 
-    audit::seal_now(&gate).await;
-    restore::settle(&gate).await.map_err(Failure::other)?;
+    gate.checkpoint().await;
+    restore::end_open_tasks(&gate).await.map_err(Failure::other)?;
 
-    let console = gate.clone();
-    let server = with_confined_route(
-        sharing_keys(Server::new(gate.agent(), storage.into_storage()), keys),
-        mcp::PATH,
-    )
-    .webhooks(config.webhooks)
-    .routes(|handle| {
-        countersign_console::routes(desk(console, &handle), handle, config.console, providers)
-    });
+    let server = sharing_keys(Server::new(gate.agent(), storage.into_storage()), keys);
+    let served = gate.clone();
+    let server = with_confined_route(server, countersign_mcp::PATH)
+        .webhooks(config.webhooks)
+        .routes(|handle| {
+            let approvals = approvals(served.clone(), &handle);
+            countersign_console::routes(approvals.clone(), handle.clone(), config.console)
+                .merge(countersign_mcp::routes(approvals, handle.clone(), providers))
+                .merge(probes::routes(served, handle))
+        });
     let server = config
         .front
         .bind(config.state.retention.into_iter().fold(server, Server::retention))
         .await?;
-    engine_of(server.handle()).spawn(audit::keep_sealing(gate.clone()));
-    engine_of(server.handle()).spawn(upkeep::run(desk(gate.clone(), server.handle())));
-    start_outbox(desk(gate.clone(), server.handle()), server.handle(), config.notify)?;
+    engine_of(server.handle()).spawn(upkeep::keep_checkpointing(gate.clone()));
+    engine_of(server.handle()).spawn(upkeep::run(approvals(gate.clone(), server.handle())));
+    start_outbox(approvals(gate.clone(), server.handle()), server.handle(), config.notify)?;
     Ok(Serving { server, gate, drain, started_with: reload::fixed_part(&sources.config) })
 }
 
-fn desk(gate: Arc<Gate>, handle: &Handle) -> Desk {
-    Desk::new(gate, engine_of(handle).clone())
+fn approvals(gate: Arc<Gate>, handle: &Handle) -> Approvals {
+    Approvals::new(gate, Tasks::new(engine_of(handle).clone()))
 }
 
-fn start_outbox(desk: Desk, handle: &Handle, notify: Notify) -> Result {
+fn start_outbox(approvals: Approvals, handle: &Handle, notify: Notify) -> Result {
     // Making a client reads the system's certificates, which a gate with no notifier is spared.
     let http = || guarded::builder().build().map_err(|error| Failure::other(describe(error)));
     let mut followers = Followers::new();
@@ -126,9 +129,12 @@ fn start_outbox(desk: Desk, handle: &Handle, notify: Notify) -> Result {
     }
     if let Some(settings) = notify.slack {
         let slack = Arc::new(Slack { settings, http: http()?, gate_url: handle.url().into() });
-        engine_of(handle).spawn(slack.clone().listen(desk.clone()));
+        engine_of(handle).spawn(slack.clone().listen(approvals.clone()));
         followers.insert(config::SLACK.into(), slack);
     }
-    engine_of(handle).spawn(outbox::run(desk, followers));
+    for settings in notify.supervisors {
+        followers.insert(supervisor_follower(&settings.name), Arc::new(Supervisor::new(settings)));
+    }
+    engine_of(handle).spawn(outbox::run(approvals, followers));
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use countersign_gate::approval::APPROVE_SCOPE;
-use countersign_gate::settings::{BreakGlass, Member, Mistake, suggest};
+use countersign_gate::approvals::APPROVE_SCOPE;
+use countersign_gate::settings::{BreakGlass, ConfigError, Member, suggest};
 use countersign_trust::{Authenticator, Credential, Identity};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -39,7 +39,7 @@ pub struct Offer {
 }
 
 impl Offer {
-    pub fn check_scopes(&self, scopes: &[String], path: &[&str]) -> Result<(), Mistake> {
+    pub fn check_scopes(&self, scopes: &[String], path: &[&str]) -> Result<(), ConfigError> {
         if scopes.iter().any(|it| it == ADMIN_SCOPE) {
             tracing::warn!(
                 at = path.join("."),
@@ -47,7 +47,7 @@ impl Offer {
             );
         }
         match scopes.iter().find(|scope| !self.scopes.contains(scope)) {
-            Some(unknown) => Err(Mistake::new(
+            Some(unknown) => Err(ConfigError::new(
                 path,
                 format!("unknown scope {unknown:?}"),
                 suggest(unknown, &self.scopes),
@@ -64,7 +64,7 @@ pub struct Identities {
 }
 
 impl IdentityTable {
-    fn check(&self, name: &str, offer: &Offer) -> Result<(), Mistake> {
+    fn check(&self, name: &str, offer: &Offer) -> Result<(), ConfigError> {
         offer.check_scopes(&self.scopes, &["identities", name, "scopes"])?;
         let has_credential =
             self.token.is_some() || self.api_key.is_some() || self.certificate.is_some();
@@ -95,7 +95,7 @@ impl IdentityTable {
             ),
             _ => return Ok(()),
         };
-        Err(Mistake::new(&["identities", name, key], problem, advice))
+        Err(ConfigError::new(&["identities", name, key], problem, advice))
     }
 
     /// The first key that is set and has a meaning only at a gate.
@@ -121,7 +121,7 @@ pub fn resolve(
     tables: &BTreeMap<String, IdentityTable>,
     offer: &Offer,
     vault: &mut Vault,
-) -> Result<Identities, Mistake> {
+) -> Result<Identities, ConfigError> {
     let (mut all, mut checked) = (Identities::default(), Authenticator::default());
     for (name, table) in tables {
         table.check(name, offer)?;
@@ -151,7 +151,7 @@ pub fn resolve(
             }
             checked
                 .insert(&credential, identity.clone())
-                .map_err(|error| Mistake::new(&at(key), error.to_string(), advice))?;
+                .map_err(|error| ConfigError::new(&at(key), error.to_string(), advice))?;
             all.credentials.push((credential, identity.clone()));
         }
         if let Some(user) = &table.slack {
@@ -159,7 +159,7 @@ pub fn resolve(
                 && user.bytes().all(|it| it.is_ascii_uppercase() || it.is_ascii_digit());
             if !is_id || all.members.iter().any(|it| it.slack == table.slack) {
                 let advice = "in Slack, open the profile and choose \"Copy member ID\"; it looks like U012AB3CD";
-                return Err(Mistake::new(
+                return Err(ConfigError::new(
                     &at("slack"),
                     "this is not a Slack user id, or another identity has it",
                     advice,

@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
-use countersign_gate::settings::Mistake;
+use countersign_gate::settings::ConfigError;
 use countersign_trust::http::is_private_channel;
 use countersign_trust::tls::Files;
 use schemars::JsonSchema;
@@ -28,7 +28,7 @@ pub struct TlsTable {
 }
 
 impl TlsTable {
-    pub fn resolve(self, folder: &Path) -> Result<Files, Mistake> {
+    pub fn resolve(self, folder: &Path) -> Result<Files, ConfigError> {
         let files = Files {
             chain: folder.join(self.cert),
             key: folder.join(self.key),
@@ -38,16 +38,16 @@ impl TlsTable {
         files
             .read()
             .and_then(|it| files.config(&it))
-            .map_err(|error| Mistake::new(&["tls"], error.to_string(), advice))?;
+            .map_err(|error| ConfigError::new(&["tls"], error.to_string(), advice))?;
         Ok(files)
     }
 }
 
 impl AgentTable {
-    pub fn address(&self, serves_tls: bool) -> Result<SocketAddr, Mistake> {
+    pub fn address(&self, serves_tls: bool) -> Result<SocketAddr, ConfigError> {
         let address = self.listen.to_socket_addrs().ok().and_then(|mut found| found.next());
         let address = address.ok_or_else(|| {
-            Mistake::new(
+            ConfigError::new(
                 &["agent", "listen"],
                 "this is not an address to listen on",
                 "write it as \"127.0.0.1:8440\"",
@@ -56,7 +56,7 @@ impl AgentTable {
         let public = self.public_url.as_deref().map(Url::parse);
         // Tokens cross the network in every request.
         match &public {
-            Some(url) if !url.as_ref().is_ok_and(is_private_channel) => Err(Mistake::new(
+            Some(url) if !url.as_ref().is_ok_and(is_private_channel) => Err(ConfigError::new(
                 &["agent", "public_url"],
                 "this is not an https URL",
                 "write the address that callers use, as \"https://gate.example.com\"",
@@ -65,7 +65,7 @@ impl AgentTable {
                 && !address.ip().is_loopback()
                 && !public.iter().flatten().any(|it| it.scheme() == "https") =>
             {
-                Err(Mistake::new(
+                Err(ConfigError::new(
                     &["agent", "listen"],
                     "this is plain HTTP, on an address that is open to the network",
                     "add [tls]; or name a proxy that ends TLS as `public_url`; or listen on 127.0.0.1",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use countersign_gate::settings::{Mistake, Server, Span, Transport};
+use countersign_gate::settings::{ConfigError, Server, Span, Transport};
 use countersign_trust::{TokenSource, digest};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -30,9 +30,9 @@ pub struct McpTable {
 }
 
 impl McpTable {
-    pub fn resolve(&self, name: &str, vault: &mut Vault) -> Result<Server, Mistake> {
+    pub fn resolve(&self, name: &str, vault: &mut Vault) -> Result<Server, ConfigError> {
         let mistake = |key, problem: &str, advice: &str| {
-            Err(Mistake::new(&["mcp", name, key], problem, advice))
+            Err(ConfigError::new(&["mcp", name, key], problem, advice))
         };
         let transport = match (&self.command, &self.url) {
             _ if self.token.is_some() && self.oauth.is_some() => {
@@ -67,7 +67,7 @@ impl McpTable {
                 });
                 Transport::Stdio {
                     command: command.clone(),
-                    env: env.collect::<Result<_, Mistake>>()?,
+                    env: env.collect::<Result<_, ConfigError>>()?,
                     folder: vault.folder.into(),
                 }
             }
@@ -96,7 +96,12 @@ impl McpTable {
         })
     }
 
-    fn over_http(&self, name: &str, url: &str, vault: &mut Vault) -> Result<Transport, Mistake> {
+    fn over_http(
+        &self,
+        name: &str,
+        url: &str,
+        vault: &mut Vault,
+    ) -> Result<Transport, ConfigError> {
         let url = outbound::url(url, self.allow_http, &["mcp", name, "url"])?;
         // A key can sit anywhere in a URL, and the HTTP library quotes URLs in its errors.
         vault.read.push(url.as_str().into());

@@ -22,9 +22,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use countersign_console::web;
-use countersign_gate::approval::{APPROVE_SCOPE, OBSERVE_SCOPE};
-use countersign_gate::settings::{Guard, Mistake, Server, Settings, Skill, Span};
-use countersign_gate::{Names, Policy, scope_of};
+use countersign_gate::approvals::{APPROVE_SCOPE, OBSERVE_SCOPE};
+use countersign_gate::settings::{
+    ConfigError, GuardSettings, Server, Settings, SkillSettings, Span,
+};
+use countersign_gate::{KnownNames, Policy, scope_of};
 use countersign_trust::WebhookPolicy;
 use schemars::JsonSchema;
 use secrecy::SecretString;
@@ -76,11 +78,11 @@ struct File {
     #[serde(default)]
     oidc: BTreeMap<String, OidcTable>,
     mcp: BTreeMap<String, McpTable>,
-    skills: BTreeMap<String, Skill>,
+    skills: BTreeMap<String, SkillSettings>,
     #[serde(default)]
     policy: PolicyTable,
     #[serde(default)]
-    guards: BTreeMap<String, Guard>,
+    guards: BTreeMap<String, GuardSettings>,
     #[serde(default)]
     supervisors: BTreeMap<String, SupervisorTable>,
     #[serde(default)]
@@ -121,7 +123,7 @@ pub struct Config {
     pub state: State,
     pub webhooks: WebhookPolicy,
     /// What is allowed, but is probably not meant.
-    pub doubts: Vec<Mistake>,
+    pub warnings: Vec<ConfigError>,
 }
 
 /// The texts that a config came from, for pointing at mistakes.
@@ -172,15 +174,15 @@ pub fn load_state(path: &Path) -> Result<State> {
 }
 
 /// A problem and its advice, for each group of these seats that has no approver. Reads no secret.
-pub fn doubts_about_seats(path: &Path, seats: &str) -> Result<Vec<(String, String)>> {
-    Ok(read::<File>(path)?.0.names().doubts_about(seats))
+pub fn warnings_about_seats(path: &Path, seats: &str) -> Result<Vec<(String, String)>> {
+    Ok(read::<File>(path)?.0.names().warnings_about(seats))
 }
 
 /// `policy` stands in for the policy file that the config names.
 pub fn load(path: &Path, policy: Option<&Path>) -> Result<(Config, Sources)> {
     let (file, source, folder) = read::<File>(path)?;
     let unreadable = |problem| {
-        source.locate(&Mistake::new(
+        source.locate(&ConfigError::new(
             &["policy", "file"],
             problem,
             "the path is relative to the config file, and the text is UTF-8",
@@ -198,7 +200,7 @@ pub fn load(path: &Path, policy: Option<&Path>) -> Result<(Config, Sources)> {
     };
     let policy = text.as_ref().map(|it| file.parse_policy(it)).transpose()?;
     let config = file.resolve(&folder, policy).map_err(|mistake| source.locate(&mistake))?;
-    for it in &config.doubts {
+    for it in &config.warnings {
         tracing::warn!(advice = it.advice, "{}", source.locate(it));
     }
     Ok((config, Sources { config: source, policy: text }))
@@ -213,13 +215,13 @@ impl File {
         self.skills.keys().map(String::as_str).collect()
     }
 
-    fn names(&self) -> Names<'_> {
+    fn names(&self) -> KnownNames<'_> {
         let approvers = self
             .identities
             .values()
             .filter(|it| it.scopes.iter().any(|scope| scope == APPROVE_SCOPE));
         let granted = self.oidc.values().flat_map(|it| it.grants.keys());
-        Names {
+        KnownNames {
             skills: self.skill_ids(),
             callers: self.identities.keys().map(String::as_str).collect(),
             groups: self
@@ -238,21 +240,21 @@ impl File {
         }
     }
 
-    fn guards_doubts(&self) -> Vec<Mistake> {
+    fn guard_warnings(&self) -> Vec<ConfigError> {
         let names = self.names();
-        let doubts = self.guards.iter().flat_map(|(name, guard)| {
-            let doubts = guard.approval.iter().flat_map(|it| names.doubts_about(it));
-            doubts.map(|(problem, advice)| {
-                Mistake::new(&["guards", name, "approval"], problem, advice)
+        let warnings = self.guards.iter().flat_map(|(name, guard)| {
+            let warnings = guard.approval.iter().flat_map(|it| names.warnings_about(it));
+            warnings.map(|(problem, advice)| {
+                ConfigError::new(&["guards", name, "approval"], problem, advice)
             })
         });
-        doubts.collect()
+        warnings.collect()
     }
 
     fn parse_policy(&self, source: &Source) -> Result<Policy> {
         let policy = Policy::parse(&source.text, &self.names())
             .map_err(|error| source.error_at(error.offset, &error.problem, &error.advice))?;
-        for it in &policy.doubts {
+        for it in &policy.warnings {
             tracing::warn!(at = source.place(it.offset), advice = it.advice, "{}", it.problem);
         }
         Ok(policy)
@@ -272,11 +274,11 @@ impl File {
         }
     }
 
-    fn resolve(self, folder: &Path, policy: Option<Policy>) -> Result<Config, Mistake> {
+    fn resolve(self, folder: &Path, policy: Option<Policy>) -> Result<Config, ConfigError> {
         let mut vault = Vault { folder, read: Vec::new() };
         let listen = self.agent.address(self.tls.is_some())?;
         if self.skills.is_empty() {
-            return Err(Mistake::new(
+            return Err(ConfigError::new(
                 &["skills"],
                 "there are no skills",
                 "add a table [skills.NAME]",
@@ -286,7 +288,7 @@ impl File {
         let (providers, sign_ins) = oidc::resolve(&self.oidc, &self.offer(), &mut vault)?;
         // With no credential to ask for, the server would let anyone in.
         if identities.credentials.is_empty() && providers.is_empty() {
-            return Err(Mistake::new(
+            return Err(ConfigError::new(
                 &["identities"],
                 "there are no identities that could call the gate",
                 "add a table [identities.NAME] with a token, or [oidc.NAME]",
@@ -297,18 +299,18 @@ impl File {
             .mcp
             .iter()
             .map(|(name, table)| Ok((name.clone(), table.resolve(name, &mut vault)?)));
-        let servers = servers.collect::<Result<_, Mistake>>()?;
+        let servers = servers.collect::<Result<_, ConfigError>>()?;
         let supervisors = self.supervisors.iter().map(|(name, table)| {
             if self.identities.contains_key(name) {
                 let advice = "rename one; `person` says that two are the same party";
-                return Err(Mistake::new(
+                return Err(ConfigError::new(
                     &["supervisors", name],
                     "an identity has this name too",
                     advice,
                 ));
             }
             if self.supervisors.values().any(|it| it.groups.contains(&table.escalate_to)) {
-                return Err(Mistake::new(
+                return Err(ConfigError::new(
                     &["supervisors", name, "escalate_to"],
                     "a supervisor is in this group",
                     "name a group of people only",
@@ -316,11 +318,11 @@ impl File {
             }
             table.resolve(name, &self.skill_ids(), &mut vault)
         });
-        let supervisors = supervisors.collect::<Result<_, _>>()?;
+        let (supervisors, their_addresses) = supervisors.collect::<Result<_, _>>()?;
         Ok(Config {
-            doubts: self.guards_doubts(),
+            warnings: self.guard_warnings(),
             state: self.store.resolve(&mut vault)?,
-            notify: self.notify.resolve(&mut vault)?,
+            notify: self.notify.resolve(their_addresses, &mut vault)?,
             console: web::Settings {
                 token_login: self.console.token_login.unwrap_or(true),
                 providers: sign_ins,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use countersign_gate::settings::{Mistake, Span};
+use countersign_gate::settings::{ConfigError, Span};
 use countersign_monitor::settings::{Gate, Settings, Watched};
 use countersign_monitor::{ALERTS_SCOPE, HEALTH_SCOPE, Probe, ROLLBACK};
 use countersign_trust::http::{builder, describe};
@@ -94,11 +94,10 @@ pub fn load(path: &Path) -> Result<Config> {
     file.resolve(&folder).map_err(|mistake| source.locate(&mistake))
 }
 
-fn client(headers: HeaderMap) -> Result<reqwest::Client, Mistake> {
-    builder()
-        .default_headers(headers)
-        .build()
-        .map_err(|error| Mistake::new(&[], describe(error), "install the system's certificates"))
+fn client(headers: HeaderMap) -> Result<reqwest::Client, ConfigError> {
+    builder().default_headers(headers).build().map_err(|error| {
+        ConfigError::new(&[], describe(error), "install the system's certificates")
+    })
 }
 
 pub fn schema() -> schemars::Schema {
@@ -106,11 +105,11 @@ pub fn schema() -> schemars::Schema {
 }
 
 impl File {
-    fn resolve(self, folder: &Path) -> Result<Config, Mistake> {
+    fn resolve(self, folder: &Path) -> Result<Config, ConfigError> {
         let mut vault = Vault { folder, read: Vec::new() };
         let GateTable { url, jwks, token, oauth, allow_http, push } = &self.gate;
         if token.is_none() && oauth.is_none() {
-            return Err(Mistake::new(
+            return Err(ConfigError::new(
                 &["gate"],
                 "the monitor has no credential for the gate",
                 "add a `token`, or `oauth`",
@@ -128,7 +127,7 @@ impl File {
         };
         for (name, table) in &self.identities {
             if let Some(key) = table.key_for_approvals() {
-                return Err(Mistake::new(
+                return Err(ConfigError::new(
                     &["identities", name, key],
                     format!("`{key}` applies only at a gate"),
                     "remove it",
@@ -143,7 +142,7 @@ impl File {
             credentials.push((Credential::Token(random_token()), Identity::new("nobody")));
         }
         if self.services.is_empty() {
-            return Err(Mistake::new(
+            return Err(ConfigError::new(
                 &["services"],
                 "there is nothing to watch",
                 "add a table [services.NAME]",
@@ -153,7 +152,7 @@ impl File {
             table.check(name, takes_alerts)?;
             Ok((name.clone(), table.resolve(name, self.prometheus.as_ref(), &mut vault)?))
         });
-        let services = services.collect::<Result<_, Mistake>>()?;
+        let services = services.collect::<Result<_, ConfigError>>()?;
         let front = Front {
             listen: self.agent.address(self.tls.is_some())?,
             public_url: self.agent.public_url,
@@ -169,7 +168,7 @@ impl File {
 }
 
 impl ServiceTable {
-    fn check(&self, name: &str, takes_alerts: bool) -> Result<(), Mistake> {
+    fn check(&self, name: &str, takes_alerts: bool) -> Result<(), ConfigError> {
         let thresholds = || self.above.iter().chain(&self.below);
         let has_probe = self.health.is_some() || self.query.is_some();
         let (key, problem, advice) = match &self.alert {
@@ -222,7 +221,7 @@ impl ServiceTable {
             ),
             _ => return Ok(()),
         };
-        Err(Mistake::new(&["services", name, key], problem, advice))
+        Err(ConfigError::new(&["services", name, key], problem, advice))
     }
 
     fn resolve(
@@ -230,7 +229,7 @@ impl ServiceTable {
         name: &str,
         prometheus: Option<&PrometheusTable>,
         vault: &mut Vault,
-    ) -> Result<Watched, Mistake> {
+    ) -> Result<Watched, ConfigError> {
         let at = |key| ["services", name, key];
         let probe = match (&self.health, &self.query, prometheus) {
             // A health check carries no credential of ours, so it may be plain HTTP.
@@ -249,7 +248,7 @@ impl ServiceTable {
                 Some(Probe::promql(client(headers)?, url, query.clone(), self.above, self.below))
             }
             (_, Some(_), None) => {
-                return Err(Mistake::new(
+                return Err(ConfigError::new(
                     &at("query"),
                     "there is no Prometheus to ask",
                     "add a table [prometheus] with its `url`",

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use countersign_console::notify::{slack, webhook};
-use countersign_gate::settings::{Member, Mistake, Span};
+use countersign_gate::settings::{ConfigError, Member, Span};
+use countersign_notify::{slack, supervisor, webhook};
 use countersign_trust::Oidc;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -50,6 +50,7 @@ struct WebhookTable {
 pub struct Notify {
     pub slack: Option<slack::Settings>,
     pub webhooks: Vec<webhook::Settings>,
+    pub supervisors: Vec<supervisor::Settings>,
 }
 
 /// The store knows a follower by this name.
@@ -88,7 +89,11 @@ impl NotifyTable {
         }
     }
 
-    pub fn resolve(&self, vault: &mut Vault) -> Result<Notify, Mistake> {
+    pub fn resolve(
+        &self,
+        supervisors: Vec<supervisor::Settings>,
+        vault: &mut Vault,
+    ) -> Result<Notify, ConfigError> {
         let remind_before = self.remind_before.map_or(DEFAULT_REMINDER, |it| it.0);
         let slack = self.slack.as_ref().map(|it| {
             let at = |key| ["notify", "slack", key];
@@ -96,7 +101,7 @@ impl NotifyTable {
                 outbound::url(it.api_url.as_deref().unwrap_or(SLACK_API), false, &at("api_url"))?;
             let app_token = vault.secret(&it.app_token, &at("app_token"))?;
             if !app_token.starts_with("xapp-") {
-                return Err(Mistake::new(
+                return Err(ConfigError::new(
                     &at("app_token"),
                     "this is not an app-level token",
                     "those start with xapp-, and need the scope connections:write",
@@ -121,6 +126,6 @@ impl NotifyTable {
                 remind_before,
             })
         });
-        Ok(Notify { slack, webhooks: webhooks.collect::<Result<_, Mistake>>()? })
+        Ok(Notify { supervisors, slack, webhooks: webhooks.collect::<Result<_, ConfigError>>()? })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use countersign_console::web::SignIn;
-use countersign_gate::settings::Mistake;
+use countersign_gate::settings::ConfigError;
 use countersign_trust::Oidc;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -40,19 +40,20 @@ struct ClientTable {
 }
 
 impl OidcTable {
-    fn provider(&self, name: &str, offer: &Offer) -> Result<Oidc, Mistake> {
+    fn provider(&self, name: &str, offer: &Offer) -> Result<Oidc, ConfigError> {
         let advice = "write the `iss` and the `aud` of the provider's access tokens";
-        let mut it = Oidc::new(&self.issuer, &self.audience)
-            .map_err(|error| Mistake::new(&["oidc", name, "issuer"], error.to_string(), advice))?;
+        let mut it = Oidc::new(&self.issuer, &self.audience).map_err(|error| {
+            ConfigError::new(&["oidc", name, "issuer"], error.to_string(), advice)
+        })?;
         if self.tenant.is_some() && self.tenant_claim.is_some() {
-            return Err(Mistake::new(
+            return Err(ConfigError::new(
                 &["oidc", name, "tenant"],
                 "a provider has either a `tenant` or a `tenant_claim`",
                 "remove one of them",
             ));
         }
         if self.mcp_audience.as_ref().is_some_and(|it| it.is_empty() || *it == self.audience) {
-            return Err(Mistake::new(
+            return Err(ConfigError::new(
                 &["oidc", name, "mcp_audience"],
                 "a chat client's token must not be one that can vote",
                 "give /mcp an audience of its own",
@@ -77,7 +78,12 @@ impl OidcTable {
 }
 
 impl ClientTable {
-    fn resolve(&self, name: &str, provider: &Oidc, vault: &mut Vault) -> Result<SignIn, Mistake> {
+    fn resolve(
+        &self,
+        name: &str,
+        provider: &Oidc,
+        vault: &mut Vault,
+    ) -> Result<SignIn, ConfigError> {
         let at = |key| ["oidc", name, "console", key];
         Ok(SignIn {
             name: name.into(),
@@ -97,12 +103,12 @@ pub fn resolve(
     tables: &BTreeMap<String, OidcTable>,
     offer: &Offer,
     vault: &mut Vault,
-) -> Result<(Vec<Oidc>, Vec<SignIn>), Mistake> {
+) -> Result<(Vec<Oidc>, Vec<SignIn>), ConfigError> {
     let (mut providers, mut sign_ins) = (Vec::<Oidc>::new(), Vec::new());
     for (name, table) in tables {
         let provider = table.provider(name, offer)?;
         if providers.iter().any(|it| it.issuer() == provider.issuer()) {
-            return Err(Mistake::new(
+            return Err(ConfigError::new(
                 &["oidc", name, "issuer"],
                 "another table has this issuer",
                 "keep one table for each provider",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use countersign_gate::settings::Mistake;
+use countersign_gate::settings::ConfigError;
 use countersign_trust::ClientCredentials;
 use countersign_trust::http::is_private_channel;
 use countersign_trust::http::secret_header;
@@ -13,15 +13,15 @@ use url::Url;
 
 use super::secret::{Secret, Setting, Vault};
 
-pub fn url(text: &str, allow_http: bool, path: &[&str]) -> Result<Url, Mistake> {
+pub fn url(text: &str, allow_http: bool, path: &[&str]) -> Result<Url, ConfigError> {
     match Url::parse(text) {
         Ok(url) if is_private_channel(&url) || allow_http && url.scheme() == "http" => Ok(url),
-        Ok(url) if url.scheme() == "http" => Err(Mistake::new(
+        Ok(url) if url.scheme() == "http" => Err(ConfigError::new(
             path,
             "plain HTTP to another machine exposes what is sent",
             "use https, or set `allow_http = true` on a network that you trust",
         )),
-        _ => Err(Mistake::new(
+        _ => Err(ConfigError::new(
             path,
             "this is not an http or https URL",
             "write it as \"https://host/path\"",
@@ -29,9 +29,13 @@ pub fn url(text: &str, allow_http: bool, path: &[&str]) -> Result<Url, Mistake> 
     }
 }
 
-fn header(name: &str, value: String, path: &[&str]) -> Result<(HeaderName, HeaderValue), Mistake> {
+fn header(
+    name: &str,
+    value: String,
+    path: &[&str],
+) -> Result<(HeaderName, HeaderValue), ConfigError> {
     secret_header(name, &value).ok_or_else(|| {
-        Mistake::new(
+        ConfigError::new(
             path,
             "this cannot be sent as an HTTP header",
             "remove line breaks and control characters",
@@ -44,7 +48,7 @@ pub fn headers(
     settings: &BTreeMap<String, Setting>,
     table: &[&str],
     vault: &mut Vault,
-) -> Result<HeaderMap, Mistake> {
+) -> Result<HeaderMap, ConfigError> {
     let resolve = |(name, setting): (&String, _)| {
         let path = [table, &["headers", name]].concat();
         header(name, vault.setting(setting, &path)?, &path)
@@ -58,7 +62,7 @@ pub fn headers_with_token(
     token: &Option<Secret>,
     table: &[&str],
     vault: &mut Vault,
-) -> Result<HeaderMap, Mistake> {
+) -> Result<HeaderMap, ConfigError> {
     let (mut headers, path) = (headers(settings, table, vault)?, [table, &["token"]].concat());
     if let Some(token) = token {
         headers.extend([header(
@@ -82,12 +86,16 @@ pub struct OAuthTable {
 }
 
 impl OAuthTable {
-    pub fn resolve(&self, table: &[&str], vault: &mut Vault) -> Result<ClientCredentials, Mistake> {
+    pub fn resolve(
+        &self,
+        table: &[&str],
+        vault: &mut Vault,
+    ) -> Result<ClientCredentials, ConfigError> {
         let at = |key| [table, &["oauth", key]].concat();
         let id = vault.setting(&self.client_id, &at("client_id"))?;
         let secret = vault.secret(&self.client_secret, &at("client_secret"))?;
         let credentials = ClientCredentials::new(&self.token_url, id, secret).map_err(|error| {
-            Mistake::new(
+            ConfigError::new(
                 &at("token_url"),
                 error.to_string(),
                 "write it as \"https://host/oauth/token\"",

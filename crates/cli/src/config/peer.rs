@@ -1,7 +1,7 @@
 //! How a table names another A2A agent: its address, its keys, and our credential there.
 
 use countersign_client::{Client, ClientBuilder, Trust};
-use countersign_gate::settings::Mistake;
+use countersign_gate::settings::ConfigError;
 
 use super::outbound::{self, OAuthTable};
 use super::secret::{Secret, Vault};
@@ -18,13 +18,13 @@ pub struct Peer<'a> {
 
 impl Peer<'_> {
     /// A client that refuses an unsigned card.
-    pub fn client(&self, table: &[&str], vault: &mut Vault) -> Result<ClientBuilder, Mistake> {
+    pub fn client(&self, table: &[&str], vault: &mut Vault) -> Result<ClientBuilder, ConfigError> {
         let at = |key| [table, &[key]].concat();
         let url = outbound::url(self.url, self.allow_http, &at("url"))?;
         let client = Client::builder(url.as_str()).trust(self.trust(&at("jwks"), vault)?);
         Ok(match (self.token, self.oauth) {
             (Some(_), Some(_)) => {
-                return Err(Mistake::new(
+                return Err(ConfigError::new(
                     &at("token"),
                     "this table has either a `token` or `oauth`",
                     "remove one of them",
@@ -36,7 +36,7 @@ impl Peer<'_> {
         })
     }
 
-    fn trust(&self, path: &[&str], vault: &Vault) -> Result<Trust, Mistake> {
+    fn trust(&self, path: &[&str], vault: &Vault) -> Result<Trust, ConfigError> {
         let trust = Trust::default().require_signed();
         let trust = if self.allow_http { trust.allow_http() } else { trust };
         Ok(match self.jwks {
@@ -44,7 +44,7 @@ impl Peer<'_> {
             Some(file) => {
                 let keys = read_keys(&vault.folder.join(file));
                 trust.pin(keys.map_err(|problem| {
-                    Mistake::new(
+                    ConfigError::new(
                         path,
                         problem,
                         "name a JWKS by its URL, or by a path relative to the config file",

@@ -1,6 +1,6 @@
 //! The `[push]` table.
 
-use countersign_gate::settings::Mistake;
+use countersign_gate::settings::ConfigError;
 use countersign_trust::WebhookPolicy;
 use ipnet::IpNet;
 use schemars::JsonSchema;
@@ -14,7 +14,7 @@ pub struct PushTable {
 }
 
 impl PushTable {
-    pub fn policy(&self) -> Result<WebhookPolicy, Mistake> {
+    pub fn policy(&self) -> Result<WebhookPolicy, ConfigError> {
         let policy = if self.allow_http {
             WebhookPolicy::default().allow_http()
         } else {
@@ -22,7 +22,7 @@ impl PushTable {
         };
         self.allow_networks.iter().try_fold(policy, |policy, text| match text.parse::<IpNet>() {
             Ok(network) => Ok(policy.allow_network(network.addr(), network.prefix_len())),
-            Err(_) => Err(Mistake::new(
+            Err(_) => Err(ConfigError::new(
                 &["push", "allow_networks"],
                 format!("{text:?} is not a network"),
                 "write it as \"10.0.0.0/8\"",

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use countersign_gate::settings::Mistake;
+use countersign_gate::settings::ConfigError;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -59,7 +59,7 @@ pub struct Vault<'a> {
 }
 
 impl Vault<'_> {
-    pub fn secret(&mut self, secret: &Secret, path: &[&str]) -> Result<String, Mistake> {
+    pub fn secret(&mut self, secret: &Secret, path: &[&str]) -> Result<String, ConfigError> {
         let (text, advice) = match secret {
             // A shell may have put the secret itself in place of the name.
             Secret::Env(name) if std::env::var_os(name).is_none() && !reads_as_a_name(name) => {
@@ -88,25 +88,25 @@ impl Vault<'_> {
                 Ok(it.trim().to_owned())
             }
         });
-        let text = text.map_err(|problem| Mistake::new(path, problem, advice))?;
+        let text = text.map_err(|problem| ConfigError::new(path, problem, advice))?;
         self.read.push(text.clone().into());
         Ok(text)
     }
 
     /// The server quotes a path that it cannot open, which may be a credential in its place.
-    fn check_kubeconfig(&mut self, files: &str, path: &[&str]) -> Result<(), Mistake> {
+    fn check_kubeconfig(&mut self, files: &str, path: &[&str]) -> Result<(), ConfigError> {
         if std::env::split_paths(files).any(|file| self.folder.join(file).is_file()) {
             return Ok(());
         }
         if looks_like_content(files) {
             let advice = "put the kubeconfig in a file, and give that file's path";
-            return Err(Mistake::new(path, "this is not a path", advice));
+            return Err(ConfigError::new(path, "this is not a path", advice));
         }
         self.read.push(files.into());
         Ok(())
     }
 
-    pub fn setting(&mut self, setting: &Setting, path: &[&str]) -> Result<String, Mistake> {
+    pub fn setting(&mut self, setting: &Setting, path: &[&str]) -> Result<String, ConfigError> {
         match setting {
             Setting::Plain(text) => {
                 if let [.., "env", "KUBECONFIG" | "KUBECONFIG_PATH"] = path {

@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use countersign_gate::settings::{Mistake, explain};
+use countersign_gate::settings::{ConfigError, explain};
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
@@ -58,7 +58,7 @@ impl Source {
     }
 
     /// Points at the deepest key of the mistake's path that the file has.
-    pub fn locate(&self, mistake: &Mistake) -> Failure {
+    pub fn locate(&self, mistake: &ConfigError) -> Failure {
         let root = DeTable::parse(&self.text).map(|it| it.into_inner()).unwrap_or_default();
         let (mut table, mut offset) = (Some(&root), 0);
         for name in &mistake.path {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_engine::store::OpenStore;
-use countersign_gate::settings::{Mistake, Span};
+use countersign_gate::settings::{ConfigError, Span};
 use countersign_server::Keys;
 use countersign_store::{Postgres, Sqlite, check_postgres_url, visit_postgres, visit_sqlite};
 use countersign_trust::MasterKey;
@@ -53,17 +53,17 @@ impl Opened {
 }
 
 impl StoreTable {
-    pub fn resolve(&self, vault: &mut Vault) -> Result<State, Mistake> {
+    pub fn resolve(&self, vault: &mut Vault) -> Result<State, ConfigError> {
         let url = self.url.as_ref().map(|it| vault.setting(it, &["store", "url"])).transpose()?;
         if let Some(Err(error)) = url.as_deref().map(check_postgres_url) {
-            return Err(Mistake::new(
+            return Err(ConfigError::new(
                 &["store", "url"],
                 error.to_string(),
                 "write it as \"postgres://USER:PASSWORD@HOST/DATABASE?sslmode=verify-full\"",
             ));
         }
         if self.lease.is_some_and(|it| url.is_none() || !(1..=3600).contains(&it.0.as_secs())) {
-            return Err(Mistake::new(
+            return Err(ConfigError::new(
                 &["store", "lease"],
                 "a lease is for replicas on PostgreSQL, and lasts from a second to an hour",
                 "correct it, or remove it",
@@ -72,7 +72,7 @@ impl StoreTable {
         let key = self.key.as_ref().map(|key| {
             let text = vault.secret(key, &["store", "key"])?;
             text.parse().map_err(|error| {
-                Mistake::new(&["store", "key"], "this is not a master key", format!("{error}"))
+                ConfigError::new(&["store", "key"], "this is not a master key", format!("{error}"))
             })
         });
         let [lease, retention] = [self.lease, self.retention].map(|it| it.map(|span| span.0));

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use countersign_gate::settings::{Mistake, Span, Supervisor, suggest};
+use countersign_gate::settings::{ConfigError, Span, Supervisor, suggest};
+use countersign_notify::supervisor;
 use countersign_trust::Identity;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -32,15 +33,16 @@ pub struct SupervisorTable {
 }
 
 impl SupervisorTable {
+    /// What the supervisor may decide, and how to reach it.
     pub fn resolve(
         &self,
         name: &str,
         skills: &[&str],
         vault: &mut Vault,
-    ) -> Result<Supervisor, Mistake> {
+    ) -> Result<(Supervisor, supervisor::Settings), ConfigError> {
         let at = |key| ["supervisors", name, key];
         if let Some(unknown) = self.skills.iter().find(|it| !skills.contains(&it.as_str())) {
-            return Err(Mistake::new(
+            return Err(ConfigError::new(
                 &at("skills"),
                 format!("there is no skill {unknown:?}"),
                 suggest(unknown, skills),
@@ -52,7 +54,7 @@ impl SupervisorTable {
             ("escalate_to", self.escalate_to.trim().is_empty()),
         ] {
             if is_empty {
-                return Err(Mistake::new(
+                return Err(ConfigError::new(
                     &at(key),
                     format!("`{key}` is empty"),
                     "name at least one",
@@ -63,12 +65,12 @@ impl SupervisorTable {
         let client = Peer { url, jwks, token, oauth, allow_http: *allow_http }
             .client(&["supervisors", name], vault)?;
         let identity = Identity::new(name).with_groups(&self.groups).with_tenant(&self.tenant);
-        Ok(Supervisor {
+        let rights = Supervisor {
             identity: self.person.iter().fold(identity, Identity::with_person),
-            client,
             skills: self.skills.clone(),
-            timeout: self.timeout.map_or(DEFAULT_TIMEOUT, |it| it.0),
             escalate_to: self.escalate_to.clone(),
-        })
+        };
+        let timeout = self.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0);
+        Ok((rights, supervisor::Settings { name: name.into(), client, timeout }))
     }
 }

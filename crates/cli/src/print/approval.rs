@@ -1,12 +1,12 @@
 //! Waiting requests as text.
 
-use countersign_console::brief::difference;
-use countersign_gate::approval::{Counted, Inbox, Summary, Waiting};
+use countersign_gate::approvals::{Counted, Inbox, RequestDetails, RequestSummary};
+use countersign_gate::display::brief::difference;
 use countersign_protocol::Timestamp;
 
 use super::Fields;
 
-fn summary(fields: &mut Fields, it: &Summary) {
+fn summary(fields: &mut Fields, it: &RequestSummary) {
     let left = it.expires_at.since(Timestamp::now()).as_secs();
     fields.field("Task", &it.task_id).field("Plan", &it.summary).field("Skill", &it.skill);
     fields.field("Asked by", &it.requester).field("Waiting for", it.needs());
@@ -25,7 +25,9 @@ pub fn inbox(inbox: &Inbox) -> Fields {
     fields
 }
 
-pub fn waiting(Waiting { summary: brief, plan, claims, votes, holds }: &Waiting) -> Fields {
+pub fn waiting(
+    RequestDetails { summary: brief, plan, claims, votes, holds }: &RequestDetails,
+) -> Fields {
     let mut fields = Fields::default();
     summary(&mut fields, brief);
     plan.warnings.iter().for_each(|warning| _ = fields.field("Warning", warning));

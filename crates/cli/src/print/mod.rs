@@ -7,8 +7,8 @@ pub mod task;
 use std::fmt::{Display, Write as _};
 use std::io::Write as _;
 
-pub use countersign_gate::visible::line;
-use countersign_gate::visible::{escape, pretty};
+pub use countersign_gate::display::visible::line;
+use countersign_gate::display::visible::{escape, pretty};
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

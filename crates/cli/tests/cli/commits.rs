@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use async_trait::async_trait;
 use countersign_engine::store::{Store, StoreError, Write};
-use countersign_gate::{audit, receipt};
+use countersign_gate::evidence::{audit, receipt};
 use countersign_protocol::{Message, TaskState};
 
 use crate::support::{Embedded, Intercept, PATIENCE, Tools, eventually, intercepted};

@@ -1,6 +1,6 @@
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use countersign_gate::receipt;
+use countersign_gate::evidence::receipt;
 use countersign_protocol::Task;
 use countersign_trust::KeySet;
 use serde_json::{Value, json};

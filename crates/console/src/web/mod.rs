@@ -16,8 +16,8 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use countersign_engine::Engine;
-use countersign_gate::approval::{Desk, Refusal};
-use countersign_gate::visible;
+use countersign_gate::approvals::{Approvals, Refusal};
+use countersign_gate::display::visible;
 use countersign_protocol::{Error, ErrorKind};
 use countersign_server::{Handle, engine_of};
 use countersign_trust::Oidc;
@@ -26,9 +26,8 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use url::Url;
 
 pub use self::session::ticket;
-use crate::sentence;
+use countersign_gate::display::{CONSOLE_PATH as PATH, sentence};
 
-const PATH: &str = "/console";
 const MAX_FORM_BYTES: usize = 64 << 10;
 const HEADERS: [(&str, &str); 5] = [
     (
@@ -57,22 +56,17 @@ pub struct SignIn {
 }
 
 struct Site {
-    desk: Desk,
+    approvals: Approvals,
     handle: Handle,
     settings: Settings,
     /// The console's path as browsers see it, which a proxy may have lengthened.
     base: String,
 }
 
-/// The console's page for a task. Opening it decides nothing.
-pub fn request_url(gate_url: &str, task_id: &str) -> String {
-    format!("{gate_url}{PATH}/requests/{task_id}")
-}
-
-pub(crate) fn routes(desk: Desk, handle: Handle, settings: Settings) -> Router {
+pub(crate) fn routes(approvals: Approvals, handle: Handle, settings: Settings) -> Router {
     let base =
         Url::parse(&format!("{}{PATH}", handle.url())).map_or(PATH.into(), |it| it.path().into());
-    let site = Arc::new(Site { desk, handle, settings, base });
+    let site = Arc::new(Site { approvals, handle, settings, base });
     let asset =
         |kind: &'static str, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
     let pages = Router::new()
@@ -159,7 +153,7 @@ impl Site {
     }
 
     fn frame<'a>(&'a self, visitor: Option<&'a session::Visitor>) -> Frame<'a> {
-        Frame { base: &self.base, gate: self.desk.gate().name(), visitor }
+        Frame { base: &self.base, gate: self.approvals.gate().name(), visitor }
     }
 
     fn problem(&self, refusal: impl Into<Refusal>) -> Response {

@@ -6,15 +6,15 @@ use askama::Template;
 use axum::Form;
 use axum::extract::{Path, Query, State};
 use axum::response::{IntoResponse, Redirect, Response};
-use countersign_gate::approval::{
-    APPROVE_SCOPE, Ballot, Channel, Decision, Inbox, Past, Refusal, Story,
+use countersign_gate::approvals::{
+    APPROVE_SCOPE, Ballot, Channel, Decision, EndedTasks, Inbox, Refusal, TaskView,
 };
 use countersign_protocol::TaskState;
 use serde::Deserialize;
 
 use super::session::Visitor;
 use super::{Frame, Site, render, sentence};
-use crate::brief;
+use countersign_gate::display::brief;
 
 #[derive(Template)]
 #[template(path = "inbox.html")]
@@ -27,7 +27,7 @@ pub async fn inbox(State(site): State<Arc<Site>>, visitor: Visitor) -> Response 
     if !visitor.caller.has_scope(APPROVE_SCOPE) {
         return Redirect::to(&format!("{}/history", site.base)).into_response();
     }
-    match site.desk.list(&visitor.caller).await {
+    match site.approvals.list(&visitor.caller).await {
         Ok(inbox) => render(&InboxPage { frame: site.frame(Some(&visitor)), inbox }),
         Err(refusal) => site.problem_for(Some(&visitor), refusal),
     }
@@ -39,7 +39,7 @@ struct RequestPage<'a> {
     frame: Frame<'a>,
     visitor: &'a Visitor,
     task_id: &'a str,
-    story: Story,
+    story: TaskView,
     /// Why the visitor cannot decide it.
     barred: Option<String>,
     may_break_glass: bool,
@@ -67,7 +67,7 @@ impl RequestPage<'_> {
 impl Site {
     /// A double tap sends a form twice, and the browser shows the second answer.
     async fn has_counted(&self, visitor: &Visitor, task_id: &str, ballot: &Ballot) -> bool {
-        let story = self.desk.story_for(&visitor.caller, task_id).await;
+        let story = self.approvals.view_for(&visitor.caller, task_id).await;
         story.ok().and_then(|(story, _)| story.request).is_some_and(|request| {
             let sent = (visitor.caller.name(), ballot.decision, &ballot.digest, ballot.break_glass);
             request
@@ -83,7 +83,7 @@ impl Site {
         task_id: &str,
         refused: Option<(&Refusal, &str)>,
     ) -> Response {
-        let (story, barred) = match self.desk.story_for(&visitor.caller, task_id).await {
+        let (story, barred) = match self.approvals.view_for(&visitor.caller, task_id).await {
             Ok(found) => found,
             Err(refusal) => return self.problem_for(Some(visitor), refusal),
         };
@@ -93,7 +93,7 @@ impl Site {
             task_id,
             story,
             barred: barred.as_ref().map(sentence),
-            may_break_glass: self.desk.may_break_glass(&visitor.caller),
+            may_break_glass: self.approvals.may_break_glass(&visitor.caller),
             problem: refused.map(|(refusal, _)| sentence(refusal)),
             note: refused.map(|(_, note)| note).unwrap_or_default(),
         });
@@ -137,7 +137,7 @@ pub async fn decide(
     let mut ballot =
         Ballot::new(answer.decision, answer.digest, Some(note.clone()).filter(|it| !it.is_empty()));
     ballot.break_glass = answer.break_glass.is_some() && answer.decision == Decision::Approve;
-    match site.desk.decide(&visitor.caller, Channel::Console, &task, &ballot).await {
+    match site.approvals.decide(&visitor.caller, Channel::Console, &task, &ballot).await {
         Err(refusal) if !site.has_counted(&visitor, &task, &ballot).await => {
             site.request_page(&visitor, &task, Some((&refusal, &note))).await
         }
@@ -157,7 +157,7 @@ pub struct Search {
 struct HistoryPage<'a> {
     frame: Frame<'a>,
     words: &'a str,
-    past: Past,
+    past: EndedTasks,
 }
 
 pub async fn history(
@@ -165,7 +165,7 @@ pub async fn history(
     visitor: Visitor,
     Query(search): Query<Search>,
 ) -> Response {
-    match site.desk.history(&visitor.caller, &search.q, search.after).await {
+    match site.approvals.history(&visitor.caller, &search.q, search.after).await {
         Ok(past) => {
             render(&HistoryPage { frame: site.frame(Some(&visitor)), words: &search.q, past })
         }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use askama::Template;
 use axum::extract::{Query, State};
 use axum::response::Response;
-use countersign_gate::approval::require_reader;
-use countersign_gate::report::{OUTCOMES, Report, STEPS, SkillReport, listed};
+use countersign_gate::approvals::require_reader;
+use countersign_gate::evidence::report::{ActivityReport, OUTCOMES, STEPS, SkillReport, listed};
 use serde::Deserialize;
 
 use super::session::Visitor;
 use super::{Frame, Site, render};
-use crate::brief;
+use countersign_gate::display::brief;
 
 const PERIODS: [u16; 4] = [1, 7, 28, 84];
 
@@ -26,7 +26,7 @@ pub struct Period {
 struct ReportPage<'a> {
     frame: Frame<'a>,
     days: u16,
-    report: Report,
+    report: ActivityReport,
 }
 
 /// One outcome's part of one step's bar, in a chart that is `STEPS` wide and `tallest` high.
@@ -62,8 +62,7 @@ pub async fn page(
     let report = async {
         require_reader(&visitor.caller)?;
         Ok::<_, countersign_protocol::Error>(
-            site.desk
-                .gate()
+            site.approvals
                 .report_for(&visitor.caller, Duration::from_secs(u64::from(days) * 86_400))
                 .await?,
         )

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use cookie::{Cookie, SameSite};
 use countersign_engine::store::RecordWrite;
 use countersign_engine::{CLAIM_RETRY, Engine};
-use countersign_gate::approval::require_reader;
+use countersign_gate::approvals::require_reader;
 use countersign_protocol::{Error, ErrorKind, Timestamp};
 use countersign_server::{Handle, engine_of};
 use countersign_trust::login::Login;

@@ -2,9 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::masking::Fields;
-use crate::mcp::Tool;
-use crate::settings::{Mistake, Skill, suggest};
+use crate::redact::SecretFields;
+use countersign_backend::Tool;
+
+use crate::settings::{ConfigError, SkillSettings, suggest};
 
 /// Keywords with which a schema admits members that its `properties` do not list.
 const OPENERS: [&str; 7] = [
@@ -17,9 +18,9 @@ const OPENERS: [&str; 7] = [
     "$ref",
 ];
 
-pub(super) fn check_argument(schema: &Value, name: &str, path: &[&str]) -> Result<(), Mistake> {
+pub(super) fn check_argument(schema: &Value, name: &str, path: &[&str]) -> Result<(), ConfigError> {
     match schema["properties"].as_object() {
-        Some(known) if !known.contains_key(name) => Err(Mistake::new(
+        Some(known) if !known.contains_key(name) => Err(ConfigError::new(
             path,
             format!("the tool has no argument {name:?}"),
             suggest(name, known.keys()),
@@ -33,12 +34,12 @@ pub(super) fn check_arguments(
     schema: &Value,
     arguments: &Map<String, Value>,
     path: &[&str],
-) -> Result<(), Mistake> {
+) -> Result<(), ConfigError> {
     arguments.keys().try_for_each(|name| check_argument(schema, name, path))?;
     let mut required =
         schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
     match required.find(|name| !arguments.contains_key(*name)) {
-        Some(name) => Err(Mistake::new(
+        Some(name) => Err(ConfigError::new(
             path,
             format!("the tool needs the argument {name:?}"),
             "add it to `arguments`",
@@ -48,13 +49,13 @@ pub(super) fn check_arguments(
 }
 
 /// Faults of the whole, such as missing members, are the requester's to avoid.
-fn check_fixed(schema: &Value, fixed: &Map<String, Value>) -> Result<(), Mistake> {
+fn check_fixed(schema: &Value, fixed: &Map<String, Value>) -> Result<(), ConfigError> {
     let (Ok(validator), fixed) = (jsonschema::validator_for(schema), json!(fixed)) else {
         return Ok(());
     };
     let fault = validator.iter_errors(&fixed).find_map(|fault| {
         let name = fault.instance_path().as_str().split('/').nth(1)?;
-        Some(Mistake::new(
+        Some(ConfigError::new(
             &["fixed", name],
             fault.masked_with("the value").to_string(),
             "give a value that the tool's schema allows",
@@ -63,7 +64,7 @@ fn check_fixed(schema: &Value, fixed: &Map<String, Value>) -> Result<(), Mistake
     fault.map_or(Ok(()), Err)
 }
 
-pub(crate) fn published(tool_schema: &Value, skill: &Skill) -> Result<Value, Mistake> {
+pub(crate) fn published(tool_schema: &Value, skill: &SkillSettings) -> Result<Value, ConfigError> {
     let mut schema = tool_schema.as_object().cloned().unwrap_or_default();
     schema.insert("type".into(), "object".into());
     let mut required = tool_schema["required"].as_array().cloned().unwrap_or_default();
@@ -129,11 +130,11 @@ pub(super) fn closed(properties: Value) -> Value {
 }
 
 /// A misspelt name would leave a secret in the open.
-pub(super) fn check_secrets(tool: &Tool, skill: &Skill) -> Result<(), Mistake> {
-    for name in Fields::new(&skill.secret_arguments).roots() {
+pub(super) fn check_secrets(tool: &Tool, skill: &SkillSettings) -> Result<(), ConfigError> {
+    for name in SecretFields::new(&skill.secret_arguments).roots() {
         check_argument(&tool.input_schema, name, &["secret_arguments"])?;
         if skill.target.as_deref() == Some(name) {
-            return Err(Mistake::new(
+            return Err(ConfigError::new(
                 &["secret_arguments"],
                 "a target cannot be secret: approvers, policies and locks all go by it",
                 "remove it from `secret_arguments`, or choose another `target`",
@@ -141,9 +142,9 @@ pub(super) fn check_secrets(tool: &Tool, skill: &Skill) -> Result<(), Mistake> {
         }
     }
     let known = tool.output_schema.as_ref().and_then(|it| it["properties"].as_object());
-    for name in Fields::new(&skill.secret_results).roots() {
+    for name in SecretFields::new(&skill.secret_results).roots() {
         if let Some(known) = known.filter(|it| !it.contains_key(name)) {
-            return Err(Mistake::new(
+            return Err(ConfigError::new(
                 &["secret_results"],
                 format!("the tool's result has no member {name:?}"),
                 suggest(name, known.keys()),

@@ -1,19 +1,20 @@
-//! Any MCP tool, as a skill.
+//! Any of a backend's tools, as a skill.
 
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use countersign_engine::{HIDDEN, Turn};
-use countersign_protocol::{Timestamp, json};
+use countersign_protocol::json;
 use serde_json::{Map, Value, json};
 
-use super::{Action, Offer, find_tool, schema};
-use crate::Plan;
-use crate::ending::{Ending, Reason};
-use crate::masking::Fields;
-use crate::mcp::{CallError, Mcp, Output, Tool, Unpicked};
-use crate::settings::{Fact, Mistake, Reconcile, Skill};
-use crate::target::History;
+use super::catalog::Catalog;
+use super::{Action, Offer, schema};
+use crate::action::AnyBackend;
+use crate::action::{Answered, Reporter};
+use crate::model::Plan;
+use crate::model::{Ending, Reason};
+use crate::redact::{HIDDEN, SecretFields};
+use crate::settings::{ConfigError, Fact, Reconcile, SkillSettings};
+use countersign_backend::{CallError, Output, PickError, ReadTool, Tool};
 
 /// Approvers read the facts.
 const MAX_FACT_BYTES: usize = 256 << 10;
@@ -24,100 +25,103 @@ struct AnyTool {
     tool: String,
     fixed: Map<String, Value>,
     target: Option<String>,
-    facts: BTreeMap<String, Fact>,
-    reconcile: Option<Reconcile>,
+    facts: BTreeMap<String, (ReadTool, Fact)>,
+    reconcile: Option<(ReadTool, Reconcile)>,
 }
 
-/// `gated` are the tools of this server that some skill offers as a change.
 pub(super) fn prepare(
     name: &str,
-    skill: &Skill,
-    gated: &[&str],
-    catalog: &[Tool],
-) -> Result<Box<dyn Action>, Mistake> {
-    let tool = find_tool(catalog, name, &["tool"])?;
-    refuse_secret_references(&skill.fixed, &["fixed"])?;
-    let check_read = |path: &[&str],
-                      read: &str,
-                      arguments: &Map<String, Value>,
-                      expected: Option<&Value>,
-                      pointer: &str| {
-        let reader = find_tool(catalog, read, &["tool"]).map_err(|it| it.under(path))?;
-        if gated.contains(&read) {
-            return Err(Mistake::new(
-                path,
-                "this would call a gated tool with no approval",
-                "name a tool that only reads",
-            ));
+    skill: &SkillSettings,
+    catalog: &Catalog,
+) -> Result<Box<dyn Action>, ConfigError> {
+    let tool = catalog.find(name, &["tool"])?;
+    refuse_secret_references(catalog, &skill.fixed, &["fixed"])?;
+    let mut facts = BTreeMap::new();
+    for (fact_name, fact) in &skill.facts {
+        let path = ["facts", fact_name];
+        let reader = check_read(catalog, &path, &fact.tool, &fact.arguments, &fact.pointer)?;
+        let used = arguments_used(tool, &path, fact.arguments.values())?;
+        let secret = SecretFields::new(&skill.secret_arguments);
+        if !fact.secret && secret.roots().any(|root| used.iter().any(|name| name == root)) {
+            let problem = "this fact is read with a secret argument, and could echo it";
+            return Err(ConfigError::new(&path, problem, "add `secret = true` to it"));
         }
-        if !pointer.is_empty() && !pointer.starts_with('/') {
-            return Err(Mistake::new(
-                &["pointer"],
-                "a JSON Pointer starts with `/`",
-                format!("write \"/{pointer}\""),
-            )
-            .under(path));
-        }
-        refuse_secret_references(arguments, path)?;
-        schema::check_arguments(&reader.input_schema, arguments, path)?;
-        let mut used = Vec::new();
-        for template in arguments.values().chain(expected) {
-            fill(template, &mut |argument| {
-                used.push(argument.to_owned());
-                None
-            });
-        }
-        used.iter()
-            .try_for_each(|argument| schema::check_argument(&tool.input_schema, argument, path))?;
-        Ok(used)
-    };
-    for (fact, read) in &skill.facts {
-        let used = check_read(&["facts", fact], &read.tool, &read.arguments, None, &read.pointer)?;
-        if !read.secret
-            && Fields::new(&skill.secret_arguments)
-                .roots()
-                .any(|name| used.iter().any(|it| it == name))
-        {
-            return Err(Mistake::new(
-                &["facts", fact],
-                "this fact is read with a secret argument, and could echo it",
-                "add `secret = true` to it",
-            ));
-        }
+        facts.insert(fact_name.clone(), (reader, fact.clone()));
     }
+    let mut reconcile = None;
     if let Some(read) = &skill.reconcile {
-        check_read(&["reconcile"], &read.tool, &read.arguments, Some(&read.equals), &read.pointer)?;
+        let path = ["reconcile"];
+        let reader = check_read(catalog, &path, &read.tool, &read.arguments, &read.pointer)?;
+        arguments_used(tool, &path, read.arguments.values().chain([&read.equals]))?;
+        reconcile = Some((reader, read.clone()));
     }
     schema::check_secrets(tool, skill)?;
-    let mut facts_schema =
-        schema::closed(skill.facts.keys().map(|name| (name, json!({}))).collect());
-    facts_schema["required"] =
-        skill.facts.iter().filter(|(_, it)| !it.optional).map(|(name, _)| name.as_str()).collect();
+
+    let mut facts_schema = schema::closed(facts.keys().map(|name| (name, json!({}))).collect());
+    let required = skill.facts.iter().filter(|(_, fact)| !fact.optional);
+    facts_schema["required"] = required.map(|(name, _)| name.as_str()).collect();
+    let description = skill.description.as_deref().or(tool.description.as_deref());
     let offer = Offer {
-        description: skill
-            .description
-            .clone()
-            .or(tool.description.clone())
-            .unwrap_or_else(|| name.into()),
+        description: description.unwrap_or(name).into(),
         input_schema: schema::published(&tool.input_schema, skill)?,
         result_schema: tool.output_schema.clone(),
         facts_schema,
     };
-    let Skill { fixed, target, facts, reconcile, .. } = skill.clone();
+    let (fixed, target) = (skill.fixed.clone(), skill.target.clone());
     Ok(Box::new(AnyTool { offer, tool: name.into(), fixed, target, facts, reconcile }))
 }
 
+/// Checks the read that the operator wrote at `path`, for a fact or for `reconcile`.
+fn check_read(
+    catalog: &Catalog,
+    path: &[&str],
+    name: &str,
+    arguments: &Map<String, Value>,
+    pointer: &str,
+) -> Result<ReadTool, ConfigError> {
+    let tool = catalog.find(name, &["tool"]).map_err(|error| error.under(path))?;
+    let reader = catalog.operators_read(name, path)?;
+    if !pointer.is_empty() && !pointer.starts_with('/') {
+        let (problem, advice) = ("a JSON Pointer starts with `/`", format!("write \"/{pointer}\""));
+        return Err(ConfigError::new(&["pointer"], problem, advice).under(path));
+    }
+    refuse_secret_references(catalog, arguments, path)?;
+    schema::check_arguments(&tool.input_schema, arguments, path)?;
+    Ok(reader)
+}
+
+/// The arguments of the gated call that these templates refer to. Each must exist.
+fn arguments_used<'a>(
+    gated: &Tool,
+    path: &[&str],
+    templates: impl Iterator<Item = &'a Value>,
+) -> Result<Vec<String>, ConfigError> {
+    let mut used = Vec::new();
+    for template in templates {
+        fill(template, &mut |name| {
+            used.push(name.to_owned());
+            None
+        });
+    }
+    used.iter().try_for_each(|name| schema::check_argument(&gated.input_schema, name, path))?;
+    Ok(used)
+}
+
 /// Elsewhere in the config, `{ env = "NAME" }` stands for a secret. Here it would be sent as it is.
-fn refuse_secret_references(arguments: &Map<String, Value>, path: &[&str]) -> Result<(), Mistake> {
+fn refuse_secret_references(
+    catalog: &Catalog,
+    arguments: &Map<String, Value>,
+    path: &[&str],
+) -> Result<(), ConfigError> {
     let is_reference = |value: &Value| {
         value.as_object().is_some_and(|it| it.len() == 1)
             && (value["env"].is_string() || value["file"].is_string())
     };
     match arguments.iter().find(|(_, value)| is_reference(value)) {
-        Some((name, _)) => Err(Mistake::new(
+        Some((name, _)) => Err(ConfigError::new(
             path,
             format!("the argument `{name}` cannot be read from a variable or a file"),
-            "give the MCP server its credential in its own table",
+            format!("give the {} its credential in its own table", catalog.noun),
         )),
         None => Ok(()),
     }
@@ -148,22 +152,27 @@ fn filled(template: &Value, plan: &Plan) -> Option<Value> {
 }
 
 async fn read(
-    mcp: &Mcp,
+    backend: &AnyBackend,
     plan: &Plan,
-    tool: &str,
+    tool: &ReadTool,
     arguments: &Map<String, Value>,
 ) -> Result<Output, CallError> {
     let arguments =
         arguments.iter().filter_map(|(name, it)| Some((name.clone(), filled(it, plan)?))).collect();
-    mcp.read(tool, arguments).await
+    backend.read(tool, arguments).await
 }
 
-async fn read_fact(mcp: &Mcp, plan: &Plan, name: &str, fact: &Fact) -> Result<Value, Ending> {
-    let read = read_fact_openly(mcp, plan, name, fact).await;
+async fn read_fact(
+    backend: &AnyBackend,
+    plan: &Plan,
+    name: &str,
+    (reader, fact): &(ReadTool, Fact),
+) -> Result<Value, Ending> {
+    let read = read_fact_openly(backend, plan, name, reader, fact).await;
     read.map_err(|ending| match ending.reason {
         // The tool's words, and the fact's size or shape, are as private as the fact.
         Reason::FactsUnavailable if fact.private || fact.secret => {
-            let cause = (!fact.secret).then(|| mcp.loggable(&ending.text)).flatten();
+            let cause = (!fact.secret).then(|| backend.info().loggable(&ending.text)).flatten();
             tracing::warn!(fact = name, ?cause, "a private fact could not be read");
             Ending::new(ending.reason, format!("The gate could not read the private fact {name:?}"))
         }
@@ -172,13 +181,14 @@ async fn read_fact(mcp: &Mcp, plan: &Plan, name: &str, fact: &Fact) -> Result<Va
 }
 
 async fn read_fact_openly(
-    mcp: &Mcp,
+    backend: &AnyBackend,
     plan: &Plan,
     name: &str,
+    reader: &ReadTool,
     fact: &Fact,
 ) -> Result<Value, Ending> {
     let Fact { tool, arguments, pointer, .. } = fact;
-    let output = match read(mcp, plan, tool, arguments).await {
+    let output = match read(backend, plan, reader, arguments).await {
         Err(CallError::Failed(_)) if fact.optional => return Ok(Value::Null),
         output => output?,
     };
@@ -187,7 +197,7 @@ async fn read_fact_openly(
             Ok(value)
         }
         // A wrong pointer is not optional: a fact that is always null would guard nothing.
-        Err(Unpicked::Absent) => {
+        Err(PickError::Absent) => {
             Err(CallError::Failed(format!("the result of {tool} has nothing at {pointer}")).into())
         }
         _ => {
@@ -247,7 +257,12 @@ impl Action for AnyTool {
         Some(value.as_str().map_or_else(|| value.to_string(), Into::into))
     }
 
-    async fn plan(&self, mcp: &Mcp, plan: &mut Plan, _: &History) -> Result<(), Ending> {
+    async fn plan(
+        &self,
+        backend: &AnyBackend,
+        plan: &mut Plan,
+        _: &[String],
+    ) -> Result<(), Ending> {
         plan.tool.clone_from(&self.tool);
         plan.arguments = plan.input.as_object().cloned().unwrap_or_default();
         plan.arguments.extend(self.fixed.clone());
@@ -255,7 +270,7 @@ impl Action for AnyTool {
             plan.target.as_ref().map(|target| format!(" on {}", json!(target))).unwrap_or_default();
         plan.summary = format!("Call {}{on}", self.tool);
         for (name, fact) in &self.facts {
-            let value = read_fact(mcp, plan, name, fact).await?;
+            let value = read_fact(backend, plan, name, fact).await?;
             plan.facts.insert(name.clone(), value);
         }
         Ok(())
@@ -265,25 +280,25 @@ impl Action for AnyTool {
         let private = plan
             .facts
             .iter_mut()
-            .filter(|(name, _)| self.facts.get(*name).is_none_or(|fact| fact.private));
+            .filter(|(name, _)| self.facts.get(*name).is_none_or(|(_, fact)| fact.private));
         private.for_each(|(_, value)| *value = HIDDEN.into());
     }
 
     fn has_private_facts(&self) -> bool {
-        self.facts.values().any(|fact| fact.private && !fact.secret)
+        self.facts.values().any(|(_, fact)| fact.private && !fact.secret)
     }
 
     fn preconditions(&self, plan: &Plan) -> Value {
         self.facts
             .iter()
-            .filter(|(_, fact)| fact.precondition)
+            .filter(|(_, (_, fact))| fact.precondition)
             .map(|(name, _)| plan.facts.get(name).cloned())
             .collect()
     }
 
-    async fn recheck(&self, mcp: &Mcp, plan: &Plan) -> Result<(), Ending> {
-        for (name, fact) in self.facts.iter().filter(|(_, fact)| fact.precondition) {
-            if plan.facts.get(name) != Some(&read_fact(mcp, plan, name, fact).await?) {
+    async fn recheck(&self, backend: &AnyBackend, plan: &Plan) -> Result<(), Ending> {
+        for (name, fact) in self.facts.iter().filter(|(_, (_, fact))| fact.precondition) {
+            if plan.facts.get(name) != Some(&read_fact(backend, plan, name, fact).await?) {
                 return Err(Ending::new(
                     Reason::PlanStale,
                     format!("The fact {name:?} has changed since the plan was made"),
@@ -297,9 +312,9 @@ impl Action for AnyTool {
         self.reconcile.is_some()
     }
 
-    async fn reconcile(&self, mcp: &Mcp, plan: &Plan) -> Option<Value> {
-        let Reconcile { tool, arguments, pointer, equals } = self.reconcile.as_ref()?;
-        let output = read(mcp, plan, tool, arguments).await.ok();
+    async fn reconcile(&self, backend: &AnyBackend, plan: &Plan) -> Option<Value> {
+        let (reader, Reconcile { tool, arguments, pointer, equals }) = self.reconcile.as_ref()?;
+        let output = read(backend, plan, reader, arguments).await.ok();
         let Some(found) = output.and_then(|output| output.pick(pointer, usize::MAX).ok()) else {
             tracing::warn!(tool, pointer, "the `reconcile` read failed");
             return None;
@@ -309,11 +324,9 @@ impl Action for AnyTool {
 
     async fn follow(
         &self,
-        _: &Mcp,
-        _: &Plan,
-        answer: Value,
-        _: Timestamp,
-        _: &Turn,
+        _: &AnyBackend,
+        Answered { answer, .. }: Answered<'_>,
+        _: &dyn Reporter,
     ) -> Result<Value, Ending> {
         Ok(answer)
     }

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use countersign_console::notify::slack::{self, Slack};
-use countersign_gate::examine::Bench;
-use countersign_gate::settings::{Mistake, Platform, Settings, Supervisor};
+use countersign_gate::admin::doctor::SetupCheck;
+use countersign_gate::settings::{ConfigError, Platform, Settings};
+use countersign_notify::slack::{self, Slack};
+use countersign_notify::supervisor;
 use countersign_trust::{Oidc, http, oidc};
 
 use super::Report;
@@ -16,7 +17,7 @@ pub async fn examine(file: &Path) -> Result<Report> {
     let (config, sources) = config::load(file, None)?;
     let mut report = Report::new("gate", "serve");
     report.pass("config", "it can be read, with its secrets and its policy");
-    for doubt in &config.doubts {
+    for doubt in &config.warnings {
         report.add("guards", Level::Warn, sources.config.locate(doubt), &doubt.advice);
     }
     let keys = report.state(&config.state).await;
@@ -24,7 +25,7 @@ pub async fn examine(file: &Path) -> Result<Report> {
     for provider in &config.front.providers {
         report.provider(provider).await;
     }
-    for supervisor in &config.gate.supervisors {
+    for supervisor in &config.notify.supervisors {
         report.supervisor(supervisor).await;
     }
     if let Some(slack) = config.notify.slack {
@@ -40,7 +41,7 @@ pub async fn examine(file: &Path) -> Result<Report> {
 }
 
 impl Report {
-    fn mistake(&mut self, check: &str, mistake: &Mistake, sources: &Sources) {
+    fn mistake(&mut self, check: &str, mistake: &ConfigError, sources: &Sources) {
         self.add(check, Level::Fail, sources.config.locate(mistake), &mistake.advice);
     }
 
@@ -63,8 +64,8 @@ impl Report {
         }
     }
 
-    async fn supervisor(&mut self, supervisor: &Supervisor) {
-        let check = format!("supervisor {}", supervisor.identity.name());
+    async fn supervisor(&mut self, supervisor: &supervisor::Settings) {
+        let check = format!("supervisor {}", supervisor.name);
         match supervisor.client.clone().connect().await {
             Ok(_) => {
                 self.pass(&check, "its card is signed, and has an interface that the gate can use")
@@ -96,7 +97,7 @@ impl Report {
         let Settings { servers, skills, secrets, guards, policy, .. } = settings;
         let (names, scratch): (Vec<_>, _) =
             (servers.keys().cloned().collect(), tempfile::tempdir().map_err(Failure::other)?);
-        let mut bench = Bench::new(
+        let mut setup = SetupCheck::new(
             servers,
             &skills,
             secrets,
@@ -105,7 +106,7 @@ impl Report {
         let mut down = Vec::new();
         for name in &names {
             let check = format!("MCP server {name}");
-            match bench.tools(name).await {
+            match setup.tools(name).await {
                 Ok(tools) => self.pass(&check, format!("it answers, with {} tools", tools.len())),
                 Err(mistake) => {
                     self.mistake(&check, &mistake, sources);
@@ -119,19 +120,19 @@ impl Report {
                 self.add(&check, Level::Skip, "its MCP server is down", "");
                 continue;
             }
-            match bench.add_skill(id, skill).await {
+            match setup.add_skill(id, skill).await {
                 Ok(()) => self.pass(&check, "its server has the tools and arguments that it names"),
                 Err(mistake) => self.mistake(&check, &mistake, sources),
             }
         }
-        if bench.has_skills(skills.len()) {
+        if setup.has_skills(skills.len()) {
             for mistake in
-                guards.iter().filter_map(|(name, guard)| bench.check_guard(name, guard).err())
+                guards.iter().filter_map(|(name, guard)| setup.check_guard(name, guard).err())
             {
                 self.mistake("guards", &mistake, sources);
             }
             for (policy, source) in policy.iter().zip(&sources.policy) {
-                for it in bench.check_policy(policy) {
+                for it in setup.check_policy(policy) {
                     self.add(
                         "policy",
                         if it.error { Level::Fail } else { Level::Warn },
@@ -141,7 +142,7 @@ impl Report {
                 }
             }
         }
-        bench.close().await;
+        setup.close().await;
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use countersign_gate::examine::{Bench, Tool};
+use countersign_gate::admin::doctor::{SetupCheck, Tool};
 use countersign_gate::settings::suggest;
 
 use super::{Draft, toml};
@@ -78,11 +78,11 @@ impl Server {
             (plain(&self.name), self.table()?, tempfile::tempdir().map_err(Failure::other)?);
         let (server, secrets) = config::load_server(&name, &table, folder)?;
         let storage = State::in_folder(scratch.path().into()).open().await?.storage;
-        let mut bench =
-            Bench::new([(name.clone(), server)].into(), &BTreeMap::new(), secrets, storage);
-        let skills = self.skills(&mut bench, &name).await;
-        let example = bench.example();
-        bench.close().await;
+        let mut setup =
+            SetupCheck::new([(name.clone(), server)].into(), &BTreeMap::new(), secrets, storage);
+        let skills = self.skills(&mut setup, &name).await;
+        let example = setup.example();
+        setup.close().await;
         Ok(Draft {
             description: "Calls a tool once an engineer agrees".into(),
             tables: format!(
@@ -96,8 +96,8 @@ impl Server {
         })
     }
 
-    async fn skills(&self, bench: &mut Bench, name: &str) -> Result<String> {
-        let tools = bench
+    async fn skills(&self, setup: &mut SetupCheck, name: &str) -> Result<String> {
+        let tools = setup
             .tools(name)
             .await
             .map_err(|it| Failure::unreachable(it.problem).hint(it.advice))?
@@ -112,7 +112,7 @@ impl Server {
         for tool in tools.iter().filter(|it| self.tool.is_empty() || self.tool.contains(&it.name)) {
             let id: String = format!("{name}.{}", plain(&tool.name)).chars().take(64).collect();
             let table = format!("mcp = \"{name}\"\ntool = {}\n", toml(&*tool.name));
-            match bench.add_skill(&id, &::toml::from_str(&table).map_err(Failure::other)?).await {
+            match setup.add_skill(&id, &::toml::from_str(&table).map_err(Failure::other)?).await {
                 Ok(()) => {
                     tables +=
                         &format!("\n{}[skills.\"{id}\"]\n{table}{}", heading(tool), hint(tool))

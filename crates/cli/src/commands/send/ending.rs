@@ -1,7 +1,7 @@
 //! What a task's ending tells a caller that may send again.
 
 use countersign_engine::reason;
-use countersign_gate::receipt::stated_ran;
+use countersign_gate::evidence::receipt::stated_ran;
 use countersign_protocol::{Task, TaskState};
 
 /// The caller's own task that a gate says has this change already.

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_client::Client;
+use countersign_engine::gate_api::Tasks;
 use countersign_engine::store::{AuditQuery, OpenStore};
-use countersign_gate::approval::Desk;
+use countersign_gate::approvals::Approvals;
+use countersign_gate::evidence::audit;
 use countersign_gate::settings::{self, Member, Settings, Transport};
-use countersign_gate::{Gate, Names, Policy, audit};
+use countersign_gate::{Gate, KnownNames, Policy};
 use countersign_protocol::Task;
 use countersign_server::{Keys, Running, Server, engine_of, sharing_keys};
 use countersign_trust::Identity;
@@ -40,8 +42,8 @@ impl Embedded {
         let console =
             countersign_console::web::Settings { token_login: false, providers: Vec::new() };
         let server = server.routes(|handle| {
-            let desk = Desk::new(gate, engine_of(&handle).clone());
-            countersign_console::routes(desk, handle, console, Vec::new())
+            let approvals = Approvals::new(gate, Tasks::new(engine_of(&handle).clone()));
+            countersign_console::routes(approvals, handle, console)
         });
         let server = sharing_keys(server, keys.clone()).bind("127.0.0.1:0").await.unwrap();
         let client = Client::builder(server.url()).bearer("monitor").connect().await.unwrap();
@@ -67,7 +69,7 @@ impl Embedded {
             .await
             .unwrap();
         kinds.map(|kind| {
-            rows.iter().filter(|row| audit::Record::read(row).unwrap().kind == kind).count()
+            rows.iter().filter(|row| audit::AuditRecord::read(row).unwrap().kind == kind).count()
         })
     }
 }
@@ -84,7 +86,7 @@ fn identities() -> [Identity; 4] {
 }
 
 fn settings(tools: &Tools) -> Settings {
-    let names = Names {
+    let names = KnownNames {
         skills: vec!["kv.set"],
         callers: vec![],
         groups: vec!["sre"],

@@ -3,50 +3,36 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use countersign_engine::Turn;
 use countersign_protocol::{Timestamp, json};
 use serde_json::{Map, Value, json};
 
-use super::facts::{self, Facts, Planned};
-use super::platform::{Call, Job, Platform, Progress};
-use super::{object, release, restart, rollback, scale, service};
-use crate::Plan;
-use crate::action::{Action, Offer, Spellings, tool_error};
-use crate::ending::{Ending, Reason};
-use crate::mcp::{CallError, Mcp, Output};
+use super::draft::ChangeDraft;
+use super::facts;
+use super::input::service;
+use super::json::object;
+use super::planned::{Facts, PlannedChange};
+use super::platform::{Job, Platform, Progress};
+use super::{release, restart, rollback, scale};
+use crate::action::AnyBackend;
+use crate::action::{Action, Offer, tool_error};
+use crate::action::{Answered, Reporter};
+use crate::model::Plan;
+use crate::model::TargetNames;
+use crate::model::{Ending, Reason};
 use crate::settings::PlatformAction;
-use crate::target::History;
+use countersign_backend::{CallError, Output};
 
 const FIRST_POLL: Duration = Duration::from_millis(100);
 const SLOWEST_POLL: Duration = Duration::from_secs(3);
 
-pub(super) struct Change {
+pub(super) struct DeployChange {
     pub offer: Offer,
     pub action: PlatformAction,
     pub platform: Box<dyn Platform>,
     pub ready_timeout: Duration,
 }
 
-/// What one kind of change plans.
-pub(super) struct Draft {
-    pub summary: String,
-    /// These go before the call's own.
-    pub warnings: Vec<String>,
-    /// Less the state, which is the call's.
-    pub facts: Facts,
-    pub call: Call,
-}
-
-pub(super) fn result_schema() -> Value {
-    let text = json!({ "type": "string" });
-    json!({
-        "type": "object",
-        "properties": { "jobId": text, "service": text, "fromRevision": text, "revision": text, "completedAt": { "type": "string", "format": "date-time" } },
-        "required": ["jobId", "service", "fromRevision", "revision", "completedAt"],
-    })
-}
-
-fn result(Planned { action, plan, facts }: Planned, job: &Job, made: String) -> Value {
+fn result(PlannedChange { action, plan, facts }: PlannedChange, job: &Job, made: String) -> Value {
     let revision = if action == PlatformAction::Rollback { facts.to.revision } else { made };
     let mut result = json!({ "jobId": job.id, "service": service(plan), "fromRevision": facts.from.revision, "revision": revision, "completedAt": Timestamp::now() });
     if let Some(replicas) = facts.replicas {
@@ -56,47 +42,56 @@ fn result(Planned { action, plan, facts }: Planned, job: &Job, made: String) -> 
 }
 
 #[async_trait]
-impl Action for Change {
+impl Action for DeployChange {
     fn offer(&self) -> &Offer {
         &self.offer
     }
 
     fn target(&self, input: &Value) -> Option<String> {
-        super::target(input)
+        super::input::target(input)
     }
 
     fn check_input(&self, input: &Value) -> Result<(), String> {
         if self.action == PlatformAction::Release { release::check_input(input) } else { Ok(()) }
     }
 
-    async fn try_reading(&self, mcp: &Mcp) -> Result<(), CallError> {
-        self.platform.try_reading(mcp).await
+    async fn try_reading(&self, backend: &AnyBackend) -> Result<(), CallError> {
+        self.platform.try_reading(backend).await
     }
 
     fn namespace(&self) -> &str {
         self.platform.namespace()
     }
 
-    fn spelled_in(&self) -> Option<&'static str> {
-        self.platform.spelled_in()
+    fn target_argument(&self) -> Option<&'static str> {
+        self.platform.target_argument()
     }
 
-    async fn spellings(&self, mcp: &Mcp, target: &str) -> Result<Option<Spellings>, Ending> {
-        Ok(self.platform.spellings(mcp, target).await?)
+    async fn target_names(
+        &self,
+        backend: &AnyBackend,
+        target: &str,
+    ) -> Result<Option<TargetNames>, Ending> {
+        Ok(self.platform.target_names(backend, target).await?)
     }
 
     fn known_facts(&self) -> Map<String, Value> {
         facts::configured(&*self.platform)
     }
 
-    async fn plan(&self, mcp: &Mcp, plan: &mut Plan, history: &History) -> Result<(), Ending> {
+    async fn plan(
+        &self,
+        backend: &AnyBackend,
+        plan: &mut Plan,
+        abandoned: &[String],
+    ) -> Result<(), Ending> {
         let (platform, name) = (&*self.platform, service(plan).to_owned());
-        let survey = platform.survey(mcp, &name, &mut plan.facts).await?;
-        let Draft { summary, warnings, facts, call } = match self.action {
-            PlatformAction::Release => release::plan(platform, plan, &survey, history)?,
+        let survey = platform.survey(backend, &name, &mut plan.facts).await?;
+        let ChangeDraft { summary, warnings, facts, call } = match self.action {
+            PlatformAction::Release => release::plan(platform, plan, &survey, abandoned)?,
             PlatformAction::Restart => restart::plan(platform, plan, &survey),
             PlatformAction::Scale => scale::plan(platform, plan, &survey)?,
-            _ => rollback::plan(platform, plan, &survey, history)?,
+            _ => rollback::plan(platform, plan, &survey, abandoned)?,
         };
         (plan.summary, plan.warnings) = (summary, [warnings, call.warnings].concat());
         // An id tells an approver nothing, so a requester could hide a service behind one.
@@ -112,11 +107,11 @@ impl Action for Change {
     }
 
     fn preconditions(&self, plan: &Plan) -> Value {
-        self.platform.precondition(Planned::new(self.action, plan).facts.state)
+        self.platform.precondition(PlannedChange::new(self.action, plan).facts.state)
     }
 
-    async fn recheck(&self, mcp: &Mcp, plan: &Plan) -> Result<(), Ending> {
-        if self.platform.is_unchanged(mcp, &Planned::new(self.action, plan)).await? {
+    async fn recheck(&self, backend: &AnyBackend, plan: &Plan) -> Result<(), Ending> {
+        if self.platform.is_unchanged(backend, &PlannedChange::new(self.action, plan)).await? {
             return Ok(());
         }
         Err(Ending::new(
@@ -132,8 +127,12 @@ impl Action for Change {
         true
     }
 
-    async fn reconcile(&self, mcp: &Mcp, plan: &Plan) -> Option<Value> {
-        let job = self.platform.find_job(mcp, &Planned::new(self.action, plan), None).await.ok()?;
+    async fn reconcile(&self, backend: &AnyBackend, plan: &Plan) -> Option<Value> {
+        let job = self
+            .platform
+            .find_job(backend, &PlannedChange::new(self.action, plan), None)
+            .await
+            .ok()?;
         job.map(|_| Output::reconciled())
     }
 
@@ -148,21 +147,19 @@ impl Action for Change {
 
     async fn follow(
         &self,
-        mcp: &Mcp,
-        plan: &Plan,
-        answer: Value,
-        called_at: Timestamp,
-        turn: &Turn,
+        backend: &AnyBackend,
+        Answered { plan, answer, called_at }: Answered<'_>,
+        reporter: &dyn Reporter,
     ) -> Result<Value, Ending> {
-        let (planned, answer) = (Planned::new(self.action, plan), Output::from_value(answer));
+        let (planned, answer) = (PlannedChange::new(self.action, plan), Output::from_value(answer));
         let (change, deadline) = (planned.noun(), called_at + self.ready_timeout);
         let (mut job, mut said, mut pause) = (None, String::new(), FIRST_POLL);
         loop {
             if job.is_none() {
-                job = self.platform.find_job(mcp, &planned, Some(&answer)).await.ok().flatten();
+                job = self.platform.find_job(backend, &planned, Some(&answer)).await.ok().flatten();
             }
             let progress = match &job {
-                Some(job) => self.platform.progress(mcp, &planned, job).await.ok(),
+                Some(job) => self.platform.progress(backend, &planned, job).await.ok(),
                 None => None,
             };
             let (reason, text) = match progress.zip(job.as_ref()) {
@@ -190,8 +187,7 @@ impl Action for Change {
             if said != text {
                 let news =
                     format!("The call was made, and {text}. The gate waits until {deadline}.");
-                // The turn cannot be stopped after its intent, so this cannot fail.
-                let _ = turn.progress(news).await;
+                reporter.report(news).await;
                 said = text;
             }
             tokio::time::sleep(pause).await;
@@ -200,10 +196,10 @@ impl Action for Change {
     }
 
     /// An error can come after the change was made, as when `kubectl` loses its own answer.
-    async fn explain_error(&self, mcp: &Mcp, plan: &Plan, error: String) -> Ending {
-        let planned = Planned::new(self.action, plan);
+    async fn explain_error(&self, backend: &AnyBackend, plan: &Plan, error: String) -> Ending {
+        let planned = PlannedChange::new(self.action, plan);
         let (change, error) = (planned.noun(), self.platform.publishable_error(error));
-        match self.platform.find_job(mcp, &planned, None).await {
+        match self.platform.find_job(backend, &planned, None).await {
             Ok(None) => Ending {
                 may_still_land: true,
                 ..tool_error(&format!("{error}. The platform shows no {change} so far"))
@@ -219,6 +215,6 @@ impl Action for Change {
 
     fn abandons(&self, plan: &Plan) -> Option<String> {
         (self.action == PlatformAction::Rollback)
-            .then(|| Planned::new(self.action, plan).facts.from.identity)
+            .then(|| PlannedChange::new(self.action, plan).facts.from.identity)
     }
 }

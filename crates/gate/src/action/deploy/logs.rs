@@ -1,20 +1,22 @@
 //! Reading the end of a service's logs, within bounds that no platform's answer can stretch.
 
 use async_trait::async_trait;
-use countersign_engine::Turn;
-use countersign_protocol::Timestamp;
-use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::facts;
+use super::input::{input_schema, service};
+use super::json::object;
+use super::listings::{Line, Logs};
 use super::platform::Platform;
-use super::{facts, input_schema, object, service};
-use crate::Plan;
+use crate::action::AnyBackend;
 use crate::action::schema::closed;
-use crate::action::{Action, Offer, Spellings, tool_error};
-use crate::ending::Ending;
-use crate::mcp::{CallError, Mcp, Output};
+use crate::action::{Action, Offer, tool_error};
+use crate::action::{Answered, Reporter};
+use crate::model::Ending;
+use crate::model::Plan;
+use crate::model::TargetNames;
 use crate::settings::PlatformAction;
-use crate::target::History;
+use countersign_backend::{CallError, Output};
 
 const DEFAULT_LINES: usize = 100;
 const MAX_LINES: usize = 1000;
@@ -25,20 +27,6 @@ const MAX_UNREADABLE: usize = 5;
 pub(super) struct ReadLogs {
     pub offer: Offer,
     pub platform: Box<dyn Platform>,
-}
-
-#[derive(Default)]
-pub(crate) struct Logs {
-    pub lines: Vec<Line>,
-    /// For each instance whose log could not be read, the reason.
-    pub unreadable: Vec<String>,
-}
-
-#[derive(Serialize)]
-pub(crate) struct Line {
-    pub time: Option<jiff::Timestamp>,
-    pub instance: String,
-    pub text: String,
 }
 
 pub(super) fn offer(platform: &dyn Platform) -> Offer {
@@ -93,30 +81,34 @@ impl Action for ReadLogs {
     }
 
     fn target(&self, input: &Value) -> Option<String> {
-        super::target(input)
+        super::input::target(input)
     }
 
     fn namespace(&self) -> &str {
         self.platform.namespace()
     }
 
-    fn spelled_in(&self) -> Option<&'static str> {
-        self.platform.spelled_in()
+    fn target_argument(&self) -> Option<&'static str> {
+        self.platform.target_argument()
     }
 
-    async fn spellings(&self, mcp: &Mcp, target: &str) -> Result<Option<Spellings>, Ending> {
-        Ok(self.platform.spellings(mcp, target).await?)
+    async fn target_names(
+        &self,
+        backend: &AnyBackend,
+        target: &str,
+    ) -> Result<Option<TargetNames>, Ending> {
+        Ok(self.platform.target_names(backend, target).await?)
     }
 
-    async fn try_reading(&self, mcp: &Mcp) -> Result<(), CallError> {
-        self.platform.try_reading(mcp).await
+    async fn try_reading(&self, backend: &AnyBackend) -> Result<(), CallError> {
+        self.platform.try_reading(backend).await
     }
 
     fn known_facts(&self) -> Map<String, Value> {
         facts::configured(&*self.platform)
     }
 
-    async fn plan(&self, _: &Mcp, plan: &mut Plan, _: &History) -> Result<(), Ending> {
+    async fn plan(&self, _: &AnyBackend, plan: &mut Plan, _: &[String]) -> Result<(), Ending> {
         plan.summary =
             format!("Read the last {} lines of the logs of {}", lines_wanted(plan), service(plan));
         plan.tool = self.platform.tools(PlatformAction::Logs)[0].into();
@@ -126,11 +118,9 @@ impl Action for ReadLogs {
 
     async fn follow(
         &self,
-        _: &Mcp,
-        plan: &Plan,
-        answer: Value,
-        _: Timestamp,
-        _: &Turn,
+        _: &AnyBackend,
+        Answered { plan, answer, .. }: Answered<'_>,
+        _: &dyn Reporter,
     ) -> Result<Value, Ending> {
         let answer = Output::from_value(answer).leading_json().ok_or_else(|| {
             tool_error("its answer is too large, or is not JSON; ask for fewer lines")

@@ -3,9 +3,14 @@
 mod bex;
 mod change;
 mod choice;
+mod draft;
 mod facts;
+mod input;
+mod json;
 pub(crate) mod kubernetes;
+mod listings;
 mod logs;
+mod planned;
 mod platform;
 mod release;
 mod restart;
@@ -14,41 +19,48 @@ mod scale;
 mod services;
 mod status;
 
-use serde_json::{Map, Value, json};
-
-use self::change::Change;
+use self::change::DeployChange;
 use self::platform::Platform;
-use super::{Action, Offer, find_tool};
-use crate::Plan;
-use crate::mcp::Tool;
-use crate::settings::{self, Mistake, PlatformAction, Skill};
+use super::catalog::Catalog;
+use super::{Action, Offer};
+
+use crate::settings::{self, ConfigError, PlatformAction, SkillSettings};
+
+/// The tools with which a platform's skills change things. No read may name one of them.
+pub(super) fn changing_tools(platform: settings::Platform) -> &'static [&'static str] {
+    match platform {
+        settings::Platform::Kubernetes => &kubernetes::CHANGING_TOOLS,
+        settings::Platform::Bex => &bex::CHANGING_TOOLS,
+    }
+}
 
 pub(super) fn prepare(
     id: &str,
-    skill: &Skill,
+    skill: &SkillSettings,
     platform: settings::Platform,
-    catalog: &[Tool],
-) -> Result<Box<dyn Action>, Mistake> {
+    catalog: &Catalog,
+) -> Result<Box<dyn Action>, ConfigError> {
     use PlatformAction::*;
     let named = || serde_json::from_value(id.strip_prefix("deploy.")?.into()).ok();
     let action = skill.action.or_else(named).ok_or_else(|| {
-        Mistake::new(
+        ConfigError::new(
             &[],
             "the skill does not say what it does on the platform",
             "set `action` to \"services\", \"status\", \"logs\", \"release\", \"rollback\", \"restart\" or \"scale\"",
         )
     })?;
     let platform: Box<dyn Platform> = match (platform, &skill.namespace) {
-        (settings::Platform::Kubernetes, namespace) => Box::new(kubernetes::Kubernetes {
-            namespace: namespace.clone().unwrap_or("default".into()),
-        }),
-        (settings::Platform::Bex, None) => Box::new(bex::Bex),
+        (settings::Platform::Kubernetes, namespace) => Box::new(kubernetes::Kubernetes::new(
+            namespace.as_deref().unwrap_or("default"),
+            catalog,
+        )?),
+        (settings::Platform::Bex, None) => Box::new(bex::Bex::new(catalog)?),
         (settings::Platform::Bex, Some(_)) => {
-            return Err(Mistake::new(&["namespace"], "bex has no namespaces", "remove it"));
+            return Err(ConfigError::new(&["namespace"], "bex has no namespaces", "remove it"));
         }
     };
     for tool in platform.tools(action) {
-        find_tool(catalog, tool, &["platform"]).map_err(|mistake| Mistake {
+        catalog.find(tool, &["platform"]).map_err(|mistake| ConfigError {
             advice: "check that `mcp` names this platform's MCP server".into(),
             ..mistake
         })?;
@@ -68,17 +80,20 @@ pub(super) fn prepare(
     let offer = Offer { description, ..offer };
     Ok(match action {
         Services | Status | Logs if skill.ready_timeout.is_some() => {
-            return Err(Mistake::new(
+            return Err(ConfigError::new(
                 &["ready_timeout"],
                 "this skill waits for no release",
                 "remove it",
             ));
         }
-        Services => Box::new(services::Services { offer, platform }),
+        Services => {
+            let list = catalog.platforms_read(platform.tools(Services)[0])?;
+            Box::new(services::Services { offer, platform, list })
+        }
         Status => Box::new(status::Status { offer, platform }),
         Logs => Box::new(logs::ReadLogs { offer, platform }),
         Release | Rollback | Restart | Scale if skill.read_only => {
-            return Err(Mistake::new(
+            return Err(ConfigError::new(
                 &["read_only"],
                 "this skill changes a service",
                 "remove `read_only`; a policy can let it run with no approval",
@@ -86,39 +101,7 @@ pub(super) fn prepare(
         }
         Release | Rollback | Restart | Scale => {
             let ready_timeout = skill.ready_timeout.map_or(platform.ready_timeout(), |it| it.0);
-            Box::new(Change { offer, action, platform, ready_timeout })
+            Box::new(DeployChange { offer, action, platform, ready_timeout })
         }
     })
-}
-
-/// The schema of an input that names a service, and may have the members in `more`.
-fn input_schema(more: impl IntoIterator<Item = Value>) -> Value {
-    let service = json!({ "type": "string", "pattern": "^[a-z0-9][a-z0-9.-]*$", "maxLength": 253, "examples": ["app-x"] });
-    let properties: Map<_, _> =
-        [json!({ "service": service })].into_iter().chain(more).flat_map(object).collect();
-    json!({ "type": "object", "properties": properties, "required": ["service"], "additionalProperties": false })
-}
-
-fn object(value: Value) -> Map<String, Value> {
-    if let Value::Object(members) = value { members } else { Map::new() }
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn count(value: &Value) -> u64 {
-    value.as_u64().unwrap_or(0)
-}
-
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
-fn target(input: &Value) -> Option<String> {
-    input["service"].as_str().map(Into::into)
-}
-
-fn service(plan: &Plan) -> &str {
-    plan.target.as_deref().unwrap_or_default()
 }

@@ -7,14 +7,15 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::choice::{Health, Release};
-use super::facts::Planned;
-use super::logs::Logs;
-use super::services::Service;
-use crate::Plan;
-use crate::action::Spellings;
-use crate::ending::{Ending, Reason};
-use crate::mcp::{CallError, Mcp, Output};
+use super::listings::Logs;
+use super::listings::Service;
+use super::planned::PlannedChange;
+use crate::action::AnyBackend;
+use crate::model::Plan;
+use crate::model::TargetNames;
+use crate::model::{Ending, Reason};
 use crate::settings::PlatformAction;
+use countersign_backend::{CallError, Output};
 
 #[async_trait]
 pub(super) trait Platform: Send + Sync {
@@ -37,12 +38,16 @@ pub(super) trait Platform: Send + Sync {
         json!({})
     }
 
-    /// See [`Action::spelled_in`](crate::action::Action::spelled_in).
-    fn spelled_in(&self) -> Option<&'static str> {
+    /// See [`Action::target_argument`](crate::action::Action::target_argument).
+    fn target_argument(&self) -> Option<&'static str> {
         None
     }
 
-    async fn spellings(&self, _mcp: &Mcp, _service: &str) -> Result<Option<Spellings>, CallError> {
+    async fn target_names(
+        &self,
+        _backend: &AnyBackend,
+        _service: &str,
+    ) -> Result<Option<TargetNames>, CallError> {
         Ok(None)
     }
 
@@ -55,31 +60,39 @@ pub(super) trait Platform: Send + Sync {
     }
 
     /// Makes a read that needs the credential, and names no service.
-    async fn try_reading(&self, mcp: &Mcp) -> Result<(), CallError>;
+    async fn try_reading(&self, backend: &AnyBackend) -> Result<(), CallError>;
 
     /// The arguments of the read with which a status begins.
     fn look(&self, service: &str) -> Value;
 
     /// Goes on from the answer to that read.
-    async fn survey_from(&self, mcp: &Mcp, seen: Output) -> Result<Survey, CallError>;
+    async fn survey_from(
+        &self,
+        backend: &AnyBackend,
+        seen: Output,
+    ) -> Result<ServiceState, CallError>;
 
     /// Reads all that a change is planned from, and adds to `facts` each as soon as it is known.
     async fn survey(
         &self,
-        mcp: &Mcp,
+        backend: &AnyBackend,
         service: &str,
         facts: &mut Map<String, Value>,
-    ) -> Result<Survey, CallError>;
+    ) -> Result<ServiceState, CallError>;
 
     /// The release that the input asks for, and the call that makes it.
-    fn release(&self, survey: &Survey, input: &Value) -> Result<(Release, Call), Ending>;
+    fn release(
+        &self,
+        survey: &ServiceState,
+        input: &Value,
+    ) -> Result<(Release, PlatformCall), Ending>;
 
     /// `to` is one of the survey's releases.
-    fn roll_back(&self, survey: &Survey, to: &Release) -> Call;
+    fn roll_back(&self, survey: &ServiceState, to: &Release) -> PlatformCall;
 
-    fn restart(&self, survey: &Survey) -> Call;
+    fn restart(&self, survey: &ServiceState) -> PlatformCall;
 
-    fn scale(&self, survey: &Survey, replicas: u64) -> Call;
+    fn scale(&self, survey: &ServiceState, replicas: u64) -> PlatformCall;
 
     /// The part of a plan's state whose change makes it stale.
     fn precondition(&self, state: Value) -> Value {
@@ -87,20 +100,24 @@ pub(super) trait Platform: Send + Sync {
     }
 
     /// Whether the plan's precondition still holds.
-    async fn is_unchanged(&self, mcp: &Mcp, planned: &Planned<'_>) -> Result<bool, CallError>;
+    async fn is_unchanged(
+        &self,
+        backend: &AnyBackend,
+        planned: &PlannedChange<'_>,
+    ) -> Result<bool, CallError>;
 
     /// The job that carries the plan out, from the call's answer or else by reading.
     async fn find_job(
         &self,
-        mcp: &Mcp,
-        planned: &Planned<'_>,
+        backend: &AnyBackend,
+        planned: &PlannedChange<'_>,
         answer: Option<&Output>,
     ) -> Result<Option<Job>, CallError>;
 
     async fn progress(
         &self,
-        mcp: &Mcp,
-        planned: &Planned<'_>,
+        backend: &AnyBackend,
+        planned: &PlannedChange<'_>,
         job: &Job,
     ) -> Result<Progress, CallError>;
 
@@ -115,7 +132,7 @@ pub(super) trait Platform: Send + Sync {
     fn read_services(&self, answer: &Output) -> Option<Vec<Service>>;
 }
 
-pub(super) struct Survey {
+pub(super) struct ServiceState {
     /// The service's name, where it was asked for by an id.
     pub name: Option<String>,
     pub current: Release,
@@ -137,7 +154,7 @@ pub(super) struct Survey {
 }
 
 /// The call that makes a change.
-pub(super) struct Call {
+pub(super) struct PlatformCall {
     pub tool: &'static str,
     pub arguments: Value,
     /// What the platform must still be like when the call is made.

@@ -2,16 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::change::{self, Draft};
 use super::choice::{Health, Release};
-use super::facts::{self, Facts};
-use super::platform::{Platform, Survey};
-use super::{input_schema, service};
-use crate::Plan;
+use super::draft::{self, ChangeDraft};
+use super::facts;
+use super::input::{input_schema, service};
+use super::planned::Facts;
+use super::platform::{Platform, ServiceState};
 use crate::action::Offer;
-use crate::ending::Ending;
+use crate::model::Ending;
+use crate::model::Plan;
 use crate::settings::PlatformAction;
-use crate::target::History;
 
 pub(super) fn offer(platform: &dyn Platform) -> Offer {
     let image = json!({
@@ -28,7 +28,7 @@ pub(super) fn offer(platform: &dyn Platform) -> Offer {
     Offer {
         description: "Releases a new version of a service, and waits until that is live".into(),
         input_schema: schema,
-        result_schema: Some(change::result_schema()),
+        result_schema: Some(draft::result_schema()),
         facts_schema: facts::schema_of_change(platform, json!({})),
     }
 }
@@ -43,11 +43,11 @@ pub(super) fn check_input(input: &Value) -> Result<(), String> {
 pub(super) fn plan(
     platform: &dyn Platform,
     plan: &Plan,
-    survey: &Survey,
-    history: &History,
-) -> Result<Draft, Ending> {
+    survey: &ServiceState,
+    abandoned: &[String],
+) -> Result<ChangeDraft, Ending> {
     let (to, call) = platform.release(survey, &plan.input)?;
-    let Survey { current: from, earlier, failed, .. } = survey;
+    let ServiceState { current: from, earlier, failed, .. } = survey;
     // A commit may be named by the start of its hash.
     let is_same = |release: &Release| {
         release.image == to.image
@@ -57,9 +57,9 @@ pub(super) fn plan(
         earlier.iter().filter(|(release, _)| is_same(release)).find_map(|(release, health)| {
             match health {
                 Health::Bad(why) => Some((release, why.as_str())),
-                _ => release
-                    .is_among(&history.abandoned)
-                    .then_some((release, "the gate rolled back from it")),
+                _ => {
+                    release.is_among(abandoned).then_some((release, "the gate rolled back from it"))
+                }
             }
         });
     let doubt =
@@ -67,7 +67,7 @@ pub(super) fn plan(
     let doubt = doubt.map(|(release, why)| {
         format!("Revision {} ran the same image, and {why}.", release.revision)
     });
-    Ok(Draft {
+    Ok(ChangeDraft {
         summary: format!(
             "Release {}: revision {} ({}) → {}",
             service(plan),

@@ -2,25 +2,26 @@
 
 use serde_json::json;
 
-use super::change::{self, Draft};
-use super::facts::{self, Facts};
-use super::platform::{Platform, Survey};
-use super::{input_schema, service};
-use crate::Plan;
+use super::draft::{self, ChangeDraft};
+use super::facts;
+use super::input::{input_schema, service};
+use super::planned::Facts;
+use super::platform::{Platform, ServiceState};
 use crate::action::Offer;
+use crate::model::Plan;
 
 pub(super) fn offer(platform: &dyn Platform) -> Offer {
     Offer {
         description: "Replaces a service's instances with new ones of the same release, and waits until those are live".into(),
         input_schema: input_schema([]),
-        result_schema: Some(change::result_schema()),
+        result_schema: Some(draft::result_schema()),
         facts_schema: facts::schema_of_change(platform, json!({})),
     }
 }
 
-pub(super) fn plan(platform: &dyn Platform, plan: &Plan, survey: &Survey) -> Draft {
+pub(super) fn plan(platform: &dyn Platform, plan: &Plan, survey: &ServiceState) -> ChangeDraft {
     let current = &survey.current;
-    Draft {
+    ChangeDraft {
         summary: format!(
             "Restart {}: revision {} ({})",
             service(plan),

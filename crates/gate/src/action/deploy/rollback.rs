@@ -2,15 +2,15 @@
 
 use serde_json::json;
 
-use super::change::{self, Draft};
 use super::choice::{self, Health};
-use super::facts::{self, Facts};
-use super::platform::{Platform, Survey};
-use super::{input_schema, service};
-use crate::Plan;
+use super::draft::{self, ChangeDraft};
+use super::facts;
+use super::input::{input_schema, service};
+use super::planned::Facts;
+use super::platform::{Platform, ServiceState};
 use crate::action::Offer;
-use crate::ending::{Ending, Reason};
-use crate::target::History;
+use crate::model::Plan;
+use crate::model::{Ending, Reason};
 
 pub(super) fn offer(platform: &dyn Platform) -> Offer {
     let revision = json!({ "type": ["string", "integer"], "description": "The release to return to; by default, the last healthy one" });
@@ -18,7 +18,7 @@ pub(super) fn offer(platform: &dyn Platform) -> Offer {
         description: "Returns a service to its last healthy release, and waits until that is live"
             .into(),
         input_schema: input_schema([json!({ "revision": revision })]),
-        result_schema: Some(change::result_schema()),
+        result_schema: Some(draft::result_schema()),
         facts_schema: facts::schema_of_change(
             platform,
             json!({ "whyHealthy": { "type": "string" } }),
@@ -29,9 +29,9 @@ pub(super) fn offer(platform: &dyn Platform) -> Offer {
 pub(super) fn plan(
     platform: &dyn Platform,
     plan: &Plan,
-    survey: &Survey,
-    history: &History,
-) -> Result<Draft, Ending> {
+    survey: &ServiceState,
+    abandoned: &[String],
+) -> Result<ChangeDraft, Ending> {
     let mut earlier = survey.earlier.clone();
     // While a release is on its way out, the one that still serves is the first to return to.
     let from = survey.incoming.as_ref().unwrap_or(&survey.current);
@@ -40,7 +40,7 @@ pub(super) fn plan(
     }
     let named =
         plan.input.get("revision").map(|it| it.as_str().map_or_else(|| it.to_string(), Into::into));
-    let choice = choice::choose(from, &earlier, &history.abandoned, named.as_deref())?;
+    let choice = choice::choose(from, &earlier, abandoned, named.as_deref())?;
     let (to, mut warnings) = (choice.release, choice.warnings);
     if survey.under_way.contains(&to.revision) {
         return Err(Ending::new(
@@ -48,13 +48,13 @@ pub(super) fn plan(
             format!("A rollback to revision {} is already under way on the platform", to.revision),
         ));
     }
-    let last_left = history.abandoned.last().map_or(&[][..], std::slice::from_ref);
+    let last_left = abandoned.last().map_or(&[][..], std::slice::from_ref);
     if earlier.first().is_some_and(|(previous, _)| previous.is_among(last_left)) {
         warnings.push(
             "The current release follows a rollback by the gate. This goes further back.".into(),
         );
     }
-    Ok(Draft {
+    Ok(ChangeDraft {
         summary: format!(
             "Roll back {}: revision {} ({}) → revision {} ({})",
             service(plan),

@@ -2,14 +2,15 @@
 
 use serde_json::json;
 
-use super::change::{self, Draft};
-use super::facts::{self, Facts, Replicas};
-use super::platform::{Platform, Survey};
-use super::{input_schema, service};
-use crate::Plan;
+use super::draft::{self, ChangeDraft};
+use super::facts;
+use super::input::{input_schema, service};
+use super::planned::{Facts, Replicas};
+use super::platform::{Platform, ServiceState};
 use crate::action::Offer;
 use crate::action::schema::closed;
-use crate::ending::{Ending, Reason};
+use crate::model::Plan;
+use crate::model::{Ending, Reason};
 use crate::settings::PlatformAction;
 
 pub(super) fn offer(platform: &dyn Platform) -> Offer {
@@ -18,7 +19,7 @@ pub(super) fn offer(platform: &dyn Platform) -> Offer {
     input["required"] = json!(["service", "replicas"]);
     input["properties"]["replicas"]["description"] = "How many instances to run".into();
     input["properties"]["replicas"]["examples"] = json!([3]);
-    let mut result = change::result_schema();
+    let mut result = draft::result_schema();
     result["properties"]["replicas"] = number.clone();
     Offer {
         description: "Sets the number of a service's instances, and waits until they are live"
@@ -32,7 +33,11 @@ pub(super) fn offer(platform: &dyn Platform) -> Offer {
     }
 }
 
-pub(super) fn plan(platform: &dyn Platform, plan: &Plan, survey: &Survey) -> Result<Draft, Ending> {
+pub(super) fn plan(
+    platform: &dyn Platform,
+    plan: &Plan,
+    survey: &ServiceState,
+) -> Result<ChangeDraft, Ending> {
     // Clients that go through protobuf send every number as a double.
     let (from, to) = (survey.replicas, plan.input["replicas"].as_f64().unwrap_or_default() as u64);
     if from == to {
@@ -40,7 +45,7 @@ pub(super) fn plan(platform: &dyn Platform, plan: &Plan, survey: &Survey) -> Res
         return Err(Ending::new(Reason::NoChange, text));
     }
     let stops = (to == 0).then(|| "This stops the service: no instance will be left.".into());
-    Ok(Draft {
+    Ok(ChangeDraft {
         summary: format!("Scale {}: {from} → {to} instances", service(plan)),
         warnings: stops.into_iter().collect(),
         facts: Facts {

@@ -1,37 +1,26 @@
 //! Listing the services that the other skills can name.
 
 use async_trait::async_trait;
-use countersign_engine::Turn;
-use countersign_protocol::Timestamp;
-use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::facts;
+use super::json::object;
 use super::platform::Platform;
-use super::{facts, object};
-use crate::Plan;
+use crate::action::AnyBackend;
 use crate::action::schema::closed;
 use crate::action::{Action, Offer, tool_error};
-use crate::ending::Ending;
-use crate::mcp::{CallError, Mcp, Output};
-use crate::settings::PlatformAction;
-use crate::target::History;
+use crate::action::{Answered, Reporter};
+use crate::model::Ending;
+use crate::model::Plan;
+use countersign_backend::{CallError, Output, ReadTool};
 
 const MAX_SERVICES: usize = 1000;
 
 pub(super) struct Services {
     pub offer: Offer,
     pub platform: Box<dyn Platform>,
-}
-
-#[derive(Serialize)]
-pub(super) struct Service {
-    pub name: String,
-    /// The same as the name, where the platform has no other.
-    pub id: String,
-    /// How many instances it should have.
-    pub replicas: u64,
-    /// How it stands, in the platform's words.
-    pub detail: String,
+    /// The tool that lists them.
+    pub list: ReadTool,
 }
 
 pub(super) fn offer(platform: &dyn Platform) -> Offer {
@@ -67,29 +56,26 @@ impl Action for Services {
         self.platform.namespace()
     }
 
-    async fn try_reading(&self, mcp: &Mcp) -> Result<(), CallError> {
-        let tool = self.platform.tools(PlatformAction::Services)[0];
-        mcp.read(tool, object(self.platform.ask_for_services())).await.map(drop)
+    async fn try_reading(&self, backend: &AnyBackend) -> Result<(), CallError> {
+        backend.read(&self.list, object(self.platform.ask_for_services())).await.map(drop)
     }
 
     fn known_facts(&self) -> Map<String, Value> {
         facts::configured(&*self.platform)
     }
 
-    async fn plan(&self, _: &Mcp, plan: &mut Plan, _: &History) -> Result<(), Ending> {
+    async fn plan(&self, _: &AnyBackend, plan: &mut Plan, _: &[String]) -> Result<(), Ending> {
         plan.summary = "List the services".into();
-        plan.tool = self.platform.tools(PlatformAction::Services)[0].into();
+        plan.tool = self.list.name().into();
         plan.arguments = object(self.platform.ask_for_services());
         Ok(())
     }
 
     async fn follow(
         &self,
-        _: &Mcp,
-        _: &Plan,
-        answer: Value,
-        _: Timestamp,
-        _: &Turn,
+        _: &AnyBackend,
+        Answered { answer, .. }: Answered<'_>,
+        _: &dyn Reporter,
     ) -> Result<Value, Ending> {
         let mut services = self
             .platform

@@ -1,20 +1,22 @@
 //! Reading a service's current release, its health and its history.
 
 use async_trait::async_trait;
-use countersign_engine::Turn;
-use countersign_protocol::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::choice::Health;
-use super::platform::{Platform, Survey};
-use super::{facts, input_schema, object, service};
-use crate::Plan;
+use super::facts;
+use super::input::{input_schema, service};
+use super::json::object;
+use super::platform::{Platform, ServiceState};
+use crate::action::AnyBackend;
 use crate::action::schema::closed;
-use crate::action::{Action, Offer, Spellings};
-use crate::ending::Ending;
-use crate::mcp::{CallError, Mcp, Output};
+use crate::action::{Action, Offer};
+use crate::action::{Answered, Reporter};
+use crate::model::Ending;
+use crate::model::Plan;
+use crate::model::TargetNames;
 use crate::settings::PlatformAction;
-use crate::target::History;
+use countersign_backend::{CallError, Output};
 
 const MAX_HISTORY: usize = 20;
 
@@ -54,30 +56,34 @@ impl Action for Status {
     }
 
     fn target(&self, input: &Value) -> Option<String> {
-        super::target(input)
+        super::input::target(input)
     }
 
     fn namespace(&self) -> &str {
         self.platform.namespace()
     }
 
-    fn spelled_in(&self) -> Option<&'static str> {
-        self.platform.spelled_in()
+    fn target_argument(&self) -> Option<&'static str> {
+        self.platform.target_argument()
     }
 
-    async fn spellings(&self, mcp: &Mcp, target: &str) -> Result<Option<Spellings>, Ending> {
-        Ok(self.platform.spellings(mcp, target).await?)
+    async fn target_names(
+        &self,
+        backend: &AnyBackend,
+        target: &str,
+    ) -> Result<Option<TargetNames>, Ending> {
+        Ok(self.platform.target_names(backend, target).await?)
     }
 
-    async fn try_reading(&self, mcp: &Mcp) -> Result<(), CallError> {
-        self.platform.try_reading(mcp).await
+    async fn try_reading(&self, backend: &AnyBackend) -> Result<(), CallError> {
+        self.platform.try_reading(backend).await
     }
 
     fn known_facts(&self) -> Map<String, Value> {
         facts::configured(&*self.platform)
     }
 
-    async fn plan(&self, _: &Mcp, plan: &mut Plan, _: &History) -> Result<(), Ending> {
+    async fn plan(&self, _: &AnyBackend, plan: &mut Plan, _: &[String]) -> Result<(), Ending> {
         plan.summary = format!("Read the status of {}", service(plan));
         (plan.tool, plan.arguments) = (
             self.platform.tools(PlatformAction::Status)[0].into(),
@@ -88,14 +94,12 @@ impl Action for Status {
 
     async fn follow(
         &self,
-        mcp: &Mcp,
-        plan: &Plan,
-        answer: Value,
-        _: Timestamp,
-        _: &Turn,
+        backend: &AnyBackend,
+        Answered { plan, answer, .. }: Answered<'_>,
+        _: &dyn Reporter,
     ) -> Result<Value, Ending> {
-        let survey = self.platform.survey_from(mcp, Output::from_value(answer)).await;
-        let Survey { current, condition: (health, detail), earlier, .. } =
+        let survey = self.platform.survey_from(backend, Output::from_value(answer)).await;
+        let ServiceState { current, condition: (health, detail), earlier, .. } =
             survey.map_err(|error| {
                 let Ending { reason, text, .. } = error.into();
                 Ending::after_call(reason, text)

@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 
 use super::history::{self, Deploy, history};
 use crate::action::deploy::choice::Release;
-use crate::action::deploy::object;
-use crate::action::deploy::platform::{Call, Survey};
+use crate::action::deploy::json::object;
+use crate::action::deploy::platform::{PlatformCall, ServiceState};
 
 pub(super) const TRIGGER: &str = "trigger_deploy";
 pub(super) const ROLL_BACK: &str = "rollback_deploy";
@@ -18,29 +18,29 @@ pub(super) const SCALE: &str = "scale_service";
 const AUTO_DEPLOY: &str = "If auto-deploy is on, the next push deploys over this.";
 
 /// A survey's records have been read as deploys once already.
-fn deploys(survey: &Survey) -> Vec<Deploy> {
+fn deploys(survey: &ServiceState) -> Vec<Deploy> {
     history(&survey.records).unwrap_or_default()
 }
 
 fn call(
-    survey: &Survey,
+    survey: &ServiceState,
     tool: &'static str,
     more: Value,
     state: Value,
     warnings: Vec<String>,
-) -> Call {
+) -> PlatformCall {
     let mut arguments = object(more);
     arguments.insert("serviceId".into(), survey.source["id"].clone());
-    Call { tool, arguments: arguments.into(), state, warnings, facts: Map::new() }
+    PlatformCall { tool, arguments: arguments.into(), state, warnings, facts: Map::new() }
 }
 
 /// A call that opens a deploy.
 pub(super) fn deploy(
-    survey: &Survey,
+    survey: &ServiceState,
     tool: &'static str,
     more: Value,
     mut warnings: Vec<String>,
-) -> Call {
+) -> PlatformCall {
     let deploys = deploys(survey);
     warnings.push(AUTO_DEPLOY.into());
     warnings.extend(deploys.iter().filter(|it| it.is_open()).map(|open| {
@@ -52,7 +52,7 @@ pub(super) fn deploy(
     call(survey, tool, more, history::state(&deploys), warnings)
 }
 
-pub(super) fn roll_back(survey: &Survey, to: &Release) -> Call {
+pub(super) fn roll_back(survey: &ServiceState, to: &Release) -> PlatformCall {
     let deploys = deploys(survey);
     if let Some(incoming) = survey.incoming.as_ref().filter(|_| *to == survey.current) {
         return cancel(survey, &deploys, incoming);
@@ -77,7 +77,7 @@ pub(super) fn roll_back(survey: &Survey, to: &Release) -> Call {
 }
 
 /// bex would queue a rollback behind the stuck deploy, and refuses one to the release that is live.
-fn cancel(survey: &Survey, deploys: &[Deploy], incoming: &Release) -> Call {
+fn cancel(survey: &ServiceState, deploys: &[Deploy], incoming: &Release) -> PlatformCall {
     let stays = format!(
         "This cancels deploy {}, which is not live yet. {} goes on serving.",
         incoming.revision, survey.current.revision
@@ -105,7 +105,7 @@ fn tag_has_moved(target: &Deploy, deploys: &[Deploy]) -> bool {
 }
 
 /// bex's own rollback would pull the tag again, and so bring the newer image back.
-fn return_by_digest(survey: &Survey, deploys: &[Deploy], target: &Deploy) -> Call {
+fn return_by_digest(survey: &ServiceState, deploys: &[Deploy], target: &Deploy) -> PlatformCall {
     let name = target.reference();
     // A registry's port also follows a colon.
     let repository =
@@ -129,7 +129,7 @@ fn return_by_digest(survey: &Survey, deploys: &[Deploy], target: &Deploy) -> Cal
     )
 }
 
-pub(super) fn scale(survey: &Survey, replicas: u64) -> Call {
+pub(super) fn scale(survey: &ServiceState, replicas: u64) -> PlatformCall {
     let autoscaled = (survey.source["autoscaling"]["enabled"] == true)
         .then(|| "Autoscaling is on, and will set the number of instances again.".into());
     let state = json!({ "replicas": survey.replicas });

@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::action::deploy::choice::{Health, Release};
-use crate::action::deploy::platform::{Condition, Survey};
-use crate::action::deploy::{count, text};
-use crate::mcp::{CallError, Output};
+use crate::action::deploy::json::{count, text};
+use crate::action::deploy::platform::{Condition, ServiceState};
+use countersign_backend::{CallError, Output};
 
 /// The triggers of a deploy that applies new settings.
 const SETTINGS_TRIGGERS: [&str; 2] = ["service_updated", "blueprint_sync"];
@@ -183,7 +183,7 @@ fn incoming(deploys: &[Deploy]) -> Option<Release> {
 }
 
 /// `service` is null where it was not read.
-pub(super) fn survey(service: Value, records: Vec<Value>) -> Result<Survey, CallError> {
+pub(super) fn survey(service: Value, records: Vec<Value>) -> Result<ServiceState, CallError> {
     let deploys = history(&records)?;
     let at = deploys.iter().position(|it| it.status == "live").unwrap_or(0);
     let current =
@@ -211,7 +211,7 @@ pub(super) fn survey(service: Value, records: Vec<Value>) -> Result<Survey, Call
         }
     };
     let open = deploys.iter().filter(|it| it.is_open());
-    Ok(Survey {
+    Ok(ServiceState {
         name: None,
         current: current.release(),
         condition: condition(current, &deploys),

@@ -16,15 +16,17 @@ use serde_json::{Map, Value, json};
 use self::calls::{CANCEL, RESTART, ROLL_BACK, SCALE, TRIGGER};
 use self::history::{Deploy, history, listed, read, replicas};
 use super::choice::Release;
-use super::facts::Planned;
-use super::logs::{Line, Logs};
-use super::platform::{Call, Job, Platform, Progress, Survey};
-use super::services::Service;
-use super::{items, object, text};
-use crate::action::Spellings;
-use crate::ending::Ending;
-use crate::mcp::{CallError, Mcp, Output};
+use super::json::{items, object, text};
+use super::listings::Service;
+use super::listings::{Line, Logs};
+use super::planned::PlannedChange;
+use super::platform::{Job, Platform, PlatformCall, Progress, ServiceState};
+use crate::action::AnyBackend;
+use crate::action::catalog::Catalog;
+use crate::model::TargetNames;
+use crate::model::{ConfigError, Ending};
 use crate::settings::PlatformAction;
+use countersign_backend::{CallError, Output, ReadTool};
 
 const LIST_SERVICES: &str = "list_services";
 const GET_SERVICE: &str = "get_service";
@@ -37,12 +39,39 @@ const READY_TIMEOUT: Duration = Duration::from_secs(150 * 60);
 /// How far back logs are read: as long as every plan keeps them. bex's own default is an hour.
 const LOG_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
 
-pub(super) struct Bex;
+pub(super) const CHANGING_TOOLS: [&str; 5] = [TRIGGER, ROLL_BACK, CANCEL, RESTART, SCALE];
 
-/// bex's record of a service that is named by its id or its name.
-async fn get_service(mcp: &Mcp, service: &str) -> Result<Value, CallError> {
-    let answer = mcp.read(GET_SERVICE, object(json!({ "serviceId": service }))).await?;
-    read(answer.leading_json().as_ref().filter(|it| !text(&it["id"]).is_empty()), GET_SERVICE)
+pub(super) struct Bex {
+    list_services: ReadTool,
+    get_service: ReadTool,
+    list_deploys: ReadTool,
+    get_deploy: ReadTool,
+}
+
+impl Bex {
+    pub fn new(catalog: &Catalog) -> Result<Self, ConfigError> {
+        Ok(Self {
+            list_services: catalog.platforms_read(LIST_SERVICES)?,
+            get_service: catalog.platforms_read(GET_SERVICE)?,
+            list_deploys: catalog.platforms_read(LIST_DEPLOYS)?,
+            get_deploy: catalog.platforms_read(GET_DEPLOY)?,
+        })
+    }
+
+    /// bex's record of a service that is named by its id or its name.
+    async fn get_service(&self, backend: &AnyBackend, service: &str) -> Result<Value, CallError> {
+        let answer =
+            backend.read(&self.get_service, object(json!({ "serviceId": service }))).await?;
+        read(answer.leading_json().as_ref().filter(|it| !text(&it["id"]).is_empty()), GET_SERVICE)
+    }
+
+    async fn list_deploys(
+        &self,
+        backend: &AnyBackend,
+        service: &str,
+    ) -> Result<Vec<Value>, CallError> {
+        listed(&backend.read(&self.list_deploys, object(self.look(service))).await?, "deploys")
+    }
 }
 
 /// The name by which a service can be addressed. Its `name` is a label, which anyone can change.
@@ -50,12 +79,8 @@ fn name_of(service: &Value) -> Option<&str> {
     service["immutableName"].as_str().filter(|name| !name.is_empty())
 }
 
-async fn list_deploys(mcp: &Mcp, service: &str) -> Result<Vec<Value>, CallError> {
-    listed(&mcp.read(LIST_DEPLOYS, object(Bex.look(service))).await?, "deploys")
-}
-
 /// The service as the plan's call names it.
-fn called<'a>(planned: &Planned<'a>) -> &'a str {
+fn called<'a>(planned: &PlannedChange<'a>) -> &'a str {
     text(planned.argument("serviceId"))
 }
 
@@ -92,44 +117,52 @@ impl Platform for Bex {
         }
     }
 
-    fn spelled_in(&self) -> Option<&'static str> {
+    fn target_argument(&self) -> Option<&'static str> {
         Some("service")
     }
 
-    async fn spellings(&self, mcp: &Mcp, service: &str) -> Result<Option<Spellings>, CallError> {
-        let record = get_service(mcp, service).await?;
+    async fn target_names(
+        &self,
+        backend: &AnyBackend,
+        service: &str,
+    ) -> Result<Option<TargetNames>, CallError> {
+        let record = self.get_service(backend, service).await?;
         let id = text(&record["id"]);
         // An older bex tells only the label, which is the name until someone changes it.
         let otherwise = if service == id { record["name"].as_str().unwrap_or(id) } else { service };
-        Ok(Some(Spellings { id: id.into(), name: name_of(&record).unwrap_or(otherwise).into() }))
+        Ok(Some(TargetNames { id: id.into(), name: name_of(&record).unwrap_or(otherwise).into() }))
     }
 
-    async fn try_reading(&self, mcp: &Mcp) -> Result<(), CallError> {
-        mcp.read(LIST_SERVICES, Map::new()).await.map(drop)
+    async fn try_reading(&self, backend: &AnyBackend) -> Result<(), CallError> {
+        backend.read(&self.list_services, Map::new()).await.map(drop)
     }
 
     fn look(&self, service: &str) -> Value {
         json!({ "serviceId": service, "limit": PAGE })
     }
 
-    async fn survey_from(&self, _: &Mcp, seen: Output) -> Result<Survey, CallError> {
+    async fn survey_from(&self, _: &AnyBackend, seen: Output) -> Result<ServiceState, CallError> {
         history::survey(Value::Null, listed(&seen, "deploys")?)
     }
 
     async fn survey(
         &self,
-        mcp: &Mcp,
+        backend: &AnyBackend,
         service: &str,
         _: &mut Map<String, Value>,
-    ) -> Result<Survey, CallError> {
-        let record = get_service(mcp, service).await?;
-        let deploys = list_deploys(mcp, text(&record["id"])).await?;
+    ) -> Result<ServiceState, CallError> {
+        let record = self.get_service(backend, service).await?;
+        let deploys = self.list_deploys(backend, text(&record["id"])).await?;
         let name = name_of(&record).or(record["name"].as_str()).filter(|_| record["id"] == service);
         let name = name.filter(|name| *name != service).map(Into::into);
-        Ok(Survey { name, ..history::survey(record, deploys)? })
+        Ok(ServiceState { name, ..history::survey(record, deploys)? })
     }
 
-    fn release(&self, survey: &Survey, input: &Value) -> Result<(Release, Call), Ending> {
+    fn release(
+        &self,
+        survey: &ServiceState,
+        input: &Value,
+    ) -> Result<(Release, PlatformCall), Ending> {
         let (argument, wanted) =
             input.get("commit").map_or(("imageUrl", &input["image"]), |it| ("commitId", it));
         let name = text(wanted);
@@ -137,45 +170,50 @@ impl Platform for Bex {
         Ok((release, calls::deploy(survey, TRIGGER, json!({ argument: wanted }), Vec::new())))
     }
 
-    fn roll_back(&self, survey: &Survey, to: &Release) -> Call {
+    fn roll_back(&self, survey: &ServiceState, to: &Release) -> PlatformCall {
         calls::roll_back(survey, to)
     }
 
-    fn restart(&self, survey: &Survey) -> Call {
+    fn restart(&self, survey: &ServiceState) -> PlatformCall {
         calls::deploy(survey, RESTART, json!({}), Vec::new())
     }
 
-    fn scale(&self, survey: &Survey, replicas: u64) -> Call {
+    fn scale(&self, survey: &ServiceState, replicas: u64) -> PlatformCall {
         calls::scale(survey, replicas)
     }
 
-    async fn is_unchanged(&self, mcp: &Mcp, planned: &Planned<'_>) -> Result<bool, CallError> {
+    async fn is_unchanged(
+        &self,
+        backend: &AnyBackend,
+        planned: &PlannedChange<'_>,
+    ) -> Result<bool, CallError> {
         let service = called(planned);
         Ok(match planned.facts.replicas {
-            Some(planned) => replicas(&get_service(mcp, service).await?) == planned.from,
+            Some(planned) => replicas(&self.get_service(backend, service).await?) == planned.from,
             None => {
-                history::state(&history(&list_deploys(mcp, service).await?)?) == planned.facts.state
+                history::state(&history(&self.list_deploys(backend, service).await?)?)
+                    == planned.facts.state
             }
         })
     }
 
     async fn find_job(
         &self,
-        mcp: &Mcp,
-        planned: &Planned<'_>,
+        backend: &AnyBackend,
+        planned: &PlannedChange<'_>,
         answer: Option<&Output>,
     ) -> Result<Option<Job>, CallError> {
         let service = called(planned);
         let answered =
             answer.and_then(Output::leading_json).filter(|_| planned.plan.tool != RESTART);
         let id = if let Some(wanted) = planned.facts.replicas {
-            let was_taken =
-                answer.is_some() || replicas(&get_service(mcp, service).await?) == wanted.to;
+            let was_taken = answer.is_some()
+                || replicas(&self.get_service(backend, service).await?) == wanted.to;
             was_taken.then(|| service.into())
         } else if let Ok(deploy) = read::<Deploy>(answered.as_ref(), &planned.plan.tool) {
             Some(deploy.id)
         } else {
-            let deploys = history(&list_deploys(mcp, service).await?)?;
+            let deploys = history(&self.list_deploys(backend, service).await?)?;
             watch::job(planned, &deploys).map(|deploy| deploy.id.clone())
         };
         Ok(id.map(|id| Job { id, rewritten: None }))
@@ -183,21 +221,25 @@ impl Platform for Bex {
 
     async fn progress(
         &self,
-        mcp: &Mcp,
-        planned: &Planned<'_>,
+        backend: &AnyBackend,
+        planned: &PlannedChange<'_>,
         job: &Job,
     ) -> Result<Progress, CallError> {
         let service = called(planned);
         if let Some(wanted) = planned.facts.replicas {
-            return Ok(watch::scaling(planned, &get_service(mcp, service).await?, wanted.to));
+            return Ok(watch::scaling(
+                planned,
+                &self.get_service(backend, service).await?,
+                wanted.to,
+            ));
         }
-        let deploys = history(&list_deploys(mcp, service).await?)?;
+        let deploys = history(&self.list_deploys(backend, service).await?)?;
         if let Some(deploy) = deploys.iter().find(|deploy| deploy.id == job.id) {
             return Ok(watch::progress(planned, deploy, &deploys));
         }
         // So many deploys have followed that it is off the page.
         let arguments = object(json!({ "serviceId": service, "deployId": job.id }));
-        let answer = mcp.read(GET_DEPLOY, arguments).await?.leading_json();
+        let answer = backend.read(&self.get_deploy, arguments).await?.leading_json();
         Ok(watch::progress(planned, &read(answer.as_ref(), GET_DEPLOY)?, &deploys))
     }
 

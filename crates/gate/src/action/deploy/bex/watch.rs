@@ -4,14 +4,14 @@ use serde_json::Value;
 
 use super::calls::{CANCEL, RESTART, ROLL_BACK};
 use super::history::{Deploy, digest_of, live, replicas};
-use crate::action::deploy::facts::Planned;
+use crate::action::deploy::json::text;
+use crate::action::deploy::planned::PlannedChange;
 use crate::action::deploy::platform::Progress;
-use crate::action::deploy::text;
-use crate::ending::Reason;
+use crate::model::Reason;
 use crate::settings::PlatformAction;
 
 /// The deploy that the plan's call opened or canceled, if the history shows one.
-pub(super) fn job<'a>(planned: &Planned, deploys: &'a [Deploy]) -> Option<&'a Deploy> {
+pub(super) fn job<'a>(planned: &PlannedChange, deploys: &'a [Deploy]) -> Option<&'a Deploy> {
     let (named, to) = (text(planned.argument("deployId")), &planned.facts.to);
     if planned.plan.tool == CANCEL {
         return deploys.iter().find(|deploy| deploy.id == named && deploy.status == "canceled");
@@ -34,7 +34,7 @@ pub(super) fn job<'a>(planned: &Planned, deploys: &'a [Deploy]) -> Option<&'a De
 }
 
 /// `deploys` is the service's history.
-pub(super) fn progress(planned: &Planned, deploy: &Deploy, deploys: &[Deploy]) -> Progress {
+pub(super) fn progress(planned: &PlannedChange, deploy: &Deploy, deploys: &[Deploy]) -> Progress {
     let (job, change, to) = (&deploy.id, planned.noun(), &planned.facts.to);
     let mut newer = deploys.iter().take_while(|other| other.id != *job).peekable();
     let superseded = |by: &str| {
@@ -80,7 +80,7 @@ pub(super) fn progress(planned: &Planned, deploy: &Deploy, deploys: &[Deploy]) -
 }
 
 /// A scale opens no deploy, so it goes by the service's count and phase.
-pub(super) fn scaling(planned: &Planned, service: &Value, wanted: u64) -> Progress {
+pub(super) fn scaling(planned: &PlannedChange, service: &Value, wanted: u64) -> Progress {
     match (replicas(service), text(&service["phase"])) {
         (other, _) if other != wanted => Progress::Ended(
             Reason::ReleaseSuperseded,

@@ -3,11 +3,11 @@
 //! A template can hold secrets in its environment and commands, and the requester may have no right
 //! to read it. A digest of it would confirm guesses, so those go too. The images are still named.
 
-use countersign_engine::HIDDEN;
+use crate::redact::HIDDEN;
 use serde_json::Value;
 
 use super::patch::TEMPLATE;
-use crate::Plan;
+use crate::model::Plan;
 
 /// Each fact that is hidden, with a JSON Pointer to the part of it.
 const HIDDEN_FACTS: [(&str, &str); 5] = [

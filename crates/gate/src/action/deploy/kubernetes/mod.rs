@@ -5,6 +5,7 @@ mod hiding;
 mod objects;
 mod owners;
 mod patch;
+mod reads;
 mod sets;
 mod watch;
 
@@ -15,43 +16,35 @@ use countersign_protocol::Timestamp;
 use serde_json::{Map, Value, json};
 
 use self::objects::{condition, is_observed, release, template};
+pub(super) use self::reads::Kubernetes;
+use self::reads::{GET, resource};
 use super::choice::Release;
-use super::facts::Planned;
-use super::logs::{Line, Logs};
-use super::platform::{Call, Job, Platform, Progress, Survey};
-use super::services::Service;
-use super::{count, items, object, service, text};
-use crate::Plan;
-use crate::ending::{Ending, Reason};
-use crate::mcp::{CallError, Mcp, Output};
+use super::input::service;
+use super::json::{count, items, object, text};
+use super::listings::Service;
+use super::listings::{Line, Logs};
+use super::planned::PlannedChange;
+use super::platform::{Job, Platform, PlatformCall, Progress, ServiceState};
+use crate::action::AnyBackend;
+use crate::model::Plan;
+use crate::model::{Ending, Reason};
 use crate::settings::PlatformAction;
+use countersign_backend::{CallError, Output};
 
-const GET: &str = "kubectl_get";
+pub(super) const CHANGING_TOOLS: [&str; 1] = [patch::TOOL];
 /// The default of a Deployment's own `progressDeadlineSeconds`.
 const READY_TIMEOUT: Duration = Duration::from_secs(600);
 /// The pauses in which planning waits for the controller to see the latest change.
 const SETTLING: [Duration; 3] =
     [Duration::from_millis(100), Duration::from_millis(400), Duration::from_millis(1500)];
 
-pub(super) struct Kubernetes {
-    pub namespace: String,
-}
-
 impl Kubernetes {
-    fn query(&self, kind: &str, filter: (&str, &str), output: &str) -> Value {
-        json!({ "resourceType": kind, "namespace": self.namespace, "output": output, filter.0: filter.1 })
-    }
-
-    async fn get(&self, mcp: &Mcp, kind: &str, name: &str) -> Result<Value, CallError> {
-        resource(&mcp.read(GET, object(self.query(kind, ("name", name), "json"))).await?)
-    }
-
-    async fn deployment(&self, mcp: &Mcp, name: &str) -> Result<Value, CallError> {
-        self.get(mcp, "deployment", name).await
-    }
-
-    async fn survey_of(&self, mcp: &Mcp, deployment: Value) -> Result<Survey, CallError> {
-        let sets = self.replica_sets(mcp, &deployment).await?;
+    async fn survey_of(
+        &self,
+        backend: &AnyBackend,
+        deployment: Value,
+    ) -> Result<ServiceState, CallError> {
+        let sets = self.replica_sets(backend, &deployment).await?;
         let (mut current, wanted) = (release(&deployment), template(&deployment));
         // Until the controller has seen a new template, the annotation is the previous release's.
         current.revision = "pending".into();
@@ -64,7 +57,7 @@ impl Kubernetes {
             }
         }
         earlier.reverse();
-        Ok(Survey {
+        Ok(ServiceState {
             name: None,
             current,
             condition: condition(&deployment),
@@ -77,13 +70,6 @@ impl Kubernetes {
             under_way: Vec::new(),
         })
     }
-}
-
-fn resource(answer: &Output) -> Result<Value, CallError> {
-    answer
-        .leading_json()
-        .filter(Value::is_object)
-        .ok_or_else(|| CallError::Failed(format!("{GET} did not answer with JSON")))
 }
 
 #[async_trait]
@@ -130,39 +116,47 @@ impl Platform for Kubernetes {
         hiding::publishable_error(error)
     }
 
-    async fn try_reading(&self, mcp: &Mcp) -> Result<(), CallError> {
+    async fn try_reading(&self, backend: &AnyBackend) -> Result<(), CallError> {
         let query = self.query("replicaset", ("labelSelector", "countersign-doctor"), "json");
-        resource(&mcp.read(GET, object(query)).await?).map(drop)
+        resource(&backend.read(&self.get, object(query)).await?).map(drop)
     }
 
     fn look(&self, service: &str) -> Value {
         self.query("deployment", ("name", service), "json")
     }
 
-    async fn survey_from(&self, mcp: &Mcp, seen: Output) -> Result<Survey, CallError> {
-        self.survey_of(mcp, resource(&seen)?).await
+    async fn survey_from(
+        &self,
+        backend: &AnyBackend,
+        seen: Output,
+    ) -> Result<ServiceState, CallError> {
+        self.survey_of(backend, resource(&seen)?).await
     }
 
     async fn survey(
         &self,
-        mcp: &Mcp,
+        backend: &AnyBackend,
         service: &str,
         facts: &mut Map<String, Value>,
-    ) -> Result<Survey, CallError> {
-        let mut deployment = self.deployment(mcp, service).await?;
+    ) -> Result<ServiceState, CallError> {
+        let mut deployment = self.deployment(backend, service).await?;
         // The controller is about to number a new template, which would make the plan stale.
         for pause in SETTLING {
             if is_observed(&deployment) {
                 break;
             }
             tokio::time::sleep(pause).await;
-            deployment = self.deployment(mcp, service).await?;
+            deployment = self.deployment(backend, service).await?;
         }
         facts.insert("labels".into(), object(deployment["metadata"]["labels"].clone()).into());
-        self.survey_of(mcp, deployment).await
+        self.survey_of(backend, deployment).await
     }
 
-    fn release(&self, survey: &Survey, input: &Value) -> Result<(Release, Call), Ending> {
+    fn release(
+        &self,
+        survey: &ServiceState,
+        input: &Value,
+    ) -> Result<(Release, PlatformCall), Ending> {
         let (deployment, image) = (&survey.source, &input["image"]);
         let names: Vec<_> = items(&deployment["spec"]["template"]["spec"]["containers"])
             .map(|container| text(&container["name"]))
@@ -186,16 +180,16 @@ impl Platform for Kubernetes {
         Ok((Release { revision: String::new(), ..release(&changed) }, call))
     }
 
-    fn roll_back(&self, survey: &Survey, to: &Release) -> Call {
+    fn roll_back(&self, survey: &ServiceState, to: &Release) -> PlatformCall {
         let set = survey.records.iter().find(|set| release(set) == *to);
         patch::set_template(&survey.source, &template(set.unwrap_or(&survey.source)))
     }
 
-    fn restart(&self, survey: &Survey) -> Call {
+    fn restart(&self, survey: &ServiceState) -> PlatformCall {
         patch::restart(&survey.source, Timestamp::now())
     }
 
-    fn scale(&self, survey: &Survey, replicas: u64) -> Call {
+    fn scale(&self, survey: &ServiceState, replicas: u64) -> PlatformCall {
         patch::scale(&survey.source, replicas)
     }
 
@@ -203,30 +197,34 @@ impl Platform for Kubernetes {
         patch::precondition(state)
     }
 
-    async fn is_unchanged(&self, mcp: &Mcp, planned: &Planned<'_>) -> Result<bool, CallError> {
-        let deployment = self.deployment(mcp, service(planned.plan)).await?;
+    async fn is_unchanged(
+        &self,
+        backend: &AnyBackend,
+        planned: &PlannedChange<'_>,
+    ) -> Result<bool, CallError> {
+        let deployment = self.deployment(backend, service(planned.plan)).await?;
         Ok(patch::still_applies(&planned.facts.state, &deployment))
     }
 
     async fn find_job(
         &self,
-        mcp: &Mcp,
-        planned: &Planned<'_>,
+        backend: &AnyBackend,
+        planned: &PlannedChange<'_>,
         answer: Option<&Output>,
     ) -> Result<Option<Job>, CallError> {
-        let deployment = self.deployment(mcp, service(planned.plan)).await?;
+        let deployment = self.deployment(backend, service(planned.plan)).await?;
         Ok(watch::job(planned, &deployment, answer.is_some()))
     }
 
     async fn progress(
         &self,
-        mcp: &Mcp,
-        planned: &Planned<'_>,
+        backend: &AnyBackend,
+        planned: &PlannedChange<'_>,
         job: &Job,
     ) -> Result<Progress, CallError> {
-        let deployment = self.deployment(mcp, service(planned.plan)).await?;
+        let deployment = self.deployment(backend, service(planned.plan)).await?;
         let timed_out_set = match watch::timed_out_set(&deployment) {
-            Some(name) => self.get(mcp, "replicaset", name).await.ok(),
+            Some(name) => self.get(backend, "replicaset", name).await.ok(),
             None => None,
         };
         Ok(watch::progress(planned, job, &deployment, timed_out_set.as_ref()))

@@ -6,8 +6,8 @@ use countersign_trust::digest;
 use serde_json::Value;
 
 use crate::action::deploy::choice::{Health, Release};
+use crate::action::deploy::json::{count, items, text};
 use crate::action::deploy::platform::{Condition, Progress};
-use crate::action::deploy::{count, items, text};
 
 pub(super) const REVISION: &str = "deployment.kubernetes.io/revision";
 const EARLIER_REVISIONS: &str = "deployment.kubernetes.io/revision-history";

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use super::difference::difference;
 use super::objects::{RESTARTED_AT, REVISION, survives_yaml, template};
 use super::owners;
-use crate::action::deploy::object;
-use crate::action::deploy::platform::Call;
+use crate::action::deploy::json::object;
+use crate::action::deploy::platform::PlatformCall;
 
 pub(super) const TOOL: &str = "kubectl_patch";
 pub(super) const TEMPLATE: &str = "/spec/template";
@@ -68,7 +68,7 @@ fn arguments(deployment: &Value, steps: impl IntoIterator<Item = Value>) -> Valu
 /// The template's test refuses a newer release, even one that the controller has yet to see. The
 /// revision's refuses a template that was replaced and has come back. Where kubectl would garble the
 /// template, the generation stands in for both.
-fn roll_out(deployment: &Value, edit: Value, wanted: &Value, owners: Vec<String>) -> Call {
+fn roll_out(deployment: &Value, edit: Value, wanted: &Value, owners: Vec<String>) -> PlatformCall {
     let (spec, revision) =
         (&deployment["spec"], deployment["metadata"]["annotations"].get(REVISION));
     let same_revision =
@@ -91,7 +91,7 @@ fn roll_out(deployment: &Value, edit: Value, wanted: &Value, owners: Vec<String>
     ];
     let obstacles =
         obstacles.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.into());
-    Call {
+    PlatformCall {
         tool: TOOL,
         arguments: arguments(deployment, tests.into_iter().chain([edit])),
         state: state(deployment, members),
@@ -100,19 +100,19 @@ fn roll_out(deployment: &Value, edit: Value, wanted: &Value, owners: Vec<String>
     }
 }
 
-pub(super) fn set_template(deployment: &Value, wanted: &Value) -> Call {
+pub(super) fn set_template(deployment: &Value, wanted: &Value) -> PlatformCall {
     roll_out(deployment, step("replace", TEMPLATE, wanted), wanted, owners::warnings(deployment))
 }
 
 /// `wanted` is the template with its new image.
-pub(super) fn set_image(deployment: &Value, container: usize, wanted: &Value) -> Call {
+pub(super) fn set_image(deployment: &Value, container: usize, wanted: &Value) -> PlatformCall {
     let path = format!("{TEMPLATE}/spec/containers/{container}/image");
     let edit = step("replace", &path, &wanted["spec"]["containers"][container]["image"]);
     roll_out(deployment, edit, wanted, owners::warnings(deployment))
 }
 
 /// Stamps the template, as `kubectl rollout restart` does.
-pub(super) fn restart(deployment: &Value, now: Timestamp) -> Call {
+pub(super) fn restart(deployment: &Value, now: Timestamp) -> PlatformCall {
     let (stamp, mut wanted) = (json!(now), template(deployment));
     let edit = match deployment.pointer(POD_ANNOTATIONS) {
         Some(Value::Object(_)) => step("add", &pointer(POD_ANNOTATIONS, RESTARTED_AT), &stamp),
@@ -129,12 +129,12 @@ pub(super) fn restart_stamp(patch: &Value) -> Option<&Value> {
 }
 
 /// It tests the count, or an approved 2 → 5 could take a service down from 10.
-pub(super) fn scale(deployment: &Value, replicas: u64) -> Call {
+pub(super) fn scale(deployment: &Value, replicas: u64) -> PlatformCall {
     let steps = [
         step("test", REPLICAS, &deployment["spec"]["replicas"]),
         step("replace", REPLICAS, &replicas.into()),
     ];
-    Call {
+    PlatformCall {
         tool: TOOL,
         arguments: arguments(deployment, steps),
         state: state(deployment, &["replicas"]),

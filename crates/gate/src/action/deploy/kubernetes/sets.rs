@@ -8,9 +8,10 @@ use std::cmp::Reverse;
 use serde_json::Value;
 
 use super::objects::{HASH, revisions, survives_yaml};
-use super::{GET, Kubernetes};
-use crate::action::deploy::{items, object, text};
-use crate::mcp::{CallError, Mcp};
+use super::reads::{GET, Kubernetes};
+use crate::action::AnyBackend;
+use crate::action::deploy::json::{items, object, text};
+use countersign_backend::CallError;
 
 /// How many sets the first part asks for.
 const LARGEST_PART: usize = 128;
@@ -19,19 +20,19 @@ impl Kubernetes {
     /// Newest first.
     pub(super) async fn replica_sets(
         &self,
-        mcp: &Mcp,
+        backend: &AnyBackend,
         deployment: &Value,
     ) -> Result<Vec<Value>, CallError> {
         let selector = selector(deployment);
         let mut sets = if survives_yaml(deployment) {
-            match self.sets_at_once(mcp, &selector).await {
+            match self.sets_at_once(backend, &selector).await {
                 Err(CallError::Failed(_)) => {
-                    self.sets_in_parts(mcp, &selector, LARGEST_PART).await?
+                    self.sets_in_parts(backend, &selector, LARGEST_PART).await?
                 }
                 all => all?,
             }
         } else {
-            self.sets_in_parts(mcp, &selector, 1).await?
+            self.sets_in_parts(backend, &selector, 1).await?
         };
         sets.retain(|set| {
             items(&set["metadata"]["ownerReferences"])
@@ -41,40 +42,50 @@ impl Kubernetes {
         Ok(sets)
     }
 
-    async fn list(&self, mcp: &Mcp, selector: &str, output: &str) -> Result<Value, CallError> {
+    async fn list(
+        &self,
+        backend: &AnyBackend,
+        selector: &str,
+        output: &str,
+    ) -> Result<Value, CallError> {
         let query = self.query("replicaset", ("labelSelector", selector), output);
-        mcp.read(GET, object(query))
+        backend
+            .read(&self.get, object(query))
             .await?
             .data()
             .map_err(|_| CallError::Failed(format!("the answer of {GET} is too large")))
     }
 
-    async fn sets_at_once(&self, mcp: &Mcp, selector: &str) -> Result<Vec<Value>, CallError> {
-        parse_list(text(&self.list(mcp, selector, "yaml").await?))
+    async fn sets_at_once(
+        &self,
+        backend: &AnyBackend,
+        selector: &str,
+    ) -> Result<Vec<Value>, CallError> {
+        parse_list(text(&self.list(backend, selector, "yaml").await?))
     }
 
     /// Halves a part that fails, down to one set, which is read by name and as JSON. A failure that
     /// has nothing to do with the sets fails the list of their names first.
     async fn sets_in_parts(
         &self,
-        mcp: &Mcp,
+        backend: &AnyBackend,
         selector: &str,
         largest: usize,
     ) -> Result<Vec<Value>, CallError> {
-        let listed = self.list(mcp, selector, "name").await?;
+        let listed = self.list(backend, selector, "name").await?;
         let names: Vec<_> =
             text(&listed).lines().filter_map(|line| line.rsplit('/').next()).collect();
         let (mut sets, mut left, mut size) = (Vec::new(), &names[..], largest);
         while !left.is_empty() {
             let (part, rest) = left.split_at(size.min(left.len()));
             if let [name] = part {
-                sets.push(self.get(mcp, "replicaset", name).await?);
+                sets.push(self.get(backend, "replicaset", name).await?);
                 (left, size) = (rest, largest);
                 continue;
             }
             let hashes: Vec<_> = part.iter().filter_map(|name| name.rsplit('-').next()).collect();
             let narrower = format!("{selector},{HASH} in ({})", hashes.join(","));
-            match self.sets_at_once(mcp, &narrower).await {
+            match self.sets_at_once(backend, &narrower).await {
                 Err(CallError::Failed(_)) => size = part.len() / 2,
                 found => {
                     // Another Deployment's set can have the same hash, and be in another part.

@@ -5,14 +5,14 @@ use serde_json::Value;
 
 use super::objects::{RESTARTED_AT, is_observed, release, rollout, template};
 use super::patch;
-use crate::action::deploy::facts::Planned;
+use crate::action::deploy::json::{count, items, text};
+use crate::action::deploy::planned::PlannedChange;
 use crate::action::deploy::platform::{Job, Progress};
-use crate::action::deploy::{count, items, text};
-use crate::ending::Reason;
+use crate::model::Reason;
 use crate::settings::PlatformAction;
 
 /// The job, if the patch is known to have been taken or the Deployment shows it.
-pub(super) fn job(planned: &Planned, deployment: &Value, was_taken: bool) -> Option<Job> {
+pub(super) fn job(planned: &PlannedChange, deployment: &Value, was_taken: bool) -> Option<Job> {
     let (metadata, now) = (&deployment["metadata"], release(deployment));
     let is_shown = match (planned.facts.replicas, planned.action) {
         (Some(replicas), _) => deployment["spec"]["replicas"] == replicas.to,
@@ -30,7 +30,7 @@ pub(super) fn job(planned: &Planned, deployment: &Value, was_taken: bool) -> Opt
 }
 
 /// Whether the template is the patch's own, whatever an admission webhook has made of it.
-fn is_rewritten(planned: &Planned, deployment: &Value) -> bool {
+fn is_rewritten(planned: &PlannedChange, deployment: &Value) -> bool {
     let (state, now) = (&planned.facts.state, release(deployment));
     if count(&deployment["metadata"]["generation"]) == count(&state["generation"]) + 1 {
         return true;
@@ -68,7 +68,7 @@ pub(super) fn timed_out_set(deployment: &Value) -> Option<&str> {
 
 /// Whether the controller has given up on this change. Its verdict on an earlier template stays
 /// until some pod makes progress, so the condition alone does not show that.
-fn is_given_up(planned: &Planned, deployment: &Value, timed_out: Option<&Value>) -> bool {
+fn is_given_up(planned: &PlannedChange, deployment: &Value, timed_out: Option<&Value>) -> bool {
     let Some(condition) = deadline_exceeded(deployment) else { return false };
     if timed_out_set(deployment).is_some() && planned.action != PlatformAction::Scale {
         return timed_out.is_some_and(|set| template(set) == template(deployment));
@@ -96,7 +96,7 @@ fn scaling(deployment: &Value, wanted: u64) -> Progress {
 
 /// `timed_out` is the ReplicaSet that [`timed_out_set`] names.
 pub(super) fn progress(
-    planned: &Planned,
+    planned: &PlannedChange,
     job: &Job,
     deployment: &Value,
     timed_out: Option<&Value>,
@@ -136,8 +136,8 @@ mod tests {
 
     use super::super::objects::REVISION;
     use super::*;
-    use crate::Plan;
-    use crate::action::deploy::facts::Facts;
+    use crate::action::deploy::planned::Facts;
+    use crate::model::Plan;
 
     /// One of its two pods is updated.
     fn deployment(image: &str, generation: u64, revision: &str) -> Value {
@@ -155,7 +155,8 @@ mod tests {
             state: json!({ "uid": "u", "generation": 1, "revision": "1" }),
             ..Facts::default()
         };
-        let planned = Planned { action: PlatformAction::Release, plan: &Plan::default(), facts };
+        let planned =
+            PlannedChange { action: PlatformAction::Release, plan: &Plan::default(), facts };
         match progress(&planned, &job(&planned, first, true)?, now, timed_out) {
             Progress::Ended(reason, _) => Some(reason),
             _ => None,

@@ -1,0 +1,129 @@
+//! The trait, and what goes in and out of it.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Instant;
+
+use async_trait::async_trait;
+use countersign_protocol::TraceContext;
+use serde_json::{Map, Value};
+
+use crate::{CallError, Output, ReadTool, Tool};
+
+/// Something with tools, for which the gate holds the credential.
+///
+/// `Approved` is the gate's proof that a call may be made. It is a type parameter so that this crate
+/// need not be able to make one: only the gate's rules can.
+#[async_trait]
+pub trait Backend<Approved: Approval>: Send + Sync {
+    fn info(&self) -> &Info;
+
+    /// Asks for the tools, connecting first if need be. The error is the cause, which can name
+    /// internal hosts, so it is for the operator alone.
+    async fn list(&self) -> Result<Listing, String>;
+
+    /// Uses a tool that changes nothing. It needs no approval, and may be sent more than once.
+    async fn read(
+        &self,
+        tool: &ReadTool,
+        arguments: Map<String, Value>,
+    ) -> Result<Output, CallError>;
+
+    /// Makes the approved call, at once and at most once: it must neither connect anew nor retry.
+    ///
+    /// The approval is used up, so a second call needs a second ruling:
+    ///
+    /// ```compile_fail,E0382
+    /// # use countersign_backend::{Approval, Backend, Session};
+    /// async fn twice<A: Approval>(backend: &dyn Backend<A>, on: [Session; 2], approved: A) {
+    ///     let [first, second] = on;
+    ///     let _ = backend.call(first, approved, None).await;
+    ///     let _ = backend.call(second, approved, None).await;
+    /// }
+    /// ```
+    async fn call(
+        &self,
+        session: Session,
+        approved: Approved,
+        trace: Option<&TraceContext>,
+    ) -> Result<Output, CallError>;
+
+    /// Closes its connections, and ends the processes that it started.
+    async fn close(&self);
+}
+
+/// Proof that one call may be made.
+pub trait Approval: Send + 'static {
+    fn into_call(self) -> Call;
+}
+
+/// The exact call that was approved.
+pub struct Call {
+    pub tool: String,
+    pub arguments: Map<String, Value>,
+}
+
+/// A backend's tools, as it has just listed them.
+pub struct Listing {
+    pub tools: Vec<Tool>,
+    /// The session that answered. A call on it does not have to wait for a connection.
+    pub session: Session,
+    pub listed_at: Instant,
+}
+
+/// A backend's own handle on a connection, which means nothing to anyone else.
+pub struct Session(Box<dyn Any + Send + Sync>);
+
+impl Session {
+    /// A backend that keeps no connection passes `()`.
+    pub fn new(connection: impl Any + Send + Sync) -> Self {
+        Self(Box::new(connection))
+    }
+
+    /// What was passed to [`new`](Self::new), unless that was of another type.
+    pub fn into_inner<T: Any>(self) -> Option<T> {
+        self.0.downcast().ok().map(|connection| *connection)
+    }
+}
+
+/// Keeps the gate's credentials out of what a backend says.
+pub trait Redactor: Send + Sync {
+    /// The text with every known secret replaced.
+    fn redact(&self, text: &str) -> String;
+
+    /// Adds a token that the gate has just been issued to the known secrets.
+    fn learn(&self, token: &Arc<str>);
+}
+
+/// What the gate's config says of a backend, whatever its kind.
+#[derive(Clone)]
+pub struct Info {
+    /// The config table of its kind, and its name there: `mcp` and `files` for `[mcp.files]`.
+    pub table: &'static str,
+    pub name: String,
+    /// What messages call it, such as "MCP server".
+    pub noun: &'static str,
+    /// A digest of its address and settings, so that a plan is not run on another backend.
+    pub fingerprint: String,
+    /// Whether a skill has secret arguments, facts or results here. If so, nothing that the backend
+    /// says is logged.
+    pub handles_secrets: bool,
+    pub redactor: Arc<dyn Redactor>,
+}
+
+impl Info {
+    const MAX_LOGGED_CHARS: usize = 500;
+
+    /// The backend's words as they may be logged: redacted and cut short, or not at all.
+    pub fn loggable(&self, words: &str) -> Option<String> {
+        let words = (!self.handles_secrets).then(|| self.redactor.redact(words))?;
+        Some(words.chars().take(Self::MAX_LOGGED_CHARS).collect())
+    }
+
+    /// Logs why the backend cannot be reached, and returns the error for the requester.
+    pub fn unavailable(&self, cause: &str) -> CallError {
+        let Self { name, noun, .. } = self;
+        tracing::warn!(server = name, ?cause, "the {noun} is not available");
+        CallError::NotSent(format!("The {noun} is not available; the gate's log has the cause"))
+    }
+}

@@ -1,0 +1,7 @@
+//! What an operator does to a gate, and what a gate does to its own store in the background.
+
+pub mod doctor;
+pub mod freeze;
+pub mod restore;
+pub mod trial;
+pub mod upkeep;

@@ -1,0 +1,86 @@
+//! What the gate publishes: its skills, and the schema of each media type.
+
+use countersign_engine::gate_api::Agent;
+use countersign_protocol::AgentSkill;
+use serde_json::{Value, json};
+
+use crate::model::artifacts::{
+    NO_RESULT_TYPE, PLAN_TYPE, RAW_RESULT_TYPE, RECEIPT_TYPE, REQUEST_TYPE,
+};
+use crate::skill::Skills;
+
+pub(super) fn describe(agent: Agent, skills: &Skills) -> Agent {
+    let mut agent = agent
+        .version(env!("CARGO_PKG_VERSION"))
+        .schema(REQUEST_TYPE, request_schema())
+        .schema(PLAN_TYPE, plan_schema())
+        .schema(RAW_RESULT_TYPE, raw_result_schema())
+        .schema(NO_RESULT_TYPE, no_result_schema())
+        .schema(RECEIPT_TYPE, json!({ "type": "object", "properties": { "jws": { "type": "string" } }, "required": ["jws"] }));
+    for skill in skills.values() {
+        let (offer, input, result) =
+            (skill.action.offer(), skill.input_type(), skill.result_type());
+        let mut listed = AgentSkill::new(skill.id(), &offer.description);
+        listed.examples = vec![skill.example().to_string()];
+        listed.input_modes =
+            ["application/json", "text/plain", REQUEST_TYPE, &input].map(Into::into).into();
+        listed.output_modes = [&result, PLAN_TYPE, RAW_RESULT_TYPE, NO_RESULT_TYPE, RECEIPT_TYPE]
+            .map(Into::into)
+            .into();
+        let offer_skill =
+            if skill.listed { Agent::restricted_skill } else { Agent::unlisted_skill };
+        agent = offer_skill(agent, listed, skill.scope())
+            .skill_types(skill.id(), &input, &result)
+            .schema(input, offer.input_schema.clone())
+            .schema(result, offer.result_schema.clone().unwrap_or_else(raw_result_schema));
+    }
+    agent
+}
+
+fn request_schema() -> Value {
+    json!({
+        "type": "object",
+        "properties": {
+            "skill": { "type": "string", "description": "The skill's id; optional where there is only one" },
+            "input": { "type": "object", "description": "As the skill's input schema says" },
+            "reason": { "type": "string", "description": "Shown to approvers as your claim" },
+            "evidence": { "description": "Shown to approvers as your claim" },
+        },
+        "additionalProperties": false,
+    })
+}
+
+fn plan_schema() -> Value {
+    let (text, object) = (json!({ "type": "string" }), json!({ "type": "object" }));
+    let time = json!({ "type": "string", "format": "date-time" });
+    json!({
+        "type": "object",
+        "properties": {
+            "taskId": text, "number": { "type": "integer" }, "requester": text, "tenant": text, "skill": text,
+            "target": text, "summary": text, "warnings": { "type": "array", "items": text }, "input": object,
+            "facts": object, "server": text, "setup": text, "tool": text, "toolSchema": text, "arguments": object,
+            "createdAt": time, "expiresAt": time, "shadow": { "type": "boolean" }, "commitment": text,
+        },
+        "required": ["taskId", "number", "requester", "skill", "summary", "warnings", "input", "facts", "server", "setup", "tool", "toolSchema", "arguments", "createdAt", "expiresAt"],
+    })
+}
+
+fn no_result_schema() -> Value {
+    json!({
+        "type": "object",
+        "properties": { "reason": { "enum": ["RESULT_WITHHELD", "SHADOW"] }, "ran": { "enum": ["yes", "no"] }, "detail": { "type": "string" } },
+        "required": ["reason", "ran", "detail"],
+    })
+}
+
+fn raw_result_schema() -> Value {
+    json!({
+        "type": "object",
+        "properties": {
+            "content": { "type": "array", "description": "The tool's MCP content blocks" },
+            "structuredContent": { "description": "The tool's structured result, if it gave one" },
+            "reconciled": { "type": "boolean", "description": "The answer was lost, and a read showed the effect" },
+        },
+        "required": ["content"],
+    })
+}

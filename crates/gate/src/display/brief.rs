@@ -1,0 +1,54 @@
+//! The parts of a request that every channel shows first, in the same words.
+
+use countersign_protocol::Timestamp;
+use serde_json::Value;
+
+use super::visible::line;
+pub use super::visible::pretty;
+use crate::model::Plan;
+
+/// A release that a plan leaves or goes to.
+pub struct Release {
+    pub revision: String,
+    pub image: String,
+}
+
+/// From and to, for a plan that changes a service's release. A restart or a scale does not.
+pub fn change(plan: &Plan) -> Option<(Release, Release)> {
+    if plan.facts.get("from") == plan.facts.get("to") {
+        return None;
+    }
+    let release = |name| {
+        let fact = plan.facts.get(name)?;
+        let image = fact["image"].as_str().unwrap_or_default().into();
+        let revision = fact["revision"].as_str()?;
+        Some(Release { revision: if revision.is_empty() { "new" } else { revision }.into(), image })
+    };
+    release("from").zip(release("to"))
+}
+
+/// What a plan changes in a pod template, as the lines of a diff. Each value is JSON on one line,
+/// so that none can pass for a line of its own.
+pub fn difference(plan: &Plan) -> Vec<String> {
+    let edits = plan.facts.get("difference").and_then(Value::as_array).into_iter().flatten();
+    let lines = edits.filter_map(|edit| {
+        let side = |sign, name| Some(format!("{sign} {}", edit.get(name)?));
+        Some([Some(line(edit["path"].as_str()?)), side("  -", "from"), side("  +", "to")])
+    });
+    lines.flatten().flatten().collect()
+}
+
+pub fn time_left(until: &Timestamp) -> String {
+    match until.since(Timestamp::now()).as_secs() {
+        0 => "expired".into(),
+        seconds @ ..120 => format!("{seconds} s left"),
+        seconds @ ..7200 => format!("{} min left", seconds / 60),
+        seconds => format!("{} h left", seconds / 3600),
+    }
+}
+
+/// A time to the second, as people read it.
+pub fn clock(at: &Timestamp) -> String {
+    let text = at.to_string();
+    format!("{} UTC", text.get(..19).unwrap_or(&text).replace('T', " "))
+}

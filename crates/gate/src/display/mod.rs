@@ -1,0 +1,21 @@
+//! Showing a request to people. The console, Slack, webhooks and the command line all use this.
+
+pub mod brief;
+pub mod visible;
+
+/// Where the console is, below the gate's base URL.
+pub const CONSOLE_PATH: &str = "/console";
+
+/// The console's page of one request.
+pub fn request_url(gate_url: &str, task_id: &str) -> String {
+    format!("{gate_url}{CONSOLE_PATH}/requests/{task_id}")
+}
+
+/// An error's words as a sentence, with a capital and a full stop.
+pub fn sentence(words: &impl std::fmt::Display) -> String {
+    let mut words = format!("{words}.");
+    if let Some(first) = words.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    words
+}

@@ -1,0 +1,160 @@
+//! One audit record.
+
+use std::fmt;
+
+use countersign_engine::gate_api::store::{AuditRow, StoreError};
+use countersign_protocol::{Timestamp, json};
+use countersign_trust::{MasterKey, keyed_digest, random_token};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::checkpoint::CheckpointId;
+use crate::model::Vote;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// A caller's message.
+    Request,
+    Plan,
+    /// The task began to wait for approval, or the open seats changed.
+    Waiting,
+    Decision,
+    /// The intent to make the plan's call.
+    Call,
+    /// That intent was taken back with the call unmade, since its checks had grown too old.
+    Withdrawal,
+    Ending,
+    /// A call or a vote was refused for want of a right.
+    Refusal,
+    Freeze,
+    Thaw,
+    /// An operator erased a task's payloads.
+    Erasure,
+}
+
+impl std::str::FromStr for Kind {
+    type Err = serde::de::value::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(name))
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(json::to_value(self).as_str().unwrap_or_default())
+    }
+}
+
+/// This is a stored format, and a new member must be left out of the JSON when it is unset.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct AuditRecord {
+    pub at: Timestamp,
+    pub kind: Kind,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub tenant: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task_id: Option<String>,
+    /// Its place among its task's records, from 0, and the digest of the one before.
+    pub index: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<String>,
+    /// Makes a record with no task unique, so that a copy of it stands out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// The newest checkpoint when it was written, which can then go only if this record goes too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<CheckpointId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    pub details: Value,
+    pub mac: String,
+}
+
+impl AuditRecord {
+    pub(crate) fn new(kind: Kind, at: Timestamp, mut details: Value) -> Self {
+        if let Value::Object(members) = &mut details {
+            members.retain(|_, it| !it.is_null());
+        }
+        Self {
+            at,
+            kind,
+            tenant: String::new(),
+            task_id: None,
+            index: 0,
+            previous: None,
+            id: None,
+            after: None,
+            by: None,
+            details,
+            mac: String::new(),
+        }
+    }
+
+    pub(crate) fn by(self, name: &str) -> Self {
+        Self { by: Some(name.into()), ..self }
+    }
+
+    pub(crate) fn in_tenant(self, tenant: &str) -> Self {
+        Self { tenant: tenant.into(), ..self }
+    }
+
+    pub(crate) fn authenticated(mut self, key: &MasterKey) -> Self {
+        self.mac.clear();
+        Self { mac: keyed_digest(key, "audit record", &self), ..self }
+    }
+
+    /// The stored form of a record that belongs to no task.
+    pub(crate) fn without_task(self, key: &MasterKey) -> Value {
+        json::to_value(&Self { id: Some(random_token()), ..self }.authenticated(key))
+    }
+
+    pub fn read(row: &AuditRow) -> Result<Self, StoreError> {
+        serde_json::from_str(&row.text).map_err(|_| {
+            StoreError::Failed(format!(
+                "audit record {} cannot be read; run `countersign audit verify`",
+                row.number
+            ))
+        })
+    }
+
+    pub fn breaks_glass(&self) -> bool {
+        self.kind == Kind::Decision && self.details["breakGlass"] == true
+    }
+
+    /// A member of the details, or an empty string.
+    pub fn detail(&self, name: &str) -> &str {
+        self.details[name].as_str().unwrap_or_default()
+    }
+
+    /// What happened, in a line. Parts of it are other parties' words.
+    pub fn describe(&self) -> String {
+        let (by, detail) = (self.by.as_deref().unwrap_or_default(), |name| self.detail(name));
+        let after = |lead: &str, name| {
+            Some(detail(name))
+                .filter(|it| !it.is_empty())
+                .map(|it| format!("{lead}{it}"))
+                .unwrap_or_default()
+        };
+        match self.kind {
+            Kind::Request => format!("{} sent a message", detail("person")),
+            Kind::Plan => format!("Plan {}: {}", self.details["number"], detail("summary")),
+            Kind::Waiting => format!("Waiting for {}", detail("waitingFor")),
+            Kind::Decision => match Vote::deserialize(&self.details) {
+                Ok(vote) => format!("{vote}{}", after(": ", "note")),
+                Err(_) => format!("{by} decided"),
+            },
+            Kind::Call => format!("The gate called {} on {}", detail("tool"), detail("server")),
+            Kind::Withdrawal => "That call was not made, since its checks had grown too old".into(),
+            Kind::Ending => format!("Ended as {}{}", detail("state"), after(", ", "reason")),
+            Kind::Refusal => {
+                format!("{by} was refused: {}{}", detail("reason"), after(", ", "message"))
+            }
+            Kind::Freeze => format!("{by} froze all changes{}", after(": ", "reason")),
+            Kind::Thaw => format!("{by} lifted the freeze"),
+            Kind::Erasure => format!("{by} erased the payloads of task {}", detail("about")),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Mistakes in the settings, and advice for them.
+
+/// A mistake in the settings, with the key that it is under.
+#[derive(Debug, thiserror::Error)]
+#[error("{problem}")]
+pub struct ConfigError {
+    pub path: Vec<String>,
+    pub problem: String,
+    pub advice: String,
+}
+
+impl ConfigError {
+    pub fn new(path: &[&str], problem: impl Into<String>, advice: impl Into<String>) -> Self {
+        Self {
+            path: path.iter().map(|&key| key.into()).collect(),
+            problem: problem.into(),
+            advice: advice.into(),
+        }
+    }
+
+    pub(crate) fn under(mut self, parents: &[&str]) -> Self {
+        self.path.splice(..0, parents.iter().map(|&key| key.into()));
+        self
+    }
+}
+
+/// Advice for a name that is not among the known ones.
+pub fn suggest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let known: Vec<String> = known.into_iter().map(|it| it.as_ref().into()).collect();
+    let likeness =
+        |other: &String| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean `{nearest}`?"),
+        Some(_) => format!("use one of: {}", known.join(", ")),
+        None => "there are none to choose from; define one first".into(),
+    }
+}
+
+/// Splits serde's message into a problem and advice.
+pub fn explain(message: &str) -> (String, String) {
+    let names: Vec<_> = message.split('`').skip(1).step_by(2).collect();
+    match names.split_first() {
+        Some((name, known)) if message.starts_with("unknown field") => {
+            // `[skills.files.write]` is the table `write` inside the skill `files`.
+            let dotted = if known.contains(&"mcp") && known.contains(&"tool") {
+                "; an id with a dot needs quotes, as in [skills.\"a.b\"]"
+            } else {
+                ""
+            };
+            let advice = suggest(name, known);
+            (
+                format!("unknown key `{name}`"),
+                if advice.ends_with('?') { advice } else { advice + dotted },
+            )
+        }
+        Some((name, known)) if message.starts_with("unknown variant") => {
+            (format!("unknown value `{name}`"), suggest(name, known))
+        }
+        Some((name, _)) if message.starts_with("missing field") => {
+            (format!("`{name}` is missing"), format!("add `{name}` to this table"))
+        }
+        _ => {
+            match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid type"))
+            {
+                Some((_, expected)) => (
+                    "this value has the wrong type".into(),
+                    format!("write {}", expected.replace("a sequence", "a list, in [brackets]")),
+                ),
+                None => (message.into(), "docs/gate.md shows each key with an example".into()),
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The ways in which a gated task ends without a result.
+
+use countersign_backend::CallError;
+use countersign_protocol::json;
+use serde::Serialize;
+
+/// The stable code in `metadata.reason`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub(crate) enum Reason {
+    PolicyDenied,
+    PolicyError,
+    ApprovalDenied,
+    ApprovalExpired,
+    DuplicateRequest,
+    NoHealthyRelease,
+    UnknownRevision,
+    UnknownContainer,
+    NoChange,
+    Cooldown,
+    BudgetExceeded,
+    Frozen,
+    PlanRefused,
+    PlanStale,
+    TargetBusy,
+    FactsUnavailable,
+    ToolUnavailable,
+    ToolError,
+    OutcomeUnknown,
+    ReleaseQueued,
+    ReleaseSuperseded,
+    ReleaseCanceled,
+    ReleaseNotReady,
+    ReleaseMismatch,
+}
+
+impl Reason {
+    pub fn code(self) -> String {
+        json::to_value(&self).as_str().unwrap_or_default().into()
+    }
+
+    /// Whether the task ends as rejected, because the gate or a person said no, and not as failed.
+    pub fn is_rejection(self) -> bool {
+        use Reason::*;
+        matches!(
+            self,
+            PolicyDenied
+                | PolicyError
+                | ApprovalDenied
+                | ApprovalExpired
+                | DuplicateRequest
+                | NoHealthyRelease
+                | UnknownRevision
+                | UnknownContainer
+                | NoChange
+                | Cooldown
+                | BudgetExceeded
+                | Frozen
+        )
+    }
+}
+
+/// Whether the gated call reached the tool: `metadata.ran`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Ran {
+    No,
+    Yes,
+    Unknown,
+}
+
+/// Why a task ends without a result. Its text may hold a secret until `request::end` redacts it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Ending {
+    pub reason: Reason,
+    pub ran: Ran,
+    pub text: String,
+    /// The task that already asks for, or has made, the same change.
+    pub duplicate_of: Option<String>,
+    /// Whether the change may yet happen, after its task has ended.
+    pub may_still_land: bool,
+}
+
+impl Ending {
+    /// An ending before the call.
+    pub fn new(reason: Reason, text: impl Into<String>) -> Self {
+        let may_still_land = matches!(reason, Reason::OutcomeUnknown | Reason::ReleaseQueued);
+        Self { reason, ran: Ran::No, text: text.into(), duplicate_of: None, may_still_land }
+    }
+
+    /// An ending after the tool took the call.
+    pub fn after_call(reason: Reason, text: impl Into<String>) -> Self {
+        Self { ran: Ran::Yes, ..Self::new(reason, text) }
+    }
+
+    /// An ending after an intent, with nothing to show whether the call ran.
+    pub fn unknown(text: impl Into<String>) -> Self {
+        Self { ran: Ran::Unknown, ..Self::new(Reason::OutcomeUnknown, text) }
+    }
+}
+
+/// How a failed read ends a task that has not made its call.
+impl From<CallError> for Ending {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Failed(error) => Self::new(
+                Reason::FactsUnavailable,
+                format!("The gate could not read the target: {error}"),
+            ),
+            CallError::NotSent(how) | CallError::NoAnswer(how) => {
+                Self::new(Reason::ToolUnavailable, how)
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Decisions, as they are asked for and as they are kept.
+
+use std::fmt;
+
+use countersign_protocol::{Timestamp, json};
+use countersign_trust::Identity;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Decision {
+    Approve,
+    Deny,
+    /// Asks the requester for a corrected request.
+    Return,
+    /// A supervising agent passes its seat to people.
+    Escalate,
+}
+
+impl Decision {
+    pub fn past_tense(self) -> &'static str {
+        match self {
+            Self::Approve => "approved",
+            Self::Deny => "denied",
+            Self::Return => "returned",
+            Self::Escalate => "escalated",
+        }
+    }
+}
+
+/// The way by which a decision came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Channel {
+    Console,
+    /// The approvals API, which the command line uses.
+    Api,
+    Slack,
+    /// A supervising agent's answer.
+    Agent,
+}
+
+impl Channel {
+    pub(crate) const ALL: [Self; 4] = [Self::Console, Self::Api, Self::Slack, Self::Agent];
+}
+
+impl fmt::Display for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(json::to_value(self).as_str().unwrap_or_default())
+    }
+}
+
+/// What an approver sends. Once it is counted, it is a [`Vote`].
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Ballot {
+    pub decision: Decision,
+    /// The digest of the plan that the approver saw.
+    pub digest: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub break_glass: bool,
+}
+
+impl Ballot {
+    pub fn new(decision: Decision, digest: impl Into<String>, note: Option<String>) -> Self {
+        Self { decision, digest: digest.into(), note, break_glass: false }
+    }
+}
+
+/// One person's decision on one plan. This is a stored format, and receipts hold it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Vote {
+    pub by: String,
+    pub person: String,
+    pub decision: Decision,
+    pub channel: Channel,
+    pub digest: String,
+    pub at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub break_glass: bool,
+}
+
+/// The vote in a sentence, without its note.
+impl fmt::Display for Vote {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let how = if self.break_glass { ", breaking glass" } else { "" };
+        write!(f, "{} {} by {}{how}", self.person, self.decision.past_tense(), self.channel)
+    }
+}
+
+/// A vote, with the identity that its voter had when casting it. This is a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CastVote {
+    pub vote: Vote,
+    pub identity: Identity,
+}

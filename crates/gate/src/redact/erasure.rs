@@ -1,0 +1,154 @@
+//! Erasing what one caller sent and got. Receipts and audit records stay, and still verify.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use countersign_engine::gate_api::store::{
+    OpenStore, Query, RecordWrite, StoreError, WebhookChange, Write,
+};
+use countersign_engine::gate_api::{Entry, Head, Received};
+use countersign_protocol::{Message, TaskStatus, Timestamp};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::evidence::audit::{AuditRecord, CheckpointId, Kind, TaskChain};
+use crate::model::artifacts::{RECEIPT, erased};
+use crate::records::case::archive_key;
+use crate::records::payload;
+
+const PAGE: usize = 1000;
+/// How far a replica's clock may be behind ours.
+const CLOCK_SKEW: Duration = Duration::from_secs(60);
+
+#[derive(Default, Serialize)]
+pub struct Erasure {
+    pub erased: u64,
+    /// The tasks that have not ended, and so were left as they are.
+    pub open: BTreeSet<String>,
+}
+
+fn blank(message: &mut Message) {
+    let mut blank = Message::from("[erased]").with_id(&message.message_id);
+    (blank.role, blank.task_id, blank.context_id) =
+        (message.role, message.task_id.clone(), message.context_id.clone());
+    blank.metadata = ["reason", "ran"]
+        .into_iter()
+        .filter_map(|name| message.metadata.remove_entry(name))
+        .collect();
+    *message = blank;
+}
+
+fn blank_status(status: &mut TaskStatus) {
+    status.message.iter_mut().for_each(blank);
+}
+
+/// The log keeps its length, so the numbers of its events stay true.
+fn erasure(mut head: Head, mut entries: Vec<Entry>) -> Write {
+    for entry in &mut entries {
+        match entry {
+            Entry::Chunk { artifact, .. } if artifact.artifact_id == RECEIPT => {}
+            Entry::Chunk { artifact, .. } => *artifact = erased(&artifact.artifact_id),
+            Entry::Status { status, received, .. } => {
+                blank_status(status);
+                if let Some(received) = received {
+                    let mut message = received.message.clone();
+                    message.metadata.clear();
+                    blank(&mut message);
+                    *received = Received { message, ..Received::default() }.into();
+                }
+            }
+        }
+    }
+    blank_status(&mut head.status);
+    (head.erased, head.version, head.terms, head.trace) =
+        (true, head.version + 1, Default::default(), None);
+    let webhooks = std::mem::take(&mut head.webhooks)
+        .into_iter()
+        .map(|id| WebhookChange::Remove { id })
+        .collect();
+    Write {
+        records: [archive_key(&head.id), payload::key(&head.id)].map(RecordWrite::delete).into(),
+        head,
+        entries,
+        webhooks,
+        replaces_log: true,
+        ..Write::default()
+    }
+}
+
+/// Running it again goes on from where it was cut off.
+pub async fn erase(
+    storage: &OpenStore,
+    tenant: &str,
+    caller: &str,
+    by: &str,
+) -> Result<Erasure, StoreError> {
+    let mut query = Query {
+        tenant: tenant.into(),
+        owner: Some(caller.into()),
+        limit: PAGE,
+        ..Query::default()
+    };
+    let mut done = Erasure::default();
+    // A task that changes during a pass moves ahead of it, so the next pass looks at what has changed.
+    loop {
+        let (began, before) = (Timestamp::now(), (done.erased, done.open.len()));
+        pass(storage, query.clone(), by, &mut done).await?;
+        if query.updated_from.replace(began - CLOCK_SKEW).is_some()
+            && before == (done.erased, done.open.len())
+        {
+            return storage.store.scrub().await.map(|()| done);
+        }
+    }
+}
+
+async fn pass(
+    storage: &OpenStore,
+    mut query: Query,
+    by: &str,
+    done: &mut Erasure,
+) -> Result<(), StoreError> {
+    while let heads = storage.store.list(query.clone()).await?.heads
+        && let Some(last) = heads.last()
+    {
+        query.after = Some((last.updated(), last.id.clone()));
+        for head in heads.into_iter().filter(|it| !it.erased) {
+            if !head.state().is_terminal() {
+                done.open.insert(head.id);
+                continue;
+            }
+            done.open.remove(&head.id);
+            done.erased += u64::from(erase_task(storage, head, by).await?);
+        }
+    }
+    Ok(())
+}
+
+/// The erasure joins the task's own audit chain. False if the task has gone, or been erased, meanwhile.
+async fn erase_task(
+    OpenStore { store, key }: &OpenStore,
+    mut head: Head,
+    by: &str,
+) -> Result<bool, StoreError> {
+    loop {
+        let details = json!({ "about": head.id, "caller": head.owner.name });
+        let record = AuditRecord::new(Kind::Erasure, Timestamp::now(), details).by(by);
+        let (chain, entries) =
+            (TaskChain::of(&head)?, store.log(&head.id, 0, head.seq, usize::MAX).await?);
+        let mut write = erasure(head, entries);
+        chain.append(
+            &mut write,
+            vec![record],
+            key,
+            store.checkpoint(None).await?.as_ref().map(CheckpointId::of),
+        );
+        match store.commit(&write).await {
+            Err(StoreError::HeadChanged) => {}
+            committed => return committed.map(|()| true),
+        }
+        match store.head(&write.head.id).await? {
+            Some(newer) if !newer.erased => head = newer,
+            _ => return Ok(false),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Step 3: the ruling on a plan. Next is `wait` if seats are open, and `intent` if none is.
+//!
+//! This reads what the ruling needs from the store. The ruling itself is `rules/ruling.rs`.
+
+use countersign_engine::gate_api::Turn;
+use countersign_protocol::{Artifact, Timestamp};
+use countersign_trust::Inspection;
+
+use super::context::Stop;
+use crate::gate::Gate;
+use crate::model::{Ending, Plan, Reason};
+use crate::rules::ruling::{self, Ruling};
+use crate::rules::{Case, Seats};
+
+pub(super) enum Decided {
+    /// The plan is published, and may go on to its intent, which is ruled on again.
+    Proceed,
+    /// A new plan's artifact is still `unpublished`, so that it lands in the same commit as the pause.
+    Wait { open: Seats, unpublished: Option<Artifact> },
+}
+
+/// A plan that the rules reject is never published. `shown` is the plan as its requester sees it.
+pub(super) async fn decide(
+    gate: &Gate,
+    turn: &Turn,
+    case: &mut Case,
+    shown: Plan,
+    exact: &Plan,
+) -> Result<Decided, Stop> {
+    let unpublished = case.is_new.then(|| case.plan_artifact(&shown));
+    // A plan can be a few megabytes.
+    drop(shown);
+    let guards = gate.read_guards(case, exact).await?;
+    let open = match ruling::rule(&gate.rules(), case, exact, &guards.usage(), Timestamp::now())? {
+        Ruling::Wait(open) => Some(open),
+        Ruling::Run(_) => None,
+    };
+    if let Some(artifact) = &unpublished {
+        let checked = Inspection::new(gate.artifacts.clone()).chunk(artifact, false, true).await;
+        checked.map_err(|why| Ending::new(Reason::PlanRefused, format!("The plan {why}")))?;
+    }
+    if let Some(open) = open {
+        return Ok(Decided::Wait { open, unpublished });
+    }
+    if let Some(artifact) = unpublished {
+        turn.artifact(artifact).await?;
+        case.mark_published();
+    }
+    Ok(Decided::Proceed)
+}

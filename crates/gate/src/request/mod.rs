@@ -1,0 +1,95 @@
+//! One request's way through the gate. Each step has a file; read them in this order.
+//!
+//! | Step | File | What happens | What it commits |
+//! |---|---|---|---|
+//! | 1 | `read` | The message becomes a skill and a valid input | |
+//! | 2 | `plan` | The gate reads facts, and makes the exact call into a plan | |
+//! | 3 | `decide` | Policy, guards and votes say: run, wait or reject | |
+//! | 4 | `wait` | The task pauses in auth-required, and the turn ends | The plan and the pause |
+//! | 5 | `vote` | The deciding vote starts a new turn, which runs step 3 again | Each vote |
+//! | 6 | `intent` | Everything is checked once more, and the target is locked | The intent |
+//! | 7 | `call` | The backend makes the call, once | |
+//! | 8 | `follow` | The gate waits until the effect is live | The call's result |
+//! | 9 | `end` | The result, or the reason that there is none, becomes the outcome | The ending |
+//!
+//! A request that needs no approval skips steps 4 and 5. `commit_hook` adds audit records to each of
+//! these commits, and the receipt to the last. `context` has the few types that the steps share.
+
+mod call;
+mod commit_hook;
+mod context;
+mod decide;
+pub(crate) mod end;
+mod follow;
+mod intent;
+pub(crate) mod plan;
+pub(crate) mod read;
+pub(crate) mod vote;
+mod wait;
+
+use countersign_engine::gate_api::{HandlerError, Outcome, Turn, with_saved};
+
+use self::context::{Context, Stop};
+use self::decide::Decided;
+use self::intent::Attempt;
+use self::plan::Planned;
+use self::read::Start;
+use crate::gate::Gate;
+use crate::records;
+use crate::redact::Secrets;
+use crate::rules::Case;
+
+/// The gate's handler. The engine runs it for each turn of a task: when a request comes, when a vote
+/// or the plan's expiry wakes the task, and again if a restart cut a turn off.
+pub(crate) async fn handle_turn(gate: &Gate, turn: &Turn) -> Result<Outcome, HandlerError> {
+    let mut case = records::case::from_saved(&turn.saved()?.unwrap_or_default())?;
+    let mut secrets = gate.secrets.clone();
+    let outcome = match take_steps(gate, turn, &mut case, &mut secrets).await {
+        Ok(outcome) => outcome,
+        Err(Stop::Ends(ending)) => end::without_result(&ending, &secrets),
+        Err(Stop::Interrupted(error)) => return Err(error),
+    };
+    // However the turn ends, the case is saved: the next turn or the receipt is made from it.
+    Ok(with_saved(outcome, case.as_ref().map(records::case::to_saved).unwrap_or_default()))
+}
+
+/// Once there is a plan, `case` is its case, and `secrets` has its secret values too. The caller
+/// needs both even if a later step fails.
+async fn take_steps(
+    gate: &Gate,
+    turn: &Turn,
+    case: &mut Option<Case>,
+    secrets: &mut Secrets,
+) -> Result<Outcome, Stop> {
+    let planned = match (read::start(case.as_ref(), turn.wake())?, case) {
+        (Start::Returned(vote), Some(case)) => return Ok(wait::after_return(gate, case, &vote)),
+        (Start::StoredPlan, Some(case)) => plan::load(gate, case, secrets).await?,
+        (_, case) => {
+            match read::request(gate, turn.identity(), turn.message(), turn.request_metadata()) {
+                Ok(request) => plan::make(gate, turn, request, case, secrets).await?,
+                Err(correction) => return Ok(wait::for_correction(gate, *correction)),
+            }
+        }
+    };
+    let Planned { case, shown, exact, listing } = planned;
+
+    let (context, called) = if case.called_at.is_some() {
+        call::resume(gate, turn, case, &shown, &exact).await?
+    } else {
+        let decided = decide::decide(gate, turn, case, shown, &exact).await?;
+        let context = Context { gate, turn, skill: gate.skill_of(&exact)?, plan: &exact };
+        if let Decided::Wait { open, unpublished } = decided {
+            return wait::for_approval(context, case, &open, unpublished).await;
+        }
+        if exact.shadow || context.skill.shadow {
+            return Ok(end::in_shadow(case));
+        }
+        match intent::commit_first(context, case, listing).await? {
+            Attempt::Wait(open) => return wait::for_approval(context, case, &open, None).await,
+            Attempt::Call(intended) => (context, call::make(context, case, *intended).await),
+        }
+    };
+
+    let followed = follow::effect(context, case, called).await?;
+    Ok(end::after_call(context, case, followed).await)
+}

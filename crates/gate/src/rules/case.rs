@@ -1,0 +1,133 @@
+//! What has been decided about one request so far.
+
+use countersign_protocol::{Artifact, Part, Timestamp, json};
+use countersign_trust::Identity;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::guards::Hold;
+use super::seats::Seats;
+use crate::model::artifacts::{PLAN, PLAN_TYPE};
+use crate::model::{CastVote, Decision, Payload, Plan, StoredPayload, TargetNames, Vote};
+
+/// What the gate keeps of a request between turns, and once it has ended. It is in the task's head,
+/// so it stays small however large the request is: the rest is the request's [`Payload`].
+///
+/// This is a stored format: only add members that have defaults.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Case {
+    /// The [outline](Plan::outline) of the plan as its requester sees it.
+    #[serde(rename = "plan")]
+    pub outline: Plan,
+    /// The digest of that whole plan. Votes name it.
+    pub digest: String,
+    pub input_digest: String,
+    /// The payload, until the first commit of this case moves it to a record of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unstored: Option<Box<StoredPayload>>,
+    /// True until the plan first waits for approval. While it is true, a turn that is cut off loses
+    /// the plan's artifact, so the next attempt publishes it again.
+    #[serde(default)]
+    pub is_new: bool,
+    #[serde(default, rename = "spellings", skip_serializing_if = "Option::is_none")]
+    pub target_names: Option<TargetNames>,
+    pub requester: Identity,
+    /// Every vote on this task, including those on its earlier plans.
+    pub votes: Vec<CastVote>,
+    pub verdict: Verdict,
+    #[serde(default, rename = "demand")]
+    pub cached_seats: CachedSeats,
+    /// The seats that guards and the freeze added at the last ruling.
+    pub holds: Vec<Hold>,
+    /// The target's count of changes when the request came. An equal change that is counted after
+    /// that makes this request a duplicate.
+    pub changes_seen: u64,
+    /// The key of the record that stops other tasks from asking approvers for the same change.
+    #[serde(rename = "claim")]
+    pub reservation: Option<String>,
+    /// When the first intent was committed.
+    pub called_at: Option<Timestamp>,
+    /// How many intents have been committed: one, and one more for each retry.
+    pub calls: u32,
+}
+
+/// The policy's last answer on a case, for its receipt and the audit trail.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Verdict {
+    /// The policy's version. Empty if it has not been asked.
+    pub version: String,
+    /// The names of the rules that decided.
+    pub rules: Vec<String>,
+    /// Those of them that ask for approval.
+    pub asking: Vec<String>,
+    /// The seats that it asked for, in words.
+    pub seats: String,
+    /// The reason code, if it rejected the request.
+    pub rejected: Option<String>,
+    /// Whether it rejected before all the facts had been read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unread: bool,
+    /// Every group that has been asked to decide. An empty name stands for any approver.
+    pub groups: Vec<String>,
+}
+
+/// The seats that the policy asks for a plan. With these in the head, a list or a vote need not load
+/// the plan or run the policy, until the rules change.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct CachedSeats {
+    /// The version of the rulebook that they were last checked against.
+    pub rules: String,
+    /// The cache key: a digest of all that the seats depend on, other than the plan.
+    #[serde(rename = "basis")]
+    pub key: String,
+    /// Unset if the rules refuse the plan.
+    pub seats: Option<Seats>,
+}
+
+impl Case {
+    /// Gives the case its plan and its claims.
+    pub fn with_payload(self, Payload { plan, sealed, claims }: Payload) -> Self {
+        let outline = plan.outline();
+        let stored =
+            StoredPayload { digest: self.digest.clone(), plan: Some(plan), sealed, claims };
+        Self { outline, unstored: Some(stored.into()), ..self }
+    }
+
+    /// Drops the payload's copy of the plan. Call this once the plan's artifact will be in the
+    /// task's log by the time that this case is stored.
+    pub fn mark_published(&mut self) {
+        if let Some(stored) = &mut self.unstored {
+            stored.plan = None;
+        }
+    }
+
+    /// The votes on the present plan.
+    pub fn current_votes(&self) -> impl Iterator<Item = &CastVote> {
+        self.votes.iter().filter(|cast| cast.vote.digest == self.digest)
+    }
+
+    /// The first vote on the present plan with this decision.
+    pub fn vote_to(&self, decision: Decision) -> Option<&Vote> {
+        self.current_votes().map(|cast| &cast.vote).find(|vote| vote.decision == decision)
+    }
+
+    /// The groups that were asked to decide, and the names of the identities that voted.
+    pub fn deciders(&self) -> (Vec<String>, Vec<String>) {
+        let voters = self.votes.iter().map(|cast| cast.vote.by.clone()).collect();
+        (self.verdict.groups.clone(), voters)
+    }
+
+    /// An artifact whose metadata names the input and the plan that it came from.
+    pub fn artifact(&self, id: &str, data: Value, media_type: &str) -> Artifact {
+        Artifact::new(id, [Part::data(data).with_media_type(media_type)])
+            .with_metadata("inputDigest", self.input_digest.as_str())
+            .with_metadata("planDigest", self.digest.as_str())
+    }
+
+    /// `shown` is the plan as its requester sees it.
+    pub fn plan_artifact(&self, shown: &Plan) -> Artifact {
+        self.artifact(PLAN, json::to_value(shown), PLAN_TYPE).with_metadata("provisional", true)
+    }
+}

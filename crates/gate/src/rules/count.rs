@@ -1,0 +1,146 @@
+//! Counting one vote.
+
+use countersign_protocol::{Error, ErrorKind, TaskState, Timestamp};
+
+use super::case::Case;
+use super::quorum::Quorum;
+use super::roster::Roster;
+use super::seats::{Seats, Voter};
+use crate::model::{Ballot, CastVote, Channel, Decision, Vote};
+
+/// The longest note that a vote can have.
+pub const MAX_NOTE_BYTES: usize = 2000;
+
+/// Why a vote is not counted, or a request is not shown.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Protocol(#[from] Error),
+    #[error("nobody decides their own request; to withdraw it, cancel the task")]
+    OwnRequest,
+    #[error("this request needs {0}, and you can fill none of those seats")]
+    NoSeat(String),
+    #[error("this request needs {0}, so an approval by this channel does not count")]
+    WrongChannel(String),
+    #[error("you have already approved this plan")]
+    AlreadyVoted,
+    #[error("that digest is not the plan's; look at the request again")]
+    DigestMismatch,
+    #[error("the task is {0}, not waiting for approval")]
+    NotWaiting(TaskState),
+    #[error("the plan has expired")]
+    Expired,
+    #[error("you cannot break glass: {0}")]
+    NoBreakGlass(&'static str),
+}
+
+impl Refusal {
+    /// The HTTP status, and the stable code.
+    pub fn code(&self) -> (u16, &'static str) {
+        match self {
+            Self::Protocol(error) => (error.kind().http_status(), error.kind().reason()),
+            Self::OwnRequest => (403, "OWN_REQUEST"),
+            Self::NoSeat(_) => (403, "NO_SEAT"),
+            Self::WrongChannel(_) => (403, "WRONG_CHANNEL"),
+            Self::NoBreakGlass(_) => (403, "NO_BREAK_GLASS"),
+            Self::AlreadyVoted => (409, "ALREADY_VOTED"),
+            Self::DigestMismatch => (409, "DIGEST_MISMATCH"),
+            Self::NotWaiting(_) => (409, "NOT_WAITING"),
+            Self::Expired => (409, "APPROVAL_EXPIRED"),
+        }
+    }
+}
+
+pub(crate) fn no_such_task() -> Refusal {
+    Error::new(ErrorKind::TaskNotFound, "there is no such task").into()
+}
+
+/// Refuses a ballot that is malformed, whatever request it is for.
+pub(crate) fn check_ballot(ballot: &Ballot, channel: Channel) -> Result<(), Error> {
+    let note = ballot.note.as_deref().unwrap_or_default().trim();
+    let (field, problem) = match ballot.decision {
+        _ if note.len() > MAX_NOTE_BYTES => {
+            ("note", format!("it is longer than the limit of {MAX_NOTE_BYTES} bytes"))
+        }
+        Decision::Escalate if channel != Channel::Agent => {
+            ("decision", "only a supervising agent escalates".into())
+        }
+        Decision::Return if note.is_empty() => {
+            ("note", "say what the requester should correct".into())
+        }
+        Decision::Approve if ballot.break_glass && note.is_empty() => {
+            ("note", "give the reason for breaking glass".into())
+        }
+        Decision::Deny | Decision::Return if ballot.break_glass => {
+            ("breakGlass", "it goes only with an approval".into())
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::invalid_field(field, problem))
+}
+
+/// Refuses the requester, and anyone in none of the groups that are asked.
+pub(crate) fn check_voter(
+    roster: &Roster,
+    case: &Case,
+    quorum: &Quorum,
+    voter: &Voter,
+) -> Result<(), Refusal> {
+    if roster.is_same_person(&voter.identity, &case.requester) {
+        return Err(Refusal::OwnRequest);
+    }
+    if quorum.concerns(voter) { Ok(()) } else { Err(Refusal::NoSeat(quorum.needed().to_string())) }
+}
+
+/// Adds a vote to a waiting case, and returns the seats that the task must still wait for: none if
+/// the vote decides it. After a refusal, the case must be thrown away.
+pub(crate) fn count(
+    roster: &Roster,
+    case: &mut Case,
+    voter: &Voter,
+    ballot: &Ballot,
+    now: Timestamp,
+) -> Result<Seats, Refusal> {
+    let Ballot { decision, digest, note, break_glass } = ballot;
+    let before = Quorum::of_waiting(roster, case);
+    match check_voter(roster, case, &before, voter) {
+        Err(Refusal::NoSeat(_)) if *break_glass => {}
+        // A supervisor cannot decide its own request, but it can pass its seat to people.
+        Err(Refusal::OwnRequest) if *decision == Decision::Escalate => {}
+        checked => checked?,
+    }
+    if *digest != case.digest {
+        return Err(Refusal::DigestMismatch);
+    }
+    let Voter { identity, channel } = voter;
+    let has_voted = case
+        .current_votes()
+        .filter_map(|cast| roster.rights_today(&cast.identity))
+        .any(|earlier| earlier.is_same_person(identity));
+    let vote = Vote {
+        by: identity.name().into(),
+        person: identity.person().into(),
+        decision: *decision,
+        channel: *channel,
+        digest: digest.clone(),
+        at: now,
+        note: note.clone().filter(|note| !note.is_empty()),
+        break_glass: *break_glass,
+    };
+    case.votes.push(CastVote { vote, identity: identity.clone() });
+    let after = Quorum::of_waiting(roster, case);
+    after.record_groups(case);
+    match decision {
+        // Saying no is safe, so it counts by any channel.
+        Decision::Deny | Decision::Return => Ok(Seats::default()),
+        Decision::Escalate => Ok(after.open),
+        // An approval counts if it fills a seat. It also counts if none was open, as happens when
+        // the policy is relaxed while a task waits.
+        Decision::Approve if after.open.count() < before.open.count().max(1) => Ok(after.open),
+        Decision::Approve if has_voted => Err(Refusal::AlreadyVoted),
+        Decision::Approve if !before.needed().has_one_for(voter) => {
+            Err(Refusal::WrongChannel(before.open.to_string()))
+        }
+        Decision::Approve => Err(Refusal::NoSeat(before.open.to_string())),
+    }
+}

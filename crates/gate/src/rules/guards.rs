@@ -1,0 +1,192 @@
+//! Guards on the blast radius: cooldowns, budgets and the freeze. Each can reject a change, or hold
+//! it for more approval. `records/guard_counts.rs` keeps their counts.
+
+use std::fmt;
+use std::time::Duration;
+
+use countersign_protocol::Timestamp;
+use jiff::SignedDuration;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::profile::SkillProfiles;
+use super::seats::Seats;
+use crate::model::{ConfigError, Ending, Reason, Span, suggest};
+
+// A `[guards.NAME]` table.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GuardSettings {
+    /// By default, every skill that is not read-only.
+    pub skills: Option<Vec<String>>,
+    pub per: Option<Per>,
+    pub cooldown: Option<Span>,
+    pub max_changes: Option<u32>,
+    pub max_cost: Option<u64>,
+    pub window: Option<Span>,
+    /// The seats that it adds, in place of rejecting.
+    pub approval: Option<String>,
+}
+
+/// Whether a guard keeps a count for each person, for each target, or one for all.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Per {
+    Person,
+    Target,
+    Fleet,
+}
+
+/// A cooldown or a budget. A cooldown is a budget of one change.
+pub(crate) struct Guard {
+    pub name: String,
+    /// The ids of the skills that it counts.
+    pub skills: Vec<String>,
+    pub per: Per,
+    pub window: Duration,
+    max_changes: Option<u32>,
+    max_cost: Option<u64>,
+    reason: Reason,
+    approval: Option<Seats>,
+}
+
+/// The time and the cost of one change that a guard has counted. This is a stored format.
+pub(crate) type Spent = (Timestamp, u64);
+
+/// An operator's stop on every change. This is a stored format: only add members that have defaults.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Freeze {
+    pub since: Timestamp,
+    pub until: Option<Timestamp>,
+    pub reason: Option<String>,
+    /// The seats that it adds, in place of rejecting.
+    pub approval: Option<String>,
+}
+
+/// The seats that a guard or the freeze adds to a request, and why. This is a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    pub why: String,
+    pub seats: String,
+}
+
+/// How the guards that apply to one change stood when they were read.
+#[derive(Default)]
+pub(crate) struct Usage<'a> {
+    /// The cost of the change.
+    pub cost: u64,
+    pub freeze: Option<&'a Freeze>,
+    /// Each guard, with the changes that it has counted, oldest first.
+    pub counts: Vec<(&'a Guard, &'a [Spent])>,
+}
+
+impl Usage<'_> {
+    /// A hold for each guard that objects and can be approved. One that cannot rejects the change.
+    pub fn holds(&self, now: Timestamp) -> Result<Vec<Hold>, Ending> {
+        let mut holds = Vec::new();
+        if let Some(freeze) = self.freeze.filter(|freeze| freeze.is_in_force(now)) {
+            // Seats that cannot be read count as none, so the freeze rejects.
+            let seats = freeze.approval.clone().filter(|seats| seats.parse::<Seats>().is_ok());
+            holds.push(hold(Reason::Frozen, freeze.to_string(), seats)?);
+        }
+        for (guard, spent) in &self.counts {
+            if let Some(why) = guard.objection(spent, self.cost, now) {
+                holds.push(hold(guard.reason, why, guard.approval.as_ref().map(Seats::to_string))?);
+            }
+        }
+        Ok(holds)
+    }
+}
+
+fn hold(reason: Reason, why: String, seats: Option<String>) -> Result<Hold, Ending> {
+    match seats {
+        Some(seats) => Ok(Hold { why, seats }),
+        None => Err(Ending::new(reason, why)),
+    }
+}
+
+impl Guard {
+    pub fn new(
+        name: &str,
+        settings: &GuardSettings,
+        skills: &SkillProfiles,
+    ) -> Result<Self, ConfigError> {
+        let error = |key, problem: &str, advice: &str| {
+            ConfigError::new(&["guards", name, key], problem, advice)
+        };
+        let mut named = settings.skills.iter().flatten();
+        if let Some(unknown) = named.find(|id| !skills.contains_key(*id)) {
+            let problem = format!("there is no skill {unknown:?}");
+            return Err(error("skills", &problem, &suggest(unknown, skills.keys())));
+        }
+        let has_maximum = settings.max_changes.is_some() || settings.max_cost.is_some();
+        let (window, max_changes, per, reason) = match (settings.cooldown, settings.window) {
+            (Some(cooldown), None) if !has_maximum => {
+                (cooldown.0, Some(1), Per::Target, Reason::Cooldown)
+            }
+            (None, Some(window)) if has_maximum => {
+                (window.0, settings.max_changes, Per::Fleet, Reason::BudgetExceeded)
+            }
+            _ => {
+                let advice =
+                    "give it a `cooldown`; or a `window` with `max_changes`, `max_cost` or both";
+                return Err(error("window", "the guard does not say what it limits", advice));
+            }
+        };
+        let approval = settings.approval.as_deref().map(str::parse::<Seats>).transpose();
+        let approval = approval.map_err(|problem| {
+            error("approval", &problem, "write seats as `[N of] GROUP`, joined by `and`")
+        })?;
+        let changing = skills.values().filter(|skill| !skill.read_only);
+        let changing = changing.map(|skill| skill.id.clone());
+        Ok(Self {
+            name: name.into(),
+            skills: settings.skills.clone().unwrap_or_else(|| changing.collect()),
+            per: settings.per.unwrap_or(per),
+            window,
+            max_changes,
+            max_cost: settings.max_cost,
+            reason,
+            approval,
+        })
+    }
+
+    /// Those of the changes that still count.
+    pub fn within_window(&self, spent: &[Spent], now: Timestamp) -> Vec<Spent> {
+        spent.iter().copied().filter(|(at, _)| now.since(*at) < self.window).collect()
+    }
+
+    /// Why one more change of this cost would be too much, if it would.
+    fn objection(&self, spent: &[Spent], cost: u64, now: Timestamp) -> Option<String> {
+        let spent = self.within_window(spent, now);
+        let total = spent.iter().fold(cost, |sum, (_, cost)| sum.saturating_add(*cost));
+        let window = SignedDuration::try_from(self.window).unwrap_or(SignedDuration::MAX);
+        let allowed = match (self.max_changes, self.max_cost, spent.last()) {
+            (.., Some((last, _))) if self.reason == Reason::Cooldown => {
+                format!("no further change until {}", *last + self.window)
+            }
+            (Some(max), ..) if spent.len() >= max as usize => {
+                format!("{max} changes in {window:#}, and {} have been made", spent.len())
+            }
+            (_, Some(max), _) if total > max => {
+                format!("a cost of {max} in {window:#}, and this change would make it {total}")
+            }
+            _ => return None,
+        };
+        Some(format!("The guard {:?} allows {allowed}", self.name))
+    }
+}
+
+impl Freeze {
+    pub fn is_in_force(&self, now: Timestamp) -> bool {
+        self.until.is_none_or(|until| now < until)
+    }
+}
+
+impl fmt::Display for Freeze {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let until = self.until.map(|until| format!(" until {until}")).unwrap_or_default();
+        let reason = self.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        write!(f, "Changes are frozen{until}{reason}")
+    }
+}

@@ -1,0 +1,201 @@
+//! What a policy makes of a request before the gate has read anything for it.
+//!
+//! Each rule is taken apart at its `&&`, `||`, `!` and `if`. Cedar evaluates the parts that need
+//! nothing unread, and any other part may be true or false.
+
+use cedar_policy::{Authorizer, Decision, Entities, PolicySet, Request};
+use serde_json::{Value, json};
+
+/// What the gate has yet to read.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Unread<'a> {
+    pub facts: &'a [&'a str],
+    /// The member of the input that names the target, while the target's other spelling is unknown.
+    pub target_argument: Option<&'a str>,
+}
+
+/// The ways in which an expression can come out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Possible {
+    pub holds: bool,
+    pub fails: bool,
+    pub errs: bool,
+}
+
+impl Possible {
+    const NONE: Self = Self { holds: false, fails: false, errs: false };
+    pub const HOLDS: Self = Self { holds: true, ..Self::NONE };
+    const FAILS: Self = Self { fails: true, ..Self::NONE };
+    pub const ERRS: Self = Self { errs: true, ..Self::NONE };
+
+    fn or(self, other: Self) -> Self {
+        Self {
+            holds: self.holds || other.holds,
+            fails: self.fails || other.fails,
+            errs: self.errs || other.errs,
+        }
+    }
+}
+
+/// Whether one rule applies.
+pub(super) enum Condition {
+    Constant(bool),
+    If(Box<[Condition; 3]>),
+    Test(Box<Test>),
+}
+
+pub(super) struct Test {
+    /// A policy of one `permit` that has only this test. Unset if Cedar would not take it back.
+    alone: Option<PolicySet>,
+    /// The paths below `context` that it reads. The resource is the path `["resource"]`.
+    reads: Vec<Vec<String>>,
+    /// Whether it compares with a constant, so that if it holds for one spelling, it holds.
+    is_equality: bool,
+}
+
+impl Condition {
+    /// From a rule in Cedar's JSON form.
+    pub fn of(rule: &Value) -> Self {
+        let scope = |names: &[&str], reads| {
+            let mut alone = permit(json!([]));
+            names.iter().for_each(|name| alone[name] = rule[name].clone());
+            Self::Test(Box::new(Test { alone: policy(alone), reads, is_equality: true }))
+        };
+        let names_a_target = rule["resource"]["op"] != "All";
+        let target = names_a_target.then(|| vec!["resource".to_owned()]).into_iter().collect();
+        let clauses = rule["conditions"].as_array().into_iter().flatten().map(|clause| {
+            let body = Self::of_expression(&clause["body"]);
+            if clause["kind"] == "unless" { body.negated() } else { body }
+        });
+        let scope = scope(&["principal", "action"], Vec::new()).and(scope(&["resource"], target));
+        clauses.fold(scope, Self::and)
+    }
+
+    fn of_expression(expression: &Value) -> Self {
+        let part = |operator: &str, name: &str| Self::of_expression(&expression[operator][name]);
+        match expression.as_object().and_then(|members| members.keys().next()).map(String::as_str) {
+            Some("&&") => part("&&", "left").and(part("&&", "right")),
+            Some("||") => {
+                Self::If([part("||", "left"), Self::Constant(true), part("||", "right")].into())
+            }
+            Some("!") => part("!", "arg").negated(),
+            Some(name @ "if-then-else") => {
+                Self::If(["if", "then", "else"].map(|it| part(name, it)).into())
+            }
+            _ => {
+                let mut reads = Vec::new();
+                collect_reads(expression, &mut reads);
+                let equality = &expression["=="];
+                Self::Test(Box::new(Test {
+                    alone: policy(permit(json!([{ "kind": "when", "body": expression }]))),
+                    reads,
+                    is_equality: ["left", "right"]
+                        .iter()
+                        .any(|side| equality[side].get("Value").is_some()),
+                }))
+            }
+        }
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self::If([self, other, Self::Constant(false)].into())
+    }
+
+    fn negated(self) -> Self {
+        Self::If([self, Self::Constant(false), Self::Constant(true)].into())
+    }
+
+    pub fn needs(&self, unread: Unread) -> bool {
+        match self {
+            Self::Constant(_) => false,
+            Self::If(parts) => parts.iter().any(|part| part.needs(unread)),
+            Self::Test(test) => test.needs_facts(unread) || test.needs_other_name(unread),
+        }
+    }
+
+    pub fn possible(&self, request: &Request, entities: &Entities, unread: Unread) -> Possible {
+        match self {
+            Self::Constant(true) => Possible::HOLDS,
+            Self::Constant(false) => Possible::FAILS,
+            Self::Test(test) => test.possible(request, entities, unread),
+            Self::If(parts) => {
+                let [test, then, otherwise] = &**parts;
+                let test = test.possible(request, entities, unread);
+                [(test.holds, then), (test.fails, otherwise)]
+                    .into_iter()
+                    .filter(|(is_reached, _)| *is_reached)
+                    .map(|(_, branch)| branch.possible(request, entities, unread))
+                    .fold(Possible { errs: test.errs, ..Possible::NONE }, Possible::or)
+            }
+        }
+    }
+}
+
+impl Test {
+    /// Whether it reads this path, something within it, or something that holds it.
+    fn touches(&self, path: &[&str]) -> bool {
+        self.reads.iter().any(|read| read.iter().zip(path).all(|(ours, theirs)| ours == theirs))
+    }
+
+    fn needs_facts(&self, unread: Unread) -> bool {
+        unread.facts.iter().any(|name| self.touches(&["facts", name]))
+    }
+
+    fn needs_other_name(&self, unread: Unread) -> bool {
+        let reads_the_target =
+            |member| self.touches(&["resource"]) || self.touches(&["input", member]);
+        unread.target_argument.is_some_and(reads_the_target)
+    }
+
+    fn possible(&self, request: &Request, entities: &Entities, unread: Unread) -> Possible {
+        let either = Possible::HOLDS.or(Possible::FAILS);
+        let Some(alone) = self.alone.as_ref().filter(|_| !self.needs_facts(unread)) else {
+            return either;
+        };
+        let response = Authorizer::new().is_authorized(request, alone, entities);
+        let found = match response.decision() {
+            Decision::Allow => Possible::HOLDS,
+            Decision::Deny if response.diagnostics().errors().next().is_some() => Possible::ERRS,
+            Decision::Deny => Possible::FAILS,
+        };
+        let is_settled = !self.needs_other_name(unread) || self.is_equality && found.holds;
+        if is_settled { found } else { either }
+    }
+}
+
+fn permit(conditions: Value) -> Value {
+    let all = json!({ "op": "All" });
+    json!({ "effect": "permit", "principal": all, "action": all, "resource": all, "conditions": conditions })
+}
+
+fn policy(rule: Value) -> Option<PolicySet> {
+    PolicySet::from_policies([cedar_policy::Policy::from_json(None, rule).ok()?]).ok()
+}
+
+/// The path below `context` that an expression in Cedar's JSON form reads.
+pub(super) fn path(expression: &Value) -> Option<Vec<String>> {
+    if expression["Var"] == "context" {
+        return Some(Vec::new());
+    }
+    let mut path = path(expression.get(".")?.get("left")?)?;
+    path.push(expression["."]["attr"].as_str()?.into());
+    Some(path)
+}
+
+fn collect_reads(expression: &Value, reads: &mut Vec<Vec<String>>) {
+    let has = &expression["has"];
+    if let Some(read) = path(expression) {
+        reads.push(read);
+    } else if let Some(mut read) = path(&has["left"]) {
+        let names =
+            has["attr"].as_array().map_or(std::slice::from_ref(&has["attr"]), Vec::as_slice);
+        read.extend(names.iter().filter_map(Value::as_str).map(Into::into));
+        reads.push(read);
+    } else if expression["Var"] == "resource" {
+        reads.push(vec!["resource".into()]);
+    } else {
+        let members = expression.as_object().into_iter().flat_map(|members| members.values());
+        let items = expression.as_array().into_iter().flatten();
+        members.chain(items).for_each(|part| collect_reads(part, reads));
+    }
+}

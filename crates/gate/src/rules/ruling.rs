@@ -1,0 +1,123 @@
+//! The ruling on a plan: run it, wait for approval, or end the task.
+
+use countersign_backend::{Approval, Call};
+use countersign_protocol::Timestamp;
+use countersign_trust::digest;
+
+use super::case::{CachedSeats, Case};
+use super::guards::Usage;
+use super::policy::{PolicyAnswer, Question};
+use super::quorum::Quorum;
+use super::rulebook::Rulebook;
+use super::seats::Seats;
+use crate::model::{Decision, Ending, Plan, Reason};
+
+/// Proof that today's policy and guards allow a call, and that every seat they ask for is filled.
+///
+/// Only [`rule`] can make one, it cannot be cloned, and the backend's call consumes it.
+pub(crate) struct Approved(Call);
+
+impl Approval for Approved {
+    fn into_call(self) -> Call {
+        self.0
+    }
+}
+
+pub(crate) enum Ruling {
+    Run(Approved),
+    /// With the seats that are still open.
+    Wait(Seats),
+}
+
+/// Rules on a case by today's policy, guards and rights, whatever those were when the votes came.
+/// It records its grounds in the case. `exact` is the case's plan with nothing masked.
+pub(crate) fn rule(
+    rules: &Rulebook,
+    case: &mut Case,
+    exact: &Plan,
+    usage: &Usage,
+    now: Timestamp,
+) -> Result<Ruling, Ending> {
+    if let Some(denial) = case.vote_to(Decision::Deny) {
+        let note = denial.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+        let text = format!("{} denied the request{note}", denial.person);
+        return Err(Ending::new(Reason::ApprovalDenied, text));
+    }
+    if exact.has_expired(now) {
+        let expiry = exact.expires_at;
+        let text = format!("The plan expired at {expiry}, before it was approved and started");
+        return Err(Ending::new(Reason::ApprovalExpired, text));
+    }
+    let answer = ask_policy(rules, case, exact);
+    cache_seats(rules, case, answer.as_ref().ok());
+    let open = open_seats(rules, case, answer?, usage, now)?;
+    if !open.is_empty() {
+        return Ok(Ruling::Wait(open));
+    }
+    Ok(Ruling::Run(Approved(Call { tool: exact.tool.clone(), arguments: exact.arguments.clone() })))
+}
+
+/// The seats that the policy and the guards ask for and that no vote fills. It records the grounds
+/// in the case.
+pub(crate) fn open_seats(
+    rules: &Rulebook,
+    case: &mut Case,
+    answer: PolicyAnswer,
+    usage: &Usage,
+    now: Timestamp,
+) -> Result<Seats, Ending> {
+    case.verdict.version = answer.version;
+    case.verdict.rules = answer.rules;
+    case.verdict.asking = answer.asking;
+    case.verdict.rejected = answer.seats.as_ref().err().map(|ending| ending.reason.code());
+    let seats = answer.seats?;
+    case.verdict.seats = seats.to_string();
+    case.holds = usage.holds(now)?;
+    let quorum = Quorum::new(&rules.roster, case, seats);
+    quorum.record_groups(case);
+    Ok(quorum.open)
+}
+
+/// Asks today's policy, provided that the skill is unchanged and the requester may still use it.
+fn ask_policy(rules: &Rulebook, case: &Case, exact: &Plan) -> Result<PolicyAnswer, Ending> {
+    let skill = rules.skill_of(exact)?;
+    let requester = rules
+        .roster
+        .rights_today(&case.requester)
+        .filter(|today| today.tenant() == exact.tenant && today.has_scope(&skill.scope()));
+    let requester = requester.ok_or_else(|| {
+        Ending::new(Reason::PolicyDenied, "The requester no longer has the skill's scope")
+    })?;
+    let target_names = case.target_names.as_ref();
+    let question = Question { skill, requester: &requester, plan: exact, target_names };
+    Ok(question.ask(rules.policy.as_ref()))
+}
+
+/// Marks the case's cached seats as checked against these rules, if they still hold. False if they
+/// do not: then load the plan, and call [`recompute_seats`].
+pub(crate) fn revalidate_seats(rules: &Rulebook, case: &mut Case) -> bool {
+    let still_hold = case.cached_seats.key == cache_key(rules, case);
+    if still_hold {
+        case.cached_seats.rules.clone_from(&rules.version);
+    }
+    still_hold
+}
+
+/// Asks the policy again for a waiting plan's seats. `exact` is unset if the plan cannot be opened.
+pub(crate) fn recompute_seats(rules: &Rulebook, case: &mut Case, exact: Option<&Plan>) {
+    let answer = exact.and_then(|exact| ask_policy(rules, case, exact).ok());
+    cache_seats(rules, case, answer.as_ref());
+}
+
+fn cache_seats(rules: &Rulebook, case: &mut Case, answer: Option<&PolicyAnswer>) {
+    case.cached_seats = CachedSeats {
+        rules: rules.version.clone(),
+        key: cache_key(rules, case),
+        seats: answer.and_then(|answer| answer.seats.clone().ok()),
+    };
+}
+
+fn cache_key(rules: &Rulebook, case: &Case) -> String {
+    let is_read_only = rules.skill_of(&case.outline).ok().map(|skill| skill.read_only);
+    digest::of(&(rules.policy_version(), rules.roster.rights_today(&case.requester), is_read_only))
+}

@@ -1,0 +1,190 @@
+//! One request under one rulebook, with a clock that the test moves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use countersign_backend::Approval;
+use countersign_protocol::Timestamp;
+use countersign_trust::{Identity, digest};
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+use serde_json::json;
+
+use crate::model::{Ballot, Channel, Decision, Plan};
+use crate::rules::count::{check_ballot, count};
+use crate::rules::guards::{Freeze, Guard, Spent, Usage};
+use crate::rules::policy::{KnownNames, Policy};
+use crate::rules::ruling::{self, Ruling};
+use crate::rules::{
+    BreakGlass, Case, Member, Roster, Rulebook, SkillProfile, SkillProfiles, Supervisor, Voter,
+};
+
+pub const ALLOW: &str = "permit (principal, action, resource);";
+pub const EXPIRY: Duration = Duration::from_secs(1800);
+
+/// A policy that asks for these seats for every request.
+pub fn needing(seats: &str) -> String {
+    format!("@approval({seats:?}) {ALLOW}")
+}
+
+pub fn parse_policy(source: &str) -> Policy {
+    let names = KnownNames { skills: vec!["set"], has_providers: true, ..KnownNames::default() };
+    Policy::parse(source, &names).unwrap()
+}
+
+/// The skill `set`, which changes things, and `get`, which does not.
+pub fn skills() -> SkillProfiles {
+    let skill = |id: &str, read_only| {
+        (id.into(), Arc::new(SkillProfile { id: id.into(), read_only, ..SkillProfile::default() }))
+    };
+    [skill("set", false), skill("get", true)].into()
+}
+
+/// Runs the same cases each time.
+pub fn seeded(cases: u32) -> TestRunner {
+    let config = Config { cases, failure_persistence: None, ..Config::default() };
+    TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha))
+}
+
+fn approver(name: &str, groups: &[&str]) -> Identity {
+    Identity::new(name).with_scopes(["approve", "skill:*"]).with_groups(groups.iter().copied())
+}
+
+/// `laptop` is a second identity of `oncall`, and `assistant` one of `lead`. `root` may break glass.
+fn identities() -> Vec<Identity> {
+    vec![
+        Identity::new("monitor").with_scopes(["skill:*"]),
+        approver("oncall", &["sre"]),
+        approver("laptop", &["sre"]).with_person("oncall"),
+        approver("backup", &["sre"]),
+        approver("lead", &["sre", "leads"]),
+        approver("assistant", &[]).with_person("lead"),
+        approver("clerk", &["clerks"]),
+        approver("root", &[]),
+    ]
+}
+
+fn member(identity: Identity) -> Member {
+    let break_glass = (identity.name() == "root").then_some(BreakGlass::Always);
+    Member { identity, break_glass, slack: None }
+}
+
+pub struct Scene {
+    pub rules: Rulebook,
+    pub case: Case,
+    pub plan: Plan,
+    pub now: Timestamp,
+    pub freeze: Option<Freeze>,
+    pub guards: Vec<(Guard, Vec<Spent>)>,
+}
+
+impl Scene {
+    /// A request by `monitor`, not yet ruled on.
+    pub fn new(policy: &str) -> Self {
+        Self::asked_by("monitor", Some(policy))
+    }
+
+    /// The supervisor `bot` is in the group `guardrail`, and escalates to `sre`.
+    pub fn asked_by(requester: &str, policy: Option<&str>) -> Self {
+        let bot = Supervisor {
+            identity: Identity::new("bot").with_groups(["guardrail"]),
+            skills: vec!["set".into()],
+            escalate_to: "sre".into(),
+        };
+        let roster = Roster::new(identities().into_iter().map(member), Vec::new(), [bot]);
+        let case = Case { requester: roster.member(requester).unwrap(), ..Case::default() };
+        let mut scene = Self {
+            rules: Rulebook::new(policy.map(parse_policy), roster, skills()),
+            case,
+            plan: Plan::default(),
+            now: Timestamp::from_millis(1_000_000_000),
+            freeze: None,
+            guards: Vec::new(),
+        };
+        scene.replan();
+        scene
+    }
+
+    /// Gives the task its next plan, as a corrected request does. The old votes stay in the case.
+    pub fn replan(&mut self) {
+        let number = self.plan.number + 1;
+        self.plan = Plan {
+            number,
+            requester: self.case.requester.name().into(),
+            skill: "set".into(),
+            tool: "write".into(),
+            arguments: [("value".to_owned(), json!(number))].into_iter().collect(),
+            created_at: self.now,
+            expires_at: self.now + EXPIRY,
+            ..Plan::default()
+        };
+        self.case.outline = self.plan.outline();
+        self.case.digest = digest::of(&self.plan);
+    }
+
+    pub fn set_policy(&mut self, source: &str) {
+        self.rules = self.rules.reloaded(Some(parse_policy(source)), self.members());
+    }
+
+    /// Reloads the config with this member replaced, or with `None`, removed.
+    pub fn set_member(&mut self, name: &str, identity: Option<Identity>) {
+        let mut members = self.members();
+        members.retain(|member| member.identity.name() != name);
+        members.extend(identity.map(member));
+        let policy = self.rules.policy.take();
+        self.rules = self.rules.reloaded(policy, members);
+    }
+
+    fn members(&self) -> Vec<Member> {
+        self.rules.roster.members.values().map(|known| member(known.identity.clone())).collect()
+    }
+
+    /// The ruling in a word: `run`, the open seats, or the reason code.
+    pub fn rule(&mut self) -> String {
+        let counts = self.guards.iter().map(|(guard, spent)| (guard, &spent[..])).collect();
+        let usage = Usage { cost: 1, freeze: self.freeze.as_ref(), counts };
+        match ruling::rule(&self.rules, &mut self.case, &self.plan, &usage, self.now) {
+            Ok(Ruling::Run(approved)) => {
+                let call = approved.into_call();
+                assert_eq!((&call.tool, &call.arguments), (&self.plan.tool, &self.plan.arguments));
+                "run".into()
+            }
+            Ok(Ruling::Wait(open)) => open.to_string(),
+            Err(ending) => ending.reason.code(),
+        }
+    }
+
+    pub fn ballot(&self, decision: Decision) -> Ballot {
+        Ballot::new(decision, &self.case.digest, Some("a note".into()))
+    }
+
+    pub fn approve(&mut self, name: &str) -> String {
+        self.vote(name, Decision::Approve)
+    }
+
+    /// A vote by the API, or for `bot`, as an agent.
+    pub fn vote(&mut self, name: &str, decision: Decision) -> String {
+        let channel = if name == "bot" { Channel::Agent } else { Channel::Api };
+        self.cast(name, channel, &self.ballot(decision))
+    }
+
+    /// What came of a vote, in a word: `decided`, the open seats, or the refusal's code.
+    pub fn cast(&mut self, name: &str, channel: Channel, ballot: &Ballot) -> String {
+        let roster = &self.rules.roster;
+        let identity =
+            roster.member(name).unwrap_or_else(|| roster.supervisors[name].identity.clone());
+        if !ruling::revalidate_seats(&self.rules, &mut self.case) {
+            ruling::recompute_seats(&self.rules, &mut self.case, Some(&self.plan));
+        }
+        let (mut case, voter) = (self.case.clone(), Voter { identity, channel });
+        let counted = check_ballot(ballot, channel)
+            .map_err(Into::into)
+            .and_then(|()| count(roster, &mut case, &voter, ballot, self.now));
+        match counted {
+            Ok(open) => {
+                self.case = case;
+                if open.is_empty() { "decided".into() } else { open.to_string() }
+            }
+            Err(refusal) => refusal.code().1.into(),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Socket Mode: the gate calls Slack, so clicks arrive without a public address.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use countersign_gate::approvals::{Approvals, Ballot, Decision};
+use countersign_trust::http::{self as guarded, describe, is_private_channel};
+use futures_util::{SinkExt, StreamExt};
+use reqwest_websocket::{Message, Upgrade, WebSocket};
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use url::Url;
+
+use super::{Slack, TIMEOUT, message, with};
+
+const FIRST_WAIT: Duration = Duration::from_millis(250);
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// After this much silence we ping, and after as much again the connection counts as dead.
+const SILENCE: Duration = Duration::from_secs(20);
+
+impl Slack {
+    /// Takes clicks until it is dropped.
+    pub async fn listen(self: Arc<Self>, approvals: Approvals) {
+        let (mut wait, mut clicks) = (FIRST_WAIT, JoinSet::new());
+        loop {
+            if let Err(cause) = self.converse(&approvals, &mut clicks, &mut wait).await {
+                tracing::warn!(
+                    ?cause,
+                    "the connection to Slack failed, so its buttons do nothing for now"
+                );
+            }
+            sleep(wait).await;
+            wait = (wait * 2).min(LONGEST_WAIT);
+        }
+    }
+
+    async fn connect(&self) -> Result<WebSocket, String> {
+        let opened =
+            self.call(&self.settings.app_token, "apps.connections.open", &json!({})).await?;
+        let url = opened["url"]
+            .as_str()
+            .and_then(|it| Url::parse(&format!("http{}", it.strip_prefix("ws")?)).ok());
+        let url = url.filter(is_private_channel).ok_or("Slack named no wss address")?;
+        let http = guarded::builder().http1_only().build().map_err(describe)?;
+        let upgrade = async { http.get(url).upgrade().send().await?.into_websocket().await };
+        timeout(TIMEOUT, upgrade).await.map_err(|_| "Slack did not answer")?.map_err(without_url)
+    }
+
+    /// Returns when Slack asks for a new connection, as it does every few hours.
+    async fn converse(
+        self: &Arc<Self>,
+        approvals: &Approvals,
+        clicks: &mut JoinSet<()>,
+        wait: &mut Duration,
+    ) -> Result<(), String> {
+        let (mut socket, mut has_pinged) = (self.connect().await?, false);
+        loop {
+            let frame = match timeout(SILENCE, socket.next()).await {
+                Ok(frame) => frame.ok_or("Slack closed it")?.map_err(without_url)?,
+                Err(_) if has_pinged => return Err("Slack went silent".into()),
+                Err(_) => {
+                    has_pinged = true;
+                    socket.send(Message::Ping(Default::default())).await.map_err(without_url)?;
+                    continue;
+                }
+            };
+            has_pinged = false;
+            let Message::Text(text) = frame else { continue };
+            let mut envelope: Value = serde_json::from_str(&text).unwrap_or_default();
+            if let Some(id) = envelope.get("envelope_id") {
+                socket
+                    .send(Message::Text(json!({ "envelope_id": id }).to_string()))
+                    .await
+                    .map_err(without_url)?;
+            }
+            while clicks.try_join_next().is_some() {}
+            match envelope["type"].as_str() {
+                Some("hello") => *wait = FIRST_WAIT,
+                Some("disconnect") => return Ok(()),
+                Some("interactive") => drop(
+                    clicks
+                        .spawn(self.clone().answer(approvals.clone(), envelope["payload"].take())),
+                ),
+                _ => {}
+            }
+        }
+    }
+
+    /// A vote that counts changes the message through the outbox. One that does not is explained
+    /// to its sender alone.
+    async fn answer(self: Arc<Self>, approvals: Approvals, click: Value) {
+        let (action, user) =
+            (&click["actions"][0], click["user"]["id"].as_str().unwrap_or_default());
+        let decision = match action["action_id"].as_str() {
+            Some("approve") => Decision::Approve,
+            Some("deny") => Decision::Deny,
+            _ => return,
+        };
+        let (task_id, digest) =
+            action["value"].as_str().and_then(|it| it.split_once(' ')).unwrap_or_default();
+        let refusal = match &approvals.gate().slack_member(user) {
+            Some(name) => match approvals
+                .decide_in_slack(name, task_id, &Ballot::new(decision, digest, None))
+                .await
+            {
+                Ok(_) => return,
+                Err(refusal) => refusal.to_string(),
+            },
+            None => format!("no identity of the gate has slack = {user:?}"),
+        };
+        tracing::info!(?user, task = ?task_id, ?refusal, "refused a click in Slack");
+        let place = [("channel", click["channel"]["id"].clone()), ("user", user.into())];
+        let reply = with(
+            message::notice("Nothing was decided", &countersign_gate::display::sentence(&refusal)),
+            place,
+        );
+        if let Err(cause) = self.chat("chat.postEphemeral", reply).await {
+            tracing::warn!(?cause, "could not tell someone in Slack why their click did not count");
+        }
+    }
+}
+
+/// The socket's address holds a ticket.
+fn without_url(error: reqwest_websocket::Error) -> String {
+    match error {
+        reqwest_websocket::Error::Reqwest(error) => describe(error),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,182 @@
+//! Signed events for any chat or paging tool.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use countersign_gate::approvals::outbox::Follower;
+use countersign_gate::approvals::{Approvals, RequestDetails, TaskView};
+use countersign_gate::display::visible;
+use countersign_gate::evidence::audit::{AuditRecord, Kind};
+use countersign_protocol::Timestamp;
+use countersign_server::signed_post;
+use http::HeaderMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use url::Url;
+
+use super::{reminder_time, waiting};
+use countersign_gate::display::request_url;
+
+pub struct Settings {
+    pub name: String,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub remind_before: Duration,
+}
+
+pub struct Webhook {
+    pub settings: Settings,
+    pub http: reqwest::Client,
+    pub gate_url: String,
+}
+
+/// This is a stored format.
+#[derive(Default, Serialize, Deserialize)]
+struct Memo {
+    /// How many of the task's records have been dealt with.
+    told: usize,
+    /// The digest of the last plan that had its reminder.
+    reminded: String,
+}
+
+/// Chat tools read mentions and links in `text`, so none of a requester's words go there.
+struct Event {
+    kind: &'static str,
+    at: Timestamp,
+    text: String,
+    details: Value,
+}
+
+impl Event {
+    fn of(record: &AuditRecord) -> Option<Self> {
+        let only = |names: &[&str]| {
+            names.iter().map(|&it| (it.to_owned(), record.details[it].clone())).collect()
+        };
+        let (kind, text, details) = match record.kind {
+            Kind::Waiting => (
+                "approval.waiting",
+                format!("waits for {}", record.detail("waitingFor")),
+                only(&["waitingFor"]),
+            ),
+            Kind::Decision if record.breaks_glass() => (
+                "approval.break_glass",
+                "was approved by breaking glass".into(),
+                record.details.clone(),
+            ),
+            Kind::Decision => (
+                "approval.decided",
+                format!("got the decision: {}", record.detail("decision")),
+                record.details.clone(),
+            ),
+            Kind::Ending => (
+                "request.ended",
+                format!("ended as {}", record.detail("state")),
+                only(&["state", "reason", "ran"]),
+            ),
+            _ => return None,
+        };
+        Some(Self { kind, at: record.at, text, details })
+    }
+
+    fn reminder(request: &RequestDetails, at: Timestamp) -> Self {
+        let (seats, expires_at) = (request.summary.needs(), request.plan.expires_at);
+        let details = json!({ "waitingFor": seats, "expiresAt": expires_at });
+        Self {
+            kind: "approval.reminder",
+            at,
+            text: format!("still waits for {seats}, and expires at {expires_at}"),
+            details,
+        }
+    }
+}
+
+impl Webhook {
+    /// `past` is the task's records up to the event, so that a late delivery names the right plan.
+    async fn post(
+        &self,
+        approvals: &Approvals,
+        request: &RequestDetails,
+        past: &[AuditRecord],
+        id: &str,
+        event: Event,
+    ) -> Result<(), String> {
+        let plan = past
+            .iter()
+            .rfind(|it| it.kind == Kind::Plan)
+            .map(|it| &it.details)
+            .unwrap_or(&Value::Null);
+        let (task_id, skill) =
+            (&request.summary.task_id, plan["skill"].as_str().unwrap_or_default());
+        let url = request_url(&self.gate_url, task_id);
+        let body = json!({
+            "type": event.kind,
+            "timestamp": event.at,
+            "text": format!("A request for {skill} {}. {url}", event.text),
+            "data": {
+                "taskId": task_id,
+                "url": url,
+                "requester": request.summary.requester,
+                "person": request.summary.person,
+                "plan": plan,
+                "details": event.details,
+            },
+        });
+        let Settings { name, url, headers, .. } = &self.settings;
+        let post = self.http.post(url.clone()).headers(headers.clone());
+        signed_post(
+            post,
+            &approvals.gate().keys().ring(),
+            &["notify", name, task_id, id],
+            visible::line(&body.to_string()),
+        )
+        .await
+    }
+
+    async fn tell(
+        &self,
+        approvals: &Approvals,
+        story: &TaskView,
+        memo: &mut Memo,
+    ) -> Result<Option<Timestamp>, String> {
+        let Some(request) = &story.request else { return Ok(None) };
+        for (index, record) in story.timeline.iter().enumerate().skip(memo.told) {
+            if let Some(event) = Event::of(record) {
+                self.post(approvals, request, &story.timeline[..index], &index.to_string(), event)
+                    .await?;
+            }
+            memo.told = index + 1;
+        }
+        let Some(request) = waiting(story).filter(|it| it.summary.digest != memo.reminded) else {
+            return Ok(None);
+        };
+        let at = reminder_time(request, self.settings.remind_before);
+        if Timestamp::now() < at {
+            return Ok(Some(at));
+        }
+        self.post(
+            approvals,
+            request,
+            &story.timeline,
+            &request.summary.digest,
+            Event::reminder(request, at),
+        )
+        .await?;
+        memo.reminded = request.summary.digest.clone();
+        Ok(None)
+    }
+}
+
+#[async_trait]
+impl Follower for Webhook {
+    async fn catch_up(
+        &self,
+        approvals: &Approvals,
+        task_id: &str,
+        kept: &mut Value,
+    ) -> Result<Option<Timestamp>, String> {
+        super::catch_up(approvals, task_id, kept, async |story, memo| {
+            self.tell(approvals, story, memo).await
+        })
+        .await
+    }
+}
