@@ -19,7 +19,7 @@ pub enum ClientError {
     /// A stream ended before its task did, and could not be picked up again.
     #[error("lost track of task {task_id}, which may still be running: {cause}")]
     #[non_exhaustive]
-    UnownedTurn {
+    CutOff {
         /// The task, to ask for later.
         task_id: String,
         /// The last failure.
@@ -51,7 +51,7 @@ impl ClientError {
 
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Interrupted(_) | Self::UnownedTurn { .. })
+        matches!(self, Self::Unreachable(_) | Self::Interrupted(_) | Self::CutOff { .. })
             || matches!(self.kind(), Some(ErrorKind::Unavailable | ErrorKind::RateLimited))
     }
 }

@@ -246,7 +246,7 @@ impl Follower {
                             < self.client.connection.options.reconnect_for => {}
                 Err(error @ ClientError::ArtifactRefused(_)) => return Err(error),
                 Err(error) => {
-                    return Err(ClientError::UnownedTurn {
+                    return Err(ClientError::CutOff {
                         task_id: self.task_id.clone(),
                         cause: error.to_string(),
                     });

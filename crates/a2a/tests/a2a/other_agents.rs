@@ -82,7 +82,7 @@ async fn a_stream_that_ends_at_working_is_settled_by_asking_or_reported_as_cut_o
             ),
             Err(error) => assert!(
                 !can_be_asked
-                    && matches!(error, ClientError::UnownedTurn { task_id, .. } if task_id == "t")
+                    && matches!(error, ClientError::CutOff { task_id, .. } if task_id == "t")
             ),
         }
     }
