@@ -1,4 +1,4 @@
-//! The card, derived from what is served, and signed with today's keys.
+//! The agent's cards, derived from what the server offers and signed with the current keys.
 
 use std::sync::Arc;
 
@@ -7,35 +7,37 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use countersign_engine::Definition;
 use countersign_protocol::{
-    AgentCard, AgentExtension, AgentInterface, AgentSkill, Binding, Error, ErrorKind, JWKS_PATH,
-    SecurityRequirement, SecurityScheme, Terms, Timestamp, Version, json, schemas, v03,
+    AgentCard, AgentExtension, AgentSkill, Error, ErrorKind, JWKS_PATH, SecurityRequirement,
+    SecurityScheme, Terms, Timestamp, Version, json, schemas, v03,
 };
 use countersign_trust::{KeyRing, card, digest};
 use parking_lot::Mutex;
 use serde_json::Value;
 use url::Url;
 
+use crate::interfaces::interfaces;
 use crate::keys::Keys;
 
 pub(crate) struct Cards {
     /// The card with every skill, unlisted ones too.
-    pub whole: AgentCard,
+    pub full: AgentCard,
     /// The public card, unsigned.
     card: AgentCard,
     jwks_url: String,
     keys: Arc<Keys>,
-    cache: Mutex<Vec<Arc<Published>>>,
+    cache: Mutex<Vec<Arc<SignedCard>>>,
 }
 
-/// The public card as one version's clients get it.
-pub(crate) struct Published {
+/// The public card, signed and serialized for one version of A2A.
+pub(crate) struct SignedCard {
     pub body: Bytes,
     pub etag: String,
     /// An HTTP date.
     pub signed_at: String,
     version: Version,
     ring: Arc<KeyRing>,
-    until: Option<Timestamp>,
+    /// When the next key in `ring` expires, after which the card must be signed again.
+    valid_until: Option<Timestamp>,
 }
 
 impl Cards {
@@ -64,36 +66,40 @@ impl Cards {
             }
         }
         card.security_schemes.extend(schemes);
-        let mut whole = card.clone();
+        let mut full = card.clone();
         schemas::retain_skills(&mut card, |id| {
-            agent.restrictions.get(id).is_none_or(|it| it.listed)
+            agent.restrictions.get(id).is_none_or(|restriction| restriction.listed)
         });
-        for card in [&mut card, &mut whole].into_iter().filter(|it| it.skills.is_empty()) {
+        for card in [&mut card, &mut full].into_iter().filter(|card| card.skills.is_empty()) {
             card.skills.push(AgentSkill::new(&card.name, &card.description));
         }
-        Self { whole, card, jwks_url: format!("{base}{JWKS_PATH}"), keys, cache: Mutex::default() }
+        Self { full, card, jwks_url: format!("{base}{JWKS_PATH}"), keys, cache: Mutex::default() }
     }
 
-    pub fn public(&self, version: Version) -> Result<Arc<Published>, Error> {
-        let (ring, now) = (self.keys.ring(), Timestamp::now());
+    /// The signed public card. It is cached until the keys change or one of them expires.
+    pub fn public(&self, version: Version) -> Result<Arc<SignedCard>, Error> {
+        let ring = self.keys.ring();
+        let now = Timestamp::now();
         let mut cache = self.cache.lock();
-        cache.retain(|it| Arc::ptr_eq(&it.ring, &ring) && it.until.is_none_or(|until| now < until));
-        if let Some(published) = cache.iter().find(|it| it.version == version) {
-            return Ok(published.clone());
+        cache.retain(|cached| {
+            Arc::ptr_eq(&cached.ring, &ring) && cached.valid_until.is_none_or(|until| now < until)
+        });
+        if let Some(signed) = cache.iter().find(|cached| cached.version == version) {
+            return Ok(signed.clone());
         }
         let body = Bytes::from(self.sign(&self.card, version)?.to_string());
         let etag = format!("\"{}\"", BASE64_URL_SAFE_NO_PAD.encode(&digest::sha256(&body)[..16]));
         let signed_at = httpdate::fmt_http_date(now.into());
-        let published = Arc::new(Published {
+        let signed = Arc::new(SignedCard {
             body,
             etag,
             signed_at,
             version,
-            until: ring.next_expiry(now),
+            valid_until: ring.next_expiry(now),
             ring,
         });
-        cache.push(published.clone());
-        Ok(published)
+        cache.push(signed.clone());
+        Ok(signed)
     }
 
     pub fn sign(&self, card: &AgentCard, version: Version) -> Result<Value, Error> {
@@ -109,24 +115,4 @@ impl Cards {
         })?;
         Ok(served)
     }
-}
-
-fn interfaces(url: &Url) -> Vec<AgentInterface> {
-    let rest = format!("{}{}", url.as_str().trim_end_matches('/'), crate::binding::rest::PATH);
-    let mut interfaces = vec![
-        AgentInterface::new(url.as_str(), Binding::JsonRpc, Version::V1_0),
-        AgentInterface::new(rest, Binding::Rest, Version::V1_0),
-    ];
-    // A gRPC address has no path, so an agent below one cannot be reached that way.
-    if let (true, "/", Some(host), Some(port)) =
-        (cfg!(feature = "grpc"), url.path(), url.host_str(), url.port_or_known_default())
-    {
-        interfaces.push(AgentInterface::new(
-            format!("{host}:{port}"),
-            Binding::Grpc,
-            Version::V1_0,
-        ));
-    }
-    interfaces.push(AgentInterface::new(url.as_str(), Binding::JsonRpc, Version::V0_3));
-    interfaces
 }

@@ -12,7 +12,7 @@ use http::request::Parts;
 use serde_json::Value;
 use url::Url;
 
-use crate::ServeError;
+use crate::error::ServeError;
 use crate::service::Service;
 
 /// A running agent, as its own code sees it. Clones are cheap.
@@ -35,19 +35,16 @@ impl Handle {
     /// Wakes a task that waits in auth-required. Its next turn gets `signal` as
     /// [`Wake::Signal`](countersign_engine::Wake::Signal). This returns once the signal is on disk.
     ///
-    /// Of two signals, or a signal and a cancel, one wins and the other is refused. Nothing here
-    /// checks who is asking: do that first.
+    /// If two signals race, or a signal and a cancel, one wins and the other is refused. This does
+    /// not check who is asking, so authorize the caller first.
     pub async fn signal(&self, task_id: &str, signal: impl Into<Value>) -> Result<(), Error> {
-        self.service
-            .engine
-            .apply(task_id, Command::Signal { signal: signal.into(), saved: None })
-            .await
-            .map(drop)
+        let command = Command::Signal { signal: signal.into(), saved: None };
+        self.service.engine.apply(task_id, command).await.map(drop)
     }
 
     /// Checks a request's credential and its caller's rate, as the agent's own routes do.
     pub async fn authenticate(&self, request: &Parts) -> Result<Caller, Error> {
-        self.service.door.admit(request).await
+        self.service.admission.admit(request).await
     }
 
     /// The public keys that the agent serves.
@@ -55,12 +52,12 @@ impl Handle {
         self.service.keys.ring().public_keys()
     }
 
-    /// Makes new signing keys. The old ones sign beside them for `overlap`, and then expire.
+    /// Makes new signing keys. The old ones go on signing beside them for `overlap`, then expire.
     pub async fn rotate_keys(&self, overlap: Duration) -> Result<(), ServeError> {
         self.service.keys.change(|ring| ring.rotate(Timestamp::now() + overlap)).await
     }
 
-    /// Withdraws a key at once. If it was current, a new one takes its place.
+    /// Revokes a key at once. If it was a current key, a new one takes its place.
     pub async fn revoke_key(&self, key_id: &str) -> Result<(), ServeError> {
         self.service.keys.change(|ring| ring.revoke(key_id, Timestamp::now())).await
     }

@@ -1,4 +1,4 @@
-//! The agent's signing keys: made on first start, and kept sealed in the store.
+//! The agent's signing keys, which are made on first start and stored encrypted.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,13 +7,13 @@ use countersign_engine::store::{OpenStore, RecordWrite, StoreError};
 use countersign_trust::{KeyRing, SetupError};
 use parking_lot::RwLock;
 
-use crate::ServeError;
+use crate::error::ServeError;
 
-const RECORD: &str = "server/keys";
+const RECORD_KEY: &str = "server/keys";
 /// How soon a server notices keys that another process has changed.
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
-/// The pauses before a write whose answer was lost is sent again.
-const RESEND_PAUSES: [Duration; 4] = [
+/// The delays before each retry of a write whose outcome is unknown.
+const RETRY_DELAYS: [Duration; 4] = [
     Duration::from_millis(100),
     Duration::from_millis(500),
     Duration::from_secs(2),
@@ -23,7 +23,8 @@ const RESEND_PAUSES: [Duration; 4] = [
 /// The keys in a store, for a server or for a command that runs beside one.
 pub struct Keys {
     storage: OpenStore,
-    /// With the version of the record that it was read from.
+    /// The keys, and the version of the record that they were read from. Version 0 means that there
+    /// is no record.
     ring: RwLock<(u64, Arc<KeyRing>)>,
 }
 
@@ -42,8 +43,9 @@ impl Keys {
         self.ring.read().1.clone()
     }
 
-    /// Changes the stored keys, once. A changed ring signs nothing until it is on disk. An error
-    /// means that nothing changed, unless it says otherwise.
+    /// Applies `change` to the stored keys, so that it takes effect once. New keys sign nothing
+    /// until they are on disk. An error means that nothing changed, unless its message says that
+    /// the change may have been stored.
     pub async fn change(
         &self,
         change: impl Fn(&mut KeyRing) -> Result<(), SetupError>,
@@ -53,17 +55,19 @@ impl Keys {
             let mut ring = KeyRing::clone(&stored);
             change(&mut ring).map_err(ServeError::new)?;
             if self.write(&ring, version).await? {
-                // The change is made, so a failed read must not look like a reason to repeat it.
+                // The change is committed, so do not report a failed reload: the caller might
+                // repeat the change. Use the ring that was just written instead.
                 if self.reload().await.is_err() {
-                    let mut held = self.ring.write();
-                    if held.0 == version {
-                        held.1 = Arc::new(ring);
+                    let mut cached = self.ring.write();
+                    if cached.0 == version {
+                        cached.1 = Arc::new(ring);
                     }
                 }
                 return Ok(());
             }
-            // The write that came first may be our own, whose answer was lost. Its new keys show
-            // that, and a change that makes no key does no harm if it is made twice.
+            // The conflict may be with our own write, if its acknowledgement was lost. In that case
+            // the store has the keys that we just made. A change that makes no key cannot be
+            // recognised this way, but is harmless to apply twice.
             let before = stored;
             (version, stored) = self.reload().await.map_err(in_doubt)?;
             if ring.ids().any(|id| !before.has(id) && stored.has(id)) {
@@ -72,23 +76,25 @@ impl Keys {
         }
     }
 
-    /// Whether the ring was written. False if the record no longer has this version.
+    /// Writes the ring if the record still has this version, and returns whether it did.
     async fn write(&self, ring: &KeyRing, version: u64) -> Result<bool, ServeError> {
-        let write = [RecordWrite::put(RECORD, &ring.seal(&self.storage.key)).expecting(version)];
-        let mut resends = 0;
+        let write =
+            [RecordWrite::put(RECORD_KEY, &ring.seal(&self.storage.key)).expecting(version)];
+        let mut retries = 0;
         loop {
-            match (self.storage.store.write_records(&write, &[]).await, RESEND_PAUSES.get(resends))
-            {
+            let written = self.storage.store.write_records(&write, &[]).await;
+            match (written, RETRY_DELAYS.get(retries)) {
                 (Ok(()), _) => return Ok(true),
                 (Err(StoreError::RecordChanged), _) => return Ok(false),
-                (Err(StoreError::Unavailable(_)), Some(&pause)) => tokio::time::sleep(pause).await,
-                (Err(error), _) if resends > 0 => return Err(in_doubt(error)),
+                (Err(StoreError::Unavailable(_)), Some(&delay)) => tokio::time::sleep(delay).await,
+                (Err(error), _) if retries > 0 => return Err(in_doubt(error)),
                 (Err(error), _) => return Err(ServeError::new(error)),
             }
-            resends += 1;
+            retries += 1;
         }
     }
 
+    /// Keeps reloading the keys, to pick up changes by other processes.
     pub(crate) async fn watch(self: Arc<Self>) {
         loop {
             tokio::time::sleep(WATCH_INTERVAL).await;
@@ -98,7 +104,8 @@ impl Keys {
         }
     }
 
-    /// The keys, with any that another replica has just made and may already have signed with.
+    /// The keys, reloaded first if replicas share the store. Another replica may have just made a
+    /// key and already signed with it.
     pub(crate) async fn latest(&self) -> Arc<KeyRing> {
         if self.storage.store.replica().is_some() {
             let _ = tokio::time::timeout(WATCH_INTERVAL, self.reload()).await;
@@ -107,16 +114,17 @@ impl Keys {
     }
 
     async fn reload(&self) -> Result<(u64, Arc<KeyRing>), ServeError> {
-        let stored = self.storage.store.record(RECORD).await.map_err(ServeError::new)?;
-        let mut held = self.ring.write();
-        if let Some(record) = stored.filter(|it| it.version > held.0) {
+        let stored = self.storage.store.record(RECORD_KEY).await.map_err(ServeError::new)?;
+        let mut cached = self.ring.write();
+        if let Some(record) = stored.filter(|record| record.version > cached.0) {
             let ring = KeyRing::open(record.value.as_str().unwrap_or_default(), &self.storage.key);
-            *held = (record.version, Arc::new(ring.map_err(ServeError::new)?));
+            *cached = (record.version, Arc::new(ring.map_err(ServeError::new)?));
         }
-        Ok(held.clone())
+        Ok(cached.clone())
     }
 }
 
+/// The error for a change that may or may not have been committed.
 fn in_doubt(cause: impl std::fmt::Display) -> ServeError {
     ServeError::new(format!(
         "{cause}; the change may have been stored, so list the keys before you make it again"

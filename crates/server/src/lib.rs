@@ -1,12 +1,17 @@
-//! One A2A service, and thin bindings over it.
+//! The A2A server: one service, with thin JSON-RPC, REST and gRPC bindings over it.
+//!
+//! `server` assembles the parts. A request passes through `listener`, `binding`, `admission` and
+//! `service` to the engine. `push` delivers events to webhooks.
 //!
 //! Internal to Countersign: depend on `countersign-a2a`, which re-exports what is stable.
 #![warn(missing_docs)]
 
+mod admission;
 mod binding;
 mod cards;
-mod door;
+mod error;
 mod handle;
+mod interfaces;
 mod keys;
 mod listener;
 mod push;
@@ -17,22 +22,11 @@ mod socket;
 mod tls;
 
 pub use binding::with_status;
+pub use error::ServeError;
 pub use handle::{Handle, engine_of};
 pub use keys::Keys;
 pub use listener::Running;
-pub use push::retry::next_attempt;
-pub use push::signed::signed_post;
+pub use push::{next_attempt, signed_post};
 pub use server::{Server, sharing_keys, with_confined_route};
 pub use service::{Named, check_named_skill};
 pub use service_access::ServiceAccess;
-
-/// A server could not start, or could not change its keys.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ServeError(String);
-
-impl ServeError {
-    fn new(problem: impl ToString) -> Self {
-        Self(problem.to_string())
-    }
-}

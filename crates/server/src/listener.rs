@@ -1,4 +1,4 @@
-//! Accepting connections. `axum::serve` would wait for slow headers for ever.
+//! Accepting connections. This replaces `axum::serve`, which has no timeout for slow headers.
 
 use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
@@ -21,13 +21,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
-use crate::Handle;
-use crate::door::Peer;
-use crate::socket::Gathering;
+use crate::admission::Peer;
+use crate::handle::Handle;
+use crate::socket::NonVectored;
 use crate::tls::Tls;
 
-/// How long answers that are ready get to reach their callers when the server stops.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+/// How long finished responses have to reach their callers when the server stops.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
 
 /// A server that is listening. Dropping it stops the server at once, as a crash would; the next
 /// start resumes its tasks.
@@ -44,7 +44,9 @@ pub struct Running {
 #[derive(Clone, Debug, Default)]
 struct Connections {
     open: TaskTracker,
+    /// Asks each connection to close once its requests have finished.
     closing: CancellationToken,
+    /// Drops each connection at once.
     killed: CancellationToken,
 }
 
@@ -57,23 +59,27 @@ impl Running {
         router: Router,
     ) -> Self {
         let connections = Connections::default();
-        let (shared, header_timeout) = (connections.clone(), handle.service.limits.header_timeout);
+        let shared = connections.clone();
+        let header_timeout = handle.service.limits.header_timeout;
         let mut http = auto::Builder::new(TokioExecutor::new());
         http.http1().timer(TokioTimer::new()).header_read_timeout(header_timeout).writev(true);
         http.http2()
             .timer(TokioTimer::new())
             .keep_alive_interval(header_timeout)
             .keep_alive_timeout(header_timeout);
-        let site = Arc::new(Site { http, router, header_timeout, closing: shared.closing.clone() });
+        let closing = shared.closing.clone();
+        let server = Arc::new(HttpServer { http, router, header_timeout, closing });
         let accepting = tokio::spawn(async move {
             loop {
                 let (socket, from) = Listener::accept(&mut listener).await;
                 let _ = socket.set_nodelay(true);
-                let (site, address) = (site.clone(), from.ip());
-                // Boxed, so that each kind has only the room that it needs, and has it once.
+                let server = server.clone();
+                let address = from.ip();
+                // Boxing sizes each future for its own kind of connection, TLS or plain, and keeps
+                // the wrappers around it from holding further copies.
                 let serve = match &tls {
-                    Some(tls) => site.serve_tls(tls.acceptor(), socket, address).boxed(),
-                    None => site.serve(socket, Peer { address, certificate: None }).boxed(),
+                    Some(tls) => server.serve_tls(tls.acceptor(), socket, address).boxed(),
+                    None => server.serve(socket, Peer { address, certificate: None }).boxed(),
                 };
                 shared.open.spawn(shared.killed.clone().run_until_cancelled_owned(serve));
             }
@@ -103,9 +109,9 @@ impl Running {
         &self.handle
     }
 
-    /// Refuses new messages with a retryable error, gives running turns up to `patience` to end, and
-    /// then stops. A turn that has not ended, or was about to begin a [`once`](countersign_engine::Turn::once),
-    /// resumes on another replica or at the next start.
+    /// Refuses new messages with a retryable error, gives running turns up to `patience` to end,
+    /// and then stops. A turn that has not ended, or was about to begin a
+    /// [`once`](countersign_engine::Turn::once), resumes on another replica or at the next start.
     pub async fn shutdown(mut self, patience: Duration) {
         let engine = &self.handle.service.engine;
         let _ = timeout(patience, engine.drain()).await;
@@ -113,7 +119,7 @@ impl Running {
         let _ = (&mut self.accepting).await;
         self.connections.closing.cancel();
         self.connections.open.close();
-        let _ = timeout(LAST_WORDS, self.connections.open.wait()).await;
+        let _ = timeout(SHUTDOWN_GRACE, self.connections.open.wait()).await;
         self.connections.killed.cancel();
         self.connections.open.wait().await;
         engine.halt();
@@ -128,15 +134,15 @@ impl Drop for Running {
     }
 }
 
-/// What all connections share.
-struct Site {
+/// The router and HTTP settings that all connections share.
+struct HttpServer {
     http: auto::Builder<TokioExecutor>,
     router: Router,
     header_timeout: Duration,
     closing: CancellationToken,
 }
 
-impl Site {
+impl HttpServer {
     async fn serve_tls(self: Arc<Self>, tls: TlsAcceptor, socket: TcpStream, address: IpAddr) {
         if let Ok(Ok(secured)) = timeout(self.header_timeout, tls.accept(socket)).await {
             let certificate = ClientCertificate::of(secured.get_ref().1).map(Arc::new);
@@ -157,8 +163,9 @@ impl Site {
                 self.router.clone().oneshot(request)
             });
         let mut connection =
-            pin!(self.http.serve_connection(TokioIo::new(Gathering(socket)), service));
-        // hyper's own timeout starts only once it knows that the connection is HTTP/1.
+            pin!(self.http.serve_connection(TokioIo::new(NonVectored(socket)), service));
+        // Close a connection that sends no request in time. hyper's own header timeout starts only
+        // once it knows that the connection is HTTP/1.
         let silent = sleep(self.header_timeout).map(|()| is_silent.load(Relaxed));
         tokio::select! {
             biased;

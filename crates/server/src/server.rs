@@ -1,4 +1,4 @@
-//! Putting a server together.
+//! Configuring and starting a server.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -9,19 +9,24 @@ use axum::Router;
 use countersign_engine::store::{OpenStore, Storage};
 use countersign_engine::{Agent, Definition, Engine};
 use countersign_protocol::Limits;
+use countersign_trust::http::is_private_channel;
+use countersign_trust::oidc::with_default_confined_audience;
 use countersign_trust::tls::Files;
 use countersign_trust::{Authenticator, Credential, Identity, Oidc, WebhookPolicy};
 use tokio::net::{TcpListener, ToSocketAddrs};
 use tokio::sync::Semaphore;
 use url::Url;
 
+use crate::admission::Admission;
+use crate::binding;
 use crate::cards::Cards;
-use crate::door::Door;
+use crate::error::ServeError;
+use crate::handle::Handle;
 use crate::keys::Keys;
+use crate::listener::Running;
 use crate::push::Outbox;
 use crate::service::Service;
 use crate::tls::{self, Tls};
-use crate::{Handle, Running, ServeError};
 
 type Routes = Box<dyn FnOnce(Handle) -> Router + Send>;
 
@@ -76,14 +81,15 @@ impl Server {
 
     /// Serves TLS with this certificate chain and key, both in PEM. The files are read again every
     /// two seconds, so a renewal needs no restart. [`start`](Self::start) does not listen, and
-    /// ignores this.
+    /// fails if this is set.
     pub fn tls(mut self, chain_file: impl Into<PathBuf>, key_file: impl Into<PathBuf>) -> Self {
         self.tls_files = Some((chain_file.into(), key_file.into()));
         self
     }
 
-    /// Takes client certificates from the authorities in this PEM file, which is followed as the
-    /// files of [`tls`](Self::tls) are. [`certificate`](Self::certificate) says whose they are.
+    /// Accepts client certificates from the authorities in this PEM file, which is reloaded like
+    /// the files of [`tls`](Self::tls). [`certificate`](Self::certificate) maps a certificate to an
+    /// identity.
     pub fn client_ca(mut self, file: impl Into<PathBuf>) -> Self {
         self.client_ca = Some(file.into());
         self
@@ -110,7 +116,8 @@ impl Server {
         self
     }
 
-    /// Takes a provider's access tokens. The server starts even while the provider is down.
+    /// Accepts an identity provider's access tokens. The server starts even if the provider is
+    /// down.
     pub fn oidc(mut self, provider: Oidc) -> Self {
         self.providers.push(provider);
         self
@@ -128,8 +135,9 @@ impl Server {
         self
     }
 
-    /// Removes each task this long after it has ended. Its message is then no longer known for a
-    /// repeat, so choose a time that no client's retries outlast. By default tasks are kept for ever.
+    /// Removes each task this long after it has ended. A repeat of its message is then no longer
+    /// recognised, so choose a time longer than any client goes on retrying. By default tasks are
+    /// kept for ever.
     pub fn retention(mut self, time: Duration) -> Self {
         self.retention = Some(time);
         self
@@ -164,7 +172,7 @@ impl Server {
 
     /// Listens on `address` and serves in the background, until the result is dropped.
     pub async fn bind(mut self, address: impl ToSocketAddrs) -> Result<Running, ServeError> {
-        if (self.names_certificates() || self.client_ca.is_some())
+        if (self.has_certificate_credentials() || self.client_ca.is_some())
             && (self.tls_files.is_none() || self.client_ca.is_none())
         {
             return Err(ServeError::new("client certificates need both `tls` and `client_ca`"));
@@ -175,7 +183,7 @@ impl Server {
             client_ca: self.client_ca.take(),
         });
         let tls = files.map(Tls::load).transpose().map_err(ServeError::new)?;
-        let cannot_listen = |error| ServeError(format!("cannot listen: {error}"));
+        let cannot_listen = |error| ServeError::new(format!("cannot listen: {error}"));
         let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
         let local = listener.local_addr().map_err(cannot_listen)?;
         if !local.ip().is_unspecified() {
@@ -193,24 +201,33 @@ impl Server {
     /// Starts the agent without listening, and returns the routes to mount in your own axum app.
     /// It runs until the handle and the router are dropped.
     pub async fn start(self) -> Result<(Handle, Router), ServeError> {
-        if self.names_certificates() || self.client_ca.is_some() || self.tls_files.is_some() {
+        if self.has_certificate_credentials()
+            || self.client_ca.is_some()
+            || self.tls_files.is_some()
+        {
             return Err(ServeError::new(
-                "`tls` and client certificates need the server's own listener: use `bind` or `serve`",
+                "`tls` and client certificates need the server's own listener: \
+                 use `bind` or `serve`",
             ));
         }
         self.mount().await
     }
 
-    fn names_certificates(&self) -> bool {
-        self.credentials.iter().any(|(it, _)| matches!(it, Credential::Certificate(_)))
+    fn has_certificate_credentials(&self) -> bool {
+        self.credentials
+            .iter()
+            .any(|(credential, _)| matches!(credential, Credential::Certificate(_)))
     }
 
     async fn mount(mut self) -> Result<(Handle, Router), ServeError> {
         let url = base_url(self.public_url.as_deref())?;
-        if !countersign_trust::http::is_private_channel(&url) {
-            tracing::warn!(%url, "the card names plain HTTP; serve TLS, or put a proxy that ends it in front");
+        if !is_private_channel(&url) {
+            tracing::warn!(
+                %url,
+                "the card names plain HTTP; serve TLS, or put a proxy that ends it in front"
+            );
         }
-        let door = Arc::new(Door::new(
+        let admission = Arc::new(Admission::new(
             self.authenticator(&url)?,
             &self.limits,
             self.agent.commit_hook.clone(),
@@ -219,23 +236,26 @@ impl Server {
             Some(keys) => keys,
             None => Arc::new(Keys::load(self.storage.clone()).await?),
         };
-        let cards = Cards::new(&self.agent, &url, door.authenticator().schemes(), keys.clone());
-        let artifacts = Arc::unwrap_or_clone(self.agent.artifacts).schemas_of(&cards.whole);
+        let cards =
+            Cards::new(&self.agent, &url, admission.authenticator().schemes(), keys.clone());
+        let artifacts = Arc::unwrap_or_clone(self.agent.artifacts).schemas_of(&cards.full);
         self.agent.artifacts = Arc::new(artifacts.map_err(ServeError::new)?);
         let engine = Engine::start(self.agent.clone(), self.storage.clone())
             .await
             .map_err(ServeError::new)?;
-        self.retention.into_iter().for_each(|time| engine.retain_for(time));
+        if let Some(time) = self.retention {
+            engine.retain_for(time);
+        }
         engine.spawn(keys.clone().watch());
-        engine.spawn(door.clone().sweep());
-        door.authenticator().follow_keys().for_each(|following| engine.spawn(following));
+        engine.spawn(admission.clone().sweep());
+        admission.authenticator().follow_keys().for_each(|following| engine.spawn(following));
         let service = Arc::new(Service {
             outbox: Outbox::start(&engine, keys.clone(), self.storage.key, self.webhooks),
             strict_versions: self.strict_versions,
             combined_card: self.combined_card,
             engine,
             agent: self.agent,
-            door,
+            admission,
             streams: Arc::new(Semaphore::new(self.limits.max_streams.min(Semaphore::MAX_PERMITS))),
             pending: Semaphore::new(self.limits.max_pending_messages.min(Semaphore::MAX_PERMITS)),
             limits: self.limits,
@@ -243,10 +263,10 @@ impl Server {
             cards,
         });
         let handle = Handle::new(service.clone(), url);
-        let router = self
-            .routes
-            .into_iter()
-            .fold(crate::binding::router(service), |all, routes| all.merge(routes(handle.clone())));
+        let mut router = binding::router(service);
+        for routes in self.routes {
+            router = router.merge(routes(handle.clone()));
+        }
         tracing::trace!(?router, "mounted");
         Ok((handle, router))
     }
@@ -257,50 +277,55 @@ impl Server {
             authenticator.insert(credential, identity.clone()).map_err(ServeError::new)?;
         }
         for provider in &self.providers {
-            let confined = self
-                .confined_route
-                .map(|path| format!("{}{path}", url.as_str().trim_end_matches('/')));
-            authenticator
-                .trust(confined.into_iter().fold(
-                    provider.clone(),
-                    countersign_trust::oidc::with_default_confined_audience,
-                ))
-                .map_err(ServeError::new)?;
+            let mut provider = provider.clone();
+            if let Some(path) = self.confined_route {
+                let audience = format!("{}{path}", url.as_str().trim_end_matches('/'));
+                provider = with_default_confined_audience(provider, audience);
+            }
+            authenticator.trust(provider).map_err(ServeError::new)?;
         }
         if authenticator.is_empty()
             && (self.agent.extend_card.is_some() || !self.agent.restrictions.is_empty())
         {
             return Err(ServeError::new(
-                "restricted skills and an extended card are for authenticated callers: give the server a `bearer` token or another credential",
+                "restricted skills and an extended card are for authenticated callers: \
+                 give the server a `bearer` token or another credential",
             ));
         }
         Ok(authenticator)
     }
 }
 
-/// A server that signs with keys which the gate has already loaded for its receipts.
+/// Makes a server sign with keys that are already loaded, such as those that the gate uses for its
+/// receipts.
 pub fn sharing_keys(server: Server, keys: Arc<Keys>) -> Server {
     Server { keys: Some(keys), ..server }
 }
 
-/// A server with one route that is an OAuth resource of its own. See [`ServiceAccess::admit_confined`](crate::ServiceAccess::admit_confined).
+/// Makes the route at `path` an OAuth resource of its own, with its own token audience. See
+/// [`ServiceAccess::admit_confined`](crate::ServiceAccess::admit_confined).
 pub fn with_confined_route(server: Server, path: &'static str) -> Server {
     Server { confined_route: Some(path), ..server }
 }
 
-/// The card is signed, so its URL never comes from a request's `Host` header.
+/// Parses the URL that the card will name. It is never taken from a request's `Host` header,
+/// because the server signs the card.
 fn base_url(public_url: Option<&str>) -> Result<Url, ServeError> {
     let text = public_url.ok_or_else(|| {
         ServeError::new("the card must name an address that callers can reach: set `public_url`")
     })?;
-    let plain = |url: &Url| {
-        url.query().is_none()
+    let is_usable = |url: &Url| {
+        matches!(url.scheme(), "http" | "https")
+            && url.query().is_none()
             && url.fragment().is_none()
             && url.username().is_empty()
             && url.password().is_none()
     };
-    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && plain(url)).ok_or_else(|| {
-        ServeError::new("`public_url` must be an http or https URL with no query or password, such as https://agent.example.com")
+    Url::parse(text).ok().filter(is_usable).ok_or_else(|| {
+        ServeError::new(
+            "`public_url` must be an http or https URL with no query or password, \
+             such as https://agent.example.com",
+        )
     })
 }
 

@@ -1,4 +1,4 @@
-//! The service, for routes of the binary that speak something other than A2A.
+//! Access to the service for the binary's routes that do not speak A2A.
 
 use axum::body::Body;
 use countersign_protocol::{Call, Error, ErrorKind, Limits, Reply, Version, json};
@@ -6,27 +6,30 @@ use countersign_trust::{Caller, Credential, Identity, SetupError};
 use http::HeaderMap;
 use http::request::Parts;
 
-use crate::Handle;
-use crate::binding::Incoming;
-use crate::service::Answer;
+use crate::binding::RequestBody;
+use crate::handle::Handle;
+use crate::service::CallOutput;
 
-/// What the bindings can do with a running server.
+/// Lets a route use a running server's authentication, limits and operations, as a binding does.
 #[derive(Clone, Copy)]
 pub struct ServiceAccess<'a>(pub &'a Handle);
 
 impl ServiceAccess<'_> {
-    /// As [`Handle::authenticate`], for the confined route.
+    /// Like [`Handle::authenticate`], for the route given to
+    /// [`with_confined_route`](crate::with_confined_route). Of the identity providers' tokens, that
+    /// route accepts only those issued for it, and no other route accepts those.
     pub async fn admit_confined(self, request: &Parts) -> Result<Caller, Error> {
-        self.0.service.door.admit_at(request, true).await
+        self.0.service.admission.admit_confined(request).await
     }
 
-    /// Takes these credentials from now on, in place of the server's own. Its card stays as it is.
+    /// Replaces the server's credentials with these. Its card does not change.
     pub fn replace_credentials(
         self,
         credentials: &[(Credential, Identity)],
     ) -> Result<(), SetupError> {
-        let door = &self.0.service.door;
-        door.authenticator().with_credentials(credentials).map(|it| door.replace(it))
+        let admission = &self.0.service.admission;
+        admission.set_authenticator(admission.authenticator().with_credentials(credentials)?);
+        Ok(())
     }
 
     /// The server's bounds on what callers send.
@@ -36,12 +39,13 @@ impl ServiceAccess<'_> {
 
     /// Reads a JSON body within those bounds.
     pub async fn read_json(self, request: &Parts, body: Body) -> Result<Vec<u8>, Error> {
-        let body = Incoming::new(body).read_json(&request.headers, self.limits()).await?;
+        let body = RequestBody::new(body).read_json(&request.headers, self.limits()).await?;
         json::check_depth(&body, self.limits().max_depth)?;
         Ok(body)
     }
 
-    /// Makes a call that has one answer, with every check that it would meet on a binding.
+    /// Makes a unary call, with every check that a binding would apply. A streaming call is an
+    /// error.
     pub async fn call(
         self,
         caller: &Caller,
@@ -50,8 +54,8 @@ impl ServiceAccess<'_> {
     ) -> Result<Reply, Error> {
         let service = &self.0.service;
         match service.call(&service.context(caller.clone(), Version::V1_0, headers), call).await? {
-            Answer::One(reply) => Ok(*reply),
-            Answer::Stream(_) => {
+            CallOutput::Reply(reply) => Ok(*reply),
+            CallOutput::Stream(_) => {
                 Err(Error::new(ErrorKind::UnsupportedOperation, "this route cannot stream"))
             }
         }

@@ -1,8 +1,8 @@
-//! A socket on which a short HTTP/2 answer takes one write.
+//! A socket wrapper that lets a short HTTP/2 response go out in one write.
 //!
-//! Where a socket says that it takes vectored writes, h2 flushes after each body of 256 bytes or
-//! more, so gRPC's trailers cost a second system call and a second packet. Otherwise it gathers
-//! bodies of up to 1 KiB with what follows them.
+//! If a socket reports support for vectored writes, h2 flushes after each body of 256 bytes or
+//! more, so gRPC's trailers cost a second system call and a second packet. Otherwise it buffers a
+//! body of up to 1 KiB together with the frames that follow.
 
 use std::io::{IoSlice, Result};
 use std::pin::Pin;
@@ -10,10 +10,11 @@ use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// Passes everything on, but does not claim vectored writes. HTTP/1 is told to use them anyway.
-pub(crate) struct Gathering<T>(pub T);
+/// Forwards every call to the socket, but reports no support for vectored writes. The listener
+/// configures HTTP/1 to use them anyway.
+pub(crate) struct NonVectored<T>(pub T);
 
-impl<T: AsyncRead + Unpin> AsyncRead for Gathering<T> {
+impl<T: AsyncRead + Unpin> AsyncRead for NonVectored<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context,
@@ -23,7 +24,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for Gathering<T> {
     }
 }
 
-impl<T: AsyncWrite + Unpin> AsyncWrite for Gathering<T> {
+impl<T: AsyncWrite + Unpin> AsyncWrite for NonVectored<T> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<Result<usize>> {
         Pin::new(&mut self.0).poll_write(cx, bytes)
     }

@@ -30,7 +30,8 @@ impl Tls {
         self.current.read().0.clone()
     }
 
-    /// New settings have a new session cache, so no client resumes past a changed authority.
+    /// Switches to the files' contents if they have changed. That also starts a new session cache,
+    /// so a client cannot resume a session to avoid a changed certificate authority.
     fn reload(&self) -> Result<(), SetupError> {
         let contents = self.files.read()?;
         if contents != self.current.read().1 {
@@ -41,14 +42,19 @@ impl Tls {
         Ok(())
     }
 
-    /// Follows the files, and warns once of each run of failures.
+    /// Keeps reloading the files. Of consecutive failures, only the first is logged.
     pub async fn watch(self: Arc<Self>) {
         let mut was_failing = false;
         loop {
             tokio::time::sleep(RELOAD_INTERVAL).await;
             let reloaded = self.reload();
-            if let (Err(error), false) = (&reloaded, was_failing) {
-                tracing::warn!(%error, "the TLS files could not be read again; the last good ones stay");
+            if let Err(error) = &reloaded
+                && !was_failing
+            {
+                tracing::warn!(
+                    %error,
+                    "the TLS files could not be read again; the last good ones stay"
+                );
             }
             was_failing = reloaded.is_err();
         }

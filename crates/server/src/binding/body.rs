@@ -9,20 +9,25 @@ use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
+use super::headers::header_text;
+
 /// How long a refused body is read and thrown away.
 const LINGER: Duration = Duration::from_secs(5);
 
-/// A body that is thrown away if it is not read. Many clients read no answer until they have sent
-/// everything, and closing on them would replace our error with a reset connection.
-pub(crate) struct Incoming(Option<Body>);
+/// A request's body. If it is dropped unread, the rest is read and discarded in the background.
+///
+/// Many clients read no response until they have sent everything. If we closed the connection
+/// first, they would see a reset instead of our error.
+pub(crate) struct RequestBody(Option<Body>);
 
-impl Incoming {
+impl RequestBody {
     pub fn new(body: Body) -> Self {
         Self(Some(body))
     }
 
     /// Reads a body of at most `max` bytes. A longer one is refused as soon as its length is known,
-    /// from its headers or from what `announced` makes of its first bytes.
+    /// either from the headers or from `announced`, which reads a length prefix in the bytes so
+    /// far.
     pub async fn read(
         mut self,
         max: usize,
@@ -32,11 +37,8 @@ impl Incoming {
         let read = async {
             let mut bytes = Vec::new();
             while let Some(body) = &mut self.0 {
-                if (bytes.len() as u64)
-                    .saturating_add(body.size_hint().lower())
-                    .max(announced(&bytes))
-                    > max as u64
-                {
+                let expected = (bytes.len() as u64).saturating_add(body.size_hint().lower());
+                if expected.max(announced(&bytes)) > max as u64 {
                     return Err(json::too_large("the request", limits.max_bytes));
                 }
                 match body.frame().await {
@@ -63,11 +65,11 @@ impl Incoming {
         timeout(limits.body_timeout, read).await.map_err(late)?
     }
 
-    /// Reads a body that is empty or declared as JSON. Insisting on the type also keeps a web page
-    /// from posting to an agent on its visitor's machine.
+    /// Reads a body that is empty or declared as JSON. Requiring that media type also stops a web
+    /// page from posting across origins to an agent on its visitor's machine.
     pub async fn read_json(self, headers: &HeaderMap, limits: &Limits) -> Result<Vec<u8>, Error> {
         let is_empty = self.0.as_ref().is_none_or(HttpBody::is_end_stream);
-        if !is_empty && !super::header_text(headers, CONTENT_TYPE).is_some_and(media::is_json) {
+        if !is_empty && !header_text(headers, CONTENT_TYPE).is_some_and(media::is_json) {
             return Err(Error::new(
                 ErrorKind::ContentTypeNotSupported,
                 "the request's Content-Type must be application/json",
@@ -78,7 +80,8 @@ impl Incoming {
     }
 }
 
-/// Refuses a request that would take far more memory parsed than its length suggests.
+/// Refuses a request with too many values, which would take far more memory once parsed than its
+/// length suggests. A value takes at least one byte, so a short request is not counted.
 pub(super) fn check_values(
     request: &[u8],
     count: fn(&[u8]) -> usize,
@@ -90,15 +93,13 @@ pub(super) fn check_values(
     }
 }
 
-impl Drop for Incoming {
+impl Drop for RequestBody {
     fn drop(&mut self) {
         if let Some(mut body) = self.0.take().filter(|body| !body.is_end_stream())
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            runtime.spawn(timeout(
-                LINGER,
-                async move { while let Some(Ok(_)) = body.frame().await {} },
-            ));
+            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+            runtime.spawn(timeout(LINGER, discard));
         }
     }
 }

@@ -8,16 +8,16 @@ use countersign_protocol::{Call, Error, ErrorKind, Operation, Version, json, jso
 use http::request::Parts;
 use serde_json::Value;
 
-use super::body::Incoming;
-use super::{
-    JSON, require_current_version, respond, sse, stated_version, with_extensions, with_status,
-};
-use crate::service::{Answer, Service};
+use super::body::RequestBody;
+use super::headers::{require_current_version, stated_version};
+use super::response::{JSON, respond, with_extensions, with_status};
+use super::sse;
+use crate::service::{CallOutput, Service};
 
 pub(super) async fn handle(State(service): State<Arc<Service>>, request: Request) -> Response {
-    let (head, body) = request.into_parts();
+    let (parts, body) = request.into_parts();
     let mut id = Value::Null;
-    serve(&service, &head, Incoming::new(body), &mut id).await.unwrap_or_else(|error| {
+    serve(&service, &parts, RequestBody::new(body), &mut id).await.unwrap_or_else(|error| {
         service.count_error(&error);
         let response = respond(JSON, jsonrpc::failure(&id, &error));
         match error.kind() {
@@ -29,28 +29,29 @@ pub(super) async fn handle(State(service): State<Arc<Service>>, request: Request
     })
 }
 
-/// Sets `id` as soon as it is known, so that an error can be answered under it.
+/// Serves one request. Sets `id` as soon as it is parsed, so that an error response can carry it.
 async fn serve(
     service: &Service,
-    head: &Parts,
-    body: Incoming,
+    parts: &Parts,
+    body: RequestBody,
     id: &mut Value,
 ) -> Result<Response, Error> {
-    let caller = service.door.admit(head).await?;
-    let body = body.read_json(&head.headers, &service.limits).await?;
+    let caller = service.admission.admit(parts).await?;
+    let body = body.read_json(&parts.headers, &service.limits).await?;
     let request = jsonrpc::Request::parse(&body, service.limits.max_depth, id)?;
-    let (version, call) = read_call(service, head, &request)?;
+    let (version, call) = read_call(service, parts, &request)?;
     drop(body);
 
     service.count_request("jsonrpc", version);
-    let context = service.context(caller, version, &head.headers);
-    let (id, is_legacy) = (id.clone(), version == Version::V0_3);
+    let context = service.context(caller, version, &parts.headers);
+    let id = id.clone();
+    let is_legacy = version == Version::V0_3;
     let response = match service.call(&context, call).await? {
-        Answer::One(reply) if is_legacy => {
+        CallOutput::Reply(reply) if is_legacy => {
             respond(JSON, jsonrpc::success(&id, &v03::write_reply(*reply)))
         }
-        Answer::One(reply) => respond(JSON, jsonrpc::success(&id, &reply)),
-        Answer::Stream(events) => sse::respond(*events, move |event| match event {
+        CallOutput::Reply(reply) => respond(JSON, jsonrpc::success(&id, &reply)),
+        CallOutput::Stream(events) => sse::respond(*events, move |event| match event {
             Ok(event) if is_legacy => {
                 jsonrpc::success(&id, &v03::write_event(&event.body, event.is_last))
             }
@@ -63,17 +64,17 @@ async fn serve(
 
 fn read_call(
     service: &Service,
-    head: &Parts,
+    parts: &Parts,
     request: &jsonrpc::Request,
 ) -> Result<(Version, Call), Error> {
     let max_depth = service.limits.max_depth;
     if let Some(operation) = Operation::from_name(&request.method) {
         return Ok((
-            require_current_version(service, head)?,
+            require_current_version(service, parts)?,
             operation.parse_call(request.params, max_depth)?,
         ));
     }
-    let problem = match (stated_version(head)?, v03::operation(&request.method)) {
+    let problem = match (stated_version(parts)?, v03::operation(&request.method)) {
         (None | Some(Version::V0_3), Some(operation)) => {
             return Ok((
                 Version::V0_3,

@@ -10,7 +10,8 @@ use futures_util::{StreamExt, stream};
 
 use crate::service::{Event, Events};
 
-/// Under the five seconds after which the official Python client gives up on a silent stream.
+/// The interval between keep-alives. The official Python client gives up on a stream that is silent
+/// for five seconds.
 const KEEP_ALIVE: Duration = Duration::from_secs(3);
 
 pub(super) fn respond(
@@ -32,7 +33,8 @@ pub(super) fn respond(
         .into_response()
 }
 
-/// JSON allows these three raw, but Python splits lines on them, which cuts the event in two.
+/// Escapes Unicode's three extra line breaks. JSON allows them unescaped, but Python splits lines
+/// on them, which would cut the event in two.
 fn escape_line_breaks(json: String) -> String {
     if json.is_ascii() {
         return json;

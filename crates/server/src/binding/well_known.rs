@@ -9,14 +9,16 @@ use http::StatusCode;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH, LAST_MODIFIED, VARY};
 use http::request::Parts;
 
-use super::{JSON, header_text, stated_version};
+use super::headers::{header_text, stated_version};
+use super::response::JSON;
 use crate::service::Service;
 
 /// Short, so that a revoked key or a withdrawn skill is soon noticed.
-const CACHE: &str = "max-age=60";
+const CARD_CACHE_CONTROL: &str = "max-age=60";
 
 pub(super) async fn card(State(service): State<Arc<Service>>, request: Parts) -> Response {
-    // A client of an unknown version gets the card too: that is where it learns what we speak.
+    // A request for an unknown version is not refused, because the card is how a client learns
+    // which versions are supported.
     let unstated = if service.combined_card { Version::V0_3 } else { Version::V1_0 };
     let version = stated_version(&request).ok().flatten().unwrap_or(unstated);
     let card = match service.cards.public(version) {
@@ -26,7 +28,7 @@ pub(super) async fn card(State(service): State<Arc<Service>>, request: Parts) ->
         }
     };
     let headers = [
-        (CACHE_CONTROL, CACHE),
+        (CACHE_CONTROL, CARD_CACHE_CONTROL),
         (VARY, header::VERSION),
         (ETAG, &card.etag),
         (LAST_MODIFIED, &card.signed_at),
@@ -40,7 +42,7 @@ pub(super) async fn card(State(service): State<Arc<Service>>, request: Parts) ->
 }
 
 pub(super) async fn keys(State(service): State<Arc<Service>>) -> Response {
-    // A cached set could lack the key that has just signed a card.
+    // Forbid caching, since a cached set could lack the key that has just signed a card.
     let headers = [(CONTENT_TYPE, JSON), (CACHE_CONTROL, "no-cache")];
     (headers, json::to_string(&service.keys.latest().await.public_keys())).into_response()
 }

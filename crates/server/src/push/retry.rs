@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use countersign_protocol::Timestamp;
 
-const SHORTEST: Duration = Duration::from_millis(500);
-const LONGEST: Duration = Duration::from_secs(15 * 60);
+const MIN_DELAY: Duration = Duration::from_millis(500);
+const MAX_DELAY: Duration = Duration::from_secs(15 * 60);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(24 * 3600);
 
-/// Waiting as long as it has already failed doubles the pause, with no count to store.
+/// When to retry a delivery that has been failing since `failing_since`, or `None` to give up.
+///
+/// The delay equals the time spent failing so far, within bounds. That gives exponential backoff
+/// with no attempt count to store.
 pub fn next_attempt(failing_since: Timestamp, now: Timestamp) -> Option<Timestamp> {
     let failing_for = now.since(failing_since);
-    (failing_for < GIVE_UP_AFTER).then(|| now + failing_for.clamp(SHORTEST, LONGEST))
+    (failing_for < GIVE_UP_AFTER).then(|| now + failing_for.clamp(MIN_DELAY, MAX_DELAY))
 }
 
 #[cfg(test)]

@@ -10,14 +10,16 @@ use countersign_trust::{KeyRing, digest, webhook};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Sends `body`. The delivery's id comes from `name`, which must be the same on every attempt.
+/// Signs and sends `body`. The delivery's id is a digest of `id_fields`, which must be the same on
+/// every attempt.
 pub async fn signed_post(
     request: reqwest::RequestBuilder,
     ring: &KeyRing,
-    name: &[&str],
+    id_fields: &[&str],
     body: String,
 ) -> Result<(), String> {
-    let id = format!("msg_{}", BASE64_URL_SAFE_NO_PAD.encode(digest::fingerprint_fields(name)));
+    let id =
+        format!("msg_{}", BASE64_URL_SAFE_NO_PAD.encode(digest::fingerprint_fields(id_fields)));
     let now = Timestamp::now();
     let seconds = now.as_millis() / 1000;
     let signature = webhook::sign(&ring.webhook_keys(now), &id, seconds, body.as_bytes())

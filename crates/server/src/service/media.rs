@@ -10,8 +10,11 @@ pub(super) fn check(card: &AgentCard, request: &SendMessageRequest) -> Result<()
             format!("{problem}; it supports {}", modes.join(", ")),
         ))
     };
-    let inputs =
-        || card.default_input_modes.iter().chain(card.skills.iter().flat_map(|it| &it.input_modes));
+    let inputs = || {
+        card.default_input_modes
+            .iter()
+            .chain(card.skills.iter().flat_map(|skill| &skill.input_modes))
+    };
     for (index, part) in request.message.parts.iter().enumerate() {
         let media_type = part.media_type_or_default();
         if !inputs().any(|mode| covers(mode, media_type)) {
@@ -22,10 +25,13 @@ pub(super) fn check(card: &AgentCard, request: &SendMessageRequest) -> Result<()
         }
     }
     let accepted = &request.configuration.accepted_output_modes;
-    let mut outputs =
-        card.default_output_modes.iter().chain(card.skills.iter().flat_map(|it| &it.output_modes));
+    let mut outputs = card
+        .default_output_modes
+        .iter()
+        .chain(card.skills.iter().flat_map(|skill| &skill.output_modes));
     if !accepted.is_empty()
-        && !outputs.any(|mode| accepted.iter().any(|it| covers(it, mode) || covers(mode, it)))
+        && !outputs
+            .any(|mode| accepted.iter().any(|wanted| covers(wanted, mode) || covers(mode, wanted)))
     {
         return refuse(
             "this agent writes none of the acceptedOutputModes".into(),

@@ -6,12 +6,15 @@ use countersign_protocol::{
     Error, ErrorKind, ListPushConfigsRequest, ListPushConfigsResponse, PushConfigRequest,
     TaskPushNotificationConfig, Version, new_id,
 };
+use countersign_trust::check_webhook_url;
 
-use super::{Context, Service, require_id};
-use crate::push::Subscription;
+use super::context::Context;
+use super::ids::require_id;
+use super::state::Service;
+use crate::push::StoredConfig;
 
 impl Service {
-    /// Checks a config for the task that it names, and makes the command that stores it.
+    /// Validates a config, gives it an id if it has none, and returns the command that stores it.
     pub(super) fn put_webhook(
         &self,
         context: &Context,
@@ -22,10 +25,10 @@ impl Service {
                 if context.version == Version::V0_3 { config.task_id.clone() } else { new_id() };
         }
         require_id("id", &config.id)?;
-        countersign_trust::check_webhook_url(&self.outbox.policy, &config.url)
+        check_webhook_url(&self.outbox.policy, &config.url)
             .map_err(|problem| Error::invalid_field("url", problem))?;
-        let sealed = Subscription { config: config.clone(), version: context.version }
-            .seal(&self.outbox.key)?;
+        let sealed = StoredConfig { config: config.clone(), version: context.version }
+            .seal(&self.outbox.master_key)?;
         Ok(Command::PutWebhook {
             id: config.id.clone(),
             sealed,
@@ -101,12 +104,17 @@ impl Service {
         let webhooks = self.engine.store().webhooks(task_id).await?;
         webhooks
             .iter()
-            .map(|it| Ok(without_credentials(Subscription::open(it, &self.outbox.key)?.config)))
+            .map(|webhook| {
+                Ok(without_credentials(
+                    StoredConfig::open(webhook, &self.outbox.master_key)?.config,
+                ))
+            })
             .collect()
     }
 }
 
-/// A webhook's credential goes to the webhook and nowhere else, not even back to its owner.
+/// Removes the credential from a config. It is sent only to the webhook, and is not shown even to
+/// the config's owner.
 fn without_credentials(mut config: TaskPushNotificationConfig) -> TaskPushNotificationConfig {
     if let Some(authentication) = &mut config.authentication {
         authentication.credentials.clear();

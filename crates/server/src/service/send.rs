@@ -2,12 +2,16 @@
 
 use countersign_engine::{Accepted, Owner, Received, Submission, trace};
 use countersign_protocol::{
-    Content, Error, ErrorKind, Part, Role, SendMessageRequest, SendMessageResponse, Terms,
+    Content, Error, ErrorKind, Message, Part, Role, SendMessageRequest, SendMessageResponse, Terms,
     Timestamp, new_id,
 };
+use url::Url;
 
-use super::tasks::History;
-use super::{Context, Service, check_id, media, require_id};
+use super::context::Context;
+use super::ids::{check_id, require_id};
+use super::media;
+use super::state::Service;
+use super::tasks::HistoryLimit;
 
 impl Service {
     pub(super) async fn send(
@@ -17,7 +21,7 @@ impl Service {
         request: Box<SendMessageRequest>,
     ) -> Result<SendMessageResponse, Error> {
         let history =
-            History::new("configuration.historyLength", request.configuration.history_length)?;
+            HistoryLimit::new("configuration.historyLength", request.configuration.history_length)?;
         let blocks = !request.configuration.return_immediately;
         let mut accepted = self.submit(context, owner, request).await?;
         let task = if blocks {
@@ -26,7 +30,9 @@ impl Service {
             accepted.task_at_start(&self.engine).await?
         };
         Ok(match accepted.head.status.message {
-            Some(reply) if accepted.head.hidden || blocks && accepted.head.replied => bare(reply),
+            Some(reply) if accepted.head.hidden || blocks && accepted.head.replied => {
+                bare_message(reply)
+            }
             _ => SendMessageResponse::Task(history.trim(task)),
         })
     }
@@ -37,7 +43,7 @@ impl Service {
         owner: Owner,
         request: Box<SendMessageRequest>,
     ) -> Result<Box<Accepted>, Error> {
-        let _place = self.pending.try_acquire().map_err(|_| {
+        let _permit = self.pending.try_acquire().map_err(|_| {
             Error::new(
                 ErrorKind::Unavailable,
                 "the agent has more messages than it can take now; send the same one again shortly",
@@ -61,7 +67,7 @@ impl Service {
             authorize(&context.caller, &request)?;
         }
         self.check_skill(&context.caller, &request)?;
-        media::check(&self.cards.whole, &request)?;
+        media::check(&self.cards.full, &request)?;
         let terms = self.terms(&request)?;
         let SendMessageRequest { message, configuration, metadata, .. } = request;
         let task_id = if message.task_id.is_empty() { new_id() } else { message.task_id.clone() };
@@ -98,7 +104,8 @@ impl Service {
                 format!("a message has from 1 to {} parts", self.limits.max_parts),
             ));
         }
-        let is_malformed = |part: &Part| matches!(&part.content, Content::Url(url) if url::Url::parse(url).is_err());
+        let is_malformed =
+            |part: &Part| matches!(&part.content, Content::Url(url) if Url::parse(url).is_err());
         if let Some(index) = message.parts.iter().position(is_malformed) {
             return Err(Error::invalid_field(
                 format!("message.parts[{index}].url"),
@@ -108,7 +115,8 @@ impl Service {
         Ok(())
     }
 
-    /// What the caller proposed, held within the operator's caps.
+    /// The terms that the caller proposed, with the deadline and budget capped by the server's
+    /// limits.
     fn terms(&self, request: &SendMessageRequest) -> Result<Terms, Error> {
         let in_message = request.message.metadata.contains_key(Terms::URI);
         let mut terms =
@@ -122,7 +130,8 @@ impl Service {
     }
 }
 
-pub(super) fn bare(mut reply: countersign_protocol::Message) -> SendMessageResponse {
+/// A reply that belongs to no task, as far as the caller can see.
+pub(super) fn bare_message(mut reply: Message) -> SendMessageResponse {
     reply.task_id.clear();
     SendMessageResponse::Message(reply)
 }

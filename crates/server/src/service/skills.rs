@@ -3,9 +3,11 @@
 use countersign_protocol::{Error, ErrorKind, SendMessageRequest, schemas};
 use countersign_trust::Identity;
 
-use super::{Context, Service};
+use super::context::Context;
+use super::state::Service;
 
-/// The one answer for an unlisted skill and for one that does not exist.
+/// The error both for an unlisted skill and for one that does not exist, so that a caller cannot
+/// tell them apart.
 fn no_such_skill(caller: &Identity) -> Error {
     Error::new(
         ErrorKind::PermissionDenied,
@@ -17,13 +19,25 @@ fn no_such_skill(caller: &Identity) -> Error {
 }
 
 /// What is known of a skill that a request names.
-#[expect(missing_docs, reason = "the names say it")]
 pub enum Named<'a> {
-    Restricted { scope: &'a str, listed: bool },
-    Unknown { has_unlisted: bool },
+    /// The skill exists, and needs a scope.
+    Restricted {
+        /// The scope that a caller needs.
+        scope: &'a str,
+        /// Whether the public card lists the skill.
+        listed: bool,
+    },
+    /// The agent has no such skill.
+    Unknown {
+        /// Whether the agent has any skill that the public card does not list.
+        has_unlisted: bool,
+    },
 }
 
-/// Only a listed skill's refusal says that the skill exists.
+/// Checks that the caller may use the skill that its request names.
+///
+/// A refusal reveals that a skill exists only if the public card lists it. So an agent with
+/// unlisted skills refuses an unknown skill too, in the same words.
 pub fn check_named_skill(caller: &Identity, skill: Named) -> Result<(), Error> {
     match skill {
         Named::Restricted { scope, listed: true } => caller.require_scope(scope),
@@ -35,7 +49,10 @@ pub fn check_named_skill(caller: &Identity, skill: Named) -> Result<(), Error> {
 
 impl Service {
     fn may_use(&self, caller: &Identity, skill_id: &str) -> bool {
-        self.agent.restrictions.get(skill_id).is_none_or(|it| caller.has_scope(&it.scope))
+        self.agent
+            .restrictions
+            .get(skill_id)
+            .is_none_or(|restriction| caller.has_scope(&restriction.scope))
     }
 
     pub(super) fn check_skill(
@@ -43,18 +60,23 @@ impl Service {
         caller: &Identity,
         request: &SendMessageRequest,
     ) -> Result<(), Error> {
-        let (restrictions, card) = (&self.agent.restrictions, &self.cards.whole);
+        let restrictions = &self.agent.restrictions;
+        let card = &self.cards.full;
         if restrictions.is_empty() {
             return Ok(());
         }
         for id in [&request.message.metadata, &request.metadata]
             .into_iter()
-            .filter_map(|it| it.get("skillId")?.as_str())
+            .filter_map(|metadata| metadata.get("skillId")?.as_str())
         {
             let named = match restrictions.get(id) {
-                Some(it) => Named::Restricted { scope: &it.scope, listed: it.listed },
+                Some(restriction) => {
+                    Named::Restricted { scope: &restriction.scope, listed: restriction.listed }
+                }
                 None if card.skill(id).is_some() => continue,
-                None => Named::Unknown { has_unlisted: restrictions.values().any(|it| !it.listed) },
+                None => Named::Unknown {
+                    has_unlisted: restrictions.values().any(|restriction| !restriction.listed),
+                },
             };
             check_named_skill(caller, named)?;
         }
@@ -68,7 +90,7 @@ impl Service {
     }
 
     pub(super) fn extended_card(&self, context: &Context) -> Result<serde_json::Value, Error> {
-        let mut card = self.cards.whole.clone();
+        let mut card = self.cards.full.clone();
         if card.capabilities.extended_agent_card.is_none() {
             return Err(Error::new(
                 ErrorKind::UnsupportedOperation,

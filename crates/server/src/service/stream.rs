@@ -2,15 +2,17 @@
 
 use countersign_engine::{Cursor, Owner};
 use countersign_protocol::{
-    Error, ErrorKind, SendMessageRequest, StreamResponse, TaskState, Timestamp,
+    Error, ErrorKind, SendMessageRequest, StreamResponse, TaskState, Timestamp, is_up_to_caller,
 };
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::send::bare;
-use super::tasks::History;
-use super::{Context, Service, require_id};
+use super::context::Context;
+use super::ids::require_id;
+use super::send::bare_message;
+use super::state::Service;
+use super::tasks::HistoryLimit;
 
 pub(crate) struct Event {
     /// The number of the last log entry that the reader has now seen.
@@ -21,7 +23,7 @@ pub(crate) struct Event {
 
 pub(crate) struct Events {
     pub first: Event,
-    /// Numbered on from the first, with no gaps.
+    /// The later events. Their ids count up from the first one's, with no gaps.
     pub rest: BoxStream<'static, Result<Event, Error>>,
 }
 
@@ -33,23 +35,17 @@ impl Service {
         request: Box<SendMessageRequest>,
     ) -> Result<Box<Events>, Error> {
         let history =
-            History::new("configuration.historyLength", request.configuration.history_length)?;
+            HistoryLimit::new("configuration.historyLength", request.configuration.history_length)?;
         let permit = self.stream_permit()?;
         let mut accepted = self.submit(context, owner, request).await?;
         let first = match &accepted.head.status.message {
-            Some(reply) if accepted.head.hidden => bare(reply.clone()).into(),
+            Some(reply) if accepted.head.hidden => bare_message(reply.clone()).into(),
             _ => StreamResponse::Task(history.trim(accepted.task_at_start(&self.engine).await?)),
         };
-        // The next move at input-required is the sender's. At auth-required it is someone else's.
-        let closes = countersign_protocol::is_up_to_caller;
-        Ok(events(
-            accepted.seq,
-            first,
-            Cursor::new(&self.engine, &accepted.head, accepted.seq),
-            closes,
-            permit,
-            context.caller.expires(),
-        ))
+        let cursor = Cursor::new(&self.engine, &accepted.head, accepted.seq);
+        // The stream closes at input-required, where the sender must act next. It stays open at
+        // auth-required, where someone else must.
+        Ok(events(accepted.seq, first, cursor, is_up_to_caller, permit, context.caller.expires()))
     }
 
     pub(super) async fn subscribe(
@@ -68,14 +64,8 @@ impl Service {
         let permit = self.stream_permit()?;
         let seq = context.last_event_id.map_or(head.seq, |id| id.clamp(1, head.seq));
         let first = StreamResponse::Task(self.engine.task(&head, seq).await?);
-        Ok(events(
-            seq,
-            first,
-            Cursor::new(&self.engine, &head, seq),
-            TaskState::is_terminal,
-            permit,
-            context.caller.expires(),
-        ))
+        let cursor = Cursor::new(&self.engine, &head, seq);
+        Ok(events(seq, first, cursor, TaskState::is_terminal, permit, context.caller.expires()))
     }
 
     fn stream_permit(&self) -> Result<OwnedSemaphorePermit, Error> {
@@ -89,17 +79,19 @@ impl Service {
     }
 }
 
+/// A stream of `body` and then the events at `cursor`. It ends after a bare message, or a status
+/// for whose state `closes_at` is true.
 fn events(
     id: u64,
     body: StreamResponse,
     mut cursor: Cursor,
-    closes: fn(TaskState) -> bool,
+    closes_at: fn(TaskState) -> bool,
     permit: OwnedSemaphorePermit,
     expires: Option<Timestamp>,
 ) -> Box<Events> {
     let event = move |id, body: StreamResponse| {
         let is_last = matches!(body, StreamResponse::Message(_))
-            || body.status().is_some_and(|it| closes(it.state));
+            || body.status().is_some_and(|status| closes_at(status.state));
         Event { id, body, is_last }
     };
     let first = event(id, body);
@@ -107,7 +99,7 @@ fn events(
     let rest = async_stream::try_stream! {
         let _permit = permit;
         while !ended {
-            let (id, body) = before(expires, cursor.next()).await?;
+            let (id, body) = before_expiry(expires, cursor.next()).await?;
             let next = event(id, body);
             ended = next.is_last;
             yield next;
@@ -116,8 +108,9 @@ fn events(
     Box::new(Events { first, rest: rest.boxed() })
 }
 
-/// A reader sees nothing more once its credential has run out.
-async fn before<T>(
+/// Waits for `next`, but fails if the reader's credential expires first, so that the reader sees
+/// nothing after that time.
+async fn before_expiry<T>(
     expires: Option<Timestamp>,
     next: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {

@@ -10,16 +10,17 @@ use countersign_protocol::{
     Timestamp, json,
 };
 
-use super::{Service, require_id};
+use super::ids::require_id;
+use super::state::Service;
 
-const DEFAULT_PAGE: i32 = 50;
-const MAX_PAGE: i32 = 100;
+const DEFAULT_PAGE_SIZE: i32 = 50;
+const MAX_PAGE_SIZE: i32 = 100;
 
 /// How many of a task's latest messages a caller wants.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct History(Option<usize>);
+pub(super) struct HistoryLimit(Option<usize>);
 
-impl History {
+impl HistoryLimit {
     pub fn new(field: &str, length: Option<i32>) -> Result<Self, Error> {
         length
             .map(usize::try_from)
@@ -41,7 +42,7 @@ impl Service {
         request: GetTaskRequest,
     ) -> Result<Task, Error> {
         require_id("id", &request.id)?;
-        let history = History::new("historyLength", request.history_length)?;
+        let history = HistoryLimit::new("historyLength", request.history_length)?;
         Ok(history.trim(self.engine.owned_task(&request.id, owner).await?))
     }
 
@@ -57,12 +58,12 @@ impl Service {
         owner: Owner,
         request: ListTasksRequest,
     ) -> Result<ListTasksResponse, Error> {
-        let history = History::new("historyLength", request.history_length)?;
-        let page_size = request.page_size.unwrap_or(DEFAULT_PAGE);
-        if !(1..=MAX_PAGE).contains(&page_size) {
+        let history = HistoryLimit::new("historyLength", request.history_length)?;
+        let page_size = request.page_size.unwrap_or(DEFAULT_PAGE_SIZE);
+        if !(1..=MAX_PAGE_SIZE).contains(&page_size) {
             return Err(Error::invalid_field(
                 "pageSize",
-                format!("it must be from 1 to {MAX_PAGE}"),
+                format!("it must be from 1 to {MAX_PAGE_SIZE}"),
             ));
         }
         let query = Query {
@@ -76,19 +77,19 @@ impl Service {
         };
         let page = self.engine.store().list(query).await?;
         let mut response = ListTasksResponse::default();
-        (response.page_size, response.total_size) =
-            (page_size, page.total.try_into().unwrap_or(i32::MAX));
+        response.page_size = page_size;
+        response.total_size = page.total.try_into().unwrap_or(i32::MAX);
         let with_artifacts = request.include_artifacts.unwrap_or(false);
         let mut bytes = 0;
         for head in page.heads.iter().take(page_size as usize) {
-            let needs_log = with_artifacts || history != History(Some(0));
+            let needs_log = with_artifacts || history != HistoryLimit(Some(0));
             let mut task =
                 if needs_log { self.engine.task(head, head.seq).await? } else { head.fold([]) };
             if !with_artifacts {
                 task.artifacts = Vec::new();
             }
             let task = history.trim(task);
-            // A page of large tasks ends early, so that it fits what a client will read.
+            // End a page of large tasks early, so that it stays within a client's size limit.
             bytes += json::to_string(&task).len();
             if bytes > self.limits.max_bytes / 2 && !response.tasks.is_empty() {
                 break;
@@ -101,7 +102,8 @@ impl Service {
         Ok(response)
     }
 
-    /// A token names one of the caller's own tasks, so another caller's is as good as none.
+    /// Decodes a page token into the update time and id of the previous page's last task. That task
+    /// must be the caller's own, so another caller's token is invalid.
     async fn read_page_token(
         &self,
         owner: &Owner,
@@ -115,15 +117,15 @@ impl Service {
         let text = BASE64_URL_SAFE_NO_PAD
             .decode(token)
             .ok()
-            .and_then(|it| String::from_utf8(it).ok())
+            .and_then(|bytes| String::from_utf8(bytes).ok())
             .ok_or_else(invalid)?;
         let (millis, task_id) = text.split_once('/').ok_or_else(invalid)?;
         match self.engine.owned(task_id, owner).await {
             Err(error) if error.kind() == ErrorKind::TaskNotFound => Err(invalid()),
-            found => Ok(Some((
-                Timestamp::from_millis(millis.parse().map_err(|_| invalid())?),
-                found?.id,
-            ))),
+            head => {
+                let updated = Timestamp::from_millis(millis.parse().map_err(|_| invalid())?);
+                Ok(Some((updated, head?.id)))
+            }
         }
     }
 }

@@ -1,8 +1,8 @@
-//! A push config as it is stored: sealed, since its URL, token and credential are all secrets.
+//! A push config as it is stored. It is encrypted, since its URL, token and credential are secrets.
 
 use countersign_engine::store::Webhook;
 use countersign_protocol::{Error, ErrorKind, TaskPushNotificationConfig, Version, header, json};
-use countersign_trust::MasterKey;
+use countersign_trust::{MasterKey, seal, unseal};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue};
 use serde::{Deserialize, Serialize};
@@ -11,28 +11,30 @@ const MAX_BYTES: usize = 16 << 10;
 
 /// This is a stored format: only add members that have defaults.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Subscription {
+pub(crate) struct StoredConfig {
     pub config: TaskPushNotificationConfig,
-    /// The version that it was registered in, which decides the form of its notifications.
+    /// The version of A2A that it was registered with, which decides the form of its notifications.
     pub version: Version,
 }
 
+/// Binds the ciphertext to one config of one task.
 fn purpose(task_id: &str, id: &str) -> String {
     format!("push config {id} of task {task_id}")
 }
 
-impl Subscription {
-    /// Refuses a config that could never be delivered to.
+impl StoredConfig {
+    /// Encrypts the config for the store. Refuses one that is too large, or whose headers could
+    /// never be sent.
     pub fn seal(&self, key: &MasterKey) -> Result<String, Error> {
         self.headers()?;
         if json::to_string(self).len() > MAX_BYTES {
             return Err(json::too_large("the push config", MAX_BYTES));
         }
-        Ok(countersign_trust::seal(key, &purpose(&self.config.task_id, &self.config.id), self))
+        Ok(seal(key, &purpose(&self.config.task_id, &self.config.id), self))
     }
 
     pub fn open(webhook: &Webhook, key: &MasterKey) -> Result<Self, Error> {
-        countersign_trust::unseal(key, &purpose(&webhook.task_id, &webhook.id), &webhook.sealed)
+        unseal(key, &purpose(&webhook.task_id, &webhook.id), &webhook.sealed)
             .map_err(|_| Error::new(ErrorKind::Internal, "a stored push config cannot be read"))
     }
 
@@ -46,21 +48,19 @@ impl Subscription {
             Ok::<_, Error>(value)
         };
         let mut headers = HeaderMap::new();
-        for name in
-            header::NOTIFICATION_TOKENS.into_iter().filter(|_| !self.config.token.is_empty())
-        {
-            headers.insert(name, secret("token", &self.config.token)?);
+        if !self.config.token.is_empty() {
+            for name in header::NOTIFICATION_TOKENS {
+                headers.insert(name, secret("token", &self.config.token)?);
+            }
         }
-        if let Some(it) =
-            self.config.authentication.as_ref().filter(|it| !it.credentials.is_empty())
+        if let Some(authentication) = &self.config.authentication
+            && !authentication.credentials.is_empty()
         {
-            if it.scheme.is_empty() {
+            if authentication.scheme.is_empty() {
                 return Err(Error::invalid_field("authentication.scheme", "it is required"));
             }
-            headers.insert(
-                AUTHORIZATION,
-                secret("authentication", &format!("{} {}", it.scheme, it.credentials))?,
-            );
+            let value = format!("{} {}", authentication.scheme, authentication.credentials);
+            headers.insert(AUTHORIZATION, secret("authentication", &value)?);
         }
         Ok(headers)
     }

@@ -1,4 +1,4 @@
-//! Authentication and rate limits, for every binding and route.
+//! Admission control: authentication and rate limits, for every binding and route.
 
 use std::hash::Hash;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -26,15 +26,16 @@ pub(crate) struct Peer {
     pub certificate: Option<Arc<ClientCertificate>>,
 }
 
-pub(crate) struct Door {
+pub(crate) struct Admission {
     authenticator: RwLock<Arc<Authenticator>>,
     commit_hook: Option<Arc<dyn CommitHook>>,
-    /// By caller; by network where callers have no names.
+    /// Limits requests for each caller, or for each network if callers are anonymous.
     requests: Option<DefaultKeyedRateLimiter<(String, Option<IpAddr>)>>,
+    /// Limits failed authentications for each network.
     failures: Option<DefaultKeyedRateLimiter<Option<IpAddr>>>,
 }
 
-impl Door {
+impl Admission {
     pub fn new(
         authenticator: Authenticator,
         limits: &Limits,
@@ -46,10 +47,10 @@ impl Door {
             commit_hook,
             requests: limits
                 .max_requests_per_second
-                .map(|it| RateLimiter::keyed(Quota::per_second(at_least_one(it)))),
+                .map(|rate| RateLimiter::keyed(Quota::per_second(at_least_one(rate)))),
             failures: limits
                 .max_failed_logins_per_minute
-                .map(|it| RateLimiter::keyed(Quota::per_minute(at_least_one(it)))),
+                .map(|rate| RateLimiter::keyed(Quota::per_minute(at_least_one(rate)))),
         }
     }
 
@@ -57,60 +58,69 @@ impl Door {
         self.authenticator.read().clone()
     }
 
-    pub fn replace(&self, authenticator: Authenticator) {
+    pub fn set_authenticator(&self, authenticator: Authenticator) {
         *self.authenticator.write() = authenticator.into();
     }
 
-    /// The credential is checked before the count of failures is, so that nobody can lock a valid
-    /// one out.
+    /// Authenticates a request, and counts it against its caller's rate limit.
     pub async fn admit(&self, request: &Parts) -> Result<Caller, Error> {
-        self.admit_at(request, false).await
+        self.admit_to_route(request, false).await
     }
 
-    pub async fn admit_at(&self, request: &Parts, is_confined: bool) -> Result<Caller, Error> {
+    /// Like [`admit`](Self::admit), for the route that is an OAuth resource of its own.
+    pub async fn admit_confined(&self, request: &Parts) -> Result<Caller, Error> {
+        self.admit_to_route(request, true).await
+    }
+
+    /// Checks the credential before the limit on failures, so that wrong guesses cannot lock out a
+    /// caller whose credential is valid.
+    async fn admit_to_route(&self, request: &Parts, is_confined: bool) -> Result<Caller, Error> {
         let peer = request.extensions.get::<Peer>();
         let network = || {
-            let mounted = || request.extensions.get::<ConnectInfo<SocketAddr>>().map(|it| it.ip());
-            peer.map(|it| it.address).or_else(mounted).map(network_of)
+            let mounted =
+                || request.extensions.get::<ConnectInfo<SocketAddr>>().map(|info| info.ip());
+            peer.map(|peer| peer.address).or_else(mounted).map(network_of)
         };
         let presented = Presented {
-            authorization: request.headers.get(AUTHORIZATION).map(|it| it.as_bytes()),
-            api_key: request.headers.get(API_KEY_HEADER).map(|it| it.as_bytes()),
-            certificate: peer.and_then(|it| it.certificate.as_deref()),
+            authorization: request.headers.get(AUTHORIZATION).map(|value| value.as_bytes()),
+            api_key: request.headers.get(API_KEY_HEADER).map(|value| value.as_bytes()),
+            certificate: peer.and_then(|peer| peer.certificate.as_deref()),
             is_confined,
         };
         let refused = |_: &Error| {
-            self.commit_hook.iter().for_each(|it| it.observe(Observation::AuthenticationRefused))
+            if let Some(hook) = &self.commit_hook {
+                hook.observe(Observation::AuthenticationRefused);
+            }
         };
         match self.authenticator().authenticate(presented).await.inspect_err(refused) {
             Ok(caller) => {
                 let key = || (caller.name().into(), network().filter(|_| caller.name().is_empty()));
-                count(&self.requests, key, "the caller has sent too many requests").map(|()| caller)
+                check_rate(&self.requests, key, "the caller has sent too many requests")?;
+                Ok(caller)
             }
             Err(error) if presented.is_empty() => Err(error),
             Err(error) => {
-                count(
-                    &self.failures,
-                    network,
-                    "too many wrong credentials have come from this address",
-                )?;
+                let problem = "too many wrong credentials have come from this address";
+                check_rate(&self.failures, network, problem)?;
                 tracing::info!(%error, from = ?network(), "refused a credential");
                 Err(error)
             }
         }
     }
 
-    /// Forgets those who have been quiet, so that memory follows the present callers.
+    /// Keeps removing idle callers from the rate limiters, so that memory grows only with the
+    /// number of active callers.
     pub async fn sweep(self: Arc<Self>) {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;
-            self.requests.iter().for_each(|it| it.retain_recent());
-            self.failures.iter().for_each(|it| it.retain_recent());
+            self.requests.iter().for_each(|limiter| limiter.retain_recent());
+            self.failures.iter().for_each(|limiter| limiter.retain_recent());
         }
     }
 }
 
-fn count<K: Clone + Eq + Hash>(
+/// Counts one event against `key`, and fails if that exceeds the limit. `None` is no limit.
+fn check_rate<K: Clone + Eq + Hash>(
     limiter: &Option<DefaultKeyedRateLimiter<K>>,
     key: impl FnOnce() -> K,
     problem: &str,
@@ -122,7 +132,8 @@ fn count<K: Clone + Eq + Hash>(
     })
 }
 
-/// One IPv6 host has a whole /64 to choose addresses from.
+/// The address that rate limits count against. For IPv6 that is the /64, because one host can
+/// choose any address in it.
 fn network_of(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
