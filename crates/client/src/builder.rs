@@ -1,65 +1,54 @@
-//! Setting a client up.
+//! Configuring and connecting a client.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_protocol::{Binding, Limits, header, json};
-use countersign_trust::http::ClientTls;
 use countersign_trust::http::secret_header;
 use countersign_trust::{ArtifactPolicy, ClientCredentials, TokenSource};
 use http::{HeaderMap, HeaderValue};
+use serde_json::Value;
 
-use crate::connection::{Connection, require_skills};
-use crate::discovery::{Discovery, Source};
-use crate::{CardChange, Client, ClientError, Result, Trust, VerifiedCard};
-
-type OnChange = Arc<dyn Fn(&CardChange) + Send + Sync>;
+use crate::client::Client;
+use crate::connection::Connection;
+use crate::discovery::{CardSource, Discovery};
+use crate::error::{ClientError, Result};
+use crate::options::Options;
+use crate::remote_agent::{RemoteAgent, require_skills};
+use crate::trust::Trust;
+use crate::verified_card::{CardChange, VerifiedCard};
 
 /// Sets a [`Client`] up.
 #[derive(Clone)]
 #[must_use = "call `connect`"]
 pub struct ClientBuilder {
-    source: Source,
+    source: CardSource,
     headers: Vec<(String, String)>,
     options: Options,
 }
 
-#[derive(Clone)]
-pub(crate) struct Options {
-    pub trust: Trust,
-    pub limits: Limits,
-    pub tokens: Option<Arc<TokenSource>>,
-    pub tls: ClientTls,
-    pub artifacts: Arc<ArtifactPolicy>,
-    pub tenant: String,
-    pub skills: Vec<String>,
-    pub bindings: Vec<Binding>,
-    pub reconnect_for: Duration,
-    pub on_change: Option<OnChange>,
-}
+impl Client {
+    /// Connects with no credential and the default [`Trust`]. `address` is a host, a
+    /// base URL, or the URL of the card itself.
+    pub async fn connect(address: impl Into<String>) -> Result<Self> {
+        Self::builder(address).connect().await
+    }
 
-impl Options {
-    pub fn http(&self) -> Result<reqwest::ClientBuilder> {
-        self.tls.builder().map_err(|error| ClientError::Setup(error.to_string()))
+    /// Sets up a client for the agent at `address`.
+    pub fn builder(address: impl Into<String>) -> ClientBuilder {
+        ClientBuilder::new(CardSource::Address(address.into()))
+    }
+
+    /// Sets up a client for a card that you already have, such as one from a file or a registry.
+    pub fn builder_from_card(card: Value) -> ClientBuilder {
+        ClientBuilder::new(CardSource::Document(card))
     }
 }
 
 impl ClientBuilder {
-    pub(crate) fn new(source: Source) -> Self {
-        let options = Options {
-            trust: Trust::default(),
-            limits: Limits::default(),
-            tokens: None,
-            tls: ClientTls::default(),
-            artifacts: Arc::default(),
-            tenant: String::new(),
-            skills: Vec::new(),
-            bindings: Vec::new(),
-            reconnect_for: Duration::from_secs(60),
-            on_change: None,
-        };
-        Self { source, headers: Vec::new(), options }
+    fn new(source: CardSource) -> Self {
+        Self { source, headers: Vec::new(), options: Options::default() }
     }
 
     /// Sends a bearer token with every call. It is never sent while fetching the card or its keys.
@@ -81,10 +70,13 @@ impl ClientBuilder {
         self
     }
 
-    /// Trusts the authorities in this PEM, beside the system's and any given earlier.
+    /// Trusts the certificate authorities in this PEM, in addition to the system's and any given
+    /// earlier.
     pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
         let roots = &mut self.options.tls.roots;
-        roots.extend((!roots.is_empty()).then_some(b'\n'));
+        if !roots.is_empty() {
+            roots.push(b'\n');
+        }
         roots.extend(json::without_bom(&pem.into()));
         self
     }
@@ -118,8 +110,8 @@ impl ClientBuilder {
         self
     }
 
-    /// Refuses a card that does not offer this skill, now and whenever the card changes. One that
-    /// is not on the public card is looked for on the extended card, once.
+    /// Refuses a card that does not offer this skill, now and whenever the card changes. A skill
+    /// that is not on the public card is looked for on the extended card, but only when connecting.
     pub fn require_skill(mut self, id: impl Into<String>) -> Self {
         self.options.skills.push(id.into());
         self
@@ -166,21 +158,24 @@ impl ClientBuilder {
             let earlier = headers
                 .get(header::EXTENSIONS)
                 .filter(|_| name.eq_ignore_ascii_case(header::EXTENSIONS))
-                .and_then(|it: &HeaderValue| it.to_str().ok());
+                .and_then(|list: &HeaderValue| list.to_str().ok());
             let value = earlier.map(|list| format!("{list},{value}")).unwrap_or(value);
             let (key, value) = secret_header(&name, &value).ok_or_else(invalid)?;
             headers.insert(key, value);
         }
         let discovery = Discovery::new(self.source, &self.options)?;
-        let fetched = discovery.fetch(None).await?;
-        let (card, Options { tokens, tls, skills, .. }) = (fetched.card.card(), &mut self.options);
+        let cached = discovery.fetch(None).await?;
+        let card = cached.card.card();
+        let Options { tokens, tls, skills, .. } = &mut self.options;
         let has_credential = tokens.is_some()
             || tls.identity.is_some()
-            || headers.keys().any(|it| it != header::EXTENSIONS);
-        let may_have_more = has_credential && card.capabilities.extended_agent_card == Some(true);
+            || headers.keys().any(|name| name != header::EXTENSIONS);
+        let has_extended_card =
+            has_credential && card.capabilities.extended_agent_card == Some(true);
         let unlisted: Vec<_> =
-            skills.extract_if(.., |id| may_have_more && card.skill(id).is_none()).collect();
-        let client = Client::new(Connection::new(discovery, fetched, self.options)?, headers);
+            skills.extract_if(.., |id| has_extended_card && card.skill(id).is_none()).collect();
+        let agent = RemoteAgent::new(discovery, cached, self.options)?;
+        let client = Client { connection: Connection::new(agent, headers) };
         if !unlisted.is_empty() {
             require_skills(client.extended_card().await?.card(), &unlisted)?;
         }

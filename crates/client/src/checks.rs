@@ -1,20 +1,20 @@
-//! What an agent sends is checked before the caller sees it.
+//! Checking what an agent sends before the caller sees it.
 
 use countersign_protocol::{
     Error, ErrorKind, Reply, Role, SendMessageResponse, StreamResponse, Task,
 };
 use countersign_trust::{Inspection, Refused};
 
-use crate::builder::Options;
-use crate::{ClientError, Result};
+use crate::error::{ClientError, Result};
+use crate::options::Options;
 
-/// The checks on one call's replies.
-pub(crate) struct Checks {
+/// Checks one call's replies against the limit on parts and the artifact policy.
+pub(crate) struct ReplyChecker {
     max_parts: usize,
     inspection: Inspection,
 }
 
-impl Checks {
+impl ReplyChecker {
     pub fn new(options: &Options) -> Self {
         Self {
             max_parts: options.limits.max_parts,
@@ -26,7 +26,7 @@ impl Checks {
         match reply {
             Reply::Event(event) => return self.event(event).await,
             Reply::Sent(SendMessageResponse::Message(message)) => {
-                self.count(message.parts.len())?;
+                self.check_part_count(message.parts.len())?;
                 self.inspection.message(message).await.map_err(refused)?;
             }
             Reply::Sent(SendMessageResponse::Task(task)) | Reply::Task(task) => {
@@ -46,40 +46,38 @@ impl Checks {
         let message = match event {
             StreamResponse::Task(task) => return self.task(task).await,
             StreamResponse::ArtifactUpdate(update) => {
-                self.count(update.artifact.parts.len())?;
-                let (append, last) = (update.append, update.last_chunk);
-                return self
-                    .inspection
-                    .chunk(&update.artifact, append, last)
-                    .await
-                    .map_err(refused);
+                self.check_part_count(update.artifact.parts.len())?;
+                let checked =
+                    self.inspection.chunk(&update.artifact, update.append, update.last_chunk);
+                return checked.await.map_err(refused);
             }
             StreamResponse::Message(message) => Some(message),
-            _ => event.status().and_then(|it| it.message.as_ref()),
+            _ => event.status().and_then(|status| status.message.as_ref()),
         };
         if let Some(message) = message {
-            self.count(message.parts.len())?;
+            self.check_part_count(message.parts.len())?;
             self.inspection.message(message).await.map_err(refused)?;
         }
-        if event.status().is_some_and(|it| it.state.is_settled()) {
+        if event.status().is_some_and(|status| status.state.is_settled()) {
             self.inspection.finish().await.map_err(refused)?;
         }
         Ok(())
     }
 
-    /// A task's artifacts are sums of chunks, so only the size limit bounds their parts.
+    /// Checks a whole task. The limit on parts does not apply, because an artifact here holds the
+    /// parts of all its chunks. Only the size limit bounds them.
     async fn task(&mut self, task: &Task) -> Result<()> {
         for artifact in &task.artifacts {
             self.inspection.chunk(artifact, false, true).await.map_err(refused)?;
         }
-        let said = task.history.iter().filter(|it| it.role != Role::User);
-        for message in said.chain(&task.status.message).collect::<Vec<_>>() {
+        let from_agent = task.history.iter().filter(|message| message.role != Role::User);
+        for message in from_agent.chain(&task.status.message).collect::<Vec<_>>() {
             self.inspection.message(message).await.map_err(refused)?;
         }
         Ok(())
     }
 
-    fn count(&self, parts: usize) -> Result<(), Error> {
+    fn check_part_count(&self, parts: usize) -> Result<(), Error> {
         if parts <= self.max_parts {
             return Ok(());
         }

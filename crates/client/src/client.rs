@@ -1,119 +1,88 @@
 //! The client's operations.
 
 use std::fmt;
-use std::sync::Arc;
 
 use countersign_protocol::{
-    Binding, Call, Error, ErrorKind, GetTaskRequest, ListPushConfigsRequest, ListTasksRequest,
+    Binding, Call, ErrorKind, GetTaskRequest, ListPushConfigsRequest, ListTasksRequest,
     ListTasksResponse, PushConfigRequest, Reply, SendMessageRequest, SendMessageResponse, Task,
-    TaskPushNotificationConfig, TraceContext, Version, header,
+    TaskPushNotificationConfig, TaskState, TraceContext, Version,
 };
-use countersign_trust::{TokenError, TokenSource};
-use futures_util::{StreamExt, stream};
-use http::{HeaderMap, HeaderName, HeaderValue};
-use serde_json::Value;
 
-use crate::checks::Checks;
 use crate::connection::Connection;
-use crate::discovery::Source;
-use crate::error::malformed;
+use crate::error::{Result, malformed, wrong_result};
+use crate::stream::TaskStream;
 use crate::transport::Replies;
-use crate::{CardChange, ClientBuilder, ClientError, Result, TaskStream, VerifiedCard};
+use crate::verified_card::{CardChange, VerifiedCard};
 
-/// Calls one agent, whose card it has verified and checks again whenever that is old.
+/// A client for one agent. It has verified the agent's card, and does so again whenever its cached
+/// copy expires.
 ///
 /// No call has a time limit of its own, since a blocking send lasts as long as its task: wrap one
 /// in `tokio::time::timeout` if you need that. Clones share connections.
 #[derive(Clone)]
 pub struct Client {
-    pub(crate) connection: Arc<Connection>,
-    headers: HeaderMap,
+    pub(crate) connection: Connection,
 }
 
-/// Makes a call whose one result is the given variant of `Reply`.
+/// Makes a unary call, and unwraps the given variant of `Reply`.
 macro_rules! unary {
     ($client:expr, $call:expr, $reply:ident) => {
-        match $client.unary($call).await? {
+        match $client.connection.unary($call).await? {
             Reply::$reply(result) => Ok(result),
-            _ => Err(malformed("the agent answered with the wrong kind of result")),
+            _ => Err(wrong_result()),
         }
     };
 }
 
 impl Client {
-    /// Connects with no credential and the default [`Trust`](crate::Trust). `address` is a host, a
-    /// base URL, or the URL of the card itself.
-    pub async fn connect(address: impl Into<String>) -> Result<Self> {
-        Self::builder(address).connect().await
-    }
-
-    /// Sets up a client for the agent at `address`.
-    pub fn builder(address: impl Into<String>) -> ClientBuilder {
-        ClientBuilder::new(Source::Address(address.into()))
-    }
-
-    /// Sets up a client for a card that you already have, such as one from a file or a registry.
-    pub fn builder_from_card(card: Value) -> ClientBuilder {
-        ClientBuilder::new(Source::Document(card))
-    }
-
-    pub(crate) fn new(connection: Connection, headers: HeaderMap) -> Self {
-        Self { connection: Arc::new(connection), headers }
-    }
-
     /// A client that carries this trace context on every call, as from `turn.trace()`.
     pub fn with_trace(&self, trace: Option<&TraceContext>) -> Self {
-        let mut client = self.clone();
-        for (name, value) in trace.into_iter().flat_map(TraceContext::headers) {
-            client.headers.extend(
-                HeaderValue::from_str(value).ok().map(|it| (HeaderName::from_static(name), it)),
-            );
-        }
-        client
+        Self { connection: self.connection.with_trace(trace) }
     }
 
-    /// The card in force.
+    /// The agent's card, as it was last verified.
     pub fn card(&self) -> VerifiedCard {
-        self.connection.current().fetched.card.clone()
+        self.connection.agent.current().cached.card.clone()
     }
 
     /// The binding and version in use.
     pub fn interface(&self) -> (Binding, Version) {
-        let route = self.connection.current();
-        (route.endpoint().binding, route.endpoint().version())
+        let resolution = self.connection.agent.current();
+        (resolution.endpoint().binding, resolution.endpoint().version())
     }
 
     /// The address of the interface in use.
     pub fn interface_url(&self) -> String {
-        self.connection.current().endpoint().url.to_string()
+        self.connection.agent.current().endpoint().url.to_string()
     }
 
     /// Checks the card again now, and says how it changed, if it did.
     pub async fn refresh_card(&self) -> Result<Option<CardChange>> {
-        self.connection.refresh(true).await
+        self.connection.agent.refresh(true).await
     }
 
-    /// Sends a message. Unless the request says otherwise, this waits until its task ends or pauses.
+    /// Sends a message. Unless the request says otherwise, this waits until its task ends or
+    /// pauses.
     pub async fn send(
         &self,
         request: impl Into<SendMessageRequest>,
     ) -> Result<SendMessageResponse> {
-        unary!(self, Call::Send(Box::new(request.into())), Sent)
+        self.connection.send(request.into()).await
     }
 
     /// Sends a message and follows its task. An agent that does not stream is polled.
     pub async fn stream(&self, request: impl Into<SendMessageRequest>) -> Result<TaskStream> {
-        TaskStream::send(self.clone(), request.into()).await
+        TaskStream::send(self.connection.clone(), request.into()).await
     }
 
-    /// Follows a task from where it stands now. One that has ended gives its final state alone.
+    /// Follows a task from its current state. If it has ended, the stream has only its final state.
     pub async fn subscribe(&self, task_id: &str) -> Result<TaskStream> {
-        TaskStream::subscribe(self.clone(), task_id).await
+        TaskStream::subscribe(self.connection.clone(), task_id).await
     }
 
     /// Gets a task, by its id or with a [`GetTaskRequest`].
     pub async fn get_task(&self, request: impl Into<GetTaskRequest>) -> Result<Task> {
-        unary!(self, Call::GetTask(request.into()), Task)
+        self.connection.get_task(request.into()).await
     }
 
     /// Gets a page of this caller's tasks.
@@ -123,19 +92,18 @@ impl Client {
 
     /// Cancels a task. Canceling one that is already canceled returns it.
     pub async fn cancel(&self, task_id: &str) -> Result<Task> {
-        let refusal = match self.unary(Call::Cancel(task_id.into())).await {
+        let refusal = match self.connection.unary(Call::Cancel(task_id.into())).await {
             Ok(Reply::Task(task)) => return Ok(task),
-            Ok(_) => return Err(malformed("the agent answered with the wrong kind of result")),
+            Ok(_) => return Err(wrong_result()),
             Err(refusal) if refusal.kind() == Some(ErrorKind::TaskNotCancelable) => refusal,
             Err(other) => return Err(other),
         };
         // Some agents refuse a second cancel.
         let task = self.get_task(task_id).await.ok();
-        task.filter(|it| it.status.state == countersign_protocol::TaskState::Canceled)
-            .ok_or(refusal)
+        task.filter(|task| task.status.state == TaskState::Canceled).ok_or(refusal)
     }
 
-    /// Has a task's events posted to a webhook. The result has the config's id.
+    /// Asks the agent to post a task's events to a webhook. The result has the config's id.
     pub async fn create_push_config(
         &self,
         task_id: &str,
@@ -160,7 +128,8 @@ impl Client {
         task_id: &str,
     ) -> Result<Vec<TaskPushNotificationConfig>> {
         const MAX_PAGES: usize = 100;
-        let (mut request, mut configs) = (ListPushConfigsRequest::default(), Vec::new());
+        let mut configs = Vec::new();
+        let mut request = ListPushConfigsRequest::default();
         request.task_id = task_id.into();
         for _ in 0..MAX_PAGES {
             let page = unary!(self, Call::ListPushConfigs(request.clone()), PushConfigs)?;
@@ -181,55 +150,13 @@ impl Client {
     /// Gets the card that the agent shows to this caller, and checks it as the public one was.
     pub async fn extended_card(&self) -> Result<VerifiedCard> {
         let served = unary!(self, Call::GetExtendedCard(Default::default()), Card)?;
-        Ok(self.connection.discovery.verify(served, self.card().url).await?.0)
-    }
-
-    async fn unary(&self, call: Call) -> Result<Reply> {
-        let first = self.replies(call, None).await?.next().await;
-        Ok(first.ok_or_else(|| ClientError::Interrupted("the agent's answer was empty".into()))??.1)
-    }
-
-    pub(crate) async fn replies(&self, call: Call, last_event_id: Option<&str>) -> Result<Replies> {
-        let mut headers = self.headers.clone();
-        if let Some(id) = last_event_id.and_then(|id| HeaderValue::from_str(id).ok()) {
-            headers.insert(header::LAST_EVENT_ID, id);
-        }
-        let tokens = self.connection.options.tokens.as_deref();
-        if let Some(tokens) = tokens {
-            headers.insert(http::header::AUTHORIZATION, bearer(tokens).await?);
-        }
-        let replies = self.connection.call(call, &headers).await;
-        if let (Some(tokens), Err(error)) = (tokens, &replies)
-            && error.kind() == Some(ErrorKind::Unauthenticated)
-        {
-            tokens.distrust().await;
-        }
-        let checked = stream::try_unfold(
-            (replies?, Checks::new(&self.connection.options)),
-            async |(mut replies, mut checks)| {
-                let Some(reply) = replies.next().await.transpose()? else { return Ok(None) };
-                checks.reply(&reply.1).await?;
-                Ok(Some((reply, (replies, checks))))
-            },
-        );
-        Ok(checked.boxed())
+        Ok(self.connection.agent.discovery.verify(served, self.card().url).await?.0)
     }
 }
 
-async fn bearer(tokens: &TokenSource) -> Result<HeaderValue> {
-    let token = tokens.token().await.map_err(|error| match error {
-        TokenError::Unreachable(_) => ClientError::Unreachable(error.to_string()),
-        TokenError::Refused(_) => Error::new(ErrorKind::Unauthenticated, error.to_string()).into(),
-    })?;
-    let mut value = HeaderValue::try_from(format!("Bearer {token}"))
-        .map_err(|_| ClientError::Setup("the issued token cannot be sent in a header".into()))?;
-    value.set_sensitive(true);
-    Ok(value)
-}
-
-/// Makes one call and returns what came back, with no reconnecting, for testing an agent.
+/// Makes one call and returns its replies, with no reconnecting. It is for testing an agent.
 pub async fn call_once(client: &Client, call: Call) -> Result<Replies> {
-    client.replies(call, None).await
+    client.connection.replies(call, None).await
 }
 
 impl fmt::Debug for Client {

@@ -1,107 +1,101 @@
-//! The card in force, and the endpoints that it offers.
+//! Making a call: adding headers and a token to the request, and checking the replies.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
 
-use countersign_protocol::{AgentCard, Call};
-use http::HeaderMap;
-use parking_lot::RwLock;
+use countersign_protocol::{
+    Call, Error, ErrorKind, GetTaskRequest, Reply, SendMessageRequest, SendMessageResponse, Task,
+    TraceContext, header,
+};
+use countersign_trust::{TokenError, TokenSource};
+use futures_util::{StreamExt, stream};
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::builder::Options;
-use crate::discovery::{Discovery, Fetched};
-use crate::transport::{Endpoint, Replies};
-use crate::{CardChange, ClientError, Result};
+use crate::checks::ReplyChecker;
+use crate::error::{ClientError, Result, wrong_result};
+use crate::remote_agent::RemoteAgent;
+use crate::transport::Replies;
 
+/// An agent, and the headers to send it with every call. A client and each of its streams hold a
+/// clone.
+#[derive(Clone)]
 pub(crate) struct Connection {
-    pub discovery: Discovery,
-    pub options: Options,
-    current: RwLock<Arc<Route>>,
-    refreshing: tokio::sync::Mutex<()>,
-}
-
-pub(crate) struct Route {
-    pub fetched: Fetched,
-    /// Best first, and never empty.
-    endpoints: Vec<Endpoint>,
-    /// The endpoint that last took a connection.
-    reachable: AtomicUsize,
+    pub agent: Arc<RemoteAgent>,
+    headers: HeaderMap,
 }
 
 impl Connection {
-    pub fn new(discovery: Discovery, fetched: Fetched, options: Options) -> Result<Self> {
-        let route = Route::new(fetched, &discovery, &options)?;
-        Ok(Self {
-            discovery,
-            options,
-            current: RwLock::new(Arc::new(route)),
-            refreshing: Default::default(),
-        })
+    pub fn new(agent: RemoteAgent, headers: HeaderMap) -> Self {
+        Self { agent: Arc::new(agent), headers }
     }
 
-    pub fn current(&self) -> Arc<Route> {
-        self.current.read().clone()
-    }
-
-    /// Checks the card again, unless it is fresh and `force` is not set.
-    pub async fn refresh(&self, force: bool) -> Result<Option<CardChange>> {
-        let is_due = || force || self.current().fetched.fresh_until <= Instant::now();
-        if !is_due() {
-            return Ok(None);
-        }
-        let _one_at_a_time = self.refreshing.lock().await;
-        if !is_due() {
-            return Ok(None);
-        }
-        let old = self.current();
-        let fetched = self.discovery.fetch(Some(&old.fetched)).await?;
-        let change = fetched.card.change_from(&old.fetched.card);
-        if let Some((change, notify)) = change.as_ref().zip(self.options.on_change.as_ref()) {
-            notify(change);
-        }
-        *self.current.write() = Arc::new(Route::new(fetched, &self.discovery, &self.options)?);
-        Ok(change)
-    }
-
-    /// Makes a call. It moves to another interface only when nothing was sent to this one.
-    pub async fn call(&self, mut call: Call, headers: &HeaderMap) -> Result<Replies> {
-        self.refresh(false).await?;
-        if call.tenant_mut().is_empty() {
-            call.tenant_mut().clone_from(&self.options.tenant);
-        }
-        let route = self.current();
-        let (first, count) = (route.reachable.load(Relaxed), route.endpoints.len());
-        let mut tried = 0;
-        loop {
-            let index = (first + tried) % count;
-            tried += 1;
-            match route.endpoints[index].call(&call, headers, &self.options).await {
-                Err(ClientError::Unreachable(_)) if tried < count => {}
-                answered => {
-                    route.reachable.store(index, Relaxed);
-                    return answered;
-                }
+    pub fn with_trace(&self, trace: Option<&TraceContext>) -> Self {
+        let mut connection = self.clone();
+        for (name, value) in trace.into_iter().flat_map(TraceContext::headers) {
+            if let Ok(value) = HeaderValue::from_str(value) {
+                connection.headers.insert(HeaderName::from_static(name), value);
             }
         }
+        connection
+    }
+
+    pub async fn send(&self, request: SendMessageRequest) -> Result<SendMessageResponse> {
+        match self.unary(Call::Send(Box::new(request))).await? {
+            Reply::Sent(response) => Ok(response),
+            _ => Err(wrong_result()),
+        }
+    }
+
+    pub async fn get_task(&self, request: GetTaskRequest) -> Result<Task> {
+        match self.unary(Call::GetTask(request)).await? {
+            Reply::Task(task) => Ok(task),
+            _ => Err(wrong_result()),
+        }
+    }
+
+    /// Makes a call that has one reply.
+    pub async fn unary(&self, call: Call) -> Result<Reply> {
+        let empty = || ClientError::Interrupted("the agent's answer was empty".into());
+        let (_, reply) = self.replies(call, None).await?.next().await.ok_or_else(empty)??;
+        Ok(reply)
+    }
+
+    /// Makes a call. Each reply is checked against the limits and the artifact policy as it is
+    /// read.
+    pub async fn replies(&self, call: Call, last_event_id: Option<&str>) -> Result<Replies> {
+        let mut headers = self.headers.clone();
+        if let Some(id) = last_event_id.and_then(|id| HeaderValue::from_str(id).ok()) {
+            headers.insert(header::LAST_EVENT_ID, id);
+        }
+        let tokens = self.agent.options.tokens.as_deref();
+        if let Some(tokens) = tokens {
+            headers.insert(AUTHORIZATION, bearer(tokens).await?);
+        }
+        let replies = self.agent.call(call, &headers).await;
+        if let (Some(tokens), Err(error)) = (tokens, &replies)
+            && error.kind() == Some(ErrorKind::Unauthenticated)
+        {
+            tokens.distrust().await;
+        }
+        let checked = stream::try_unfold(
+            (replies?, ReplyChecker::new(&self.agent.options)),
+            async |(mut replies, mut checker)| {
+                let Some(reply) = replies.next().await.transpose()? else { return Ok(None) };
+                checker.reply(&reply.1).await?;
+                Ok(Some((reply, (replies, checker))))
+            },
+        );
+        Ok(checked.boxed())
     }
 }
 
-impl Route {
-    fn new(fetched: Fetched, discovery: &Discovery, options: &Options) -> Result<Self> {
-        require_skills(fetched.card.card(), &options.skills)?;
-        let endpoints = Endpoint::all(&fetched.card, &discovery.http, options)?;
-        Ok(Self { fetched, endpoints, reachable: AtomicUsize::new(0) })
-    }
-
-    pub fn endpoint(&self) -> &Endpoint {
-        &self.endpoints[self.reachable.load(Relaxed)]
-    }
-}
-
-pub(crate) fn require_skills(card: &AgentCard, ids: &[String]) -> Result<()> {
-    let Some(missing) = ids.iter().find(|id| card.skill(id).is_none()) else { return Ok(()) };
-    let offered: Vec<_> = card.skills.iter().map(|skill| &skill.id).collect();
-    Err(ClientError::UnusableCard(format!(
-        "it does not offer the skill {missing:?}; it offers {offered:?}"
-    )))
+async fn bearer(tokens: &TokenSource) -> Result<HeaderValue> {
+    let token = tokens.token().await.map_err(|error| match error {
+        TokenError::Unreachable(_) => ClientError::Unreachable(error.to_string()),
+        TokenError::Refused(_) => Error::new(ErrorKind::Unauthenticated, error.to_string()).into(),
+    })?;
+    let mut value = HeaderValue::try_from(format!("Bearer {token}"))
+        .map_err(|_| ClientError::Setup("the issued token cannot be sent in a header".into()))?;
+    value.set_sensitive(true);
+    Ok(value)
 }

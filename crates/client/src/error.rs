@@ -1,12 +1,15 @@
 //! What can go wrong for a client.
 
 use countersign_protocol::{Error, ErrorKind};
+use countersign_trust::http::describe;
+
+pub(crate) type Result<T, E = ClientError> = std::result::Result<T, E>;
 
 /// What can go wrong for a client.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ClientError {
-    /// The agent refused the request, or its answer breaks the protocol or a limit.
+    /// The agent refused the request, or its response breaks the protocol or a limit.
     #[error(transparent)]
     Protocol(#[from] Error),
     /// No connection was made, so the agent received nothing.
@@ -16,11 +19,11 @@ pub enum ClientError {
     /// with the same id, to find out.
     #[error("the connection to the agent broke: {0}")]
     Interrupted(String),
-    /// A stream ended before its task did, and could not be picked up again.
+    /// A stream ended before its task did, and could not be resumed.
     #[error("lost track of task {task_id}, which may still be running: {cause}")]
     #[non_exhaustive]
     CutOff {
-        /// The task, to ask for later.
+        /// The id of the task, with which to get it later.
         task_id: String,
         /// The last failure.
         cause: String,
@@ -34,8 +37,8 @@ pub enum ClientError {
     /// The card, its signature or its address fails the trust policy.
     #[error("the agent card is not trusted: {0}")]
     Untrusted(String),
-    /// An artifact or a file failed the [`ArtifactPolicy`](countersign_trust::ArtifactPolicy), for this
-    /// reason. The request itself was carried out.
+    /// An artifact or a file failed the [`ArtifactPolicy`](countersign_trust::ArtifactPolicy), for
+    /// this reason. The request itself was carried out.
     #[error("the agent's answer was withheld: an artifact {0}")]
     ArtifactRefused(String),
     /// The client was given a URL, header or token that cannot be sent.
@@ -63,9 +66,14 @@ pub(crate) fn network(error: reqwest::Error) -> ClientError {
         .unwrap_or_default();
     let variant =
         if error.is_connect() { ClientError::Unreachable } else { ClientError::Interrupted };
-    variant(format!("{origin}{}", countersign_trust::http::describe(error)))
+    variant(format!("{origin}{}", describe(error)))
 }
 
 pub(crate) fn malformed(problem: impl Into<String>) -> ClientError {
     Error::new(ErrorKind::InvalidAgentResponse, problem).into()
+}
+
+/// The error for a reply that belongs to another operation than the one that was called.
+pub(crate) fn wrong_result() -> ClientError {
+    malformed("the agent answered with the wrong kind of result")
 }

@@ -6,18 +6,21 @@ use std::path::{Path, PathBuf};
 
 use countersign_protocol::{Artifact, Content};
 
-/// Leaves room for a number within the 255 bytes that file systems allow.
+/// The longest file name. It leaves room for a numeric prefix within the 255 bytes that file
+/// systems allow.
 const MAX_NAME_BYTES: usize = 200;
 
 /// Writes an artifact's files into `folder`, which is made if need be, and returns their paths.
 ///
-/// A file is a part with bytes or with a file name; one with no name of its own continues the
-/// file before it. Whatever its name, a file lands directly in `folder`, is not hidden, and neither
-/// replaces a file nor follows a link: a name that is taken gets a number. URLs are not fetched.
+/// A part counts as a file if it has bytes or a file name. A part with no name is appended to the
+/// file before it. Whatever its name, a file is written directly in `folder`, is not hidden, and
+/// neither replaces a file nor follows a link: a name that is taken gets a number. URLs are not
+/// fetched.
 pub fn save_files(artifact: &Artifact, folder: impl AsRef<Path>) -> io::Result<Vec<PathBuf>> {
     let folder = folder.as_ref();
     fs::create_dir_all(folder)?;
-    let (mut paths, mut open) = (Vec::new(), None);
+    let mut paths = Vec::new();
+    let mut open = None;
     for part in &artifact.parts {
         let is_named = !part.filename.is_empty();
         let bytes = match &part.content {
@@ -43,7 +46,7 @@ pub fn save_files(artifact: &Artifact, folder: impl AsRef<Path>) -> io::Result<V
 
 pub(crate) fn safe_name(given: &str) -> String {
     let last = given.rsplit(['/', '\\']).next().unwrap_or_default();
-    // The crate lets DEL through.
+    // `sanitize_filename` does not replace the DEL character.
     let last = last.replace('\x7f', "_");
     let options = sanitize_filename::Options { windows: true, truncate: true, replacement: "_" };
     let name = sanitize_filename::sanitize_with_options(
@@ -51,13 +54,14 @@ pub(crate) fn safe_name(given: &str) -> String {
         options,
     );
     Some(name.trim_start_matches(['.', '-', ' ']))
-        .filter(|it| !it.is_empty())
+        .filter(|name| !name.is_empty())
         .unwrap_or("file")
         .into()
 }
 
 fn create(folder: &Path, name: &str) -> io::Result<(PathBuf, File)> {
-    let (mut path, mut number) = (folder.join(name), 1);
+    let mut path = folder.join(name);
+    let mut number = 1;
     loop {
         match File::create_new(&path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,

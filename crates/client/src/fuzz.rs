@@ -1,11 +1,12 @@
-//! The client's own parsers, with what must hold for any input.
+//! The fuzz target for the client's own parsers.
 
 use std::path::{Component, Path};
 
+use crate::discovery::with_scheme;
 use crate::files::safe_name;
 use crate::transport::response::EventMeter;
 
-/// Panics if a parser does something wrong with this text.
+/// Runs each parser on this text, and panics if one breaks its invariants.
 pub fn text(text: &str) {
     let name = safe_name(text);
     assert!(matches!(
@@ -15,7 +16,7 @@ pub fn text(text: &str) {
     assert!(!name.starts_with(['.', '-']) && !name.contains(char::is_control));
 
     let mut meter = EventMeter::default();
-    let in_pieces = text.as_bytes().chunks(3).map(|it| meter.largest_with(it)).max();
-    assert_eq!(in_pieces.unwrap_or(0), EventMeter::default().largest_with(text.as_bytes()));
-    let _ = crate::with_scheme(text);
+    let in_chunks = text.as_bytes().chunks(3).map(|chunk| meter.largest_with(chunk)).max();
+    assert_eq!(in_chunks.unwrap_or(0), EventMeter::default().largest_with(text.as_bytes()));
+    let _ = with_scheme(text);
 }

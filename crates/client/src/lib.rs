@@ -1,4 +1,7 @@
-//! Discovery, transports and reconnecting streams.
+//! The A2A client: discovery, transports, reconnecting streams and the push receiver.
+//!
+//! `builder` finds a card through `discovery`, and checks it against `trust`. A call then goes from
+//! `client` or `stream` through `connection` and `remote_agent` to a `transport`.
 //!
 //! Internal to Countersign: depend on `countersign-a2a`, which re-exports what is stable.
 #![warn(missing_docs)]
@@ -12,16 +15,20 @@ mod error;
 mod files;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
+mod options;
 mod push;
+mod remote_agent;
 mod stream;
 mod transport;
+mod trust;
+mod verified_card;
 
 pub use builder::ClientBuilder;
 pub use client::{Client, call_once};
-pub use discovery::{CardChange, CardSignature, Trust, VerifiedCard, with_scheme};
+pub use discovery::with_scheme;
 pub use error::ClientError;
 pub use files::save_files;
 pub use push::{PushError, PushReceiver};
 pub use stream::TaskStream;
-
-type Result<T, E = ClientError> = std::result::Result<T, E>;
+pub use trust::Trust;
+pub use verified_card::{CardChange, CardSignature, VerifiedCard};

@@ -12,22 +12,24 @@ use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::checks::Checks;
-use crate::{Client, ClientError};
+use crate::checks::ReplyChecker;
+use crate::client::Client;
+use crate::error::ClientError;
+use crate::remote_agent::RemoteAgent;
 
-/// How far a signature's time may be from ours.
+/// How far a signature's timestamp may be from our clock.
 const TOLERANCE_SECONDS: u64 = 300;
 /// Bounds how often forged requests can make us fetch the agent's keys.
 const KEY_FETCH_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Checks the notifications that one agent posts to your webhook.
 ///
-/// A notification is taken only if the agent's published keys signed it, it is about a task that
-/// you [`expect`](Self::expect), and it has not been handled before. Clones share that memory,
-/// which does not outlive the process: after a restart, an event may be handled again.
+/// A notification is accepted only if the agent's published keys signed it, it is about a task that
+/// you [`expect`](Self::expect), and it has not been handled before. Clones share the list of
+/// handled notifications, which is kept in memory: after a restart, an event may be handled again.
 #[derive(Clone)]
 pub struct PushReceiver {
-    client: Client,
+    agent: Arc<RemoteAgent>,
     token: Option<String>,
     needs_signature: bool,
     state: Arc<Mutex<State>>,
@@ -37,11 +39,13 @@ pub struct PushReceiver {
 struct State {
     /// For each expected task, the ids of the deliveries that have been handled.
     handled: HashMap<String, HashSet<String>>,
-    in_hand: HashSet<String>,
-    keys_fetched: Option<Instant>,
+    /// The ids of the deliveries that are being handled now.
+    in_flight: HashSet<String>,
+    keys_fetched_at: Option<Instant>,
 }
 
-/// Why a notification was not taken. Answer with [`status`](Self::status), and the agent retries.
+/// Why a notification was not accepted. Respond with [`status`](Self::status), and the agent
+/// retries.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum PushError {
@@ -69,7 +73,7 @@ pub enum PushError {
 }
 
 impl PushError {
-    /// The HTTP status to answer with.
+    /// The HTTP status to respond with.
     pub fn status(&self) -> StatusCode {
         match self {
             Self::NotAuthentic(_) => StatusCode::UNAUTHORIZED,
@@ -82,13 +86,15 @@ impl PushError {
 }
 
 impl PushReceiver {
-    /// Takes notifications that are signed with the keys behind this client's card.
+    /// Accepts notifications that are signed with the published keys of this client's agent.
     pub fn new(client: &Client) -> Self {
-        Self { client: client.clone(), token: None, needs_signature: true, state: Arc::default() }
+        let agent = client.connection.agent.clone();
+        Self { agent, token: None, needs_signature: true, state: Arc::default() }
     }
 
-    /// Takes notifications on the strength of `token` alone, for agents that do not sign them,
-    /// such as those of the official SDKs. Those carry no id either, so repeats are not recognised.
+    /// Accepts notifications that carry `token`, with no signature. It is for agents that do not
+    /// sign, such as those of the official SDKs. Their notifications have no id either, so repeats
+    /// are not recognised.
     pub fn unsigned(client: &Client, token: impl Into<String>) -> Self {
         Self { needs_signature: false, ..Self::new(client).token(token) }
     }
@@ -99,18 +105,18 @@ impl PushReceiver {
         self
     }
 
-    /// Starts taking notifications about a task.
+    /// Starts accepting notifications about a task.
     pub fn expect(&self, task_id: &str) {
         self.state.lock().handled.entry(task_id.into()).or_default();
     }
 
-    /// Stops taking notifications about a task, and frees what was remembered of them.
+    /// Stops accepting notifications about a task, and forgets which of them were handled.
     pub fn forget(&self, task_id: &str) {
         self.state.lock().handled.remove(task_id);
     }
 
-    /// Checks a request and gives its event to `handle`, unless it has been handled before.
-    /// Answer 200 on success. A delivery counts as handled only once `handle` has succeeded.
+    /// Checks a request and gives its event to `handle`, unless it has been handled before. Respond
+    /// with 200 on success. A delivery counts as handled only once `handle` has succeeded.
     pub async fn receive<F>(
         &self,
         headers: &HeaderMap,
@@ -125,21 +131,19 @@ impl PushReceiver {
         if self.needs_signature {
             self.check_signature(headers, body).await?;
         }
-        let (task_id, id) = (event.task_id().to_owned(), text(headers, webhook::ID));
+        let task_id = event.task_id().to_owned();
+        let id = header_text(headers, webhook::ID);
         {
             let mut state = self.state.lock();
             let handled = state.handled.get(&task_id).ok_or(PushError::UnexpectedTask)?;
             match id {
                 Some(id) if handled.contains(id) => return Ok(()),
-                Some(id) if !state.in_hand.insert(id.into()) => return Err(PushError::InHand),
+                Some(id) if !state.in_flight.insert(id.into()) => return Err(PushError::InHand),
                 _ => {}
             }
         }
-        let _in_hand = id.map(|id| InHand(&self.state, id));
-        Checks::new(&self.client.connection.options)
-            .event(&event)
-            .await
-            .map_err(PushError::Refused)?;
+        let _in_flight = id.map(|id| InFlightGuard { state: &self.state, id });
+        ReplyChecker::new(&self.agent.options).event(&event).await.map_err(PushError::Refused)?;
         handle(event).await.map_err(PushError::Handler)?;
         if let Some(handled) = self.state.lock().handled.get_mut(&task_id) {
             handled.extend(id.map(String::from));
@@ -148,16 +152,17 @@ impl PushReceiver {
     }
 
     fn check_token(&self, headers: &HeaderMap) -> Result<(), PushError> {
-        let bearer = text(headers, AUTHORIZATION.as_str())
-            .and_then(|it| it.split_once(' '))
+        let bearer = header_text(headers, AUTHORIZATION.as_str())
+            .and_then(|value| value.split_once(' '))
             .map(|(_, token)| token);
         let mut offered = header::NOTIFICATION_TOKENS
             .into_iter()
-            .filter_map(|name| text(headers, name))
+            .filter_map(|name| header_text(headers, name))
             .chain(bearer);
         match &self.token {
             Some(token)
-                if !offered.any(|it| !it.is_empty() && digest::secrets_match(it, token)) =>
+                if !offered
+                    .any(|offer| !offer.is_empty() && digest::secrets_match(offer, token)) =>
             {
                 Err(PushError::NotAuthentic("its token is missing or wrong".into()))
             }
@@ -166,8 +171,8 @@ impl PushReceiver {
     }
 
     fn read(&self, headers: &HeaderMap, body: &[u8]) -> Result<StreamResponse, PushError> {
-        let limits = &self.client.connection.options.limits;
-        if !text(headers, CONTENT_TYPE.as_str()).is_some_and(media::is_json) {
+        let limits = &self.agent.options.limits;
+        if !header_text(headers, CONTENT_TYPE.as_str()).is_some_and(media::is_json) {
             return Err(PushError::Malformed("its Content-Type is not JSON".into()));
         }
         let fits = if body.len() <= limits.max_bytes {
@@ -175,25 +180,25 @@ impl PushReceiver {
         } else {
             Err(json::too_large("it", limits.max_bytes))
         };
-        let reply =
-            fits.and_then(|body| json::parse::<Value>(body, limits.max_depth)).and_then(|it| {
-                match it.get("kind") {
-                    Some(_) => v03::read_reply(Operation::Subscribe, it),
-                    None => Operation::Subscribe.reply_from_value(&it),
-                }
-            });
+        let reply = fits.and_then(|body| json::parse::<Value>(body, limits.max_depth)).and_then(
+            |document| match document.get("kind") {
+                Some(_) => v03::read_reply(Operation::Subscribe, document),
+                None => Operation::Subscribe.reply_from_value(&document),
+            },
+        );
         match reply {
             Ok(Reply::Event(event)) => Ok(event),
-            other => {
-                Err(PushError::Malformed(other.err().map(|it| it.to_string()).unwrap_or_default()))
-            }
+            other => Err(PushError::Malformed(
+                other.err().map(|error| error.to_string()).unwrap_or_default(),
+            )),
         }
     }
 
     async fn check_signature(&self, headers: &HeaderMap, body: &[u8]) -> Result<(), PushError> {
-        let seconds = text(headers, webhook::TIMESTAMP).and_then(|it| it.parse::<i64>().ok());
+        let seconds =
+            header_text(headers, webhook::TIMESTAMP).and_then(|value| value.parse::<i64>().ok());
         let (Some(id), Some(seconds), Some(signatures)) =
-            (text(headers, webhook::ID), seconds, text(headers, webhook::SIGNATURE))
+            (header_text(headers, webhook::ID), seconds, header_text(headers, webhook::SIGNATURE))
         else {
             return Err(PushError::NotAuthentic("it is not signed".into()));
         };
@@ -203,14 +208,15 @@ impl PushReceiver {
                 "its time is more than five minutes from ours".into(),
             ));
         }
-        let connection = &self.client.connection;
         let verifies = || {
-            webhook::verify(&connection.current().fetched.keys, signatures, id, seconds, body, now)
+            let current = self.agent.current();
+            webhook::verify(&current.cached.keys, signatures, id, seconds, body, now)
         };
-        // An unknown key may be a new one, and a known one may have been revoked.
+        // If the signature does not verify, its key may be new, so force a refresh. If it does, its
+        // key may have been revoked since, so refresh the keys if they are stale.
         let is_known = verifies();
         if is_known || self.state.lock().may_fetch_keys() {
-            connection.refresh(!is_known).await.map_err(PushError::KeysUnavailable)?;
+            self.agent.refresh(!is_known).await.map_err(PushError::KeysUnavailable)?;
         }
         if verifies() {
             Ok(())
@@ -221,24 +227,29 @@ impl PushReceiver {
 }
 
 impl State {
+    /// Whether a forced fetch of the keys is allowed now. If so, this starts the next interval.
     fn may_fetch_keys(&mut self) -> bool {
-        self.keys_fetched.take_if(|at| at.elapsed() >= KEY_FETCH_INTERVAL);
-        let may = self.keys_fetched.is_none();
-        self.keys_fetched.get_or_insert_with(Instant::now);
+        self.keys_fetched_at.take_if(|at| at.elapsed() >= KEY_FETCH_INTERVAL);
+        let may = self.keys_fetched_at.is_none();
+        self.keys_fetched_at.get_or_insert_with(Instant::now);
         may
     }
 }
 
-/// Lets a delivery be tried again, however its handler ends.
-struct InHand<'a>(&'a Mutex<State>, &'a str);
+/// Clears a delivery's in-flight mark when dropped, so that it can be retried however its handler
+/// ends.
+struct InFlightGuard<'a> {
+    state: &'a Mutex<State>,
+    id: &'a str,
+}
 
-impl Drop for InHand<'_> {
+impl Drop for InFlightGuard<'_> {
     fn drop(&mut self) {
-        self.0.lock().in_hand.remove(self.1);
+        self.state.lock().in_flight.remove(self.id);
     }
 }
 
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 

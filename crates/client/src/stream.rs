@@ -7,16 +7,17 @@ use std::time::{Duration, Instant};
 
 use countersign_protocol::{
     Call, ErrorKind, Reply, SendMessageRequest, SendMessageResponse, StreamResponse, Task, Terms,
+    is_up_to_caller,
 };
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 
-use crate::error::malformed;
+use crate::connection::Connection;
+use crate::error::{ClientError, Result, malformed, wrong_result};
 use crate::transport::Replies;
-use crate::{Client, ClientError, Result};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MIN_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
 
 /// A task's events, with no gap or repeat, however often the connection breaks.
 ///
@@ -30,24 +31,25 @@ pub struct TaskStream {
 }
 
 impl TaskStream {
-    pub(crate) async fn send(client: Client, request: SendMessageRequest) -> Result<Self> {
+    pub(crate) async fn send(connection: Connection, request: SendMessageRequest) -> Result<Self> {
         let continues = !request.message.task_id.is_empty();
-        let mut follower = Follower::new(client, String::new());
-        let first = if follower.can_stream() {
-            follower.open(Call::SendStreaming(request.into())).await?
+        let mut reader = EventReader::new(connection, String::new());
+        let first = if reader.can_stream() {
+            reader.open(Call::SendStreaming(request.into())).await?
         } else {
-            follower.client.send(request).await?.into()
+            reader.connection.send(request).await?.into()
         };
-        // Some agents open a continued task's stream with the state that the message found.
-        let is_stale = continues && follower.replies.is_some() && !follower.replays();
-        Ok(follower.into_stream(first, is_stale))
+        // When a message continues a task, some agents open the stream with the task's state from
+        // before that message.
+        let is_stale = continues && reader.replies.is_some() && !reader.can_replay();
+        Ok(reader.into_stream(first, is_stale))
     }
 
-    pub(crate) async fn subscribe(client: Client, task_id: &str) -> Result<Self> {
-        let mut follower = Follower::new(client, task_id.into());
-        let first = follower.rejoin().await?;
-        let stays = follower.replies.is_some();
-        Ok(follower.into_stream(first, stays))
+    pub(crate) async fn subscribe(connection: Connection, task_id: &str) -> Result<Self> {
+        let mut reader = EventReader::new(connection, task_id.into());
+        let first = reader.reconnect().await?;
+        let reads_past_first = reader.replies.is_some();
+        Ok(reader.into_stream(first, reads_past_first))
     }
 
     /// The next event, or `None` after the last. Nothing follows an error.
@@ -55,7 +57,8 @@ impl TaskStream {
         StreamExt::next(self).await
     }
 
-    /// The task, as the events so far make it. `None` before the first, or after a bare message.
+    /// The task with all events so far applied. `None` before the first event, or after a bare
+    /// message.
     pub fn task(&self) -> Option<&Task> {
         if let Some(SendMessageResponse::Task(task)) = &self.latest { Some(task) } else { None }
     }
@@ -66,7 +69,7 @@ impl TaskStream {
         self.latest.ok_or_else(|| malformed("the stream had no events"))
     }
 
-    fn record(&mut self, event: StreamResponse) {
+    fn apply(&mut self, event: StreamResponse) {
         match (&mut self.latest, event) {
             (Some(SendMessageResponse::Task(task)), event) => task.apply(event),
             (_, StreamResponse::Message(message)) => {
@@ -98,7 +101,7 @@ impl Stream for TaskStream {
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Self::Item>> {
         let next = std::task::ready!(self.events.poll_next_unpin(context));
         if let Some(Ok(event)) = &next {
-            self.record(event.clone());
+            self.apply(event.clone());
         }
         Poll::Ready(next)
     }
@@ -107,135 +110,139 @@ impl Stream for TaskStream {
 impl fmt::Debug for TaskStream {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("TaskStream")
-            .field("task", &self.task().map(|it| &it.id))
+            .field("task", &self.task().map(|task| &task.id))
             .finish_non_exhaustive()
     }
 }
 
-struct Follower {
-    client: Client,
+/// Reads one task's events, and reconnects or polls when the call breaks.
+struct EventReader {
+    connection: Connection,
     task_id: String,
     replies: Option<Replies>,
     last_event_id: Option<String>,
     /// The last event, if it was a snapshot.
     last_snapshot: Option<StreamResponse>,
-    pause: Duration,
+    backoff: Duration,
 }
 
-fn hands_back(event: &StreamResponse) -> bool {
-    event.status().is_some_and(|status| countersign_protocol::is_up_to_caller(status.state))
+/// Whether this event shows that the task has ended or needs input from the caller.
+fn ends_stream(event: &StreamResponse) -> bool {
+    event.status().is_some_and(|status| is_up_to_caller(status.state))
 }
 
-impl Follower {
-    fn new(client: Client, task_id: String) -> Self {
+impl EventReader {
+    fn new(connection: Connection, task_id: String) -> Self {
         Self {
-            client,
+            connection,
             task_id,
             replies: None,
             last_event_id: None,
             last_snapshot: None,
-            pause: FIRST_PAUSE,
+            backoff: MIN_BACKOFF,
         }
     }
 
     fn can_stream(&self) -> bool {
-        self.client.connection.current().fetched.card.card().capabilities.streaming == Some(true)
+        self.connection.agent.current().cached.card.card().capabilities.streaming == Some(true)
     }
 
-    /// Only an agent on this library is known to give a snapshot as of `Last-Event-ID`. Another may
-    /// number each connection's events anew, so that an equal id hides a newer task.
-    fn replays(&self) -> bool {
-        self.client
-            .connection
-            .current()
-            .fetched
-            .card
-            .card()
-            .capabilities
-            .extensions
-            .iter()
-            .any(|it| it.uri == Terms::URI)
+    /// Whether the agent is known to resume a stream with a snapshot as of `Last-Event-ID`.
+    ///
+    /// That holds only for agents built on this library, which the terms extension identifies.
+    /// Another agent may restart its ids on each connection, so a snapshot with the same id can
+    /// show a newer state.
+    fn can_replay(&self) -> bool {
+        let current = self.connection.agent.current();
+        let extensions = &current.cached.card.card().capabilities.extensions;
+        extensions.iter().any(|extension| extension.uri == Terms::URI)
     }
 
-    /// With `stays`, an opening snapshot in input-required does not end the stream.
-    fn into_stream(mut self, first: StreamResponse, stays: bool) -> TaskStream {
+    /// Makes a stream that begins with `first`. If that is a snapshot in input-required, the stream
+    /// ends there unless `reads_past_first` is set.
+    fn into_stream(mut self, first: StreamResponse, reads_past_first: bool) -> TaskStream {
         let ended = match &first {
             StreamResponse::Message(_) => true,
-            StreamResponse::Task(task) if stays => task.status.state.is_terminal(),
-            other => hands_back(other),
+            StreamResponse::Task(task) if reads_past_first => task.status.state.is_terminal(),
+            other => ends_stream(other),
         };
         self.task_id = first.task_id().into();
         self.last_snapshot = Some(first.clone());
-        let rest = stream::try_unfold((!ended).then_some(self), |follower| async move {
-            let Some(mut follower) = follower else { return Ok(None) };
-            let event = follower.next().await?;
-            let goes_on = !hands_back(&event);
-            Ok(Some((event, goes_on.then_some(follower))))
+        let rest = stream::try_unfold((!ended).then_some(self), |reader| async move {
+            let Some(mut reader) = reader else { return Ok(None) };
+            let event = reader.next().await?;
+            let continues = !ends_stream(&event);
+            Ok(Some((event, continues.then_some(reader))))
         });
         TaskStream { events: stream::iter([Ok(first)]).chain(rest).boxed(), latest: None }
     }
 
     /// Makes a streaming call and reads its first event.
     async fn open(&mut self, call: Call) -> Result<StreamResponse> {
-        self.replies = Some(self.client.replies(call, self.last_event_id.as_deref()).await?);
+        self.replies = Some(self.connection.replies(call, self.last_event_id.as_deref()).await?);
         self.read().await
     }
 
-    /// A failure closes the connection.
+    /// Reads the next event from the open call. After an error, no call is open.
     async fn read(&mut self) -> Result<StreamResponse> {
         let closed = || ClientError::Interrupted("the stream closed".into());
         let mut replies = self.replies.take().ok_or_else(closed)?;
         let (id, Reply::Event(event)) = replies.next().await.ok_or_else(closed)?? else {
-            return Err(malformed("the agent answered with the wrong kind of result"));
+            return Err(wrong_result());
         };
         if !self.task_id.is_empty() && !["", &self.task_id].contains(&event.task_id()) {
             return Err(malformed("the stream carries an event of another task"));
         }
-        (self.replies, self.last_event_id) = (Some(replies), id);
+        self.replies = Some(replies);
+        self.last_event_id = id;
         Ok(event)
     }
 
-    /// Subscribes if that is possible, and otherwise asks for the task.
-    async fn rejoin(&mut self) -> Result<StreamResponse> {
+    /// Subscribes to the task and returns the first event. If the agent does not stream or refuses,
+    /// gets the task instead.
+    async fn reconnect(&mut self) -> Result<StreamResponse> {
         if self.can_stream() {
             match self.open(Call::Subscribe(self.task_id.as_str().into())).await {
-                // Agents refuse a task that has ended in many ways; asking for it settles them all.
+                // Agents use many different errors for a task that has ended, so after a refusal
+                // let GetTask decide.
                 Err(ClientError::Protocol(error)) if error.kind() != ErrorKind::TooLarge => {}
-                Err(ClientError::Interrupted(_)) if !self.replays() => {}
+                Err(ClientError::Interrupted(_)) if !self.can_replay() => {}
                 opened => return opened,
             }
         }
-        let task = self.client.get_task(&self.task_id).await?;
+        let task = self.connection.get_task((&self.task_id).into()).await?;
         self.last_event_id = None;
         Ok(StreamResponse::Task(task))
     }
 
+    /// The next event. It reconnects with backoff, and skips a snapshot that shows nothing new.
     async fn next(&mut self) -> Result<StreamResponse> {
         let mut failing_since = None;
         loop {
             match self.read().await {
                 Ok(event) => {
-                    (self.last_snapshot, self.pause) = (None, FIRST_PAUSE);
+                    self.last_snapshot = None;
+                    self.backoff = MIN_BACKOFF;
                     return Ok(event);
                 }
-                // The token ran out under the stream, and the next call gets a new one.
+                // The token expired while the stream was open. Reconnecting fetches a new one.
                 Err(error)
                     if error.kind() == Some(ErrorKind::Unauthenticated)
-                        && self.client.connection.options.tokens.is_some() => {}
+                        && self.connection.agent.options.tokens.is_some() => {}
                 Err(error) if !error.is_transient() => return Err(error),
                 Err(_) => {}
             }
-            tokio::time::sleep(self.pause).await;
-            self.pause = LONGEST_PAUSE.min(self.pause * 2);
-            let resumed_from = self.last_event_id.clone().filter(|_| self.replays());
-            match self.rejoin().await {
+            tokio::time::sleep(self.backoff).await;
+            self.backoff = MAX_BACKOFF.min(self.backoff * 2);
+            let resumed_from = self.last_event_id.clone().filter(|_| self.can_replay());
+            match self.reconnect().await {
                 Ok(event) => {
                     failing_since = None;
                     let replayed = matches!(event, StreamResponse::Task(_))
                         && resumed_from.is_some()
                         && resumed_from == self.last_event_id;
-                    let is_news = !replayed && self.last_snapshot.as_ref() != Some(&event);
-                    if is_news || hands_back(&event) && !replayed {
+                    let is_new = !replayed && self.last_snapshot.as_ref() != Some(&event);
+                    if is_new || ends_stream(&event) && !replayed {
                         self.last_snapshot = Some(event.clone());
                         return Ok(event);
                     }
@@ -243,7 +250,7 @@ impl Follower {
                 Err(error)
                     if error.is_transient()
                         && failing_since.get_or_insert_with(Instant::now).elapsed()
-                            < self.client.connection.options.reconnect_for => {}
+                            < self.connection.agent.options.reconnect_for => {}
                 Err(error @ ClientError::ArtifactRefused(_)) => return Err(error),
                 Err(error) => {
                     return Err(ClientError::CutOff {

@@ -4,17 +4,17 @@ use std::error::Error as _;
 
 use countersign_protocol::grpc::{self, Opaque, SERVICE_PATH};
 use countersign_protocol::{Call, Version, header};
-use countersign_trust::http as guarded;
+use countersign_trust::http::root_cause;
 use futures_util::StreamExt;
 use http::HeaderMap;
 use http_body_util::BodyExt;
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Status};
 
-use super::{Endpoint, Replies};
-use crate::builder::Options;
-use crate::error::network;
-use crate::{ClientError, Result};
+use super::endpoint::{Endpoint, with_version};
+use super::response::Replies;
+use crate::error::{ClientError, Result, network};
+use crate::options::Options;
 
 pub(super) async fn call(
     endpoint: &Endpoint,
@@ -43,8 +43,9 @@ pub(super) async fn call(
     let mut client = tonic::client::Grpc::with_origin(channel, origin)
         .max_decoding_message_size(options.limits.max_bytes);
 
-    let (operation, max_depth) = (call.operation(), options.limits.max_depth);
-    let metadata = MetadataMap::from_headers(super::with_version(headers, Version::V1_0));
+    let operation = call.operation();
+    let max_depth = options.limits.max_depth;
+    let metadata = MetadataMap::from_headers(with_version(headers, Version::V1_0));
     let request =
         tonic::Request::from_parts(metadata, Default::default(), grpc::encode_call(call)?);
     let path = format!("{SERVICE_PATH}{}", operation.name()).parse().map_err(unusable)?;
@@ -53,7 +54,7 @@ pub(super) async fn call(
     let first_id = response
         .metadata()
         .get(header::FIRST_EVENT_ID)
-        .and_then(|it| it.to_str().ok()?.parse::<usize>().ok());
+        .and_then(|value| value.to_str().ok()?.parse::<usize>().ok());
     let replies = response.into_inner().enumerate().map(move |(index, message)| {
         let event_id = first_id.map(|first| first.saturating_add(index).to_string());
         Ok((event_id, grpc::decode_reply(operation, message.map_err(failure)?, max_depth)?))
@@ -61,12 +62,13 @@ pub(super) async fn call(
     Ok(replies.boxed())
 }
 
-/// A status with a source was made on this side, from a failure of the connection.
+/// Converts a gRPC status to an error. A status that has a source did not come from the agent: it
+/// was made locally, when the connection failed.
 fn failure(status: Status) -> ClientError {
     match status.source().map(|source| (source, source.downcast_ref())) {
         Some((_, Some(ClientError::Unreachable(cause)))) => ClientError::Unreachable(cause.clone()),
         Some((_, Some(ClientError::Interrupted(cause)))) => ClientError::Interrupted(cause.clone()),
-        Some((source, _)) => ClientError::Interrupted(guarded::root_cause(source)),
+        Some((source, _)) => ClientError::Interrupted(root_cause(source)),
         None if matches!(status.code(), Code::Unknown | Code::Cancelled)
             && status.details().is_empty() =>
         {

@@ -7,10 +7,10 @@ use futures_util::{StreamExt, stream};
 use http::HeaderMap;
 use http::header::{ACCEPT, CONTENT_TYPE};
 
-use super::{Endpoint, Replies, response};
-use crate::Result;
-use crate::builder::Options;
-use crate::error::network;
+use super::endpoint::{Endpoint, with_version};
+use super::response::{Replies, accept, documents};
+use crate::error::{Result, network};
+use crate::options::Options;
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
@@ -21,13 +21,13 @@ pub(super) async fn call(
     options: &Options,
 ) -> Result<Replies> {
     let version = endpoint.version();
-    let answered = call_as(version, endpoint, call, headers, options).await;
-    // Every 1.0 agent has these methods, so one that does not know them is not what its card says.
+    let result = call_as(version, endpoint, call, headers, options).await;
+    // Every 1.0 agent has these methods. If one is not found, the card is wrong about the version.
     let is_basic = matches!(
         call.operation(),
         Operation::Send | Operation::SendStreaming | Operation::GetTask | Operation::Cancel
     );
-    match answered {
+    match result {
         Err(error)
             if error.kind() == Some(ErrorKind::MethodNotFound)
                 && version == Version::V1_0
@@ -35,7 +35,8 @@ pub(super) async fn call(
         {
             if !options.trust.version_fallback {
                 let problem = format!(
-                    "the card lists this endpoint as A2A 1.0, but it does not know {}, so it most likely speaks only 0.3; \
+                    "the card lists this endpoint as A2A 1.0, but it does not know {}, \
+                     so it most likely speaks only 0.3; \
                      have its card corrected, or allow version fallback",
                     call.operation().name()
                 );
@@ -45,11 +46,12 @@ pub(super) async fn call(
             endpoint.fell_back.store(true, Relaxed);
             Ok(replies)
         }
-        answered => answered,
+        result => result,
     }
 }
 
-/// An error in the first reply is this function's own.
+/// Makes a call in the given version. An error in the first reply is returned from here, not in the
+/// stream, so that the caller can fall back to another version.
 async fn call_as(
     version: Version,
     endpoint: &Endpoint,
@@ -57,9 +59,10 @@ async fn call_as(
     headers: &HeaderMap,
     options: &Options,
 ) -> Result<Replies> {
-    let (id, operation, is_legacy) =
-        (NEXT_ID.fetch_add(1, Relaxed), call.operation(), version == Version::V0_3);
-    let mut headers = super::with_version(headers, version);
+    let id = NEXT_ID.fetch_add(1, Relaxed);
+    let operation = call.operation();
+    let is_legacy = version == Version::V0_3;
+    let mut headers = with_version(headers, version);
     let body = if is_legacy {
         let method = v03::method(operation).ok_or_else(|| {
             Error::new(
@@ -79,23 +82,17 @@ async fn call_as(
         .post(endpoint.url.clone())
         .headers(headers)
         .header(CONTENT_TYPE, "application/json");
-    let answer = request
-        .header(ACCEPT, response::accept(operation))
-        .body(body)
-        .send()
-        .await
-        .map_err(network)?;
-    let mut replies = response::documents(answer, &options.limits).await?.map(move |document| {
+    let response =
+        request.header(ACCEPT, accept(operation)).body(body).send().await.map_err(network)?;
+    let mut replies = documents(response, &options.limits).await?.map(move |document| {
         let (event_id, document) = document?;
         let result = jsonrpc::read_response(document, id)?;
-        Ok((
-            event_id,
-            if is_legacy {
-                v03::read_reply(operation, result)
-            } else {
-                operation.reply_from_value(&result)
-            }?,
-        ))
+        let reply = if is_legacy {
+            v03::read_reply(operation, result)
+        } else {
+            operation.reply_from_value(&result)
+        };
+        Ok((event_id, reply?))
     });
     let first = replies.next().await.transpose()?;
     Ok(stream::iter(first.map(Ok)).chain(replies).boxed())

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use countersign_protocol::{Error, ErrorKind, Limits, Operation, json, media};
+use countersign_protocol::{Error, ErrorKind, Limits, Operation, Reply, json, media};
 use countersign_trust::http::read_body;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
@@ -11,8 +11,10 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use serde_json::Value;
 use sse_stream::SseStream;
 
-use crate::Result;
-use crate::error::{malformed, network};
+use crate::error::{Result, malformed, network};
+
+/// A call's one reply, or its events, each with its event id if it has one.
+pub(crate) type Replies = BoxStream<'static, Result<(Option<String>, Reply)>>;
 
 pub(super) type Documents = BoxStream<'static, Result<(Option<String>, Value)>>;
 
@@ -20,36 +22,44 @@ pub(super) fn accept(operation: Operation) -> &'static str {
     if operation.streams() { "text/event-stream" } else { "application/json" }
 }
 
-/// A failed response that has no `error` of the protocol's, such as a proxy's, is an error here.
+/// The JSON documents in a response. An error status whose body has no A2A `error` object, such as
+/// a proxy's, is returned as an error. Other errors are left for the transport to parse.
 pub(super) async fn documents(response: reqwest::Response, limits: &Limits) -> Result<Documents> {
     let status = response.status();
-    let content_type =
-        response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok()).unwrap_or_default();
+    let content_type = response
+        .headers()
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default();
     if status.is_success() && media::essence(content_type).eq_ignore_ascii_case("text/event-stream")
     {
         return Ok(events(response, limits.max_bytes, limits.max_depth));
     }
-    let wait = response
+    let retry_after = response
         .headers()
         .get(RETRY_AFTER)
-        .and_then(|it| it.to_str().ok()?.parse().ok())
+        .and_then(|value| value.to_str().ok()?.parse().ok())
         .map(Duration::from_secs);
     let body = read_body(response, limits.max_bytes).await.map_err(network)??;
     let document = if body.is_empty() { Ok(Value::Null) } else { parse(&body, limits.max_depth) };
-    let explained = document.as_ref().is_ok_and(|it| it["error"].is_object());
-    // These may come before the request's id was read.
+    let has_protocol_error = document.as_ref().is_ok_and(|document| document["error"].is_object());
+    // These statuses decide the error whatever the body says, because a server may send them before
+    // it has read the request's JSON-RPC id.
     let refused = matches!(
         status,
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS
     );
-    if refused || !status.is_success() && !explained {
+    if refused || !status.is_success() && !has_protocol_error {
         let error = status_error(
             status,
-            document.as_ref().ok().and_then(|it| it["error"]["message"].as_str()),
+            document.as_ref().ok().and_then(|document| document["error"]["message"].as_str()),
         );
-        return Err(wait.into_iter().fold(error, Error::with_retry_after).into());
+        return Err(match retry_after {
+            Some(wait) => error.with_retry_after(wait).into(),
+            None => error.into(),
+        });
     }
-    Ok(stream::iter([document.map(|it| (None, it))]).boxed())
+    Ok(stream::iter([document.map(|document| (None, document))]).boxed())
 }
 
 fn status_error(status: StatusCode, message: Option<&str>) -> Error {
@@ -103,7 +113,8 @@ fn events(response: reqwest::Response, max_bytes: usize, max_depth: usize) -> Do
     documents.boxed()
 }
 
-/// Counts the bytes since the last blank line, because the parser would buffer any amount.
+/// Measures server-sent events as they arrive, by counting the bytes since the last blank line. The
+/// parser itself would buffer an event of any size.
 #[derive(Default)]
 pub(crate) struct EventMeter {
     bytes: usize,
@@ -111,6 +122,7 @@ pub(crate) struct EventMeter {
 }
 
 impl EventMeter {
+    /// Counts the next chunk, and returns the largest size that an event reached within it.
     pub fn largest_with(&mut self, chunk: &[u8]) -> usize {
         let mut largest = 0;
         for byte in chunk {

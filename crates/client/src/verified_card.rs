@@ -6,7 +6,8 @@ use countersign_trust::card::{self, SignatureForm};
 use serde_json::Value;
 use url::Url;
 
-use crate::{ClientError, Result, Trust};
+use crate::error::{ClientError, Result};
+use crate::trust::Trust;
 
 /// A card that has passed a [`Trust`] policy. If it is signed, it holds only what was signed.
 #[derive(Clone, Debug)]
@@ -31,7 +32,8 @@ pub struct CardSignature {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CardChange {
-    /// A skill was added, removed or changed, or an extension was, which covers published schemas.
+    /// A skill or an extension was added, removed or changed. Extensions count because they hold
+    /// the published schemas.
     pub skills: bool,
     /// The security schemes or requirements changed.
     pub security: bool,
@@ -41,7 +43,7 @@ pub struct CardChange {
     pub signer: bool,
 }
 
-pub(super) fn unusable(error: Error) -> ClientError {
+pub(crate) fn unusable(error: Error) -> ClientError {
     ClientError::UnusableCard(error.to_string())
 }
 
@@ -50,8 +52,9 @@ fn parse(trusted: &Value) -> Result<AgentCard> {
 }
 
 impl VerifiedCard {
-    /// `card` is the 1.0 members of `served`. `keys` is not read if the card is unsigned.
-    pub(super) fn verify(
+    /// Checks a card against the policy. `card` is `served` parsed as a 1.0 card. `keys` is not
+    /// read if the card is unsigned.
+    pub(crate) fn verify(
         served: Value,
         card: &AgentCard,
         keys: &KeySet,
@@ -90,16 +93,15 @@ impl VerifiedCard {
         self.url.as_ref().map(Url::as_str)
     }
 
-    /// Whether the agent needs a credential. `None` where the signature's form cannot show that it
-    /// does not, because a requirement could have been removed unnoticed.
+    /// Whether the agent needs a credential. `None` if the card says that it does not, but the
+    /// signature's form would let someone remove a requirement unnoticed.
     pub fn needs_authentication(&self) -> Option<bool> {
         let requirements = &self.card.security_requirements;
-        let needed =
-            !requirements.is_empty() && requirements.iter().all(|it| !it.schemes.is_empty());
-        let complete = self
-            .signature
-            .as_ref()
-            .is_none_or(|it| matches!(it.form, SignatureForm::Served | SignatureForm::Spec));
+        let needed = !requirements.is_empty()
+            && requirements.iter().all(|requirement| !requirement.schemes.is_empty());
+        let complete = self.signature.as_ref().is_none_or(|signature| {
+            matches!(signature.form, SignatureForm::Served | SignatureForm::Spec)
+        });
         (needed || complete).then_some(needed)
     }
 
@@ -111,8 +113,9 @@ impl VerifiedCard {
             security: new_card.security_schemes != old_card.security_schemes
                 || new_card.security_requirements != old_card.security_requirements,
             interfaces: new_card.supported_interfaces != old_card.supported_interfaces,
-            signer: self.signature().map(|it| &it.key_id) != old.signature().map(|it| &it.key_id),
+            signer: self.signature().map(|signature| &signature.key_id)
+                != old.signature().map(|signature| &signature.key_id),
         };
-        Some(change).filter(|it| *it != CardChange::default())
+        Some(change).filter(|change| *change != CardChange::default())
     }
 }

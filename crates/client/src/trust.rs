@@ -1,4 +1,4 @@
-//! The trust policy. These rules are pure.
+//! The trust policy. Nothing here does I/O.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use countersign_trust::card::SignatureForm;
 use countersign_trust::http::{is_loopback, is_on, is_private_channel};
 use url::Url;
 
-use crate::{ClientError, Result};
+use crate::error::{ClientError, Result};
 
 /// What a card must satisfy before anything is sent to its agent.
 ///
@@ -17,25 +17,25 @@ use crate::{ClientError, Result};
 /// own host are used, so a card cannot send your credential elsewhere.
 #[derive(Clone, Debug)]
 pub struct Trust {
-    http: bool,
-    one_origin: bool,
-    signed: bool,
-    pub(super) forms: Vec<SignatureForm>,
+    allows_http: bool,
+    same_origin: bool,
+    requires_signature: bool,
+    pub(crate) forms: Vec<SignatureForm>,
     pinned: Option<KeySet>,
     revoked: Vec<String>,
     jwks_url: Option<String>,
     domains: Vec<String>,
     pub(crate) versions: Vec<Version>,
     pub(crate) version_fallback: bool,
-    pub(super) max_card_age: Duration,
+    pub(crate) max_card_age: Duration,
 }
 
 impl Default for Trust {
     fn default() -> Self {
         Self {
-            http: false,
-            one_origin: false,
-            signed: false,
+            allows_http: false,
+            same_origin: false,
+            requires_signature: false,
             forms: vec![SignatureForm::Served, SignatureForm::Spec, SignatureForm::Pruned],
             pinned: None,
             revoked: Vec::new(),
@@ -49,7 +49,7 @@ impl Default for Trust {
 }
 
 /// Where the keys for a card come from.
-pub(super) enum KeySource {
+pub(crate) enum KeySource {
     Pinned(KeySet),
     Urls(Vec<Url>),
 }
@@ -58,13 +58,13 @@ impl Trust {
     /// Uses only interfaces with the card's own scheme, host and port, so that a credential for
     /// that origin goes nowhere else.
     pub fn same_origin(mut self) -> Self {
-        self.one_origin = true;
+        self.same_origin = true;
         self
     }
 
     /// Refuses an unsigned card.
     pub fn require_signed(mut self) -> Self {
-        self.signed = true;
+        self.requires_signature = true;
         self
     }
 
@@ -94,7 +94,8 @@ impl Trust {
         self
     }
 
-    /// Accepts [`SignatureForm::Schemeless`] signatures. The verified card then has no security schemes.
+    /// Accepts [`SignatureForm::Schemeless`] signatures. The verified card then has no security
+    /// schemes.
     pub fn allow_schemeless_signatures(mut self) -> Self {
         self.forms.push(SignatureForm::Schemeless);
         self
@@ -102,7 +103,7 @@ impl Trust {
 
     /// Allows plain HTTP to other machines. Anyone on the path can then read and change everything.
     pub fn allow_http(mut self) -> Self {
-        self.http = true;
+        self.allows_http = true;
         self
     }
 
@@ -131,16 +132,16 @@ impl Trust {
         self
     }
 
-    pub(super) fn requires_signature(&self) -> bool {
-        self.signed
+    pub(crate) fn requires_signature(&self) -> bool {
+        self.requires_signature
     }
 
-    fn lists(&self, url: &Url) -> bool {
+    fn is_on_allowed_domain(&self, url: &Url) -> bool {
         is_on(url, &self.domains)
     }
 
     fn check_channel(&self, url: &Url) -> Result<(), String> {
-        if is_private_channel(url) || self.http && url.scheme() == "http" {
+        if is_private_channel(url) || self.allows_http && url.scheme() == "http" {
             return Ok(());
         }
         Err(format!(
@@ -150,9 +151,9 @@ impl Trust {
     }
 
     /// Checks where a card is fetched from.
-    pub(super) fn check_address(&self, url: &Url) -> Result<(), String> {
+    pub(crate) fn check_address(&self, url: &Url) -> Result<(), String> {
         self.check_channel(url)?;
-        if !self.domains.is_empty() && !self.lists(url) {
+        if !self.domains.is_empty() && !self.is_on_allowed_domain(url) {
             return Err(format!(
                 "{} is not among the allowed domains",
                 url.host_str().unwrap_or_default()
@@ -161,14 +162,15 @@ impl Trust {
         Ok(())
     }
 
-    /// Checks an interface of a card that was fetched from `card`, or else given by the user.
+    /// Checks the URL of one of a card's interfaces. `card` is where the card was fetched from, or
+    /// `None` if it was given as a document.
     pub(crate) fn check_interface(
         &self,
         interface: &Url,
         card: Option<&Url>,
     ) -> Result<(), String> {
         self.check_address(interface)?;
-        if self.one_origin && card.is_none_or(|it| it.origin() != interface.origin()) {
+        if self.same_origin && card.is_none_or(|card| card.origin() != interface.origin()) {
             return Err(
                 "it is not at the card's own origin, which alone may have the credential".into()
             );
@@ -185,8 +187,9 @@ impl Trust {
         Ok(())
     }
 
-    /// `home` is where the card was found, and `hints` are its signatures' `jku`s.
-    pub(super) fn key_source(&self, home: Option<&Url>, hints: &[String]) -> Result<KeySource> {
+    /// Decides where to get a card's keys. `card_url` is where the card was found, and `hints` are
+    /// the `jku` headers of its signatures.
+    pub(crate) fn key_source(&self, card_url: Option<&Url>, hints: &[String]) -> Result<KeySource> {
         if let Some(pinned) = &self.pinned {
             return Ok(KeySource::Pinned(pinned.clone()));
         }
@@ -198,14 +201,15 @@ impl Trust {
             return Ok(KeySource::Urls(vec![url]));
         }
         let allowed = |url: &Url| {
-            home.is_some_and(|home| home.origin() == url.origin())
-                || self.lists(url) && self.check_channel(url).is_ok()
+            card_url.is_some_and(|card_url| card_url.origin() == url.origin())
+                || self.is_on_allowed_domain(url) && self.check_channel(url).is_ok()
         };
         let mut urls: Vec<_> =
             hints.iter().filter_map(|hint| Url::parse(hint).ok()).filter(allowed).take(1).collect();
-        let beside =
-            home.into_iter().flat_map(|home| ["jwks.json", JWKS_PATH].map(|path| home.join(path)));
-        for url in beside.flatten() {
+        let defaults = card_url
+            .into_iter()
+            .flat_map(|card_url| ["jwks.json", JWKS_PATH].map(|path| card_url.join(path)));
+        for url in defaults.flatten() {
             if !urls.contains(&url) {
                 urls.push(url);
             }
@@ -213,7 +217,7 @@ impl Trust {
         Ok(KeySource::Urls(urls))
     }
 
-    pub(super) fn mark_revoked(&self, keys: &KeySet) -> KeySet {
+    pub(crate) fn mark_revoked(&self, keys: &KeySet) -> KeySet {
         KeySet::new(keys.keys().iter().cloned().map(|mut key| {
             if self.revoked.iter().any(|id| key["kid"] == **id) {
                 key["revoked"] = true.into();
@@ -273,13 +277,14 @@ mod tests {
 
     #[test]
     fn a_jku_is_followed_only_to_the_cards_origin_or_an_allowed_domain() {
-        let home = url("https://a.example/.well-known/agent-card.json");
-        let first =
-            |trust: Trust, hint: &str| match trust.key_source(Some(&home), &[hint.into()]).unwrap()
-            {
-                KeySource::Urls(urls) => urls[0].to_string(),
-                KeySource::Pinned(_) => unreachable!("nothing is pinned"),
-            };
+        let card_url = url("https://a.example/.well-known/agent-card.json");
+        let first = |trust: Trust, hint: &str| match trust
+            .key_source(Some(&card_url), &[hint.into()])
+            .unwrap()
+        {
+            KeySource::Urls(urls) => urls[0].to_string(),
+            KeySource::Pinned(_) => unreachable!("nothing is pinned"),
+        };
         assert_eq!(first(Trust::default(), "https://a.example/keys"), "https://a.example/keys");
         assert_eq!(
             first(Trust::default(), "https://b.example/keys"),

@@ -1,78 +1,72 @@
-//! Finding a card, fetching its keys, and checking it again when it is old.
-
-mod policy;
-mod verified;
+//! Finding a card, fetching its keys, and revalidating both when the cached card expires.
 
 use std::time::{Duration, Instant};
 
 use countersign_protocol::{AgentCard, CARD_PATH, Limits, Timestamp, header, json};
-use countersign_trust::{KeySet, card, http as guarded};
+use countersign_trust::http::{describe, is_loopback, read_body};
+use countersign_trust::{KeySet, card};
 use http::header::{CACHE_CONTROL, ETAG, EXPIRES, IF_NONE_MATCH};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use http_cache_semantics::{CacheOptions, CachePolicy};
 use serde_json::Value;
 use url::Url;
 
-use self::policy::KeySource;
-pub use self::policy::Trust;
-pub use self::verified::{CardChange, CardSignature, VerifiedCard};
-use crate::builder::Options;
-use crate::error::network;
-use crate::{ClientError, Result};
+use crate::error::{ClientError, Result, network};
+use crate::options::Options;
+use crate::trust::{KeySource, Trust};
+use crate::verified_card::{VerifiedCard, unusable};
 
 const LEGACY_CARD_PATH: &str = "/.well-known/agent.json";
-/// The life of a card whose server says nothing of caching.
-const DEFAULT_LIFE: Duration = Duration::from_secs(60);
+/// How long a card is cached if its response has no caching headers.
+const DEFAULT_TTL: Duration = Duration::from_secs(60);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
-pub(crate) enum Source {
+pub(crate) enum CardSource {
     Address(String),
     Document(Value),
 }
 
 pub(crate) struct Discovery {
-    /// The places to try, in order. Empty for a document.
-    places: Vec<Url>,
+    /// The URLs to try, in order. Empty if the card was given as a document.
+    candidate_urls: Vec<Url>,
     document: Option<Value>,
     trust: Trust,
     limits: Limits,
     pub http: reqwest::Client,
 }
 
-/// A card, with when to check it again.
+/// A verified card and its keys, with what is needed to revalidate them.
 #[derive(Clone)]
-pub(crate) struct Fetched {
+pub(crate) struct CachedCard {
     pub card: VerifiedCard,
     pub keys: KeySet,
     pub fresh_until: Instant,
     etag: Option<HeaderValue>,
 }
 
-enum Found {
+/// The result of a GET for a card or a key set.
+enum FetchOutcome {
     Json(Value, HeaderMap),
     Unchanged(HeaderMap),
     Missing(String),
-    /// Something is there, or may be, and it was not given to us.
-    Refused(ClientError),
+    /// The server returned an error that does not show whether the document exists.
+    Failed(ClientError),
 }
 
 impl Discovery {
-    pub fn new(source: Source, options: &Options) -> Result<Self> {
-        let (places, document) = match source {
-            Source::Address(address) => (places(&address)?, None),
-            Source::Document(document) => (Vec::new(), Some(document)),
+    pub fn new(source: CardSource, options: &Options) -> Result<Self> {
+        let (candidate_urls, document) = match source {
+            CardSource::Address(address) => (candidate_urls(&address)?, None),
+            CardSource::Document(document) => (Vec::new(), Some(document)),
         };
-        places
+        candidate_urls
             .iter()
             .try_for_each(|url| options.trust.check_address(url))
             .map_err(ClientError::Untrusted)?;
-        let http = options
-            .http()?
-            .build()
-            .map_err(|error| ClientError::Setup(guarded::describe(error)))?;
+        let http = options.http()?.build().map_err(|error| ClientError::Setup(describe(error)))?;
         Ok(Self {
-            places,
+            candidate_urls,
             document,
             trust: options.trust.clone(),
             limits: options.limits.clone(),
@@ -80,42 +74,52 @@ impl Discovery {
         })
     }
 
-    /// An unchanged card is verified again too, since its key may have been revoked.
-    pub async fn fetch(&self, known: Option<&Fetched>) -> Result<Fetched> {
+    /// Fetches and verifies the card. One that is unchanged since `previous` is verified again too,
+    /// since its key may have been revoked.
+    pub async fn fetch(&self, previous: Option<&CachedCard>) -> Result<CachedCard> {
         let (served, url, headers) = match &self.document {
             Some(document) => (document.clone(), None, HeaderMap::new()),
-            None => self.download(known).await?,
+            None => self.download(previous).await?,
         };
         let (card, keys) = self.verify(served, url).await?;
-        // Otherwise whoever can edit the card could simply remove the signatures.
-        if card.signature().is_none() && known.is_some_and(|known| known.card.signature().is_some())
+        // A card that was signed must stay signed. Otherwise whoever can edit it could simply
+        // remove the signatures.
+        if card.signature().is_none()
+            && previous.is_some_and(|previous| previous.card.signature().is_some())
         {
             return Err(ClientError::Untrusted(
                 "it was signed before, and is not signed now".into(),
             ));
         }
-        let fresh_until = Instant::now() + life(&headers).min(self.trust.max_card_age);
-        Ok(Fetched { card, keys, fresh_until, etag: headers.get(ETAG).cloned() })
+        let fresh_until = Instant::now() + time_to_live(&headers).min(self.trust.max_card_age);
+        Ok(CachedCard { card, keys, fresh_until, etag: headers.get(ETAG).cloned() })
     }
 
-    async fn download(&self, known: Option<&Fetched>) -> Result<(Value, Option<Url>, HeaderMap)> {
+    async fn download(
+        &self,
+        previous: Option<&CachedCard>,
+    ) -> Result<(Value, Option<Url>, HeaderMap)> {
         let mut tried = Vec::new();
-        let home = known.and_then(|known| known.card.url.as_ref());
-        for url in home.map_or(&self.places[..], std::slice::from_ref) {
-            match (self.get(url, known.and_then(|known| known.etag.as_ref())).await?, known) {
-                (Found::Json(card, headers), _) if card["name"].is_string() => {
+        let card_url = previous.and_then(|previous| previous.card.url.as_ref());
+        let etag = previous.and_then(|previous| previous.etag.as_ref());
+        for url in card_url.map_or(&self.candidate_urls[..], std::slice::from_ref) {
+            match (self.get(url, etag).await?, previous) {
+                (FetchOutcome::Json(card, headers), _) if card["name"].is_string() => {
                     return Ok((card, Some(url.clone()), headers));
                 }
-                (Found::Unchanged(mut headers), Some(known)) => {
-                    headers.extend(known.etag.clone().map(|etag| (ETAG, etag)));
-                    return Ok((known.card.served().clone(), Some(url.clone()), headers));
+                (FetchOutcome::Unchanged(mut headers), Some(previous)) => {
+                    headers.extend(previous.etag.clone().map(|etag| (ETAG, etag)));
+                    return Ok((previous.card.served().clone(), Some(url.clone()), headers));
                 }
-                // Looking further could end at another agent's card. Only the address itself, which
-                // may be an endpoint that takes no GET, can answer in any way.
-                (Found::Refused(error), _) if home.is_some() || url.path().ends_with(".json") => {
+                // Stop here, because a later URL could have another agent's card. The exception is
+                // the given address itself on the first fetch: it may be an endpoint that rejects
+                // GET with any status.
+                (FetchOutcome::Failed(error), _)
+                    if card_url.is_some() || url.path().ends_with(".json") =>
+                {
                     return Err(error);
                 }
-                (Found::Missing(why), _) => tried.push(format!("{} {why}", url.path())),
+                (FetchOutcome::Missing(why), _) => tried.push(format!("{} {why}", url.path())),
                 _ => tried.push(format!("{} is not a card", url.path())),
             }
         }
@@ -123,14 +127,15 @@ impl Discovery {
     }
 
     pub async fn verify(&self, served: Value, url: Option<Url>) -> Result<(VerifiedCard, KeySet)> {
-        let card: AgentCard = json::from_value(&served).map_err(verified::unusable)?;
+        let card: AgentCard = json::from_value(&served).map_err(unusable)?;
         let mut keys = KeySet::default();
         if !card.signatures.is_empty() {
-            // A card that the user handed over is at home where its first interface is.
+            // A card that was given as a document has no URL, so its first interface decides where
+            // to look for its keys.
             let interface = || {
                 Url::parse(&card.supported_interfaces.first()?.url)
                     .ok()
-                    .filter(|it| self.trust.check_address(it).is_ok())
+                    .filter(|url| self.trust.check_address(url).is_ok())
             };
             keys =
                 self.keys(url.clone().or_else(interface).as_ref(), &card::key_urls(&card)).await?;
@@ -139,17 +144,17 @@ impl Discovery {
         Ok((VerifiedCard::verify(served, &card, &keys, &self.trust, url)?, keys))
     }
 
-    async fn keys(&self, home: Option<&Url>, hints: &[String]) -> Result<KeySet> {
-        let urls = match self.trust.key_source(home, hints)? {
+    async fn keys(&self, card_url: Option<&Url>, hints: &[String]) -> Result<KeySet> {
+        let urls = match self.trust.key_source(card_url, hints)? {
             KeySource::Pinned(keys) => return Ok(keys),
             KeySource::Urls(urls) => urls,
         };
         for url in &urls {
             match self.get(url, None).await? {
-                Found::Json(document, _) if document["keys"].is_array() => {
+                FetchOutcome::Json(document, _) if document["keys"].is_array() => {
                     return Ok(json::from_value(&document)?);
                 }
-                Found::Refused(error) if error.is_transient() => return Err(error),
+                FetchOutcome::Failed(error) if error.is_transient() => return Err(error),
                 _ => {}
             }
         }
@@ -159,7 +164,7 @@ impl Discovery {
         ))
     }
 
-    async fn get(&self, url: &Url, etag: Option<&HeaderValue>) -> Result<Found> {
+    async fn get(&self, url: &Url, etag: Option<&HeaderValue>) -> Result<FetchOutcome> {
         let mut request = self.http.get(url.clone()).timeout(FETCH_TIMEOUT);
         if let Some(version) = self.trust.versions.iter().max() {
             request = request.header(header::VERSION, version.name());
@@ -168,11 +173,12 @@ impl Discovery {
             request = request.header(IF_NONE_MATCH, etag);
         }
         let response = request.send().await.map_err(network)?;
-        let (status, headers) = (response.status(), response.headers().clone());
+        let status = response.status();
+        let headers = response.headers().clone();
         Ok(match status {
-            StatusCode::NOT_MODIFIED => Found::Unchanged(headers),
+            StatusCode::NOT_MODIFIED => FetchOutcome::Unchanged(headers),
             StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED | StatusCode::GONE => {
-                Found::Missing(format!("answered {status}"))
+                FetchOutcome::Missing(format!("answered {status}"))
             }
             _ if !status.is_success() => {
                 let advice = if status.is_redirection() {
@@ -180,39 +186,37 @@ impl Discovery {
                 } else {
                     ""
                 };
-                let passes = status.is_server_error()
+                let is_transient = status.is_server_error()
                     || matches!(
                         status,
                         StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS
                     );
                 let error =
-                    if passes { ClientError::Unreachable } else { ClientError::CardNotFound };
-                Found::Refused(error(format!("{} answered {status}{advice}", url.path())))
+                    if is_transient { ClientError::Unreachable } else { ClientError::CardNotFound };
+                FetchOutcome::Failed(error(format!("{} answered {status}{advice}", url.path())))
             }
             _ => {
-                let body = guarded::read_body(response, self.limits.max_bytes)
-                    .await
-                    .map_err(network)??;
+                let body = read_body(response, self.limits.max_bytes).await.map_err(network)??;
                 match json::parse(&body, self.limits.max_depth) {
-                    Ok(value) => Found::Json(value, headers),
-                    Err(error) => Found::Missing(format!("is {error}")),
+                    Ok(value) => FetchOutcome::Json(value, headers),
+                    Err(error) => FetchOutcome::Missing(format!("is {error}")),
                 }
             }
         })
     }
 }
 
-/// A bare host means HTTPS, unless it is this machine.
+/// Parses an address as a URL. One with no scheme gets HTTPS, or HTTP if it is a loopback address.
 pub fn with_scheme(address: &str) -> Result<Url, url::ParseError> {
     if address.contains("://") {
         return Url::parse(address);
     }
     let plain = Url::parse(&format!("http://{address}"))?;
-    if guarded::is_loopback(&plain) { Ok(plain) } else { Url::parse(&format!("https://{address}")) }
+    if is_loopback(&plain) { Ok(plain) } else { Url::parse(&format!("https://{address}")) }
 }
 
-/// Where a card may be, given a host, a base URL or the card's own URL.
-fn places(address: &str) -> Result<Vec<Url>> {
+/// The URLs at which to look for a card, given a host, a base URL or the card's own URL.
+fn candidate_urls(address: &str) -> Result<Vec<Url>> {
     let url = with_scheme(address.trim()).map_err(|error| {
         ClientError::Setup(format!("the agent's address is not a URL: {error}"))
     })?;
@@ -229,16 +233,16 @@ fn places(address: &str) -> Result<Vec<Url>> {
         [below(base), vec![url.path().into()], below("")].concat()
     };
     let at = |path: String| {
-        let mut place = url.clone();
-        place.set_path(&path);
-        place
+        let mut candidate = url.clone();
+        candidate.set_path(&path);
+        candidate
     };
     Ok(paths.into_iter().map(at).collect())
 }
 
-fn life(headers: &HeaderMap) -> Duration {
+fn time_to_live(headers: &HeaderMap) -> Duration {
     if !headers.contains_key(CACHE_CONTROL) && !headers.contains_key(EXPIRES) {
-        return DEFAULT_LIFE;
+        return DEFAULT_TTL;
     }
     let mut response = http::Response::new(());
     response.headers_mut().clone_from(headers);
