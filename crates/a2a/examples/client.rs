@@ -8,7 +8,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [url, text] = &arguments[..] else { return Err("usage: client URL TEXT".into()) };
     let agent = Client::builder(url).trust(Trust::default().require_signed()).connect().await?;
 
-    // The stream picks itself up if the connection breaks or the agent restarts.
+    // The stream reconnects if the connection breaks or the agent restarts.
     let mut events = agent.stream(text.as_str()).await?;
     while let Some(event) = events.next().await.transpose()? {
         if let Some(status) = event.status() {
@@ -17,7 +17,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     match events.finish().await? {
         SendMessageResponse::Task(task) => {
-            task.artifacts.iter().for_each(|it| println!("{:?}", it.text()))
+            for artifact in &task.artifacts {
+                println!("{:?}", artifact.text());
+            }
         }
         SendMessageResponse::Message(message) => println!("{:?}", message.text()),
     }

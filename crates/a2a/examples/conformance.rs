@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use countersign_a2a::{Agent, HandlerError, Outcome, Part, Server, Sqlite, Turn};
+use countersign_trust::loopback_webhooks;
 use serde_json::json;
 
 const STREAMING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -46,11 +47,13 @@ async fn play(turn: Turn) -> Result<Outcome, HandlerError> {
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let address = std::env::args().nth(1).ok_or("usage: conformance ADDR")?;
     let folder = tempfile::tempdir()?;
-    // The kit sends one id in many tests, and registers webhooks at hosts that are not its own.
+    // The kit reuses one message id across tests, so deduplication is off. It also registers
+    // webhooks at hosts that are not its own, so only loopback webhooks are allowed.
     let agent =
         Agent::new("conformance", "Plays the test kit's scenarios", play).without_deduplication();
     let server = Server::new(agent, Sqlite::open(folder.path().join("tasks.db"))?)
-        .webhooks(countersign_trust::loopback_webhooks());
-    // It also asks for the card with no version, and then refuses the 0.3 members that this brings.
+        .webhooks(loopback_webhooks());
+    // The kit asks for the card with no version, and rejects the 0.3 members that such a request
+    // gets by default.
     Ok(server.strict_versions().without_combined_card().serve(address).await?)
 }

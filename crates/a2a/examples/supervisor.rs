@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 const REVIEW: &str = "application/vnd.countersign.review.v1+json";
 
-/// The plan is what the gate read. The claims are the requester's word: check them if you can.
+/// Reviews one request. Its `plan` holds what the gate read for itself. Its `claims` come from the
+/// requester and are unverified, so check them if you can.
 async fn review(turn: Turn) -> Result<Outcome, HandlerError> {
     let asked: Value = turn.input()?;
     let rate = asked["claims"]["evidence"]["errorRate"].as_f64();

@@ -1,7 +1,7 @@
 //! Artifacts are checked where they are made and where they arrive.
 
 use countersign_a2a::{
-    Agent, Artifact, ArtifactPolicy, ClientError, Outcome, Part, Server, TaskState, Turn,
+    Agent, Artifact, ArtifactPolicy, ClientError, Outcome, Part, Server, TaskState, Turn, Version,
     save_files,
 };
 use serde_json::json;
@@ -64,8 +64,8 @@ async fn an_agent_never_sends_an_artifact_that_breaks_its_policy() {
 #[tokio::test]
 async fn a_client_never_hands_on_an_artifact_that_breaks_its_policy() {
     let fixture = Fixture::with(|_, store| Server::new(agent(), store)).await;
-    // 0.3 has no media type on data.
-    for interface in INTERFACES.into_iter().filter(|it| it.1 != countersign_a2a::Version::V0_3) {
+    // Skip 0.3, whose data parts have no media type.
+    for interface in INTERFACES.into_iter().filter(|interface| interface.1 != Version::V0_3) {
         let client = fixture.builder(interface).artifacts(policy()).connect().await.unwrap();
         for (number, (parts, passes)) in cases().into_iter().enumerate() {
             let streamed = async { client.stream(number.to_string()).await?.finish().await };
@@ -110,5 +110,8 @@ fn no_file_name_leaves_the_folder_hides_its_file_or_replaces_another() {
         );
         assert!(!path.file_name().unwrap().to_str().unwrap().starts_with('.'));
     }
-    assert_eq!([home.path(), &folder].map(|it| it.read_dir().unwrap().count()), [1, names.len()]);
+    assert_eq!(
+        [home.path(), &folder].map(|path| path.read_dir().unwrap().count()),
+        [1, names.len()]
+    );
 }

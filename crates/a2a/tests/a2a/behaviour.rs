@@ -8,8 +8,8 @@ use countersign_a2a::*;
 use serde_json::json;
 
 use crate::support::{
-    Fixture, INTERFACES, Interface, Webhook, ended, eventually, kind, patiently, result, send,
-    start,
+    Fixture, INTERFACES, Interface, Webhook, Winner, ended, eventually, kind, race_both_ways,
+    result, send, start, with_timeout,
 };
 
 macro_rules! suite {
@@ -78,11 +78,12 @@ async fn every_kind_of_part_comes_back_unchanged(on: Interface) {
 
 async fn a_bare_reply_makes_no_task(on: Interface) {
     let server = Fixture::new().await;
-    let (client, message) = (server.client(on).await, Message::from("reply"));
+    let client = server.client(on).await;
+    let message = Message::from("reply");
     let first = client.send(message.clone()).await.unwrap();
-    assert!(
-        matches!(&first, SendMessageResponse::Message(it) if it.text() == "Just this" && it.task_id.is_empty() && !it.context_id.is_empty())
-    );
+    let SendMessageResponse::Message(reply) = &first else { panic!("not a message: {first:?}") };
+    assert_eq!((&*reply.text(), &*reply.task_id), ("Just this", ""));
+    assert!(!reply.context_id.is_empty());
     assert_eq!(client.stream(message).await.unwrap().finish().await.unwrap(), first);
     assert_eq!(
         server.any_client().await.list_tasks(ListTasksRequest::default()).await.unwrap().total_size,
@@ -97,7 +98,8 @@ async fn a_paused_task_is_continued_by_its_id_alone_after_a_restart(on: Interfac
     let asked = send(&server.client(on).await, "ask").await;
     assert_eq!((asked.status.state, &*asked.status.text()), (InputRequired, "What next?"));
     server.restart().await;
-    let (client, mut answer) = (server.client(on).await, asked.follow_up("this"));
+    let client = server.client(on).await;
+    let mut answer = asked.follow_up("this");
     answer.context_id = "another".into();
     assert_eq!(kind(client.send(answer.clone()).await), ErrorKind::InvalidParams);
     answer.context_id.clear();
@@ -149,13 +151,14 @@ async fn only_a_signal_wakes_a_task_that_waits_for_authorization(on: Interface) 
     server.restart().await;
 
     let mut events = server.client(on).await.subscribe(&task.id).await.unwrap();
-    assert!(
-        matches!(events.next().await, Some(Ok(StreamResponse::Task(it))) if it.status.state == AuthRequired)
-    );
+    let Some(Ok(StreamResponse::Task(snapshot))) = events.next().await else {
+        panic!("the first event is not a snapshot")
+    };
+    assert_eq!(snapshot.status.state, AuthRequired);
     server.handle().signal(&task.id, "yes").await.unwrap();
     assert!(server.handle().signal(&task.id, "again").await.is_err());
     assert_eq!(
-        result(&patiently(events.finish()).await.unwrap().into_task().unwrap()),
+        result(&with_timeout(events.finish()).await.unwrap().into_task().unwrap()),
         "waited: \"yes\""
     );
     assert_eq!(server.probe.turns(), 2);
@@ -164,7 +167,8 @@ async fn only_a_signal_wakes_a_task_that_waits_for_authorization(on: Interface) 
 async fn a_cancel_stands_even_if_the_handler_ignores_it(on: Interface) {
     let server = Fixture::new().await;
     let client = server.client(on).await;
-    let (ignores, watches) = (start(&client, "hang").await, start(&client, "watch").await);
+    let ignores = start(&client, "hang").await;
+    let watches = start(&client, "watch").await;
     assert!(!ignores.status.state.is_settled());
     for task in [&ignores, &ignores, &watches] {
         assert_eq!(client.cancel(&task.id).await.unwrap().status.state, Canceled);
@@ -201,10 +205,11 @@ async fn an_error_or_a_panic_fails_the_task_however_it_is_followed(on: Interface
 
 async fn a_repeated_message_id_gives_the_same_task_and_runs_nothing(on: Interface) {
     let server = Fixture::new().await;
-    let (client, message) = (server.client(on).await, Message::from("ask"));
+    let client = server.client(on).await;
+    let message = Message::from("ask");
     let tasks =
         futures_util::future::join_all((0..10).map(|_| send(&client, message.clone()))).await;
-    assert!(tasks.iter().all(|it| *it == tasks[0]));
+    assert!(tasks.iter().all(|task| *task == tasks[0]));
     let answer = tasks[0].follow_up("this");
     assert_eq!(send(&client, answer.clone()).await, send(&client, answer).await);
     assert_eq!(server.probe.turns(), 2);
@@ -212,12 +217,34 @@ async fn a_repeated_message_id_gives_the_same_task_and_runs_nothing(on: Interfac
         kind(client.send(Message::from("other").with_id(message.message_id)).await),
         ErrorKind::InvalidParams
     );
+
+    // Two senders race with one message. The task's correlation id is the winner's trace id.
+    let [left_id, right_id] = ["1", "2"].map(|digit| digit.repeat(32));
+    let [left, right] = [&left_id, &right_id].map(|trace_id| {
+        let parent = format!("00-{trace_id}-00f067aa0ba902b7-01");
+        client.with_trace(TraceContext::parse(&parent, None).as_ref())
+    });
+    race_both_ways(async |head_start| {
+        let message = Message::from("context");
+        let turns_before = server.probe.turns();
+        let (task, same_task) =
+            head_start.join(send(&left, message.clone()), send(&right, message)).await;
+        assert_eq!(task, same_task);
+        assert_eq!(server.probe.turns(), turns_before + 1);
+        match task.artifacts[0].data().unwrap()["correlation"].as_str().unwrap() {
+            id if id == left_id => Winner::Left,
+            id if id == right_id => Winner::Right,
+            id => panic!("{id} is the trace id of neither sender"),
+        }
+    })
+    .await;
 }
 
 async fn chunks_append_and_a_whole_artifact_replaces_them(on: Interface) {
     let server = Fixture::new().await;
     let client = server.client(on).await;
-    let (mut events, mut appends) = (client.stream("artifacts").await.unwrap(), Vec::new());
+    let mut events = client.stream("artifacts").await.unwrap();
+    let mut appends = Vec::new();
     while appends.len() < 2 {
         if let StreamResponse::ArtifactUpdate(update) = events.next().await.unwrap().unwrap() {
             appends.push(update.append);
@@ -290,7 +317,9 @@ async fn a_caller_sees_only_its_own_tasks_and_its_own_card(on: Interface) {
     })
     .await;
     let with = async |token| server.builder(on).bearer(token).connect().await.unwrap();
-    let (ann, bob, message) = (with("a").await, with("b").await, Message::from("wait"));
+    let ann = with("a").await;
+    let bob = with("b").await;
+    let message = Message::from("wait");
     assert_eq!(ann.card().needs_authentication(), Some(true));
     assert_eq!(kind(server.client(on).await.send("x").await), ErrorKind::Unauthenticated);
     assert_eq!(kind(with("wrong").await.stream("x").await), ErrorKind::Unauthenticated);
@@ -311,7 +340,9 @@ async fn a_caller_sees_only_its_own_tasks_and_its_own_card(on: Interface) {
             .map(drop),
     ];
     assert!(
-        refusals.iter().all(|it| it.as_ref().is_err_and(|error| error.to_string() == missing)),
+        refusals
+            .iter()
+            .all(|refusal| refusal.as_ref().is_err_and(|error| error.to_string() == missing)),
         "{refusals:?}"
     );
     assert_ne!(send(&bob, message).await.id, task.id);
@@ -339,7 +370,8 @@ async fn a_required_extension_must_be_asked_for(on: Interface) {
 
 async fn a_task_is_stopped_at_its_deadline_and_at_its_budget(on: Interface) {
     let mut limits = Limits::default();
-    (limits.max_task_cost, limits.max_task_time) = (Some(10), Some(Duration::from_secs(3600)));
+    limits.max_task_cost = Some(10);
+    limits.max_task_time = Some(Duration::from_secs(3600));
     let server =
         Fixture::with(move |agent, store| Server::new(agent, store).limits(limits.clone())).await;
     let client = server.client(on).await;
@@ -374,8 +406,9 @@ async fn a_task_is_stopped_at_its_deadline_and_at_its_budget(on: Interface) {
 }
 
 async fn push_configs_are_kept_and_delivered_to(on: Interface) {
-    let (server, kept, deleted) =
-        (Fixture::with_webhooks().await, Webhook::start().await, Webhook::start().await);
+    let server = Fixture::with_webhooks().await;
+    let kept = Webhook::start().await;
+    let deleted = Webhook::start().await;
     let client = server.client(on).await;
     let task = send(&client, "wait").await;
     let config = TaskPushNotificationConfig::new(&kept.url)
@@ -397,7 +430,7 @@ async fn push_configs_are_kept_and_delivered_to(on: Interface) {
     let last = kept.until_completed().await.pop().unwrap();
     assert_eq!(
         ["authorization", "x-a2a-notification-token", "a2a-notification-token"]
-            .map(|it| last.header(it)),
+            .map(|name| last.header(name)),
         ["Bearer c", "t", "t"]
     );
     match on.1 {
@@ -415,10 +448,11 @@ async fn push_configs_are_kept_and_delivered_to(on: Interface) {
 
 async fn a_stream_goes_on_across_cuts_with_no_gap_or_repeat(on: Interface) {
     let server = Fixture::new().await;
-    let (mut events, mut chunks, mut snapshots) =
-        (server.client(on).await.stream("held 12").await.unwrap(), String::new(), 0);
-    while events.task().is_none_or(|it| it.status.state != AuthRequired) {
-        match patiently(events.next()).await.unwrap().unwrap() {
+    let mut events = server.client(on).await.stream("held 12").await.unwrap();
+    let mut chunks = String::new();
+    let mut snapshots = 0;
+    while events.task().is_none_or(|task| task.status.state != AuthRequired) {
+        match with_timeout(events.next()).await.unwrap().unwrap() {
             StreamResponse::ArtifactUpdate(update) => chunks += &update.artifact.text(),
             StreamResponse::Task(_) => snapshots += 1,
             _ => {}
@@ -429,11 +463,11 @@ async fn a_stream_goes_on_across_cuts_with_no_gap_or_repeat(on: Interface) {
     }
     assert_eq!((&*chunks, snapshots), ("0 1 2 3 4 5 6 7 8 9 10 11 ", 1));
 
-    // An ending that was missed comes as the whole task.
+    // If the task ends while the stream is disconnected, the stream gets the whole task.
     server.cut_connections();
     server.handle().signal(&events.task().unwrap().id, 1).await.unwrap();
     assert_eq!(
-        result(&patiently(events.finish()).await.unwrap().into_task().unwrap()),
+        result(&with_timeout(events.finish()).await.unwrap().into_task().unwrap()),
         "counted: 1"
     );
 }
@@ -441,8 +475,11 @@ async fn a_stream_goes_on_across_cuts_with_no_gap_or_repeat(on: Interface) {
 async fn a_stream_hands_back_at_input_required(on: Interface) {
     let server = Fixture::new().await;
     let client = server.client(on).await;
-    let asked =
-        patiently(client.stream("ask").await.unwrap().finish()).await.unwrap().into_task().unwrap();
+    let asked = with_timeout(client.stream("ask").await.unwrap().finish())
+        .await
+        .unwrap()
+        .into_task()
+        .unwrap();
     assert_eq!(asked.status.state, InputRequired);
     let done = client
         .stream(asked.follow_up("this"))
@@ -473,7 +510,8 @@ async fn a_large_event_arrives_and_one_past_the_cap_is_named(on: Interface) {
 }
 
 async fn line_separators_in_text_survive_a_stream(on: Interface) {
-    let (server, text) = (Fixture::new().await, "a\u{85}b\u{2028}c\u{2029}d\r\n\ndata: e\0");
+    let server = Fixture::new().await;
+    let text = "a\u{85}b\u{2028}c\u{2029}d\r\n\ndata: e\0";
     let task = server
         .client(on)
         .await
@@ -499,43 +537,55 @@ async fn tasks_are_listed_latest_first_by_page_and_filter(on: Interface) {
         change(&mut request);
         client.list_tasks(request).await
     };
-    let places = |page: &model::ListTasksResponse| {
+    let positions = |page: &model::ListTasksResponse| {
         page.tasks
             .iter()
-            .map(|it| tasks.iter().position(|task| task.id == it.id).unwrap())
+            .map(|listed| tasks.iter().position(|task| task.id == listed.id).unwrap())
             .collect::<Vec<_>>()
     };
 
-    let page = list(&|it| it.page_size = Some(2)).await.unwrap();
-    assert_eq!((places(&page), page.total_size, page.tasks[0].artifacts.len()), (vec![2, 1], 3, 0));
-    let rest = list(&|it| {
-        (it.page_token, it.include_artifacts) = (page.next_page_token.clone(), Some(true))
+    let page = list(&|request| request.page_size = Some(2)).await.unwrap();
+    assert_eq!(
+        (positions(&page), page.total_size, page.tasks[0].artifacts.len()),
+        (vec![2, 1], 3, 0)
+    );
+    let rest = list(&|request| {
+        request.page_token = page.next_page_token.clone();
+        request.include_artifacts = Some(true);
     })
     .await
     .unwrap();
     assert_eq!(
-        (places(&rest), &*rest.next_page_token, &*result(&rest.tasks[0])),
+        (positions(&rest), &*rest.next_page_token, &*result(&rest.tasks[0])),
         (vec![0], "", "one")
     );
-    assert_eq!(places(&list(&|it| it.status = InputRequired).await.unwrap()), [1]);
+    assert_eq!(positions(&list(&|request| request.status = InputRequired).await.unwrap()), [1]);
     assert_eq!(
-        places(&list(&|it| it.context_id = first.context_id.clone()).await.unwrap()),
+        positions(&list(&|request| request.context_id = first.context_id.clone()).await.unwrap()),
         [1, 0]
     );
     let last_time = tasks[2].status.timestamp.unwrap();
     assert_eq!(
-        places(&list(&|it| it.status_timestamp_after = Some(last_time)).await.unwrap())[0],
+        positions(
+            &list(&|request| request.status_timestamp_after = Some(last_time)).await.unwrap()
+        )[0],
         2
     );
     assert_eq!(
-        list(&|it| it.status_timestamp_after = Some(last_time + Duration::from_millis(1)))
+        list(&|request| request.status_timestamp_after = Some(last_time + Duration::from_millis(1)))
             .await
             .unwrap()
             .tasks,
         []
     );
-    assert_eq!(kind(list(&|it| it.page_size = Some(101)).await), ErrorKind::InvalidParams);
-    assert_eq!(kind(list(&|it| it.page_token = "nonsense".into()).await), ErrorKind::InvalidParams);
+    assert_eq!(
+        kind(list(&|request| request.page_size = Some(101)).await),
+        ErrorKind::InvalidParams
+    );
+    assert_eq!(
+        kind(list(&|request| request.page_token = "nonsense".into()).await),
+        ErrorKind::InvalidParams
+    );
 }
 
 async fn tenants_are_kept_apart(on: Interface) {

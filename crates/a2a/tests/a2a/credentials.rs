@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use axum::{Json, Router};
-use countersign_a2a::{ClientCredentials, ErrorKind, Identity, Server};
+use countersign_a2a::{
+    Agent, Client, ClientCredentials, ErrorKind, Identity, Outcome, Server, Sqlite, Storage, Trust,
+};
 use parking_lot::Mutex;
 use serde_json::json;
 
-use crate::support::{Fixture, INTERFACES, kind, send, serve};
+use crate::support::{Fixture, INTERFACES, Stub, kind, send, serve};
 
 #[tokio::test]
 async fn a_token_is_fetched_when_needed_replaced_once_refused_and_then_reused() {
@@ -17,7 +19,8 @@ async fn a_token_is_fetched_when_needed_replaced_once_refused_and_then_reused() 
     })
     .await;
     for interface in INTERFACES {
-        // What the endpoint issues, last first. After that it is down.
+        // The tokens that the endpoint issues, popped from the end. Once they run out, it responds
+        // with 502.
         let tokens = Arc::new(Mutex::new(vec!["good", "withdrawn"]));
         let left = tokens.clone();
         let issue = async move || {
@@ -51,20 +54,17 @@ fn a_secret_is_never_sent_over_plain_http_to_another_machine() {
 
 #[tokio::test]
 async fn a_card_cannot_send_a_credential_to_another_port_when_the_origin_is_fixed() {
-    let agent = crate::support::Fixture::new().await;
-    let card = crate::support::Stub::card(&format!("http://{}/", agent.address()), "JSONRPC");
-    let url =
-        crate::support::serve(|_| axum::Router::new().fallback(async || axum::Json(card))).await;
-    let connect =
-        |trust| countersign_a2a::Client::builder(&url).bearer("secret").trust(trust).connect();
-    connect(countersign_a2a::Trust::default()).await.unwrap();
-    let refusal = connect(countersign_a2a::Trust::default().same_origin()).await.unwrap_err();
+    let agent = Fixture::new().await;
+    let card = Stub::card(&format!("http://{}/", agent.address()), "JSONRPC");
+    let url = serve(|_| Router::new().fallback(async || Json(card))).await;
+    let connect = |trust| Client::builder(&url).bearer("secret").trust(trust).connect();
+    connect(Trust::default()).await.unwrap();
+    let refusal = connect(Trust::default().same_origin()).await.unwrap_err();
     assert!(refusal.to_string().contains("own origin"), "{refusal}");
 }
 
 #[tokio::test]
 async fn a_mounted_server_refuses_to_offer_certificates_that_it_could_not_check() {
-    use countersign_a2a::{Agent, Identity, Outcome, Server, Sqlite, Storage};
     let folder = tempfile::TempDir::new().unwrap();
     let storage = Storage::from(Sqlite::open(folder.path().join("db")).unwrap());
     let server = Server::new(Agent::new("a", "b", |_| async { Ok(Outcome::done()) }), storage)

@@ -70,17 +70,19 @@ async fn only_what_a_signature_covers_is_trusted() {
     let form = async |card: &Value| check(card, trust()).await.unwrap().signature().unwrap().form;
     assert_eq!(form(&signed).await, SignatureForm::Served);
 
-    // 0.3's members are outside the specification's form, so adding them changes nothing.
+    // The specification's signature form leaves out 0.3's members. So a card that gains them still
+    // verifies, and they are ignored.
     let mut added = signed.clone();
-    (added["url"], added["supportsAuthenticatedExtendedCard"]) =
-        ("https://evil.example".into(), true.into());
+    added["url"] = "https://evil.example".into();
+    added["supportsAuthenticatedExtendedCard"] = true.into();
     assert_eq!(form(&added).await, SignatureForm::Spec);
     assert_eq!(
         check(&added, trust()).await.unwrap().card(),
         check(&signed, trust()).await.unwrap().card()
     );
 
-    // A requirement with no scopes is outside the pruned form, so it can be removed.
+    // The pruned form leaves out a requirement that has no scopes. So the card still verifies once
+    // that is removed.
     let mut stripped = signed.clone();
     stripped["securityRequirements"] = json!([]);
     assert_eq!(
@@ -96,7 +98,8 @@ async fn only_what_a_signature_covers_is_trusted() {
 #[tokio::test]
 async fn keys_overlap_when_rotated_and_fail_once_expired_or_revoked() {
     let server = Fixture::new().await;
-    let (handle, old_keys) = (server.handle(), server.handle().public_keys());
+    let handle = server.handle();
+    let old_keys = server.handle().public_keys();
     let before = server.any_client().await.card();
     let old_id = &before.signature().unwrap().key_id;
     let with = async |trust| Client::builder(&server.url).trust(trust).card().await;
@@ -132,7 +135,7 @@ async fn an_old_card_is_checked_again_and_the_caller_learns_what_changed() {
         .trust(Trust::default().max_card_age(Duration::ZERO));
     let client = builder
         .clone()
-        .on_card_change(move |it| log.lock().push((it.skills, it.security)))
+        .on_card_change(move |change| log.lock().push((change.skills, change.security)))
         .connect()
         .await
         .unwrap();
@@ -144,7 +147,8 @@ async fn an_old_card_is_checked_again_and_the_caller_learns_what_changed() {
                 .bearer("t", Identity::new("ann"))
         })
         .await;
-    // The first try may meet a connection from before the restart.
+    // Refresh once and ignore the result, since it may fail on a connection from before the
+    // restart.
     let _ = (client.refresh_card().await, picky.refresh_card().await);
     send(&client, "x").await;
     assert_eq!(*changes.lock(), [(true, true)]);
@@ -158,10 +162,12 @@ async fn a_card_is_cached_as_its_server_says_revalidated_by_etag_and_fetched_wit
         [("max-age=86400", vec![None]), ("no-cache", vec![None, Some("\"v1\"".into())])]
     {
         let asked = Arc::<Mutex<Vec<Option<String>>>>::default();
-        let (log, card) = (asked.clone(), Stub::card(&server.url, "JSONRPC"));
+        let log = asked.clone();
+        let card = Stub::card(&server.url, "JSONRPC");
         let answer = async move |headers: HeaderMap| {
             assert!(!headers.contains_key("authorization"));
-            let known = headers.get("if-none-match").map(|it| it.to_str().unwrap().to_owned());
+            let known =
+                headers.get("if-none-match").map(|value| value.to_str().unwrap().to_owned());
             log.lock().push(known.clone());
             (
                 known.map_or(reqwest::StatusCode::OK, |_| reqwest::StatusCode::NOT_MODIFIED),
@@ -186,7 +192,8 @@ async fn the_client_moves_on_to_an_interface_that_it_can_reach_and_names_that_in
         .json()
         .await
         .unwrap();
-    // Bound, so nothing else can take the port, and not listening.
+    // A port that refuses connections. It is bound so that nothing else can take it, but is not
+    // listening.
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let closed = closed.local_addr().unwrap();
@@ -194,8 +201,17 @@ async fn the_client_moves_on_to_an_interface_that_it_can_reach_and_names_that_in
     card["supportedInterfaces"] = json!([
         { "url": "wss://127.0.0.1", "protocolBinding": "urn:custom", "protocolVersion": "1.0" },
         { "url": closed.to_string(), "protocolBinding": "GRPC", "protocolVersion": "1.0" },
-        { "url": format!("http://{closed}"), "protocolBinding": "JSONRPC", "protocolVersion": "1.0" },
-        { "url": format!("{}/rest", server.url), "protocolBinding": "HTTP+JSON", "protocolVersion": "1.0", "tenant": "acme" },
+        {
+            "url": format!("http://{closed}"),
+            "protocolBinding": "JSONRPC",
+            "protocolVersion": "1.0",
+        },
+        {
+            "url": format!("{}/rest", server.url),
+            "protocolBinding": "HTTP+JSON",
+            "protocolVersion": "1.0",
+            "tenant": "acme",
+        },
     ]);
     let client = Client::builder_from_card(card).connect().await.unwrap();
     assert_eq!(send(&client, "context").await.artifacts[0].data().unwrap()["tenant"], "acme");

@@ -6,8 +6,9 @@ use countersign_a2a::TaskState::*;
 use countersign_a2a::{
     Agent, Client, ErrorKind, Message, SendMessageRequest, Server, Sqlite, Terms, Timestamp,
 };
+use countersign_server::engine_of;
 
-use crate::support::{Fixture, ended, eventually, kind, patiently, result, send, start};
+use crate::support::{Fixture, ended, eventually, kind, result, send, start, with_timeout};
 
 #[tokio::test]
 async fn a_cut_off_turn_runs_again_and_repeats_only_what_is_safe_to_repeat() {
@@ -27,7 +28,10 @@ async fn a_cut_off_turn_runs_again_and_repeats_only_what_is_safe_to_repeat() {
     let key = format!("{}/retryable", task.id);
     assert_eq!(server.probe.effects(), ["first", &key, &key, "second"]);
     assert_eq!((task.status.state, task.status.reason()), (Failed, Some("OUTCOME_UNKNOWN")));
-    assert_eq!(task.artifacts.iter().map(|it| &it.name).collect::<Vec<_>>(), ["draft-2"]);
+    assert_eq!(
+        task.artifacts.iter().map(|artifact| &artifact.name).collect::<Vec<_>>(),
+        ["draft-2"]
+    );
 }
 
 #[tokio::test]
@@ -35,13 +39,13 @@ async fn a_stream_outlives_its_server_and_its_partial_artifact_is_replaced() {
     let mut server = Fixture::new().await;
     let mut events = server.any_client().await.stream("held 3").await.unwrap();
     server.probe.release(2);
-    while events.task().is_none_or(|it| result(it) != "0 1 ") {
+    while events.task().is_none_or(|task| result(task) != "0 1 ") {
         events.next().await.unwrap().unwrap();
     }
     server.restart().await;
     server.probe.release(3);
     while events.task().unwrap().status.state != AuthRequired {
-        patiently(events.next()).await.unwrap().unwrap();
+        with_timeout(events.next()).await.unwrap().unwrap();
     }
     assert_eq!(result(events.task().unwrap()), "0 1 2 ");
 }
@@ -51,10 +55,8 @@ async fn timers_fire_after_a_restart() {
     let mut server = Fixture::new().await;
     let client = server.any_client().await;
     let terms = Terms::default().with_deadline(Timestamp::now() + Duration::from_secs(1));
-    let (expiring, limited) = (
-        send(&client, "expire").await,
-        send(&client, SendMessageRequest::new("wait").with_terms(&terms)).await,
-    );
+    let expiring = send(&client, "expire").await;
+    let limited = send(&client, SendMessageRequest::new("wait").with_terms(&terms)).await;
     server.restart().await;
     let client = server.any_client().await;
     assert_eq!(ended(&client, &expiring).await.status.text(), "too late");
@@ -64,7 +66,8 @@ async fn timers_fire_after_a_restart() {
 #[tokio::test]
 async fn a_blocking_send_that_a_crash_cuts_off_finds_its_task_when_it_is_repeated() {
     let mut server = Fixture::new().await;
-    let (client, message) = (server.any_client().await, Message::from("hang"));
+    let client = server.any_client().await;
+    let message = Message::from("hang");
     let listed = async || client.list_tasks(Default::default()).await.unwrap().tasks;
     let crash = async {
         eventually(async || listed().await.len() == 1).await;
@@ -83,7 +86,8 @@ async fn a_blocking_send_that_a_crash_cuts_off_finds_its_task_when_it_is_repeate
 async fn an_agent_can_turn_deduplication_off() {
     let server =
         Fixture::with(|agent, store| Server::new(agent.without_deduplication(), store)).await;
-    let (client, message) = (server.any_client().await, Message::from("x"));
+    let client = server.any_client().await;
+    let message = Message::from("x");
     assert_ne!(send(&client, message.clone()).await.id, send(&client, message).await.id);
 }
 
@@ -91,7 +95,7 @@ async fn an_agent_can_turn_deduplication_off() {
 async fn a_short_blocking_task_costs_one_commit() {
     let server = Fixture::new().await;
     let task = send(&server.any_client().await, "count 20").await;
-    let head = countersign_server::engine_of(server.handle()).head(&task.id).await.unwrap();
+    let head = engine_of(server.handle()).head(&task.id).await.unwrap();
     assert_eq!((head.version, head.seq), (1, 23));
 }
 
@@ -102,7 +106,7 @@ async fn a_repeated_follow_up_that_finds_its_task_needing_input_again_hands_back
     let unusable = send(&client, "typed").await.follow_up("typed");
     for _ in 0..2 {
         let task =
-            patiently(client.stream(unusable.clone()).await.unwrap().finish()).await.unwrap();
+            with_timeout(client.stream(unusable.clone()).await.unwrap().finish()).await.unwrap();
         assert_eq!(task.into_task().unwrap().status.state, InputRequired);
     }
     assert_eq!(server.probe.turns(), 2);
@@ -124,7 +128,7 @@ async fn a_turn_that_outlasts_many_shutdowns_is_not_taken_for_a_crash_loop() {
             let client = Client::builder(server.url()).connect().await.unwrap();
             client.send(SendMessageRequest::new("go").return_immediately()).await.unwrap();
         }
-        patiently(turn_began.recv()).await;
+        with_timeout(turn_began.recv()).await;
         server.shutdown(Duration::ZERO).await;
     }
 }

@@ -1,4 +1,5 @@
-//! Our JSON, held against types generated from the normative proto, and the shapes that others send.
+//! Checks our JSON against types generated from the normative proto, and against the shapes that
+//! other implementations send.
 
 use a2a_pb::protojson as pb;
 use countersign_a2a::model::{SecurityRequirement, SecurityScheme};
@@ -41,7 +42,7 @@ fn among(values: Vec<&'static str>) -> Json {
     prop::sample::select(values).prop_map(Value::from).boxed()
 }
 
-fn free() -> Json {
+fn any_json() -> Json {
     let leaf = prop_oneof![
         Just(Value::Null),
         flag(),
@@ -52,7 +53,8 @@ fn free() -> Json {
     leaf.prop_recursive(3, 8, 3, |inner| prop_oneof![list(inner.clone()), map(inner)]).boxed()
 }
 
-/// An object with each member whose name ends in `!`, and some of the others.
+/// Generates an object. Members whose names end in `!` are always present, and the others are
+/// optional.
 fn object(members: Vec<(&'static str, Json)>) -> Json {
     let chosen = members.into_iter().map(|(name, value)| {
         (value, any::<bool>()).prop_map(move |(value, set)| {
@@ -70,13 +72,13 @@ fn part() -> Json {
     let contents = [
         ("text!", text()),
         ("url!", text()),
-        ("data!", free()),
+        ("data!", any_json()),
         ("raw!", among(vec!["", "AP8=", "+/+/"])),
     ];
     let parts = contents.map(|content| {
         object(vec![
             content,
-            ("metadata", map(free())),
+            ("metadata", map(any_json())),
             ("filename", text()),
             ("mediaType", text()),
         ])
@@ -86,17 +88,30 @@ fn part() -> Json {
 
 fn message() -> Json {
     object! {
-        "messageId": text(), "contextId": text(), "taskId": text(), "role!": among(vec!["ROLE_USER", "ROLE_AGENT"]), "parts": list(part()),
-        "metadata": map(free()), "extensions": list(text()), "referenceTaskIds": list(text()),
+        "messageId": text(),
+        "contextId": text(),
+        "taskId": text(),
+        "role!": among(vec!["ROLE_USER", "ROLE_AGENT"]),
+        "parts": list(part()),
+        "metadata": map(any_json()),
+        "extensions": list(text()),
+        "referenceTaskIds": list(text()),
     }
 }
 
 fn artifact() -> Json {
-    object! { "artifactId": text(), "name": text(), "description": text(), "parts": list(part()), "metadata": map(free()), "extensions": list(text()) }
+    object! {
+        "artifactId": text(),
+        "name": text(),
+        "description": text(),
+        "parts": list(part()),
+        "metadata": map(any_json()),
+        "extensions": list(text()),
+    }
 }
 
 fn state() -> Json {
-    among(ours::TaskState::ALL.iter().map(|it| it.wire_name()).collect())
+    among(ours::TaskState::ALL.iter().map(|state| state.wire_name()).collect())
 }
 
 fn time() -> Json {
@@ -108,66 +123,182 @@ fn status() -> Json {
 }
 
 fn task() -> Json {
-    object! { "id": text(), "contextId": text(), "status!": status(), "artifacts": list(artifact()), "history": list(message()), "metadata": map(free()) }
+    object! {
+        "id": text(),
+        "contextId": text(),
+        "status!": status(),
+        "artifacts": list(artifact()),
+        "history": list(message()),
+        "metadata": map(any_json()),
+    }
 }
 
 fn event() -> Json {
     prop_oneof![
         object! { "task!": task() },
         object! { "message!": message() },
-        object! { "statusUpdate!": object! { "taskId": text(), "contextId": text(), "status!": status(), "metadata": map(free()) } },
-        object! { "artifactUpdate!": object! { "taskId": text(), "contextId": text(), "artifact!": artifact(), "append": flag(), "lastChunk": flag(), "metadata": map(free()) } },
+        object! {
+            "statusUpdate!": object! {
+                "taskId": text(),
+                "contextId": text(),
+                "status!": status(),
+                "metadata": map(any_json()),
+            },
+        },
+        object! {
+            "artifactUpdate!": object! {
+                "taskId": text(),
+                "contextId": text(),
+                "artifact!": artifact(),
+                "append": flag(),
+                "lastChunk": flag(),
+                "metadata": map(any_json()),
+            },
+        },
     ]
     .boxed()
 }
 
 fn push_config() -> Json {
-    object! { "tenant": text(), "id": text(), "taskId": text(), "url": text(), "token": text(), "authentication": object! { "scheme": text(), "credentials": text() } }
+    object! {
+        "tenant": text(),
+        "id": text(),
+        "taskId": text(),
+        "url": text(),
+        "token": text(),
+        "authentication": object! { "scheme": text(), "credentials": text() },
+    }
 }
 
 fn send_request() -> Json {
-    let configuration = object! { "acceptedOutputModes": list(text()), "taskPushNotificationConfig": push_config(), "historyLength!": count(), "returnImmediately": flag() };
-    object! { "tenant": text(), "message!": message(), "configuration": configuration, "metadata": map(free()) }
+    let configuration = object! {
+        "acceptedOutputModes": list(text()),
+        "taskPushNotificationConfig": push_config(),
+        "historyLength!": count(),
+        "returnImmediately": flag(),
+    };
+    object! {
+        "tenant": text(),
+        "message!": message(),
+        "configuration": configuration,
+        "metadata": map(any_json()),
+    }
 }
 
 fn card() -> Json {
     let flows = prop_oneof![
-        object! { "authorizationCode!": object! { "authorizationUrl": text(), "tokenUrl": text(), "refreshUrl": text(), "scopes": map(text()), "pkceRequired": flag() } },
-        object! { "clientCredentials!": object! { "tokenUrl": text(), "refreshUrl": text(), "scopes": map(text()) } },
-        object! { "deviceCode!": object! { "deviceAuthorizationUrl": text(), "tokenUrl": text(), "scopes": map(text()) } },
+        object! {
+            "authorizationCode!": object! {
+                "authorizationUrl": text(),
+                "tokenUrl": text(),
+                "refreshUrl": text(),
+                "scopes": map(text()),
+                "pkceRequired": flag(),
+            },
+        },
+        object! {
+            "clientCredentials!": object! {
+                "tokenUrl": text(),
+                "refreshUrl": text(),
+                "scopes": map(text()),
+            },
+        },
+        object! {
+            "deviceCode!": object! {
+                "deviceAuthorizationUrl": text(),
+                "tokenUrl": text(),
+                "scopes": map(text()),
+            },
+        },
     ];
     let scheme = prop_oneof![
-        object! { "apiKeySecurityScheme!": object! { "description": text(), "location": text(), "name": text() } },
-        object! { "httpAuthSecurityScheme!": object! { "description": text(), "scheme": text(), "bearerFormat": text() } },
-        object! { "oauth2SecurityScheme!": object! { "description": text(), "flows!": flows.boxed(), "oauth2MetadataUrl": text() } },
-        object! { "openIdConnectSecurityScheme!": object! { "description": text(), "openIdConnectUrl": text() } },
+        object! {
+            "apiKeySecurityScheme!": object! {
+                "description": text(),
+                "location": text(),
+                "name": text(),
+            },
+        },
+        object! {
+            "httpAuthSecurityScheme!": object! {
+                "description": text(),
+                "scheme": text(),
+                "bearerFormat": text(),
+            },
+        },
+        object! {
+            "oauth2SecurityScheme!": object! {
+                "description": text(),
+                "flows!": flows.boxed(),
+                "oauth2MetadataUrl": text(),
+            },
+        },
+        object! {
+            "openIdConnectSecurityScheme!": object! {
+                "description": text(),
+                "openIdConnectUrl": text(),
+            },
+        },
         object! { "mtlsSecurityScheme!": object! { "description": text() } },
     ];
     let requirements = || list(object! { "schemes": map(object! { "list": list(text()) }) });
-    let extension =
-        object! { "uri": text(), "description": text(), "required": flag(), "params": map(free()) };
+    let extension = object! {
+        "uri": text(),
+        "description": text(),
+        "required": flag(),
+        "params": map(any_json()),
+    };
     let skill = object! {
-        "id": text(), "name": text(), "description": text(), "tags": list(text()), "examples": list(text()),
-        "inputModes": list(text()), "outputModes": list(text()), "securityRequirements": requirements(),
+        "id": text(),
+        "name": text(),
+        "description": text(),
+        "tags": list(text()),
+        "examples": list(text()),
+        "inputModes": list(text()),
+        "outputModes": list(text()),
+        "securityRequirements": requirements(),
     };
     object! {
-        "name": text(), "description": text(), "version": text(), "documentationUrl": text(), "iconUrl": text(),
-        "supportedInterfaces": list(object! { "url": text(), "protocolBinding": text(), "tenant": text(), "protocolVersion": text() }),
+        "name": text(),
+        "description": text(),
+        "version": text(),
+        "documentationUrl": text(),
+        "iconUrl": text(),
+        "supportedInterfaces": list(object! {
+            "url": text(),
+            "protocolBinding": text(),
+            "tenant": text(),
+            "protocolVersion": text(),
+        }),
         "provider": object! { "url": text(), "organization": text() },
-        "capabilities!": object! { "streaming": flag(), "pushNotifications": flag(), "extensions": list(extension), "extendedAgentCard": flag() },
-        "securitySchemes": map(scheme.boxed()), "securityRequirements": requirements(),
-        "defaultInputModes": list(text()), "defaultOutputModes": list(text()), "skills": list(skill),
-        "signatures": list(object! { "protected": text(), "signature": text(), "header": map(free()) }),
+        "capabilities!": object! {
+            "streaming": flag(),
+            "pushNotifications": flag(),
+            "extensions": list(extension),
+            "extendedAgentCard": flag(),
+        },
+        "securitySchemes": map(scheme.boxed()),
+        "securityRequirements": requirements(),
+        "defaultInputModes": list(text()),
+        "defaultOutputModes": list(text()),
+        "skills": list(skill),
+        "signatures": list(object! {
+            "protected": text(),
+            "signature": text(),
+            "header": map(any_json()),
+        }),
     }
 }
 
-/// The proto must read our JSON as it reads the original, and we must read the proto's JSON alike.
+/// Checks both directions. The generated type must parse our JSON to the same value as `original`,
+/// and our type must parse the generated type's JSON to the same value as `original`.
 fn agree<Ours, Proto>(original: &Value) -> Result<(), TestCaseError>
 where
     Ours: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug,
     Proto: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug,
 {
-    let (ours, proto) = (Ours::deserialize(original)?, Proto::deserialize(original)?);
+    let ours = Ours::deserialize(original)?;
+    let proto = Proto::deserialize(original)?;
     prop_assert_eq!(&Proto::deserialize(json!(ours))?, &proto);
     let mut protos_json = json!(proto);
     whole_doubles_to_integers(&mut protos_json);
@@ -176,7 +307,12 @@ where
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 200,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn events_agree_with_the_proto(event in event()) {
@@ -184,15 +320,21 @@ proptest! {
     }
 
     #[test]
-    fn the_direct_ways_to_and_from_protobuf_give_what_the_way_through_json_gives(event in event(), send in send_request(), max_depth in 1..9_usize) {
+    fn converting_protobuf_directly_agrees_with_going_through_json(
+        event in event(),
+        send in send_request(),
+        max_depth in 1..9_usize,
+    ) {
         let event = ours::StreamResponse::deserialize(&event)?;
         let expected = pb::StreamResponse::deserialize(json!(event))?;
-        prop_assert_eq!(pb::StreamResponse::decode(grpc::encode_reply(Operation::Subscribe, Reply::Event(event))?)?, expected);
+        let encoded = grpc::encode_reply(Operation::Subscribe, Reply::Event(event))?;
+        prop_assert_eq!(pb::StreamResponse::decode(encoded)?, expected);
 
         let proto = pb::SendMessageRequest::deserialize(&send)?;
         let fits = ours::json::check_value_depth(&json!(proto), max_depth).is_ok();
         let expected = Operation::Send.call_from_value(&send).ok().filter(|_| fits);
-        prop_assert_eq!(grpc::decode_call(Operation::Send, proto.encode_to_vec().into(), max_depth).ok(), expected);
+        let decoded = grpc::decode_call(Operation::Send, proto.encode_to_vec().into(), max_depth);
+        prop_assert_eq!(decoded.ok(), expected);
     }
 
     #[test]
@@ -204,16 +346,29 @@ proptest! {
     fn requests_and_pages_agree_with_the_proto(
         send in send_request(),
         listing in object! {
-            "tenant": text(), "contextId": text(), "status": state(), "pageSize": count(), "pageToken": text(),
-            "historyLength": count(), "statusTimestampAfter": time(), "includeArtifacts": flag(),
+            "tenant": text(),
+            "contextId": text(),
+            "status": state(),
+            "pageSize": count(),
+            "pageToken": text(),
+            "historyLength": count(),
+            "statusTimestampAfter": time(),
+            "includeArtifacts": flag(),
         },
-        page in object! { "tasks": list(task()), "nextPageToken": text(), "pageSize": count(), "totalSize": count() },
+        page in object! {
+            "tasks": list(task()),
+            "nextPageToken": text(),
+            "pageSize": count(),
+            "totalSize": count(),
+        },
         configs in object! { "configs": list(push_config()), "nextPageToken": text() },
     ) {
         agree::<ours::SendMessageRequest, pb::SendMessageRequest>(&send)?;
         agree::<ours::ListTasksRequest, pb::ListTasksRequest>(&listing)?;
         agree::<ours::ListTasksResponse, pb::ListTasksResponse>(&page)?;
-        agree::<ours::ListPushConfigsResponse, pb::ListTaskPushNotificationConfigsResponse>(&configs)?;
+        agree::<ours::ListPushConfigsResponse, pb::ListTaskPushNotificationConfigsResponse>(
+            &configs,
+        )?;
     }
 
     #[test]

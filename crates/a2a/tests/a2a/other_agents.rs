@@ -10,7 +10,7 @@ use countersign_a2a::*;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use crate::support::{Stub, kind, patiently};
+use crate::support::{Stub, kind, with_timeout};
 
 fn task(state: &str) -> Value {
     json!({ "id": "t", "contextId": "c", "status": { "state": format!("TASK_STATE_{state}") } })
@@ -21,7 +21,13 @@ fn update(state: &str) -> Value {
 }
 
 fn rest_error(status: u16, reason: &str) -> Value {
-    json!({ "error": { "code": status, "message": "no", "details": [{ "@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason }] } })
+    json!({
+        "error": {
+            "code": status,
+            "message": "no",
+            "details": [{ "@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason }],
+        },
+    })
 }
 
 fn sse(text: String, stays_open: bool) -> Response {
@@ -36,7 +42,7 @@ async fn rest(answer: impl Fn(&str) -> Response + Clone + Send + Sync + 'static)
 }
 
 async fn all_events(client: &Client) -> Vec<Result<StreamResponse, ClientError>> {
-    patiently(client.stream("x").await.unwrap().collect()).await
+    with_timeout(client.stream("x").await.unwrap().collect()).await
 }
 
 #[tokio::test]
@@ -75,7 +81,7 @@ async fn a_stream_that_ends_at_working_is_settled_by_asking_or_reported_as_cut_o
             }
             _ => StatusCode::BAD_GATEWAY.into_response(),
         });
-        match patiently(client.await.stream("x").await.unwrap().finish()).await {
+        match with_timeout(client.await.stream("x").await.unwrap().finish()).await {
             Ok(ended) => assert_eq!(
                 (can_be_asked, ended.into_task().unwrap().status.state),
                 (true, TaskState::Failed)
@@ -145,9 +151,13 @@ async fn json_rpc_replies_are_matched_by_id_and_read_past_a_null_error() {
 
 #[tokio::test]
 async fn a_1_0_card_on_a_0_3_endpoint_is_named_and_fallen_back_from_only_by_choice() {
-    let stub = Stub::start("JSONRPC", |method, id| match method {
-        "message/send" => Json(json!({ "id": id, "result": { "kind": "task", "id": "t", "status": { "state": "completed" } } })).into_response(),
-        _ => Json(json!({ "id": id, "error": { "code": -32601, "message": "Method not found" } })).into_response(),
+    let stub = Stub::start("JSONRPC", |method, id| {
+        let task = json!({ "kind": "task", "id": "t", "status": { "state": "completed" } });
+        let error = json!({ "code": -32601, "message": "Method not found" });
+        match method {
+            "message/send" => Json(json!({ "id": id, "result": task })).into_response(),
+            _ => Json(json!({ "id": id, "error": error })).into_response(),
+        }
     })
     .await;
     assert!(

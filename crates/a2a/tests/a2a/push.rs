@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use countersign_a2a::*;
+use countersign_trust::http::guarded;
 use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::support::{Delivery, Fixture, Webhook, eventually, kind, result, send, serve};
 
-fn pushed(text: &str, url: &str) -> SendMessageRequest {
+fn with_webhook(text: &str, url: &str) -> SendMessageRequest {
     SendMessageRequest::new(text).with_push(
         TaskPushNotificationConfig::new(url)
             .with_token("marker-token")
@@ -30,25 +31,26 @@ async fn receive(
 }
 
 #[tokio::test]
-async fn a_failing_webhook_gets_every_event_in_order_after_a_restart_and_the_receiver_skips_repeats()
- {
-    let (mut server, webhook) = (Fixture::with_webhooks().await, Webhook::start().await);
+async fn a_failing_webhook_gets_every_event_in_order_after_a_restart_and_repeats_are_skipped() {
+    let mut server = Fixture::with_webhooks().await;
+    let webhook = Webhook::start().await;
     webhook.answer_with(StatusCode::SERVICE_UNAVAILABLE);
-    let task = send(&server.any_client().await, pushed("count 5", &webhook.url)).await;
+    let task = send(&server.any_client().await, with_webhook("count 5", &webhook.url)).await;
     eventually(async || webhook.deliveries().len() >= 2).await;
     server.restart().await;
     webhook.answer_with(StatusCode::OK);
-    eventually(async || webhook.deliveries().iter().any(|it| it.says("auth_required"))).await;
+    eventually(async || webhook.deliveries().iter().any(|delivery| delivery.says("auth_required")))
+        .await;
 
     let deliveries = webhook.deliveries();
-    let failed = deliveries.iter().take_while(|it| !it.status.is_success()).count();
+    let failed = deliveries.iter().take_while(|delivery| !delivery.status.is_success()).count();
     assert!(
         deliveries[..=failed]
             .iter()
-            .all(|it| it.header("webhook-id") == deliveries[0].header("webhook-id"))
+            .all(|delivery| delivery.header("webhook-id") == deliveries[0].header("webhook-id"))
     );
-    let (receiver, seen) =
-        (PushReceiver::new(&server.any_client().await).token("marker-token"), Mutex::default());
+    let receiver = PushReceiver::new(&server.any_client().await).token("marker-token");
+    let seen = Mutex::default();
     receiver.expect(&task.id);
     for delivery in deliveries.iter().chain(&deliveries[failed + 3..]) {
         receive(&receiver, delivery, &seen).await.unwrap();
@@ -59,7 +61,8 @@ async fn a_failing_webhook_gets_every_event_in_order_after_a_restart_and_the_rec
 
 #[tokio::test]
 async fn a_webhook_that_hangs_delays_no_other() {
-    let (server, healthy) = (Fixture::with_webhooks().await, Webhook::start().await);
+    let server = Fixture::with_webhooks().await;
+    let healthy = Webhook::start().await;
     let (entered, mut has_entered) = tokio::sync::mpsc::unbounded_channel();
     let dead = serve(|_| {
         axum::Router::new().fallback(async move || {
@@ -67,12 +70,14 @@ async fn a_webhook_that_hangs_delays_no_other() {
             std::future::pending::<()>().await
         })
     });
-    let (client, dead) = (server.any_client().await, dead.await);
-    // Served one after another, each for its ten seconds, these would outlast the test's patience.
+    let client = server.any_client().await;
+    let dead = dead.await;
+    // If deliveries ran one at a time, the ten-second timeouts of these would add up to more than
+    // the test's own.
     for _ in 0..20 {
-        send(&client, pushed("x", &dead)).await;
+        send(&client, with_webhook("x", &dead)).await;
     }
-    let task = send(&client, pushed("wait", &dead)).await;
+    let task = send(&client, with_webhook("wait", &dead)).await;
     has_entered.recv().await;
     client
         .create_push_config(&task.id, TaskPushNotificationConfig::new(&healthy.url))
@@ -85,7 +90,8 @@ async fn a_webhook_that_hangs_delays_no_other() {
 #[tokio::test]
 async fn a_webhook_added_after_the_end_gets_the_ending_with_the_trace_and_no_redirect_is_followed()
 {
-    let (server, webhook) = (Fixture::with_webhooks().await, Webhook::start().await);
+    let server = Fixture::with_webhooks().await;
+    let webhook = Webhook::start().await;
     let parent = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
     let client =
         server.any_client().await.with_trace(TraceContext::parse(parent, Some("k=v")).as_ref());
@@ -96,18 +102,20 @@ async fn a_webhook_added_after_the_end_gets_the_ending_with_the_trace_and_no_red
         .await
         .unwrap();
     eventually(async || webhook.deliveries().len() >= 2).await;
-    // Following a 303 would have made a GET with no body.
-    assert!(webhook.deliveries().iter().all(|it| it.says("completed")
-        && [it.header("traceparent"), it.header("tracestate")] == [parent, "k=v"]));
+    // Every delivery has its body. Following the 303 would have made a GET with none.
+    assert!(webhook.deliveries().iter().all(|delivery| delivery.says("completed")
+        && [delivery.header("traceparent"), delivery.header("tracestate")] == [parent, "k=v"]));
 }
 
 #[tokio::test]
 async fn the_receiver_refuses_what_is_forged_stale_or_unexpected_and_retries_a_failed_handler() {
-    let (server, other, webhook) =
-        (Fixture::with_webhooks().await, Fixture::new().await, Webhook::start().await);
+    let server = Fixture::with_webhooks().await;
+    let other = Fixture::new().await;
+    let webhook = Webhook::start().await;
     let client = server.any_client().await;
-    let task = send(&client, pushed("x", &webhook.url)).await;
-    let (real, seen) = (webhook.until_completed().await.pop().unwrap(), Mutex::default());
+    let task = send(&client, with_webhook("x", &webhook.url)).await;
+    let real = webhook.until_completed().await.pop().unwrap();
+    let seen = Mutex::default();
     let receiver = PushReceiver::new(&client);
     assert!(matches!(receive(&receiver, &real, &seen).await, Err(PushError::UnexpectedTask)));
     receiver.expect(&task.id);
@@ -121,8 +129,8 @@ async fn the_receiver_refuses_what_is_forged_stale_or_unexpected_and_retries_a_f
         changed.headers.insert(name, value.parse().unwrap());
         changed
     };
-    let (strangers, picky) =
-        (PushReceiver::new(&other.any_client().await), receiver.clone().token("another"));
+    let strangers = PushReceiver::new(&other.any_client().await);
+    let picky = receiver.clone().token("another");
     for (receiver, forged) in [
         (&receiver, edited),
         (&receiver, with("webhook-id", "msg_2")),
@@ -144,20 +152,22 @@ async fn the_receiver_refuses_what_is_forged_stale_or_unexpected_and_retries_a_f
 
 #[tokio::test]
 async fn a_receiver_follows_the_agent_to_its_new_keys() {
-    let (server, webhook) = (Fixture::with_webhooks().await, Webhook::start().await);
+    let server = Fixture::with_webhooks().await;
+    let webhook = Webhook::start().await;
     let client = server.any_client().await;
     server.handle().rotate_keys(Duration::ZERO).await.unwrap();
     let receiver = PushReceiver::new(&client);
-    receiver.expect(&send(&client, pushed("x", &webhook.url)).await.id);
+    receiver.expect(&send(&client, with_webhook("x", &webhook.url)).await.id);
     receive(&receiver, &webhook.until_completed().await[0], &Mutex::default()).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_webhooks_secrets_are_not_in_the_database_file() {
-    let (mut server, webhook) = (Fixture::with_webhooks().await, Webhook::start().await);
+    let mut server = Fixture::with_webhooks().await;
+    let webhook = Webhook::start().await;
     send(
         &server.any_client().await,
-        pushed("marker-text", &format!("{}/marker-path", webhook.url)),
+        with_webhook("marker-text", &format!("{}/marker-path", webhook.url)),
     )
     .await;
     server.restart().await;
@@ -167,32 +177,27 @@ async fn a_webhooks_secrets_are_not_in_the_database_file() {
     let stored = String::from_utf8_lossy(&files.collect::<Vec<_>>()).into_owned();
     assert_eq!(
         ["marker-text", "marker-token", "marker-credential", "marker-path"]
-            .map(|it| stored.contains(it)),
+            .map(|marker| stored.contains(marker)),
         [true, false, false, false]
     );
 }
 
 #[tokio::test]
 async fn by_default_a_webhook_on_this_machine_is_refused_with_no_task_and_never_connected_to() {
-    let (server, webhook) = (Fixture::new().await, Webhook::start().await);
+    let server = Fixture::new().await;
+    let webhook = Webhook::start().await;
     let client = server.any_client().await;
     let by_name = webhook.url.replace("127.0.0.1", "localhost");
     for url in
         [&webhook.url, &webhook.url.replace("http:", "https:"), &by_name.replace("http:", "https:")]
     {
-        assert_eq!(kind(client.send(pushed("x", url)).await), ErrorKind::InvalidParams);
+        assert_eq!(kind(client.send(with_webhook("x", url)).await), ErrorKind::InvalidParams);
     }
     assert_eq!(server.probe.turns(), 0);
 
     // A name that passed registration is checked again as it is resolved.
-    let connect = async |policy| {
-        countersign_trust::http::guarded(policy)
-            .unwrap()
-            .post(&by_name)
-            .json(&json!({}))
-            .send()
-            .await
-    };
+    let connect =
+        async |policy| guarded(policy).unwrap().post(&by_name).json(&json!({})).send().await;
     assert!(connect(WebhookPolicy::default().allow_http()).await.unwrap_err().is_connect());
     assert_eq!(webhook.deliveries().len(), 0);
     connect(WebhookPolicy::default().allow_loopback()).await.unwrap();
@@ -200,11 +205,12 @@ async fn by_default_a_webhook_on_this_machine_is_refused_with_no_task_and_never_
 
 #[tokio::test]
 async fn a_corrected_config_gets_the_events_that_the_broken_one_missed() {
-    let (server, broken, mended) =
-        (Fixture::with_webhooks().await, Webhook::start().await, Webhook::start().await);
+    let server = Fixture::with_webhooks().await;
+    let broken = Webhook::start().await;
+    let mended = Webhook::start().await;
     broken.answer_with(StatusCode::UNAUTHORIZED);
     let client = server.any_client().await;
-    let task = send(&client, pushed("x", &broken.url)).await;
+    let task = send(&client, with_webhook("x", &broken.url)).await;
     let mut config = client.list_push_configs(&task.id).await.unwrap().remove(0);
     config.url.clone_from(&mended.url);
     client.create_push_config(&task.id, config).await.unwrap();

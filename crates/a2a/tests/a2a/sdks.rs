@@ -1,17 +1,18 @@
-//! Both directions against the official SDKs. `real-parts/run` installs them and runs these.
+//! Our client against the agents of the official SDKs, and their clients against our agent.
+//! `real-parts/run` installs the SDKs and runs these tests.
 
 use std::path::Path;
 use std::process::{Output, Stdio};
 
 use countersign_a2a::TaskState::*;
 use countersign_a2a::*;
-use countersign_trust::{KeyRing, card};
+use countersign_trust::{KeyRing, card, loopback_webhooks};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 
 use crate::support::{
-    Fixture, INTERFACES, Interface, Webhook, eventually, patiently, result, send, start,
+    Fixture, INTERFACES, Interface, Webhook, eventually, result, send, start, with_timeout,
 };
 
 /// A program and its script, from the repository's root.
@@ -69,7 +70,7 @@ async fn run(peer: Peer, arguments: &[&str], input: &Value) -> Output {
         .spawn()
         .expect("run real-parts/install");
     let _ = child.stdin.take().unwrap().write_all(input.to_string().as_bytes()).await;
-    patiently(child.wait_with_output()).await.unwrap()
+    with_timeout(child.wait_with_output()).await.unwrap()
 }
 
 #[track_caller]
@@ -81,7 +82,7 @@ async fn their_client(peer: Peer, interfaces: &[Interface]) {
     let server = Fixture::with(|agent, store| {
         Server::new(agent, store)
             .bearer("secret", Identity::new("peer"))
-            .webhooks(countersign_trust::loopback_webhooks())
+            .webhooks(loopback_webhooks())
     })
     .await;
     for (binding, _) in interfaces {
@@ -97,13 +98,13 @@ async fn their_client(peer: Peer, interfaces: &[Interface]) {
 async fn their_agent(peer: Peer, interfaces: &[Interface]) {
     let mut agent = command(peer).arg("agent").spawn().expect("run real-parts/install");
     let mut lines = BufReader::new(agent.stdout.take().unwrap()).lines();
-    let url = patiently(lines.next_line()).await.unwrap().expect("the peer starts");
+    let url = with_timeout(lines.next_line()).await.unwrap().expect("the peer starts");
     for &(binding, version) in interfaces {
         println!("on {binding} {version}");
         let client = Client::builder(&url).binding(binding).connect().await.unwrap();
         assert_eq!(client.interface(), (binding, version));
         let streamed = async |message: Message| {
-            patiently(client.stream(message).await.unwrap().finish())
+            with_timeout(client.stream(message).await.unwrap().finish())
                 .await
                 .unwrap()
                 .into_task()
@@ -117,7 +118,8 @@ async fn their_agent(peer: Peer, interfaces: &[Interface]) {
             Some(ErrorKind::TaskNotFound)
         );
 
-        let (asked, webhook) = (streamed("ask".into()).await, Webhook::start().await);
+        let asked = streamed("ask".into()).await;
+        let webhook = Webhook::start().await;
         assert_eq!(asked.status.state, InputRequired);
         client
             .create_push_config(
@@ -133,11 +135,12 @@ async fn their_agent(peer: Peer, interfaces: &[Interface]) {
             (Completed, &asked.id, "this")
         );
 
-        let (receiver, mut pushed) = (PushReceiver::unsigned(&client, "t"), Vec::new());
+        let receiver = PushReceiver::unsigned(&client, "t");
+        let mut pushed = Vec::new();
         receiver.expect(&asked.id);
         for delivery in webhook.until_completed().await {
             let handle = |event: StreamResponse| {
-                pushed.extend(event.status().map(|it| it.state));
+                pushed.extend(event.status().map(|status| status.state));
                 async { Ok(()) }
             };
             receiver.receive(&delivery.headers, &delivery.body, handle).await.unwrap();
@@ -147,22 +150,32 @@ async fn their_agent(peer: Peer, interfaces: &[Interface]) {
         let hanging = start(&client, "hang").await;
         eventually(async || client.get_task(&hanging.id).await.unwrap().status.state == Working)
             .await;
-        assert_eq!(patiently(client.cancel(&hanging.id)).await.unwrap().status.state, Canceled);
+        assert_eq!(with_timeout(client.cancel(&hanging.id)).await.unwrap().status.state, Canceled);
     }
 }
 
 /// Cards with the values that implementations canonicalize differently.
 fn awkward_cards() -> [Value; 2] {
     let plain = json!({
-        "name": "😀 \u{ff5e}", "description": "", "version": "1", "capabilities": {}, "defaultInputModes": ["text/plain"], "defaultOutputModes": [],
-        "supportedInterfaces": [{ "url": "https://a.example", "protocolBinding": "JSONRPC", "protocolVersion": "1.0" }],
+        "name": "😀 \u{ff5e}",
+        "description": "",
+        "version": "1",
+        "capabilities": {},
+        "defaultInputModes": ["text/plain"],
+        "defaultOutputModes": [],
+        "supportedInterfaces": [
+            { "url": "https://a.example", "protocolBinding": "JSONRPC", "protocolVersion": "1.0" },
+        ],
         "skills": [{ "id": "s", "name": "s", "description": "d", "tags": [] }],
         "securitySchemes": { "b": { "httpAuthSecurityScheme": { "scheme": "Bearer" } } },
         "securityRequirements": [{ "schemes": { "b": { "list": [] } } }],
     });
     let mut extended = plain.clone();
     let params = json!({ "😀": 1, "\u{ff5e}": 0.5, "empty": {} });
-    extended["capabilities"] = json!({ "streaming": false, "extensions": [{ "uri": "urn:x", "required": false, "params": params }] });
+    extended["capabilities"] = json!({
+        "streaming": false,
+        "extensions": [{ "uri": "urn:x", "required": false, "params": params }],
+    });
     [plain, extended]
 }
 
@@ -223,7 +236,8 @@ async fn cards_that_python_and_javascript_sign_verify_here() {
 #[tokio::test]
 #[ignore = "needs real parts"]
 async fn python_verifies_a_push_from_our_published_keys() {
-    let (server, webhook) = (Fixture::with_webhooks().await, Webhook::start().await);
+    let server = Fixture::with_webhooks().await;
+    let webhook = Webhook::start().await;
     send(
         &server.any_client().await,
         SendMessageRequest::new("é").with_push(TaskPushNotificationConfig::new(&webhook.url)),
@@ -231,9 +245,15 @@ async fn python_verifies_a_push_from_our_published_keys() {
     .await;
     let push = webhook.until_completed().await.remove(0);
     let [id, timestamp, signature] =
-        ["id", "timestamp", "signature"].map(|it| push.header(&format!("webhook-{it}")));
+        ["id", "timestamp", "signature"].map(|name| push.header(&format!("webhook-{name}")));
     let body = std::str::from_utf8(&push.body).unwrap();
-    let mut given = json!({ "keys": server.handle().public_keys(), "id": id, "timestamp": timestamp, "signature": signature, "body": body });
+    let mut given = json!({
+        "keys": server.handle().public_keys(),
+        "id": id,
+        "timestamp": timestamp,
+        "signature": signature,
+        "body": body,
+    });
     assert_succeeded(&run(PYTHON, &["webhook"], &given).await, "the delivery");
     given["body"] = "{}".into();
     assert!(!run(PYTHON, &["webhook"], &given).await.status.success());

@@ -1,4 +1,4 @@
-//! What our server says on the wire, with no client of ours between.
+//! What our server sends on the wire, read with a plain HTTP client.
 
 use countersign_a2a::{AgentExtension, Identity, Message, Server, Sqlite};
 use serde_json::{Value, json};
@@ -23,7 +23,12 @@ fn call(method: &str, params: Value) -> Value {
 }
 
 fn legacy_send() -> Value {
-    let message = json!({ "kind": "message", "messageId": Message::from("").message_id, "role": "user", "parts": [{ "kind": "text", "text": "hi" }] });
+    let message = json!({
+        "kind": "message",
+        "messageId": Message::from("").message_id,
+        "role": "user",
+        "parts": [{ "kind": "text", "text": "hi" }],
+    });
     call("message/send", json!({ "message": message, "configuration": {} }))
 }
 
@@ -110,8 +115,8 @@ async fn a_0_3_caller_asks_for_an_extension_under_its_own_header_and_is_told_tha
 #[tokio::test]
 async fn rest_answers_in_the_media_type_that_was_named_and_with_1_0_1s_statuses() {
     let server = Fixture::new().await;
-    let (done, rest) =
-        (send(&server.any_client().await, "x").await.id, format!("{}/rest", server.url));
+    let done = send(&server.any_client().await, "x").await.id;
+    let rest = format!("{}/rest", server.url);
     for (accept, expected) in
         [("*/*", "application/json"), ("application/a2a+json", "application/a2a+json")]
     {
@@ -159,7 +164,11 @@ async fn the_card_has_0_3s_members_unless_1_0_is_asked_for_and_is_cached_by_etag
     let combined: Value = response.json().await.unwrap();
     assert_eq!(
         combined["securitySchemes"]["bearer"],
-        json!({ "httpAuthSecurityScheme": { "scheme": "Bearer" }, "type": "http", "scheme": "Bearer" })
+        json!({
+            "httpAuthSecurityScheme": { "scheme": "Bearer" },
+            "type": "http",
+            "scheme": "Bearer",
+        })
     );
     assert_eq!(
         (&combined["security"], &combined["protocolVersion"]),
@@ -194,8 +203,12 @@ async fn behind_a_proxy_the_card_names_the_public_url_and_never_the_listening_ad
         .get(format!("http://{}/.well-known/agent-card.json", running.address()))
         .header("host", "evil.example");
     let card: Value = request.send().await.unwrap().json().await.unwrap();
-    let urls: Vec<_> =
-        card["supportedInterfaces"].as_array().unwrap().iter().map(|it| &it["url"]).collect();
+    let urls: Vec<_> = card["supportedInterfaces"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|interface| &interface["url"])
+        .collect();
     let base = "https://agents.example.com:8443/tester";
     assert_eq!(urls, [base, &format!("{base}/rest"), base]);
 }

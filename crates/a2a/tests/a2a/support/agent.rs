@@ -8,11 +8,11 @@ use countersign_a2a::{Agent, Artifact, HandlerError, Outcome, Turn, Wake};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-/// What a test sees of the handler, and holds it back with. It outlives restarts.
+/// Lets a test observe the handler and block it. It survives restarts of the server.
 pub struct Probe {
     turns: AtomicUsize,
     effects: parking_lot::Mutex<Vec<String>>,
-    gate: Semaphore,
+    permits: Semaphore,
 }
 
 impl Probe {
@@ -20,7 +20,7 @@ impl Probe {
         Arc::new(Self {
             turns: AtomicUsize::new(0),
             effects: Default::default(),
-            gate: Semaphore::new(0),
+            permits: Semaphore::new(0),
         })
     }
 
@@ -32,13 +32,13 @@ impl Probe {
         self.effects.lock().clone()
     }
 
-    /// Lets this many held steps go on.
+    /// Unblocks this many calls of `hold`, now or when they are made.
     pub fn release(&self, steps: usize) {
-        self.gate.add_permits(steps);
+        self.permits.add_permits(steps);
     }
 
     async fn hold(&self) {
-        self.gate.acquire().await.unwrap().forget();
+        self.permits.acquire().await.unwrap().forget();
     }
 
     fn record(&self, effect: &str) {
@@ -48,14 +48,11 @@ impl Probe {
 
 pub fn agent(probe: &Arc<Probe>) -> Agent {
     let probe = probe.clone();
-    Agent::new("tester", "Does as it is told", move |turn| play(probe.clone(), turn)).input_modes([
-        "text/*",
-        "application/json",
-        "image/png",
-    ])
+    Agent::new("tester", "Does as it is told", move |turn| handle(probe.clone(), turn))
+        .input_modes(["text/*", "application/json", "image/png"])
 }
 
-async fn play(probe: Arc<Probe>, turn: Turn) -> Result<Outcome, HandlerError> {
+async fn handle(probe: Arc<Probe>, turn: Turn) -> Result<Outcome, HandlerError> {
     let number = probe.turns.fetch_add(1, SeqCst);
     match (turn.wake(), turn.saved::<String>()?) {
         (Wake::Signal(signal), Some(saved)) => {
@@ -87,15 +84,18 @@ async fn play(probe: Arc<Probe>, turn: Turn) -> Result<Outcome, HandlerError> {
         "deep" => Outcome::complete((0..200).fold(json!(1), |inner, _| json!([inner]))),
         "big" => Outcome::complete("x".repeat(rest.parse()?)),
         "context" => Outcome::complete(json!({
-            "caller": turn.owner(), "tenant": turn.tenant(), "correlation": turn.onward_terms().correlation_id,
-            "extension": turn.uses_extension("urn:test"), "traced": turn.trace().is_some(),
+            "caller": turn.owner(),
+            "tenant": turn.tenant(),
+            "correlation": turn.onward_terms().correlation_id,
+            "extension": turn.uses_extension("urn:test"),
+            "traced": turn.trace().is_some(),
         })),
         "error" | "panic" => {
             turn.spend(0).await?;
             assert_ne!(word, "panic", "marker-secret");
             return Err("marker-secret".into());
         }
-        // It ignores cancellation.
+        // This handler ignores cancellation.
         "hang" => {
             turn.progress("Hanging").await?;
             probe.hold().await;
@@ -112,13 +112,13 @@ async fn play(probe: Arc<Probe>, turn: Turn) -> Result<Outcome, HandlerError> {
             probe.record("spent");
         },
         "artifacts" => {
-            let piece = |text: &str| Artifact::new("a", [text.into()]);
-            turn.chunk(piece("p").with_metadata("k", 1).with_metadata("j", 1)).await?;
-            turn.chunk(piece("q").with_metadata("k", 2)).await?;
+            let artifact = |text: &str| Artifact::new("a", [text.into()]);
+            turn.chunk(artifact("p").with_metadata("k", 1).with_metadata("j", 1)).await?;
+            turn.chunk(artifact("q").with_metadata("k", 2)).await?;
             probe.hold().await;
-            Outcome::complete(piece("r"))
+            Outcome::complete(artifact("r"))
         }
-        // Each of the numbers up to `rest` is a chunk; `held` waits before each.
+        // Sends each number below `rest` as a chunk. `held` waits for the probe before each one.
         "count" | "held" => {
             for n in 0..rest.parse()? {
                 if word == "held" {

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use countersign_a2a::{
     Agent, Binding, Client, ClientBuilder, Handle, Running, Server, Sqlite, Trust, Version,
 };
+use countersign_trust::loopback_webhooks;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use super::{Probe, agent, eventually};
+use super::agent::{Probe, agent};
+use super::wait::eventually;
 
 pub type Interface = (Binding, Version);
 
@@ -24,7 +26,8 @@ pub const INTERFACES: [Interface; 4] = [
 
 type Setup = Box<dyn Fn(Agent, Sqlite) -> Server + Send + Sync>;
 
-/// Callers go through a relay, whose address outlasts restarts and whose connections can be cut.
+/// A server behind a TCP relay. The relay's address stays the same across restarts, and a test can
+/// cut its connections.
 pub struct Fixture {
     pub url: String,
     pub probe: Arc<Probe>,
@@ -46,10 +49,7 @@ impl Fixture {
     }
 
     pub async fn with_webhooks() -> Self {
-        Self::with(|agent, store| {
-            Server::new(agent, store).webhooks(countersign_trust::loopback_webhooks())
-        })
-        .await
+        Self::with(|agent, store| Server::new(agent, store).webhooks(loopback_webhooks())).await
     }
 
     pub async fn with(setup: impl Fn(Agent, Sqlite) -> Server + Send + Sync + 'static) -> Self {
@@ -81,7 +81,8 @@ impl Fixture {
         self.relay.lock().connections.abort_all();
     }
 
-    /// Drops every turn where it stands. The binary's tests do the same with a real `kill -9`.
+    /// Stops the server at once, dropping every running turn. The binary's tests do the same with a
+    /// real `kill -9`.
     pub fn crash(&mut self) {
         self.relay.lock().target = None;
         self.cut_connections();
@@ -105,7 +106,7 @@ impl Fixture {
         self.running.as_ref().unwrap().handle()
     }
 
-    /// The server's own address, past the relay.
+    /// The server's own address, which bypasses the relay.
     pub fn address(&self) -> SocketAddr {
         self.running.as_ref().unwrap().address()
     }

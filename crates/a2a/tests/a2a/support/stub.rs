@@ -27,12 +27,18 @@ pub struct Stub {
 impl Stub {
     pub fn card(url: &str, binding: &str) -> Value {
         json!({
-            "name": "stub", "description": "d", "version": "1", "capabilities": { "streaming": true },
-            "supportedInterfaces": [{ "url": url, "protocolBinding": binding, "protocolVersion": "1.0" }],
+            "name": "stub",
+            "description": "d",
+            "version": "1",
+            "capabilities": { "streaming": true },
+            "supportedInterfaces": [
+                { "url": url, "protocolBinding": binding, "protocolVersion": "1.0" },
+            ],
         })
     }
 
-    /// `answer` gets the method or path, and the JSON-RPC id.
+    /// Starts an agent that responds with `answer`, which is given the JSON-RPC method or REST
+    /// path, and the JSON-RPC id.
     pub async fn start(
         binding: &'static str,
         answer: impl Fn(&str, &Value) -> Response + Clone + Send + Sync + 'static,

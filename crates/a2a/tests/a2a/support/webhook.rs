@@ -8,7 +8,8 @@ use axum::http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{eventually, serve};
+use super::stub::serve;
+use super::wait::eventually;
 
 #[derive(Clone, Debug)]
 pub struct Delivery {
@@ -23,7 +24,7 @@ impl Delivery {
     }
 
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |it| it.to_str().unwrap())
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }
 
     pub fn says(&self, words: &str) -> bool {
@@ -63,10 +64,12 @@ impl Webhook {
         self.deliveries.lock().clone()
     }
 
-    /// Everything that has come, once a task's completion has been taken.
+    /// Waits until the webhook has accepted a task's completion, and returns all deliveries so far.
     pub async fn until_completed(&self) -> Vec<Delivery> {
         eventually(async || {
-            self.deliveries().iter().any(|it| it.status.is_success() && it.says("completed"))
+            self.deliveries()
+                .iter()
+                .any(|delivery| delivery.status.is_success() && delivery.says("completed"))
         })
         .await;
         self.deliveries()
