@@ -4,6 +4,11 @@ use std::collections::BTreeMap;
 
 use crate::{Binding, Metadata, SecurityRequirement, SecurityScheme, Version};
 
+/// Where an agent serves its card, below its base URL.
+pub const CARD_PATH: &str = "/.well-known/agent-card.json";
+/// Where an agent serves its public keys, below its base URL.
+pub const JWKS_PATH: &str = "/.well-known/jwks.json";
+
 message! {
     /// An agent's identity, endpoints, skills and security.
     #[derive(Debug)]

@@ -144,13 +144,13 @@ impl Serialize for Part {
 
 impl<'de> Deserialize<'de> for Part {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(PartMembers)
+        deserializer.deserialize_map(PartVisitor)
     }
 }
 
-struct PartMembers;
+struct PartVisitor;
 
-impl<'de> Visitor<'de> for PartMembers {
+impl<'de> Visitor<'de> for PartVisitor {
     type Value = Part;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -163,7 +163,9 @@ impl<'de> Visitor<'de> for PartMembers {
         while let Some(Key(key)) = map.next_key()? {
             match &*key {
                 "text" => text = map.next_value::<Option<_>>()?.map(Content::Text),
-                "raw" => raw = map.next_value::<Option<_>>()?.map(|Base64(it)| Content::Raw(it)),
+                "raw" => {
+                    raw = map.next_value::<Option<_>>()?.map(|Base64(bytes)| Content::Raw(bytes))
+                }
                 "url" => url = map.next_value::<Option<_>>()?.map(Content::Url),
                 "data" => data = Some(map.next_value::<Value>()?),
                 "metadata" => part.metadata = map.next_value::<Option<_>>()?.unwrap_or_default(),
@@ -176,7 +178,7 @@ impl<'de> Visitor<'de> for PartMembers {
         }
         // `"data": null` is a value of its own only where nothing else is set.
         let alone = text.is_none() && raw.is_none() && url.is_none();
-        let data = data.filter(|it| alone || !it.is_null()).map(Content::Data);
+        let data = data.filter(|value| alone || !value.is_null()).map(Content::Data);
         part.content = one_of([text, raw, url, data], "text, raw, url and data")?;
         Ok(part)
     }
@@ -258,12 +260,10 @@ impl Message {
             Some(data) => data.clone(),
             None => {
                 json::parse(self.text().as_bytes(), json::DEFAULT_MAX_DEPTH).map_err(|error| {
-                    Error::new(
-                        error.kind(),
-                        format!(
-                            "the message has no data part, and its text is not usable: {error}"
-                        ),
-                    )
+                    let problem = format!(
+                        "the message has no data part, and its text is not usable: {error}"
+                    );
+                    Error::new(error.kind(), problem)
                 })?
             }
         };

@@ -11,7 +11,10 @@ pub(crate) const RETRY_INFO: &str = "type.googleapis.com/google.rpc.RetryInfo";
 pub(crate) const DOMAIN: &str = "a2a-protocol.org";
 
 macro_rules! kinds {
-    ($($(#[$doc:meta])* $kind:ident = $reason:literal, $rpc:literal, $http:literal, $grpc:literal;)*) => {
+    ($(
+        $(#[$doc:meta])*
+        $kind:ident = $reason:literal, $rpc:literal, $http:literal, $grpc:literal;
+    )*) => {
         /// What went wrong, in the same terms on every binding.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
@@ -20,8 +23,13 @@ macro_rules! kinds {
         }
 
         /// Where several kinds share a code, the first stands for it.
-        pub(crate) const MAPPINGS: &[Mapping] =
-            &[$(Mapping { kind: ErrorKind::$kind, reason: $reason, rpc: $rpc, http: $http, grpc: $grpc },)*];
+        pub(crate) const MAPPINGS: &[Mapping] = &[$(Mapping {
+            kind: ErrorKind::$kind,
+            reason: $reason,
+            rpc: $rpc,
+            http: $http,
+            grpc: $grpc,
+        },)*];
     };
 }
 
@@ -51,13 +59,15 @@ kinds! {
     /// The task has ended, or has begun something that cannot be taken back.
     TaskNotCancelable = "TASK_NOT_CANCELABLE", -32002, 400, "FAILED_PRECONDITION";
     /// The agent calls no webhooks.
-    PushNotificationNotSupported = "PUSH_NOTIFICATION_NOT_SUPPORTED", -32003, 400, "FAILED_PRECONDITION";
+    PushNotificationNotSupported =
+        "PUSH_NOTIFICATION_NOT_SUPPORTED", -32003, 400, "FAILED_PRECONDITION";
     /// The agent does not read or write that media type.
     ContentTypeNotSupported = "CONTENT_TYPE_NOT_SUPPORTED", -32005, 400, "INVALID_ARGUMENT";
     /// The agent's answer breaks the protocol.
     InvalidAgentResponse = "INVALID_AGENT_RESPONSE", -32006, 500, "INTERNAL";
     /// The agent declares an extended card and has none.
-    ExtendedAgentCardNotConfigured = "EXTENDED_AGENT_CARD_NOT_CONFIGURED", -32007, 400, "FAILED_PRECONDITION";
+    ExtendedAgentCardNotConfigured =
+        "EXTENDED_AGENT_CARD_NOT_CONFIGURED", -32007, 400, "FAILED_PRECONDITION";
     /// The caller did not ask for an extension that the agent requires.
     ExtensionSupportRequired = "EXTENSION_SUPPORT_REQUIRED", -32008, 400, "FAILED_PRECONDITION";
     /// The agent does not speak that version of A2A.
@@ -80,7 +90,7 @@ impl ErrorKind {
     }
 
     pub(crate) fn find(matches: impl Fn(&Mapping) -> bool) -> Option<Self> {
-        MAPPINGS.iter().find(|it| matches(it)).map(|it| it.kind)
+        MAPPINGS.iter().find(|mapping| matches(mapping)).map(|mapping| mapping.kind)
     }
 
     /// The `reason` in the error's `ErrorInfo`, such as `TASK_NOT_FOUND`.
@@ -131,8 +141,10 @@ impl Error {
 
     /// How long to wait before trying again, if the agent said.
     pub fn retry_after(&self) -> Option<Duration> {
-        let seconds =
-            self.details.iter().find_map(|it| it["retryDelay"].as_str()?.strip_suffix('s'))?;
+        let seconds = self
+            .details
+            .iter()
+            .find_map(|detail| detail["retryDelay"].as_str()?.strip_suffix('s'))?;
         Duration::try_from_secs_f64(seconds.parse().ok()?).ok()
     }
 
@@ -153,7 +165,8 @@ impl Error {
 }
 
 pub(crate) fn retry_info(wait: Duration) -> Value {
-    json!({ "@type": RETRY_INFO, "retryDelay": format!("{}s", wait.as_millis().div_ceil(1000).max(1)) })
+    let seconds = wait.as_millis().div_ceil(1000).max(1);
+    json!({ "@type": RETRY_INFO, "retryDelay": format!("{seconds}s") })
 }
 
 /// Reads a peer's error. `ErrorInfo.reason` decides the kind, since versions of the specification
@@ -165,7 +178,9 @@ pub(crate) fn received(fallback: ErrorKind, message: &str, details: Option<&Valu
         Some(other) => vec![other.clone()],
     };
     let named = |detail: &Value| {
-        ErrorKind::find(|it| detail.get("reason").is_some_and(|reason| reason == it.reason))
+        ErrorKind::find(|mapping| {
+            detail.get("reason").is_some_and(|reason| reason == mapping.reason)
+        })
     };
     Error {
         kind: details.iter().find_map(named).unwrap_or(fallback),

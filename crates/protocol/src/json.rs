@@ -23,7 +23,8 @@ pub fn too_many_values(max: usize) -> Error {
     Error::new(
         ErrorKind::TooLarge,
         format!(
-            "the request has more than the limit of {max} JSON values, where an object or an array counts as four"
+            "the request has more than the limit of {max} JSON values, where an object or an \
+             array counts as four"
         ),
     )
 }
@@ -43,7 +44,8 @@ pub fn check_depth(text: &[u8], max: usize) -> Result<(), Error> {
     if text.len() <= 4096 && text.chunks(128).map(openers).sum::<usize>() <= max {
         return Ok(());
     }
-    let (mut depth, mut quoted) = (0_usize, false);
+    let mut depth = 0_usize;
+    let mut quoted = false;
     let mut bytes = text.iter();
     while let Some(byte) = bytes.next() {
         match byte {
@@ -73,7 +75,8 @@ pub struct Size {
 impl Size {
     /// Measures any bytes, JSON or not.
     pub fn of(text: &[u8]) -> Self {
-        let (mut size, mut quoted) = (Self { bytes: text.len(), values: 1 }, false);
+        let mut size = Self { bytes: text.len(), values: 1 };
+        let mut quoted = false;
         let mut bytes = text.iter();
         while let Some(byte) = bytes.next() {
             match byte {
@@ -91,10 +94,14 @@ impl Size {
 
 /// Refuses a value that is nested deeper than `max`.
 pub fn check_value_depth(value: &Value, max: usize) -> Result<(), Error> {
-    fn fits(value: &Value, room: usize) -> bool {
+    fn fits(value: &Value, depth_left: usize) -> bool {
         match value {
-            Value::Array(items) => room > 0 && items.iter().all(|it| fits(it, room - 1)),
-            Value::Object(members) => room > 0 && members.values().all(|it| fits(it, room - 1)),
+            Value::Array(items) => {
+                depth_left > 0 && items.iter().all(|item| fits(item, depth_left - 1))
+            }
+            Value::Object(members) => {
+                depth_left > 0 && members.values().all(|member| fits(member, depth_left - 1))
+            }
             _ => true,
         }
     }
@@ -115,9 +122,8 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a [u8], max_depth: usize) -> Result
             return Error::new(ErrorKind::Parse, format!("not valid JSON: {error}"));
         }
         // Tracking the path costs time, so only a failure pays for it.
-        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(
-            text,
-        )) {
+        let mut deserializer = serde_json::Deserializer::from_slice(text);
+        match serde_path_to_error::deserialize::<_, T>(&mut deserializer) {
             Err(located) => mismatch(&located),
             Ok(_) => Error::new(ErrorKind::InvalidParams, error.to_string()),
         }
@@ -150,8 +156,10 @@ pub fn to_string<T: Serialize>(value: &T) -> String {
 pub fn for_each_number(value: &mut Value, visit: &mut impl FnMut(&mut serde_json::Number)) {
     match value {
         Value::Number(number) => visit(number),
-        Value::Array(items) => items.iter_mut().for_each(|it| for_each_number(it, visit)),
-        Value::Object(members) => members.values_mut().for_each(|it| for_each_number(it, visit)),
+        Value::Array(items) => items.iter_mut().for_each(|item| for_each_number(item, visit)),
+        Value::Object(members) => {
+            members.values_mut().for_each(|member| for_each_number(member, visit))
+        }
         _ => {}
     }
 }

@@ -51,7 +51,7 @@ impl<'a> Request<'a> {
         let Value::String(method) = envelope.method else {
             return invalid("`method` must be a string");
         };
-        Ok(Self { method, params: envelope.params.map_or(b"{}", |it| it.get().as_bytes()) })
+        Ok(Self { method, params: envelope.params.map_or(b"{}", |params| params.get().as_bytes()) })
     }
 }
 
@@ -88,7 +88,8 @@ pub fn read_response(mut response: Value, id: u64) -> Result<Value, Error> {
     let failure = &response["error"];
     // A server that could not read the request has no id to answer under.
     if failure.is_object() && (ours || response["id"].is_null()) {
-        let kind = ErrorKind::find(|it| failure["code"] == it.rpc).unwrap_or(ErrorKind::Internal);
+        let kind = ErrorKind::find(|mapping| failure["code"] == mapping.rpc)
+            .unwrap_or(ErrorKind::Internal);
         let message = failure["message"].as_str().unwrap_or("the agent gave no message");
         return Err(error::received(kind, message, failure.get("data")));
     }

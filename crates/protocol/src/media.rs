@@ -1,5 +1,8 @@
 //! Media types.
 
+/// The media type of HTTP+JSON bodies and push notifications.
+pub const A2A_JSON: &str = "application/a2a+json";
+
 /// A media type without its parameters.
 pub fn essence(media_type: &str) -> &str {
     media_type.split(';').next().unwrap_or_default().trim()
@@ -13,7 +16,10 @@ pub fn covers(mode: &str, media_type: &str) -> bool {
     mode.eq_ignore_ascii_case(media_type)
         || minor == "*"
             && (major == "*"
-                || media_type.split('/').next().is_some_and(|it| it.eq_ignore_ascii_case(major)))
+                || media_type
+                    .split('/')
+                    .next()
+                    .is_some_and(|given| given.eq_ignore_ascii_case(major)))
         || mode.eq_ignore_ascii_case("application/json") && is_json(media_type)
 }
 
@@ -21,5 +27,5 @@ pub fn covers(mode: &str, media_type: &str) -> bool {
 pub fn is_json(content_type: &str) -> bool {
     let essence = essence(content_type);
     essence.eq_ignore_ascii_case("application/json")
-        || essence.rsplit_once('+').is_some_and(|it| it.1.eq_ignore_ascii_case("json"))
+        || essence.rsplit_once('+').is_some_and(|(_, suffix)| suffix.eq_ignore_ascii_case("json"))
 }

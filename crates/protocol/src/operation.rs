@@ -5,7 +5,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::*;
+use crate::{
+    Error, ErrorKind, GetExtendedAgentCardRequest, GetTaskRequest, ListPushConfigsRequest,
+    ListPushConfigsResponse, ListTasksRequest, ListTasksResponse, Metadata, PushConfigRequest,
+    SendMessageRequest, SendMessageResponse, StreamResponse, Task, TaskPushNotificationConfig,
+    TaskRequest, json,
+};
 
 /// A way to carry A2A.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,7 +38,7 @@ impl Binding {
     pub fn from_name(name: &str) -> Option<Self> {
         [Self::JsonRpc, Self::Rest, Self::Grpc]
             .into_iter()
-            .find(|it| it.name().eq_ignore_ascii_case(name))
+            .find(|binding| binding.name().eq_ignore_ascii_case(name))
     }
 }
 
@@ -66,10 +71,14 @@ impl Version {
 
     /// The version that a header or card names. A patch number makes no difference.
     pub fn from_name(name: &str) -> Option<Self> {
-        [Self::V1_0, Self::V0_3].into_iter().find(|it| match name.trim().strip_prefix(it.name()) {
-            Some("") => true,
-            Some(rest) => rest.strip_prefix('.').is_some_and(|patch| patch.parse::<u32>().is_ok()),
-            None => false,
+        [Self::V1_0, Self::V0_3].into_iter().find(|version| {
+            match name.trim().strip_prefix(version.name()) {
+                Some("") => true,
+                Some(rest) => {
+                    rest.strip_prefix('.').is_some_and(|patch| patch.parse::<u32>().is_ok())
+                }
+                None => false,
+            }
         })
     }
 }
@@ -104,19 +113,26 @@ macro_rules! operations {
 
             /// Reads the operation's parameters from JSON text.
             pub fn parse_call(self, params: &[u8], max_depth: usize) -> Result<Call, Error> {
-                match self { $(Self::$operation => json::parse(params, max_depth).map(Call::$operation),)* }
+                match self {
+                    $(Self::$operation => json::parse(params, max_depth).map(Call::$operation),)*
+                }
             }
 
             /// Reads the operation's parameters from a JSON value.
             pub fn call_from_value(self, params: &Value) -> Result<Call, Error> {
-                match self { $(Self::$operation => json::from_value(params).map(Call::$operation),)* }
+                match self {
+                    $(Self::$operation => json::from_value(params).map(Call::$operation),)*
+                }
             }
 
             /// Reads the operation's result, or one event of it.
             pub fn reply_from_value(self, result: &Value) -> Result<Reply, Error> {
-                let reply = match self { $(Self::$operation => json::from_value(result).map(Reply::$reply),)* };
+                let reply = match self {
+                    $(Self::$operation => json::from_value(result).map(Reply::$reply),)*
+                };
                 reply.map_err(|error| {
-                    let problem = format!("the agent's answer to {} is malformed: {error}", self.name());
+                    let problem =
+                        format!("the agent's answer to {} is malformed: {error}", self.name());
                     Error::new(ErrorKind::InvalidAgentResponse, problem)
                 })
             }
@@ -143,7 +159,8 @@ operations! {
     ListTasks(ListTasksRequest) = "ListTasks" -> Tasks,
     Cancel(TaskRequest) = "CancelTask" -> Task,
     Subscribe(TaskRequest) = "SubscribeToTask" -> Event,
-    CreatePushConfig(Box<TaskPushNotificationConfig>) = "CreateTaskPushNotificationConfig" -> PushConfig,
+    CreatePushConfig(Box<TaskPushNotificationConfig>) =
+        "CreateTaskPushNotificationConfig" -> PushConfig,
     GetPushConfig(PushConfigRequest) = "GetTaskPushNotificationConfig" -> PushConfig,
     ListPushConfigs(ListPushConfigsRequest) = "ListTaskPushNotificationConfigs" -> PushConfigs,
     DeletePushConfig(PushConfigRequest) = "DeleteTaskPushNotificationConfig" -> Deleted,
@@ -153,7 +170,7 @@ operations! {
 impl Operation {
     /// The operation with this 1.0 method name.
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|it| it.name() == name)
+        Self::ALL.iter().copied().find(|operation| operation.name() == name)
     }
 
     /// Whether the answer is a stream of events.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::wire::Integer;
-use crate::{Message, Metadata, Task, TaskState, Terms, Timestamp};
+use crate::{Message, Metadata, Task, TaskState, Terms, Timestamp, write_terms};
 
 message! {
     /// A message, with how the caller wants it handled.
@@ -40,7 +40,7 @@ impl SendMessageRequest {
 
     /// Sets the task's correlation id, deadline or budget.
     pub fn with_terms(mut self, terms: &Terms) -> Self {
-        crate::write_terms(terms, &mut self.message.metadata);
+        write_terms(terms, &mut self.message.metadata);
         self.message.extensions.push(Terms::URI.into());
         self
     }
@@ -59,7 +59,8 @@ message! {
         /// The media types that the caller can read. Empty means any.
         accepted_output_modes: Vec<String> = "acceptedOutputModes",
         /// A webhook for the task's events.
-        task_push_notification_config: Option<TaskPushNotificationConfig> = "taskPushNotificationConfig",
+        task_push_notification_config: Option<TaskPushNotificationConfig> =
+            "taskPushNotificationConfig",
         /// How many of the latest messages to return.
         history_length: Option<i32> = "historyLength" via Integer<i32>,
         /// Whether to answer without waiting for the task to end or pause.

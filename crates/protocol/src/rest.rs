@@ -28,6 +28,10 @@ fn parameter(segment: &str) -> Option<(&str, &str)> {
     segment.strip_prefix('{')?.split_once('}')
 }
 
+fn decode_segment(segment: &str) -> Option<Value> {
+    Some(percent_decode_str(segment).decode_utf8().ok()?.into())
+}
+
 /// An operation, with the parameters that its path gave.
 #[derive(Debug)]
 pub struct Route {
@@ -42,9 +46,7 @@ impl Route {
         let with_tenant = || {
             let (tenant, rest) = path.split_once('/')?;
             let mut route = Self::exact(method, rest)?;
-            route
-                .params
-                .insert("tenant".into(), percent_decode_str(tenant).decode_utf8().ok()?.into());
+            route.params.insert("tenant".into(), decode_segment(tenant)?);
             Some(route)
         };
         Self::exact(method, path)
@@ -59,15 +61,10 @@ impl Route {
                 let mut params = Map::new();
                 for (expected, given) in pattern.split('/').zip(path.split('/')) {
                     match parameter(expected) {
-                        Some((name, suffix)) => drop(
-                            params.insert(
-                                name.into(),
-                                percent_decode_str(given.strip_suffix(suffix)?)
-                                    .decode_utf8()
-                                    .ok()?
-                                    .into(),
-                            ),
-                        ),
+                        Some((name, suffix)) => {
+                            params
+                                .insert(name.into(), decode_segment(given.strip_suffix(suffix)?)?);
+                        }
                         None if expected == given => {}
                         None => return None,
                     }
@@ -135,8 +132,8 @@ impl Request {
             // A URL resolves these away, which would make the request a different one.
             let value = params
                 .remove(name)
-                .and_then(|it| it.as_str().map(String::from))
-                .filter(|it| !matches!(&**it, "" | "." | ".."));
+                .and_then(|value| value.as_str().map(String::from))
+                .filter(|text| !matches!(&**text, "" | "." | ".."));
             let value = value
                 .ok_or_else(|| Error::invalid_field(name, "it cannot be empty, `.` or `..`"))?;
             path += &format!("/{}{suffix}", utf8_percent_encode(&value, RESERVED));
@@ -155,7 +152,13 @@ impl Request {
 pub fn failure(error: &Error) -> String {
     let mapping = error.kind().mapping();
     let status = if mapping.http == 404 { "NOT_FOUND" } else { mapping.grpc };
-    json!({ "error": { "code": mapping.http, "status": status, "message": error.message(), "details": error.details() } }).to_string()
+    let failure = json!({
+        "code": mapping.http,
+        "status": status,
+        "message": error.message(),
+        "details": error.details(),
+    });
+    json!({ "error": failure }).to_string()
 }
 
 /// Reads a response or an event as its result or its error.
@@ -164,8 +167,9 @@ pub fn read_response(response: Value) -> Result<Value, Error> {
     if !failure.is_object() {
         return Ok(response);
     }
-    let kind = ErrorKind::find(|it| failure["status"] == it.grpc)
-        .or(ErrorKind::find(|it| failure["code"] == it.http || failure["code"] == it.rpc));
+    let kind = ErrorKind::find(|mapping| failure["status"] == mapping.grpc).or(ErrorKind::find(
+        |mapping| failure["code"] == mapping.http || failure["code"] == mapping.rpc,
+    ));
     Err(error::received(
         kind.unwrap_or(ErrorKind::Internal),
         failure["message"].as_str().unwrap_or("the agent gave no message"),

@@ -13,16 +13,14 @@ pub fn add(card: &mut AgentCard, media_type: String, schema: Value) {
 
 /// Says which media types a skill takes and returns.
 pub fn add_skill_types(card: &mut AgentCard, skill_id: &str, input: &str, output: &str) {
-    push(
-        card,
-        "skills",
-        json!({ "skillId": skill_id, "canonicalInputMode": input, "canonicalOutputMode": output }),
-    );
+    let entry =
+        json!({ "skillId": skill_id, "canonicalInputMode": input, "canonicalOutputMode": output });
+    push(card, "skills", entry);
 }
 
 fn push(card: &mut AgentCard, list: &str, entry: Value) {
     let extensions = &mut card.capabilities.extensions;
-    let at = extensions.iter().position(|it| it.uri == URI).unwrap_or_else(|| {
+    let at = extensions.iter().position(|extension| extension.uri == URI).unwrap_or_else(|| {
         extensions.push(AgentExtension::new(URI, "JSON Schemas of this agent's media types"));
         extensions.len() - 1
     });
@@ -34,12 +32,13 @@ fn push(card: &mut AgentCard, list: &str, entry: Value) {
 
 /// Each media type that has a schema in the card itself, with that schema.
 pub fn of(card: &AgentCard) -> impl Iterator<Item = (&str, &Value)> {
-    let extension = card.capabilities.extensions.iter().find(|it| it.uri == URI);
-    let entries = extension.and_then(|it| it.params.as_ref()?.get("schemas")?.as_array());
+    let extension = card.capabilities.extensions.iter().find(|extension| extension.uri == URI);
+    let entries =
+        extension.and_then(|extension| extension.params.as_ref()?.get("schemas")?.as_array());
     entries
         .into_iter()
         .flatten()
-        .filter_map(|it| Some((it["mediaType"].as_str()?, it.get("schema")?)))
+        .filter_map(|entry| Some((entry["mediaType"].as_str()?, entry.get("schema")?)))
 }
 
 /// Removes the skills that `keep` refuses, and the schemas that only they use.
@@ -47,12 +46,15 @@ pub fn retain_skills(card: &mut AgentCard, keep: impl Fn(&str) -> bool) {
     let (kept, dropped): (Vec<_>, Vec<_>) =
         card.skills.drain(..).partition(|skill| keep(&skill.id));
     let uses = |skills: &[AgentSkill], media_type: &Value| {
-        let mut modes = skills.iter().flat_map(|it| it.input_modes.iter().chain(&it.output_modes));
+        let mut modes =
+            skills.iter().flat_map(|skill| skill.input_modes.iter().chain(&skill.output_modes));
         modes.any(|mode| media_type == mode)
     };
-    let extension = card.capabilities.extensions.iter_mut().find(|it| it.uri == URI);
-    let lists =
-        extension.and_then(|it| it.params.as_mut()).into_iter().flat_map(|it| it.values_mut());
+    let extension = card.capabilities.extensions.iter_mut().find(|extension| extension.uri == URI);
+    let lists = extension
+        .and_then(|extension| extension.params.as_mut())
+        .into_iter()
+        .flat_map(|params| params.values_mut());
     for entries in lists.filter_map(Value::as_array_mut) {
         entries.retain(|entry| match entry["skillId"].as_str() {
             Some(id) => keep(id),

@@ -69,13 +69,13 @@ impl<'de> Deserialize<'de> for SecurityScheme {
         let mut given = Map::deserialize(deserializer)?;
         unwrap_case(&mut given, "scheme");
         let wrapped = SCHEME_KINDS.iter().find_map(|(name, proto, _)| {
-            let body = given.get(*name).or(given.get(*proto)).filter(|it| it.is_object())?;
+            let body = given.get(*name).or(given.get(*proto)).filter(|body| body.is_object())?;
             Some((*name, body.clone()))
         });
         let flat = || {
             let (name, ..) = SCHEME_KINDS
                 .iter()
-                .find(|(.., kind)| given.get("type").is_some_and(|it| it == kind))?;
+                .find(|(.., kind)| given.get("type").is_some_and(|stated| stated == kind))?;
             let mut body = given.clone();
             if let Some(location) = body.remove("in") {
                 body.insert("location".into(), location);
@@ -93,7 +93,7 @@ impl<'de> Deserialize<'de> for SecurityScheme {
 /// The JavaScript SDK's typed cards hold a oneof as `{oneof: {"$case": name, "value": body}}`.
 fn unwrap_case(object: &mut Map<String, Value>, oneof: &str) {
     let member =
-        object.get(oneof).and_then(|it| Some((it.get("$case")?.as_str()?, it.get("value")?)));
+        object.get(oneof).and_then(|case| Some((case.get("$case")?.as_str()?, case.get("value")?)));
     if let Some((name, body)) = member {
         object.insert(name.into(), body.clone());
     }
@@ -243,12 +243,7 @@ impl<'de> Deserialize<'de> for SecurityRequirement {
             Scopes::Wrapped(wrapped) => (name, wrapped.list),
             Scopes::Plain(list) => (name, list.unwrap_or_default()),
         };
-        Ok(Self {
-            schemes: Requirement::deserialize(deserializer)?
-                .schemes
-                .into_iter()
-                .map(unwrap)
-                .collect(),
-        })
+        let Requirement { schemes } = Requirement::deserialize(deserializer)?;
+        Ok(Self { schemes: schemes.into_iter().map(unwrap).collect() })
     }
 }

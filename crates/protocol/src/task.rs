@@ -127,7 +127,7 @@ message! {
 impl Task {
     /// The artifact with this name or id.
     pub fn artifact(&self, name: &str) -> Option<&Artifact> {
-        self.artifacts.iter().find(|it| it.name == name || it.artifact_id == name)
+        self.artifacts.iter().find(|artifact| artifact.name == name || artifact.artifact_id == name)
     }
 
     /// The next message of this conversation. It continues the task if that is unfinished, and
@@ -150,15 +150,16 @@ impl Task {
             StreamResponse::Message(message) => self.history.push(message),
             StreamResponse::StatusUpdate(update) => {
                 if let Some(ids) =
-                    update.metadata.get(DISCARDED_ARTIFACTS).and_then(|it| it.as_array())
+                    update.metadata.get(DISCARDED_ARTIFACTS).and_then(|ids| ids.as_array())
                 {
-                    self.artifacts.retain(|it| !ids.iter().any(|id| *id == *it.artifact_id));
+                    self.artifacts
+                        .retain(|artifact| !ids.iter().any(|id| *id == *artifact.artifact_id));
                 }
                 self.status = update.status;
             }
             StreamResponse::ArtifactUpdate(update) => {
                 let id = &update.artifact.artifact_id;
-                match self.artifacts.iter_mut().rfind(|it| it.artifact_id == *id) {
+                match self.artifacts.iter_mut().rfind(|kept| kept.artifact_id == *id) {
                     Some(kept) if update.append => kept.append(update.artifact),
                     Some(kept) => *kept = update.artifact,
                     None => self.artifacts.push(update.artifact),

@@ -1,7 +1,7 @@
 //! The extension that gives a task a correlation id, a deadline and a budget.
 
 use crate::wire::Integer;
-use crate::{Error, Metadata, Timestamp};
+use crate::{Error, Metadata, Timestamp, json};
 
 message! {
     /// The terms that a task runs under. A caller proposes them in its first message, and the
@@ -44,13 +44,13 @@ impl Terms {
     /// Reads the terms from a message's or a task's metadata. Absent terms are all unset.
     pub fn read(metadata: &Metadata) -> Result<Self, Error> {
         let Some(value) = metadata.get(Self::URI) else { return Ok(Self::default()) };
-        serde_path_to_error::deserialize(value).map_err(|e| {
-            Error::invalid_field(format!("metadata[{}].{}", Self::URI, e.path()), e.inner())
+        serde_path_to_error::deserialize(value).map_err(|error| {
+            Error::invalid_field(format!("metadata[{}].{}", Self::URI, error.path()), error.inner())
         })
     }
 }
 
 /// Writes terms into a message's or a task's metadata, where [`Terms::read`] finds them.
 pub fn write_terms(terms: &Terms, metadata: &mut Metadata) {
-    metadata.insert(Terms::URI.into(), crate::json::to_value(terms));
+    metadata.insert(Terms::URI.into(), json::to_value(terms));
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::wire::Key;
 use crate::{Error, ErrorKind};
 
 /// An instant in UTC, to the millisecond. It prints as `2026-01-31T09:30:00.000Z`.
@@ -79,7 +80,7 @@ impl FromStr for Timestamp {
     /// Reads RFC 3339. A time with no zone is taken as UTC, which is how Python agents mean it.
     fn from_str(text: &str) -> Result<Self, Error> {
         let instant = text.parse::<jiff::Timestamp>().or_else(|_| format!("{text}Z").parse());
-        instant.map(|it| Self::from_millis(it.as_millisecond())).map_err(|_| {
+        instant.map(|instant| Self::from_millis(instant.as_millisecond())).map_err(|_| {
             Error::new(ErrorKind::InvalidParams, "expected a time such as 2026-01-31T09:30:00Z")
         })
     }
@@ -93,7 +94,7 @@ impl Serialize for Timestamp {
 
 impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let crate::wire::Key(text) = Deserialize::deserialize(deserializer)?;
+        let Key(text) = Deserialize::deserialize(deserializer)?;
         text.parse().map_err(serde::de::Error::custom)
     }
 }

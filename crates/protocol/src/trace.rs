@@ -26,8 +26,9 @@ impl TraceContext {
         (known && id(trace, 32) && id(span, 16) && hex(flags, 2)).then(|| Self {
             parent: format!("00-{trace}-{span}-{flags}"),
             state: tracestate
-                .filter(|it| {
-                    it.len() <= Self::MAX_STATE && it.bytes().all(|b| matches!(b, b' '..=b'~'))
+                .filter(|state| {
+                    state.len() <= Self::MAX_STATE
+                        && state.bytes().all(|b| matches!(b, b' '..=b'~'))
                 })
                 .map(str::to_owned),
         })

@@ -6,8 +6,13 @@
 
 use std::fmt;
 
+use base64::Engine;
+use base64::display::Base64Display;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use serde::de::{self, DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::json;
 
 /// Declares a proto message. `[required]` fields are written even when they hold a default, and
 /// `via T` reads the field through `T`.
@@ -15,7 +20,10 @@ macro_rules! message {
     (
         $(#[$attr:meta])*
         $vis:vis struct $name:ident {
-            $($(#[$doc:meta])* $field:ident: $type:ty = $json:literal $([$required:ident])? $(via $via:ty)?,)*
+            $(
+                $(#[$doc:meta])*
+                $field:ident: $type:ty = $json:literal $([$required:ident])? $(via $via:ty)?,
+            )*
         }
     ) => {
         $(#[$attr])*
@@ -46,11 +54,15 @@ macro_rules! message {
                         f.write_str(concat!("a ", stringify!($name), " object"))
                     }
 
-                    fn visit_map<A: serde::de::MapAccess<'de>>(self, mut map: A) -> Result<$name, A::Error> {
+                    fn visit_map<A>(self, mut map: A) -> Result<$name, A::Error>
+                    where
+                        A: serde::de::MapAccess<'de>,
+                    {
                         let mut value = $name::default();
                         while let Some($crate::wire::Key(key)) = map.next_key()? {
                             $(if key == $json || key == stringify!($field) {
-                                let member: Option<message!(@read $type $(, $via)?)> = map.next_value()?;
+                                let member: Option<message!(@read $type $(, $via)?)> =
+                                    map.next_value()?;
                                 value.$field = member.map(Into::into).unwrap_or_default();
                                 continue;
                             })*
@@ -73,7 +85,9 @@ macro_rules! message {
 macro_rules! enumeration {
     (
         $(#[$attr:meta])*
-        pub enum $name:ident { $($(#[$doc:meta])* $variant:ident = $number:literal $json:literal,)* }
+        pub enum $name:ident {
+            $($(#[$doc:meta])* $variant:ident = $number:literal $json:literal,)*
+        }
     ) => {
         $(#[$attr])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -100,8 +114,9 @@ macro_rules! enumeration {
 
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let given = deserializer.deserialize_any($crate::wire::NameOrNumber(&[$(($json, $number)),*]))?;
-                let named = |it: &Self| given == Some(*it as u64);
+                let visitor = $crate::wire::NameOrNumber(&[$(($json, $number)),*]);
+                let given = deserializer.deserialize_any(visitor)?;
+                let named = |variant: &Self| given == Some(*variant as u64);
                 Self::ALL.iter().copied().find(named).ok_or_else(|| {
                     serde::de::Error::custom(format!("expected one of {}", [$($json),*].join(", ")))
                 })
@@ -117,11 +132,11 @@ impl Visitor<'_> for NameOrNumber {
     type Value = Option<u64>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "one of {}", self.0.iter().map(|it| it.0).collect::<Vec<_>>().join(", "))
+        write!(f, "one of {}", self.0.iter().map(|&(name, _)| name).collect::<Vec<_>>().join(", "))
     }
 
     fn visit_str<E>(self, name: &str) -> Result<Self::Value, E> {
-        Ok(self.0.iter().find(|it| it.0 == name).map(|it| it.1))
+        Ok(self.0.iter().find(|&&(listed, _)| listed == name).map(|&(_, number)| number))
     }
 
     fn visit_u64<E>(self, number: u64) -> Result<Self::Value, E> {
@@ -154,7 +169,7 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Integer<T> {
         if let Some(number) = value.as_str().and_then(|text| text.parse().ok()) {
             value = serde_json::Value::Number(number);
         }
-        crate::json::whole_doubles_to_integers(&mut value);
+        json::whole_doubles_to_integers(&mut value);
         T::deserialize(value).map(Self).map_err(de::Error::custom)
     }
 }
@@ -164,8 +179,7 @@ pub(crate) struct Base64<T>(pub T);
 
 impl Serialize for Base64<&[u8]> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let standard = &base64::engine::general_purpose::STANDARD;
-        serializer.collect_str(&base64::display::Base64Display::new(self.0, standard))
+        serializer.collect_str(&Base64Display::new(self.0, &STANDARD))
     }
 }
 
@@ -180,13 +194,11 @@ impl<'de> Deserialize<'de> for Base64<Vec<u8>> {
             }
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<u8>, E> {
-                use base64::Engine;
-                use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
                 let engine =
                     if text.contains(['-', '_']) { URL_SAFE_NO_PAD } else { STANDARD_NO_PAD };
                 engine
                     .decode(text.trim_end_matches('='))
-                    .map_err(|e| E::custom(format!("not base64: {e}")))
+                    .map_err(|error| E::custom(format!("not base64: {error}")))
             }
         }
         deserializer.deserialize_str(Text).map(Self)

@@ -7,120 +7,131 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{decode, from_json, to_json};
-use crate::*;
+use super::convert::{decode, from_json, to_json};
+use crate::{
+    Artifact, Content, Error, Message, Metadata, Part, Role, SendMessageRequest, StreamResponse,
+    Task, TaskStatus, Timestamp, json,
+};
 
 /// Nothing if the request is at fault. The way through JSON then says how.
-pub(super) fn request(bytes: Bytes, max_depth: usize) -> Option<Box<SendMessageRequest>> {
+pub(super) fn decode_send_request(
+    bytes: Bytes,
+    max_depth: usize,
+) -> Option<Box<SendMessageRequest>> {
     let pb::SendMessageRequest { tenant, message, configuration, metadata } = decode(bytes).ok()?;
     let message = message?;
     let parts = message.parts.into_iter().map(|part| {
-        let room = max_depth.checked_sub(4)?;
+        let depth_left = max_depth.checked_sub(4)?;
         let content = match part.content? {
             pb::part::Content::Text(text) => Content::Text(text),
             pb::part::Content::Raw(bytes) => Content::Raw(bytes),
             pb::part::Content::Url(url) => Content::Url(url),
-            pb::part::Content::Data(data) => Content::Data(read(Some(data), room)?),
+            pb::part::Content::Data(data) => {
+                Content::Data(decode_through_json(Some(data), depth_left)?)
+            }
         };
-        let metadata = read(part.metadata, room)?;
+        let metadata = decode_through_json(part.metadata, depth_left)?;
         Some(Part { content, metadata, filename: part.filename, media_type: part.media_type })
     });
     let message = Message {
         message_id: message.message_id,
         context_id: message.context_id,
         task_id: message.task_id,
-        role: *Role::ALL.iter().find(|it| **it as i32 == message.role)?,
+        role: *Role::ALL.iter().find(|role| **role as i32 == message.role)?,
         parts: parts.collect::<Option<_>>()?,
-        metadata: read(message.metadata, max_depth.checked_sub(3)? + 1)?,
+        metadata: decode_through_json(message.metadata, max_depth.checked_sub(3)? + 1)?,
         extensions: message.extensions,
         reference_task_ids: message.reference_task_ids,
     };
-    let (configuration, metadata) =
-        (read(configuration, max_depth - 1)?, read(metadata, max_depth - 1)?);
+    let configuration = decode_through_json(configuration, max_depth - 1)?;
+    let metadata = decode_through_json(metadata, max_depth - 1)?;
     Some(Box::new(SendMessageRequest { tenant, message, configuration, metadata }))
 }
 
 /// A member that has no mapping here, and `room` levels to nest in.
-fn read<T: DeserializeOwned + Default>(member: Option<impl Serialize>, room: usize) -> Option<T> {
+fn decode_through_json<T: DeserializeOwned + Default>(
+    member: Option<impl Serialize>,
+    depth_left: usize,
+) -> Option<T> {
     let Some(member) = member else { return Some(T::default()) };
     let value = to_json(member).ok()?;
-    json::check_value_depth(&value, room).ok()?;
+    json::check_value_depth(&value, depth_left).ok()?;
     T::deserialize(value).ok()
 }
 
-pub(super) fn event(event: StreamResponse) -> Result<pb::StreamResponse, Error> {
+pub(super) fn encode_event(event: StreamResponse) -> Result<pb::StreamResponse, Error> {
     use pb::stream_response::Payload;
     let payload = match event {
-        StreamResponse::Task(it) => Payload::Task(task(it)?),
-        StreamResponse::Message(it) => Payload::Message(message(it)?),
-        StreamResponse::StatusUpdate(it) => Payload::StatusUpdate(pb::TaskStatusUpdateEvent {
-            task_id: it.task_id,
-            context_id: it.context_id,
-            status: Some(status(it.status)?),
-            metadata: members(it.metadata)?,
+        StreamResponse::Task(task) => Payload::Task(encode_task(task)?),
+        StreamResponse::Message(message) => Payload::Message(encode_message(message)?),
+        StreamResponse::StatusUpdate(update) => Payload::StatusUpdate(pb::TaskStatusUpdateEvent {
+            task_id: update.task_id,
+            context_id: update.context_id,
+            status: Some(encode_status(update.status)?),
+            metadata: encode_metadata(update.metadata)?,
         }),
-        StreamResponse::ArtifactUpdate(it) => {
+        StreamResponse::ArtifactUpdate(update) => {
             Payload::ArtifactUpdate(pb::TaskArtifactUpdateEvent {
-                task_id: it.task_id,
-                context_id: it.context_id,
-                artifact: Some(artifact(it.artifact)?),
-                append: it.append,
-                last_chunk: it.last_chunk,
-                metadata: members(it.metadata)?,
+                task_id: update.task_id,
+                context_id: update.context_id,
+                artifact: Some(encode_artifact(update.artifact)?),
+                append: update.append,
+                last_chunk: update.last_chunk,
+                metadata: encode_metadata(update.metadata)?,
             })
         }
     };
     Ok(pb::StreamResponse { payload: Some(payload) })
 }
 
-pub(super) fn task(it: Task) -> Result<pb::Task, Error> {
+pub(super) fn encode_task(task: Task) -> Result<pb::Task, Error> {
     Ok(pb::Task {
-        id: it.id,
-        context_id: it.context_id,
-        status: Some(status(it.status)?),
-        artifacts: each(it.artifacts, artifact)?,
-        history: each(it.history, message)?,
-        metadata: members(it.metadata)?,
+        id: task.id,
+        context_id: task.context_id,
+        status: Some(encode_status(task.status)?),
+        artifacts: encode_all(task.artifacts, encode_artifact)?,
+        history: encode_all(task.history, encode_message)?,
+        metadata: encode_metadata(task.metadata)?,
     })
 }
 
-fn status(it: TaskStatus) -> Result<pb::TaskStatus, Error> {
-    let message = it.message.map(message).transpose()?;
-    let mut status = pb::TaskStatus { state: it.state as i32, message, timestamp: None };
-    if let Some(millis) = it.timestamp.map(Timestamp::as_millis) {
-        let time = status.timestamp.insert(Default::default());
+fn encode_status(status: TaskStatus) -> Result<pb::TaskStatus, Error> {
+    let message = status.message.map(encode_message).transpose()?;
+    let mut encoded = pb::TaskStatus { state: status.state as i32, message, timestamp: None };
+    if let Some(millis) = status.timestamp.map(Timestamp::as_millis) {
+        let time = encoded.timestamp.insert(Default::default());
         time.seconds = millis.div_euclid(1000);
         time.nanos = millis.rem_euclid(1000) as i32 * 1_000_000;
     }
-    Ok(status)
+    Ok(encoded)
 }
 
-fn message(it: Message) -> Result<pb::Message, Error> {
+fn encode_message(message: Message) -> Result<pb::Message, Error> {
     Ok(pb::Message {
-        message_id: it.message_id,
-        context_id: it.context_id,
-        task_id: it.task_id,
-        role: it.role as i32,
-        parts: each(it.parts, part)?,
-        metadata: members(it.metadata)?,
-        extensions: it.extensions,
-        reference_task_ids: it.reference_task_ids,
+        message_id: message.message_id,
+        context_id: message.context_id,
+        task_id: message.task_id,
+        role: message.role as i32,
+        parts: encode_all(message.parts, encode_part)?,
+        metadata: encode_metadata(message.metadata)?,
+        extensions: message.extensions,
+        reference_task_ids: message.reference_task_ids,
     })
 }
 
-fn artifact(it: Artifact) -> Result<pb::Artifact, Error> {
+fn encode_artifact(artifact: Artifact) -> Result<pb::Artifact, Error> {
     Ok(pb::Artifact {
-        artifact_id: it.artifact_id,
-        name: it.name,
-        description: it.description,
-        parts: each(it.parts, part)?,
-        metadata: members(it.metadata)?,
-        extensions: it.extensions,
+        artifact_id: artifact.artifact_id,
+        name: artifact.name,
+        description: artifact.description,
+        parts: encode_all(artifact.parts, encode_part)?,
+        metadata: encode_metadata(artifact.metadata)?,
+        extensions: artifact.extensions,
     })
 }
 
-fn part(it: Part) -> Result<pb::Part, Error> {
-    let content = match it.content {
+fn encode_part(part: Part) -> Result<pb::Part, Error> {
+    let content = match part.content {
         Content::Text(text) => pb::part::Content::Text(text),
         Content::Raw(bytes) => pb::part::Content::Raw(bytes),
         Content::Url(url) => pb::part::Content::Url(url),
@@ -128,16 +139,16 @@ fn part(it: Part) -> Result<pb::Part, Error> {
     };
     Ok(pb::Part {
         content: Some(content),
-        metadata: members(it.metadata)?,
-        filename: it.filename,
-        media_type: it.media_type,
+        metadata: encode_metadata(part.metadata)?,
+        filename: part.filename,
+        media_type: part.media_type,
     })
 }
 
-fn members<T: DeserializeOwned>(metadata: Metadata) -> Result<Option<T>, Error> {
+fn encode_metadata<T: DeserializeOwned>(metadata: Metadata) -> Result<Option<T>, Error> {
     (!metadata.is_empty()).then(|| from_json(Value::Object(metadata))).transpose()
 }
 
-fn each<T, U>(all: Vec<T>, convert: fn(T) -> Result<U, Error>) -> Result<Vec<U>, Error> {
+fn encode_all<T, U>(all: Vec<T>, convert: fn(T) -> Result<U, Error>) -> Result<Vec<U>, Error> {
     all.into_iter().map(convert).collect()
 }

@@ -2,17 +2,20 @@
 
 use serde_json::{Value, json};
 
-use super::{Object, each, into_object, rename};
+use super::rewrite::{Object, each, into_object, rename};
 use crate::security::SCHEME_KINDS;
 use crate::{AgentCard, Binding, Error, SecurityRequirement, Version, json};
 
 /// A 1.0 card that also has every member that a 0.3 client needs.
 pub fn combined(card: &AgentCard) -> Value {
     let mut served = into_object(json::to_value(card));
-    let legacy =
-        card.supported_interfaces.iter().filter(|it| it.protocol_version == Version::V0_3.name());
-    let interfaces: Vec<_> =
-        legacy.map(|it| json!({ "url": it.url, "transport": it.protocol_binding })).collect();
+    let legacy = card
+        .supported_interfaces
+        .iter()
+        .filter(|interface| interface.protocol_version == Version::V0_3.name());
+    let interfaces: Vec<_> = legacy
+        .map(|interface| json!({ "url": interface.url, "transport": interface.protocol_binding }))
+        .collect();
     if let Some(first) = interfaces.first() {
         served.extend(into_object(json!({
             "url": first["url"],
@@ -24,7 +27,7 @@ pub fn combined(card: &AgentCard) -> Value {
     served.extend(
         card.capabilities
             .extended_agent_card
-            .map(|it| ("supportsAuthenticatedExtendedCard".into(), it.into())),
+            .map(|offered| ("supportsAuthenticatedExtendedCard".into(), offered.into())),
     );
     each(&mut served, "securitySchemes", |schemes| {
         schemes.values_mut().filter_map(Value::as_object_mut).for_each(add_flat_scheme)
@@ -50,7 +53,10 @@ fn add_security(holder: &mut Object) {
     if let Some(Ok(requirements)) =
         holder.get("securityRequirements").map(json::from_value::<Vec<SecurityRequirement>>)
     {
-        holder.insert("security".into(), requirements.iter().map(|it| json!(it.schemes)).collect());
+        holder.insert(
+            "security".into(),
+            requirements.iter().map(|requirement| json!(requirement.schemes)).collect(),
+        );
     }
 }
 
@@ -58,14 +64,21 @@ fn add_security(holder: &mut Object) {
 pub fn read(served: &Value) -> Result<AgentCard, Error> {
     let mut card = into_object(served.clone());
     if served["supportedInterfaces"].get(0).is_none() && served["url"].is_string() {
-        let preferred = json!({ "url": served["url"], "transport": served["preferredTransport"].as_str().unwrap_or(Binding::JsonRpc.name()) });
+        let transport = served["preferredTransport"].as_str().unwrap_or(Binding::JsonRpc.name());
+        let preferred = json!({ "url": served["url"], "transport": transport });
         let others = served["additionalInterfaces"]
             .as_array()
             .into_iter()
             .flatten()
-            .filter(|it| **it != preferred);
+            .filter(|interface| **interface != preferred);
         let version = served["protocolVersion"].as_str().unwrap_or(Version::V0_3.name());
-        let interface = |it: &Value| json!({ "url": it["url"], "protocolBinding": it["transport"], "protocolVersion": version });
+        let interface = |legacy: &Value| {
+            json!({
+                "url": legacy["url"],
+                "protocolBinding": legacy["transport"],
+                "protocolVersion": version,
+            })
+        };
         card.insert(
             "supportedInterfaces".into(),
             std::iter::once(&preferred).chain(others).map(interface).collect(),

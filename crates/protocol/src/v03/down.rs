@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{KINDS, Object, WRAPPED, each, into_object, rename};
+use super::rewrite::{EVENT_KINDS, Object, WRAPPED_DATA_KEY, each, into_object, rename};
 use crate::{Call, Reply, StreamResponse, TaskState, json};
 
 /// A call's parameters.
@@ -34,12 +34,14 @@ pub fn reply(reply: Reply) -> Value {
     };
     match reply {
         Reply::Sent(sent) => event(&sent.into(), false),
-        Reply::Event(it) => event(&it, false),
+        Reply::Event(streamed) => event(&streamed, false),
         Reply::Task(task) => event(&StreamResponse::Task(task), false),
         Reply::PushConfig(config) => rewritten(json::to_value(&config), task_push_config),
-        Reply::PushConfigs(page) => {
-            page.configs.iter().map(|it| rewritten(json::to_value(it), task_push_config)).collect()
-        }
+        Reply::PushConfigs(page) => page
+            .configs
+            .iter()
+            .map(|config| rewritten(json::to_value(config), task_push_config))
+            .collect(),
         Reply::Card(card) => card,
         Reply::Deleted(_) | Reply::Tasks(_) => Value::Null,
     }
@@ -48,7 +50,7 @@ pub fn reply(reply: Reply) -> Value {
 /// One event. `is_last` is whether its stream closes after it.
 pub fn event(event: &StreamResponse, is_last: bool) -> Value {
     let mut wrapper = json::to_value(event);
-    let found = KINDS
+    let found = EVENT_KINDS
         .into_iter()
         .find_map(|(member, kind)| Some((into_object(wrapper.get_mut(member)?.take()), kind)));
     let (mut object, kind) = found.unwrap_or_default();
@@ -100,7 +102,7 @@ fn status(status: &mut Object) {
 
 fn message(message: &mut Object) {
     let role =
-        if message.get("role").is_some_and(|it| it == "ROLE_USER") { "user" } else { "agent" };
+        if message.get("role").is_some_and(|role| role == "ROLE_USER") { "user" } else { "agent" };
     message.extend([("kind".into(), "message".into()), ("role".into(), role.into())]);
     each(message, "parts", part);
 }
@@ -110,15 +112,15 @@ fn part(part: &mut Object) {
     for (new, old) in
         [("raw", "bytes"), ("url", "uri"), ("filename", "name"), ("mediaType", "mimeType")]
     {
-        file.extend(part.remove(new).map(|it| (old.into(), it)));
+        file.extend(part.remove(new).map(|value| (old.into(), value)));
     }
     let kind = ["text", "data"].into_iter().find(|kind| part.contains_key(*kind)).unwrap_or("file");
     if kind == "file" {
         part.insert("file".into(), file.into());
     }
-    if let Some(data) = part.get_mut("data").filter(|it| !it.is_object()) {
+    if let Some(data) = part.get_mut("data").filter(|data| !data.is_object()) {
         *data = json!({ "value": data.take() });
-        part.entry("metadata").or_insert(json!({}))[WRAPPED] = true.into();
+        part.entry("metadata").or_insert(json!({}))[WRAPPED_DATA_KEY] = true.into();
     }
     part.insert("kind".into(), kind.into());
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{KINDS, Object, WRAPPED, each, into_object, rename};
+use super::rewrite::{EVENT_KINDS, Object, WRAPPED_DATA_KEY, each, into_object, rename};
 use crate::{Call, Error, Operation, Reply, TaskState};
 
 /// Reads a call's parameters.
@@ -30,7 +30,10 @@ pub fn reply(operation: Operation, result: Value) -> Result<Reply, Error> {
         Operation::Send | Operation::SendStreaming | Operation::Subscribe => {
             each(&mut wrapper, "result", event);
             let kind = &wrapper["result"]["kind"];
-            let member = KINDS.into_iter().find(|it| kind == it.1).map_or("unknown", |it| it.0);
+            let member = EVENT_KINDS
+                .into_iter()
+                .find(|(_, name)| kind == name)
+                .map_or("unknown", |(member, _)| member);
             json!({ member: wrapper["result"].take() })
         }
         Operation::ListPushConfigs => {
@@ -63,7 +66,7 @@ fn event(event: &mut Object) {
 }
 
 fn configuration(configuration: &mut Object) {
-    let blocks = configuration.remove("blocking").is_none_or(|it| it != false);
+    let blocks = configuration.remove("blocking").is_none_or(|blocking| blocking != false);
     configuration.insert("returnImmediately".into(), (!blocks).into());
     each(configuration, "pushNotificationConfig", push_config);
     rename(configuration, "pushNotificationConfig", "taskPushNotificationConfig");
@@ -71,8 +74,8 @@ fn configuration(configuration: &mut Object) {
 
 fn push_config(config: &mut Object) {
     each(config, "authentication", |authentication| {
-        let scheme = authentication.get("schemes").and_then(|it| it.get(0)).cloned();
-        authentication.extend(scheme.map(|it| ("scheme".into(), it)));
+        let scheme = authentication.get("schemes").and_then(|schemes| schemes.get(0)).cloned();
+        authentication.extend(scheme.map(|scheme| ("scheme".into(), scheme)));
     });
 }
 
@@ -84,7 +87,7 @@ fn task_push_config(wrapper: &mut Object) {
 
 fn status(status: &mut Object) {
     if let Some(state) = status.get_mut("state")
-        && let Some(known) = TaskState::ALL.iter().find(|it| *state == it.name())
+        && let Some(known) = TaskState::ALL.iter().find(|known| *state == known.name())
     {
         *state = known.wire_name().into();
     }
@@ -93,7 +96,7 @@ fn status(status: &mut Object) {
 
 fn message(message: &mut Object) {
     if let Some(Value::String(role)) =
-        message.get_mut("role").filter(|it| *it == "user" || *it == "agent")
+        message.get_mut("role").filter(|role| *role == "user" || *role == "agent")
     {
         *role = format!("ROLE_{}", role.to_uppercase());
     }
@@ -105,13 +108,13 @@ fn part(part: &mut Object) {
     for (old, new) in
         [("bytes", "raw"), ("uri", "url"), ("name", "filename"), ("mimeType", "mediaType")]
     {
-        part.extend(file.remove(old).map(|it| (new.into(), it)));
+        part.extend(file.remove(old).map(|value| (new.into(), value)));
     }
     let is_wrapped = part
         .get_mut("metadata")
         .and_then(Value::as_object_mut)
-        .and_then(|it| it.remove(WRAPPED))
-        .is_some_and(|it| it == true);
+        .and_then(|metadata| metadata.remove(WRAPPED_DATA_KEY))
+        .is_some_and(|flag| flag == true);
     if let Some(data) = part.get_mut("data").filter(|_| is_wrapped)
         && let Some(value) = data.get_mut("value")
     {
