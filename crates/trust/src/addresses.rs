@@ -9,9 +9,9 @@ use url::{Host, Url};
 /// The ranges of IANA's special-purpose registries that are not globally reachable, with the
 /// tunnels that can embed such an address. IPv6 outside `2000::/3` is handled apart.
 static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
-    let ranges = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
-        192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 \
-        2001::/23 2001:db8::/32 2002::/16 3fff::/20";
+    let ranges = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 \
+        192.0.0.0/24 192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 \
+        203.0.113.0/24 224.0.0.0/3 2001::/23 2001:db8::/32 2002::/16 3fff::/20";
     ranges.split_whitespace().map(|range| range.parse().expect("a valid range")).collect()
 });
 
@@ -71,7 +71,7 @@ impl WebhookPolicy {
             || !self.loopback_only && is_public(address)
     }
 
-    pub(crate) fn resolves(&self, name: &str) -> bool {
+    pub(crate) fn may_resolve(&self, name: &str) -> bool {
         !self.loopback_only || is_localhost(name)
     }
 }
@@ -111,8 +111,10 @@ mod tests {
 
     #[test]
     fn no_spelling_of_a_private_address_passes() {
-        let hosts = "localhost LOCALHOST. a.localhost 127.1 2130706433 0x7f.0.0.1 0 10.0.0.1 172.31.255.255 192.168.1.1 169.254.169.254 \
-            100.100.100.200 224.0.0.1 255.255.255.255 [::] [::1] [::ffff:10.0.0.1] [::10.0.0.1] [64:ff9b::a00:1] [2002:a00:1::] [fd00::1] [fe80::1] [ff02::1]";
+        let hosts = "localhost LOCALHOST. a.localhost 127.1 2130706433 0x7f.0.0.1 0 10.0.0.1 \
+            172.31.255.255 192.168.1.1 169.254.169.254 100.100.100.200 224.0.0.1 255.255.255.255 \
+            [::] [::1] [::ffff:10.0.0.1] [::10.0.0.1] [64:ff9b::a00:1] [2002:a00:1::] [fd00::1] \
+            [fe80::1] [ff02::1]";
         for host in hosts.split_whitespace() {
             assert!(
                 check_webhook_url(&WebhookPolicy::default(), &format!("https://{host}/hook"))
@@ -141,7 +143,8 @@ mod tests {
     fn an_allowed_network_opens_only_itself() {
         let policy = WebhookPolicy::default().allow_network([10, 1, 0, 0].into(), 16);
         assert_eq!(
-            [[10, 1, 2, 3], [10, 2, 0, 1], [127, 0, 0, 1]].map(|it| policy.allows(it.into())),
+            [[10, 1, 2, 3], [10, 2, 0, 1], [127, 0, 0, 1]]
+                .map(|address| policy.allows(address.into())),
             [true, false, false]
         );
         assert!(!loopback_webhooks().allows([172, 32, 0, 1].into()));

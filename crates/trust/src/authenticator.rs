@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use countersign_protocol::{
-    ApiKeySecurityScheme, Error, ErrorKind, OpenIdConnectSecurityScheme, SecurityScheme, Timestamp,
+    ApiKeySecurityScheme, Error, OpenIdConnectSecurityScheme, SecurityScheme, Timestamp,
 };
 
+use crate::error::unauthenticated;
 use crate::oidc::{self, Provider};
 use crate::tls::ClientCertificate;
 use crate::{Caller, Identity, Oidc, SetupError, digest};
@@ -47,20 +48,16 @@ impl Presented<'_> {
 }
 
 /// Only the hashes of secrets are kept, so a lookup's timing says nothing of them.
-type Table = HashMap<[u8; 32], Arc<Identity>>;
+type IdentitiesByHash = HashMap<[u8; 32], Arc<Identity>>;
 
 /// Every credential and provider that an agent accepts.
 #[derive(Default)]
 pub struct Authenticator {
-    tokens: Table,
-    api_keys: Table,
-    certificates: Table,
+    tokens: IdentitiesByHash,
+    api_keys: IdentitiesByHash,
+    certificates: IdentitiesByHash,
     providers: Vec<Arc<Provider>>,
     anonymous: Arc<Identity>,
-}
-
-pub(crate) fn refuse(problem: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Unauthenticated, problem)
 }
 
 /// DNS names have no case. A SPIFFE id's path does.
@@ -82,10 +79,10 @@ impl Authenticator {
         }
         let secret_key = |text: &str| digest::sha256(text.as_bytes());
         let (table, kind, text, key): (_, _, _, fn(&str) -> [u8; 32]) = match credential {
-            Credential::Token(it) => (&mut self.tokens, "token", it.trim(), secret_key),
-            Credential::ApiKey(it) => (&mut self.api_keys, "API key", it.trim(), secret_key),
-            Credential::Certificate(it) => {
-                (&mut self.certificates, "certificate name", it.trim(), certificate_key)
+            Credential::Token(token) => (&mut self.tokens, "token", token.trim(), secret_key),
+            Credential::ApiKey(key) => (&mut self.api_keys, "API key", key.trim(), secret_key),
+            Credential::Certificate(name) => {
+                (&mut self.certificates, "certificate name", name.trim(), certificate_key)
             }
         };
         if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -119,7 +116,7 @@ impl Authenticator {
 
     /// Accepts a provider's tokens.
     pub fn trust(&mut self, provider: Oidc) -> Result<(), SetupError> {
-        if self.providers.iter().any(|it| it.settings.issuer() == provider.issuer()) {
+        if self.providers.iter().any(|trusted| trusted.settings.issuer() == provider.issuer()) {
             return Err(SetupError(format!("the issuer {} is named twice", provider.issuer())));
         }
         self.providers.push(Arc::new(Provider::new(provider)));
@@ -142,7 +139,8 @@ impl Authenticator {
     /// The ways to authenticate, with their names in the card. Any one of them is enough.
     pub fn schemes(&self) -> Vec<(String, SecurityScheme)> {
         let mut api_key = ApiKeySecurityScheme::default();
-        (api_key.location, api_key.name) = ("header".into(), "X-API-Key".into());
+        api_key.location = "header".into();
+        api_key.name = "X-API-Key".into();
         let own = [
             (&self.tokens, "bearer", SecurityScheme::bearer()),
             (&self.api_keys, "apiKey", SecurityScheme::ApiKey(api_key)),
@@ -155,10 +153,8 @@ impl Authenticator {
         let providers = self.providers.iter().zip(1..).map(|(provider, number)| {
             let mut scheme = OpenIdConnectSecurityScheme::default();
             scheme.open_id_connect_url = oidc::discovery_url(provider.settings.issuer());
-            (
-                if number == 1 { "oidc".into() } else { format!("oidc{number}") },
-                SecurityScheme::OpenIdConnect(scheme),
-            )
+            let name = if number == 1 { "oidc".into() } else { format!("oidc{number}") };
+            (name, SecurityScheme::OpenIdConnect(scheme))
         });
         own.chain(providers).collect()
     }
@@ -166,35 +162,39 @@ impl Authenticator {
     /// Checks the first of token, API key and certificate that is there. A wrong one is not made
     /// good by the next, since the caller would then act as someone that it did not mean to.
     pub async fn authenticate(&self, presented: Presented<'_>) -> Result<Caller, Error> {
-        let lasting = |identity: &Arc<Identity>| Caller {
+        let without_expiry = |identity: &Arc<Identity>| Caller {
             identity: identity.clone(),
             expires: None,
             is_confined: None,
         };
         match presented {
-            _ if self.is_empty() => Ok(lasting(&self.anonymous)),
+            _ if self.is_empty() => Ok(without_expiry(&self.anonymous)),
             Presented { authorization: Some(header), .. } => {
                 let (_, token) = header
                     .split_at_checked("Bearer ".len())
                     .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
-                    .ok_or_else(|| refuse("the Authorization header must hold a bearer token"))?;
+                    .ok_or_else(|| {
+                        unauthenticated("the Authorization header must hold a bearer token")
+                    })?;
                 let token = token.trim_ascii();
                 let hash = digest::sha256(token);
-                match self.tokens.get(&hash) {
-                    Some(identity) => Ok(lasting(identity)),
-                    None => match Box::pin(oidc::authenticate(&self.providers, token, hash)).await?
-                    {
-                        caller if caller.is_confined == Some(presented.is_confined) => Ok(caller),
-                        _ => Err(refuse("the token is meant for another audience")),
-                    },
+                if let Some(identity) = self.tokens.get(&hash) {
+                    return Ok(without_expiry(identity));
                 }
+                let caller = Box::pin(oidc::authenticate(&self.providers, token, hash)).await?;
+                if caller.is_confined != Some(presented.is_confined) {
+                    return Err(unauthenticated("the token is meant for another audience"));
+                }
+                Ok(caller)
             }
             Presented { api_key: Some(key), .. } => {
                 let identity = self.api_keys.get(&digest::sha256(key.trim_ascii()));
-                identity.map(lasting).ok_or_else(|| refuse("the API key is not valid"))
+                identity
+                    .map(without_expiry)
+                    .ok_or_else(|| unauthenticated("the API key is not valid"))
             }
             Presented { certificate: Some(certificate), .. } => self.holder_of(certificate),
-            _ => Err(refuse(
+            _ => Err(unauthenticated(
                 "this agent needs a credential, such as a bearer token in the Authorization header",
             )),
         }
@@ -203,17 +203,17 @@ impl Authenticator {
     fn holder_of(&self, certificate: &ClientCertificate) -> Result<Caller, Error> {
         // A connection can outlast the certificate that it was made with.
         if certificate.expires <= Timestamp::now() {
-            return Err(refuse("the client certificate has expired"));
+            return Err(unauthenticated("the client certificate has expired"));
         }
         let mut holders = certificate
             .names
             .iter()
             .filter_map(|name| self.certificates.get(&certificate_key(name)));
-        let first = holders
-            .next()
-            .ok_or_else(|| refuse("the client certificate names no identity of this agent"))?;
+        let first = holders.next().ok_or_else(|| {
+            unauthenticated("the client certificate names no identity of this agent")
+        })?;
         if holders.any(|other| other != first) {
-            return Err(refuse(
+            return Err(unauthenticated(
                 "the client certificate names more than one identity of this agent",
             ));
         }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{Context, SHA256};
 use countersign_protocol::{Content, Message, Metadata, Part, Terms, json};
 use serde::Serialize;
@@ -45,10 +46,9 @@ pub fn fingerprint(message: &Message, key: &MasterKey) -> [u8; 16] {
             }
         }
     }
+    let mac = key.mac("fingerprint", json::to_string(&message).as_bytes());
     let mut hash = [0; 16];
-    hash.copy_from_slice(
-        &key.mac("fingerprint", json::to_string(&message).as_bytes()).as_ref()[..16],
-    );
+    hash.copy_from_slice(&mac.as_ref()[..16]);
     hash
 }
 
@@ -76,6 +76,9 @@ pub fn fingerprint_fields(fields: &[&str]) -> [u8; 16] {
 
 /// Whether two secrets are equal, in time that does not depend on where they differ.
 pub fn secrets_match(a: &str, b: &str) -> bool {
-    aws_lc_rs::constant_time::verify_slices_are_equal(&sha256(a.as_bytes()), &sha256(b.as_bytes()))
-        .is_ok()
+    verify_slices_are_equal(&sha256(a.as_bytes()), &sha256(b.as_bytes())).is_ok()
+}
+/// A digest of `value` that nobody without the key can test a guess against: an HMAC.
+pub fn keyed_digest(key: &MasterKey, purpose: &str, value: &impl Serialize) -> String {
+    format!("hmac-sha256:{}", hex::encode(key.mac(purpose, &canonical(value))))
 }

@@ -23,7 +23,10 @@ pub fn builder() -> ClientBuilder {
     let proxy = variable
         .and_then(|url| Proxy::https(url).ok())
         .map(|proxy| proxy.no_proxy(NoProxy::from_env()));
-    proxy.into_iter().fold(direct(), ClientBuilder::proxy)
+    match proxy {
+        Some(proxy) => direct().proxy(proxy),
+        None => direct(),
+    }
 }
 
 /// What a client brings to TLS, beside the system's authorities.
@@ -39,7 +42,7 @@ impl ClientTls {
     /// Like [`builder`], with these settings.
     pub fn builder(&self) -> Result<ClientBuilder, SetupError> {
         let roots = Certificate::from_pem_bundle(json::without_bom(&self.roots)).ok();
-        let roots = roots.filter(|it| it.is_empty() == self.roots.is_empty());
+        let roots = roots.filter(|parsed| parsed.is_empty() == self.roots.is_empty());
         let roots = roots
             .ok_or_else(|| SetupError("the authorities must be certificates in PEM".into()))?;
         let identity = self.identity.as_deref().map(reqwest::Identity::from_pem).transpose();
@@ -48,7 +51,11 @@ impl ClientTls {
                 "a client certificate needs its chain and its unencrypted key, in PEM".into(),
             )
         })?;
-        Ok(identity.into_iter().fold(builder().tls_certs_merge(roots), ClientBuilder::identity))
+        let builder = builder().tls_certs_merge(roots);
+        Ok(match identity {
+            Some(identity) => builder.identity(identity),
+            None => builder,
+        })
     }
 }
 
@@ -75,7 +82,7 @@ impl Resolve for GuardedResolver {
         let policy = self.0.clone();
         Box::pin(async move {
             let mut allowed = Vec::new();
-            if policy.resolves(name.as_str()) {
+            if policy.may_resolve(name.as_str()) {
                 let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
                 allowed.extend(found.filter(|address| policy.allows(address.ip())));
             }
@@ -100,9 +107,11 @@ pub fn is_loopback(url: &Url) -> bool {
 /// Whether the URL's host is one of `domains`, where `*.example.com` stands for every subdomain.
 pub fn is_on(url: &Url, domains: &[String]) -> bool {
     let host = url.host_str().unwrap_or_default();
-    domains.iter().map(|it| it.to_ascii_lowercase()).any(|domain| match domain.strip_prefix('*') {
-        Some(suffix) if suffix.starts_with('.') => host.ends_with(suffix),
-        _ => host == domain,
+    domains.iter().map(|domain| domain.to_ascii_lowercase()).any(|domain| {
+        match domain.strip_prefix('*') {
+            Some(suffix) if suffix.starts_with('.') => host.ends_with(suffix),
+            _ => host == domain,
+        }
     })
 }
 
@@ -139,7 +148,7 @@ pub async fn get_json<T: DeserializeOwned>(url: &Url) -> Result<T, SetupError> {
         read_body(response.error_for_status()?, MAX_BYTES).await
     };
     let body = get.await.map_err(|error| wrong(describe(error)))?;
-    body.and_then(|it| json::parse(&it, json::DEFAULT_MAX_DEPTH))
+    body.and_then(|body| json::parse(&body, json::DEFAULT_MAX_DEPTH))
         .map_err(|error| wrong(error.to_string()))
 }
 
@@ -157,5 +166,5 @@ pub fn describe(error: reqwest::Error) -> String {
 
 /// The words of the last error in a chain.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -7,7 +7,7 @@ use countersign_protocol::Timestamp;
 use jsonwebtoken::Algorithm;
 use serde::{Deserialize, Serialize};
 
-use crate::{KeySet, MasterKey, SetupError, SigningKey};
+use crate::{KeySet, MasterKey, SetupError, SigningKey, seal, unseal};
 
 const PURPOSE: &str = "signing keys";
 
@@ -15,20 +15,20 @@ const PURPOSE: &str = "signing keys";
 /// prescribes. There is always a current key of each kind.
 #[derive(Clone, Debug, Default)]
 pub struct KeyRing {
-    keys: Vec<(Stored, SigningKey)>,
+    keys: Vec<(StoredKey, SigningKey)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Stored {
+struct StoredKey {
     pkcs8: String,
     /// Set once a newer key has replaced it. Until then, both sign.
     expires: Option<Timestamp>,
     revoked: Option<Timestamp>,
 }
 
-impl std::fmt::Debug for Stored {
+impl std::fmt::Debug for StoredKey {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.debug_struct("Stored").finish_non_exhaustive()
+        f.debug_struct("StoredKey").finish_non_exhaustive()
     }
 }
 
@@ -73,28 +73,29 @@ impl KeyRing {
     /// Makes whichever current key the ring lacks.
     pub fn replenish(&mut self) -> Result<(), SetupError> {
         for algorithm in [Algorithm::ES256, Algorithm::EdDSA] {
-            let current = |(stored, key): &(Stored, SigningKey)| {
+            let current = |(stored, key): &(StoredKey, SigningKey)| {
                 key.algorithm() == algorithm && stored.expires.is_none() && stored.revoked.is_none()
             };
             if self.keys.iter().any(current) {
                 continue;
             }
             let pkcs8 = match algorithm {
-                Algorithm::EdDSA => Ed25519KeyPair::generate().and_then(|it| it.to_pkcs8v1()),
+                Algorithm::EdDSA => Ed25519KeyPair::generate().and_then(|pair| pair.to_pkcs8v1()),
                 _ => EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING)
-                    .and_then(|it| it.to_pkcs8v1()),
+                    .and_then(|pair| pair.to_pkcs8v1()),
             };
             let pkcs8 = pkcs8.map_err(|_| SetupError("a key could not be generated".into()))?;
             let stored =
-                Stored { pkcs8: BASE64_STANDARD.encode(&pkcs8), expires: None, revoked: None };
+                StoredKey { pkcs8: BASE64_STANDARD.encode(&pkcs8), expires: None, revoked: None };
             self.keys.insert(0, (stored, SigningKey::from_der(pkcs8.as_ref())?));
         }
         Ok(())
     }
 
     fn signers(&self, algorithm: Algorithm, now: Timestamp) -> Vec<&SigningKey> {
-        let live =
-            |stored: &Stored| stored.revoked.is_none() && stored.expires.is_none_or(|at| now < at);
+        let live = |stored: &StoredKey| {
+            stored.revoked.is_none() && stored.expires.is_none_or(|at| now < at)
+        };
         self.keys
             .iter()
             .filter(|(stored, key)| live(stored) && key.algorithm() == algorithm)
@@ -129,7 +130,7 @@ impl KeyRing {
 
     /// Every key that the ring has had, newest first.
     pub fn statuses(&self, now: Timestamp) -> Vec<KeyStatus> {
-        let status = |(stored, key): &(Stored, SigningKey)| KeyStatus {
+        let status = |(stored, key): &(StoredKey, SigningKey)| KeyStatus {
             id: key.id().into(),
             signs: if key.algorithm() == Algorithm::EdDSA { "webhooks" } else { "cards" },
             state: match (stored.revoked, stored.expires) {
@@ -169,18 +170,16 @@ impl KeyRing {
     /// The ring in a form that is safe to store.
     pub fn seal(&self, master: &MasterKey) -> String {
         let stored: Vec<_> = self.keys.iter().map(|(stored, _)| stored).collect();
-        crate::seal(master, PURPOSE, &stored)
+        seal(master, PURPOSE, &stored)
     }
 
     /// Reads what [`KeyRing::seal`] wrote.
     pub fn open(sealed: &str, master: &MasterKey) -> Result<Self, SetupError> {
         let damaged = || SetupError("the stored signing keys are damaged".into());
-        let stored: Vec<Stored> = crate::unseal(master, PURPOSE, sealed)?;
+        let stored: Vec<StoredKey> = unseal(master, PURPOSE, sealed)?;
         let keys = stored.into_iter().map(|stored| {
-            let key = SigningKey::from_der(
-                &BASE64_STANDARD.decode(&stored.pkcs8).map_err(|_| damaged())?,
-            )?;
-            Ok((stored, key))
+            let pkcs8 = BASE64_STANDARD.decode(&stored.pkcs8).map_err(|_| damaged())?;
+            Ok((stored, SigningKey::from_der(&pkcs8)?))
         });
         Ok(Self { keys: keys.collect::<Result<_, SetupError>>()? })
     }

@@ -60,10 +60,10 @@ impl Verifier {
         }
         let jwk = Jwk::deserialize(jwk).map_err(|_| "is malformed")?;
         let algorithm = match &jwk.algorithm {
-            AlgorithmParameters::EllipticCurve(it) if it.curve == EllipticCurve::P256 => {
+            AlgorithmParameters::EllipticCurve(key) if key.curve == EllipticCurve::P256 => {
                 Algorithm::ES256
             }
-            AlgorithmParameters::OctetKeyPair(it) if it.curve == EllipticCurve::Ed25519 => {
+            AlgorithmParameters::OctetKeyPair(key) if key.curve == EllipticCurve::Ed25519 => {
                 Algorithm::EdDSA
             }
             AlgorithmParameters::RSA(_) => Algorithm::RS256,

@@ -11,12 +11,12 @@ use oauth2::{
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::oauth::{life, send};
+use crate::oauth::{lifetime, send};
 use crate::oidc::Endpoints;
 use crate::{SetupError, TokenError, digest};
 
 /// A token with less than this left is renewed before it is used.
-const MARGIN: Duration = Duration::from_secs(10);
+const RENEWAL_MARGIN: Duration = Duration::from_secs(10);
 
 /// One client at one provider, which asks for tokens for one audience. This is a stored format.
 #[derive(Clone, Serialize, Deserialize)]
@@ -67,11 +67,10 @@ impl LoginClient {
     {
         let client = BasicClient::new(ClientId::new(self.id.clone()))
             .set_token_uri(TokenUrl::from_url(self.token_url.clone()));
-        self.secret
-            .clone()
-            .map(ClientSecret::new)
-            .into_iter()
-            .fold(client, |it, secret| it.set_client_secret(secret))
+        match &self.secret {
+            Some(secret) => client.set_client_secret(ClientSecret::new(secret.clone())),
+            None => client,
+        }
     }
 
     /// RFC 8707 takes only a URI. Providers whose audiences are plain names set them by client.
@@ -79,12 +78,12 @@ impl LoginClient {
         Url::parse(&self.audience).is_ok().then_some(&self.audience)
     }
 
-    fn login(&self, issued: &BasicTokenResponse, asked: Timestamp) -> Login {
+    fn login(&self, issued: &BasicTokenResponse, requested_at: Timestamp) -> Login {
         Login {
             client: self.clone(),
             access_token: issued.access_token().secret().clone(),
-            refresh_token: issued.refresh_token().map(|it| it.secret().clone()),
-            expires: asked + life(issued),
+            refresh_token: issued.refresh_token().map(|token| token.secret().clone()),
+            expires: requested_at + lifetime(issued),
         }
     }
 }
@@ -125,19 +124,24 @@ impl PendingLogin {
             request = request.add_extra_param("resource", resource);
         }
         // OpenID Connect grants offline access only with this.
-        if scopes.iter().any(|it| it == "offline_access") {
+        if scopes.iter().any(|scope| scope == "offline_access") {
             request = request.add_extra_param("prompt", "consent");
         }
         let (url, state) = request.url();
-        let (issuer, state, verifier) =
-            (provider.issuer.clone(), state.into_secret(), verifier.into_secret());
-        Ok((Self { client, issuer, redirect, state, verifier }, url))
+        let pending = Self {
+            client,
+            issuer: provider.issuer.clone(),
+            redirect,
+            state: state.into_secret(),
+            verifier: verifier.into_secret(),
+        };
+        Ok((pending, url))
     }
 
     /// Whether this is the sign-in that the callback answers.
     pub fn is_answered_by(&self, callback: &Callback) -> bool {
         digest::secrets_match(&self.state, &callback.state)
-            && callback.iss.as_ref().is_none_or(|it| *it == self.issuer)
+            && callback.iss.as_ref().is_none_or(|issuer| *issuer == self.issuer)
     }
 
     /// Exchanges the callback's code for tokens.
@@ -155,29 +159,30 @@ impl PendingLogin {
         if let Some(resource) = self.client.resource() {
             request = request.add_extra_param("resource", resource);
         }
-        let asked = Timestamp::now();
-        Ok(self.client.login(&request.request_async(&send).await?, asked))
+        let requested_at = Timestamp::now();
+        Ok(self.client.login(&request.request_async(&send).await?, requested_at))
     }
 }
 
 impl Login {
     /// Whether these tokens are about to run out, and can be renewed.
     pub fn is_due(&self) -> bool {
-        self.refresh_token.is_some() && self.expires < Timestamp::now() + MARGIN
+        self.refresh_token.is_some() && self.expires < Timestamp::now() + RENEWAL_MARGIN
     }
 
     /// New tokens, if these are due.
     pub async fn renewed(&self) -> Result<Option<Self>, TokenError> {
-        let asked = Timestamp::now();
+        let requested_at = Timestamp::now();
         let Some(refresh) = self.refresh_token.clone().filter(|_| self.is_due()) else {
             return Ok(None);
         };
-        let (oauth, token) = (self.client.oauth(), RefreshToken::new(refresh.clone()));
+        let oauth = self.client.oauth();
+        let token = RefreshToken::new(refresh.clone());
         let mut request = oauth.exchange_refresh_token(&token);
         if let Some(resource) = self.client.resource() {
             request = request.add_extra_param("resource", resource);
         }
-        let mut renewed = self.client.login(&request.request_async(&send).await?, asked);
+        let mut renewed = self.client.login(&request.request_async(&send).await?, requested_at);
         renewed.refresh_token.get_or_insert(refresh);
         Ok(Some(renewed))
     }

@@ -10,8 +10,12 @@ use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, Unbou
 use aws_lc_rs::hmac::{self, HMAC_SHA256};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use countersign_protocol::json;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::{SetupError, digest, random};
+use crate::SetupError;
+use crate::random::random_bytes;
 
 /// Seals an agent's signing keys, its webhooks' credentials and its masked messages, so that the
 /// database alone does not give them away.
@@ -19,8 +23,8 @@ use crate::{SetupError, digest, random};
 /// Its text form is 32 bytes in base64, as `openssl rand -base64 32` prints.
 #[derive(Clone)]
 pub struct MasterKey {
-    sealing: [u8; 32],
-    committing: Arc<hmac::Key>,
+    encryption_key: [u8; 32],
+    mac_key: Arc<hmac::Key>,
 }
 
 impl MasterKey {
@@ -42,26 +46,26 @@ impl MasterKey {
             .map_err(|error| failed(&error))
     }
 
-    fn new(sealing: [u8; 32]) -> Self {
-        let derived = hmac::sign(&hmac::Key::new(HMAC_SHA256, &sealing), b"commitments");
-        Self { sealing, committing: Arc::new(hmac::Key::new(HMAC_SHA256, derived.as_ref())) }
+    fn new(encryption_key: [u8; 32]) -> Self {
+        let derived = hmac::sign(&hmac::Key::new(HMAC_SHA256, &encryption_key), b"commitments");
+        Self { encryption_key, mac_key: Arc::new(hmac::Key::new(HMAC_SHA256, derived.as_ref())) }
     }
 
     pub(crate) fn mac(&self, purpose: &str, bytes: &[u8]) -> hmac::Tag {
-        let mut context = hmac::Context::with_key(&self.committing);
-        [purpose.as_bytes(), &[0], bytes].into_iter().for_each(|it| context.update(it));
+        let mut context = hmac::Context::with_key(&self.mac_key);
+        [purpose.as_bytes(), &[0], bytes].into_iter().for_each(|piece| context.update(piece));
         context.sign()
     }
 
     fn cipher(&self) -> LessSafeKey {
         LessSafeKey::new(
-            UnboundKey::new(&AES_256_GCM_SIV, &self.sealing).expect("the key has 32 bytes"),
+            UnboundKey::new(&AES_256_GCM_SIV, &self.encryption_key).expect("the key has 32 bytes"),
         )
     }
 
     /// Encrypts `secret`. It opens only under the same `purpose`, so a sealed value cannot be moved.
     fn encrypt(&self, purpose: &str, secret: &[u8]) -> String {
-        let nonce = random::<NONCE_LEN>();
+        let nonce = random_bytes::<NONCE_LEN>();
         let mut sealed = secret.to_vec();
         self.cipher()
             .seal_in_place_append_tag(
@@ -82,23 +86,21 @@ impl MasterKey {
             Some(self.cipher().open_in_place(nonce, Aad::from(purpose), rest).ok()?.to_vec())
         };
         open().ok_or_else(|| {
-            SetupError(format!("the master key does not open the store's {purpose}; restore the key that this store was made with"))
+            SetupError(format!(
+                "the master key does not open the store's {purpose}; restore the key that \
+                 this store was made with"
+            ))
         })
     }
 }
 
-/// A digest of `value` that nobody without the key can test a guess against: an HMAC.
-pub fn keyed_digest(key: &MasterKey, purpose: &str, value: &impl serde::Serialize) -> String {
-    format!("hmac-sha256:{}", hex::encode(key.mac(purpose, &digest::canonical(value))))
-}
-
 /// Encrypts a value's JSON. Only [`unseal`] with the same key and purpose reads it.
-pub fn seal(key: &MasterKey, purpose: &str, value: &impl serde::Serialize) -> String {
-    key.encrypt(purpose, countersign_protocol::json::to_string(value).as_bytes())
+pub fn seal(key: &MasterKey, purpose: &str, value: &impl Serialize) -> String {
+    key.encrypt(purpose, json::to_string(value).as_bytes())
 }
 
 /// Decrypts what [`seal`] made.
-pub fn unseal<T: serde::de::DeserializeOwned>(
+pub fn unseal<T: DeserializeOwned>(
     key: &MasterKey,
     purpose: &str,
     sealed: &str,
@@ -112,7 +114,7 @@ fn create(path: &Path) -> std::io::Result<()> {
     let path = std::path::absolute(path)?;
     let folder = path.parent().unwrap_or(&path);
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    writeln!(file, "{}", BASE64_STANDARD.encode(random::<32>()))?;
+    writeln!(file, "{}", BASE64_STANDARD.encode(random_bytes::<32>()))?;
     file.as_file().sync_all()?;
     match file.persist_noclobber(&path) {
         Err(lost) if lost.error.kind() != ErrorKind::AlreadyExists => Err(lost.error),
@@ -126,7 +128,7 @@ impl FromStr for MasterKey {
 
     fn from_str(text: &str) -> Result<Self, SetupError> {
         let bytes = BASE64_STANDARD.decode(text.trim_start_matches('\u{feff}').trim()).ok();
-        bytes.and_then(|it| it.try_into().ok()).map(Self::new).ok_or_else(|| {
+        bytes.and_then(|bytes| bytes.try_into().ok()).map(Self::new).ok_or_else(|| {
             SetupError(
                 "a master key is 32 bytes in base64; make one with `openssl rand -base64 32`"
                     .into(),

@@ -18,8 +18,8 @@ use crate::{SetupError, http};
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_BYTES: usize = 256 << 10;
 /// The life of a token whose issuer states none, and the most that a stated one counts for.
-const ASSUMED_LIFE: Duration = Duration::from_secs(300);
-const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
+const ASSUMED_LIFETIME: Duration = Duration::from_secs(300);
+const MAX_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 /// A client's id and secret at an OAuth 2 provider, from which tokens are fetched and renewed.
 #[derive(Clone)]
@@ -71,19 +71,19 @@ impl ClientCredentials {
         if let Some(resource) = &self.resource {
             request = request.add_extra_param("resource", resource);
         }
-        let asked = Instant::now();
+        let requested_at = Instant::now();
         let issued = request.request_async(&send).await?;
-        let life = life(&issued);
+        let lifetime = lifetime(&issued);
         Ok(Token {
             text: issued.access_token().secret().as_str().into(),
-            renew_at: asked + life * 2 / 3,
-            expires_at: asked + life,
+            renew_at: requested_at + lifetime * 2 / 3,
+            expires_at: requested_at + lifetime,
         })
     }
 }
 
-pub(crate) fn life(issued: &BasicTokenResponse) -> Duration {
-    issued.expires_in().unwrap_or(ASSUMED_LIFE).min(LONGEST_LIFE)
+pub(crate) fn lifetime(issued: &BasicTokenResponse) -> Duration {
+    issued.expires_in().unwrap_or(ASSUMED_LIFETIME).min(MAX_LIFETIME)
 }
 
 pub(crate) async fn send(request: HttpRequest) -> Result<HttpResponse, TokenError> {
@@ -97,7 +97,8 @@ pub(crate) async fn send(request: HttpRequest) -> Result<HttpResponse, TokenErro
     let body = http::read_body(response, MAX_RESPONSE_BYTES).await.map_err(failed)?;
     let mut response =
         HttpResponse::new(body.map_err(|error| TokenError::Refused(error.to_string()))?);
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
     Ok(response)
 }
 
@@ -173,7 +174,7 @@ impl TokenSource {
     /// A token with a third of its life left, or while the provider is down, one with any left.
     pub async fn token(&self) -> Result<Arc<str>, TokenError> {
         let mut held = self.token.lock().await;
-        if let Some(token) = held.as_ref().filter(|it| Instant::now() < it.renew_at) {
+        if let Some(token) = held.as_ref().filter(|token| Instant::now() < token.renew_at) {
             return Ok(token.text.clone());
         }
         match (self.fetch().await, held.as_mut()) {

@@ -5,6 +5,7 @@ use std::fmt;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use countersign_protocol::json;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse, ThumbprintHash};
 use jsonwebtoken::{Algorithm, EncodingKey};
 use rustls_pki_types::PrivateKeyDer;
@@ -25,7 +26,7 @@ pub struct SigningKey {
 impl SigningKey {
     /// Reads an unencrypted P-256, Ed25519 or RSA key in PEM.
     pub fn from_pem(pem: &[u8]) -> Result<Self, SetupError> {
-        let der = PrivateKeyDer::from_pem_slice(countersign_protocol::json::without_bom(pem))
+        let der = PrivateKeyDer::from_pem_slice(json::without_bom(pem))
             .map_err(|_| SetupError("expected an unencrypted private key in PEM".into()))?;
         Self::from_der(der.secret_der())
     }
@@ -34,15 +35,11 @@ impl SigningKey {
         let (algorithm, key) = if let Ok(pair) =
             EcdsaKeyPair::from_private_key_der(&ECDSA_P256_SHA256_FIXED_SIGNING, der)
         {
-            (
-                Algorithm::ES256,
-                EncodingKey::from_ec_der(pair.to_pkcs8v1().map_err(unusable)?.as_ref()),
-            )
+            let pkcs8 = pair.to_pkcs8v1().map_err(unusable)?;
+            (Algorithm::ES256, EncodingKey::from_ec_der(pkcs8.as_ref()))
         } else if let Ok(pair) = Ed25519KeyPair::from_pkcs8(der) {
-            (
-                Algorithm::EdDSA,
-                EncodingKey::from_ed_der(pair.to_pkcs8v1().map_err(unusable)?.as_ref()),
-            )
+            let pkcs8 = pair.to_pkcs8v1().map_err(unusable)?;
+            (Algorithm::EdDSA, EncodingKey::from_ed_der(pkcs8.as_ref()))
         } else {
             (Algorithm::RS256, EncodingKey::from_rsa_der(rsa_body(der)))
         };
@@ -50,7 +47,7 @@ impl SigningKey {
         let id = public.thumbprint(ThumbprintHash::SHA256).map_err(unusable)?;
         public.common.key_id = Some(id.clone());
         public.common.public_key_use = Some(PublicKeyUse::Signature);
-        Ok(Self { algorithm, key, id, public: countersign_protocol::json::to_value(&public) })
+        Ok(Self { algorithm, key, id, public: json::to_value(&public) })
     }
 
     /// The key's id.
@@ -76,7 +73,7 @@ impl SigningKey {
 
 /// An RSA key in PKCS#8 wraps its PKCS#1 form.
 fn rsa_body(der: &[u8]) -> &[u8] {
-    pkcs8::PrivateKeyInfo::try_from(der).map_or(der, |it| it.private_key)
+    pkcs8::PrivateKeyInfo::try_from(der).map_or(der, |info| info.private_key)
 }
 
 fn unusable(_: impl Sized) -> SetupError {

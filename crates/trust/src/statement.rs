@@ -22,7 +22,7 @@ pub fn sign(
     let header = json!({ "alg": key.algorithm(), "kid": key.id(), "typ": kind });
     let mut payload = json::to_value(payload);
     payload["iat"] = (now.as_millis() / 1000).into();
-    let signed = [header, payload].map(|it| BASE64URL.encode(it.to_string())).join(".");
+    let signed = [header, payload].map(|part| BASE64URL.encode(part.to_string())).join(".");
     Ok(format!("{signed}.{}", BASE64URL.encode(key.sign(signed.as_bytes())?)))
 }
 
@@ -38,20 +38,20 @@ pub fn verify(statement: &str, kind: &str, keys: &KeySet) -> Result<Value, Setup
         BASE64URL
             .decode(text)
             .ok()
-            .and_then(|it| json::parse::<Value>(&it, json::DEFAULT_MAX_DEPTH).ok())
+            .and_then(|bytes| json::parse::<Value>(&bytes, json::DEFAULT_MAX_DEPTH).ok())
             .ok_or_else(malformed)
     };
     let (signed, signature) = statement.rsplit_once('.').ok_or_else(malformed)?;
     let (header, payload) = signed.split_once('.').ok_or_else(malformed)?;
     let (header, payload) = (decode(header)?, decode(payload)?);
-    let made =
+    let issued_at =
         payload["iat"].as_i64().filter(|_| header["typ"] == kind && header.get("crit").is_none());
-    let made = made.ok_or_else(|| SetupError(format!("it is not a {kind}")))?;
+    let issued_at = issued_at.ok_or_else(|| SetupError(format!("it is not a {kind}")))?;
     let id = header["kid"].as_str().unwrap_or_default();
     let key = keys.find(id).ok_or("is not among the trusted keys; it may have been revoked");
     // Both times are rounded down, so a key's last second counts.
-    let made = Timestamp::from_millis(made.saturating_mul(1000).saturating_sub(1));
-    let key = key.and_then(|jwk| Verifier::new(jwk, made));
+    let issued_at = Timestamp::from_millis(issued_at.saturating_mul(1000).saturating_sub(1));
+    let key = key.and_then(|jwk| Verifier::new(jwk, issued_at));
     let key = key.map_err(|why| SetupError(format!("its key {id:?} {why}")))?;
     if json::to_value(&key.algorithm) != header["alg"]
         || !key.verifies(signed.as_bytes(), signature)

@@ -48,7 +48,9 @@ fn read(file: &Path, holding: &str) -> Result<Vec<u8>, SetupError> {
 
 fn certificates(file: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, SetupError> {
     let read: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_bom(pem)).collect();
-    read.ok().filter(|it| !it.is_empty()).ok_or_else(|| wrong(file, "expected certificates in PEM"))
+    read.ok()
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| wrong(file, "expected certificates in PEM"))
 }
 
 impl Files {
@@ -110,7 +112,7 @@ impl ClientCertificate {
             .subject_alternative_name()
             .ok()?
             .into_iter()
-            .flat_map(|it| &it.value.general_names);
+            .flat_map(|extension| &extension.value.general_names);
         let names = listed.filter_map(|name| match name {
             GeneralName::DNSName(name) if !name.contains('/') => Some((*name).into()),
             GeneralName::URI(uri) if uri.starts_with("spiffe://") => Some((*uri).into()),

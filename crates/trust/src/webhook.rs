@@ -47,8 +47,9 @@ pub fn verify(
     let content = signed_content(id, seconds, body);
     let keys = keys.keys().iter().filter_map(|jwk| Verifier::new(jwk, now).ok());
     let keys: Vec<_> = keys.filter(|key| key.algorithm == Algorithm::EdDSA).collect();
-    let signatures =
-        header.split(' ').filter_map(|it| BASE64_STANDARD.decode(it.strip_prefix("v1a,")?).ok());
+    let signatures = header
+        .split(' ')
+        .filter_map(|entry| BASE64_STANDARD.decode(entry.strip_prefix("v1a,")?).ok());
     signatures.take(MAX_SIGNATURES).any(|signature| {
         let signature = BASE64_URL_SAFE_NO_PAD.encode(signature);
         keys.iter().any(|key| key.verifies(&content, &signature))

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use clamav_client::tokio::{Tcp, scan_buffer};
 
-use super::Refused;
+use super::refused::Refused;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const CHUNK: Option<usize> = Some(64 << 10);
+const CHUNK_BYTES: Option<usize> = Some(64 << 10);
 
 #[derive(Clone, Debug)]
 pub(super) struct Clamd(pub String);
@@ -15,11 +15,13 @@ pub(super) struct Clamd(pub String);
 impl Clamd {
     /// Only the one answer that means clean lets content through.
     pub async fn scan(&self, bytes: &[u8]) -> Result<(), Refused> {
-        let answer = tokio::time::timeout(TIMEOUT, self.ask(bytes))
+        let answer = tokio::time::timeout(TIMEOUT, self.send(bytes))
             .await
-            .unwrap_or_else(|late| Err(late.into()));
-        let answer = answer
-            .map_or_else(|error| error.to_string(), |it| String::from_utf8_lossy(&it).into_owned());
+            .unwrap_or_else(|elapsed| Err(elapsed.into()));
+        let answer = match answer {
+            Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+            Err(error) => error.to_string(),
+        };
         match answer.trim_end_matches(['\0', '\n']) {
             "stream: OK" => Ok(()),
             found if found.ends_with(" FOUND") => {
@@ -33,16 +35,12 @@ impl Clamd {
         }
     }
 
-    async fn ask(&self, bytes: &[u8]) -> std::io::Result<Vec<u8>> {
+    async fn send(&self, bytes: &[u8]) -> std::io::Result<Vec<u8>> {
         #[cfg(unix)]
         if self.0.contains('/') {
-            return scan_buffer(
-                bytes,
-                clamav_client::tokio::Socket { socket_path: &self.0 },
-                CHUNK,
-            )
-            .await;
+            let socket = clamav_client::tokio::Socket { socket_path: &self.0 };
+            return scan_buffer(bytes, socket, CHUNK_BYTES).await;
         }
-        scan_buffer(bytes, Tcp { host_address: &self.0 }, CHUNK).await
+        scan_buffer(bytes, Tcp { host_address: &self.0 }, CHUNK_BYTES).await
     }
 }

@@ -7,25 +7,26 @@ use std::sync::Arc;
 use countersign_protocol::{Artifact, Content, Message, Part};
 use serde_json::Value;
 
-use super::{ArtifactPolicy, Refused};
+use super::policy::ArtifactPolicy;
+use super::refused::Refused;
 
-const MAX_KEPT_BYTES: usize = 100 << 20;
+const MAX_BUFFERED_BYTES: usize = 100 << 20;
 
 /// Each chunk is scanned as it comes, and an artifact of several again once it is whole, so that
 /// nothing hides across a seam and the work stays linear.
 pub struct Inspection {
     policy: Arc<ArtifactPolicy>,
-    artifacts: HashMap<String, Seen>,
+    artifacts: HashMap<String, PartialArtifact>,
     /// The bytes that `artifacts` holds.
-    kept: usize,
+    buffered_bytes: usize,
 }
 
 #[derive(Default)]
-struct Seen {
+struct PartialArtifact {
     size: usize,
     /// Kept only for a scanner.
     bytes: Vec<u8>,
-    has_unscanned_seam: bool,
+    has_unscanned_boundary: bool,
 }
 
 fn bytes(part: &Part) -> Cow<'_, [u8]> {
@@ -38,13 +39,13 @@ fn bytes(part: &Part) -> Cow<'_, [u8]> {
 }
 
 /// A value's strings as a reader gets them, since JSON's escapes would hide some from a scanner.
-fn unescaped(value: &Value, into: &mut Vec<u8>) {
+fn append_strings(value: &Value, into: &mut Vec<u8>) {
     match value {
         Value::String(text) => into.extend(text.bytes().chain([b'\n'])),
-        Value::Array(items) => items.iter().for_each(|it| unescaped(it, into)),
-        Value::Object(members) => members.iter().for_each(|(name, it)| {
+        Value::Array(items) => items.iter().for_each(|item| append_strings(item, into)),
+        Value::Object(members) => members.iter().for_each(|(name, member)| {
             into.extend(name.bytes().chain([b'\n']));
-            unescaped(it, into);
+            append_strings(member, into);
         }),
         _ => {}
     }
@@ -53,7 +54,7 @@ fn unescaped(value: &Value, into: &mut Vec<u8>) {
 impl Inspection {
     /// An inspection that has seen nothing yet.
     pub fn new(policy: Arc<ArtifactPolicy>) -> Self {
-        Self { policy, artifacts: HashMap::new(), kept: 0 }
+        Self { policy, artifacts: HashMap::new(), buffered_bytes: 0 }
     }
 
     /// Checks a chunk. Without `append` it starts its artifact anew; `last` says that it is whole.
@@ -67,81 +68,86 @@ impl Inspection {
             return Ok(());
         }
         let earlier = self.artifacts.remove(&chunk.artifact_id).unwrap_or_default();
-        self.kept -= earlier.bytes.len();
-        let mut seen = if append { earlier } else { Seen::default() };
-        self.take(&chunk.parts, &mut seen).await?;
-        self.take_metadata(chunk).await?;
-        if self.kept + seen.bytes.len() > MAX_KEPT_BYTES {
+        self.buffered_bytes -= earlier.bytes.len();
+        let mut partial = if append { earlier } else { PartialArtifact::default() };
+        self.check_parts(&chunk.parts, &mut partial).await?;
+        self.scan_metadata(chunk).await?;
+        if self.buffered_bytes + partial.bytes.len() > MAX_BUFFERED_BYTES {
             return Err(Refused(format!(
-                "takes its task past the {MAX_KEPT_BYTES} bytes that can be scanned"
+                "takes its task past the {MAX_BUFFERED_BYTES} bytes that can be scanned"
             )));
         }
         if last {
-            self.scan_whole(&mut seen).await?;
+            self.scan_whole(&mut partial).await?;
         }
-        self.kept += seen.bytes.len();
-        self.artifacts.insert(chunk.artifact_id.clone(), seen);
+        self.buffered_bytes += partial.bytes.len();
+        self.artifacts.insert(chunk.artifact_id.clone(), partial);
         Ok(())
     }
 
     /// Checks whatever a message holds beside its words.
     pub async fn message(&self, message: &Message) -> Result<(), Refused> {
-        let is_words = |part: &&Part| {
+        let is_plain_text = |part: &&Part| {
             part.as_text().is_some()
                 && part.filename.is_empty()
                 && part.media_type_or_default() == "text/plain"
         };
-        self.take(message.parts.iter().filter(|it| !is_words(it)), &mut Seen::default()).await
+        self.check_parts(
+            message.parts.iter().filter(|part| !is_plain_text(part)),
+            &mut PartialArtifact::default(),
+        )
+        .await
     }
 
     /// Scans the artifacts that never said that they were whole.
     pub async fn finish(&mut self) -> Result<(), Refused> {
-        self.kept = 0;
-        for (_, mut seen) in std::mem::take(&mut self.artifacts) {
-            self.scan_whole(&mut seen).await?;
+        self.buffered_bytes = 0;
+        for (_, mut partial) in std::mem::take(&mut self.artifacts) {
+            self.scan_whole(&mut partial).await?;
         }
         Ok(())
     }
 
-    async fn take<'a>(
+    async fn check_parts<'a>(
         &self,
         parts: impl IntoIterator<Item = &'a Part>,
-        seen: &mut Seen,
+        partial: &mut PartialArtifact,
     ) -> Result<(), Refused> {
         let parts: Vec<_> = parts.into_iter().collect();
         for part in parts {
             self.policy.check_part(part)?;
             let Some(limit) = self.policy.limit() else { continue };
             let mut content = bytes(part);
-            seen.size += content.len();
-            if seen.size > limit {
+            partial.size += content.len();
+            if partial.size > limit {
                 return Err(Refused(format!("is larger than the limit of {limit} bytes")));
             }
             let Some(scanner) = &self.policy.scanner else { continue };
             if let Content::Data(data) = &part.content {
                 content.to_mut().clear();
-                unescaped(data, content.to_mut());
+                append_strings(data, content.to_mut());
             }
             scanner.scan(&content).await?;
-            seen.has_unscanned_seam |= !seen.bytes.is_empty();
-            seen.bytes.extend_from_slice(&content);
+            partial.has_unscanned_boundary |= !partial.bytes.is_empty();
+            partial.bytes.extend_from_slice(&content);
         }
         Ok(())
     }
 
     /// Metadata can carry content too.
-    async fn take_metadata(&self, chunk: &Artifact) -> Result<(), Refused> {
+    async fn scan_metadata(&self, chunk: &Artifact) -> Result<(), Refused> {
         let Some(scanner) = &self.policy.scanner else { return Ok(()) };
         let mut content = Vec::new();
-        let all = chunk.parts.iter().map(|it| &it.metadata).chain([&chunk.metadata]);
-        all.flat_map(|it| it.values()).for_each(|it| unescaped(it, &mut content));
+        let all = chunk.parts.iter().map(|part| &part.metadata).chain([&chunk.metadata]);
+        all.flat_map(|metadata| metadata.values())
+            .for_each(|value| append_strings(value, &mut content));
         if content.is_empty() { Ok(()) } else { scanner.scan(&content).await }
     }
 
-    async fn scan_whole(&self, seen: &mut Seen) -> Result<(), Refused> {
+    async fn scan_whole(&self, partial: &mut PartialArtifact) -> Result<(), Refused> {
         match &self.policy.scanner {
-            Some(scanner) if std::mem::take(&mut seen.has_unscanned_seam) => {
-                scanner.scan(&seen.bytes).await
+            Some(scanner) if std::mem::take(&mut partial.has_unscanned_boundary) => {
+                scanner.scan(&partial.bytes).await
             }
             _ => Ok(()),
         }

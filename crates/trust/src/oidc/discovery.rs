@@ -27,18 +27,13 @@ pub fn discovery_url(issuer: &str) -> String {
 
 /// Reads the discovery document at `url`, which must be the one that its own issuer has.
 pub async fn discover(url: &str) -> Result<Endpoints, SetupError> {
-    let found: Endpoints =
-        http::get_json(&Url::parse(url).map_err(|error| SetupError(format!("{url}: {error}")))?)
-            .await?;
+    let parsed = Url::parse(url).map_err(|error| SetupError(format!("{url}: {error}")))?;
+    let found: Endpoints = http::get_json(&parsed).await?;
     if discovery_url(&found.issuer) != url {
         return Err(SetupError(format!("{url} is for another issuer, {:?}", found.issuer)));
     }
-    if !found
-        .authorization_endpoint
-        .iter()
-        .chain(&found.token_endpoint)
-        .all(http::is_private_channel)
-    {
+    let mut endpoints = found.authorization_endpoint.iter().chain(&found.token_endpoint);
+    if !endpoints.all(http::is_private_channel) {
         return Err(SetupError(format!("{url} names an endpoint that is not HTTPS")));
     }
     Ok(found)

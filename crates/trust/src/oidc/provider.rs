@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use countersign_protocol::{Error, Timestamp};
+use countersign_protocol::{Error, Timestamp, json};
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
@@ -12,9 +12,10 @@ use parking_lot::RwLock;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Oidc;
+use super::claims::{audiences, unverified_claims};
 use super::discovery::published_keys;
-use crate::authenticator::refuse;
+use super::settings::Oidc;
+use crate::error::unauthenticated;
 use crate::{Caller, KeySet};
 
 /// Bounds how long a key that the provider has withdrawn still works.
@@ -23,17 +24,17 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(60);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(2);
 /// How far the provider's clock may be ahead of ours. Expiry gets no such grace.
 const CLOCK_SKEW_SECONDS: u64 = 60;
-const MAX_REMEMBERED: usize = 10_000;
+const MAX_CACHED_TOKENS: usize = 10_000;
 
 pub(crate) struct Provider {
     pub settings: Oidc,
-    known: RwLock<Known>,
+    cache: RwLock<Cache>,
     /// When the last fetch ended. Holding it makes requests that need the keys share one fetch.
-    fetched: tokio::sync::Mutex<Option<Instant>>,
+    last_fetch: tokio::sync::Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
-struct Known {
+struct Cache {
     keys: Arc<KeySet>,
     /// The tokens that these very keys have verified, by their hashes.
     callers: HashMap<[u8; 32], Caller>,
@@ -41,7 +42,7 @@ struct Known {
 
 impl Provider {
     pub fn new(settings: Oidc) -> Self {
-        Self { settings, known: RwLock::default(), fetched: Default::default() }
+        Self { settings, cache: RwLock::default(), last_fetch: Default::default() }
     }
 
     pub async fn follow_keys(self: Arc<Self>) {
@@ -54,45 +55,48 @@ impl Provider {
 
     /// A failure leaves the keys as they were, so that the provider's outage is not ours.
     async fn refresh(&self, unless_within: Duration) {
-        let mut fetched = self.fetched.lock().await;
-        if fetched.is_some_and(|at| at.elapsed() < unless_within) {
+        let mut last_fetch = self.last_fetch.lock().await;
+        if last_fetch.is_some_and(|at| at.elapsed() < unless_within) {
             return;
         }
         // Set first as well, or callers that hang up could each start a fetch.
-        *fetched = Some(Instant::now());
+        *last_fetch = Some(Instant::now());
         match published_keys(self.settings.issuer()).await {
-            Ok(keys) if keys == *self.known.read().keys => {}
+            Ok(keys) if keys == *self.cache.read().keys => {}
             Ok(keys) => {
-                *self.known.write() = Known { keys: Arc::new(keys), callers: HashMap::new() }
+                *self.cache.write() = Cache { keys: Arc::new(keys), callers: HashMap::new() }
             }
             Err(error) => {
-                tracing::warn!(cause = ?error.0, "the identity provider's keys could not be fetched; those already known stay")
+                tracing::warn!(
+                    cause = ?error.0,
+                    "the identity provider's keys could not be fetched; those already known stay"
+                )
             }
         }
-        *fetched = Some(Instant::now());
+        *last_fetch = Some(Instant::now());
     }
 
-    pub fn recall(&self, hash: &[u8; 32]) -> Option<Caller> {
-        self.known
+    fn cached_caller(&self, hash: &[u8; 32]) -> Option<Caller> {
+        self.cache
             .read()
             .callers
             .get(hash)
-            .filter(|it| it.expires > Some(Timestamp::now()))
+            .filter(|caller| caller.expires > Some(Timestamp::now()))
             .cloned()
     }
 
-    pub async fn verify(&self, token: &[u8], hash: [u8; 32]) -> Result<Caller, Error> {
-        let wrong = |problem: &str| refuse(format!("the token {problem}"));
+    async fn verify(&self, token: &[u8], hash: [u8; 32]) -> Result<Caller, Error> {
+        let wrong = |problem: &str| unauthenticated(format!("the token {problem}"));
         let header = jsonwebtoken::decode_header(token)
             .ok()
-            .filter(|it| it.alg.family() != AlgorithmFamily::Hmac && it.crit.is_none());
+            .filter(|header| header.alg.family() != AlgorithmFamily::Hmac && header.crit.is_none());
         let header = header.ok_or_else(|| {
             wrong("is not signed with a public-key algorithm that this agent knows")
         })?;
-        if key_for(&self.known.read().keys, &header).is_none() {
+        if key_for(&self.cache.read().keys, &header).is_none() {
             self.refresh(SHORTEST_INTERVAL).await;
         }
-        let keys = self.known.read().keys.clone();
+        let keys = self.cache.read().keys.clone();
         let key = key_for(&keys, &header)
             .ok_or_else(|| wrong("is signed by a key that this agent does not know"))?;
 
@@ -103,7 +107,8 @@ impl Provider {
             &[self.settings.audience()].into_iter().chain(confined).collect::<Vec<_>>(),
         );
         validation.set_required_spec_claims(&["iss", "aud", "exp"]);
-        (validation.validate_nbf, validation.leeway) = (true, CLOCK_SKEW_SECONDS);
+        validation.validate_nbf = true;
+        validation.leeway = CLOCK_SKEW_SECONDS;
         let claims = jsonwebtoken::decode::<Value>(token, &key, &validation)
             .map_err(|error| match error.kind() {
                 ErrorKind::ExpiredSignature => wrong("has expired"),
@@ -121,15 +126,15 @@ impl Provider {
             return Err(wrong("has expired"));
         }
         let identity = self.settings.identity(&claims).map_err(|problem| wrong(&problem))?;
-        let is_confined = Some(super::audiences(&claims).any(|it| Some(it) == confined));
+        let is_confined = Some(audiences(&claims).any(|audience| Some(audience) == confined));
         let caller = Caller { identity: Arc::new(identity), expires: Some(expires), is_confined };
 
-        let mut known = self.known.write();
-        if Arc::ptr_eq(&known.keys, &keys) {
-            if known.callers.len() >= MAX_REMEMBERED {
-                known.callers.clear();
+        let mut cache = self.cache.write();
+        if Arc::ptr_eq(&cache.keys, &keys) {
+            if cache.callers.len() >= MAX_CACHED_TOKENS {
+                cache.callers.clear();
             }
-            known.callers.insert(hash, caller.clone());
+            cache.callers.insert(hash, caller.clone());
         }
         Ok(caller)
     }
@@ -137,11 +142,28 @@ impl Provider {
 
 /// A key that states its algorithm is used for no other.
 fn key_for(keys: &KeySet, header: &Header) -> Option<DecodingKey> {
-    let algorithm = countersign_protocol::json::to_value(&header.alg);
+    let algorithm = json::to_value(&header.alg);
     let fits = |jwk: &&Value| {
         header.kid.as_ref().map_or(keys.keys().len() == 1, |id| jwk["kid"] == **id)
-            && jwk.get("use").is_none_or(|it| it == "sig")
-            && jwk.get("alg").is_none_or(|it| *it == algorithm)
+            && jwk.get("use").is_none_or(|purpose| purpose == "sig")
+            && jwk.get("alg").is_none_or(|stated| *stated == algorithm)
     };
     DecodingKey::from_jwk(&Jwk::deserialize(keys.keys().iter().find(fits)?).ok()?).ok()
+}
+/// `hash` is the token's. Its own `iss` only chooses among the providers that we already trust.
+pub(crate) async fn authenticate(
+    providers: &[Arc<Provider>],
+    token: &[u8],
+    hash: [u8; 32],
+) -> Result<Caller, Error> {
+    if let Some(caller) = providers.iter().find_map(|provider| provider.cached_caller(&hash)) {
+        return Ok(caller);
+    }
+    let claims =
+        unverified_claims(token).ok_or_else(|| unauthenticated("the bearer token is not valid"))?;
+    let provider = providers.iter().find(|provider| claims["iss"] == provider.settings.issuer());
+    provider
+        .ok_or_else(|| unauthenticated("the token's issuer is not one that this agent trusts"))?
+        .verify(token, hash)
+        .await
 }

@@ -1,0 +1,12 @@
+//! The errors that every part of this crate makes.
+
+use countersign_protocol::{Error, ErrorKind};
+
+/// A key, a credential or a setting of trust could not be read, made or used.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SetupError(pub(crate) String);
+
+pub(crate) fn unauthenticated(problem: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Unauthenticated, problem)
+}
