@@ -6,8 +6,9 @@ use countersign_engine::{Agent, HandlerError, Outcome, Turn, TurnError};
 use countersign_protocol::{AgentSkill, Part};
 use serde_json::{Value, json};
 
-use crate::service::Known;
-use crate::{Monitor, Verdict};
+use crate::monitor::Monitor;
+use crate::probe::Verdict;
+use crate::service::ServiceState;
 
 const SKILL: &str = "service.health";
 pub const HEALTH_SCOPE: &str = "skill:service.health";
@@ -22,22 +23,37 @@ impl Monitor {
         );
         skill.examples =
             vec![json!({ "skill": SKILL, "input": { "service": "app-x" } }).to_string()];
-        (skill.input_modes, skill.output_modes) = (
-            ["application/json", "text/plain", INPUT_TYPE].map(Into::into).into(),
-            vec![RESULT_TYPE.into()],
-        );
-        let (monitor, text) = (self.clone(), json!({ "type": "string" }));
+        skill.input_modes = ["application/json", "text/plain", INPUT_TYPE].map(Into::into).into();
+        skill.output_modes = vec![RESULT_TYPE.into()];
+        let monitor = self.clone();
         Agent::new(&self.name, &self.description, move |turn| health(monitor.clone(), turn))
             .version(env!("CARGO_PKG_VERSION"))
             .restricted_skill(skill, HEALTH_SCOPE)
             .skill_types(SKILL, INPUT_TYPE, RESULT_TYPE)
-            .schema(INPUT_TYPE, json!({ "type": "object", "properties": { "service": text }, "required": ["service"] }))
-            .schema(RESULT_TYPE, json!({
-                "type": "object",
-                "properties": { "service": text, "status": { "enum": ["healthy", "failing", "unknown"] }, "evidence": { "type": "object" }, "incident": { "type": ["object", "null"] } },
-                "required": ["service", "status", "evidence", "incident"],
-            }))
+            .schema(INPUT_TYPE, input_schema())
+            .schema(RESULT_TYPE, result_schema())
     }
+}
+
+fn input_schema() -> Value {
+    json!({
+        "type": "object",
+        "properties": { "service": { "type": "string" } },
+        "required": ["service"],
+    })
+}
+
+fn result_schema() -> Value {
+    json!({
+        "type": "object",
+        "properties": {
+            "service": { "type": "string" },
+            "status": { "enum": ["healthy", "failing", "unknown"] },
+            "evidence": { "type": "object" },
+            "incident": { "type": ["object", "null"] },
+        },
+        "required": ["service", "status", "evidence", "incident"],
+    })
 }
 
 async fn health(monitor: Arc<Monitor>, turn: Turn) -> Result<Outcome, HandlerError> {
@@ -49,17 +65,31 @@ async fn health(monitor: Arc<Monitor>, turn: Turn) -> Result<Outcome, HandlerErr
             monitor.services.keys().collect::<Vec<_>>()
         ))
     })?;
-    let Known { record, mut samples } = service.known.borrow().clone();
+    let ServiceState { stored, mut samples } = service.state.borrow().clone();
     if let Some(probe) = &service.settings.probe {
         samples.push(probe.sample().await);
     }
     // That no alert is firing does not show that a service is well.
-    let status = if record.alerts.any_firing() {
+    let status = if stored.alerts.any_firing() {
         Verdict::Failing
     } else {
         samples.verdict().unwrap_or(Verdict::Unknown)
     };
-    let incident = record.incident.as_ref().map(|it| json!({ "since": it.since, "retries": it.retries, "taskId": it.task_id, "ending": it.ending, "recovered": it.recovered, "isOver": it.is_over }));
-    let result = json!({ "service": name, "status": status, "evidence": service.evidence(&record, &samples), "incident": incident });
+    let incident = stored.incident.as_ref().map(|incident| {
+        json!({
+            "since": incident.since,
+            "retries": incident.retries,
+            "taskId": incident.task_id,
+            "ending": incident.ending,
+            "recovered": incident.recovered,
+            "isOver": incident.is_over,
+        })
+    });
+    let result = json!({
+        "service": name,
+        "status": status,
+        "evidence": service.evidence(&stored, &samples),
+        "incident": incident,
+    });
     Ok(Outcome::complete(Part::data(result).with_media_type(RESULT_TYPE)))
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use countersign_protocol::{Timestamp, json};
+use countersign_trust::digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -12,11 +13,11 @@ use serde_json::{Value, json};
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(25 * 3600);
 /// After this, a resolved run that fires again is firing: Alertmanager resolves the alerts of a
 /// Prometheus that it has lost touch with.
-const LATE_FOR: Duration = Duration::from_secs(60);
+const LATE_NOTICE_WINDOW: Duration = Duration::from_secs(60);
 /// Bounds one service's record.
 const MAX_ALERTS: usize = 500;
-const MAX_SHOWN: usize = 5;
-const MAX_SHOWN_BYTES: usize = 4 << 10;
+const MAX_ALERTS_IN_EVIDENCE: usize = 5;
+const MAX_EVIDENCE_BYTES: usize = 4 << 10;
 
 #[derive(Deserialize)]
 pub(crate) struct Webhook {
@@ -42,16 +43,20 @@ enum Status {
 }
 
 impl Notice {
-    pub fn has(&self, labels: &BTreeMap<String, String>) -> bool {
+    pub fn has_labels(&self, labels: &BTreeMap<String, String>) -> bool {
         labels.iter().all(|(name, value)| self.labels.get(name) == Some(value))
     }
 
-    fn shown(&self) -> Value {
-        let whole = json!({ "labels": self.labels, "annotations": self.annotations, "startsAt": self.starts_at });
-        if json::to_string(&whole).len() <= MAX_SHOWN_BYTES {
+    fn evidence(&self) -> Value {
+        let whole = json!({
+            "labels": self.labels,
+            "annotations": self.annotations,
+            "startsAt": self.starts_at,
+        });
+        if json::to_string(&whole).len() <= MAX_EVIDENCE_BYTES {
             return whole;
         }
-        let name = self.labels.get("alertname").map(|it| &it[..it.floor_char_boundary(256)]);
+        let name = self.labels.get("alertname").map(|name| &name[..name.floor_char_boundary(256)]);
         json!({ "labels": { "alertname": name }, "startsAt": self.starts_at })
     }
 }
@@ -64,49 +69,48 @@ pub(crate) struct Alerts(BTreeMap<String, Alert>);
 #[serde(rename_all = "camelCase")]
 struct Alert {
     starts_at: Timestamp,
-    heard_at: Timestamp,
+    #[serde(rename = "heardAt")]
+    received_at: Timestamp,
     /// Its evidence. Unset once it has resolved.
     firing: Option<Value>,
 }
 
 impl Alerts {
     /// Takes a notice. Notices can come twice and out of order, so a run that has just resolved stays so.
-    pub fn hear(&mut self, notice: &Notice, now: Timestamp) {
-        let key = countersign_trust::digest::of(&notice.fingerprint);
-        let is_late = |known: &Alert| {
-            known.starts_at > notice.starts_at
-                || known.starts_at == notice.starts_at
-                    && known.firing.is_none()
-                    && now.since(known.heard_at) < LATE_FOR
+    pub fn apply_notice(&mut self, notice: &Notice, now: Timestamp) {
+        let key = digest::of(&notice.fingerprint);
+        let is_late = |latest: &Alert| {
+            latest.starts_at > notice.starts_at
+                || latest.starts_at == notice.starts_at
+                    && latest.firing.is_none()
+                    && now.since(latest.received_at) < LATE_NOTICE_WINDOW
         };
         if self.0.get(&key).is_some_and(is_late) {
             return;
         }
-        let firing = (notice.status == Status::Firing).then(|| notice.shown());
-        self.0.insert(key, Alert { starts_at: notice.starts_at, heard_at: now, firing });
+        let firing = (notice.status == Status::Firing).then(|| notice.evidence());
+        self.0.insert(key, Alert { starts_at: notice.starts_at, received_at: now, firing });
         if self.0.len() > MAX_ALERTS {
-            let least = self
-                .0
-                .iter()
-                .min_by_key(|(_, it)| (it.firing.is_some(), it.heard_at))
-                .map(|(key, _)| key.clone());
-            self.0.remove(&least.unwrap_or_default());
+            let eviction_order = |alert: &Alert| (alert.firing.is_some(), alert.received_at);
+            let first = self.0.iter().min_by_key(|(_, alert)| eviction_order(alert));
+            let evicted = first.map(|(key, _)| key.clone()).unwrap_or_default();
+            self.0.remove(&evicted);
         }
     }
 
     /// Whether this notice shows that the only alert that we took for firing had ended meanwhile.
     pub fn had_ended_before(&self, notice: &Notice) -> bool {
-        let known = self.0.get(&countersign_trust::digest::of(&notice.fingerprint));
-        known.is_some_and(|it| it.firing.is_some() && it.starts_at < notice.starts_at)
+        let latest = self.0.get(&digest::of(&notice.fingerprint));
+        latest.is_some_and(|alert| alert.firing.is_some() && alert.starts_at < notice.starts_at)
             && self.firing().count() == 1
     }
 
     pub fn forget_silent(&mut self, now: Timestamp) {
-        self.0.retain(|_, it| now.since(it.heard_at) < FORGOTTEN_AFTER);
+        self.0.retain(|_, alert| now.since(alert.received_at) < FORGOTTEN_AFTER);
     }
 
     fn firing(&self) -> impl Iterator<Item = &Value> {
-        self.0.values().filter_map(|it| it.firing.as_ref())
+        self.0.values().filter_map(|alert| alert.firing.as_ref())
     }
 
     pub fn any_firing(&self) -> bool {
@@ -114,6 +118,6 @@ impl Alerts {
     }
 
     pub fn evidence(&self) -> Vec<Value> {
-        self.firing().take(MAX_SHOWN).cloned().collect()
+        self.firing().take(MAX_ALERTS_IN_EVIDENCE).cloned().collect()
     }
 }

@@ -7,14 +7,14 @@ use countersign_protocol::{Message, TaskState, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::alerts::{Alerts, Notice};
-use crate::{Sample, Verdict};
+use crate::probe::{Sample, Verdict};
 
 const KEPT_SAMPLES: usize = 10;
 
 /// All that is known of one service. This is a stored format: only add members that have defaults.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Record {
+pub(crate) struct StoredState {
     /// What the probe last held to for long enough.
     pub probe_fails: bool,
     pub alerts: Alerts,
@@ -48,16 +48,18 @@ pub(crate) struct Ending {
     #[serde(default)]
     pub ran: Option<String>,
     pub text: String,
-    pub heard_by: Way,
+    #[serde(rename = "heardBy")]
+    pub source: UpdateSource,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Way {
+pub(crate) enum UpdateSource {
     Push,
     Stream,
     /// The gate's answer to a call.
-    Answer,
+    #[serde(rename = "answer")]
+    Response,
 }
 
 /// The probe's latest samples. A restart begins them anew.
@@ -78,15 +80,18 @@ impl Samples {
     }
 
     pub fn verdict(&self) -> Option<Verdict> {
-        self.latest.back().map(|it| it.verdict)
+        self.latest.back().map(|sample| sample.verdict)
     }
 
     fn lasting_verdict(&self, lasting: Duration) -> Option<Verdict> {
-        self.latest.back().filter(|it| it.at.since(self.since) >= lasting).map(|it| it.verdict)
+        self.latest
+            .back()
+            .filter(|sample| sample.at.since(self.since) >= lasting)
+            .map(|sample| sample.verdict)
     }
 }
 
-impl Record {
+impl StoredState {
     pub fn is_down(&self) -> bool {
         self.probe_fails || self.alerts.any_firing()
     }
@@ -98,11 +103,11 @@ impl Record {
     }
 
     /// The incident whose request has not ended.
-    pub fn pursued(&self) -> Option<&Incident> {
-        self.incident.as_ref().filter(|it| it.ending.is_none())
+    pub fn pending_incident(&self) -> Option<&Incident> {
+        self.incident.as_ref().filter(|incident| incident.ending.is_none())
     }
 
-    pub fn measure(&mut self, samples: &Samples, lasting: Duration) {
+    pub fn apply_samples(&mut self, samples: &Samples, lasting: Duration) {
         match samples.lasting_verdict(lasting) {
             Some(Verdict::Failing) => self.probe_fails = true,
             Some(Verdict::Healthy) => self.probe_fails = false,
@@ -110,18 +115,19 @@ impl Record {
         }
     }
 
-    pub fn hear(&mut self, notice: &Notice, now: Timestamp) {
+    pub fn apply_notice(&mut self, notice: &Notice, now: Timestamp) {
         let had_cleared = !self.probe_fails && self.alerts.had_ended_before(notice);
-        if let Some(incident) =
-            self.incident.as_mut().filter(|it| had_cleared && it.ending.is_some())
+        if had_cleared
+            && let Some(incident) = &mut self.incident
+            && incident.ending.is_some()
         {
             incident.is_over = true;
         }
-        self.alerts.hear(notice, now);
+        self.alerts.apply_notice(notice, now);
     }
 
     /// Draws the conclusions. `probe` is the latest sample's verdict, or healthy where there is no probe.
-    pub fn settle(
+    pub fn advance(
         &mut self,
         probe: Verdict,
         recover_within: Duration,
@@ -142,7 +148,7 @@ impl Record {
             // A service can fail again while its request is being withdrawn.
             *is_over = !is_down && recovered.is_some() || ending.state == TaskState::Canceled;
         }
-        let next = match self.incident.as_ref().filter(|it| !it.is_over) {
+        let next = match self.incident.as_ref().filter(|incident| !incident.is_over) {
             None => is_down.then_some((now, 0)),
             Some(incident) => {
                 let waited = incident.ending.as_ref().map(|ending| now.since(ending.at));
@@ -171,28 +177,29 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::Verdict::*;
+    use crate::probe::Verdict::*;
 
     const LASTING: Duration = Duration::from_secs(2);
 
     #[derive(Default)]
-    struct World {
-        record: Record,
+    struct Simulation {
+        stored: StoredState,
         samples: Samples,
         seconds: i64,
         requests: usize,
         recover_within: Option<Duration>,
     }
 
-    impl World {
+    impl Simulation {
         fn now(&self) -> Timestamp {
             Timestamp::from_millis(self.seconds * 1000)
         }
 
         fn tick(&mut self) {
-            let (probe, now) = (self.samples.verdict().unwrap_or(Healthy), self.now());
+            let probe = self.samples.verdict().unwrap_or(Healthy);
+            let now = self.now();
             let recover_within = self.recover_within.unwrap_or(Duration::from_secs(10));
-            self.record.settle(probe, recover_within, now, |_| {
+            self.stored.advance(probe, recover_within, now, |_| {
                 self.requests += 1;
                 "help".into()
             });
@@ -207,14 +214,19 @@ mod tests {
                     value: json!(null),
                     problem: None,
                 });
-                self.record.measure(&self.samples, LASTING);
+                self.stored.apply_samples(&self.samples, LASTING);
                 self.tick();
             }
         }
 
-        fn hear(&mut self, status: &str, fingerprint: &str, starts: i64) {
-            let notice = json!({ "status": status, "fingerprint": fingerprint, "startsAt": Timestamp::from_millis(starts), "labels": {} });
-            self.record.hear(&serde_json::from_value(notice).unwrap(), self.now());
+        fn notify(&mut self, status: &str, fingerprint: &str, starts: i64) {
+            let notice = json!({
+                "status": status,
+                "fingerprint": fingerprint,
+                "startsAt": Timestamp::from_millis(starts),
+                "labels": {},
+            });
+            self.stored.apply_notice(&serde_json::from_value(notice).unwrap(), self.now());
             self.tick();
         }
 
@@ -225,16 +237,17 @@ mod tests {
                 reason: None,
                 ran: None,
                 text: String::new(),
-                heard_by: Way::Stream,
+                source: UpdateSource::Stream,
             };
-            self.record.incident.as_mut().unwrap().ending = Some(ending);
+            self.stored.incident.as_mut().unwrap().ending = Some(ending);
         }
 
         fn fail(&mut self, reason: &str, ran: Option<&str>) {
             self.end();
-            let ending = self.record.incident.as_mut().unwrap().ending.as_mut().unwrap();
-            (ending.state, ending.reason, ending.ran) =
-                (TaskState::Failed, Some(reason.into()), ran.map(Into::into));
+            let ending = self.stored.incident.as_mut().unwrap().ending.as_mut().unwrap();
+            ending.state = TaskState::Failed;
+            ending.reason = Some(reason.into());
+            ending.ran = ran.map(Into::into);
         }
 
         /// How many seconds pass before the next request, if one comes within an hour.
@@ -247,69 +260,69 @@ mod tests {
         }
 
         fn recovered(&self) -> Option<bool> {
-            self.record.incident.as_ref().unwrap().recovered
+            self.stored.incident.as_ref().unwrap().recovered
         }
     }
 
     #[test]
     fn only_an_unbroken_run_of_failures_is_an_incident() {
-        let mut world = World::default();
-        world.measure(&[
+        let mut simulation = Simulation::default();
+        simulation.measure(&[
             Failing, Failing, Healthy, Failing, Failing, Unknown, Failing, Unknown, Unknown,
             Unknown, Failing, Failing,
         ]);
-        assert_eq!(world.requests, 0);
-        world.measure(&[Failing]);
-        assert_eq!(world.requests, 1);
+        assert_eq!(simulation.requests, 0);
+        simulation.measure(&[Failing]);
+        assert_eq!(simulation.requests, 1);
     }
 
     #[test]
-    fn a_service_that_flaps_or_goes_quiet_stays_one_incident_until_it_has_been_well() {
-        let mut world = World::default();
-        world.measure(&[Failing; 3]);
-        world.end();
-        world.measure(&[
+    fn a_service_that_flaps_or_goes_quiet_stays_one_incident_until_it_has_been_healthy() {
+        let mut simulation = Simulation::default();
+        simulation.measure(&[Failing; 3]);
+        simulation.end();
+        simulation.measure(&[
             Healthy, Failing, Failing, Failing, Healthy, Healthy, Unknown, Unknown, Unknown,
         ]);
-        assert_eq!((world.requests, world.recovered()), (1, None));
-        world.measure(&[Unknown; 3]);
-        assert_eq!(world.recovered(), Some(false));
-        world.measure(&[Healthy; 3]);
-        assert_eq!((world.requests, world.recovered()), (1, Some(true)));
-        world.measure(&[Failing; 3]);
-        assert_eq!(world.requests, 2);
+        assert_eq!((simulation.requests, simulation.recovered()), (1, None));
+        simulation.measure(&[Unknown; 3]);
+        assert_eq!(simulation.recovered(), Some(false));
+        simulation.measure(&[Healthy; 3]);
+        assert_eq!((simulation.requests, simulation.recovered()), (1, Some(true)));
+        simulation.measure(&[Failing; 3]);
+        assert_eq!(simulation.requests, 2);
     }
 
     #[test]
     fn repeated_late_and_related_notices_make_one_request() {
-        let mut world = World::default();
-        world.hear("firing", "a", 1);
-        world.hear("firing", "a", 1);
-        world.end();
-        world.hear("firing", "b", 2);
-        world.hear("resolved", "a", 1);
-        assert_eq!(world.recovered(), None);
-        world.hear("resolved", "b", 2);
-        world.hear("firing", "a", 1);
-        assert_eq!((world.requests, world.recovered()), (1, Some(true)));
-        world.seconds += 60;
-        world.hear("firing", "a", 1);
-        assert_eq!(world.requests, 2, "that was no straggler");
+        let mut simulation = Simulation::default();
+        simulation.notify("firing", "a", 1);
+        simulation.notify("firing", "a", 1);
+        simulation.end();
+        simulation.notify("firing", "b", 2);
+        simulation.notify("resolved", "a", 1);
+        assert_eq!(simulation.recovered(), None);
+        simulation.notify("resolved", "b", 2);
+        simulation.notify("firing", "a", 1);
+        assert_eq!((simulation.requests, simulation.recovered()), (1, Some(true)));
+        simulation.seconds += 60;
+        simulation.notify("firing", "a", 1);
+        assert_eq!(simulation.requests, 2, "that was no straggler");
     }
 
     #[test]
     fn a_request_is_made_again_five_times_with_doubling_pauses_and_each_incident_counts_anew() {
-        let mut world =
-            World { recover_within: Some(Duration::from_secs(600)), ..World::default() };
+        let mut simulation =
+            Simulation { recover_within: Some(Duration::from_secs(600)), ..Simulation::default() };
         for run in [1, 2] {
-            world.hear("firing", "a", run);
+            simulation.notify("firing", "a", run);
             let pauses = [(); 6].map(|()| {
-                world.fail("PLAN_STALE", Some("no"));
-                world.record = serde_json::from_value(json!(world.record)).unwrap();
-                world.pause()
+                simulation.fail("PLAN_STALE", Some("no"));
+                simulation.stored = serde_json::from_value(json!(simulation.stored)).unwrap();
+                simulation.pause()
             });
             assert_eq!(pauses, [Some(15), Some(30), Some(60), Some(120), Some(240), None]);
-            world.hear("resolved", "a", run);
+            simulation.notify("resolved", "a", run);
         }
     }
 
@@ -328,59 +341,72 @@ mod tests {
             ("OUTCOME_UNKNOWN", Some("unknown"), false),
             ("TOOL_ERROR", Some("yes"), false),
         ] {
-            let mut world = World::default();
-            world.hear("firing", "a", 1);
-            world.fail(reason, ran);
-            assert_eq!(world.pause().is_some(), is_retried, "{reason} {ran:?}");
+            let mut simulation = Simulation::default();
+            simulation.notify("firing", "a", 1);
+            simulation.fail(reason, ran);
+            assert_eq!(simulation.pause().is_some(), is_retried, "{reason} {ran:?}");
         }
     }
 
     #[test]
     fn a_request_is_made_again_only_while_the_latest_measurement_fails() {
-        let mut world = World::default();
-        world.measure(&[Failing; 3]);
-        world.fail("PLAN_STALE", Some("no"));
-        world.measure(&[Healthy, Unknown, Healthy, Unknown]);
-        assert_eq!(world.requests, 1);
-        world.measure(&[Failing]);
-        assert_eq!(world.requests, 2);
-        world.fail("PLAN_STALE", Some("no"));
-        world.measure(&[Healthy; 5]);
-        assert_eq!((world.requests, world.recovered()), (2, Some(true)));
+        let mut simulation = Simulation::default();
+        simulation.measure(&[Failing; 3]);
+        simulation.fail("PLAN_STALE", Some("no"));
+        simulation.measure(&[Healthy, Unknown, Healthy, Unknown]);
+        assert_eq!(simulation.requests, 1);
+        simulation.measure(&[Failing]);
+        assert_eq!(simulation.requests, 2);
+        simulation.fail("PLAN_STALE", Some("no"));
+        simulation.measure(&[Healthy; 5]);
+        assert_eq!((simulation.requests, simulation.recovered()), (2, Some(true)));
     }
 
     #[test]
     fn an_ending_that_was_stored_without_ran_is_read_and_not_revived() {
         let at = "1970-01-01T00:00:00Z";
-        let ending = json!({ "at": at, "state": "TASK_STATE_FAILED", "reason": "PLAN_STALE", "text": "", "heardBy": "stream" });
-        let incident = json!({ "since": at, "request": Message::from("help"), "taskId": "t", "ending": ending, "recovered": null, "isOver": false });
-        let record = json!({ "probeFails": true, "alerts": {}, "incident": incident });
-        let mut world =
-            World { record: serde_json::from_value(record).unwrap(), ..World::default() };
-        world.measure(&[Failing; 20]);
-        assert_eq!((world.requests, world.recovered()), (0, Some(false)));
+        let ending = json!({
+            "at": at,
+            "state": "TASK_STATE_FAILED",
+            "reason": "PLAN_STALE",
+            "text": "",
+            "heardBy": "stream",
+        });
+        let incident = json!({
+            "since": at,
+            "request": Message::from("help"),
+            "taskId": "t",
+            "ending": ending,
+            "recovered": null,
+            "isOver": false,
+        });
+        let stored = json!({ "probeFails": true, "alerts": {}, "incident": incident });
+        let mut simulation =
+            Simulation { stored: serde_json::from_value(stored).unwrap(), ..Simulation::default() };
+        simulation.measure(&[Failing; 20]);
+        assert_eq!((simulation.requests, simulation.recovered()), (0, Some(false)));
     }
 
     #[test]
-    fn a_failure_that_returns_during_a_withdrawal_is_asked_about() {
-        let mut world = World::default();
-        world.hear("firing", "a", 1);
-        world.end();
-        world.record.incident.as_mut().unwrap().ending.as_mut().unwrap().state =
+    fn a_failure_that_returns_during_a_withdrawal_makes_a_new_request() {
+        let mut simulation = Simulation::default();
+        simulation.notify("firing", "a", 1);
+        simulation.end();
+        simulation.stored.incident.as_mut().unwrap().ending.as_mut().unwrap().state =
             TaskState::Canceled;
-        world.tick();
-        assert_eq!(world.requests, 2);
+        simulation.tick();
+        assert_eq!(simulation.requests, 2);
     }
 
     #[test]
-    fn an_alert_that_starts_anew_is_a_new_incident_even_if_its_end_was_never_heard() {
-        let mut world = World::default();
-        world.hear("firing", "a", 1);
-        world.hear("firing", "a", 2);
-        assert_eq!(world.requests, 1, "the first request is still open");
-        world.end();
-        world.hear("firing", "a", 3);
-        world.hear("resolved", "a", 2);
-        assert_eq!((world.requests, world.record.is_down()), (2, true));
+    fn an_alert_that_starts_anew_is_a_new_incident_even_if_its_end_was_never_received() {
+        let mut simulation = Simulation::default();
+        simulation.notify("firing", "a", 1);
+        simulation.notify("firing", "a", 2);
+        assert_eq!(simulation.requests, 1, "the first request is still open");
+        simulation.end();
+        simulation.notify("firing", "a", 3);
+        simulation.notify("resolved", "a", 2);
+        assert_eq!((simulation.requests, simulation.stored.is_down()), (2, true));
     }
 }

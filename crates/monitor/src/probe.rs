@@ -109,16 +109,16 @@ impl Probe {
         let body = read_body(response, MAX_ANSWER_BYTES)
             .await
             .map_err(describe)?
-            .map_err(|it| it.to_string())?;
+            .map_err(|error| error.to_string())?;
         let answer = json::parse(&body, json::DEFAULT_MAX_DEPTH)
             .map_err(|_| format!("Prometheus answered {status}, with no JSON"))?;
-        query.judge(&answer).map(|(value, fails)| (value.into(), fails))
+        query.worst_series(&answer).map(|(value, fails)| (value.into(), fails))
     }
 }
 
 impl Query {
     /// The worst series' value, and whether it is past a threshold.
-    fn judge(&self, answer: &Value) -> Result<(f64, bool), String> {
+    fn worst_series(&self, answer: &Value) -> Result<(f64, bool), String> {
         let result = &answer["data"]["result"];
         let points: Vec<_> = match answer["data"]["resultType"].as_str() {
             Some("vector") => {
@@ -136,14 +136,14 @@ impl Query {
         // NaN is what a ratio gives when there is no traffic. JSON has no infinities.
         let values = points
             .iter()
-            .filter_map(|it| it[1].as_str()?.parse::<f64>().ok())
-            .filter(|it| !it.is_nan())
-            .map(|it| it.clamp(f64::MIN, f64::MAX));
+            .filter_map(|point| point[1].as_str()?.parse::<f64>().ok())
+            .filter(|value| !value.is_nan())
+            .map(|value| value.clamp(f64::MIN, f64::MAX));
         let excess = |value: f64| {
             self.above
-                .map(|it| value - it)
+                .map(|threshold| value - threshold)
                 .into_iter()
-                .chain(self.below.map(|it| it - value))
+                .chain(self.below.map(|threshold| threshold - value))
                 .fold(f64::MIN, f64::max)
         };
         let worst = values
@@ -157,20 +157,24 @@ impl Query {
 mod tests {
     use super::*;
 
-    fn judge(above: Option<f64>, below: Option<f64>, values: &[&str]) -> Option<(f64, bool)> {
-        let series: Vec<_> = values.iter().map(|it| json!({ "value": [0, it] })).collect();
+    fn worst_series(
+        above: Option<f64>,
+        below: Option<f64>,
+        values: &[&str],
+    ) -> Option<(f64, bool)> {
+        let series: Vec<_> = values.iter().map(|value| json!({ "value": [0, value] })).collect();
         Query { query: String::new(), above, below }
-            .judge(&json!({ "data": { "resultType": "vector", "result": series } }))
+            .worst_series(&json!({ "data": { "resultType": "vector", "result": series } }))
             .ok()
     }
 
     #[test]
     fn the_worst_series_decides_and_missing_data_decides_nothing() {
-        assert_eq!(judge(Some(0.1), None, &["0", "0.3", "NaN"]), Some((0.3, true)));
-        assert_eq!(judge(Some(0.1), None, &["0.1"]), Some((0.1, false)));
-        assert_eq!(judge(None, Some(1.0), &["1", "0"]), Some((0.0, true)));
-        assert_eq!(judge(Some(2.0), None, &["+Inf"]), Some((f64::MAX, true)));
-        assert_eq!(judge(None, Some(1.0), &["NaN"]), None);
-        assert_eq!(judge(None, Some(1.0), &[]), None);
+        assert_eq!(worst_series(Some(0.1), None, &["0", "0.3", "NaN"]), Some((0.3, true)));
+        assert_eq!(worst_series(Some(0.1), None, &["0.1"]), Some((0.1, false)));
+        assert_eq!(worst_series(None, Some(1.0), &["1", "0"]), Some((0.0, true)));
+        assert_eq!(worst_series(Some(2.0), None, &["+Inf"]), Some((f64::MAX, true)));
+        assert_eq!(worst_series(None, Some(1.0), &["NaN"]), None);
+        assert_eq!(worst_series(None, Some(1.0), &[]), None);
     }
 }

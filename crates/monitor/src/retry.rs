@@ -8,7 +8,8 @@ pub(crate) const MAX_RETRIES: u32 = 5;
 const LONGEST_FIRST_PAUSE: Duration = Duration::from_secs(15);
 /// The gate's reasons for a plan that went stale, or a platform that was down. Any other is a
 /// decision, or may be one.
-const PASSING: [&str; 4] = ["PLAN_STALE", "TARGET_BUSY", "FACTS_UNAVAILABLE", "TOOL_UNAVAILABLE"];
+const TRANSIENT_REASONS: [&str; 4] =
+    ["PLAN_STALE", "TARGET_BUSY", "FACTS_UNAVAILABLE", "TOOL_UNAVAILABLE"];
 
 impl Incident {
     /// Whether the request came to nothing for a reason that may pass, and the gate says that the
@@ -16,7 +17,10 @@ impl Incident {
     pub fn is_worth_retrying(&self) -> bool {
         self.ending.as_ref().is_some_and(|ending| {
             ending.ran.as_deref() == Some("no")
-                && ending.reason.as_deref().is_some_and(|reason| PASSING.contains(&reason))
+                && ending
+                    .reason
+                    .as_deref()
+                    .is_some_and(|reason| TRANSIENT_REASONS.contains(&reason))
         })
     }
 

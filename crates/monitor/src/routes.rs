@@ -9,20 +9,16 @@ use axum::routing::{get, post};
 use countersign_protocol::{Error, ErrorKind, Timestamp, json};
 use countersign_server::{Handle, ServiceAccess, with_status};
 
-use crate::Monitor;
 use crate::alerts::Webhook;
-use crate::incident::Way;
+use crate::incident::UpdateSource;
+use crate::monitor::Monitor;
+use crate::tracker::PUSH_PATH;
 
 /// Lets its holder say that a service is failing.
 pub const ALERTS_SCOPE: &str = "alerts";
 const ALERTS_PATH: &str = "/alertmanager";
-const PUSH_PATH: &str = "/push";
 
-type Site = (Arc<Monitor>, Handle);
-
-pub(crate) fn push_url(handle: &Handle, service: &str) -> String {
-    format!("{}{PUSH_PATH}/{service}", handle.url())
-}
+type RouteState = (Arc<Monitor>, Handle);
 
 impl Monitor {
     pub fn routes(self: Arc<Self>, handle: Handle) -> Router {
@@ -34,71 +30,76 @@ impl Monitor {
     }
 }
 
-struct Refused(Response);
+struct ErrorResponse(Response);
 
-impl From<Error> for Refused {
+impl From<Error> for ErrorResponse {
     fn from(error: Error) -> Self {
         Self(with_status(format!("{error}\n").into_response(), &error))
     }
 }
 
-impl IntoResponse for Refused {
+impl IntoResponse for ErrorResponse {
     fn into_response(self) -> Response {
         self.0
     }
 }
 
 /// It answers only once the notices are on disk, so Alertmanager sends again what a crash loses.
-async fn alerts(State((monitor, handle)): State<Site>, request: Request) -> Result<(), Refused> {
+async fn alerts(
+    State((monitor, handle)): State<RouteState>,
+    request: Request,
+) -> Result<(), ErrorResponse> {
     let (head, body) = request.into_parts();
     handle.authenticate(&head).await?.require_scope(ALERTS_SCOPE)?;
-    let Webhook { alerts } = json::parse(
-        &ServiceAccess(&handle).read_json(&head, body).await?,
-        json::DEFAULT_MAX_DEPTH,
-    )?;
-    let mut is_heard = false;
+    let body = ServiceAccess(&handle).read_json(&head, body).await?;
+    let Webhook { alerts } = json::parse(&body, json::DEFAULT_MAX_DEPTH)?;
+    let mut any_matched = false;
     for service in monitor.services.values() {
         let notices: Vec<_> = alerts
             .iter()
-            .filter(|it| service.settings.alert.as_ref().is_some_and(|labels| it.has(labels)))
+            .filter(|notice| {
+                service.settings.alert.as_ref().is_some_and(|labels| notice.has_labels(labels))
+            })
             .collect();
         if !notices.is_empty() {
-            is_heard = true;
-            let heard = service.update(|known| {
-                notices.iter().for_each(|it| known.record.hear(it, Timestamp::now()))
+            any_matched = true;
+            let updated = service.update(|state| {
+                notices
+                    .iter()
+                    .for_each(|notice| state.stored.apply_notice(notice, Timestamp::now()))
             });
-            heard.await.map_err(Error::from)?;
+            updated.await.map_err(Error::from)?;
         }
     }
-    if !is_heard {
+    if !any_matched {
         tracing::warn!(alerts = alerts.len(), "no service's `alert` labels match this webhook");
     }
     Ok(())
 }
 
 async fn push(
-    State((monitor, handle)): State<Site>,
+    State((monitor, handle)): State<RouteState>,
     Path(name): Path<String>,
     request: Request,
-) -> Result<(), Refused> {
+) -> Result<(), ErrorResponse> {
     let (head, body) = request.into_parts();
     let service = monitor.services.get(&name);
     let (service, receiver) = service
-        .zip(service.and_then(|it| it.receiver()))
+        .zip(service.and_then(|service| service.receiver()))
         .ok_or_else(|| Error::new(ErrorKind::TaskNotFound, "no notification is expected here"))?;
     let body = ServiceAccess(&handle).read_json(&head, body).await?;
     let received = receiver.receive(&head.headers, &body, async |event| {
-        let incident = service
-            .known
-            .borrow()
-            .record
-            .incident
-            .clone()
-            .filter(|it| it.task_id.as_deref() == Some(event.task_id()));
+        let latest = service.state.borrow().stored.incident.clone();
+        let incident =
+            latest.filter(|incident| incident.task_id.as_deref() == Some(event.task_id()));
         if let Some((incident, status)) = incident.zip(event.status()) {
-            service.note(&incident.request, Some(event.task_id()), status, Way::Push).await?;
+            service
+                .record_status(&incident.request, Some(event.task_id()), status, UpdateSource::Push)
+                .await?;
         }
         Ok(())
     });
-    received.await.map_err(|error| Refused((error.status(), format!("{error}\n")).into_response()))
+    received
+        .await
+        .map_err(|error| ErrorResponse((error.status(), format!("{error}\n")).into_response()))
 }

@@ -5,48 +5,24 @@ use std::time::Duration;
 
 use countersign_client::{Client, ClientError, PushReceiver};
 use countersign_engine::store::{RecordWrite, Store, StoreError};
-use countersign_protocol::{Message, TaskState, TaskStatus, Timestamp};
-use serde::Serialize;
+use countersign_protocol::{Message, TaskState, TaskStatus, Timestamp, is_up_to_caller};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, OnceCell, watch};
 use tokio::time::{MissedTickBehavior, interval};
 
-use crate::incident::{Ending, Incident, Record, Samples, Way};
+use crate::event::{Event, EventKind, EventSink};
+use crate::incident::{Ending, Incident, Samples, StoredState, UpdateSource};
+use crate::probe::Verdict;
+use crate::request;
 use crate::retry::MAX_RETRIES;
 use crate::settings::{Gate, Watched};
-use crate::{Verdict, request};
 
 /// How often the passing of time is looked at, for a service with no probe.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A step in an incident.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Event {
-    pub at: Timestamp,
-    pub service: String,
-    pub event: Happening,
-    pub task_id: Option<String>,
-    pub detail: String,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Happening {
-    Failing,
-    Asked,
-    Ended,
-    Retrying,
-    Withdrawn,
-    Recovered,
-    NotRecovered,
-}
-
-type Report = Arc<dyn Fn(&Event) + Send + Sync>;
-
 #[derive(Clone, Default)]
-pub(crate) struct Known {
-    pub record: Record,
+pub(crate) struct ServiceState {
+    pub stored: StoredState,
     pub samples: Samples,
 }
 
@@ -54,11 +30,11 @@ pub(crate) struct Service {
     pub name: String,
     pub settings: Watched,
     pub gate: Arc<Gate>,
-    pub known: watch::Sender<Known>,
-    link: OnceCell<(Client, PushReceiver)>,
-    writing: Mutex<()>,
+    pub state: watch::Sender<ServiceState>,
+    connection: OnceCell<(Client, PushReceiver)>,
+    write_lock: Mutex<()>,
     store: Arc<dyn Store>,
-    report: Report,
+    report: EventSink,
 }
 
 fn key(name: &str) -> String {
@@ -71,42 +47,43 @@ impl Service {
         settings: Watched,
         gate: Arc<Gate>,
         store: Arc<dyn Store>,
-        report: Report,
+        report: EventSink,
     ) -> Result<Self, StoreError> {
-        let (_, mut record): (_, Record) =
-            store.record(&key(&name)).await?.map(|it| it.read()).transpose()?.unwrap_or_default();
+        let found = store.record(&key(&name)).await?;
+        let (_, mut stored): (_, StoredState) =
+            found.map(|found| found.read()).transpose()?.unwrap_or_default();
         // A source that has left the config can no longer say that the trouble is over.
-        record.probe_fails &= settings.probe.is_some();
+        stored.probe_fails &= settings.probe.is_some();
         if settings.alert.is_none() {
-            record.alerts = Default::default();
+            stored.alerts = Default::default();
         }
-        let known = watch::Sender::new(Known { record, samples: Samples::default() });
+        let state = watch::Sender::new(ServiceState { stored, samples: Samples::default() });
         Ok(Self {
             name,
             settings,
             gate,
-            known,
-            link: OnceCell::new(),
-            writing: Mutex::default(),
+            state,
+            connection: OnceCell::new(),
+            write_lock: Mutex::default(),
             store,
             report,
         })
     }
 
     /// Connects only to a gate whose verified card offers the skill.
-    pub async fn link(&self) -> Result<&(Client, PushReceiver), ClientError> {
-        let connect = async || {
+    pub async fn connect(&self) -> Result<&(Client, PushReceiver), ClientError> {
+        let open = async || {
             let client =
                 self.gate.client.clone().require_skill(&self.settings.skill).connect().await?;
             let receiver = PushReceiver::new(&client);
             Ok((client, receiver))
         };
-        self.link.get_or_try_init(connect).await
+        self.connection.get_or_try_init(open).await
     }
 
     /// The receiver, once there has been a connection.
     pub fn receiver(&self) -> Option<&PushReceiver> {
-        self.link.get().map(|it| &it.1)
+        self.connection.get().map(|(_, receiver)| receiver)
     }
 
     pub async fn keep_measuring(self: Arc<Self>) {
@@ -120,13 +97,18 @@ impl Service {
                 Some(probe) => Some(probe.sample().await),
                 None => None,
             };
-            let measured = self.update(|Known { record, samples }| {
+            let measured = self.update(|ServiceState { stored, samples }| {
                 let Some(sample) = sample else { return };
-                if sample.verdict == Verdict::Unknown && samples.verdict() != Some(Verdict::Unknown) {
-                    tracing::warn!(service = self.name, cause = ?sample.problem, "there is no data, which counts as neither failing nor healthy");
+                if sample.verdict == Verdict::Unknown && samples.verdict() != Some(Verdict::Unknown)
+                {
+                    tracing::warn!(
+                        service = self.name,
+                        cause = ?sample.problem,
+                        "there is no data, which counts as neither failing nor healthy"
+                    );
                 }
                 samples.push(sample);
-                record.measure(samples, *lasting);
+                stored.apply_samples(samples, *lasting);
             });
             if let Err(error) = measured.await {
                 tracing::error!(%error, "the store failed");
@@ -134,80 +116,80 @@ impl Service {
         }
     }
 
-    pub async fn update(&self, change: impl FnOnce(&mut Known)) -> Result<(), StoreError> {
-        let _alone = self.writing.lock().await;
-        let mut known = self.known.borrow().clone();
-        let before = known.record.clone();
-        change(&mut known);
-        let Known { record, samples } = &mut known;
-        let changed = record.incident.clone();
+    pub async fn update(&self, change: impl FnOnce(&mut ServiceState)) -> Result<(), StoreError> {
+        let _guard = self.write_lock.lock().await;
+        let mut state = self.state.borrow().clone();
+        let before = state.stored.clone();
+        change(&mut state);
+        let ServiceState { stored, samples } = &mut state;
+        let changed = stored.incident.clone();
         let probe = match self.settings.probe {
             Some(_) => samples.verdict().unwrap_or(Verdict::Unknown),
             None => Verdict::Healthy,
         };
-        record.settle(probe, self.settings.recover_within, Timestamp::now(), |record| {
-            self.request(record, samples)
+        stored.advance(probe, self.settings.recover_within, Timestamp::now(), |stored| {
+            self.request(stored, samples)
         });
-        if *record != before {
-            self.store.write_records(&[RecordWrite::put(key(&self.name), record)], &[]).await?;
-            self.announce(before.incident.as_ref(), changed.as_ref());
-            self.announce(changed.as_ref(), record.incident.as_ref());
+        if *stored != before {
+            self.store.write_records(&[RecordWrite::put(key(&self.name), stored)], &[]).await?;
+            self.report_changes(before.incident.as_ref(), changed.as_ref());
+            self.report_changes(changed.as_ref(), stored.incident.as_ref());
         }
-        self.known.send_replace(known);
+        self.state.send_replace(state);
         Ok(())
     }
 
     /// Takes what the gate says of the task of the incident with this request.
-    pub async fn note(
+    pub async fn record_status(
         &self,
         request: &Message,
         task_id: Option<&str>,
         status: &TaskStatus,
-        heard_by: Way,
+        source: UpdateSource,
     ) -> Result<(), StoreError> {
-        let noted = self.update(|known| {
-            let Some(incident) = known
-                .record
-                .incident
-                .as_mut()
-                .filter(|it| it.request == *request && it.ending.is_none())
-            else {
-                return;
+        let updated = self.update(|state| {
+            let is_awaited = |incident: &&mut Incident| {
+                incident.request == *request && incident.ending.is_none()
             };
+            let Some(incident) = state.stored.incident.as_mut().filter(is_awaited) else { return };
             incident.task_id = task_id.map(Into::into);
             // The monitor has no corrected request to make, so being asked for one is an ending too.
-            if countersign_protocol::is_up_to_caller(status.state) {
+            if is_up_to_caller(status.state) {
                 let reason = status.reason().map(Into::into);
-                let ran = status.message.as_ref().and_then(|it| it.metadata.get("ran")?.as_str());
+                let ran = status
+                    .message
+                    .as_ref()
+                    .and_then(|message| message.metadata.get("ran")?.as_str());
                 incident.ending = Some(Ending {
                     at: Timestamp::now(),
                     state: status.state,
                     reason,
                     ran: ran.map(Into::into),
                     text: status.text(),
-                    heard_by,
+                    source,
                 });
             }
         });
-        noted.await
+        updated.await
     }
 
-    pub fn evidence(&self, record: &Record, samples: &Samples) -> Value {
+    pub fn evidence(&self, stored: &StoredState, samples: &Samples) -> Value {
         let mut evidence = json!({});
         if let Some(probe) = &self.settings.probe {
-            (evidence["check"], evidence["samples"]) = (probe.describe(), json!(samples.latest));
+            evidence["check"] = probe.describe();
+            evidence["samples"] = json!(samples.latest);
         }
         if self.settings.alert.is_some() {
-            evidence["alerts"] = record.alerts.evidence().into();
+            evidence["alerts"] = stored.alerts.evidence().into();
         }
         evidence
     }
 
-    fn request(&self, record: &Record, samples: &Samples) -> Message {
-        let alerts = record.alerts.evidence();
+    fn request(&self, stored: &StoredState, samples: &Samples) -> Message {
+        let alerts = stored.alerts.evidence();
         let names: Vec<_> =
-            alerts.iter().filter_map(|it| it["labels"]["alertname"].as_str()).collect();
-        let reason = if record.probe_fails {
+            alerts.iter().filter_map(|alert| alert["labels"]["alertname"].as_str()).collect();
+        let reason = if stored.probe_fails {
             format!("{} has failed its check for {:?}", self.name, self.settings.lasting)
         } else {
             format!("An alert is firing for {}: {}", self.name, names.join(", "))
@@ -216,15 +198,15 @@ impl Service {
             &self.settings.skill,
             &self.settings.input,
             &reason,
-            self.evidence(record, samples),
+            self.evidence(stored, samples),
         )
     }
 
     /// Reports how one state of an incident differs from the state before.
-    fn announce(&self, before: Option<&Incident>, after: Option<&Incident>) {
+    fn report_changes(&self, before: Option<&Incident>, after: Option<&Incident>) {
         let Some(after) = after else { return };
-        let before = before.filter(|it| it.request == after.request);
-        let say = |event, detail: String| {
+        let before = before.filter(|before| before.request == after.request);
+        let report = |event, detail: String| {
             (self.report)(&Event {
                 at: Timestamp::now(),
                 service: self.name.clone(),
@@ -236,24 +218,22 @@ impl Service {
         let Some(before) = before else {
             if after.retries > 0 {
                 let detail = format!("it still fails: retry {} of {MAX_RETRIES}", after.retries);
-                return say(Happening::Retrying, detail);
+                return report(EventKind::Retrying, detail);
             }
-            return say(
-                Happening::Failing,
-                after.request.json().unwrap_or_default()["reason"]
-                    .as_str()
-                    .unwrap_or_default()
-                    .into(),
+            let request = after.request.json().unwrap_or_default();
+            return report(
+                EventKind::Failing,
+                request["reason"].as_str().unwrap_or_default().into(),
             );
         };
         if before.task_id != after.task_id {
-            say(Happening::Asked, self.settings.skill.clone());
+            report(EventKind::Asked, self.settings.skill.clone());
         }
         let pause = after.retry_pause(self.settings.recover_within);
         match &after.ending {
             Some(_) if before.ending.is_some() => {}
             Some(ending) if ending.state == TaskState::Canceled => {
-                say(Happening::Withdrawn, "nothing ran".into())
+                report(EventKind::Withdrawn, "nothing ran".into())
             }
             Some(Ending { state, reason, text, .. }) => {
                 let next = match pause {
@@ -264,24 +244,23 @@ impl Service {
                     None => String::new(),
                 };
                 let reason = reason.as_deref().unwrap_or_default();
-                say(Happening::Ended, format!("{state} {reason} {text} {next}").trim().into())
+                report(EventKind::Ended, format!("{state} {reason} {text} {next}").trim().into())
             }
             None => {}
         }
         match after.recovered.filter(|_| before.recovered != after.recovered) {
-            Some(true) => say(Happening::Recovered, "it is healthy again".into()),
-            Some(false) => say(
-                Happening::NotRecovered,
-                format!(
-                    "it has not been seen healthy within {:?}{}",
-                    self.settings.recover_within,
-                    if pause.is_some() {
-                        ""
-                    } else {
-                        ", and the monitor will not ask again until it has"
-                    }
-                ),
-            ),
+            Some(true) => report(EventKind::Recovered, "it is healthy again".into()),
+            Some(false) => {
+                let limit = self.settings.recover_within;
+                let next = match pause {
+                    Some(_) => "",
+                    None => ", and the monitor will not ask again until it has",
+                };
+                report(
+                    EventKind::NotRecovered,
+                    format!("it has not been seen healthy within {limit:?}{next}"),
+                )
+            }
             None => {}
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use countersign_client::ClientBuilder;
 use serde_json::Value;
 
-use crate::Probe;
+use crate::probe::Probe;
 
 pub struct Settings {
     pub name: String,
