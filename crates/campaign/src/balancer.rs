@@ -13,6 +13,7 @@ use http::request::Parts;
 use parking_lot::Mutex;
 
 use crate::Result;
+use crate::net::{http_client, serve};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -25,30 +26,25 @@ pub(crate) struct Backend {
 
 struct Balancer {
     backends: Vec<Arc<Backend>>,
-    turn: AtomicUsize,
+    next: AtomicUsize,
     http: reqwest::Client,
 }
 
 /// Returns its URL.
 pub(crate) async fn start(backends: Vec<Arc<Backend>>) -> Result<String> {
-    let http = crate::http()?;
+    let http = http_client()?;
     for backend in &backends {
         tokio::spawn(probe(backend.clone(), http.clone()));
     }
-    crate::serve(Router::new().fallback(forward).with_state(Arc::new(Balancer {
-        backends,
-        turn: AtomicUsize::new(0),
-        http,
-    })))
-    .await
+    let balancer = Balancer { backends, next: AtomicUsize::new(0), http };
+    serve(Router::new().fallback(forward).with_state(Arc::new(balancer))).await
 }
 
 async fn probe(backend: Arc<Backend>, http: reqwest::Client) {
     loop {
         let request = http.get(format!("{}/readyz", backend.url.lock())).timeout(PROBE_TIMEOUT);
-        backend
-            .is_ready
-            .store(request.send().await.is_ok_and(|it| it.status().is_success()), SeqCst);
+        let is_ready = request.send().await.is_ok_and(|response| response.status().is_success());
+        backend.is_ready.store(is_ready, SeqCst);
         tokio::time::sleep(PROBE_INTERVAL).await;
     }
 }
@@ -58,15 +54,16 @@ async fn forward(
     head: Parts,
     body: Bytes,
 ) -> std::result::Result<Response, StatusCode> {
-    let ready: Vec<_> = balancer.backends.iter().filter(|it| it.is_ready.load(SeqCst)).collect();
+    let ready: Vec<_> =
+        balancer.backends.iter().filter(|backend| backend.is_ready.load(SeqCst)).collect();
     let backend = ready
-        .get(balancer.turn.fetch_add(1, SeqCst) % ready.len().max(1))
+        .get(balancer.next.fetch_add(1, SeqCst) % ready.len().max(1))
         .ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
     let request = balancer
         .http
         .request(head.method, format!("{}{}", backend.url.lock(), head.uri))
         .headers(head.headers)
         .body(body);
-    Ok(http::Response::from(request.send().await.map_err(|_| StatusCode::BAD_GATEWAY)?)
-        .map(Body::new))
+    let response = request.send().await.map_err(|_| StatusCode::BAD_GATEWAY)?;
+    Ok(http::Response::from(response).map(Body::new))
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::future::select_all;
 use rustix::process::Signal;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::check::LATEST_EFFECT;
+use crate::check::MAX_EFFECT_DELAY;
 use crate::fleet::{Fleet, LEASE};
 use crate::{Relay, Result, signal};
 
@@ -51,35 +52,30 @@ impl Fault {
     }
 
     /// Returns once it has been mended. `share` says how long it lasts, from 0 to 1.
-    async fn strike(self, fleet: Arc<Fleet>, index: usize, share: f64) -> Result {
+    async fn inject(self, fleet: Arc<Fleet>, index: usize, share: f64) -> Result {
         let replica = &fleet.replicas[index];
         match (self, &fleet.database) {
             (Self::Kill, _) => {
-                fleet
-                    .restart(
-                        replica,
-                        &mut *replica.process.lock().await,
-                        LONGEST_DOWNTIME.mul_f64(share),
-                    )
-                    .await?
+                let mut process = replica.process.lock().await;
+                fleet.restart(replica, &mut process, LONGEST_DOWNTIME.mul_f64(share)).await?
             }
             // Half of these end before the lease does, and half after.
             (Self::Freeze, _) => {
                 let process = replica.process.lock().await;
                 let id =
-                    process.as_ref().and_then(|it| it.id()).ok_or("the gate is not running")?;
+                    process.as_ref().and_then(|gate| gate.id()).ok_or("the gate is not running")?;
                 signal(id, Signal::STOP)?;
                 sleep((LEASE * 2).mul_f64(share)).await;
                 signal(id, Signal::CONT)?;
             }
-            (Self::CutClients, _) => fleet.front.cut(),
+            (Self::CutClients, _) => fleet.client_relay.cut(),
             (Self::RestartDatabase, Some(database)) => {
                 let mut database = database.lock().await;
                 database.crash()?;
                 sleep((LEASE * 3 / 2).mul_f64(share)).await;
                 database.resume().await?;
             }
-            _ => replica.line.iter().for_each(|it| it.cut()),
+            _ => replica.database_relay.iter().for_each(|relay| relay.cut()),
         }
         Ok(())
     }
@@ -88,40 +84,41 @@ impl Fault {
 /// Lets an intent commit, drops its answer, and keeps the database from every replica until a call
 /// made on that intent would be too late. Says whether an intent came.
 async fn lose_an_intent(fleet: &Fleet) -> bool {
-    let lines = || fleet.replicas.iter().flat_map(|replica| &replica.line);
-    let traps = futures_util::future::select_all(lines().map(Relay::lose_the_answer_to_an_intent));
-    let is_sprung = timeout(WAIT_FOR_AN_INTENT, traps).await.is_ok();
-    if is_sprung {
-        lines().for_each(Relay::go_away);
-        sleep(LATEST_EFFECT + Duration::from_secs(1)).await;
+    let relays = || fleet.replicas.iter().flat_map(|replica| &replica.database_relay);
+    let losses = select_all(relays().map(Relay::lose_the_answer_to_an_intent));
+    let was_lost = timeout(WAIT_FOR_AN_INTENT, losses).await.is_ok();
+    if was_lost {
+        relays().for_each(Relay::go_away);
+        sleep(MAX_EFFECT_DELAY + Duration::from_secs(1)).await;
     }
-    lines().for_each(Relay::come_back);
-    is_sprung
+    relays().for_each(Relay::come_back);
+    was_lost
 }
 
 /// Goes on until `is_enough` says so of the count, and returns once all is mended.
-pub(crate) async fn inflict(
+pub(crate) async fn inject_all(
     fleet: &Arc<Fleet>,
     seed: u64,
     is_enough: impl Fn(usize) -> bool,
 ) -> Result<BTreeMap<&'static str, usize>> {
-    let (mut rng, mut counts, mut in_force) =
-        (Rng::with_seed(seed), BTreeMap::new(), JoinSet::new());
+    let mut rng = Rng::with_seed(seed);
+    let mut counts = BTreeMap::new();
+    let mut active = JoinSet::new();
     while !is_enough(counts.values().sum()) {
         if fleet.database.is_some() && counts.values().sum::<usize>() % LOST_INTENT_EVERY == 9 {
-            std::mem::take(&mut in_force).join_all().await.into_iter().collect::<Result>()?;
+            std::mem::take(&mut active).join_all().await.into_iter().collect::<Result>()?;
             if lose_an_intent(fleet).await {
                 *counts.entry(LOST_INTENT).or_default() += 1;
             }
         }
-        if in_force.len() == fleet.replicas.len().min(2) {
-            in_force.join_next().await.transpose()?.transpose()?;
+        if active.len() == fleet.replicas.len().min(2) {
+            active.join_next().await.transpose()?.transpose()?;
         }
         // A lone gate needs time between faults, or nothing would get done.
         sleep(LONGEST_GAP.mul_f64(rng.f64()) * if fleet.replicas.len() == 1 { 4 } else { 1 }).await;
         let fault = Fault::draw(&mut rng, fleet.database.is_some());
         *counts.entry(fault.name()).or_default() += 1;
-        in_force.spawn(fault.strike(fleet.clone(), rng.usize(..fleet.replicas.len()), rng.f64()));
+        active.spawn(fault.inject(fleet.clone(), rng.usize(..fleet.replicas.len()), rng.f64()));
     }
-    in_force.join_all().await.into_iter().collect::<Result>().map(|()| counts)
+    active.join_all().await.into_iter().collect::<Result>().map(|()| counts)
 }

@@ -6,6 +6,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
@@ -24,7 +25,7 @@ const POLICY: &str = r#"permit (principal, action == Action::"allowed", resource
 pub(crate) struct Fleet {
     /// Where clients call.
     pub url: String,
-    pub front: Relay,
+    pub client_relay: Relay,
     pub replicas: Vec<Replica>,
     pub database: Option<Mutex<Postgres>>,
     program: PathBuf,
@@ -35,44 +36,53 @@ pub(crate) struct Replica {
     /// A fault holds this while it lasts.
     pub process: Mutex<Option<Child>>,
     /// Its own way to the database.
-    pub line: Option<Relay>,
+    pub database_relay: Option<Relay>,
     backend: Arc<Backend>,
     config: PathBuf,
 }
 
 impl Fleet {
-    pub async fn start(settings: &Settings, world: &str) -> Result<Self> {
+    pub async fn start(settings: &Settings, stand_ins_url: &str) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("countersign-campaign-").tempdir()?;
         let database =
             if settings.store == Store::Postgres { Some(Postgres::start().await?) } else { None };
         let backends: Vec<Arc<Backend>> =
             (0..if database.is_some() { 3 } else { 1 }).map(|_| Arc::default()).collect();
         let balancer = balancer::start(backends.clone()).await?;
-        let front = Relay::to(balancer.rsplit(':').next().unwrap_or_default().parse()?).await?;
-        let (url, mut replicas) = (format!("http://127.0.0.1:{}", front.port), Vec::new());
+        let client_relay =
+            Relay::to(balancer.rsplit(':').next().unwrap_or_default().parse()?).await?;
+        let url = format!("http://127.0.0.1:{}", client_relay.port);
+        let mut replicas = Vec::new();
         fs::write(folder.path().join("policy.cedar"), POLICY)?;
         for identity in ["requester", "first", "second"] {
             fs::write(folder.path().join(identity), token(identity))?;
         }
         for (index, backend) in backends.into_iter().enumerate() {
-            let line = match &database {
+            let database_relay = match &database {
                 Some(database) => Some(Relay::to(database.port).await?),
                 None => None,
             };
-            let store = line
-                .as_ref()
-                .map(|it| format!("url = \"{}\"\nlease = \"{LEASE:?}\"", Postgres::url_at(it.port)))
-                .unwrap_or_default();
+            let store = match &database_relay {
+                Some(relay) => {
+                    format!("url = \"{}\"\nlease = \"{LEASE:?}\"", Postgres::url_at(relay.port))
+                }
+                None => String::new(),
+            };
             let config = folder.path().join(format!("replica-{index}.toml"));
             fs::write(
                 &config,
-                format!(include_str!("gate.toml"), public_url = url, store = store, world = world),
+                format!(
+                    include_str!("gate.toml"),
+                    public_url = url,
+                    store = store,
+                    world = stand_ins_url
+                ),
             )?;
-            replicas.push(Replica { process: Mutex::default(), line, backend, config });
+            replicas.push(Replica { process: Mutex::default(), database_relay, backend, config });
         }
         let fleet = Self {
             url,
-            front,
+            client_relay,
             replicas,
             database: database.map(Mutex::new),
             program: settings.program.clone(),
@@ -87,7 +97,7 @@ impl Fleet {
         let restart = async |replica: &Replica| {
             self.restart(replica, &mut *replica.process.lock().await, Duration::ZERO).await
         };
-        futures_util::future::try_join_all(self.replicas.iter().map(restart)).await.map(drop)
+        try_join_all(self.replicas.iter().map(restart)).await.map(drop)
     }
 
     /// Sends SIGKILL. A gate does not start while its database is down, so it is tried until it does.
@@ -123,11 +133,10 @@ impl Fleet {
             let mut gate = command
                 .spawn()
                 .map_err(|error| format!("cannot run {}: {error}", self.program.display()))?;
-            if let Some(line) =
-                BufReader::new(gate.stdout.take().ok_or("no stdout")?).lines().next_line().await?
-            {
-                (*replica.backend.url.lock(), *process) =
-                    (line.replace("Listening on ", "http://"), Some(gate));
+            let stdout = gate.stdout.take().ok_or("no stdout")?;
+            if let Some(banner) = BufReader::new(stdout).lines().next_line().await? {
+                *replica.backend.url.lock() = banner.replace("Listening on ", "http://");
+                *process = Some(gate);
                 return Ok(());
             }
             tokio::time::sleep(Duration::from_millis(100)).await;

@@ -1,9 +1,16 @@
 //! Runs one campaign, and prints its report as JSON.
 
 #[cfg(unix)]
+use {
+    clap::Parser,
+    countersign_campaign::{Result, Settings, run},
+    std::process::ExitCode,
+};
+
+#[cfg(unix)]
 #[tokio::main]
-async fn main() -> countersign_campaign::Result<std::process::ExitCode> {
-    let report = countersign_campaign::run(clap::Parser::parse()).await?;
+async fn main() -> Result<ExitCode> {
+    let report = run(Settings::parse()).await?;
     println!("{:#}", serde_json::json!(report));
     Ok(u8::from(!report.violations.is_empty()).into())
 }

@@ -14,7 +14,7 @@ use crate::{Result, free_port, signal};
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
-const PATIENCE: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Postgres {
     pub port: u16,
@@ -99,8 +99,8 @@ impl Postgres {
         let dump = output(self.command("pg_dump").args(["--no-owner", "--inserts"]))?;
         Ok(dump
             .lines()
-            .filter(|it| !it.starts_with("--") && !it.starts_with('\\') && !it.is_empty())
-            .map(|it| format!("{it}\n"))
+            .filter(|line| !line.starts_with("--") && !line.starts_with('\\') && !line.is_empty())
+            .map(|line| format!("{line}\n"))
             .collect())
     }
 
@@ -121,7 +121,7 @@ impl Postgres {
             Some(self.command("postgres").args(arguments).stderr(File::create(&log)?).spawn()?);
         let began = Instant::now();
         while output(&mut self.command("pg_isready")).is_err() {
-            if began.elapsed() > PATIENCE {
+            if began.elapsed() > START_TIMEOUT {
                 return Err(
                     format!("PostgreSQL did not start: {}", fs::read_to_string(log)?).into()
                 );

@@ -17,92 +17,97 @@ const INTENT: &[u8] = br#"\"call\":\"started\""#;
 
 pub struct Relay {
     pub port: u16,
-    line: Arc<Line>,
+    state: Arc<RelayState>,
     _accepting: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
-struct Line {
-    open: Mutex<CancellationToken>,
-    is_away: AtomicBool,
+struct RelayState {
+    connections: Mutex<CancellationToken>,
+    is_down: AtomicBool,
     /// Told once the answer to an intent has been lost.
-    trap: Mutex<Option<oneshot::Sender<()>>>,
+    on_answer_lost: Mutex<Option<oneshot::Sender<()>>>,
 }
 
 impl Relay {
     /// Relays to this loopback port.
     pub async fn to(port: u16) -> Result<Self> {
-        let (listener, line) = (TcpListener::bind("127.0.0.1:0").await?, Arc::<Line>::default());
-        let (own_port, shared) = (listener.local_addr()?.port(), line.clone());
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let own_port = listener.local_addr()?.port();
+        let state = Arc::<RelayState>::default();
+        let shared = state.clone();
         let accepting = tokio::spawn(async move {
-            while let Ok((near, _)) = listener.accept().await {
-                let open = shared.open.lock().clone();
-                if !shared.is_away.load(SeqCst) {
-                    tokio::spawn(open.run_until_cancelled_owned(shared.clone().carry(near, port)));
+            while let Ok((client, _)) = listener.accept().await {
+                let connections = shared.connections.lock().clone();
+                if !shared.is_down.load(SeqCst) {
+                    tokio::spawn(
+                        connections.run_until_cancelled_owned(shared.clone().forward(client, port)),
+                    );
                 }
             }
         });
-        Ok(Self { port: own_port, line, _accepting: AbortOnDropHandle::new(accepting) })
+        Ok(Self { port: own_port, state, _accepting: AbortOnDropHandle::new(accepting) })
     }
 
     /// Cuts every open connection, wherever it is in a request or an answer.
     pub fn cut(&self) {
-        std::mem::take(&mut *self.line.open.lock()).cancel();
+        std::mem::take(&mut *self.state.connections.lock()).cancel();
     }
 
     /// Cuts every connection and takes no new one, until [`come_back`](Self::come_back).
     pub fn go_away(&self) {
-        self.line.go_away();
+        self.state.go_away();
     }
 
     pub fn come_back(&self) {
-        self.line.trap.lock().take();
-        self.line.is_away.store(false, SeqCst);
+        self.state.on_answer_lost.lock().take();
+        self.state.is_down.store(false, SeqCst);
     }
 
     /// Lets the next intent commit, and goes away in place of its answer. Resolves at that moment.
     pub fn lose_the_answer_to_an_intent(&self) -> oneshot::Receiver<()> {
-        let (trap, sprung) = oneshot::channel();
-        *self.line.trap.lock() = Some(trap);
-        sprung
+        let (sender, receiver) = oneshot::channel();
+        *self.state.on_answer_lost.lock() = Some(sender);
+        receiver
     }
 }
 
-impl Line {
+impl RelayState {
     fn go_away(&self) {
-        self.is_away.store(true, SeqCst);
-        std::mem::take(&mut *self.open.lock()).cancel();
+        self.is_down.store(true, SeqCst);
+        std::mem::take(&mut *self.connections.lock()).cancel();
     }
 
-    async fn carry(self: Arc<Self>, mut near: TcpStream, port: u16) -> std::io::Result<()> {
-        let mut far = TcpStream::connect(("127.0.0.1", port)).await?;
-        near.set_nodelay(true).and(far.set_nodelay(true))?;
-        let ((mut asking, mut told), (mut answering, mut asked)) = (near.split(), far.split());
-        let caught = Mutex::new(None);
-        let questions = async {
+    async fn forward(self: Arc<Self>, mut client: TcpStream, port: u16) -> std::io::Result<()> {
+        let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
+        client.set_nodelay(true).and(server.set_nodelay(true))?;
+        let (mut from_client, mut to_client) = client.split();
+        let (mut from_server, mut to_server) = server.split();
+        let intent_in_flight = Mutex::new(None);
+        let requests = async {
             let mut bytes = vec![0; 64 << 10];
-            while let read @ 1.. = asking.read(&mut bytes).await? {
+            while let read @ 1.. = from_client.read(&mut bytes).await? {
                 let is_intent =
-                    |_: &mut _| bytes[..read].windows(INTENT.len()).any(|it| it == INTENT);
-                if let Some(trap) = self.trap.lock().take_if(is_intent) {
-                    *caught.lock() = Some(trap);
+                    |_: &mut _| bytes[..read].windows(INTENT.len()).any(|window| window == INTENT);
+                if let Some(sender) = self.on_answer_lost.lock().take_if(is_intent) {
+                    *intent_in_flight.lock() = Some(sender);
                 }
-                asked.write_all(&bytes[..read]).await?;
+                to_server.write_all(&bytes[..read]).await?;
             }
-            asked.shutdown().await
+            to_server.shutdown().await
         };
-        let answers = async {
+        let responses = async {
             let mut bytes = vec![0; 64 << 10];
-            while let read @ 1.. = answering.read(&mut bytes).await? {
-                if let Some(trap) = caught.lock().take() {
+            while let read @ 1.. = from_server.read(&mut bytes).await? {
+                if let Some(sender) = intent_in_flight.lock().take() {
                     self.go_away();
-                    let _ = trap.send(());
+                    let _ = sender.send(());
                     break;
                 }
-                told.write_all(&bytes[..read]).await?;
+                to_client.write_all(&bytes[..read]).await?;
             }
-            told.shutdown().await
+            to_client.shutdown().await
         };
-        tokio::try_join!(questions, answers).map(drop)
+        tokio::try_join!(requests, responses).map(drop)
     }
 }

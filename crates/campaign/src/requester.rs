@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use countersign_trust::oidc::unverified_claims;
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
@@ -12,7 +13,8 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::Result;
-use crate::world::Event;
+use crate::net::http_client;
+use crate::stand_ins::Event;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 const PAUSE: Duration = Duration::from_millis(200);
@@ -25,7 +27,7 @@ pub(crate) fn token(identity: &str) -> String {
 
 /// What a request's people do. All but the first need two approvals, and get one before anything else.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum Script {
+pub(crate) enum Scenario {
     #[default]
     Allowed,
     Approve,
@@ -39,7 +41,7 @@ pub(crate) enum Script {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct History {
     pub number: usize,
-    pub script: Script,
+    pub scenario: Scenario,
     /// The task that each acknowledged send named.
     pub task_ids: Vec<String>,
     /// Who was told that their vote counted.
@@ -71,8 +73,12 @@ pub(crate) struct Requester {
 }
 
 impl Requester {
-    pub fn new(gate: &str, world: &str) -> Result<Self> {
-        Ok(Self { http: crate::http()?, gate: gate.into(), webhook: format!("{world}/webhook") })
+    pub fn new(gate: &str, stand_ins_url: &str) -> Result<Self> {
+        Ok(Self {
+            http: http_client()?,
+            gate: gate.into(),
+            webhook: format!("{stand_ins_url}/webhook"),
+        })
     }
 
     fn request(&self, identity: &str, path: &str, body: Option<&Value>) -> RequestBuilder {
@@ -106,27 +112,35 @@ impl Requester {
 
     pub async fn play(&self, number: usize, seed: u64) -> History {
         let mut rng = fastrand::Rng::with_seed(seed.rotate_left(32) ^ number as u64);
-        let script = match rng.u8(..100) {
-            ..40 => Script::Allowed,
-            40..75 => Script::Approve,
-            75..85 => Script::Deny,
-            85..90 => Script::Cancel,
-            _ => Script::Race,
+        let scenario = match rng.u8(..100) {
+            ..40 => Scenario::Allowed,
+            40..75 => Scenario::Approve,
+            75..85 => Scenario::Deny,
+            85..90 => Scenario::Cancel,
+            _ => Scenario::Race,
         };
-        let history = Mutex::new(History { number, script, ..History::default() });
+        let history = Mutex::new(History { number, scenario, ..History::default() });
         let play = async {
-            let request = json!({ "skill": if script == Script::Allowed { "allowed" } else { "gated" }, "input": { "number": number } });
+            let skill = if scenario == Scenario::Allowed { "allowed" } else { "gated" };
+            let request = json!({ "skill": skill, "input": { "number": number } });
             let send = json!({
-                "message": { "messageId": number.to_string(), "role": "ROLE_USER", "parts": [{ "data": request }] },
-                "configuration": { "returnImmediately": true, "taskPushNotificationConfig": { "url": self.webhook } },
+                "message": {
+                    "messageId": number.to_string(),
+                    "role": "ROLE_USER",
+                    "parts": [{ "data": request }],
+                },
+                "configuration": {
+                    "returnImmediately": true,
+                    "taskPushNotificationConfig": { "url": self.webhook },
+                },
             });
             // One request in four is sent twice at once, and so reaches two replicas.
             let sends = (0..1 + usize::from(rng.u8(..4) == 0))
                 .map(|_| self.call("requester", "/rest/message:send", Some(&send)));
-            let ids: Vec<String> = futures_util::future::join_all(sends)
+            let ids: Vec<String> = join_all(sends)
                 .await
                 .into_iter()
-                .filter_map(|it| it.ok()?["task"]["id"].as_str().map(Into::into))
+                .filter_map(|sent| sent.ok()?["task"]["id"].as_str().map(Into::into))
                 .collect();
             history.lock().task_ids.clone_from(&ids);
             let (plan, waiting) = watch::channel(None);
@@ -152,31 +166,28 @@ impl Requester {
                 .header("last-event-id", last_id);
             match timeout(CALL_TIMEOUT, request.send()).await {
                 Ok(Ok(response)) if response.status().is_client_error() => {
-                    return history.lock().is_lost |= response.status() == 404;
+                    history.lock().is_lost |= response.status() == 404;
+                    return;
                 }
                 Ok(Ok(response)) if response.status().is_success() => {
                     let mut frames = SseStream::from_bytes_stream(response.bytes_stream());
                     history.lock().streams.push(Vec::new());
                     while let Some(Ok(frame)) = frames.next().await {
                         let Some((number, body)) =
-                            frame.id.and_then(|it| it.parse().ok()).zip(frame.data)
+                            frame.id.and_then(|id| id.parse().ok()).zip(frame.data)
                         else {
                             continue;
                         };
                         let body: Value = serde_json::from_str(&body).unwrap_or_default();
-                        if let Some(digest) = body["statusUpdate"]["status"]["message"]["metadata"]
-                            ["planDigest"]
-                            .as_str()
-                        {
+                        let metadata = &body["statusUpdate"]["status"]["message"]["metadata"];
+                        if let Some(digest) = metadata["planDigest"].as_str() {
                             plan.send_replace(Some(digest.into()));
                         }
-                        let (event, mut history) = (Event::read(&body), history.lock());
-                        history
-                            .streams
-                            .last_mut()
-                            .into_iter()
-                            .for_each(|it| it.push((number, event.clone())));
-                        if event.is_last() {
+                        let event = Event::read(&body);
+                        if let Some(stream) = history.lock().streams.last_mut() {
+                            stream.push((number, event.clone()));
+                        }
+                        if event.is_final() {
                             return;
                         }
                         last_id = number;
@@ -194,15 +205,13 @@ impl Requester {
         mut plan: watch::Receiver<Option<String>>,
         history: &Mutex<History>,
     ) {
-        let Ok(digest) = plan.wait_for(Option::is_some).await.map(|it| it.clone()) else { return };
+        let Ok(digest) = plan.wait_for(Option::is_some).await.map(|digest| digest.clone()) else {
+            return;
+        };
         let vote = async |voter, decision| {
-            let counted = self
-                .call(
-                    voter,
-                    &format!("/api/approvals/{id}/decision"),
-                    Some(&json!({ "decision": decision, "digest": digest })),
-                )
-                .await;
+            let path = format!("/api/approvals/{id}/decision");
+            let body = json!({ "decision": decision, "digest": digest });
+            let counted = self.call(voter, &path, Some(&body)).await;
             history.lock().votes.extend(counted.ok().map(|_| voter));
         };
         let approve = async {
@@ -215,31 +224,33 @@ impl Requester {
             history.lock().canceled = canceled.is_ok();
         };
         vote("first", "approve").await;
-        let script = history.lock().script;
-        match script {
-            Script::Approve => approve.await,
-            Script::Deny => vote("second", "deny").await,
-            Script::Cancel | Script::Allowed => cancel.await,
-            Script::Race => _ = tokio::join!(approve, cancel),
+        let scenario = history.lock().scenario;
+        match scenario {
+            Scenario::Approve => approve.await,
+            Scenario::Deny => vote("second", "deny").await,
+            Scenario::Cancel | Scenario::Allowed => cancel.await,
+            Scenario::Race => _ = tokio::join!(approve, cancel),
         }
     }
 
     /// Reads the task as it now stands.
-    pub async fn look_again(&self, history: &mut History) {
+    pub async fn read_ending(&self, history: &mut History) {
         let Some(id) = history.task_ids.first() else { return };
         let Ok(Ok(task)) =
             timeout(TASK_TIMEOUT, self.call("requester", &format!("/rest/tasks/{id}"), None)).await
         else {
-            return history.is_lost = true;
+            history.is_lost = true;
+            return;
         };
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let artifact = task["artifacts"]
             .as_array()
             .into_iter()
             .flatten()
-            .find(|it| it["artifactId"] == "receipt");
-        let receipt = artifact
-            .and_then(|it| unverified_claims(text(&it["parts"][0]["data"]["jws"]).as_bytes()));
+            .find(|artifact| artifact["artifactId"] == "receipt");
+        let receipt = artifact.and_then(|artifact| {
+            unverified_claims(text(&artifact["parts"][0]["data"]["jws"]).as_bytes())
+        });
         history.ending = receipt.map(|receipt| Ending {
             task_id: id.clone(),
             state: text(&task["status"]["state"]).replace("TASK_STATE_", ""),
@@ -249,7 +260,7 @@ impl Requester {
                 .as_array()
                 .into_iter()
                 .flatten()
-                .map(|it| text(&it["by"]))
+                .map(|approval| text(&approval["by"]))
                 .collect(),
         });
     }

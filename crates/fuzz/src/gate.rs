@@ -3,9 +3,11 @@
 use countersign_gate::fuzz;
 use countersign_protocol::json;
 
+use crate::limits::MAX_DEPTH;
+
 pub fn run(input: &[u8]) {
     fuzz::text(&String::from_utf8_lossy(input));
-    if let Ok(value) = json::parse(input, crate::DEPTH) {
+    if let Ok(value) = json::parse(input, MAX_DEPTH) {
         fuzz::value(&value);
     }
 }

@@ -5,14 +5,14 @@ use countersign_trust::KeySet;
 use countersign_trust::card::{self, SignatureForm::*};
 use serde_json::Value;
 
-use crate::DEPTH;
+use crate::limits::MAX_DEPTH;
 
 pub fn run(input: &[u8]) {
-    let _ = jsonrpc::Request::parse(input, DEPTH, &mut Value::Null);
-    let Ok(value) = json::parse::<Value>(input, DEPTH) else { return };
-    json::check_value_depth(&value, DEPTH).expect("the two measures of depth agree");
+    let _ = jsonrpc::Request::parse(input, MAX_DEPTH, &mut Value::Null);
+    let Ok(value) = json::parse::<Value>(input, MAX_DEPTH) else { return };
+    json::check_value_depth(&value, MAX_DEPTH).expect("the two measures of depth agree");
     for &operation in Operation::ALL {
-        if let Ok(call) = operation.parse_call(input, DEPTH) {
+        if let Ok(call) = operation.parse_call(input, MAX_DEPTH) {
             assert_eq!(operation.call_from_value(&json::to_value(&call)).as_ref(), Ok(&call));
             let _ = (v03::write_call(&call), rest::Request::new(&call));
         }

@@ -15,8 +15,8 @@ use tokio::runtime::{Builder, Runtime};
 use tower::ServiceExt;
 
 static SERVER: LazyLock<(Runtime, Router, TempDir)> = LazyLock::new(|| {
-    let (runtime, folder) =
-        (Builder::new_current_thread().enable_time().build().unwrap(), TempDir::new().unwrap());
+    let runtime = Builder::new_current_thread().enable_time().build().unwrap();
+    let folder = TempDir::new().unwrap();
     let agent = Agent::new("fuzz", "Completes", |_: Turn| async { Ok(Outcome::complete("done")) });
     let server = Server::new(agent, Sqlite::open(folder.path().join("db")).unwrap())
         .public_url("http://127.0.0.1:1")
@@ -27,14 +27,13 @@ static SERVER: LazyLock<(Runtime, Router, TempDir)> = LazyLock::new(|| {
 });
 
 fn request(input: &[u8]) -> Option<Request<Body>> {
-    let end = input.windows(2).position(|it| it == b"\n\n")?;
+    let end = input.windows(2).position(|pair| pair == b"\n\n")?;
     let mut lines = str::from_utf8(&input[..end]).ok()?.lines();
     let (method, path) = lines.next()?.split_once(' ')?;
-    let headers = lines.filter_map(|it| it.split_once(": "));
-    let request = headers
-        .fold(Request::builder().method(method).uri(path), |all, (name, value)| {
-            all.header(name, value)
-        });
+    let mut request = Request::builder().method(method).uri(path);
+    for (name, value) in lines.filter_map(|line| line.split_once(": ")) {
+        request = request.header(name, value);
+    }
     request.body(input[end + 2..].to_vec().into()).ok()
 }
 

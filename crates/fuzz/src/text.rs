@@ -1,17 +1,24 @@
 //! Routes, headers, times, URLs, signatures, keys and file names.
 
+use axum::http::HeaderValue;
+use countersign_client::fuzz;
 use countersign_protocol::{Timestamp, TraceContext, Version, media, rest};
-use countersign_trust::{KeySet, MasterKey, SigningKey, WebhookPolicy, statement, webhook};
+use countersign_store::check_postgres_url;
+use countersign_trust::{
+    KeySet, MasterKey, SigningKey, WebhookPolicy, check_webhook_url, statement, webhook,
+};
+
+use crate::limits::MAX_DEPTH;
 
 pub fn run(input: &[u8]) {
     let text = &*String::from_utf8_lossy(input);
     let (first, rest) = text.split_once('\n').unwrap_or((text, ""));
     for method in ["GET", "POST", "DELETE"] {
-        let _ = rest::Route::find(method, first).and_then(|it| it.call(rest, b"", crate::DEPTH));
+        let _ = rest::Route::find(method, first).and_then(|route| route.call(rest, b"", MAX_DEPTH));
     }
     if let Some(trace) = TraceContext::parse(first, Some(rest)) {
         assert_eq!(trace.trace_id().len(), 32);
-        assert!(trace.headers().all(|(_, value)| axum::http::HeaderValue::from_str(value).is_ok()));
+        assert!(trace.headers().all(|(_, value)| HeaderValue::from_str(value).is_ok()));
     }
     if let Ok(time) = text.parse::<Timestamp>() {
         assert_eq!(time.to_string().parse(), Ok(time));
@@ -19,7 +26,7 @@ pub fn run(input: &[u8]) {
     let _ = (
         Version::from_name(text),
         media::covers(first, rest),
-        countersign_trust::check_webhook_url(&WebhookPolicy::default(), text),
+        check_webhook_url(&WebhookPolicy::default(), text),
     );
     let keys = KeySet::from_json(rest.as_bytes()).unwrap_or_default();
     assert!(statement::verify(first, "receipt", &keys).is_err());
@@ -27,7 +34,7 @@ pub fn run(input: &[u8]) {
     let _ = (text.parse::<MasterKey>(), SigningKey::from_pem(input));
     // These would have it read whatever file the input names.
     if !text.contains('%') && !text.contains("cert") && !text.contains("verify") {
-        let _ = countersign_store::check_postgres_url(text);
+        let _ = check_postgres_url(text);
     }
-    countersign_client::fuzz::text(text);
+    fuzz::text(text);
 }

@@ -9,7 +9,7 @@ use http::StatusCode;
 use serde_json::json;
 
 pub(crate) const TOKEN_PATH: &str = "/oauth2/token";
-const STATED_LIFE_SECONDS: u32 = 900;
+const STATED_LIFETIME_SECONDS: u32 = 900;
 
 #[derive(Clone)]
 pub struct ApiKey {
@@ -36,7 +36,11 @@ impl ApiKey {
             if !(has("client_id", &self.id) && has("client_secret", &self.secret)) {
                 return (StatusCode::UNAUTHORIZED, Json(json!({ "error": "invalid_client" })));
             }
-            let issued = json!({ "access_token": token, "token_type": "bearer", "expires_in": STATED_LIFE_SECONDS });
+            let issued = json!({
+                "access_token": token,
+                "token_type": "bearer",
+                "expires_in": STATED_LIFETIME_SECONDS,
+            });
             (StatusCode::OK, Json(issued))
         };
         Router::new().route(TOKEN_PATH, post(issue))

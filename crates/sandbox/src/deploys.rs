@@ -10,12 +10,12 @@ use serde_json::Value;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 
-use crate::records::{Deploy, Service, Settings, Source, service_id};
+use crate::model::{Deploy, Service, Settings, Source, service_id};
 use crate::registry::Registry;
 use crate::release::Process;
 
 const MAX_LOG_LINES: usize = 1000;
-const ROLLING: &str = "update_in_progress";
+const IN_PROGRESS: &str = "update_in_progress";
 
 pub struct Deploys {
     program: PathBuf,
@@ -66,7 +66,7 @@ impl Deploys {
         trigger: &'static str,
     ) -> Option<Deploy> {
         self.with_service(service, |service| service.saved.variables = variables.into());
-        self.open(service, self.live(service)?.source, trigger, None, None).1.await.ok()
+        self.queue_source(service, self.live(service)?.source, trigger, None, None).1.await.ok()
     }
 
     /// Queues a deploy. As on bex, it cancels one that is still queued for the service, and waits
@@ -78,11 +78,11 @@ impl Deploys {
         rollback_of: Option<String>,
     ) -> Queued {
         let trigger = if rollback_of.is_some() { "rollback" } else { "api" };
-        self.open(service, Source::Image(image.into()), trigger, rollback_of, None)
+        self.queue_source(service, Source::Image(image.into()), trigger, rollback_of, None)
     }
 
     /// It runs with the saved settings, unless others are given.
-    pub(crate) fn open(
+    pub(crate) fn queue_source(
         self: &Arc<Self>,
         service: &str,
         source: Source,
@@ -113,7 +113,7 @@ impl Deploys {
     pub fn cancel(&self, id: &str) -> Option<Deploy> {
         let mut state = self.state.lock();
         let deploy = state.deploys.iter_mut().find(|deploy| deploy.id == id)?;
-        matches!(deploy.status, "queued" | ROLLING).then(|| deploy.status = "canceled")?;
+        matches!(deploy.status, "queued" | IN_PROGRESS).then(|| deploy.status = "canceled")?;
         self.ended.notify_waiters();
         Some(deploy.clone())
     }
@@ -157,13 +157,13 @@ impl Deploys {
     }
 
     /// The name of the service that has this id or this name.
-    pub(crate) fn name_of(&self, spelled: &str) -> Option<String> {
-        self.names().into_iter().find(|name| name == spelled || service_id(name) == spelled)
+    pub(crate) fn name_of(&self, id_or_name: &str) -> Option<String> {
+        self.names().into_iter().find(|name| name == id_or_name || service_id(name) == id_or_name)
     }
 
     pub(crate) fn describe(&self, name: &str) -> Value {
         let state = self.state.lock();
-        let phase = match (state.find(name, ROLLING), state.find(name, "live")) {
+        let phase = match (state.find(name, IN_PROGRESS), state.find(name, "live")) {
             (Some(_), _) => "Deploying",
             (_, Some(_)) => "Running",
             _ => "Pending",
@@ -182,7 +182,7 @@ impl Deploys {
     /// Ends every release, and waits until the processes are gone.
     pub async fn stop(&self) {
         self.hold(true);
-        let _none_starts = self.starting.lock().await;
+        let _guard = self.starting.lock().await;
         for process in self.take_processes() {
             process.stop().await;
         }
@@ -209,16 +209,17 @@ impl Deploys {
     }
 
     async fn roll_out(self: Arc<Self>, index: usize) -> Deploy {
-        let (deploy, _one_at_a_time) = loop {
+        let (deploy, _guard) = loop {
             let _ = self.held.subscribe().wait_for(|held| !held).await;
-            let (turn, another_ended) = (self.starting.lock().await, self.ended.notified());
+            let guard = self.starting.lock().await;
+            let another_ended = self.ended.notified();
             if let Some(deploy) = self.state.lock().begin(index) {
-                break (deploy, turn);
+                break (deploy, guard);
             }
-            drop(turn);
+            drop(guard);
             another_ended.await;
         };
-        if deploy.status != ROLLING || deploy.image().ends_with("-stuck") {
+        if deploy.status != IN_PROGRESS || deploy.image().ends_with("-stuck") {
             return deploy;
         }
         let pulled = self.state.lock().registry.pull(&deploy.image());
@@ -255,10 +256,10 @@ impl State {
     /// Starts a deploy that is still queued. `None` while it must wait for another.
     fn begin(&mut self, index: usize) -> Option<Deploy> {
         if self.deploys[index].status == "queued" {
-            if self.find(&self.deploys[index].service, ROLLING).is_some() {
+            if self.find(&self.deploys[index].service, IN_PROGRESS).is_some() {
                 return None;
             }
-            self.deploys[index].status = ROLLING;
+            self.deploys[index].status = IN_PROGRESS;
         }
         Some(self.deploys[index].clone())
     }
@@ -271,15 +272,18 @@ impl State {
     ) -> (Deploy, Option<Process>) {
         let service = self.deploys[index].service.clone();
         let unwanted = match started {
-            _ if self.deploys[index].status != ROLLING => started.ok().map(|(process, _)| process),
+            _ if self.deploys[index].status != IN_PROGRESS => {
+                started.ok().map(|(process, _)| process)
+            }
             Ok((process, digest)) => {
                 self.advance(&service, "live", "deactivated");
-                (self.deploys[index].status, self.deploys[index].digest) = ("live", Some(digest));
+                self.deploys[index].status = "live";
+                self.deploys[index].digest = Some(digest);
                 self.services.entry(service).or_default().live.replace(process)
             }
             Err(reason) => {
-                (self.deploys[index].status, self.deploys[index].failure_reason) =
-                    ("update_failed", Some(reason));
+                self.deploys[index].status = "update_failed";
+                self.deploys[index].failure_reason = Some(reason);
                 None
             }
         };

@@ -21,7 +21,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Map, json};
 
 use crate::Deploys;
-use crate::tools::{Call, TOOLS};
+use crate::tools::{TOOLS, ToolCall};
 
 pub(crate) fn routes(
     deploys: Arc<Deploys>,
@@ -55,7 +55,8 @@ async fn authenticate(
     mut request: Request,
     next: Next,
 ) -> Result<Response, StatusCode> {
-    let authorization = request.headers().get(http::header::AUTHORIZATION).map(|it| it.as_bytes());
+    let authorization =
+        request.headers().get(http::header::AUTHORIZATION).map(|value| value.as_bytes());
     let caller = tokens
         .authenticate(Presented { authorization, ..Presented::default() })
         .await
@@ -77,8 +78,10 @@ impl ServerHandler for Tools {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let tools = TOOLS.map(|(name, description, required)| {
-            let properties: Map<_, _> =
-                required.iter().map(|&it| (it.into(), json!({ "type": "string" }))).collect();
+            let properties: Map<_, _> = required
+                .iter()
+                .map(|&argument| (argument.into(), json!({ "type": "string" })))
+                .collect();
             let schema = [
                 ("type", json!("object")),
                 ("properties", properties.into()),
@@ -87,7 +90,7 @@ impl ServerHandler for Tools {
             Tool::new(
                 name,
                 description,
-                Map::from_iter(schema.map(|(keyword, it)| (keyword.into(), it))),
+                Map::from_iter(schema.map(|(keyword, value)| (keyword.into(), value))),
             )
         });
         Ok(ListToolsResult::with_all_items(tools.into()))
@@ -100,9 +103,9 @@ impl ServerHandler for Tools {
     ) -> Result<CallToolResponse, ErrorData> {
         let caller =
             context.extensions.get::<Parts>().and_then(|http| http.extensions.get::<Caller>());
-        let may_write = caller.is_some_and(|it| it.has_scope("write"));
+        let may_write = caller.is_some_and(|caller| caller.has_scope("write"));
         let call =
-            Call { deploys: &self.0, arguments: request.arguments.unwrap_or_default().into() };
+            ToolCall { deploys: &self.0, arguments: request.arguments.unwrap_or_default().into() };
         Ok(match call.run(&request.name, may_write) {
             Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]).into(),
             Err(text) => CallToolResult::error(vec![ContentBlock::text(text)]).into(),

@@ -7,13 +7,13 @@ use countersign_trust::digest;
 #[derive(Default)]
 pub(crate) struct Registry {
     /// The image that each moved tag, and each digest that has been pulled, leads to.
-    leads_to: HashMap<String, String>,
+    images: HashMap<String, String>,
     deleted: Vec<String>,
 }
 
 impl Registry {
     pub fn move_tag(&mut self, tag: &str, image: &str) {
-        self.leads_to.insert(tag.into(), image.into());
+        self.images.insert(tag.into(), image.into());
     }
 
     pub fn delete(&mut self, image: &str) {
@@ -23,11 +23,11 @@ impl Registry {
     /// The image that a name leads to now, and its digest.
     pub fn pull(&mut self, name: &str) -> Option<(String, String)> {
         let image = match name.split_once('@') {
-            Some((_, digest)) => self.leads_to.get(digest)?.clone(),
-            None => self.leads_to.get(name).map_or(name, String::as_str).to_owned(),
+            Some((_, digest)) => self.images.get(digest)?.clone(),
+            None => self.images.get(name).map_or(name, String::as_str).to_owned(),
         };
         let digest = digest::of(&image);
-        self.leads_to.insert(digest.clone(), image.clone());
+        self.images.insert(digest.clone(), image.clone());
         (!self.deleted.contains(&image)).then_some((image, digest))
     }
 }

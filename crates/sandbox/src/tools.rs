@@ -6,7 +6,7 @@ use std::time::Duration;
 use countersign_protocol::Timestamp;
 use serde_json::{Value, json};
 
-use crate::records::Source;
+use crate::model::Source;
 use crate::{Deploy, Deploys};
 
 /// Each tool's name, description and required arguments.
@@ -27,12 +27,12 @@ pub(crate) const TOOLS: [(&str, &str, &[&str]); 10] = [
 const DEFAULT_LOG_WINDOW: Duration = Duration::from_secs(3600);
 
 /// One call. Its errors are the words that the caller gets.
-pub(crate) struct Call<'a> {
+pub(crate) struct ToolCall<'a> {
     pub deploys: &'a Arc<Deploys>,
     pub arguments: Value,
 }
 
-impl Call<'_> {
+impl ToolCall<'_> {
     pub fn run(&self, tool: &str, may_write: bool) -> Result<String, String> {
         let deploys = self.deploys;
         let answer = match tool {
@@ -47,8 +47,9 @@ impl Call<'_> {
             _ if !may_write => return Err("this credential is read-only".into()),
             "trigger_deploy" => {
                 let commit = self.text("commitId").map(|id| Source::Commit(id.into()));
-                let source = commit.or(self.text("imageUrl").map(|it| Source::Image(it.into())))?;
-                deploys.open(&self.service()?, source, "api", None, None).0.to_json()
+                let source =
+                    commit.or(self.text("imageUrl").map(|url| Source::Image(url.into())))?;
+                deploys.queue_source(&self.service()?, source, "api", None, None).0.to_json()
             }
             "rollback_deploy" => self.roll_back()?,
             "cancel_deploy" => {
@@ -56,8 +57,9 @@ impl Call<'_> {
             }
             "restart_service" => self.restart()?,
             "scale_service" => {
-                let wanted =
-                    self.arguments["numInstances"].as_u64().filter(|it| (1..=100).contains(it));
+                let wanted = self.arguments["numInstances"]
+                    .as_u64()
+                    .filter(|count| (1..=100).contains(count));
                 deploys.scale(&self.service()?, wanted.ok_or("numInstances must be 1 to 100")?);
                 deploys.describe(&self.service()?)
             }
@@ -74,8 +76,8 @@ impl Call<'_> {
         self.arguments["limit"].as_u64().unwrap_or(default).clamp(1, 100) as usize
     }
 
-    fn name_of(&self, spelled: &str) -> Result<String, String> {
-        self.deploys.name_of(spelled).ok_or(format!("there is no service {spelled:?}"))
+    fn name_of(&self, id_or_name: &str) -> Result<String, String> {
+        self.deploys.name_of(id_or_name).ok_or(format!("there is no service {id_or_name:?}"))
     }
 
     fn service(&self) -> Result<String, String> {
@@ -94,8 +96,8 @@ impl Call<'_> {
 
     fn list_deploys(&self) -> Result<String, String> {
         let page: Vec<_> = self.history()?.take(self.limit(10)).collect();
-        let records: Value = page.iter().map(Deploy::to_json).collect();
-        Ok(format!("{records}\n\ncursor: {}", page.last().map_or("", |deploy| &deploy.id)))
+        let listed: Value = page.iter().map(Deploy::to_json).collect();
+        Ok(format!("{listed}\n\ncursor: {}", page.last().map_or("", |deploy| &deploy.id)))
     }
 
     fn list_logs(&self) -> Result<Value, String> {
@@ -115,8 +117,13 @@ impl Call<'_> {
     fn roll_back(&self) -> Result<Value, String> {
         match self.deploy()? {
             Deploy { status: "deactivated", id, service, source, settings, .. } => {
-                let (queued, _) =
-                    self.deploys.open(&service, source, "rollback", Some(id), Some(settings));
+                let (queued, _) = self.deploys.queue_source(
+                    &service,
+                    source,
+                    "rollback",
+                    Some(id),
+                    Some(settings),
+                );
                 Ok(queued.to_json())
             }
             Deploy { status: "live", .. } => Err("that deploy is the live one".into()),
@@ -133,7 +140,7 @@ impl Call<'_> {
             }
             (source, _) => source,
         };
-        self.deploys.open(&live.service, source, "api", None, Some(live.settings));
+        self.deploys.queue_source(&live.service, source, "api", None, Some(live.settings));
         Ok(self.deploys.describe(&live.service))
     }
 }

@@ -71,22 +71,26 @@ impl Deploy {
     }
 
     pub(crate) fn to_json(&self) -> Value {
-        let mut record = json!({ "id": self.id, "serviceId": service_id(&self.service), "status": self.status, "trigger": self.trigger, "createdAt": self.created_at });
+        let mut shown = json!({
+            "id": self.id,
+            "serviceId": service_id(&self.service),
+            "status": self.status,
+            "trigger": self.trigger,
+            "createdAt": self.created_at,
+        });
         match (&self.source, &self.digest) {
-            (Source::Commit(id), _) => record["commit"] = json!({ "id": id }),
-            (Source::Image(name), None) => record["image"] = json!({ "ref": name }),
-            (Source::Image(name), Some(sha)) => {
-                record["image"] = json!({ "ref": name, "sha": sha })
-            }
+            (Source::Commit(id), _) => shown["commit"] = json!({ "id": id }),
+            (Source::Image(name), None) => shown["image"] = json!({ "ref": name }),
+            (Source::Image(name), Some(sha)) => shown["image"] = json!({ "ref": name, "sha": sha }),
         }
         for (name, value) in
             [("rollbackOf", &self.rollback_of), ("failureReason", &self.failure_reason)]
         {
             if let Some(value) = value {
-                record[name] = value.as_str().into();
+                shown[name] = value.as_str().into();
             }
         }
-        record
+        shown
     }
 }
 
@@ -94,14 +98,21 @@ impl Service {
     pub fn to_json(&self, name: &str, phase: &str) -> Value {
         let replicas = self.saved.replicas;
         json!({
-            "id": service_id(name), "name": self.label.as_deref().unwrap_or(name), "immutableName": name,
-            "phase": phase, "replicas": replicas, "serviceDetails": { "numInstances": replicas },
+            "id": service_id(name),
+            "name": self.label.as_deref().unwrap_or(name),
+            "immutableName": name,
+            "phase": phase,
+            "replicas": replicas,
+            "serviceDetails": { "numInstances": replicas },
         })
     }
 
     /// The latest `limit` lines from `start` on, oldest first.
     pub fn log_since(&self, name: &str, start: Timestamp, limit: usize) -> Vec<Value> {
-        let labels = json!([{ "name": "type", "value": "app" }, { "name": "instance", "value": format!("{name}-1") }]);
+        let labels = json!([
+            { "name": "type", "value": "app" },
+            { "name": "instance", "value": format!("{name}-1") },
+        ]);
         let lines: Vec<_> = self.log.iter().filter(|(at, _)| *at >= start).collect();
         let latest = &lines[lines.len().saturating_sub(limit)..];
         latest

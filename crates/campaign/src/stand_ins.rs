@@ -15,21 +15,22 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::Result;
+use crate::net::serve;
 
 /// Tools take up to this long, so that faults land in the middle of reads and calls.
 const SLOWEST_TOOL: Duration = Duration::from_millis(200);
 
-pub(crate) struct World {
+pub(crate) struct StandIns {
     pub url: String,
-    pub seen: Arc<Mutex<Seen>>,
+    pub observations: Arc<Mutex<Observations>>,
 }
 
 #[derive(Default)]
-pub(crate) struct Seen {
+pub(crate) struct Observations {
     /// Each request's effects, by the request's number.
     pub effects: HashMap<usize, Vec<Effect>>,
     /// When each request's precondition was last read.
-    looks: HashMap<usize, Instant>,
+    last_checks: HashMap<usize, Instant>,
     /// Each task's notifications in order of arrival, less repeats.
     pub pushes: HashMap<String, Vec<Event>>,
     deliveries: HashSet<String>,
@@ -54,15 +55,13 @@ pub(crate) struct Event {
 
 impl Event {
     pub fn read(event: &Value) -> Self {
-        let (status, artifact) = (
-            event.get("task").unwrap_or(&event["statusUpdate"]),
-            &event["artifactUpdate"]["artifact"],
-        );
+        let status = &event.get("task").unwrap_or(&event["statusUpdate"])["status"];
+        let artifact = &event["artifactUpdate"]["artifact"];
         Self {
             digest: digest::of(event),
-            state: status["status"]["state"]
+            state: status["state"]
                 .as_str()
-                .map(|it| it.trim_start_matches("TASK_STATE_").into()),
+                .map(|state| state.trim_start_matches("TASK_STATE_").into()),
             plan: artifact["metadata"]["planDigest"]
                 .as_str()
                 .filter(|_| artifact["artifactId"] == "plan")
@@ -71,52 +70,70 @@ impl Event {
         }
     }
 
-    pub fn is_last(&self) -> bool {
+    pub fn is_final(&self) -> bool {
         matches!(self.state.as_deref(), Some("COMPLETED" | "FAILED" | "REJECTED" | "CANCELED"))
     }
 }
 
-type Shared = (Arc<Mutex<Seen>>, Arc<Mutex<Rng>>);
+type RouteState = (Arc<Mutex<Observations>>, Arc<Mutex<Rng>>);
 
-impl World {
+impl StandIns {
     pub async fn start(seed: u64) -> Result<Self> {
-        let seen = Arc::<Mutex<Seen>>::default();
+        let observations = Arc::<Mutex<Observations>>::default();
         let routes = Router::new()
             .route("/mcp", post(mcp))
             .route("/webhook", post(push))
-            .with_state((seen.clone(), Arc::new(Rng::with_seed(seed).into())));
-        Ok(Self { url: crate::serve(routes).await?, seen })
+            .with_state((observations.clone(), Arc::new(Rng::with_seed(seed).into())));
+        Ok(Self { url: serve(routes).await?, observations })
     }
 
-    pub fn has_heard_the_end_of(&self, task_id: &str) -> bool {
-        self.seen.lock().pushes.get(task_id).is_some_and(|it| it.iter().any(Event::is_last))
+    pub fn has_final_event(&self, task_id: &str) -> bool {
+        self.observations
+            .lock()
+            .pushes
+            .get(task_id)
+            .is_some_and(|events| events.iter().any(Event::is_final))
     }
 }
 
-async fn mcp(State((seen, rng)): State<Shared>, Json(request): Json<Value>) -> Response {
+async fn mcp(
+    State((observations, rng)): State<RouteState>,
+    Json(request): Json<Value>,
+) -> Response {
     let (member, answer) = match request["method"].as_str().unwrap_or_default() {
         _ if request["id"].is_null() => return StatusCode::ACCEPTED.into_response(),
         "initialize" => (
             "result",
-            json!({ "protocolVersion": "2025-06-18", "capabilities": { "tools": {} }, "serverInfo": { "name": "world", "version": "1" } }),
+            json!({
+                "protocolVersion": "2025-06-18",
+                "capabilities": { "tools": {} },
+                "serverInfo": { "name": "world", "version": "1" },
+            }),
         ),
         "tools/list" => {
             let schema =
                 json!({ "type": "object", "properties": { "number": { "type": "integer" } } });
-            (
-                "result",
-                json!({ "tools": [{ "name": "effect", "inputSchema": schema }, { "name": "look", "inputSchema": schema }] }),
-            )
+            let tools =
+                ["effect", "look"].map(|name| json!({ "name": name, "inputSchema": schema }));
+            ("result", json!({ "tools": tools }))
         }
         "tools/call" => {
             if let Some(number) = request["params"]["arguments"]["number"].as_u64() {
-                let (number, at, mut seen) = (number as usize, Instant::now(), seen.lock());
+                let number = number as usize;
+                let at = Instant::now();
+                let mut observations = observations.lock();
                 if request["params"]["name"] == "effect" {
-                    let since_check =
-                        seen.looks.get(&number).map_or(Duration::MAX, |look| at - *look);
-                    seen.effects.entry(number).or_default().push(Effect { at, since_check });
+                    let since_check = observations
+                        .last_checks
+                        .get(&number)
+                        .map_or(Duration::MAX, |checked_at| at - *checked_at);
+                    observations
+                        .effects
+                        .entry(number)
+                        .or_default()
+                        .push(Effect { at, since_check });
                 } else {
-                    seen.looks.insert(number, at);
+                    observations.last_checks.insert(number, at);
                 }
             }
             let delay = SLOWEST_TOOL.mul_f64(rng.lock().f64());
@@ -128,12 +145,17 @@ async fn mcp(State((seen, rng)): State<Shared>, Json(request): Json<Value>) -> R
     Json(json!({ "jsonrpc": "2.0", "id": request["id"], member: answer })).into_response()
 }
 
-async fn push(State((seen, _)): State<Shared>, headers: HeaderMap, Json(event): Json<Value>) {
-    let body = event.as_object().and_then(|it| it.values().next()).unwrap_or(&Value::Null);
+async fn push(
+    State((observations, _)): State<RouteState>,
+    headers: HeaderMap,
+    Json(event): Json<Value>,
+) {
+    let body =
+        event.as_object().and_then(|members| members.values().next()).unwrap_or(&Value::Null);
     let task_id = body.get("taskId").unwrap_or(&body["id"]).as_str().unwrap_or_default();
-    let (id, mut seen) =
-        (headers.get(webhook::ID).and_then(|it| it.to_str().ok()).unwrap_or_default(), seen.lock());
-    if seen.deliveries.insert(id.into()) {
-        seen.pushes.entry(task_id.into()).or_default().push(Event::read(&event));
+    let id = headers.get(webhook::ID).and_then(|id| id.to_str().ok()).unwrap_or_default();
+    let mut observations = observations.lock();
+    if observations.deliveries.insert(id.into()) {
+        observations.pushes.entry(task_id.into()).or_default().push(Event::read(&event));
     }
 }

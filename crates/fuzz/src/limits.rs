@@ -1,0 +1,3 @@
+//! The limits that the targets give to the parsers.
+
+pub const MAX_DEPTH: usize = 16;
