@@ -3,18 +3,20 @@
 use countersign_campaign::free_port;
 use serde_json::json;
 
+use crate::error::Result;
+use crate::load::{self, ROUNDS};
 use crate::report::{Goal, median, row};
 use crate::server::{Server, folder};
-use crate::throughput::ROUNDS;
+use crate::stand_ins;
 use crate::wire::{Binding, Connection, Target, message};
-use crate::{Result, load, stand_ins};
 
 const CALLS: usize = 100;
 const WAITING: usize = 100_000;
 
 /// Only its limits on one caller differ from the defaults.
 async fn start(tools: &str, policy: &str) -> Result<(Server, Target)> {
-    let (folder, address) = (folder()?, format!("127.0.0.1:{}", free_port()));
+    let folder = folder()?;
+    let address = format!("127.0.0.1:{}", free_port());
     let config = format!(
         "agent = {{ name = 'gate', description = 'Under load', listen = '{address}' }}
          identities.caller = {{ token = {{ file = 'token' }}, scopes = ['skill:*'] }}
@@ -28,13 +30,8 @@ async fn start(tools: &str, policy: &str) -> Result<(Server, Target)> {
     {
         std::fs::write(folder.path().join(name), text)?;
     }
-    let server = Server::run(
-        &std::path::absolute("target/release/countersign")?,
-        &["serve"],
-        address,
-        folder,
-    )
-    .await?;
+    let program = std::path::absolute("target/release/countersign")?;
+    let server = Server::run(&program, &["serve"], address, folder).await?;
     let target = Target { token: Some("the-callers-token".into()), ..Target::from(&server) };
     Ok((server, target))
 }
@@ -53,11 +50,9 @@ async fn ask(connection: &mut Connection, expected: &str) -> Result {
 pub async fn overhead() -> Result {
     let tools = stand_ins::tools().await?;
     let (_server, gate) = start(&tools, "permit (principal, action, resource);").await?;
-    let (mut gate, mut direct) = (
-        Connection::open(&gate).await?,
-        Connection::open(&Target { address: tools, binding: Binding::JsonRpc, token: None })
-            .await?,
-    );
+    let mut gate = Connection::open(&gate).await?;
+    let tools = Target { address: tools, binding: Binding::JsonRpc, token: None };
+    let mut direct = Connection::open(&tools).await?;
     let folder = folder()?;
     let db = rusqlite::Connection::open(folder.path().join("rows.db"))?;
     db.execute_batch(
@@ -71,13 +66,13 @@ pub async fn overhead() -> Result {
             direct.rpc("tools/call", json!({ "name": "act" })).await.map(drop)
         })
         .await?;
-        rounds.push((
-            gated - bare,
+        let commit =
             load::time(CALLS, async || Ok(db.execute_batch("INSERT INTO rows VALUES (1)")?))
-                .await?,
-        ));
+                .await?;
+        rounds.push((gated - bare, commit));
     }
-    let (added, commit) = (median(&rounds, |it| it.0 * 1e3), median(&rounds, |it| it.1 * 1e3));
+    let added = median(&rounds, |(added, _)| added * 1e3);
+    let commit = median(&rounds, |(_, commit)| commit * 1e3);
     row(
         &format!(
             "ms that the gate adds to an allowed call, against 5 or ten commits of {commit:.2}"
@@ -95,7 +90,10 @@ pub async fn waiting() -> Result {
         "@approval(\"sre\") permit (principal, action, resource);",
     )
     .await?;
-    load::fill(&gate, WAITING, async |it| ask(it, "TASK_STATE_AUTH_REQUIRED").await).await?;
+    load::fill(&gate, WAITING, async |connection| {
+        ask(connection, "TASK_STATE_AUTH_REQUIRED").await
+    })
+    .await?;
     row(
         "Peak MiB of a gate with 100,000 waiting for approval, against 100",
         server.kibibytes("VmHWM")? / 1024.0,

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 
-use crate::Result;
+use crate::error::Result;
 use crate::report::quantile;
 use crate::wire::{Connection, Shed, Target};
 
+pub const ROUNDS: usize = 5;
 pub const CONNECTIONS: usize = 64;
 const WARM_UP: Duration = Duration::from_millis(500);
-const ROUND: Duration = Duration::from_secs(3);
+const ROUND_LENGTH: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Round {
@@ -35,21 +36,24 @@ pub async fn round(
     connections: usize,
     call: impl AsyncFn(&mut Connection) -> Result,
 ) -> Result<Round> {
-    let (connections, from) = (connect(target, connections).await?, Instant::now() + WARM_UP);
-    let (latencies, answered, shed) = (RefCell::new(Vec::new()), Cell::new(0), Cell::new(0));
+    let connections = connect(target, connections).await?;
+    let from = Instant::now() + WARM_UP;
+    let latencies = RefCell::new(Vec::new());
+    let answered = Cell::new(0);
+    let shed = Cell::new(0);
     let run = async |mut connection| -> Result {
         while let began = Instant::now()
-            && began < from + ROUND
+            && began < from + ROUND_LENGTH
         {
             match call(&mut connection).await {
                 Err(error) if error.is::<Shed>() => {
-                    shed.update(|it| it + 1);
+                    shed.update(|count| count + 1);
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     continue;
                 }
-                called => called.map(|()| answered.update(|it| it + 1))?,
+                called => called.map(|()| answered.update(|count| count + 1))?,
             }
-            if (from..from + ROUND).contains(&Instant::now()) {
+            if (from..from + ROUND_LENGTH).contains(&Instant::now()) {
                 latencies.borrow_mut().push(began.elapsed().as_secs_f64());
             }
         }
@@ -58,7 +62,7 @@ pub async fn round(
     try_join_all(connections.into_iter().map(run)).await?;
     let latencies = latencies.into_inner();
     Ok(Round {
-        per_second: latencies.len() as f64 / ROUND.as_secs_f64(),
+        per_second: latencies.len() as f64 / ROUND_LENGTH.as_secs_f64(),
         p99: quantile(latencies, 0.99),
         answered: answered.get(),
         shed: shed.get(),
@@ -66,7 +70,7 @@ pub async fn round(
 }
 
 pub async fn echoes(target: &Target) -> Result<Round> {
-    round(target, CONNECTIONS, async |it| it.echo().await.map(drop)).await
+    round(target, CONNECTIONS, async |connection| connection.echo().await.map(drop)).await
 }
 
 /// Makes exactly `count` calls.

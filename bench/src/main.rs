@@ -1,5 +1,6 @@
 //! The benchmark. `bench/run` builds and runs it, and `docs/performance.md` gives its method.
 
+mod error;
 mod gate;
 mod load;
 mod report;
@@ -10,7 +11,7 @@ mod streams;
 mod throughput;
 mod wire;
 
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+use crate::error::Result;
 
 const PARTS: [&str; 8] =
     ["tasks", "get", "streams", "overload", "postgres", "gate", "waiting", "scale"];
@@ -18,12 +19,12 @@ const PARTS: [&str; 8] =
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
     let named: Vec<_> = std::env::args().skip(1).collect();
-    if let Some(unknown) = named.iter().find(|it| !PARTS.contains(&it.as_str())) {
+    if let Some(unknown) = named.iter().find(|name| !PARTS.contains(&name.as_str())) {
         return Err(format!("there is no part {unknown:?}; they are {PARTS:?}").into());
     }
     println!("| Measure | Ours | Against | Ratio | Target | Met |\n|---|---|---|---|---|---|");
     for part in
-        PARTS.into_iter().filter(|it| named.is_empty() || named.iter().any(|name| name == it))
+        PARTS.into_iter().filter(|part| named.is_empty() || named.iter().any(|name| name == part))
     {
         match part {
             "tasks" => throughput::tasks().await?,

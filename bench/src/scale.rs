@@ -3,11 +3,10 @@
 use countersign_a2a::Timestamp;
 use serde_json::json;
 
-use crate::Result;
-use crate::load;
+use crate::error::Result;
+use crate::load::{self, ROUNDS};
 use crate::report::{Goal, median, row};
 use crate::server::Server;
-use crate::throughput::ROUNDS;
 use crate::wire::{Connection, Target};
 
 const FILTERS: [&str; 5] = [
@@ -20,7 +19,9 @@ const FILTERS: [&str; 5] = [
 
 /// Grows the store to `total`, and times a page under each filter, in ms.
 async fn lists(target: &Target, more: usize, total: usize, began: Timestamp) -> Result<Vec<f64>> {
-    let fill = async |count| load::fill(target, count, async |it| it.echo().await.map(drop)).await;
+    let fill = async |count| {
+        load::fill(target, count, async |connection| connection.echo().await.map(drop)).await
+    };
     fill(more - 1000).await?;
     tokio::time::sleep(std::time::Duration::from_millis(5)).await;
     let lately = Timestamp::now();
@@ -52,12 +53,11 @@ async fn lists(target: &Target, more: usize, total: usize, began: Timestamp) -> 
 }
 
 pub async fn all() -> Result {
-    let (full, began) = (Server::ours().await?, Timestamp::now());
+    let full = Server::ours().await?;
+    let began = Timestamp::now();
     let target = Target::from(&full);
-    let (small, large) = (
-        lists(&target, 100_000, 100_000, began).await?,
-        lists(&target, 900_000, 1_000_000, began).await?,
-    );
+    let small = lists(&target, 100_000, 100_000, began).await?;
+    let large = lists(&target, 900_000, 1_000_000, began).await?;
     for (index, filter) in FILTERS.iter().enumerate() {
         let goal = if index + 1 < FILTERS.len() { Goal::AtMost(2.0) } else { Goal::None };
         row(
@@ -83,8 +83,8 @@ pub async fn all() -> Result {
     }
     row(
         "Tasks/s with 1,000,000 stored, against an empty store",
-        median(&rounds, |it| it.0),
-        median(&rounds, |it| it.1),
+        median(&rounds, |&(full, _)| full),
+        median(&rounds, |&(_, empty)| empty),
         Goal::AtLeast(0.5),
     );
     Ok(())

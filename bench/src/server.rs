@@ -7,7 +7,7 @@ use std::time::Duration;
 use countersign_campaign::free_port;
 use tempfile::TempDir;
 
-use crate::Result;
+use crate::error::Result;
 
 pub struct Server {
     pub address: String,
@@ -23,13 +23,9 @@ impl Server {
     /// One of the benchmark's programs, which takes its address first.
     pub async fn start(program: &str, arguments: &[&str]) -> Result<Self> {
         let address = format!("127.0.0.1:{}", free_port());
-        Self::run(
-            &std::env::current_exe()?.with_file_name(program),
-            &[&[&*address], arguments].concat(),
-            address.clone(),
-            folder()?,
-        )
-        .await
+        let program = std::env::current_exe()?.with_file_name(program);
+        let arguments = [&[&*address], arguments].concat();
+        Self::run(&program, &arguments, address.clone(), folder()?).await
     }
 
     pub async fn ours() -> Result<Self> {
@@ -63,24 +59,15 @@ impl Server {
     /// A line of `/proc/PID/status` in KiB: `VmRSS` for memory now, `VmHWM` for its peak.
     pub fn kibibytes(&self, name: &str) -> Result<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
-        Ok(status
-            .lines()
-            .find(|it| it.starts_with(name))
-            .and_then(|it| it.split_whitespace().nth(1))
-            .ok_or("no such line")?
-            .parse()?)
+        let line = status.lines().find(|line| line.starts_with(name));
+        Ok(line.and_then(|line| line.split_whitespace().nth(1)).ok_or("no such line")?.parse()?)
     }
 
     /// The processor time of all its threads, from the kernel's ticks of 10 ms.
     pub fn cpu_seconds(&self) -> Result<f64> {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id()))?;
-        Ok(stat
-            .split(' ')
-            .skip(13)
-            .take(2)
-            .map(str::parse::<f64>)
-            .sum::<std::result::Result<f64, _>>()?
-            / 100.0)
+        let ticks = stat.split(' ').skip(13).take(2).map(str::parse::<f64>);
+        Ok(ticks.sum::<std::result::Result<f64, _>>()? / 100.0)
     }
 }
 

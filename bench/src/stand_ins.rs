@@ -8,15 +8,13 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use serde_json::{Value, json};
 
-use crate::Result;
+use crate::error::Result;
 
 async fn serve(routes: impl FnOnce(&str) -> Router) -> Result<String> {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?.to_string();
-    tokio::spawn(
-        axum::serve(listener.tap_io(|it| drop(it.set_nodelay(true))), routes(&address))
-            .into_future(),
-    );
+    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+    tokio::spawn(axum::serve(listener, routes(&address)).into_future());
     Ok(address)
 }
 
@@ -26,19 +24,22 @@ pub async fn provider() -> Result<(String, String)> {
     let [x, y] =
         [1..33, 33..65].map(|half| BASE64_URL_SAFE_NO_PAD.encode(&key.public_key_raw()[half]));
     let address = serve(|address| {
-        let both = json!({ "issuer": format!("http://{address}"), "jwks_uri": format!("http://{address}/keys"), "keys": [{ "kty": "EC", "crv": "P-256", "x": x, "y": y }] });
-        Router::new().fallback(get(async || Json(both)))
+        let discovery_and_keys = json!({
+            "issuer": format!("http://{address}"),
+            "jwks_uri": format!("http://{address}/keys"),
+            "keys": [{ "kty": "EC", "crv": "P-256", "x": x, "y": y }],
+        });
+        Router::new().fallback(get(async || Json(discovery_and_keys)))
     });
     let issuer = format!("http://{}", address.await?);
-    let claims = json!({ "iss": issuer, "aud": "bench", "sub": "caller", "exp": jsonwebtoken::get_current_timestamp() + 3600 });
-    Ok((
-        issuer,
-        jsonwebtoken::encode(
-            &Header::new(Algorithm::ES256),
-            &claims,
-            &EncodingKey::from_ec_der(&key.serialize_der()),
-        )?,
-    ))
+    let claims = json!({
+        "iss": issuer,
+        "aud": "bench",
+        "sub": "caller",
+        "exp": jsonwebtoken::get_current_timestamp() + 3600,
+    });
+    let key = EncodingKey::from_ec_der(&key.serialize_der());
+    Ok((issuer, jsonwebtoken::encode(&Header::new(Algorithm::ES256), &claims, &key)?))
 }
 
 /// The address of an MCP server whose one tool, `act`, does nothing.
@@ -48,7 +49,11 @@ pub async fn tools() -> Result<String> {
             _ if request["id"].is_null() => return Err(hyper::StatusCode::ACCEPTED),
             "initialize" => (
                 "result",
-                json!({ "protocolVersion": "2025-06-18", "capabilities": { "tools": {} }, "serverInfo": { "name": "idle", "version": "1" } }),
+                json!({
+                    "protocolVersion": "2025-06-18",
+                    "capabilities": { "tools": {} },
+                    "serverInfo": { "name": "idle", "version": "1" },
+                }),
             ),
             "tools/list" => (
                 "result",

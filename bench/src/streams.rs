@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
-use crate::Result;
+use crate::error::Result;
+use crate::load::ROUNDS;
 use crate::report::{Goal, median, row};
 use crate::server::Server;
-use crate::throughput::ROUNDS;
 use crate::wire::{Connection, Target, message, rpc_body};
 
 /// The peer drops a reader that falls more than 256 events behind.
@@ -17,8 +17,8 @@ const APPENDS: usize = 10_000;
 const IDLE_STREAMS: usize = 5000;
 
 pub async fn all() -> Result {
-    let (ours, mut rounds) =
-        (Server::start("agent", &["tasks.db"]).await?, [Vec::new(), Vec::new()]);
+    let mut rounds = [Vec::new(), Vec::new()];
+    let ours = Server::start("agent", &["tasks.db"]).await?;
     let peer = Server::start("peers", &["tasks.db"]).await?;
     for _ in 0..ROUNDS * 3 {
         for (server, rounds) in [&ours, &peer].into_iter().zip(&mut rounds) {
@@ -27,8 +27,8 @@ pub async fn all() -> Result {
     }
     row(
         "Streamed chunks/s on one task, against `a2a-protocol-server` on SQLite",
-        median(&rounds[0], |it| *it),
-        median(&rounds[1], |it| *it),
+        median(&rounds[0], |rate| *rate),
+        median(&rounds[1], |rate| *rate),
         Goal::AtLeast(20.0),
     );
 
@@ -38,9 +38,9 @@ pub async fn all() -> Result {
         .await?;
     let seconds = sent["task"]["artifacts"][1]["parts"][0]["data"]
         .as_array()
-        .filter(|it| it.len() == APPENDS)
+        .filter(|times| times.len() == APPENDS)
         .ok_or("the appends were not timed")?;
-    let micros = |window: &[Value]| median(window, |it| it.as_f64().unwrap_or(f64::NAN) * 1e6);
+    let micros = |window: &[Value]| median(window, |time| time.as_f64().unwrap_or(f64::NAN) * 1e6);
     row(
         "µs for the 10,000th append, against the 10th",
         micros(&seconds[APPENDS - 100..]),
@@ -61,20 +61,17 @@ pub async fn all() -> Result {
 
 /// From the request to the stream's end, with every chunk there and in order.
 async fn chunks(server: &Server, count: usize) -> Result<f64> {
-    let (mut connection, began) = (Connection::open(&Target::from(server)).await?, Instant::now());
-    let stream = connection
-        .post(
-            "/",
-            rpc_body("SendStreamingMessage", message(json!({ "text": format!("chunks {count}") }))),
-        )
-        .await?;
-    let (body, seconds) =
-        (stream.into_body().collect().await?.to_bytes(), began.elapsed().as_secs_f64());
+    let mut connection = Connection::open(&Target::from(server)).await?;
+    let began = Instant::now();
+    let params = message(json!({ "text": format!("chunks {count}") }));
+    let stream = connection.post("/", rpc_body("SendStreamingMessage", params)).await?;
+    let body = stream.into_body().collect().await?.to_bytes();
+    let seconds = began.elapsed().as_secs_f64();
     let events = str::from_utf8(&body)?
         .lines()
-        .filter_map(|it| serde_json::from_str::<Value>(it.strip_prefix("data:")?).ok());
-    let numbers = events.filter_map(|it| {
-        it["result"]["artifactUpdate"]["artifact"]["parts"][0]["text"]
+        .filter_map(|line| serde_json::from_str::<Value>(line.strip_prefix("data:")?).ok());
+    let numbers = events.filter_map(|event| {
+        event["result"]["artifactUpdate"]["artifact"]["parts"][0]["text"]
             .as_str()?
             .parse::<usize>()
             .ok()
@@ -87,10 +84,12 @@ async fn chunks(server: &Server, count: usize) -> Result<f64> {
 }
 
 async fn idle(server: &Server) -> Result<f64> {
-    let (target, mut hang) = (Target::from(server), message(json!({ "text": "hang" })));
+    let target = Target::from(server);
+    let mut hang = message(json!({ "text": "hang" }));
     hang["configuration"] = json!({ "returnImmediately": true });
     let id = Connection::open(&target).await?.rpc("SendMessage", hang).await?["task"]["id"].take();
-    let (before, mut streams) = (server.kibibytes("VmRSS")?, Vec::new());
+    let before = server.kibibytes("VmRSS")?;
+    let mut streams = Vec::new();
     for _ in 0..IDLE_STREAMS {
         let mut connection = Connection::open(&target).await?;
         let mut events = connection

@@ -5,17 +5,16 @@ use std::cell::RefCell;
 use countersign_campaign::Postgres;
 use serde_json::json;
 
-use crate::load::{self, CONNECTIONS, Round};
+use crate::error::Result;
+use crate::load::{self, CONNECTIONS, ROUNDS, Round};
 use crate::report::{Goal, chart, median, row};
 use crate::server::Server;
+use crate::stand_ins;
 use crate::wire::{Binding, Target};
-use crate::{Result, stand_ins};
-
-pub const ROUNDS: usize = 5;
 
 pub async fn tasks() -> Result {
     let (issuer, token) = stand_ins::provider().await?;
-    let entrants = [
+    let servers = [
         ("echo", vec!["tasks.db"], Binding::JsonRpc, None),
         ("peers", vec![], Binding::JsonRpc, None),
         ("peers", vec!["tasks.db"], Binding::JsonRpc, None),
@@ -25,32 +24,29 @@ pub async fn tasks() -> Result {
     ];
     let mut rounds: [Vec<(Round, f64)>; 6] = Default::default();
     for _ in 0..ROUNDS {
-        for ((program, arguments, binding, token), rounds) in entrants.iter().zip(&mut rounds) {
+        for ((program, arguments, binding, token), rounds) in servers.iter().zip(&mut rounds) {
             let server = Server::start(program, arguments).await?;
-            let round = load::echoes(&Target {
-                binding: *binding,
-                token: token.clone(),
-                ..Target::from(&server)
-            })
-            .await?;
+            let target =
+                Target { binding: *binding, token: token.clone(), ..Target::from(&server) };
+            let round = load::echoes(&target).await?;
             let cpu = server.cpu_seconds()? / round.answered as f64;
             rounds.push((round, cpu));
         }
     }
     let [ours, official, durable, rest, grpc, jwt] =
-        rounds.each_ref().map(|it| median(it, |it| it.0.per_second));
+        rounds.each_ref().map(|rounds| median(rounds, |(round, _)| round.per_second));
     row("Tasks/s, against the official SDK in memory", ours, official, Goal::AtLeast(1.0));
     row("Tasks/s, against `a2a-protocol-server` on SQLite", ours, durable, Goal::AtLeast(50.0));
     row(
         "p99 in ms, against the official SDK",
-        median(&rounds[0], |it| it.0.p99 * 1e3),
-        median(&rounds[1], |it| it.0.p99 * 1e3),
+        median(&rounds[0], |(round, _)| round.p99 * 1e3),
+        median(&rounds[1], |(round, _)| round.p99 * 1e3),
         Goal::AtMost(1.0),
     );
     row(
         "CPU µs a task, against the official SDK",
-        median(&rounds[0], |it| it.1 * 1e6),
-        median(&rounds[1], |it| it.1 * 1e6),
+        median(&rounds[0], |(_, cpu)| cpu * 1e6),
+        median(&rounds[1], |(_, cpu)| cpu * 1e6),
         Goal::None,
     );
     row("Tasks/s on REST, against JSON-RPC", rest, ours, Goal::AtLeast(0.8));
@@ -67,21 +63,21 @@ pub async fn tasks() -> Result {
 }
 
 pub async fn get() -> Result {
-    let mut entrants = Vec::new();
+    let mut servers = Vec::new();
     for server in [Server::ours().await?, Server::start("peers", &[]).await?] {
         let ids = RefCell::new(Vec::new());
-        load::fill(&Target::from(&server), 10_000, async |it| {
-            it.echo().await.map(|id| ids.borrow_mut().push(id))
+        load::fill(&Target::from(&server), 10_000, async |connection| {
+            connection.echo().await.map(|id| ids.borrow_mut().push(id))
         })
         .await?;
-        entrants.push((server, ids.into_inner(), Vec::new()));
+        servers.push((server, ids.into_inner(), Vec::new()));
     }
     for _ in 0..ROUNDS {
-        for (server, ids, rounds) in &mut entrants {
+        for (server, ids, rounds) in &mut servers {
             let target = Target::from(&*server);
-            let round = load::round(&target, CONNECTIONS, async |it| {
+            let round = load::round(&target, CONNECTIONS, async |connection| {
                 let id = &ids[fastrand::usize(..ids.len())];
-                let task = it.rpc("GetTask", json!({ "id": id })).await?;
+                let task = connection.rpc("GetTask", json!({ "id": id })).await?;
                 if task["id"] == **id && task["artifacts"][0]["parts"][0]["text"].is_string() {
                     Ok(())
                 } else {
@@ -93,8 +89,8 @@ pub async fn get() -> Result {
     }
     row(
         "GetTask/s across 10,000 tasks, against the official SDK",
-        median(&entrants[0].2, |it| *it),
-        median(&entrants[1].2, |it| *it),
+        median(&servers[0].2, |rate| *rate),
+        median(&servers[1].2, |rate| *rate),
         Goal::AtLeast(0.8),
     );
     Ok(())
@@ -104,9 +100,10 @@ pub async fn overload() -> Result {
     let mut runs = Vec::new();
     for connections in [CONNECTIONS, 10 * CONNECTIONS, 100 * CONNECTIONS] {
         let server = Server::ours().await?;
-        let round =
-            load::round(&Target::from(&server), connections, async |it| it.echo().await.map(drop))
-                .await?;
+        let round = load::round(&Target::from(&server), connections, async |connection| {
+            connection.echo().await.map(drop)
+        })
+        .await?;
         runs.push((connections, round, server.kibibytes("VmHWM")? / 1024.0));
     }
     for (connections, round, peak) in &runs[1..] {
@@ -129,7 +126,8 @@ pub async fn overload() -> Result {
 
 /// PostgreSQL shares core 1 with the load.
 pub async fn postgres() -> Result {
-    let (database, mut rounds) = (Postgres::start().await?, [Vec::new(), Vec::new()]);
+    let database = Postgres::start().await?;
+    let mut rounds = [Vec::new(), Vec::new()];
     for _ in 0..ROUNDS {
         for (program, rounds) in ["agent", "peers"].into_iter().zip(&mut rounds) {
             database.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CHECKPOINT")?;
@@ -139,8 +137,8 @@ pub async fn postgres() -> Result {
     }
     row(
         "Tasks/s on PostgreSQL, against `a2a-protocol-server` there",
-        median(&rounds[0], |it| *it),
-        median(&rounds[1], |it| *it),
+        median(&rounds[0], |rate| *rate),
+        median(&rounds[1], |rate| *rate),
         Goal::AtLeast(5.0),
     );
     Ok(())

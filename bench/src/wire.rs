@@ -10,7 +10,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::Result;
+use crate::error::Result;
+use crate::server::Server;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Binding {
@@ -26,15 +27,15 @@ pub struct Target {
     pub token: Option<String>,
 }
 
-impl From<&crate::server::Server> for Target {
-    fn from(server: &crate::server::Server) -> Self {
+impl From<&Server> for Target {
+    fn from(server: &Server) -> Self {
         Self { address: server.address.clone(), binding: Binding::JsonRpc, token: None }
     }
 }
 
 enum Sender {
-    One(http1::SendRequest<Full<Bytes>>),
-    Two(http2::SendRequest<Full<Bytes>>),
+    Http1(http1::SendRequest<Full<Bytes>>),
+    Http2(http2::SendRequest<Full<Bytes>>),
 }
 
 pub struct Connection {
@@ -74,44 +75,35 @@ impl Connection {
             let (sender, connection) =
                 http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await?;
             tokio::spawn(connection);
-            Sender::Two(sender)
+            Sender::Http2(sender)
         } else {
             let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
             tokio::spawn(connection);
-            Sender::One(sender)
+            Sender::Http1(sender)
         };
         Ok(Self { sender, target: target.clone() })
     }
 
     pub async fn post(&mut self, path: &str, body: Vec<u8>) -> Result<Response<Incoming>> {
         let Target { address, token, .. } = &self.target;
-        let request = token
-            .iter()
-            .fold(Request::builder().method("POST").header("a2a-version", "1.0"), |it, token| {
-                it.header("authorization", format!("Bearer {token}"))
-            });
+        let mut request = Request::builder().method("POST").header("a2a-version", "1.0");
+        if let Some(token) = token {
+            request = request.header("authorization", format!("Bearer {token}"));
+        }
         Ok(match &mut self.sender {
-            Sender::One(sender) => {
+            Sender::Http1(sender) => {
                 sender.ready().await?;
-                sender
-                    .send_request(
-                        request
-                            .uri(path)
-                            .header("host", address)
-                            .header("content-type", "application/json")
-                            .body(body.into())?,
-                    )
-                    .await?
+                let request = request
+                    .uri(path)
+                    .header("host", address)
+                    .header("content-type", "application/json");
+                sender.send_request(request.body(body.into())?).await?
             }
-            Sender::Two(sender) => {
-                sender
-                    .send_request(
-                        request
-                            .uri(format!("http://{address}{path}"))
-                            .header("content-type", "application/grpc")
-                            .body(body.into())?,
-                    )
-                    .await?
+            Sender::Http2(sender) => {
+                let request = request
+                    .uri(format!("http://{address}{path}"))
+                    .header("content-type", "application/grpc");
+                sender.send_request(request.body(body.into())?).await?
             }
         })
     }
@@ -154,24 +146,22 @@ impl Connection {
     async fn grpc_echo(&mut self, text: String) -> Result<String> {
         let parts =
             vec![pb::Part { content: Some(pb::part::Content::Text(text)), ..Default::default() }];
-        let (message_id, role) = (random_id(), pb::Role::User.into());
-        let message =
-            Some(pb::Message { message_id, role, parts: parts.clone(), ..Default::default() });
+        let message = Some(pb::Message {
+            message_id: random_id(),
+            role: pb::Role::User.into(),
+            parts: parts.clone(),
+            ..Default::default()
+        });
         let request = pb::SendMessageRequest { message, ..Default::default() }.encode_to_vec();
         let framed = [&[0][..], &(request.len() as u32).to_be_bytes(), &request].concat();
         let answer = self.bytes("/lf.a2a.v1.A2AService/SendMessage", framed).await?;
-        match pb::SendMessageResponse::decode(answer.get(5..).ok_or("gRPC gave no message")?)?
-            .payload
-        {
-            Some(pb::send_message_response::Payload::Task(task))
-                if task
-                    .status
-                    .as_ref()
-                    .is_some_and(|it| it.state() == pb::TaskState::Completed)
-                    && task.artifacts.first().is_some_and(|it| it.parts == parts) =>
-            {
-                Ok(task.id)
-            }
+        let answer = answer.get(5..).ok_or("gRPC gave no message")?;
+        let is_right = |task: &pb::Task| {
+            task.status.as_ref().is_some_and(|status| status.state() == pb::TaskState::Completed)
+                && task.artifacts.first().is_some_and(|artifact| artifact.parts == parts)
+        };
+        match pb::SendMessageResponse::decode(answer)?.payload {
+            Some(pb::send_message_response::Payload::Task(task)) if is_right(&task) => Ok(task.id),
             other => Err(format!("a wrong answer: {other:?}").into()),
         }
     }

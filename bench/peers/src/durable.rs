@@ -10,7 +10,11 @@ struct Echo;
 agent_executor!(Echo, |context, queue| async {
     let emit = EventEmitter::new(context, queue);
     emit.status(TaskState::Working).await?;
-    match context.message.text().and_then(|it| it.strip_prefix("chunks ")?.parse::<usize>().ok()) {
+    match context
+        .message
+        .text()
+        .and_then(|text| text.strip_prefix("chunks ")?.parse::<usize>().ok())
+    {
         Some(count) => {
             for number in 0..count {
                 emit.artifact("echo", vec![Part::text(number.to_string())], Some(number > 0), None)
@@ -33,13 +37,9 @@ pub async fn serve(address: &str, store: &str) -> Result<(), Box<dyn std::error:
             .create_if_missing(true)
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full);
-        handler.with_task_store(
-            SqliteTaskStore::from_pool(
-                SqlitePoolOptions::new().max_connections(8).connect_with(options).await?,
-            )
-            .await?,
-        )
+        let pool = SqlitePoolOptions::new().max_connections(8).connect_with(options).await?;
+        handler.with_task_store(SqliteTaskStore::from_pool(pool).await?)
     };
-    Ok(a2a_protocol_server::serve(address, JsonRpcDispatcher::new(Arc::new(handler.build()?)))
-        .await?)
+    let dispatcher = JsonRpcDispatcher::new(Arc::new(handler.build()?));
+    Ok(a2a_protocol_server::serve(address, dispatcher).await?)
 }

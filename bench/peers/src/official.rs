@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use a2a::*;
+use a2a_server::jsonrpc::jsonrpc_router;
 use a2a_server::{AgentExecutor, DefaultRequestHandler, ExecutorContext, InMemoryTaskStore};
 use axum::serve::ListenerExt;
 use futures::stream::{self, BoxStream, StreamExt};
@@ -10,8 +11,8 @@ type Events = BoxStream<'static, Result<StreamResponse, A2AError>>;
 struct Echo;
 
 fn status(context: &ExecutorContext, state: TaskState) -> StreamResponse {
-    let ((task_id, context_id), status) =
-        (context.task_info(), TaskStatus { state, message: None, timestamp: None });
+    let (task_id, context_id) = context.task_info();
+    let status = TaskStatus { state, message: None, timestamp: None };
     StreamResponse::StatusUpdate(TaskStatusUpdateEvent {
         task_id,
         context_id,
@@ -22,12 +23,13 @@ fn status(context: &ExecutorContext, state: TaskState) -> StreamResponse {
 
 impl AgentExecutor for Echo {
     fn execute(&self, context: ExecutorContext) -> Events {
-        let (working, (task_id, context_id)) =
-            (status(&context, TaskState::Working), context.task_info());
+        let working = status(&context, TaskState::Working);
+        let (task_id, context_id) = context.task_info();
         if context.message.as_ref().and_then(Message::text) == Some("hang") {
             return stream::iter([Ok(working)]).chain(stream::pending()).boxed();
         }
-        let parts = context.message.as_ref().map(|it| it.parts.clone()).unwrap_or_default();
+        let parts =
+            context.message.as_ref().map(|message| message.parts.clone()).unwrap_or_default();
         let artifact = Artifact {
             artifact_id: "echo".into(),
             name: None,
@@ -59,11 +61,10 @@ impl AgentExecutor for Echo {
 }
 
 pub async fn serve(address: &str) -> Result<(), Box<dyn std::error::Error>> {
-    let routes = a2a_server::jsonrpc::jsonrpc_router(Arc::new(DefaultRequestHandler::new(
-        Echo,
-        InMemoryTaskStore::new(),
-    )));
-    let listener =
-        tokio::net::TcpListener::bind(address).await?.tap_io(|it| drop(it.set_nodelay(true)));
+    let handler = DefaultRequestHandler::new(Echo, InMemoryTaskStore::new());
+    let routes = jsonrpc_router(Arc::new(handler));
+    let listener = tokio::net::TcpListener::bind(address)
+        .await?
+        .tap_io(|socket| drop(socket.set_nodelay(true)));
     Ok(axum::serve(listener, routes).await?)
 }

@@ -6,7 +6,7 @@
 use std::time::Instant;
 
 use countersign_a2a::{
-    Agent, Artifact, HandlerError, Oidc, Outcome, Part, Postgres, Server, Sqlite, Turn,
+    Agent, Artifact, HandlerError, MasterKey, Oidc, Outcome, Part, Postgres, Server, Sqlite, Turn,
 };
 
 async fn handle(turn: Turn) -> Result<Outcome, HandlerError> {
@@ -42,11 +42,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let agent = Agent::new("agent", "Returns what it is sent", handle);
     let mut server = if store.starts_with("postgres://") {
-        Server::new(
-            agent,
-            Postgres::connect(store, countersign_a2a::MasterKey::load_or_create("master.key")?)
-                .await?,
-        )
+        let key = MasterKey::load_or_create("master.key")?;
+        Server::new(agent, Postgres::connect(store, key).await?)
     } else {
         Server::new(agent, Sqlite::open(store)?)
     };

@@ -71,11 +71,18 @@ pub async fn serve() -> Result<(), Box<dyn std::error::Error>> {
         ("HTTP+JSON", format!("{url}/rest")),
         ("GRPC", grpc.local_addr()?.to_string()),
     ];
+    let interfaces = interfaces.map(|(binding, url)| {
+        json!({
+            "url": url,
+            "protocolBinding": binding,
+            "protocolVersion": "1.0",
+        })
+    });
     let card = serde_json::from_value(json!({
         "name": "peer", "description": "A peer", "version": "1", "skills": [],
         "capabilities": { "streaming": true, "pushNotifications": true },
         "defaultInputModes": ["text/plain"], "defaultOutputModes": ["text/plain"],
-        "supportedInterfaces": interfaces.map(|(binding, url)| json!({ "url": url, "protocolBinding": binding, "protocolVersion": "1.0" })),
+        "supportedInterfaces": interfaces,
     }))?;
     let service = a2a_grpc_pb::proto::a2a_service_server::A2aServiceServer::new(
         a2a_grpc::GrpcHandler::new(handler!(a2a_grpc_server)),

@@ -19,7 +19,7 @@ pub async fn run(
     webhook: &str,
 ) -> Result<(), Box<dyn std::error::Error>> {
     let mut card = AgentCardResolver::new(None).resolve(url).await?;
-    card.supported_interfaces.retain(|it| it.protocol_binding == binding);
+    card.supported_interfaces.retain(|interface| interface.protocol_binding == binding);
     let factory =
         A2AClientFactory::builder().register(Arc::new(a2a_grpc::GrpcTransportFactory::new()));
     let client = factory
@@ -43,9 +43,15 @@ pub async fn run(
         .await?
         .try_collect()
         .await?;
-    assert!(
-        matches!(&events[..], [StreamResponse::Task(_), .., StreamResponse::ArtifactUpdate(_), StreamResponse::StatusUpdate(last)] if last.status.state == TaskState::Completed)
-    );
+    assert!(matches!(
+        &events[..],
+        [
+            StreamResponse::Task(_),
+            ..,
+            StreamResponse::ArtifactUpdate(_),
+            StreamResponse::StatusUpdate(last),
+        ] if last.status.state == TaskState::Completed
+    ));
 
     let asked = send(request("ask", None, json!({}))).await;
     assert_eq!(asked.status.state, TaskState::InputRequired);
