@@ -176,7 +176,7 @@ impl<'de> Visitor<'de> for PartVisitor {
                 _ => drop(map.next_value::<IgnoredAny>()?),
             }
         }
-        // `"data": null` is a value of its own only where nothing else is set.
+        // `"data": null` counts as content only if the part has no other.
         let alone = text.is_none() && raw.is_none() && url.is_none();
         let data = data.filter(|value| alone || !value.is_null()).map(Content::Data);
         part.content = one_of([text, raw, url, data], "text, raw, url and data")?;
@@ -254,7 +254,8 @@ impl Message {
     }
 
     /// The first data part's value, or else the text read as JSON, since many clients send only
-    /// text. A whole number such as `7.0` becomes `7`, because protobuf peers cannot tell them apart.
+    /// text. A whole number such as `7.0` becomes `7`, because protobuf peers cannot tell them
+    /// apart.
     pub fn json(&self) -> Result<Value, Error> {
         let mut value = match self.data() {
             Some(data) => data.clone(),

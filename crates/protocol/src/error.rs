@@ -22,7 +22,8 @@ macro_rules! kinds {
             $($(#[$doc])* $kind,)*
         }
 
-        /// Where several kinds share a code, the first stands for it.
+        /// Each kind's codes, in the enum's order. A code that several kinds share is read as the
+        /// first of them.
         pub(crate) const MAPPINGS: &[Mapping] = &[$(Mapping {
             kind: ErrorKind::$kind,
             reason: $reason,
@@ -78,7 +79,8 @@ kinds! {
     PermissionDenied = "PERMISSION_DENIED", -31403, 403, "PERMISSION_DENIED";
     /// A body or event is past a limit of size or nesting.
     TooLarge = "TOO_LARGE", -32600, 413, "RESOURCE_EXHAUSTED";
-    /// The caller has sent too many requests, or has too many tasks open. See [`Error::retry_after`].
+    /// The caller has sent too many requests, or has too many tasks open. See
+    /// [`Error::retry_after`].
     RateLimited = "RATE_LIMITED", -31429, 429, "RESOURCE_EXHAUSTED";
     /// The agent cannot serve now. Send the same request again later.
     Unavailable = "UNAVAILABLE", -32603, 503, "UNAVAILABLE";
@@ -153,7 +155,7 @@ impl Error {
         self.kind
     }
 
-    /// The words for people.
+    /// The human-readable message.
     pub fn message(&self) -> &str {
         &self.message
     }

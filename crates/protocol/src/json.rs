@@ -5,12 +5,13 @@ use serde_json::Value;
 
 use crate::{Error, ErrorKind};
 
-/// The deepest nesting, by default.
+/// The default limit on nesting.
 pub const DEFAULT_MAX_DEPTH: usize = 64;
-/// The deepest nesting that can be allowed. It leaves the parser, which stops at 128, room for
+/// The highest limit on nesting that can be set. The parser stops at 128, so this leaves room for
 /// the envelopes that a value is later stored and sent in.
 const DEPTH_CEILING: usize = 100;
-/// The largest integer that a double, and so JCS and protobuf's `Value`, tells from its neighbours.
+/// The largest integer that a double can tell from its neighbours. JCS and protobuf's `Value` hold
+/// numbers as doubles.
 pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
 /// The error for a body or event of more than `max` bytes.
@@ -38,7 +39,8 @@ fn too_deep(max: usize) -> Error {
 
 /// Refuses JSON text that is nested deeper than `max`, without parsing it.
 pub fn check_depth(text: &[u8], max: usize) -> Result<(), Error> {
-    // Most texts have too few brackets to be too deep, and these are quick to count.
+    // Fast path: most texts have too few opening brackets to be too deep, and those are quick to
+    // count. `| 0x20` turns `[` into `{`.
     let openers =
         |chunk: &[u8]| chunk.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>() as usize;
     if text.len() <= 4096 && text.chunks(128).map(openers).sum::<usize>() <= max {
@@ -62,13 +64,14 @@ pub fn check_depth(text: &[u8], max: usize) -> Result<(), Error> {
     Ok(())
 }
 
-/// How large JSON text is, found without parsing it. Parsed, a text of small rows grows nearly a
-/// hundredfold.
+/// The size of JSON text, measured without parsing it. Parsing can make a text of small rows nearly
+/// a hundred times larger.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Size {
-    /// Less the space between its tokens.
+    /// Its length, without the whitespace between tokens.
     pub bytes: usize,
-    /// An object or an array counts as four, so that each takes about a hundred bytes once parsed.
+    /// Its values. An object or an array counts as four, so that each unit takes about a hundred
+    /// bytes once parsed.
     pub values: usize,
 }
 
@@ -146,7 +149,7 @@ pub fn to_value<T: Serialize>(value: &T) -> Value {
 
 /// Our own types as JSON text. Their maps have string keys, so this cannot fail.
 pub fn to_string<T: Serialize>(value: &T) -> String {
-    // Most texts fit, and growing a buffer costs more than writing them does.
+    // Most texts fit in this capacity, and growing a buffer costs more than writing them.
     let mut text = Vec::with_capacity(1000);
     serde_json::to_writer(&mut text, value).expect("the model's types always serialize");
     String::from_utf8(text).expect("JSON is text")

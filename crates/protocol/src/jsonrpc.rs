@@ -28,7 +28,7 @@ struct Envelope<'a> {
 }
 
 impl<'a> Request<'a> {
-    /// Reads a request. `id` is set as soon as it is known, so that an error can be answered under it.
+    /// Reads a request. `id` is set as soon as it is known, so that an error response can carry it.
     pub fn parse(body: &'a [u8], max_depth: usize, id: &mut Value) -> Result<Self, Error> {
         let invalid = |problem| Err(Error::new(ErrorKind::InvalidRequest, problem));
         let is_object = json::without_bom(body).trim_ascii_start().starts_with(b"{");
@@ -86,7 +86,7 @@ pub fn read_response(mut response: Value, id: u64) -> Result<Value, Error> {
     let invalid = |problem: &str| Error::new(ErrorKind::InvalidAgentResponse, problem);
     let ours = response["id"].as_f64() == Some(id as f64);
     let failure = &response["error"];
-    // A server that could not read the request has no id to answer under.
+    // The id is null if the server could not read the request.
     if failure.is_object() && (ours || response["id"].is_null()) {
         let kind = ErrorKind::find(|mapping| failure["code"] == mapping.rpc)
             .unwrap_or(ErrorKind::Internal);

@@ -21,7 +21,8 @@ pub struct Limits {
     pub max_parts: usize,
     /// The messages that a client may send to one task. 1,000 by default.
     pub max_messages: usize,
-    /// The size of all the messages that a client sends to one task after the first. 64 MiB by default.
+    /// The size of all the messages that a client sends to one task after the first. 64 MiB by
+    /// default.
     pub max_history_bytes: usize,
     /// The push configs of one task. 16 by default.
     pub max_push_configs: usize,
@@ -45,7 +46,7 @@ pub struct Limits {
     /// The tasks that one caller may have that have not ended. Unlimited by default.
     pub max_open_tasks: Option<usize>,
     /// The wrong credentials that one address may present in a minute. Further ones are told to
-    /// wait, and are not logged. A right one always passes. Unlimited by default.
+    /// wait, and are not logged. A valid credential always passes. Unlimited by default.
     pub max_failed_logins_per_minute: Option<u32>,
 }
 

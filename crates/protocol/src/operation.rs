@@ -1,4 +1,4 @@
-//! The eleven operations, apart from any binding.
+//! The eleven operations, independent of any binding.
 
 use std::fmt;
 

@@ -5,7 +5,8 @@ use serde_json::{Map, Value, json};
 
 use crate::{Call, Error, ErrorKind, Operation, error, json};
 
-/// A client uses an operation's first route. The proto has `:subscribe` as GET and the text as POST.
+/// Each operation's method and path. A client uses an operation's first route. `:subscribe` has
+/// two, because the proto says GET and the specification's text says POST.
 const ROUTES: [(Operation, &str, &str); 12] = [
     (Operation::Send, "POST", "message:send"),
     (Operation::SendStreaming, "POST", "message:stream"),
@@ -23,7 +24,8 @@ const ROUTES: [(Operation, &str, &str); 12] = [
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// A pattern's segment as its parameter's name and the suffix that follows, if it has a parameter.
+/// Splits a segment such as `{id}:cancel` into its parameter's name and its suffix. `None` if it
+/// has no parameter.
 fn parameter(segment: &str) -> Option<(&str, &str)> {
     segment.strip_prefix('{')?.split_once('}')
 }
@@ -129,7 +131,7 @@ impl Request {
                 path += &format!("/{segment}");
                 continue;
             };
-            // A URL resolves these away, which would make the request a different one.
+            // URL normalization removes these segments, which would change the route.
             let value = params
                 .remove(name)
                 .and_then(|value| value.as_str().map(String::from))

@@ -90,7 +90,8 @@ impl<'de> Deserialize<'de> for SecurityScheme {
     }
 }
 
-/// The JavaScript SDK's typed cards hold a oneof as `{oneof: {"$case": name, "value": body}}`.
+/// Adds `name: body` to an object that holds a oneof as the JavaScript SDK's typed cards do:
+/// `{oneof: {"$case": name, "value": body}}`.
 fn unwrap_case(object: &mut Map<String, Value>, oneof: &str) {
     let member =
         object.get(oneof).and_then(|case| Some((case.get("$case")?.as_str()?, case.get("value")?)));
@@ -103,7 +104,7 @@ message! {
     /// A key in a header, query or cookie.
     #[derive(Debug)]
     pub struct ApiKeySecurityScheme {
-        /// Words for people.
+        /// A description for people.
         description: String = "description",
         /// `header`, `query` or `cookie`.
         location: String = "location" [required],
@@ -116,7 +117,7 @@ message! {
     /// An `Authorization` header.
     #[derive(Debug)]
     pub struct HttpAuthSecurityScheme {
-        /// Words for people.
+        /// A description for people.
         description: String = "description",
         /// The HTTP scheme, such as `Bearer`.
         scheme: String = "scheme" [required],
@@ -129,7 +130,7 @@ message! {
     /// OAuth 2.
     #[derive(Debug)]
     pub struct OAuth2SecurityScheme {
-        /// Words for people.
+        /// A description for people.
         description: String = "description",
         /// How to get a token.
         flows: OAuthFlows = "flows" [required],
@@ -142,7 +143,7 @@ message! {
     /// OpenID Connect.
     #[derive(Debug)]
     pub struct OpenIdConnectSecurityScheme {
-        /// Words for people.
+        /// A description for people.
         description: String = "description",
         /// The provider's discovery document.
         open_id_connect_url: String = "openIdConnectUrl" [required],
@@ -153,7 +154,7 @@ message! {
     /// A client certificate.
     #[derive(Debug)]
     pub struct MutualTlsSecurityScheme {
-        /// Words for people.
+        /// A description for people.
         description: String = "description",
     }
 }

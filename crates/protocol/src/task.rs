@@ -17,7 +17,7 @@ enumeration! {
         Submitted = 1 "TASK_STATE_SUBMITTED",
         /// Running.
         Working = 2 "TASK_STATE_WORKING",
-        /// Ended well.
+        /// Ended successfully.
         Completed = 3 "TASK_STATE_COMPLETED",
         /// Ended in an error.
         Failed = 4 "TASK_STATE_FAILED",
@@ -76,7 +76,7 @@ message! {
     pub struct TaskStatus {
         /// The state.
         state: TaskState = "state" [required],
-        /// The agent's words: progress, a question, or why the task ended.
+        /// The agent's message: progress, a question, or why the task ended.
         message: Option<Message> = "message",
         /// When the status was set.
         timestamp: Option<Timestamp> = "timestamp",

@@ -11,7 +11,7 @@ pub struct TraceContext {
 }
 
 impl TraceContext {
-    /// The most `tracestate` that the W3C recommendation asks anyone to carry.
+    /// The longest `tracestate` that the W3C recommendation asks anyone to pass on.
     const MAX_STATE: usize = 512;
 
     /// Reads the two headers. A malformed `traceparent` gives `None`, as the recommendation asks.

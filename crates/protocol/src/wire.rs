@@ -100,7 +100,7 @@ macro_rules! enumeration {
             /// Every value, in the proto's order.
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
-            /// The name that stands in JSON.
+            /// The name in JSON.
             pub fn wire_name(self) -> &'static str {
                 match self { $(Self::$variant => $json,)* }
             }

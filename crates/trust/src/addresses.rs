@@ -1,4 +1,4 @@
-//! Which addresses a caller may point us at. These rules are pure; `http` applies them.
+//! Which addresses a caller's webhook may have. These rules are pure; `http` applies them.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::LazyLock;
@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use ipnet::IpNet;
 use url::{Host, Url};
 
-/// The ranges of IANA's special-purpose registries that are not globally reachable, with the
-/// tunnels that can embed such an address. IPv6 outside `2000::/3` is handled apart.
+/// The ranges of IANA's special-purpose registries that are not globally reachable, and the tunnel
+/// ranges that can embed such an address. `is_public` itself refuses IPv6 outside `2000::/3`.
 static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     let ranges = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 \
         192.0.0.0/24 192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 \
@@ -100,7 +100,8 @@ pub fn check_webhook_url(policy: &WebhookPolicy, url: &str) -> Result<(), String
     }
 }
 
-/// The policy for tests: it allows this machine, over HTTP too, and looks up no other name.
+/// The policy for tests. It allows only loopback, over HTTP or HTTPS, and resolves no name but
+/// `localhost` and its subdomains.
 pub fn loopback_webhooks() -> WebhookPolicy {
     WebhookPolicy { http: true, loopback: true, loopback_only: true, networks: Vec::new() }
 }

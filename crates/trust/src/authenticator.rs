@@ -1,4 +1,4 @@
-//! From what a request presents to a [`Caller`], the same way on every binding and route.
+//! Turns a request's credentials into a [`Caller`], the same way on every binding and route.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub enum Credential {
     Certificate(String),
 }
 
-/// What one request presents.
+/// The credentials of one request.
 #[derive(Clone, Copy, Default)]
 pub struct Presented<'a> {
     /// The `Authorization` header.
@@ -35,8 +35,9 @@ pub struct Presented<'a> {
     pub api_key: Option<&'a [u8]>,
     /// The connection's verified certificate.
     pub certificate: Option<&'a ClientCertificate>,
-    /// Whether the request is for the confined route. That takes only the providers' tokens that were
-    /// issued for it, and no other route takes those.
+    /// Whether the request is for the confined route: the one route with an audience of its own,
+    /// such as the gate's MCP endpoint. It accepts a provider's token only if that was issued for
+    /// its audience, and no other route accepts such a token.
     pub is_confined: bool,
 }
 
@@ -47,7 +48,7 @@ impl Presented<'_> {
     }
 }
 
-/// Only the hashes of secrets are kept, so a lookup's timing says nothing of them.
+/// Identities by the SHA-256 of their credential, so a lookup's timing reveals nothing of a secret.
 type IdentitiesByHash = HashMap<[u8; 32], Arc<Identity>>;
 
 /// Every credential and provider that an agent accepts.
@@ -60,14 +61,16 @@ pub struct Authenticator {
     anonymous: Arc<Identity>,
 }
 
-/// DNS names have no case. A SPIFFE id's path does.
+/// Hashes a certificate's name. A DNS name is lowercased first. A SPIFFE id is not, since its path
+/// is case-sensitive.
 fn certificate_key(name: &str) -> [u8; 32] {
     let name = if name.contains("://") { name.into() } else { name.to_ascii_lowercase() };
     digest::sha256(name.as_bytes())
 }
 
 impl Authenticator {
-    /// Lets the holder of `credential` call as `identity`. Space around it is ignored.
+    /// Lets the holder of `credential` call as `identity`. Whitespace around the credential is
+    /// ignored.
     pub fn insert(
         &mut self,
         credential: &Credential,
@@ -99,7 +102,7 @@ impl Authenticator {
         }
     }
 
-    /// One with the same providers, and these credentials in place of its own.
+    /// A copy with the same providers, and with these credentials in place of the current ones.
     pub fn with_credentials(
         &self,
         credentials: &[(Credential, Identity)],
@@ -131,7 +134,8 @@ impl Authenticator {
             && self.providers.is_empty()
     }
 
-    /// Keeps every provider's keys fresh, so that a request seldom waits for them.
+    /// One future for each provider, which keeps its keys fresh so that a request seldom waits for
+    /// them.
     pub fn follow_keys(&self) -> impl Iterator<Item = impl Future<Output = ()> + use<>> {
         self.providers.iter().cloned().map(Provider::follow_keys)
     }
@@ -159,8 +163,9 @@ impl Authenticator {
         own.chain(providers).collect()
     }
 
-    /// Checks the first of token, API key and certificate that is there. A wrong one is not made
-    /// good by the next, since the caller would then act as someone that it did not mean to.
+    /// Authenticates by the first credential that is present: token, then API key, then
+    /// certificate. If that one is wrong, the next is not tried, since the caller would then act as
+    /// an identity that it did not intend.
     pub async fn authenticate(&self, presented: Presented<'_>) -> Result<Caller, Error> {
         let without_expiry = |identity: &Arc<Identity>| Caller {
             identity: identity.clone(),

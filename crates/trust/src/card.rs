@@ -14,21 +14,22 @@ use serde_json::{Value, json};
 use crate::key_set::Verifier;
 use crate::{KeySet, SetupError, SigningKey, digest};
 
-/// Bounds the work that one card can ask of a verifier.
+/// Limits the work that one card can cause a verifier.
 const MAX_SIGNATURES: usize = 32;
 
 /// Which bytes a card's signature covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SignatureForm {
-    /// The card as it was served, less its signatures.
+    /// The card as it was served, without its signatures.
     Served,
-    /// The 1.0 fields, less default values, as section 8.4.1 of the specification says.
+    /// The 1.0 fields without default values, as section 8.4.1 of the specification says.
     Spec,
-    /// [`Spec`](Self::Spec) less every empty value, as the Python SDK signs. It does not cover a
+    /// [`Spec`](Self::Spec) without any empty value, as the Python SDK signs. It does not cover a
     /// security requirement that has no scopes.
     Pruned,
-    /// [`Pruned`](Self::Pruned) less `securitySchemes`, as the JavaScript SDK signs a typed card.
+    /// [`Pruned`](Self::Pruned) without `securitySchemes`, as the JavaScript SDK signs a typed
+    /// card.
     Schemeless,
 }
 
@@ -125,7 +126,7 @@ fn headers(card: &AgentCard) -> impl Iterator<Item = (Header, &AgentCardSignatur
     })
 }
 
-/// Where the card's signatures say that their keys are. These are hints from an untrusted source.
+/// The key URLs (`jku`) in the card's signatures. They are only hints, from an untrusted source.
 pub fn key_urls(card: &AgentCard) -> Vec<String> {
     headers(card).filter_map(|(header, _)| header.jku).collect()
 }

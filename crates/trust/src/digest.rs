@@ -15,9 +15,9 @@ pub fn canonical(value: &impl Serialize) -> Vec<u8> {
     serde_json_canonicalizer::to_vec(value).expect("JSON with string keys has a canonical form")
 }
 
-/// Names a value as `sha256:HEX` of its canonical bytes.
+/// A value's digest: `sha256:HEX` of its canonical bytes.
 ///
-/// RFC 8785 rounds integers past 2^53, so two such values can share a name.
+/// RFC 8785 rounds integers past 2^53, so two such values can share a digest.
 pub fn of(value: &impl Serialize) -> String {
     format!("sha256:{}", hex::encode(sha256(&canonical(value))))
 }
@@ -29,9 +29,11 @@ pub fn sha256(bytes: &[u8]) -> [u8; 32] {
     hash
 }
 
-/// 128 bits that tell messages apart, whatever the order of their members and whatever their terms,
-/// since a retry may work out a new deadline. Unlike [`of`], it keeps large integers exact, and nobody
-/// without the key can test a guess against it. Stores keep these, so the text hashed must not change.
+/// A 128-bit keyed hash of a message, by which a retry is recognised. It ignores the order of
+/// members, and the message's terms, since a retry may compute a new deadline. Unlike [`of`], it
+/// keeps large integers exact, and nobody without the key can test a guess against it.
+///
+/// Stores keep these, so the text that is hashed must not change.
 pub fn fingerprint(message: &Message, key: &MasterKey) -> [u8; 16] {
     let is_plain = |part: &Part| part.metadata.is_empty() && part.as_data().is_none();
     let mut message = Cow::Borrowed(message);
@@ -62,7 +64,7 @@ fn normalize_members(members: &mut Metadata) {
     members.values_mut().for_each(normalize);
 }
 
-/// 128 bits that tell sequences of strings apart.
+/// A 128-bit hash of a sequence of strings, which also depends on where each one ends.
 pub fn fingerprint_fields(fields: &[&str]) -> [u8; 16] {
     let mut context = Context::new(&SHA256);
     for field in fields {
@@ -78,7 +80,8 @@ pub fn fingerprint_fields(fields: &[&str]) -> [u8; 16] {
 pub fn secrets_match(a: &str, b: &str) -> bool {
     verify_slices_are_equal(&sha256(a.as_bytes()), &sha256(b.as_bytes())).is_ok()
 }
-/// A digest of `value` that nobody without the key can test a guess against: an HMAC.
+/// An HMAC of `value`'s canonical bytes, so that nobody without the key can test a guess against
+/// it.
 pub fn keyed_digest(key: &MasterKey, purpose: &str, value: &impl Serialize) -> String {
     format!("hmac-sha256:{}", hex::encode(key.mac(purpose, &canonical(value))))
 }

@@ -1,8 +1,8 @@
-//! The errors that every part of this crate makes.
+//! The errors that this crate's modules share.
 
 use countersign_protocol::{Error, ErrorKind};
 
-/// A key, a credential or a setting of trust could not be read, made or used.
+/// A key, a credential or a security setting could not be read, made or used.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SetupError(pub(crate) String);

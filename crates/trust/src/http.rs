@@ -16,7 +16,8 @@ use crate::{SetupError, WebhookPolicy};
 
 /// A client for URLs that the operator or user chose.
 ///
-/// It honours `HTTPS_PROXY` and `NO_PROXY`. Plain HTTP goes direct: a proxy would read the credential.
+/// It honours `HTTPS_PROXY` and `NO_PROXY`. Plain HTTP is never proxied, since the proxy could read
+/// the credential.
 pub fn builder() -> ClientBuilder {
     let variable =
         ["HTTPS_PROXY", "https_proxy"].into_iter().find_map(|name| std::env::var(name).ok());
@@ -29,7 +30,7 @@ pub fn builder() -> ClientBuilder {
     }
 }
 
-/// What a client brings to TLS, beside the system's authorities.
+/// A client's own certificate, and the authorities that it trusts beside the system's.
 #[derive(Clone, Default)]
 pub struct ClientTls {
     /// A certificate chain and its key, in PEM.
@@ -69,8 +70,9 @@ fn direct() -> ClientBuilder {
         .user_agent(concat!("countersign/", env!("CARGO_PKG_VERSION")))
 }
 
-/// A client for URLs that a caller chose. Literal addresses never reach a resolver, so pass each
-/// URL through [`WebhookPolicy::check`] as well.
+/// A client for URLs that a caller chose. It connects only to resolved addresses that the policy
+/// allows. Literal addresses never reach a resolver, so also pass each URL through
+/// [`check_webhook_url`](crate::check_webhook_url).
 pub fn guarded(policy: WebhookPolicy) -> reqwest::Result<Client> {
     direct().dns_resolver(Arc::new(GuardedResolver(policy))).build()
 }
@@ -120,7 +122,8 @@ pub fn is_private_channel(url: &Url) -> bool {
     url.scheme() == "https" || url.scheme() == "http" && is_loopback(url)
 }
 
-/// Reads a body. The inner error is for one of more than `max` bytes, which is not read to its end.
+/// Reads a body of at most `max` bytes. A larger one gives the inner error, and is not read to its
+/// end.
 pub async fn read_body(
     mut response: Response,
     max: usize,
@@ -134,7 +137,7 @@ pub async fn read_body(
     Ok(if fits { Ok(body) } else { Err(json::too_large("the response", max)) })
 }
 
-/// Fetches a small public document, such as a JWKS, over a private channel.
+/// Fetches a small public document, such as a JWKS. The URL must be HTTPS or on loopback.
 pub async fn get_json<T: DeserializeOwned>(url: &Url) -> Result<T, SetupError> {
     const TIMEOUT: Duration = Duration::from_secs(5);
     const MAX_BYTES: usize = 1 << 20;
@@ -152,7 +155,8 @@ pub async fn get_json<T: DeserializeOwned>(url: &Url) -> Result<T, SetupError> {
         .map_err(|error| wrong(error.to_string()))
 }
 
-/// A header that no debug output shows, or nothing if HTTP does not allow one of its characters.
+/// A header that is hidden from debug output. `None` if it has a character that HTTP does not
+/// allow.
 pub fn secret_header(name: &str, value: &str) -> Option<(HeaderName, HeaderValue)> {
     let mut value = HeaderValue::try_from(value).ok()?;
     value.set_sensitive(true);
@@ -164,7 +168,7 @@ pub fn describe(error: reqwest::Error) -> String {
     root_cause(&error.without_url())
 }
 
-/// The words of the last error in a chain.
+/// The message of the innermost error in a chain.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -20,7 +20,7 @@ pub struct Identity {
     pub(crate) tenant: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) scopes: Vec<String>,
-    /// The scopes that come from the operator's settings for its groups, not from a token.
+    /// The scopes that the operator's settings grant to its groups, as opposed to those in a token.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) granted: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -33,7 +33,7 @@ impl Identity {
         Self { name: name.into(), ..Self::default() }
     }
 
-    /// Says who stands behind it, where one person has several identities.
+    /// Names the person behind the identity, for when one person has several.
     pub fn with_person(mut self, person: impl Into<String>) -> Self {
         self.person = person.into();
         self
@@ -63,18 +63,18 @@ impl Identity {
         &self.name
     }
 
-    /// The provider that vouched for it. Empty for an identity of the agent's own.
+    /// The provider that issued its token. Empty for one of the agent's own identities.
     pub fn issuer(&self) -> &str {
         &self.issuer
     }
 
-    /// Who stands behind it. By default, its own name.
+    /// The person behind the identity. By default, the identity's own name.
     pub fn person(&self) -> &str {
         if self.person.is_empty() { &self.name } else { &self.person }
     }
 
-    /// Whether one person is behind both. Providers disagree on the case of an email address, so
-    /// persons are compared without it.
+    /// Whether the same person is behind both identities. The comparison of persons ignores case,
+    /// since providers disagree on the case of an email address.
     pub fn is_same_person(&self, other: &Self) -> bool {
         self.name == other.name || self.person().to_lowercase() == other.person().to_lowercase()
     }
@@ -107,7 +107,7 @@ impl Identity {
     }
 }
 
-/// The identity behind a request. Only a passed authentication makes one.
+/// The identity behind a request. Only a successful authentication makes one.
 #[derive(Clone, Debug)]
 pub struct Caller {
     pub(crate) identity: Arc<Identity>,
@@ -117,7 +117,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// When the token or certificate that it presented runs out.
+    /// When the token or certificate that it presented expires.
     pub fn expires(&self) -> Option<Timestamp> {
         self.expires
     }

@@ -21,7 +21,8 @@ pub struct KeyRing {
 #[derive(Clone, Serialize, Deserialize)]
 struct StoredKey {
     pkcs8: String,
-    /// Set once a newer key has replaced it. Until then, both sign.
+    /// When it stops signing. This is set once a newer key replaces it, and both keys sign until
+    /// that time.
     expires: Option<Timestamp>,
     revoked: Option<Timestamp>,
 }
@@ -70,7 +71,7 @@ impl KeyRing {
         self.replenish()
     }
 
-    /// Makes whichever current key the ring lacks.
+    /// Generates a key of each kind that has no current one.
     pub fn replenish(&mut self) -> Result<(), SetupError> {
         for algorithm in [Algorithm::ES256, Algorithm::EdDSA] {
             let current = |(stored, key): &(StoredKey, SigningKey)| {
@@ -144,13 +145,13 @@ impl KeyRing {
         self.keys.iter().map(status).collect()
     }
 
-    /// When the set of keys that sign next changes by itself.
+    /// The next time at which a key expires.
     pub fn next_expiry(&self, now: Timestamp) -> Option<Timestamp> {
         self.keys.iter().filter_map(|(stored, _)| stored.expires).filter(|at| now < *at).min()
     }
 
-    /// The public keys. A revoked key is left out, so that it fails in verifiers that know
-    /// nothing of revocation; a replaced one carries `exp`.
+    /// The public keys to publish. A replaced key carries `exp`. A revoked key is left out, so that
+    /// it fails even in verifiers that know nothing of revocation.
     pub fn public_keys(&self) -> KeySet {
         let published = self.keys.iter().filter(|(stored, _)| stored.revoked.is_none());
         KeySet::new(published.map(|(stored, key)| {

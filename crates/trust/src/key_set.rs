@@ -10,7 +10,8 @@ use crate::SetupError;
 
 /// A JSON Web Key Set.
 ///
-/// A key fails once its `exp` (seconds since the epoch) has passed, or if it has a `revoked` member.
+/// A key is not accepted once its `exp` (seconds since the epoch) has passed, or if it has a
+/// `revoked` member.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct KeySet {
     keys: Vec<Value>,
@@ -45,7 +46,7 @@ pub(crate) struct Verifier {
 }
 
 impl Verifier {
-    /// The error completes the sentence "the key …".
+    /// Checks that a JWK is usable at `now`. The error completes the sentence "the key …".
     pub fn new(jwk: &Value, now: Timestamp) -> Result<Self, &'static str> {
         if !matches!(jwk["revoked"], Value::Null | Value::Bool(false)) {
             return Err("has been revoked");
@@ -72,7 +73,7 @@ impl Verifier {
         Ok(Self { algorithm, key: DecodingKey::from_jwk(&jwk).map_err(|_| "is malformed")? })
     }
 
-    /// `signature` is in base64url.
+    /// Whether this key signed `message`. `signature` is in base64url.
     pub fn verifies(&self, message: &[u8], signature: &str) -> bool {
         jsonwebtoken::crypto::verify(signature, message, &self.key, self.algorithm).unwrap_or(false)
     }

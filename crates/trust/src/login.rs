@@ -15,7 +15,7 @@ use crate::oauth::{lifetime, send};
 use crate::oidc::Endpoints;
 use crate::{SetupError, TokenError, digest};
 
-/// A token with less than this left is renewed before it is used.
+/// A token that expires within this time is renewed before it is used.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(10);
 
 /// One client at one provider, which asks for tokens for one audience. This is a stored format.
@@ -38,7 +38,7 @@ pub struct PendingLogin {
     verifier: String,
 }
 
-/// What the provider sends the person back with.
+/// The query with which the provider redirects the person back.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Callback {
@@ -56,7 +56,7 @@ pub struct Login {
     /// The bearer token.
     pub access_token: String,
     refresh_token: Option<String>,
-    /// When the bearer token runs out.
+    /// When the bearer token expires.
     pub expires: Timestamp,
 }
 
@@ -73,7 +73,8 @@ impl LoginClient {
         }
     }
 
-    /// RFC 8707 takes only a URI. Providers whose audiences are plain names set them by client.
+    /// The audience as a `resource` parameter, if it is a URI, as RFC 8707 requires. A provider
+    /// whose audiences are plain names sets the audience for each client instead.
     fn resource(&self) -> Option<&str> {
         Url::parse(&self.audience).is_ok().then_some(&self.audience)
     }
@@ -123,7 +124,7 @@ impl PendingLogin {
         if let Some(resource) = client.resource() {
             request = request.add_extra_param("resource", resource);
         }
-        // OpenID Connect grants offline access only with this.
+        // OpenID Connect grants offline access only with `prompt=consent`.
         if scopes.iter().any(|scope| scope == "offline_access") {
             request = request.add_extra_param("prompt", "consent");
         }
@@ -165,12 +166,12 @@ impl PendingLogin {
 }
 
 impl Login {
-    /// Whether these tokens are about to run out, and can be renewed.
+    /// Whether these tokens are about to expire, and can be renewed.
     pub fn is_due(&self) -> bool {
         self.refresh_token.is_some() && self.expires < Timestamp::now() + RENEWAL_MARGIN
     }
 
-    /// New tokens, if these are due.
+    /// Renews the tokens. `None` if they are not due for renewal.
     pub async fn renewed(&self) -> Result<Option<Self>, TokenError> {
         let requested_at = Timestamp::now();
         let Some(refresh) = self.refresh_token.clone().filter(|_| self.is_due()) else {

@@ -63,7 +63,8 @@ impl MasterKey {
         )
     }
 
-    /// Encrypts `secret`. It opens only under the same `purpose`, so a sealed value cannot be moved.
+    /// Encrypts `secret`. It decrypts only under the same `purpose`, so a sealed value cannot be
+    /// passed off as another.
     fn encrypt(&self, purpose: &str, secret: &[u8]) -> String {
         let nonce = random_bytes::<NONCE_LEN>();
         let mut sealed = secret.to_vec();
@@ -109,7 +110,7 @@ pub fn unseal<T: DeserializeOwned>(
         .map_err(|_| SetupError(format!("the store's {purpose} cannot be read")))
 }
 
-/// The file appears whole or not at all, and of two processes that race, both read the winner's.
+/// Writes a new key file atomically. If two processes race, the first file stays and both read it.
 fn create(path: &Path) -> std::io::Result<()> {
     let path = std::path::absolute(path)?;
     let folder = path.parent().unwrap_or(&path);

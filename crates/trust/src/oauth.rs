@@ -1,4 +1,4 @@
-//! OAuth 2 client credentials, renewed before they run out.
+//! OAuth 2 client credentials, and their tokens, which are renewed before they expire.
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,8 +17,9 @@ use crate::{SetupError, http};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_BYTES: usize = 256 << 10;
-/// The life of a token whose issuer states none, and the most that a stated one counts for.
+/// The lifetime of a token whose issuer states none.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(300);
+/// A longer stated lifetime is cut to this.
 const MAX_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 /// A client's id and secret at an OAuth 2 provider, from which tokens are fetched and renewed.
@@ -61,7 +62,8 @@ impl ClientCredentials {
         self
     }
 
-    /// Sends the secret in the form if `in_form`, and else as Basic authentication.
+    /// Fetches a token. The secret goes in the form body if `in_form`, and otherwise in Basic
+    /// authentication.
     async fn fetch(&self, in_form: bool) -> Result<Token, TokenError> {
         let client = BasicClient::new(self.id.clone())
             .set_auth_type(if in_form { AuthType::RequestBody } else { AuthType::BasicAuth })
@@ -108,7 +110,7 @@ impl fmt::Debug for ClientCredentials {
     }
 }
 
-/// No token could be had.
+/// A token could not be obtained.
 #[derive(Debug, thiserror::Error)]
 pub enum TokenError {
     /// Trying again may help.
@@ -142,7 +144,7 @@ struct Token {
 pub struct TokenSource {
     credentials: ClientCredentials,
     token: Mutex<Option<Token>>,
-    /// Whether the provider last took the secret in the form.
+    /// Whether the provider last accepted the secret in the form body.
     in_form: AtomicBool,
 }
 
@@ -152,8 +154,9 @@ impl TokenSource {
         Self { credentials, token: Mutex::default(), in_form: AtomicBool::new(false) }
     }
 
-    /// A provider holds each client to Basic authentication or to the form, and a token endpoint
-    /// does not say which. So a refusal of one is followed by the other, and what worked goes first.
+    /// Fetches a token, sending the secret the way that last worked and, if that is refused, the
+    /// other way. A provider requires either Basic authentication or the form body of each client,
+    /// and its token endpoint does not say which.
     async fn fetch(&self) -> Result<Token, TokenError> {
         let in_form = self.in_form.load(Ordering::Relaxed);
         let refusal = match self.credentials.fetch(in_form).await {
@@ -165,13 +168,14 @@ impl TokenSource {
                 self.in_form.store(!in_form, Ordering::Relaxed);
                 Ok(token)
             }
-            // The first way got further, unless it was the client itself that was refused.
+            // Report the first refusal, which says more, unless it only rejected the client.
             Err(_) if refusal != "invalid_client" => Err(TokenError::Refused(refusal)),
             Err(error) => Err(error),
         }
     }
 
-    /// A token with a third of its life left, or while the provider is down, one with any left.
+    /// The current token, which is renewed once less than a third of its lifetime is left. While
+    /// the provider is unreachable, the old token is used until it expires.
     pub async fn token(&self) -> Result<Arc<str>, TokenError> {
         let mut held = self.token.lock().await;
         if let Some(token) = held.as_ref().filter(|token| Instant::now() < token.renew_at) {
@@ -180,7 +184,7 @@ impl TokenSource {
         match (self.fetch().await, held.as_mut()) {
             (Ok(fresh), _) => Ok(held.insert(fresh).text.clone()),
             (Err(TokenError::Unreachable(_)), Some(old)) if Instant::now() < old.expires_at => {
-                // Otherwise every call would wait for the provider to time out again.
+                // Put off the next try, or every call would wait for the provider to time out.
                 old.renew_at = old.expires_at.min(Instant::now() + TIMEOUT);
                 Ok(old.text.clone())
             }
@@ -188,7 +192,7 @@ impl TokenSource {
         }
     }
 
-    /// Has the next call try for a new token, as after this one was refused.
+    /// Makes the next call try for a new token. Use it after a server has refused the current one.
     pub async fn distrust(&self) {
         if let Some(token) = self.token.lock().await.as_mut() {
             token.renew_at = Instant::now();

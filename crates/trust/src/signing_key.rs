@@ -71,7 +71,7 @@ impl SigningKey {
     }
 }
 
-/// An RSA key in PKCS#8 wraps its PKCS#1 form.
+/// The PKCS#1 form of an RSA key: unwrapped if the key is in PKCS#8, and otherwise as it is.
 fn rsa_body(der: &[u8]) -> &[u8] {
     pkcs8::PrivateKeyInfo::try_from(der).map_or(der, |info| info.private_key)
 }

@@ -31,7 +31,8 @@ pub fn key_id(statement: &str) -> Option<String> {
     jsonwebtoken::decode_header(statement).ok()?.kid
 }
 
-/// Returns the payload. A key that has since expired counts, if it had not when it signed.
+/// Verifies a statement, and returns its payload. A key that has expired is accepted if it was
+/// still valid when it signed.
 pub fn verify(statement: &str, kind: &str, keys: &KeySet) -> Result<Value, SetupError> {
     let malformed = || SetupError("it is not a JWS in compact form".into());
     let decode = |text| {
@@ -49,7 +50,8 @@ pub fn verify(statement: &str, kind: &str, keys: &KeySet) -> Result<Value, Setup
     let issued_at = issued_at.ok_or_else(|| SetupError(format!("it is not a {kind}")))?;
     let id = header["kid"].as_str().unwrap_or_default();
     let key = keys.find(id).ok_or("is not among the trusted keys; it may have been revoked");
-    // Both times are rounded down, so a key's last second counts.
+    // `iat` and the key's `exp` are both rounded down to seconds. Going back a millisecond accepts
+    // a statement from the key's last second.
     let issued_at = Timestamp::from_millis(issued_at.saturating_mul(1000).saturating_sub(1));
     let key = key.and_then(|jwk| Verifier::new(jwk, issued_at));
     let key = key.map_err(|why| SetupError(format!("its key {id:?} {why}")))?;

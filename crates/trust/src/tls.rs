@@ -38,7 +38,8 @@ fn wrong(file: &Path, problem: impl Display) -> SetupError {
     SetupError(format!("{}: {problem}", file.display()))
 }
 
-/// A path that names no file is not shown, since it may be a key that was pasted in its place.
+/// Reads a file. If it does not exist, the error leaves out the path, which may be a key that was
+/// pasted in its place.
 fn read(file: &Path, holding: &str) -> Result<Vec<u8>, SetupError> {
     std::fs::read(file).map_err(|error| match file.exists() {
         true => wrong(file, error),
@@ -64,8 +65,8 @@ impl Files {
         })
     }
 
-    /// TLS 1.2 and 1.3, for HTTP/2 and HTTP/1.1. A client need not have a certificate, since
-    /// anyone may read the card, but one that it does present must be valid.
+    /// Settings for TLS 1.2 and 1.3, with HTTP/2 and HTTP/1.1. A client need not have a
+    /// certificate, since anyone may read the card, but one that it does present must be valid.
     pub fn config(&self, contents: &Contents) -> Result<ServerConfig, SetupError> {
         let provider = Arc::new(default_provider());
         let verifier = match &self.client_ca {
@@ -104,7 +105,7 @@ pub struct ClientCertificate {
 }
 
 impl ClientCertificate {
-    /// The certificate that the client of a finished handshake proved, if any.
+    /// The certificate that the client authenticated with in a finished handshake, if any.
     pub fn of(connection: &rustls::ServerConnection) -> Option<Self> {
         let (_, leaf) =
             x509_parser::parse_x509_certificate(connection.peer_certificates()?.first()?).ok()?;

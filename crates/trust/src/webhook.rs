@@ -15,7 +15,7 @@ pub const TIMESTAMP: &str = "webhook-timestamp";
 /// The header with the signatures.
 pub const SIGNATURE: &str = "webhook-signature";
 
-/// Bounds the work that one delivery can ask of a receiver.
+/// Limits the work that one delivery can cause a receiver.
 const MAX_SIGNATURES: usize = 8;
 
 fn signed_content(id: &str, seconds: i64, body: &[u8]) -> Vec<u8> {

@@ -9,7 +9,8 @@ use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder
 pub struct Opaque;
 
 impl Opaque {
-    /// tonic would set 8 KiB aside, twice, for each call and each idle stream.
+    /// Smaller buffers than tonic's, which would take 8 KiB twice for each call and each idle
+    /// stream.
     fn buffers() -> BufferSettings {
         BufferSettings::new(1000, 32 << 10)
     }

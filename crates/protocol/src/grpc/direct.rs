@@ -1,5 +1,5 @@
-//! A send request from protobuf, and tasks and events to it, member by member. A property test
-//! holds these to what the way through JSON gives.
+//! The fast path, which converts field by field: it decodes send requests, and encodes tasks and
+//! events. A property test checks that it agrees with the conversion through JSON.
 
 use a2a_pb::protojson as pb;
 use bytes::Bytes;
@@ -13,7 +13,8 @@ use crate::{
     Task, TaskStatus, Timestamp, json,
 };
 
-/// Nothing if the request is at fault. The way through JSON then says how.
+/// Decodes a send request. `None` if it is invalid; the conversion through JSON then gives the
+/// error.
 pub(super) fn decode_send_request(
     bytes: Bytes,
     max_depth: usize,
@@ -48,7 +49,7 @@ pub(super) fn decode_send_request(
     Some(Box::new(SendMessageRequest { tenant, message, configuration, metadata }))
 }
 
-/// A member that has no mapping here, and `room` levels to nest in.
+/// Converts a member that has no direct mapping. It may nest at most `depth_left` levels.
 fn decode_through_json<T: DeserializeOwned + Default>(
     member: Option<impl Serialize>,
     depth_left: usize,

@@ -22,7 +22,7 @@ fn code(kind: ErrorKind) -> Code {
     }
 }
 
-/// Writes an error. It travels in headers, which clients cap at 8 KiB, so long words are cut.
+/// Writes an error. It travels in headers, which clients cap at 8 KiB, so long texts are truncated.
 pub fn status(error: Error) -> Status {
     let short = |text: &str| text[..text.floor_char_boundary(400)].to_owned();
     let text = |value: &Value| short(value.as_str().unwrap_or_default());
@@ -58,7 +58,7 @@ pub fn read_status(status: &Status) -> Error {
     });
     let retry = given.retry_info().and_then(|info| info.retry_delay).map(error::retry_info);
     let kind = match status.code() {
-        // What tonic says of a message past its size limit.
+        // tonic gives this code for a message over its size limit.
         Code::OutOfRange => Some(ErrorKind::TooLarge),
         other => ErrorKind::find(|mapping| code(mapping.kind) == other),
     };

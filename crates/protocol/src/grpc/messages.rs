@@ -14,7 +14,7 @@ use crate::{Call, Error, Operation, Reply, json};
 /// What comes before a method's name in its path.
 pub const SERVICE_PATH: &str = "/lf.a2a.v1.A2AService/";
 
-/// One message type's way to and from JSON.
+/// Converts one message type between JSON and protobuf bytes.
 struct Transcoder {
     encode: fn(Value) -> Result<Bytes, Error>,
     decode: fn(Bytes) -> Result<Value, Error>,
@@ -27,7 +27,7 @@ fn of<T: Message + Default + Serialize + DeserializeOwned>() -> Transcoder {
     }
 }
 
-/// An operation's request and response.
+/// The transcoders of an operation's request and response.
 fn transcoders(operation: Operation) -> (Transcoder, Transcoder) {
     use Operation::*;
     let empty = Transcoder { encode: |_| Ok(Bytes::new()), decode: |_| Ok(json!({})) };
@@ -79,7 +79,7 @@ pub fn decode_call(operation: Operation, message: Bytes, max_depth: usize) -> Re
 /// Writes a response, or one event of it.
 pub fn encode_reply(operation: Operation, reply: Reply) -> Result<Bytes, Error> {
     let bytes = match reply {
-        // Its members have the numbers that they have in an event.
+        // `SendMessageResponse` has the same field numbers as `StreamResponse`.
         Reply::Sent(sent) => direct::encode_event(sent.into())?.encode_to_vec(),
         Reply::Event(event) => direct::encode_event(event)?.encode_to_vec(),
         Reply::Task(task) => direct::encode_task(task)?.encode_to_vec(),

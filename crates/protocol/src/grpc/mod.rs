@@ -1,7 +1,7 @@
 //! The gRPC binding's messages and statuses.
 //!
-//! The model crosses to protobuf through its JSON, by way of types generated from the normative
-//! proto. Only what a busy server handles most takes the shorter way in `direct`.
+//! The model is converted to and from protobuf through its JSON, with types generated from the
+//! normative proto. Only the messages that a busy server handles most skip the JSON, in `direct`.
 
 mod codec;
 mod convert;

@@ -1,4 +1,4 @@
-//! Sizing up a protobuf message without decoding it.
+//! Estimating the size of a protobuf message without decoding it.
 
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
@@ -6,7 +6,7 @@ use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_f
 const MAX_DEPTH: u32 = 100;
 /// An item of a list is one field, and a member of an object is three or four.
 const FIELDS_PER_VALUE: usize = 2;
-/// No message of a request has a higher number for a field that holds another message.
+/// The highest number that any request gives to a field that holds a message.
 const LAST_FIELD: u32 = 8;
 
 /// About how many JSON values the message decodes to: from half of them to twice as many.
@@ -16,7 +16,8 @@ pub fn count_values(message: &[u8]) -> usize {
     fields / FIELDS_PER_VALUE
 }
 
-/// With no schema, a string looks like a message until it stops making sense as one.
+/// Counts length-delimited fields at every depth. With no schema, a string cannot be told from a
+/// message, so it is read as one until that fails.
 fn count_fields(mut message: &[u8], depth: u32, fields: &mut usize) -> Option<()> {
     while !message.is_empty() {
         let (number, kind) = decode_key(&mut message).ok()?;

@@ -37,7 +37,8 @@ pub fn combined(card: &AgentCard) -> Value {
     served.into()
 }
 
-/// The flat half mirrors every field. With less, the Python 0.3 client reads bearer as mutual TLS.
+/// Adds 0.3's flat form to a 1.0 security scheme. Every field is copied, because otherwise the
+/// Python 0.3 client reads a bearer scheme as mutual TLS.
 fn add_flat_scheme(scheme: &mut Object) {
     let found = SCHEME_KINDS
         .into_iter()

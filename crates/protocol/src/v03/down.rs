@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::rewrite::{EVENT_KINDS, Object, WRAPPED_DATA_KEY, each, into_object, rename};
 use crate::{Call, Reply, StreamResponse, TaskState, json};
 
-/// A call's parameters.
+/// Writes a call's parameters.
 pub fn call(call: &Call) -> Value {
     let mut params = into_object(json::to_value(call));
     params.remove("tenant");
@@ -25,7 +25,7 @@ pub fn call(call: &Call) -> Value {
     params.into()
 }
 
-/// A result.
+/// Writes a result.
 pub fn reply(reply: Reply) -> Value {
     let rewritten = |value, rewrite: fn(&mut Object)| {
         let mut object = into_object(value);
@@ -47,7 +47,7 @@ pub fn reply(reply: Reply) -> Value {
     }
 }
 
-/// One event. `is_last` is whether its stream closes after it.
+/// Writes one event. `is_last` is whether its stream closes after it.
 pub fn event(event: &StreamResponse, is_last: bool) -> Value {
     let mut wrapper = json::to_value(event);
     let found = EVENT_KINDS

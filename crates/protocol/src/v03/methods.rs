@@ -2,7 +2,7 @@
 
 use crate::Operation;
 
-/// 0.3 has no ListTasks.
+/// Each operation's method name. 0.3 has no ListTasks.
 const METHODS: [(Operation, &str); 10] = [
     (Operation::Send, "message/send"),
     (Operation::SendStreaming, "message/stream"),

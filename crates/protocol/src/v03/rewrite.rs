@@ -10,7 +10,8 @@ pub(super) const EVENT_KINDS: [(&str, &str); 4] = [
     ("artifactUpdate", "artifact-update"),
 ];
 
-/// Data in 0.3 is an object. The official SDKs wrap any other value and mark it with this key.
+/// The metadata key that marks wrapped data. Data in 0.3 must be an object, so the official SDKs
+/// wrap any other value in one.
 pub(super) const WRAPPED_DATA_KEY: &str = "data_part_compat";
 
 pub(super) type Object = Map<String, Value>;

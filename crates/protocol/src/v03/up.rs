@@ -14,7 +14,7 @@ pub fn call(operation: Operation, mut params: Object) -> Result<Call, Error> {
         }
         Operation::CreatePushConfig => task_push_config(&mut params),
         Operation::GetPushConfig | Operation::DeletePushConfig | Operation::ListPushConfigs => {
-            // In 0.3, a config with no id of its own has its task's.
+            // In 0.3, `id` is the task's, and a config with no id of its own uses that too.
             params.extend(params.get("id").cloned().map(|id| ("taskId".into(), id)));
             rename(&mut params, "pushNotificationConfigId", "id");
         }

@@ -1,4 +1,4 @@
-//! Asking ClamAV's daemon.
+//! A client of `clamd`, ClamAV's daemon.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ const CHUNK_BYTES: Option<usize> = Some(64 << 10);
 pub(super) struct Clamd(pub String);
 
 impl Clamd {
-    /// Only the one answer that means clean lets content through.
+    /// Scans the bytes, and fails closed: any reply but `stream: OK` refuses them.
     pub async fn scan(&self, bytes: &[u8]) -> Result<(), Refused> {
         let answer = tokio::time::timeout(TIMEOUT, self.send(bytes))
             .await

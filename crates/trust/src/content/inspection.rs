@@ -12,8 +12,9 @@ use super::refused::Refused;
 
 const MAX_BUFFERED_BYTES: usize = 100 << 20;
 
-/// Each chunk is scanned as it comes, and an artifact of several again once it is whole, so that
-/// nothing hides across a seam and the work stays linear.
+/// Checks the artifacts of one task. Each chunk is scanned as it comes, and an artifact of several
+/// chunks is scanned once more when it is complete. So malware cannot hide across a chunk boundary,
+/// and the work stays linear.
 pub struct Inspection {
     policy: Arc<ArtifactPolicy>,
     artifacts: HashMap<String, PartialArtifact>,
@@ -24,7 +25,7 @@ pub struct Inspection {
 #[derive(Default)]
 struct PartialArtifact {
     size: usize,
-    /// Kept only for a scanner.
+    /// The content so far. It is buffered only if there is a scanner.
     bytes: Vec<u8>,
     has_unscanned_boundary: bool,
 }
@@ -38,7 +39,8 @@ fn bytes(part: &Part) -> Cow<'_, [u8]> {
     }
 }
 
-/// A value's strings as a reader gets them, since JSON's escapes would hide some from a scanner.
+/// Appends every name and string in a value, unescaped and one to a line. In JSON text, escapes
+/// could hide them from a scanner.
 fn append_strings(value: &Value, into: &mut Vec<u8>) {
     match value {
         Value::String(text) => into.extend(text.bytes().chain([b'\n'])),
@@ -57,7 +59,8 @@ impl Inspection {
         Self { policy, artifacts: HashMap::new(), buffered_bytes: 0 }
     }
 
-    /// Checks a chunk. Without `append` it starts its artifact anew; `last` says that it is whole.
+    /// Checks a chunk. Without `append` it replaces its artifact; `last` says that the artifact is
+    /// now complete.
     pub async fn chunk(
         &mut self,
         chunk: &Artifact,
@@ -85,7 +88,7 @@ impl Inspection {
         Ok(())
     }
 
-    /// Checks whatever a message holds beside its words.
+    /// Checks every part of a message that is not plain text.
     pub async fn message(&self, message: &Message) -> Result<(), Refused> {
         let is_plain_text = |part: &&Part| {
             part.as_text().is_some()
@@ -99,7 +102,7 @@ impl Inspection {
         .await
     }
 
-    /// Scans the artifacts that never said that they were whole.
+    /// Scans, as a whole, each artifact whose last chunk was never marked as such.
     pub async fn finish(&mut self) -> Result<(), Refused> {
         self.buffered_bytes = 0;
         for (_, mut partial) in std::mem::take(&mut self.artifacts) {
@@ -134,7 +137,7 @@ impl Inspection {
         Ok(())
     }
 
-    /// Metadata can carry content too.
+    /// Scans the metadata of a chunk and of its parts, since that can carry content too.
     async fn scan_metadata(&self, chunk: &Artifact) -> Result<(), Refused> {
         let Some(scanner) = &self.policy.scanner else { return Ok(()) };
         let mut content = Vec::new();

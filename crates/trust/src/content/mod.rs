@@ -1,4 +1,4 @@
-//! Checks on what an agent hands over.
+//! Checks on the artifacts and messages that an agent produces.
 
 mod clamd;
 mod inspection;

@@ -10,11 +10,12 @@ use super::clamd::Clamd;
 use super::refused::Refused;
 use crate::{SetupError, http};
 
-/// `clamd`'s own default limit on a stream, which is also what bounds our memory.
+/// The largest artifact that is scanned. This is `clamd`'s default limit on a stream, and it also
+/// limits our memory.
 const MAX_SCANNED_BYTES: usize = 25 << 20;
 
 /// What artifacts must satisfy, as a server makes them or as a client receives them. By default,
-/// anything passes. The files and data in an agent's messages are held to it too.
+/// anything passes. It also applies to the files and data in an agent's messages.
 #[derive(Clone, Debug, Default)]
 pub struct ArtifactPolicy {
     media_types: Option<Vec<String>>,
@@ -25,13 +26,15 @@ pub struct ArtifactPolicy {
 }
 
 impl ArtifactPolicy {
-    /// Allows only these media types, such as `image/*`. `application/json` covers every `+json` type.
+    /// Allows only these media types, such as `image/*`. `application/json` covers every `+json`
+    /// type.
     pub fn media_types(mut self, allowed: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.media_types.get_or_insert_default().extend(allowed.into_iter().map(Into::into));
         self
     }
 
-    /// Holds every part of this media type to a JSON Schema, which may refer to no other document.
+    /// Validates every part of this media type against a JSON Schema. The schema cannot refer to
+    /// other documents.
     pub fn schema(
         mut self,
         media_type: impl Into<String>,
@@ -45,13 +48,14 @@ impl ArtifactPolicy {
         Ok(self)
     }
 
-    /// Holds parts to every schema that a card publishes. A server does this with its own card.
+    /// Validates parts against every schema that a card publishes. A server does this with its own
+    /// card.
     pub fn schemas_of(self, card: &AgentCard) -> Result<Self, SetupError> {
         schemas::of(card)
             .try_fold(self, |policy, (media_type, schema)| policy.schema(media_type, schema))
     }
 
-    /// Bounds the content of one artifact, over all of its chunks.
+    /// Limits the size of one artifact's content, over all of its chunks.
     pub fn max_bytes(mut self, max: usize) -> Self {
         self.max_bytes = Some(max);
         self
@@ -71,7 +75,7 @@ impl ArtifactPolicy {
         self
     }
 
-    /// Whether anything could be refused.
+    /// Whether the policy has no rules, so that everything passes.
     pub(crate) fn is_empty(&self) -> bool {
         self.media_types.is_none()
             && self.schemas.is_empty()

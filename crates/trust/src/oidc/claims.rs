@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// Bounds the work that a token from anyone can ask for.
+/// Limits the work that an unauthenticated caller's token can cause.
 const MAX_TOKEN_BYTES: usize = 32 << 10;
 /// OpenID Connect's own limit on the length of a subject.
 const MAX_NAME_BYTES: usize = 255;
@@ -13,7 +13,7 @@ pub fn unverified_claims(token: &[u8]) -> Option<Value> {
         .then(|| jsonwebtoken::dangerous::insecure_decode_claims(token).ok())?
 }
 
-/// The audiences that some claims name.
+/// The audiences in a token's `aud` claim.
 pub fn audiences(claims: &Value) -> impl Iterator<Item = &str> {
     strings(&claims["aud"])
 }

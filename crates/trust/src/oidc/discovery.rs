@@ -25,7 +25,8 @@ pub fn discovery_url(issuer: &str) -> String {
     format!("{}{PATH}", issuer.trim_end_matches('/'))
 }
 
-/// Reads the discovery document at `url`, which must be the one that its own issuer has.
+/// Fetches the discovery document at `url`. It is refused unless `url` is the discovery URL of the
+/// issuer that it names.
 pub async fn discover(url: &str) -> Result<Endpoints, SetupError> {
     let parsed = Url::parse(url).map_err(|error| SetupError(format!("{url}: {error}")))?;
     let found: Endpoints = http::get_json(&parsed).await?;

@@ -1,4 +1,4 @@
-//! One provider's keys, and the tokens that they have been seen to sign.
+//! Verifying tokens, with a cache of each provider's keys and of the tokens that they verified.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,9 +18,9 @@ use super::settings::Oidc;
 use crate::error::unauthenticated;
 use crate::{Caller, KeySet};
 
-/// Bounds how long a key that the provider has withdrawn still works.
+/// Limits how long a key still works after the provider has withdrawn it.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(60);
-/// Bounds how often tokens with unknown keys can make us ask the provider.
+/// Limits how often tokens with unknown keys can make us fetch the provider's keys.
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(2);
 /// How far the provider's clock may be ahead of ours. Expiry gets no such grace.
 const CLOCK_SKEW_SECONDS: u64 = 60;
@@ -29,14 +29,15 @@ const MAX_CACHED_TOKENS: usize = 10_000;
 pub(crate) struct Provider {
     pub settings: Oidc,
     cache: RwLock<Cache>,
-    /// When the last fetch ended. Holding it makes requests that need the keys share one fetch.
+    /// When the last fetch ended. The lock is held during a fetch, so that concurrent requests
+    /// share one.
     last_fetch: tokio::sync::Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
 struct Cache {
     keys: Arc<KeySet>,
-    /// The tokens that these very keys have verified, by their hashes.
+    /// The caller of each token that `keys` verified, by the token's hash. New keys empty it.
     callers: HashMap<[u8; 32], Caller>,
 }
 
@@ -47,19 +48,21 @@ impl Provider {
 
     pub async fn follow_keys(self: Arc<Self>) {
         loop {
-            // Whatever the last fetch's time, since a caller that hung up may have cut it short.
+            // Fetch however recent the last fetch was, since a caller that disconnected may have
+            // cut that one short.
             self.refresh(Duration::ZERO).await;
             tokio::time::sleep(REFRESH_INTERVAL).await;
         }
     }
 
-    /// A failure leaves the keys as they were, so that the provider's outage is not ours.
+    /// Fetches the keys, unless that was done within `unless_within`. A failure keeps the old keys,
+    /// so that we go on serving while the provider is down.
     async fn refresh(&self, unless_within: Duration) {
         let mut last_fetch = self.last_fetch.lock().await;
         if last_fetch.is_some_and(|at| at.elapsed() < unless_within) {
             return;
         }
-        // Set first as well, or callers that hang up could each start a fetch.
+        // Set before the fetch too, or callers that disconnect could each start one.
         *last_fetch = Some(Instant::now());
         match published_keys(self.settings.issuer()).await {
             Ok(keys) if keys == *self.cache.read().keys => {}
@@ -140,7 +143,7 @@ impl Provider {
     }
 }
 
-/// A key that states its algorithm is used for no other.
+/// The key that a token's header names. A key that states its algorithm is used for no other.
 fn key_for(keys: &KeySet, header: &Header) -> Option<DecodingKey> {
     let algorithm = json::to_value(&header.alg);
     let fits = |jwk: &&Value| {
@@ -150,7 +153,8 @@ fn key_for(keys: &KeySet, header: &Header) -> Option<DecodingKey> {
     };
     DecodingKey::from_jwk(&Jwk::deserialize(keys.keys().iter().find(fits)?).ok()?).ok()
 }
-/// `hash` is the token's. Its own `iss` only chooses among the providers that we already trust.
+/// Verifies a token, whose SHA-256 is `hash`. Its unverified `iss` only chooses among the providers
+/// that we already trust.
 pub(crate) async fn authenticate(
     providers: &[Arc<Provider>],
     token: &[u8],

@@ -1,4 +1,4 @@
-//! What a provider's claims mean. These rules are pure.
+//! A provider's settings, and how they turn claims into an identity. These rules are pure.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,8 @@ use crate::{Identity, SetupError, http};
 pub struct Oidc {
     issuer: String,
     audience: String,
-    /// The audience of tokens that are good at one route, and nowhere else.
+    /// The audience of the confined route. A token for it is accepted at that route and nowhere
+    /// else.
     pub(super) confined_audience: Option<String>,
     scopes_claim: Option<String>,
     groups_claim: String,
@@ -32,8 +33,8 @@ enum Tenant {
 }
 
 impl Oidc {
-    /// Accepts tokens whose `iss` is `issuer`, to the letter, and whose `aud` has `audience`. The
-    /// keys come from the issuer's discovery document, so it must be HTTPS or on this machine.
+    /// Accepts tokens whose `iss` is exactly `issuer`, and whose `aud` has `audience`. The keys
+    /// come from the issuer's discovery document, so it must be HTTPS or on this machine.
     pub fn new(issuer: impl Into<String>, audience: impl Into<String>) -> Result<Self, SetupError> {
         let (issuer, audience) = (issuer.into(), audience.into());
         if !Url::parse(&issuer).is_ok_and(|url| http::is_private_channel(&url))
@@ -88,7 +89,7 @@ impl Oidc {
         self
     }
 
-    /// Says who stands behind one subject, whatever its claims say.
+    /// Names the person behind one subject, whatever its claims say.
     pub fn with_person(mut self, subject: impl Into<String>, person: impl Into<String>) -> Self {
         self.people.insert(subject.into(), person.into());
         self
@@ -114,7 +115,7 @@ impl Oidc {
         &self.audience
     }
 
-    /// The error completes the sentence "the token …".
+    /// The identity that verified claims describe. The error completes the sentence "the token …".
     pub(super) fn identity(&self, claims: &Value) -> Result<Identity, String> {
         let missing = |which| format!("has no usable `{which}` claim");
         let subject = name_claim(claims, "sub").ok_or_else(|| missing("sub"))?;
@@ -125,7 +126,8 @@ impl Oidc {
             .flat_map(|name| strings(claim(claims, name)))
             .flat_map(str::split_whitespace);
         let person = match &self.person_claim {
-            // Otherwise someone could pass for a second person by asking for a token without the claim.
+            // The claim is required, or someone could pass for a second person by asking for a
+            // token without it.
             Some(which) if !self.people.contains_key(subject) => {
                 name_claim(claims, which).ok_or_else(|| missing(which))?
             }
@@ -154,7 +156,7 @@ pub fn with_default_confined_audience(mut provider: Oidc, audience: String) -> O
     provider
 }
 
-/// Whether tokens' own scopes count for anything.
+/// Whether the scopes in this provider's tokens are used.
 pub fn reads_scopes(provider: &Oidc) -> bool {
     provider.scopes_claim.as_deref() != Some("")
 }
@@ -164,14 +166,15 @@ pub fn serves_tenant(provider: &Oidc, tenant: &str) -> bool {
     !matches!(&provider.tenant, Tenant::Fixed(only) if only != tenant)
 }
 
-/// The caller `ISSUER#SUBJECT`, if its token had these groups and the scope of every skill.
+/// The identity that `name`, as `ISSUER#SUBJECT`, would have if its token had these groups and the
+/// scope of every skill. `None` if the name is not this provider's.
 pub fn supposed_caller(provider: &Oidc, name: &str, groups: &[String]) -> Option<Identity> {
     name.strip_prefix(&provider.issuer)?.strip_prefix('#')?;
     let identity = Identity::new(name).with_groups(groups).with_scopes(["skill:*"]);
     Some(with_settings_applied(provider, Identity { issuer: provider.issuer.clone(), ..identity }))
 }
 
-/// What a token once said of someone, under these settings.
+/// Applies the provider's current settings to an identity, which may come from an earlier token.
 pub fn with_settings_applied(provider: &Oidc, mut identity: Identity) -> Identity {
     let subject = identity.name.split_once('#').unwrap_or_default().1;
     if let Some(person) = provider.people.get(subject) {
