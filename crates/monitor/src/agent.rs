@@ -1,4 +1,4 @@
-//! The monitor as an A2A agent, so that a supervisor can check what a request claims.
+//! The monitor as an A2A agent, so that a supervisor can check a request's evidence for itself.
 
 use std::sync::Arc;
 
@@ -69,7 +69,7 @@ async fn health(monitor: Arc<Monitor>, turn: Turn) -> Result<Outcome, HandlerErr
     if let Some(probe) = &service.settings.probe {
         samples.push(probe.sample().await);
     }
-    // That no alert is firing does not show that a service is well.
+    // The absence of alerts does not show that a service is healthy. Only a probe can.
     let status = if stored.alerts.any_firing() {
         Verdict::Failing
     } else {

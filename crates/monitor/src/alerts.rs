@@ -1,4 +1,5 @@
-//! Alertmanager's notices, and what is remembered of them. These rules are pure.
+//! Alertmanager's notices, and the state of each alert that follows from them. These rules are
+//! pure.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,13 +9,14 @@ use countersign_trust::digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-/// Alertmanager repeats a firing alert every four hours by default. One that has not been heard of
-/// for this long has ended, and its notice was lost.
+/// An alert with no notice for this long is taken to have ended, and its last notice to be lost.
+/// Alertmanager repeats a firing alert every four hours by default.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(25 * 3600);
-/// After this, a resolved run that fires again is firing: Alertmanager resolves the alerts of a
-/// Prometheus that it has lost touch with.
+/// How long after an alert resolves a notice with the same start is ignored as a late copy. After
+/// that the alert can fire again, because Alertmanager also resolves the alerts of a Prometheus
+/// that it has only lost touch with.
 const LATE_NOTICE_WINDOW: Duration = Duration::from_secs(60);
-/// Bounds one service's record.
+/// Limits the size of one service's stored state.
 const MAX_ALERTS: usize = 500;
 const MAX_ALERTS_IN_EVIDENCE: usize = 5;
 const MAX_EVIDENCE_BYTES: usize = 4 << 10;
@@ -61,7 +63,7 @@ impl Notice {
     }
 }
 
-/// The latest run of each alert, by a digest of its fingerprint. This is a stored format.
+/// The latest occurrence of each alert, by a digest of its fingerprint. This is a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Alerts(BTreeMap<String, Alert>);
 
@@ -71,12 +73,13 @@ struct Alert {
     starts_at: Timestamp,
     #[serde(rename = "heardAt")]
     received_at: Timestamp,
-    /// Its evidence. Unset once it has resolved.
+    /// What a request shows of the alert. `None` once it has resolved.
     firing: Option<Value>,
 }
 
 impl Alerts {
-    /// Takes a notice. Notices can come twice and out of order, so a run that has just resolved stays so.
+    /// Updates an alert from a notice. Notices can come twice and out of order, so one is ignored
+    /// if it is about an earlier occurrence, or about one that has just resolved.
     pub fn apply_notice(&mut self, notice: &Notice, now: Timestamp) {
         let key = digest::of(&notice.fingerprint);
         let is_late = |latest: &Alert| {
@@ -98,7 +101,8 @@ impl Alerts {
         }
     }
 
-    /// Whether this notice shows that the only alert that we took for firing had ended meanwhile.
+    /// Whether the only firing alert ended without our being told. The notice shows this if it is
+    /// about the same alert and has a later start.
     pub fn had_ended_before(&self, notice: &Notice) -> bool {
         let latest = self.0.get(&digest::of(&notice.fingerprint));
         latest.is_some_and(|alert| alert.firing.is_some() && alert.starts_at < notice.starts_at)

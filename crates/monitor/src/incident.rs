@@ -11,14 +11,16 @@ use crate::probe::{Sample, Verdict};
 
 const KEPT_SAMPLES: usize = 10;
 
-/// All that is known of one service. This is a stored format: only add members that have defaults.
+/// What is kept of one service across restarts. This is a stored format: only add members that have
+/// defaults.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct StoredState {
-    /// What the probe last held to for long enough.
+    /// Whether the probe's last lasting verdict was a failure. Samples with no data leave it as it
+    /// is.
     pub probe_fails: bool,
     pub alerts: Alerts,
-    /// The latest one.
+    /// The latest incident, which may be over.
     pub incident: Option<Incident>,
 }
 
@@ -34,7 +36,7 @@ pub(crate) struct Incident {
     pub task_id: Option<String>,
     pub ending: Option<Ending>,
     pub recovered: Option<bool>,
-    /// Whether the next failure is another incident.
+    /// Whether the incident is closed, so that the next failure opens a new one.
     pub is_over: bool,
 }
 
@@ -44,7 +46,7 @@ pub(crate) struct Ending {
     pub at: Timestamp,
     pub state: TaskState,
     pub reason: Option<String>,
-    /// What the gate says of whether the call was made.
+    /// Whether the gate made the call, in its own words: `yes`, `no` or `unknown`.
     #[serde(default)]
     pub ran: Option<String>,
     pub text: String,
@@ -52,21 +54,22 @@ pub(crate) struct Ending {
     pub source: UpdateSource,
 }
 
+/// How the monitor learned a task's status.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum UpdateSource {
     Push,
     Stream,
-    /// The gate's answer to a call.
+    /// The response to one of the monitor's own calls. Also an ending that the monitor infers.
     #[serde(rename = "answer")]
     Response,
 }
 
-/// The probe's latest samples. A restart begins them anew.
+/// The probe's latest samples. They are not stored, so a restart begins with none.
 #[derive(Clone, Default)]
 pub(crate) struct Samples {
     pub latest: VecDeque<Sample>,
-    /// Since when they have had the same verdict.
+    /// When the current streak of equal verdicts began.
     since: Timestamp,
 }
 
@@ -96,8 +99,9 @@ impl StoredState {
         self.probe_fails || self.alerts.any_firing()
     }
 
-    /// A failure that was stored before a restart, or a long wait for the gate, is not enough to
-    /// act on. `probe` is the latest sample's verdict.
+    /// Whether the service is failing at this moment, as it must be for a request to be sent.
+    /// `probe` is the latest sample's verdict. `probe_fails` alone is not enough, since it may date
+    /// from before a restart or a long wait for the gate.
     pub fn fails_now(&self, probe: Option<Verdict>) -> bool {
         self.alerts.any_firing() || self.probe_fails && probe == Some(Verdict::Failing)
     }
@@ -126,7 +130,9 @@ impl StoredState {
         self.alerts.apply_notice(notice, now);
     }
 
-    /// Draws the conclusions. `probe` is the latest sample's verdict, or healthy where there is no probe.
+    /// Moves the incident on: notes whether the service recovered, closes the incident, or prepares
+    /// a first or repeated request with `request`. `probe` is the latest sample's verdict, or
+    /// `Healthy` for a service with no probe.
     pub fn advance(
         &mut self,
         probe: Verdict,
@@ -145,7 +151,8 @@ impl StoredState {
             } else if now.since(ending.at) >= recover_within {
                 *recovered = Some(false);
             }
-            // A service can fail again while its request is being withdrawn.
+            // A withdrawal always closes the incident. The service may have failed again meanwhile,
+            // and that needs a new request.
             *is_over = !is_down && recovered.is_some() || ending.state == TaskState::Canceled;
         }
         let next = match self.incident.as_ref().filter(|incident| !incident.is_over) {

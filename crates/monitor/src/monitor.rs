@@ -18,7 +18,8 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Picks up each service's incident where the last process left it. `report` hears of each step.
+    /// Resumes each service's incident from the store. `report` is called for each step of an
+    /// incident.
     pub async fn load(
         settings: Settings,
         storage: &OpenStore,
@@ -40,7 +41,7 @@ impl Monitor {
         Ok(Arc::new(Self { name: settings.name, description: settings.description, services }))
     }
 
-    /// Watches until the server stops.
+    /// Starts watching the services in the background, until the server stops.
     pub fn start(&self, handle: &Handle) {
         for service in self.services.values() {
             engine_of(handle).spawn(service.clone().keep_measuring());

@@ -48,12 +48,12 @@ pub struct Sample {
 }
 
 impl Probe {
-    /// Fails on an error status, and on no answer.
+    /// An HTTP health check. The service is failing if it gives an error status or no response.
     pub fn health(http: reqwest::Client, url: Url) -> Self {
         Self { http, url, query: None }
     }
 
-    /// Fails if any series of `query` is past a threshold.
+    /// A PromQL check. The service is failing if any series of `query` is past a threshold.
     pub fn promql(
         http: reqwest::Client,
         mut prometheus: Url,
@@ -65,7 +65,7 @@ impl Probe {
         Self { http, url: prometheus, query: Some(Query { query, above, below }) }
     }
 
-    /// What is measured. The URL is left out, since it may hold a secret.
+    /// Describes the check, for evidence. The URL is left out, since it may hold a secret.
     pub(crate) fn describe(&self) -> Value {
         self.query.as_ref().map_or(json!({ "health": "HTTP status" }), json::to_value)
     }
@@ -96,7 +96,8 @@ impl Probe {
         self.http.get(self.url.clone()).timeout(TIMEOUT)
     }
 
-    /// A redirect is an answer, as it is to Kubernetes' own probes.
+    /// The HTTP status, and whether it is a failure. A redirect counts as healthy, as it does in
+    /// Kubernetes' own probes.
     async fn check(&self) -> Result<(Value, bool), String> {
         let status = self.get().send().await.map_err(describe)?.status();
         Ok((status.as_u16().into(), !status.is_success() && !status.is_redirection()))
@@ -133,7 +134,8 @@ impl Query {
                 ));
             }
         };
-        // NaN is what a ratio gives when there is no traffic. JSON has no infinities.
+        // NaN counts as no data, since a ratio gives it when there is no traffic. Infinities are
+        // clamped, since JSON has none.
         let values = points
             .iter()
             .filter_map(|point| point[1].as_str()?.parse::<f64>().ok())

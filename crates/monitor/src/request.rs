@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 pub const ROLLBACK: &str = "deploy.rollback";
 
-/// The request for one incident. Sending this same message again does not open a second task, and
-/// its context finds the task without sending anything.
+/// The request for one incident. Sending the same message again does not open a second task. It has
+/// a context id of its own, so its task can also be looked up without sending it.
 pub(crate) fn request(skill: &str, input: &Value, reason: &str, evidence: Value) -> Message {
     let mut message = Message::from(
         json!({ "skill": skill, "input": input, "reason": reason, "evidence": evidence }),

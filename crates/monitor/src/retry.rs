@@ -6,14 +6,14 @@ use crate::incident::Incident;
 
 pub(crate) const MAX_RETRIES: u32 = 5;
 const LONGEST_FIRST_PAUSE: Duration = Duration::from_secs(15);
-/// The gate's reasons for a plan that went stale, or a platform that was down. Any other is a
-/// decision, or may be one.
+/// The gate's reasons that may go away by themselves: a stale plan, a busy target, or a platform
+/// that was down. Any other reason is, or may be, a decision.
 const TRANSIENT_REASONS: [&str; 4] =
     ["PLAN_STALE", "TARGET_BUSY", "FACTS_UNAVAILABLE", "TOOL_UNAVAILABLE"];
 
 impl Incident {
-    /// Whether the request came to nothing for a reason that may pass, and the gate says that the
-    /// call was never made.
+    /// Whether the request ended for a transient reason, and the gate says that it never made the
+    /// call.
     pub fn is_worth_retrying(&self) -> bool {
         self.ending.as_ref().is_some_and(|ending| {
             ending.ran.as_deref() == Some("no")

@@ -14,7 +14,7 @@ use crate::incident::UpdateSource;
 use crate::monitor::Monitor;
 use crate::tracker::PUSH_PATH;
 
-/// Lets its holder say that a service is failing.
+/// The scope that a caller needs in order to post alerts.
 pub const ALERTS_SCOPE: &str = "alerts";
 const ALERTS_PATH: &str = "/alertmanager";
 
@@ -44,7 +44,8 @@ impl IntoResponse for ErrorResponse {
     }
 }
 
-/// It answers only once the notices are on disk, so Alertmanager sends again what a crash loses.
+/// Handles Alertmanager's webhook. It responds only once the notices are on disk, so Alertmanager
+/// sends again whatever a crash loses.
 async fn alerts(
     State((monitor, handle)): State<RouteState>,
     request: Request,

@@ -1,4 +1,4 @@
-//! One watched service. Each change of what is known of it is on disk before anything follows from it.
+//! One watched service. Each change to its stored state is on disk before anything acts on it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use crate::request;
 use crate::retry::MAX_RETRIES;
 use crate::settings::{Gate, Watched};
 
-/// How often the passing of time is looked at, for a service with no probe.
+/// How often timeouts and retries are checked for a service with no probe.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
@@ -52,7 +52,8 @@ impl Service {
         let found = store.record(&key(&name)).await?;
         let (_, mut stored): (_, StoredState) =
             found.map(|found| found.read()).transpose()?.unwrap_or_default();
-        // A source that has left the config can no longer say that the trouble is over.
+        // Forget failures from a probe or alert that is no longer configured, since nothing could
+        // clear them.
         stored.probe_fails &= settings.probe.is_some();
         if settings.alert.is_none() {
             stored.alerts = Default::default();
@@ -70,7 +71,8 @@ impl Service {
         })
     }
 
-    /// Connects only to a gate whose verified card offers the skill.
+    /// The connection to the gate, which is made on first use. It fails unless the gate's verified
+    /// card offers the skill.
     pub async fn connect(&self) -> Result<&(Client, PushReceiver), ClientError> {
         let open = async || {
             let client =
@@ -81,7 +83,7 @@ impl Service {
         self.connection.get_or_try_init(open).await
     }
 
-    /// The receiver, once there has been a connection.
+    /// The receiver of the gate's push notifications. `None` until the first connection.
     pub fn receiver(&self) -> Option<&PushReceiver> {
         self.connection.get().map(|(_, receiver)| receiver)
     }
@@ -139,7 +141,8 @@ impl Service {
         Ok(())
     }
 
-    /// Takes what the gate says of the task of the incident with this request.
+    /// Stores the status of the task that `request` opened. Does nothing if that request has
+    /// already ended, or is no longer the incident's.
     pub async fn record_status(
         &self,
         request: &Message,
@@ -153,7 +156,7 @@ impl Service {
             };
             let Some(incident) = state.stored.incident.as_mut().filter(is_awaited) else { return };
             incident.task_id = task_id.map(Into::into);
-            // The monitor has no corrected request to make, so being asked for one is an ending too.
+            // `input-required` is an ending too, since the monitor cannot correct its request.
             if is_up_to_caller(status.state) {
                 let reason = status.reason().map(Into::into);
                 let ran = status

@@ -16,7 +16,7 @@ pub struct Settings {
 }
 
 pub struct Gate {
-    /// With the monitor's credential, and a trust policy that demands a signed card.
+    /// A client with the monitor's credential, and a trust policy that demands a signed card.
     pub client: ClientBuilder,
     /// Whether the gate posts a task's events to us. Otherwise we stream them.
     pub push: bool,
@@ -25,7 +25,8 @@ pub struct Gate {
 pub struct Watched {
     pub probe: Option<Probe>,
     pub interval: Duration,
-    /// How long the probe must agree with itself before the service counts as failing, or as well again.
+    /// How long the probe must give the same verdict before the service counts as failing, or as
+    /// healthy again.
     pub lasting: Duration,
     /// The labels of the alerts that are about this service.
     pub alert: Option<BTreeMap<String, String>>,

@@ -1,4 +1,5 @@
-//! Seeing an incident's request through: asking, following, and withdrawing.
+//! Sends an incident's request to the gate, follows its task, and withdraws it if the service
+//! recovers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +21,7 @@ pub(crate) const PUSH_PATH: &str = "/push";
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// How often a task that is followed by push is also asked for, in case no push can reach us.
+/// How often a task is polled when push notifications are on, in case they cannot reach us.
 const POLL_INTERVAL: Duration = Duration::from_secs(30);
 
 struct RequestTracker<'a> {
@@ -34,7 +35,8 @@ pub(crate) fn push_url(handle: &Handle, service: &str) -> String {
     format!("{}{PUSH_PATH}/{service}", handle.url())
 }
 
-/// Runs until it is dropped. Whatever fails is tried again, for as long as the incident lasts.
+/// Tracks the service's requests until this future is dropped. A step that fails is retried with
+/// backoff, for as long as the incident lasts.
 pub(crate) async fn run(service: Arc<Service>, push_url: String) {
     if let Err(error) = service.connect().await {
         tracing::warn!(
@@ -116,8 +118,8 @@ impl RequestTracker<'_> {
         self.record_response(&task.ok_or("the gate answered with no task")?).await
     }
 
-    /// An earlier send may have arrived though its answer did not. Sending again to find out could
-    /// open a request that is no longer wanted.
+    /// Looks up the task of an earlier send, which may have arrived even though its response did
+    /// not. Sending again to find out could open a request that is no longer wanted.
     async fn look_for_task(&self, is_down: bool) -> Result<(), HandlerError> {
         let mut query = ListTasksRequest::default();
         query.context_id.clone_from(&self.incident.request.context_id);
@@ -160,7 +162,7 @@ impl RequestTracker<'_> {
     async fn withdraw_once_healthy(&self, task_id: &str) -> Result<(), HandlerError> {
         wait_until(self.service, |state| !state.stored.is_down()).await;
         match timeout(CALL_TIMEOUT, self.client.cancel(task_id)).await? {
-            // The action has begun, and may be why the service is well.
+            // The action has begun, and may be why the service is healthy. Wait for its result.
             Err(error) if error.kind() == Some(ErrorKind::TaskNotCancelable) => {
                 std::future::pending().await
             }
