@@ -13,7 +13,7 @@ use crate::wire::{Binding, Connection, Target, message};
 const CALLS: usize = 100;
 const WAITING: usize = 100_000;
 
-/// Only its limits on one caller differ from the defaults.
+/// Starts a gate. Only its limits for each caller differ from the defaults.
 async fn start(tools: &str, policy: &str) -> Result<(Server, Target)> {
     let folder = folder()?;
     let address = format!("127.0.0.1:{}", free_port());

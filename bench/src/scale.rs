@@ -17,7 +17,7 @@ const FILTERS: [&str; 5] = [
     "a time that all tasks are after",
 ];
 
-/// Grows the store to `total`, and times a page under each filter, in ms.
+/// Adds `more` tasks, which brings the store to `total`, and times a page under each filter, in ms.
 async fn lists(target: &Target, more: usize, total: usize, began: Timestamp) -> Result<Vec<f64>> {
     let fill = async |count| {
         load::fill(target, count, async |connection| connection.echo().await.map(drop)).await

@@ -20,7 +20,7 @@ pub fn folder() -> Result<TempDir> {
 }
 
 impl Server {
-    /// One of the benchmark's programs, which takes its address first.
+    /// Starts one of the benchmark's programs, with a free address as its first argument.
     pub async fn start(program: &str, arguments: &[&str]) -> Result<Self> {
         let address = format!("127.0.0.1:{}", free_port());
         let program = std::env::current_exe()?.with_file_name(program);

@@ -1,4 +1,4 @@
-//! The servers that ours depend on, in this process.
+//! Stand-ins, in this process, for the servers that ours depend on.
 
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;

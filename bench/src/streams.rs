@@ -11,7 +11,7 @@ use crate::report::{Goal, median, row};
 use crate::server::Server;
 use crate::wire::{Connection, Target, message, rpc_body};
 
-/// The peer drops a reader that falls more than 256 events behind.
+/// Kept below 256, since the peer drops a reader that falls more events behind than that.
 const CHUNKS: usize = 250;
 const APPENDS: usize = 10_000;
 const IDLE_STREAMS: usize = 5000;
@@ -59,7 +59,8 @@ pub async fn all() -> Result {
     Ok(())
 }
 
-/// From the request to the stream's end, with every chunk there and in order.
+/// Chunks a second, timed from the request to the stream's end. Fails unless every chunk arrives in
+/// order.
 async fn chunks(server: &Server, count: usize) -> Result<f64> {
     let mut connection = Connection::open(&Target::from(server)).await?;
     let began = Instant::now();

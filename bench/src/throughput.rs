@@ -1,4 +1,4 @@
-//! Requests a second. The rounds of the servers that are compared take turns.
+//! Requests a second. The servers that are compared take turns, a round each.
 
 use std::cell::RefCell;
 

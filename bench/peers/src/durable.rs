@@ -26,7 +26,8 @@ agent_executor!(Echo, |context, queue| async {
     emit.status(TaskState::Completed).await
 });
 
-/// Its own SQLite settings, but for `synchronous`, which is NORMAL there and so can lose a reply.
+/// Serves `a2a-protocol-server` with its own SQLite settings, except for `synchronous`. Its
+/// default, NORMAL, can lose a task that it has replied with.
 pub async fn serve(address: &str, store: &str) -> Result<(), Box<dyn std::error::Error>> {
     let handler = RequestHandlerBuilder::new(Echo).without_agent_card();
     let handler = if store.starts_with("postgres://") {

@@ -1,5 +1,5 @@
 //! `peers ADDR` is the official SDK in memory. `peers ADDR STORE` is `a2a-protocol-server`, on a
-//! SQLite file or a PostgreSQL URL. Each echoes, and takes the words that `agent.rs` does.
+//! SQLite file or a PostgreSQL URL. Each echoes, and takes the commands that `agent.rs` does.
 
 mod durable;
 mod official;

@@ -1,4 +1,5 @@
-//! `agent ADDR STORE [ISSUER]` is `echo` with what the other measures need, on the same defaults.
+//! `agent ADDR STORE [ISSUER]` is the `echo` agent, on the same defaults, with the commands that
+//! the other measurements need.
 //!
 //! `hang` runs until it is canceled, `chunks N` streams that many, and `appends N` times each of
 //! that many commits. STORE is a SQLite file or a PostgreSQL URL, and ISSUER turns on JWT checks.
@@ -23,7 +24,7 @@ async fn handle(turn: Turn) -> Result<Outcome, HandlerError> {
             for number in 0..count.parse::<usize>()? {
                 let began = Instant::now();
                 turn.chunk(Artifact::new("echo", [Part::text(number.to_string())])).await?;
-                // This returns only once all before it is on disk.
+                // `spend` returns only once everything before it is on disk.
                 turn.spend(0).await?;
                 seconds.push(began.elapsed().as_secs_f64());
             }

@@ -30,7 +30,7 @@ struct Balancer {
     http: reqwest::Client,
 }
 
-/// Returns its URL.
+/// Starts the balancer, and returns its URL.
 pub(crate) async fn start(backends: Vec<Arc<Backend>>) -> Result<String> {
     let http = http_client()?;
     for backend in &backends {

@@ -22,7 +22,7 @@ pub struct Report {
     pub seconds: u64,
     pub tasks: usize,
     pub faults: BTreeMap<&'static str, usize>,
-    /// By state and reason.
+    /// How many tasks ended with each state and reason.
     pub endings: BTreeMap<String, usize>,
     pub effects: usize,
     pub violations: Vec<String>,

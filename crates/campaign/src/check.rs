@@ -1,4 +1,4 @@
-//! The checker. It is pure: it compares what clients were told with what the world saw.
+//! The checker. It is pure: it compares what clients were told with what the stand-ins observed.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,8 +8,8 @@ use crate::stand_ins::{Effect, Event, Observations};
 
 /// Of the requests that should complete, at least this share must.
 const MIN_COMPLETED_SHARE: f64 = 0.75;
-/// How long after its check an effect may arrive: the gate's five seconds, a freeze of four that
-/// falls as the call leaves, and a margin for the read's and the call's way.
+/// How long after its check an effect may arrive. It is the sum of the gate's five seconds, a
+/// freeze of four just as the call is sent, and a margin for the read and the call to travel.
 pub(crate) const MAX_EFFECT_DELAY: Duration = Duration::from_secs(12);
 const MAX_LISTED: usize = 50;
 
@@ -69,7 +69,7 @@ fn violations_of(history: &History, effects: &[Effect], pushes: &[Event]) -> Vec
         .iter()
         .filter(|stream| !stream.is_empty())
         .try_fold(1, |last, stream| (stream[0].0 == last).then(|| stream[stream.len() - 1].0));
-    // A webhook gets every event, so its nth is the one that streams number n.
+    // A webhook gets every event, so its nth event must be the stream's event with id n.
     let agrees = |(id, event): &(u64, Event)| {
         pushes.get((*id as usize).wrapping_sub(1)).is_none_or(|pushed| pushed == event)
     };
@@ -131,7 +131,8 @@ fn violations_of(history: &History, effects: &[Effect], pushes: &[Event]) -> Vec
         .collect()
 }
 
-/// A restart withdraws a cut-off attempt's plan before it makes another.
+/// Whether a second, different plan was published while the first still stood. A restart withdraws
+/// an interrupted attempt's plan before it makes another, so only two attempts at once can do this.
 fn has_rival_plans(events: &[Event]) -> bool {
     let mut current_plan = None;
     events.iter().any(|event| {

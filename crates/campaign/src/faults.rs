@@ -16,7 +16,8 @@ use crate::{Relay, Result, signal};
 
 const LONGEST_GAP: Duration = Duration::from_millis(600);
 const LONGEST_DOWNTIME: Duration = Duration::from_millis(500);
-/// A lost intent takes so long that it is not drawn: it is the tenth fault, and one in this many.
+/// How many faults pass between lost intents, the first of which is the tenth fault. They take too
+/// long to be drawn at random.
 const LOST_INTENT_EVERY: usize = 100;
 pub const LOST_INTENT: &str = "an intent's answer lost, then an outage";
 const WAIT_FOR_AN_INTENT: Duration = Duration::from_secs(20);
@@ -51,7 +52,8 @@ impl Fault {
         }
     }
 
-    /// Returns once it has been mended. `share` says how long it lasts, from 0 to 1.
+    /// Injects the fault, and returns once it is over. `share` is how long it lasts, as a share of
+    /// its longest time.
     async fn inject(self, fleet: Arc<Fleet>, index: usize, share: f64) -> Result {
         let replica = &fleet.replicas[index];
         match (self, &fleet.database) {
@@ -81,8 +83,8 @@ impl Fault {
     }
 }
 
-/// Lets an intent commit, drops its answer, and keeps the database from every replica until a call
-/// made on that intent would be too late. Says whether an intent came.
+/// Lets an intent commit, drops the database's response, and cuts every replica off from the
+/// database until a call on that intent would be too late. False if no intent was written in time.
 async fn lose_an_intent(fleet: &Fleet) -> bool {
     let relays = || fleet.replicas.iter().flat_map(|replica| &replica.database_relay);
     let losses = select_all(relays().map(Relay::lose_the_answer_to_an_intent));
@@ -95,7 +97,8 @@ async fn lose_an_intent(fleet: &Fleet) -> bool {
     was_lost
 }
 
-/// Goes on until `is_enough` says so of the count, and returns once all is mended.
+/// Injects faults until `is_enough` accepts their total. Once the last is over, returns how many
+/// there were of each kind.
 pub(crate) async fn inject_all(
     fleet: &Arc<Fleet>,
     seed: u64,

@@ -1,4 +1,4 @@
-//! The gate's processes, their database, and what stands between them.
+//! The gate's processes, their database, and the relays and load balancer in front of them.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -35,7 +35,7 @@ pub(crate) struct Fleet {
 pub(crate) struct Replica {
     /// A fault holds this while it lasts.
     pub process: Mutex<Option<Child>>,
-    /// Its own way to the database.
+    /// The relay through which this replica alone reaches the database.
     pub database_relay: Option<Relay>,
     backend: Arc<Backend>,
     config: PathBuf,
@@ -92,7 +92,7 @@ impl Fleet {
         Ok(fleet)
     }
 
-    /// They start together, as after a deploy.
+    /// Restarts every replica at once, as a deploy does.
     pub async fn restart_all(&self) -> Result {
         let restart = async |replica: &Replica| {
             self.restart(replica, &mut *replica.process.lock().await, Duration::ZERO).await
@@ -100,7 +100,8 @@ impl Fleet {
         try_join_all(self.replicas.iter().map(restart)).await.map(drop)
     }
 
-    /// Sends SIGKILL. A gate does not start while its database is down, so it is tried until it does.
+    /// Kills a replica with SIGKILL, and starts it again after `down_for`. The start is retried,
+    /// since a gate exits if its database is down.
     pub async fn restart(
         &self,
         replica: &Replica,

@@ -1,5 +1,6 @@
 //! The fault campaign: real gate processes and a real database, hit by a seeded schedule of faults
-//! while clients retry. Effects are counted outside the gate. `docs/operations.md` says how to run it.
+//! while clients retry. Effects are counted outside the gate. `docs/operations.md` says how to run
+//! it.
 #![cfg(unix)]
 
 mod balancer;

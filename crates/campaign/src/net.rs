@@ -9,8 +9,8 @@ use tokio::net::TcpListener;
 
 use crate::Result;
 
-/// A port for a server that must come back on the same one. It is below those that the system hands
-/// out, so no connection takes it meanwhile.
+/// A free port, for a server that must restart on the same one. It is below the ephemeral range, so
+/// no outgoing connection takes it meanwhile.
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     loop {

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::{Result, free_port, signal};
 
-/// PostgreSQL refuses to run as root.
+/// The user that PostgreSQL runs as if we are root, since it refuses to run as root.
 const NOBODY: u32 = 65534;
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 

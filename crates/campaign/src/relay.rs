@@ -12,7 +12,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::Result;
 
-/// What a gate sends to PostgreSQL in the write of a call's intent: a head, as a JSON string.
+/// The bytes that mark a gate's write of an intent to PostgreSQL. They are part of a task's head,
+/// escaped inside a JSON string.
 const INTENT: &[u8] = br#"\"call\":\"started\""#;
 
 pub struct Relay {
@@ -25,7 +26,7 @@ pub struct Relay {
 struct RelayState {
     connections: Mutex<CancellationToken>,
     is_down: AtomicBool,
-    /// Told once the answer to an intent has been lost.
+    /// Set while the answer to the next intent is to be dropped, and notified once it has been.
     on_answer_lost: Mutex<Option<oneshot::Sender<()>>>,
 }
 
@@ -64,7 +65,8 @@ impl Relay {
         self.state.is_down.store(false, SeqCst);
     }
 
-    /// Lets the next intent commit, and goes away in place of its answer. Resolves at that moment.
+    /// Lets the next intent commit, then drops its answer and acts as [`go_away`](Self::go_away)
+    /// does. The receiver resolves at that moment.
     pub fn lose_the_answer_to_an_intent(&self) -> oneshot::Receiver<()> {
         let (sender, receiver) = oneshot::channel();
         *self.state.on_answer_lost.lock() = Some(sender);

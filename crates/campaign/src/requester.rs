@@ -1,4 +1,5 @@
-//! The clients: each request's requester and its two approvers, who retry until they have an answer.
+//! The clients: each request's requester and its two approvers, who retry until they have an
+//! answer.
 
 use std::time::{Duration, Instant};
 
@@ -25,7 +26,8 @@ pub(crate) fn token(identity: &str) -> String {
     format!("campaign-token-of-{identity}")
 }
 
-/// What a request's people do. All but the first need two approvals, and get one before anything else.
+/// What the requester and the approvers do with a request. Every scenario but `Allowed` needs two
+/// approvals, and begins with the first of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Scenario {
     #[default]
@@ -61,7 +63,7 @@ pub(crate) struct Ending {
     pub task_id: String,
     pub state: String,
     pub reason: String,
-    /// These come from its receipt.
+    /// Whether the call ran and who voted, both from the task's receipt.
     pub ran: String,
     pub voters: Vec<String>,
 }
@@ -87,7 +89,8 @@ impl Requester {
             .bearer_auth(token(identity))
     }
 
-    /// The answer, or the status of a refusal that trying again would not change.
+    /// Calls the gate, and retries until it succeeds. A 4xx status is returned as the error, since
+    /// a retry would not change it.
     async fn call(
         &self,
         identity: &str,
@@ -152,7 +155,8 @@ impl Requester {
         history.into_inner()
     }
 
-    /// Streams the task until it has ended, and gives out its plan's digest once it waits.
+    /// Streams the task until it has ended. Once the task waits for approval, its plan's digest is
+    /// sent to `plan`.
     async fn follow(
         &self,
         id: &str,
@@ -233,7 +237,7 @@ impl Requester {
         }
     }
 
-    /// Reads the task as it now stands.
+    /// Reads the task again, and notes in `history` how it ended or that it is lost.
     pub async fn read_ending(&self, history: &mut History) {
         let Some(id) = history.task_ids.first() else { return };
         let Ok(Ok(task)) =

@@ -1,4 +1,4 @@
-//! What lies outside the gate: an MCP server that records each effect, and a webhook.
+//! The servers that the gate calls: an MCP server that records each effect, and a webhook.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -31,7 +31,7 @@ pub(crate) struct Observations {
     pub effects: HashMap<usize, Vec<Effect>>,
     /// When each request's precondition was last read.
     last_checks: HashMap<usize, Instant>,
-    /// Each task's notifications in order of arrival, less repeats.
+    /// Each task's notifications in order of arrival, without repeats.
     pub pushes: HashMap<String, Vec<Event>>,
     deliveries: HashSet<String>,
 }

@@ -1,5 +1,6 @@
-//! Each target gives one input to every parser of one kind, and panics if any of them does wrong.
-//! `inputs/TARGET` holds the seeds and whatever has been found, which the tests run again.
+//! The fuzz targets. Each gives one input to every parser of one kind, and panics if any of them
+//! misbehaves. `inputs/TARGET` holds the seeds and every failing input found, which the tests run
+//! again.
 
 mod gate;
 mod grpc;

@@ -37,7 +37,8 @@ fn request(input: &[u8]) -> Option<Request<Body>> {
     request.body(input[end + 2..].to_vec().into()).ok()
 }
 
-/// A webhook would have the server call whatever address the input names, and each needs a scheme.
+/// Whether the input might register a webhook, which would make the server call any address that it
+/// names. A webhook needs `https:`, so this looks for that and for escapes that could hide it.
 fn may_name_a_webhook(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input).to_lowercase();
     text.contains(['\\', '%']) || text.replace(['\t', '\n', '\r'], "").contains("https:")

@@ -32,7 +32,7 @@ pub fn run(input: &[u8]) {
     assert!(statement::verify(first, "receipt", &keys).is_err());
     webhook::verify(&keys, first, "id", 0, b"", Timestamp::default());
     let _ = (text.parse::<MasterKey>(), SigningKey::from_pem(input));
-    // These would have it read whatever file the input names.
+    // Skip URLs with certificate options, which would read any file that the input names.
     if !text.contains('%') && !text.contains("cert") && !text.contains("verify") {
         let _ = check_postgres_url(text);
     }

@@ -24,7 +24,7 @@ pub struct Deploys {
     held: watch::Sender<bool>,
     /// Tells queued deploys that another has ended.
     ended: Notify,
-    /// One process starts at a time.
+    /// Held while a release starts, so that only one starts at a time.
     starting: tokio::sync::Mutex<()>,
 }
 
@@ -51,14 +51,15 @@ impl Deploys {
         }
     }
 
-    /// Deploys an image, and waits until the deploy has ended. One whose name ends in `-stuck`
-    /// never becomes ready, and stays in progress until it is canceled.
+    /// Deploys an image, and waits until the deploy has ended. An image whose name ends in `-stuck`
+    /// never becomes ready: its deploy is returned in progress, and stays so until it is canceled.
     pub async fn release(self: &Arc<Self>, service: &str, image: &str) -> Deploy {
         let (queued, rollout) = self.queue(service, image, None);
         rollout.await.unwrap_or(queued)
     }
 
-    /// Saves new variables, and deploys the live release with them, as a settings change on bex does.
+    /// Saves new variables, and deploys the live release with them, as a settings change on bex
+    /// does.
     pub async fn set_variables(
         self: &Arc<Self>,
         service: &str,
@@ -81,7 +82,8 @@ impl Deploys {
         self.queue_source(service, Source::Image(image.into()), trigger, rollback_of, None)
     }
 
-    /// It runs with the saved settings, unless others are given.
+    /// Queues a deploy of any source. It runs with the service's saved settings, unless others are
+    /// given.
     pub(crate) fn queue_source(
         self: &Arc<Self>,
         service: &str,
@@ -133,12 +135,12 @@ impl Deploys {
         self.state.lock().registry.move_tag(tag, image);
     }
 
-    /// Changes what a service is shown as. Its name and id stay.
+    /// Changes a service's display name. Its name and id stay.
     pub fn relabel(&self, service: &str, label: &str) {
         self.with_service(service, |service| service.label = Some(label.into()));
     }
 
-    /// Sets the number of instances. It is only a number: one process serves, whatever it is.
+    /// Sets the number of instances that is reported. One process serves, whatever the number.
     pub fn scale(&self, service: &str, replicas: u64) {
         self.with_service(service, |service| service.saved.replicas = replicas);
     }
@@ -264,7 +266,8 @@ impl State {
         Some(self.deploys[index].clone())
     }
 
-    /// Returns the deploy, and the process that is no longer wanted.
+    /// Ends a rollout. Returns the deploy and the process to stop: the one that it replaced, or its
+    /// own if it was canceled meanwhile.
     fn finish(
         &mut self,
         index: usize,

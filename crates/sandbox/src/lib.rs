@@ -1,7 +1,7 @@
-//! A small platform on this machine. It runs releases as processes, and speaks the MCP tools that
-//! bex documents for deploys.
+//! A small local deploy platform. It runs releases as processes, and serves the MCP tools that bex
+//! documents for deploys.
 //!
-//! Internal to Countersign: it stands behind `countersign demo` and the tests.
+//! Internal to Countersign: `countersign demo` and the tests use it.
 
 mod api_key;
 mod deploys;

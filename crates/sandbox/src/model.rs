@@ -18,7 +18,7 @@ pub struct Deploy {
     pub rollback_of: Option<String>,
     pub failure_reason: Option<String>,
     pub(crate) source: Source,
-    /// That of the image, once the deploy has been live.
+    /// The image's digest, once the deploy has been live.
     pub(crate) digest: Option<String>,
     pub(crate) settings: Settings,
     pub(crate) created_at: Timestamp,
@@ -27,14 +27,14 @@ pub struct Deploy {
 #[derive(Clone, Debug)]
 pub(crate) enum Source {
     Image(String),
-    /// It builds an image that is named after it.
+    /// A commit, which is built into the image `SERVICE:COMMIT`.
     Commit(String),
 }
 
 /// What a deploy runs with, and a rollback restores.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
-    /// A release answers with these after its image's name.
+    /// A release's responses show these after its image's name.
     pub variables: String,
     pub replicas: u64,
 }

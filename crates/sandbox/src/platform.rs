@@ -24,7 +24,7 @@ pub struct Platform {
     pub deploys: Arc<Deploys>,
     pub read_only_token: String,
     pub read_write_token: String,
-    /// It may read and write.
+    /// An API key with read and write access.
     pub api_key: ApiKey,
     url: String,
     http: reqwest::Client,
@@ -32,7 +32,8 @@ pub struct Platform {
 }
 
 impl Platform {
-    /// `program` must call [`release::serve`] when it is run as `program sandbox-release IMAGE`.
+    /// Starts the platform on loopback. `program` must call
+    /// [`release::serve`](crate::release::serve) when it is run as `program sandbox-release IMAGE`.
     pub async fn start(program: PathBuf) -> io::Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let url = format!("http://{}", listener.local_addr()?);

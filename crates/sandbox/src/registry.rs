@@ -1,4 +1,5 @@
-//! The images that can be pulled. Any name is one, until it is deleted or its tag is moved.
+//! The image registry. Any name pulls an image of that name, unless it was deleted or its tag was
+//! moved.
 
 use std::collections::HashMap;
 
@@ -6,7 +7,7 @@ use countersign_trust::digest;
 
 #[derive(Default)]
 pub(crate) struct Registry {
-    /// The image that each moved tag, and each digest that has been pulled, leads to.
+    /// The image behind each moved tag, and behind each digest that has been pulled.
     images: HashMap<String, String>,
     deleted: Vec<String>,
 }
@@ -20,7 +21,7 @@ impl Registry {
         self.deleted.push(image.into());
     }
 
-    /// The image that a name leads to now, and its digest.
+    /// The image that a name resolves to now, and its digest.
     pub fn pull(&mut self, name: &str) -> Option<(String, String)> {
         let image = match name.split_once('@') {
             Some((_, digest)) => self.images.get(digest)?.clone(),

@@ -12,8 +12,8 @@ use tokio::process::{Child, Command};
 
 /// Serves until stdin closes, so that a release cannot outlive its platform, however that ends.
 ///
-/// It answers with `image`: the name, and any variables. If that ends in `-broken`, it starts well
-/// and then answers every request with 500.
+/// Every response's body is `image`: the image's name, then any variables. If that ends in
+/// `-broken`, the release starts normally and then answers every request with 500.
 pub async fn serve(image: String) -> io::Result<()> {
     let status =
         if image.ends_with("-broken") { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };

@@ -26,7 +26,7 @@ pub(crate) const TOOLS: [(&str, &str, &[&str]); 10] = [
 /// How far back a read of logs goes if it has no `startTime`.
 const DEFAULT_LOG_WINDOW: Duration = Duration::from_secs(3600);
 
-/// One call. Its errors are the words that the caller gets.
+/// One call of a tool. Its errors are the messages that the caller gets.
 pub(crate) struct ToolCall<'a> {
     pub deploys: &'a Arc<Deploys>,
     pub arguments: Value,
@@ -113,7 +113,8 @@ impl ToolCall<'_> {
         Ok(json!({ "logs": lines }))
     }
 
-    /// It pulls the target's image by the same name, and runs it with the target's settings.
+    /// Deploys an earlier deploy again: its image is pulled by the same name, and runs with its
+    /// settings.
     fn roll_back(&self) -> Result<Value, String> {
         match self.deploy()? {
             Deploy { status: "deactivated", id, service, source, settings, .. } => {
@@ -131,7 +132,7 @@ impl ToolCall<'_> {
         }
     }
 
-    /// It runs the very image that is live, and answers with the service and not the deploy.
+    /// Deploys the live image again, pinned by its digest. Returns the service, and not the deploy.
     fn restart(&self) -> Result<Value, String> {
         let live = self.deploys.live(&self.service()?).ok_or("no deploy is live")?;
         let source = match (live.source, live.digest) {

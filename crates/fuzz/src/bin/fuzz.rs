@@ -1,4 +1,4 @@
-//! libFuzzer's way in. `FUZZ_TARGET` names the target.
+//! libFuzzer's entry point. `FUZZ_TARGET` names the target.
 #![no_main]
 
 use std::sync::LazyLock;
