@@ -1,4 +1,5 @@
-//! `agent ADDR STORE [ISSUER]` is `echo` with what the other measures need, on the same defaults.
+//! `agent ADDR STORE [ISSUER]` is the `echo` agent, on the same defaults, with the commands that
+//! the other measurements need.
 //!
 //! `hang` runs until it is canceled, `chunks N` streams that many, and `appends N` times each of
 //! that many commits. STORE is a SQLite file or a PostgreSQL URL, and ISSUER turns on JWT checks.
@@ -6,7 +7,7 @@
 use std::time::Instant;
 
 use countersign_a2a::{
-    Agent, Artifact, HandlerError, Oidc, Outcome, Part, Postgres, Server, Sqlite, Turn,
+    Agent, Artifact, HandlerError, MasterKey, Oidc, Outcome, Part, Postgres, Server, Sqlite, Turn,
 };
 
 async fn handle(turn: Turn) -> Result<Outcome, HandlerError> {
@@ -23,7 +24,7 @@ async fn handle(turn: Turn) -> Result<Outcome, HandlerError> {
             for number in 0..count.parse::<usize>()? {
                 let began = Instant::now();
                 turn.chunk(Artifact::new("echo", [Part::text(number.to_string())])).await?;
-                // This returns only once all before it is on disk.
+                // `spend` returns only once everything before it is on disk.
                 turn.spend(0).await?;
                 seconds.push(began.elapsed().as_secs_f64());
             }
@@ -42,11 +43,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let agent = Agent::new("agent", "Returns what it is sent", handle);
     let mut server = if store.starts_with("postgres://") {
-        Server::new(
-            agent,
-            Postgres::connect(store, countersign_a2a::MasterKey::load_or_create("master.key")?)
-                .await?,
-        )
+        let key = MasterKey::load_or_create("master.key")?;
+        Server::new(agent, Postgres::connect(store, key).await?)
     } else {
         Server::new(agent, Sqlite::open(store)?)
     };

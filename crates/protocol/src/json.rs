@@ -5,12 +5,13 @@ use serde_json::Value;
 
 use crate::{Error, ErrorKind};
 
-/// The deepest nesting, by default.
+/// The default limit on nesting.
 pub const DEFAULT_MAX_DEPTH: usize = 64;
-/// The deepest nesting that can be allowed. It leaves the parser, which stops at 128, room for
+/// The highest limit on nesting that can be set. The parser stops at 128, so this leaves room for
 /// the envelopes that a value is later stored and sent in.
 const DEPTH_CEILING: usize = 100;
-/// The largest integer that a double, and so JCS and protobuf's `Value`, tells from its neighbours.
+/// The largest integer that a double can tell from its neighbours. JCS and protobuf's `Value` hold
+/// numbers as doubles.
 pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
 /// The error for a body or event of more than `max` bytes.
@@ -23,7 +24,8 @@ pub fn too_many_values(max: usize) -> Error {
     Error::new(
         ErrorKind::TooLarge,
         format!(
-            "the request has more than the limit of {max} JSON values, where an object or an array counts as four"
+            "the request has more than the limit of {max} JSON values, where an object or an \
+             array counts as four"
         ),
     )
 }
@@ -37,13 +39,15 @@ fn too_deep(max: usize) -> Error {
 
 /// Refuses JSON text that is nested deeper than `max`, without parsing it.
 pub fn check_depth(text: &[u8], max: usize) -> Result<(), Error> {
-    // Most texts have too few brackets to be too deep, and these are quick to count.
+    // Fast path: most texts have too few opening brackets to be too deep, and those are quick to
+    // count. `| 0x20` turns `[` into `{`.
     let openers =
         |chunk: &[u8]| chunk.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>() as usize;
     if text.len() <= 4096 && text.chunks(128).map(openers).sum::<usize>() <= max {
         return Ok(());
     }
-    let (mut depth, mut quoted) = (0_usize, false);
+    let mut depth = 0_usize;
+    let mut quoted = false;
     let mut bytes = text.iter();
     while let Some(byte) = bytes.next() {
         match byte {
@@ -60,20 +64,22 @@ pub fn check_depth(text: &[u8], max: usize) -> Result<(), Error> {
     Ok(())
 }
 
-/// How large JSON text is, found without parsing it. Parsed, a text of small rows grows nearly a
-/// hundredfold.
+/// The size of JSON text, measured without parsing it. Parsing can make a text of small rows nearly
+/// a hundred times larger.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Size {
-    /// Less the space between its tokens.
+    /// Its length, without the whitespace between tokens.
     pub bytes: usize,
-    /// An object or an array counts as four, so that each takes about a hundred bytes once parsed.
+    /// Its values. An object or an array counts as four, so that each unit takes about a hundred
+    /// bytes once parsed.
     pub values: usize,
 }
 
 impl Size {
     /// Measures any bytes, JSON or not.
     pub fn of(text: &[u8]) -> Self {
-        let (mut size, mut quoted) = (Self { bytes: text.len(), values: 1 }, false);
+        let mut size = Self { bytes: text.len(), values: 1 };
+        let mut quoted = false;
         let mut bytes = text.iter();
         while let Some(byte) = bytes.next() {
             match byte {
@@ -91,10 +97,14 @@ impl Size {
 
 /// Refuses a value that is nested deeper than `max`.
 pub fn check_value_depth(value: &Value, max: usize) -> Result<(), Error> {
-    fn fits(value: &Value, room: usize) -> bool {
+    fn fits(value: &Value, depth_left: usize) -> bool {
         match value {
-            Value::Array(items) => room > 0 && items.iter().all(|it| fits(it, room - 1)),
-            Value::Object(members) => room > 0 && members.values().all(|it| fits(it, room - 1)),
+            Value::Array(items) => {
+                depth_left > 0 && items.iter().all(|item| fits(item, depth_left - 1))
+            }
+            Value::Object(members) => {
+                depth_left > 0 && members.values().all(|member| fits(member, depth_left - 1))
+            }
             _ => true,
         }
     }
@@ -115,9 +125,8 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a [u8], max_depth: usize) -> Result
             return Error::new(ErrorKind::Parse, format!("not valid JSON: {error}"));
         }
         // Tracking the path costs time, so only a failure pays for it.
-        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(
-            text,
-        )) {
+        let mut deserializer = serde_json::Deserializer::from_slice(text);
+        match serde_path_to_error::deserialize::<_, T>(&mut deserializer) {
             Err(located) => mismatch(&located),
             Ok(_) => Error::new(ErrorKind::InvalidParams, error.to_string()),
         }
@@ -140,7 +149,7 @@ pub fn to_value<T: Serialize>(value: &T) -> Value {
 
 /// Our own types as JSON text. Their maps have string keys, so this cannot fail.
 pub fn to_string<T: Serialize>(value: &T) -> String {
-    // Most texts fit, and growing a buffer costs more than writing them does.
+    // Most texts fit in this capacity, and growing a buffer costs more than writing them.
     let mut text = Vec::with_capacity(1000);
     serde_json::to_writer(&mut text, value).expect("the model's types always serialize");
     String::from_utf8(text).expect("JSON is text")
@@ -150,8 +159,10 @@ pub fn to_string<T: Serialize>(value: &T) -> String {
 pub fn for_each_number(value: &mut Value, visit: &mut impl FnMut(&mut serde_json::Number)) {
     match value {
         Value::Number(number) => visit(number),
-        Value::Array(items) => items.iter_mut().for_each(|it| for_each_number(it, visit)),
-        Value::Object(members) => members.values_mut().for_each(|it| for_each_number(it, visit)),
+        Value::Array(items) => items.iter_mut().for_each(|item| for_each_number(item, visit)),
+        Value::Object(members) => {
+            members.values_mut().for_each(|member| for_each_number(member, visit))
+        }
         _ => {}
     }
 }

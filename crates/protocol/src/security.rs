@@ -69,13 +69,13 @@ impl<'de> Deserialize<'de> for SecurityScheme {
         let mut given = Map::deserialize(deserializer)?;
         unwrap_case(&mut given, "scheme");
         let wrapped = SCHEME_KINDS.iter().find_map(|(name, proto, _)| {
-            let body = given.get(*name).or(given.get(*proto)).filter(|it| it.is_object())?;
+            let body = given.get(*name).or(given.get(*proto)).filter(|body| body.is_object())?;
             Some((*name, body.clone()))
         });
         let flat = || {
             let (name, ..) = SCHEME_KINDS
                 .iter()
-                .find(|(.., kind)| given.get("type").is_some_and(|it| it == kind))?;
+                .find(|(.., kind)| given.get("type").is_some_and(|stated| stated == kind))?;
             let mut body = given.clone();
             if let Some(location) = body.remove("in") {
                 body.insert("location".into(), location);
@@ -90,10 +90,11 @@ impl<'de> Deserialize<'de> for SecurityScheme {
     }
 }
 
-/// The JavaScript SDK's typed cards hold a oneof as `{oneof: {"$case": name, "value": body}}`.
+/// Adds `name: body` to an object that holds a oneof as the JavaScript SDK's typed cards do:
+/// `{oneof: {"$case": name, "value": body}}`.
 fn unwrap_case(object: &mut Map<String, Value>, oneof: &str) {
     let member =
-        object.get(oneof).and_then(|it| Some((it.get("$case")?.as_str()?, it.get("value")?)));
+        object.get(oneof).and_then(|case| Some((case.get("$case")?.as_str()?, case.get("value")?)));
     if let Some((name, body)) = member {
         object.insert(name.into(), body.clone());
     }
@@ -103,7 +104,7 @@ message! {
     /// A key in a header, query or cookie.
     #[derive(Debug)]
     pub struct ApiKeySecurityScheme {
-        /// Words for people.
+        /// A description for people.
         description: String = "description",
         /// `header`, `query` or `cookie`.
         location: String = "location" [required],
@@ -116,7 +117,7 @@ message! {
     /// An `Authorization` header.
     #[derive(Debug)]
     pub struct HttpAuthSecurityScheme {
-        /// Words for people.
+        /// A description for people.
         description: String = "description",
         /// The HTTP scheme, such as `Bearer`.
         scheme: String = "scheme" [required],
@@ -129,7 +130,7 @@ message! {
     /// OAuth 2.
     #[derive(Debug)]
     pub struct OAuth2SecurityScheme {
-        /// Words for people.
+        /// A description for people.
         description: String = "description",
         /// How to get a token.
         flows: OAuthFlows = "flows" [required],
@@ -142,7 +143,7 @@ message! {
     /// OpenID Connect.
     #[derive(Debug)]
     pub struct OpenIdConnectSecurityScheme {
-        /// Words for people.
+        /// A description for people.
         description: String = "description",
         /// The provider's discovery document.
         open_id_connect_url: String = "openIdConnectUrl" [required],
@@ -153,7 +154,7 @@ message! {
     /// A client certificate.
     #[derive(Debug)]
     pub struct MutualTlsSecurityScheme {
-        /// Words for people.
+        /// A description for people.
         description: String = "description",
     }
 }
@@ -243,12 +244,7 @@ impl<'de> Deserialize<'de> for SecurityRequirement {
             Scopes::Wrapped(wrapped) => (name, wrapped.list),
             Scopes::Plain(list) => (name, list.unwrap_or_default()),
         };
-        Ok(Self {
-            schemes: Requirement::deserialize(deserializer)?
-                .schemes
-                .into_iter()
-                .map(unwrap)
-                .collect(),
-        })
+        let Requirement { schemes } = Requirement::deserialize(deserializer)?;
+        Ok(Self { schemes: schemes.into_iter().map(unwrap).collect() })
     }
 }

@@ -11,7 +11,7 @@ pub struct TraceContext {
 }
 
 impl TraceContext {
-    /// The most `tracestate` that the W3C recommendation asks anyone to carry.
+    /// The longest `tracestate` that the W3C recommendation asks anyone to pass on.
     const MAX_STATE: usize = 512;
 
     /// Reads the two headers. A malformed `traceparent` gives `None`, as the recommendation asks.
@@ -26,8 +26,9 @@ impl TraceContext {
         (known && id(trace, 32) && id(span, 16) && hex(flags, 2)).then(|| Self {
             parent: format!("00-{trace}-{span}-{flags}"),
             state: tracestate
-                .filter(|it| {
-                    it.len() <= Self::MAX_STATE && it.bytes().all(|b| matches!(b, b' '..=b'~'))
+                .filter(|state| {
+                    state.len() <= Self::MAX_STATE
+                        && state.bytes().all(|b| matches!(b, b' '..=b'~'))
                 })
                 .map(str::to_owned),
         })

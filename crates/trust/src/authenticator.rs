@@ -1,12 +1,13 @@
-//! From what a request presents to a [`Caller`], the same way on every binding and route.
+//! Turns a request's credentials into a [`Caller`], the same way on every binding and route.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use countersign_protocol::{
-    ApiKeySecurityScheme, Error, ErrorKind, OpenIdConnectSecurityScheme, SecurityScheme, Timestamp,
+    ApiKeySecurityScheme, Error, OpenIdConnectSecurityScheme, SecurityScheme, Timestamp,
 };
 
+use crate::error::unauthenticated;
 use crate::oidc::{self, Provider};
 use crate::tls::ClientCertificate;
 use crate::{Caller, Identity, Oidc, SetupError, digest};
@@ -25,7 +26,7 @@ pub enum Credential {
     Certificate(String),
 }
 
-/// What one request presents.
+/// The credentials of one request.
 #[derive(Clone, Copy, Default)]
 pub struct Presented<'a> {
     /// The `Authorization` header.
@@ -34,8 +35,9 @@ pub struct Presented<'a> {
     pub api_key: Option<&'a [u8]>,
     /// The connection's verified certificate.
     pub certificate: Option<&'a ClientCertificate>,
-    /// Whether the request is for the confined route. That takes only the providers' tokens that were
-    /// issued for it, and no other route takes those.
+    /// Whether the request is for the confined route: the one route with an audience of its own,
+    /// such as the gate's MCP endpoint. It accepts a provider's token only if that was issued for
+    /// its audience, and no other route accepts such a token.
     pub is_confined: bool,
 }
 
@@ -46,31 +48,29 @@ impl Presented<'_> {
     }
 }
 
-/// Only the hashes of secrets are kept, so a lookup's timing says nothing of them.
-type Table = HashMap<[u8; 32], Arc<Identity>>;
+/// Identities by the SHA-256 of their credential, so a lookup's timing reveals nothing of a secret.
+type IdentitiesByHash = HashMap<[u8; 32], Arc<Identity>>;
 
 /// Every credential and provider that an agent accepts.
 #[derive(Default)]
 pub struct Authenticator {
-    tokens: Table,
-    api_keys: Table,
-    certificates: Table,
+    tokens: IdentitiesByHash,
+    api_keys: IdentitiesByHash,
+    certificates: IdentitiesByHash,
     providers: Vec<Arc<Provider>>,
     anonymous: Arc<Identity>,
 }
 
-pub(crate) fn refuse(problem: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Unauthenticated, problem)
-}
-
-/// DNS names have no case. A SPIFFE id's path does.
+/// Hashes a certificate's name. A DNS name is lowercased first. A SPIFFE id is not, since its path
+/// is case-sensitive.
 fn certificate_key(name: &str) -> [u8; 32] {
     let name = if name.contains("://") { name.into() } else { name.to_ascii_lowercase() };
     digest::sha256(name.as_bytes())
 }
 
 impl Authenticator {
-    /// Lets the holder of `credential` call as `identity`. Space around it is ignored.
+    /// Lets the holder of `credential` call as `identity`. Whitespace around the credential is
+    /// ignored.
     pub fn insert(
         &mut self,
         credential: &Credential,
@@ -82,10 +82,10 @@ impl Authenticator {
         }
         let secret_key = |text: &str| digest::sha256(text.as_bytes());
         let (table, kind, text, key): (_, _, _, fn(&str) -> [u8; 32]) = match credential {
-            Credential::Token(it) => (&mut self.tokens, "token", it.trim(), secret_key),
-            Credential::ApiKey(it) => (&mut self.api_keys, "API key", it.trim(), secret_key),
-            Credential::Certificate(it) => {
-                (&mut self.certificates, "certificate name", it.trim(), certificate_key)
+            Credential::Token(token) => (&mut self.tokens, "token", token.trim(), secret_key),
+            Credential::ApiKey(key) => (&mut self.api_keys, "API key", key.trim(), secret_key),
+            Credential::Certificate(name) => {
+                (&mut self.certificates, "certificate name", name.trim(), certificate_key)
             }
         };
         if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -102,7 +102,7 @@ impl Authenticator {
         }
     }
 
-    /// One with the same providers, and these credentials in place of its own.
+    /// A copy with the same providers, and with these credentials in place of the current ones.
     pub fn with_credentials(
         &self,
         credentials: &[(Credential, Identity)],
@@ -119,7 +119,7 @@ impl Authenticator {
 
     /// Accepts a provider's tokens.
     pub fn trust(&mut self, provider: Oidc) -> Result<(), SetupError> {
-        if self.providers.iter().any(|it| it.settings.issuer() == provider.issuer()) {
+        if self.providers.iter().any(|trusted| trusted.settings.issuer() == provider.issuer()) {
             return Err(SetupError(format!("the issuer {} is named twice", provider.issuer())));
         }
         self.providers.push(Arc::new(Provider::new(provider)));
@@ -134,7 +134,8 @@ impl Authenticator {
             && self.providers.is_empty()
     }
 
-    /// Keeps every provider's keys fresh, so that a request seldom waits for them.
+    /// One future for each provider, which keeps its keys fresh so that a request seldom waits for
+    /// them.
     pub fn follow_keys(&self) -> impl Iterator<Item = impl Future<Output = ()> + use<>> {
         self.providers.iter().cloned().map(Provider::follow_keys)
     }
@@ -142,7 +143,8 @@ impl Authenticator {
     /// The ways to authenticate, with their names in the card. Any one of them is enough.
     pub fn schemes(&self) -> Vec<(String, SecurityScheme)> {
         let mut api_key = ApiKeySecurityScheme::default();
-        (api_key.location, api_key.name) = ("header".into(), "X-API-Key".into());
+        api_key.location = "header".into();
+        api_key.name = "X-API-Key".into();
         let own = [
             (&self.tokens, "bearer", SecurityScheme::bearer()),
             (&self.api_keys, "apiKey", SecurityScheme::ApiKey(api_key)),
@@ -155,46 +157,49 @@ impl Authenticator {
         let providers = self.providers.iter().zip(1..).map(|(provider, number)| {
             let mut scheme = OpenIdConnectSecurityScheme::default();
             scheme.open_id_connect_url = oidc::discovery_url(provider.settings.issuer());
-            (
-                if number == 1 { "oidc".into() } else { format!("oidc{number}") },
-                SecurityScheme::OpenIdConnect(scheme),
-            )
+            let name = if number == 1 { "oidc".into() } else { format!("oidc{number}") };
+            (name, SecurityScheme::OpenIdConnect(scheme))
         });
         own.chain(providers).collect()
     }
 
-    /// Checks the first of token, API key and certificate that is there. A wrong one is not made
-    /// good by the next, since the caller would then act as someone that it did not mean to.
+    /// Authenticates by the first credential that is present: token, then API key, then
+    /// certificate. If that one is wrong, the next is not tried, since the caller would then act as
+    /// an identity that it did not intend.
     pub async fn authenticate(&self, presented: Presented<'_>) -> Result<Caller, Error> {
-        let lasting = |identity: &Arc<Identity>| Caller {
+        let without_expiry = |identity: &Arc<Identity>| Caller {
             identity: identity.clone(),
             expires: None,
             is_confined: None,
         };
         match presented {
-            _ if self.is_empty() => Ok(lasting(&self.anonymous)),
+            _ if self.is_empty() => Ok(without_expiry(&self.anonymous)),
             Presented { authorization: Some(header), .. } => {
                 let (_, token) = header
                     .split_at_checked("Bearer ".len())
                     .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
-                    .ok_or_else(|| refuse("the Authorization header must hold a bearer token"))?;
+                    .ok_or_else(|| {
+                        unauthenticated("the Authorization header must hold a bearer token")
+                    })?;
                 let token = token.trim_ascii();
                 let hash = digest::sha256(token);
-                match self.tokens.get(&hash) {
-                    Some(identity) => Ok(lasting(identity)),
-                    None => match Box::pin(oidc::authenticate(&self.providers, token, hash)).await?
-                    {
-                        caller if caller.is_confined == Some(presented.is_confined) => Ok(caller),
-                        _ => Err(refuse("the token is meant for another audience")),
-                    },
+                if let Some(identity) = self.tokens.get(&hash) {
+                    return Ok(without_expiry(identity));
                 }
+                let caller = Box::pin(oidc::authenticate(&self.providers, token, hash)).await?;
+                if caller.is_confined != Some(presented.is_confined) {
+                    return Err(unauthenticated("the token is meant for another audience"));
+                }
+                Ok(caller)
             }
             Presented { api_key: Some(key), .. } => {
                 let identity = self.api_keys.get(&digest::sha256(key.trim_ascii()));
-                identity.map(lasting).ok_or_else(|| refuse("the API key is not valid"))
+                identity
+                    .map(without_expiry)
+                    .ok_or_else(|| unauthenticated("the API key is not valid"))
             }
             Presented { certificate: Some(certificate), .. } => self.holder_of(certificate),
-            _ => Err(refuse(
+            _ => Err(unauthenticated(
                 "this agent needs a credential, such as a bearer token in the Authorization header",
             )),
         }
@@ -203,17 +208,17 @@ impl Authenticator {
     fn holder_of(&self, certificate: &ClientCertificate) -> Result<Caller, Error> {
         // A connection can outlast the certificate that it was made with.
         if certificate.expires <= Timestamp::now() {
-            return Err(refuse("the client certificate has expired"));
+            return Err(unauthenticated("the client certificate has expired"));
         }
         let mut holders = certificate
             .names
             .iter()
             .filter_map(|name| self.certificates.get(&certificate_key(name)));
-        let first = holders
-            .next()
-            .ok_or_else(|| refuse("the client certificate names no identity of this agent"))?;
+        let first = holders.next().ok_or_else(|| {
+            unauthenticated("the client certificate names no identity of this agent")
+        })?;
         if holders.any(|other| other != first) {
-            return Err(refuse(
+            return Err(unauthenticated(
                 "the client certificate names more than one identity of this agent",
             ));
         }

@@ -16,17 +16,21 @@ use crate::{SetupError, WebhookPolicy};
 
 /// A client for URLs that the operator or user chose.
 ///
-/// It honours `HTTPS_PROXY` and `NO_PROXY`. Plain HTTP goes direct: a proxy would read the credential.
+/// It honours `HTTPS_PROXY` and `NO_PROXY`. Plain HTTP is never proxied, since the proxy could read
+/// the credential.
 pub fn builder() -> ClientBuilder {
     let variable =
         ["HTTPS_PROXY", "https_proxy"].into_iter().find_map(|name| std::env::var(name).ok());
     let proxy = variable
         .and_then(|url| Proxy::https(url).ok())
         .map(|proxy| proxy.no_proxy(NoProxy::from_env()));
-    proxy.into_iter().fold(direct(), ClientBuilder::proxy)
+    match proxy {
+        Some(proxy) => direct().proxy(proxy),
+        None => direct(),
+    }
 }
 
-/// What a client brings to TLS, beside the system's authorities.
+/// A client's own certificate, and the authorities that it trusts beside the system's.
 #[derive(Clone, Default)]
 pub struct ClientTls {
     /// A certificate chain and its key, in PEM.
@@ -39,7 +43,7 @@ impl ClientTls {
     /// Like [`builder`], with these settings.
     pub fn builder(&self) -> Result<ClientBuilder, SetupError> {
         let roots = Certificate::from_pem_bundle(json::without_bom(&self.roots)).ok();
-        let roots = roots.filter(|it| it.is_empty() == self.roots.is_empty());
+        let roots = roots.filter(|parsed| parsed.is_empty() == self.roots.is_empty());
         let roots = roots
             .ok_or_else(|| SetupError("the authorities must be certificates in PEM".into()))?;
         let identity = self.identity.as_deref().map(reqwest::Identity::from_pem).transpose();
@@ -48,7 +52,11 @@ impl ClientTls {
                 "a client certificate needs its chain and its unencrypted key, in PEM".into(),
             )
         })?;
-        Ok(identity.into_iter().fold(builder().tls_certs_merge(roots), ClientBuilder::identity))
+        let builder = builder().tls_certs_merge(roots);
+        Ok(match identity {
+            Some(identity) => builder.identity(identity),
+            None => builder,
+        })
     }
 }
 
@@ -62,8 +70,9 @@ fn direct() -> ClientBuilder {
         .user_agent(concat!("countersign/", env!("CARGO_PKG_VERSION")))
 }
 
-/// A client for URLs that a caller chose. Literal addresses never reach a resolver, so pass each
-/// URL through [`WebhookPolicy::check`] as well.
+/// A client for URLs that a caller chose. It connects only to resolved addresses that the policy
+/// allows. Literal addresses never reach a resolver, so also pass each URL through
+/// [`check_webhook_url`](crate::check_webhook_url).
 pub fn guarded(policy: WebhookPolicy) -> reqwest::Result<Client> {
     direct().dns_resolver(Arc::new(GuardedResolver(policy))).build()
 }
@@ -75,7 +84,7 @@ impl Resolve for GuardedResolver {
         let policy = self.0.clone();
         Box::pin(async move {
             let mut allowed = Vec::new();
-            if policy.resolves(name.as_str()) {
+            if policy.may_resolve(name.as_str()) {
                 let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
                 allowed.extend(found.filter(|address| policy.allows(address.ip())));
             }
@@ -100,9 +109,11 @@ pub fn is_loopback(url: &Url) -> bool {
 /// Whether the URL's host is one of `domains`, where `*.example.com` stands for every subdomain.
 pub fn is_on(url: &Url, domains: &[String]) -> bool {
     let host = url.host_str().unwrap_or_default();
-    domains.iter().map(|it| it.to_ascii_lowercase()).any(|domain| match domain.strip_prefix('*') {
-        Some(suffix) if suffix.starts_with('.') => host.ends_with(suffix),
-        _ => host == domain,
+    domains.iter().map(|domain| domain.to_ascii_lowercase()).any(|domain| {
+        match domain.strip_prefix('*') {
+            Some(suffix) if suffix.starts_with('.') => host.ends_with(suffix),
+            _ => host == domain,
+        }
     })
 }
 
@@ -111,7 +122,8 @@ pub fn is_private_channel(url: &Url) -> bool {
     url.scheme() == "https" || url.scheme() == "http" && is_loopback(url)
 }
 
-/// Reads a body. The inner error is for one of more than `max` bytes, which is not read to its end.
+/// Reads a body of at most `max` bytes. A larger one gives the inner error, and is not read to its
+/// end.
 pub async fn read_body(
     mut response: Response,
     max: usize,
@@ -125,7 +137,7 @@ pub async fn read_body(
     Ok(if fits { Ok(body) } else { Err(json::too_large("the response", max)) })
 }
 
-/// Fetches a small public document, such as a JWKS, over a private channel.
+/// Fetches a small public document, such as a JWKS. The URL must be HTTPS or on loopback.
 pub async fn get_json<T: DeserializeOwned>(url: &Url) -> Result<T, SetupError> {
     const TIMEOUT: Duration = Duration::from_secs(5);
     const MAX_BYTES: usize = 1 << 20;
@@ -139,11 +151,12 @@ pub async fn get_json<T: DeserializeOwned>(url: &Url) -> Result<T, SetupError> {
         read_body(response.error_for_status()?, MAX_BYTES).await
     };
     let body = get.await.map_err(|error| wrong(describe(error)))?;
-    body.and_then(|it| json::parse(&it, json::DEFAULT_MAX_DEPTH))
+    body.and_then(|body| json::parse(&body, json::DEFAULT_MAX_DEPTH))
         .map_err(|error| wrong(error.to_string()))
 }
 
-/// A header that no debug output shows, or nothing if HTTP does not allow one of its characters.
+/// A header that is hidden from debug output. `None` if it has a character that HTTP does not
+/// allow.
 pub fn secret_header(name: &str, value: &str) -> Option<(HeaderName, HeaderValue)> {
     let mut value = HeaderValue::try_from(value).ok()?;
     value.set_sensitive(true);
@@ -155,7 +168,7 @@ pub fn describe(error: reqwest::Error) -> String {
     root_cause(&error.without_url())
 }
 
-/// The words of the last error in a chain.
+/// The message of the innermost error in a chain.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -38,7 +38,8 @@ fn wrong(file: &Path, problem: impl Display) -> SetupError {
     SetupError(format!("{}: {problem}", file.display()))
 }
 
-/// A path that names no file is not shown, since it may be a key that was pasted in its place.
+/// Reads a file. If it does not exist, the error leaves out the path, which may be a key that was
+/// pasted in its place.
 fn read(file: &Path, holding: &str) -> Result<Vec<u8>, SetupError> {
     std::fs::read(file).map_err(|error| match file.exists() {
         true => wrong(file, error),
@@ -48,7 +49,9 @@ fn read(file: &Path, holding: &str) -> Result<Vec<u8>, SetupError> {
 
 fn certificates(file: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, SetupError> {
     let read: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_bom(pem)).collect();
-    read.ok().filter(|it| !it.is_empty()).ok_or_else(|| wrong(file, "expected certificates in PEM"))
+    read.ok()
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| wrong(file, "expected certificates in PEM"))
 }
 
 impl Files {
@@ -62,8 +65,8 @@ impl Files {
         })
     }
 
-    /// TLS 1.2 and 1.3, for HTTP/2 and HTTP/1.1. A client need not have a certificate, since
-    /// anyone may read the card, but one that it does present must be valid.
+    /// Settings for TLS 1.2 and 1.3, with HTTP/2 and HTTP/1.1. A client need not have a
+    /// certificate, since anyone may read the card, but one that it does present must be valid.
     pub fn config(&self, contents: &Contents) -> Result<ServerConfig, SetupError> {
         let provider = Arc::new(default_provider());
         let verifier = match &self.client_ca {
@@ -102,7 +105,7 @@ pub struct ClientCertificate {
 }
 
 impl ClientCertificate {
-    /// The certificate that the client of a finished handshake proved, if any.
+    /// The certificate that the client authenticated with in a finished handshake, if any.
     pub fn of(connection: &rustls::ServerConnection) -> Option<Self> {
         let (_, leaf) =
             x509_parser::parse_x509_certificate(connection.peer_certificates()?.first()?).ok()?;
@@ -110,7 +113,7 @@ impl ClientCertificate {
             .subject_alternative_name()
             .ok()?
             .into_iter()
-            .flat_map(|it| &it.value.general_names);
+            .flat_map(|extension| &extension.value.general_names);
         let names = listed.filter_map(|name| match name {
             GeneralName::DNSName(name) if !name.contains('/') => Some((*name).into()),
             GeneralName::URI(uri) if uri.starts_with("spiffe://") => Some((*uri).into()),
