@@ -11,10 +11,7 @@ use countersign_trust::{ArtifactPolicy, Caller};
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 
-use crate::{CommitHook, Outcome, Turn};
-
-/// Any error that a handler returns. It fails the task, and its text goes only to the log.
-pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
+use crate::{CommitHook, HandlerError, Outcome, Turn};
 
 type Handler = dyn Fn(Turn) -> BoxFuture<'static, Result<Outcome, HandlerError>> + Send + Sync;
 type Authorize = dyn Fn(&Caller, &SendMessageRequest) -> Result<(), Error> + Send + Sync;
@@ -22,7 +19,7 @@ type ExtendCard = dyn Fn(&Caller, &mut AgentCard) + Send + Sync;
 
 /// A handler, with what the agent's card says of it.
 ///
-/// The server adds endpoints, security and signatures to the card from what it really serves.
+/// The server adds endpoints, security and signatures to the card to match what it serves.
 #[derive(Clone)]
 #[must_use = "pass the agent to a server"]
 pub struct Agent(Definition);
@@ -42,6 +39,7 @@ pub struct Definition {
     pub commit_hook: Option<Arc<dyn CommitHook>>,
 }
 
+/// The scope that a caller needs to use a skill.
 #[derive(Clone)]
 pub struct Restriction {
     pub scope: String,
@@ -52,15 +50,16 @@ pub struct Restriction {
 impl Agent {
     /// An agent that runs `handler` once for each turn of each task.
     ///
-    /// It reads and writes text and JSON, and has one skill named after it, until told otherwise.
+    /// By default, the agent reads and writes text and JSON, and has one skill with its own name.
     pub fn new<H, F>(name: impl Into<String>, description: impl Into<String>, handler: H) -> Self
     where
         H: Fn(Turn) -> F + Send + Sync + 'static,
         F: Future<Output = Result<Outcome, HandlerError>> + Send + 'static,
     {
         let mut card = AgentCard::default();
-        (card.name, card.description, card.version) =
-            (name.into(), description.into(), "1.0.0".into());
+        card.name = name.into();
+        card.description = description.into();
+        card.version = "1.0.0".into();
         card.default_input_modes = vec!["text/plain".into(), "application/json".into()];
         card.default_output_modes.clone_from(&card.default_input_modes);
         Self(Definition {
@@ -85,7 +84,8 @@ impl Agent {
     /// Says who runs the agent.
     pub fn provider(mut self, organization: impl Into<String>, url: impl Into<String>) -> Self {
         let mut provider = AgentProvider::default();
-        (provider.organization, provider.url) = (organization.into(), url.into());
+        provider.organization = organization.into();
+        provider.url = url.into();
         self.0.card.provider = Some(provider);
         self
     }
@@ -135,7 +135,7 @@ impl Agent {
     }
 
     /// Publishes the JSON Schema of a media type in the card, by A2A's draft extension for that.
-    /// The agent's own artifacts of that type are held to it.
+    /// The agent's own artifacts of that type are validated against it.
     pub fn schema(mut self, media_type: impl Into<String>, schema: Value) -> Self {
         schemas::add(&mut self.0.card, media_type.into(), schema);
         self
@@ -147,14 +147,15 @@ impl Agent {
         self
     }
 
-    /// Checks each artifact before it is stored or sent. See [`TurnError::ArtifactRefused`](crate::TurnError::ArtifactRefused).
+    /// Checks each artifact before it is stored or sent. See
+    /// [`TurnError::ArtifactRefused`](crate::TurnError::ArtifactRefused).
     pub fn artifacts(mut self, policy: ArtifactPolicy) -> Self {
         self.0.artifacts = Arc::new(policy);
         self
     }
 
-    /// Stores callers' messages encrypted, for those that may hold secrets. The handler reads them
-    /// as usual; in a task's history, each is the text `[hidden]`.
+    /// Stores callers' messages encrypted. Use this if they may hold secrets. The handler reads
+    /// them as usual; in a task's history, each is the text `[hidden]`.
     pub fn seal_messages(mut self) -> Self {
         self.0.seals_messages = true;
         self
@@ -169,8 +170,8 @@ impl Agent {
         self
     }
 
-    /// Offers each authenticated caller its own card: one with the skills that it may use, as
-    /// `extend` changes it.
+    /// Offers each authenticated caller its own card. The card lists the skills that the caller may
+    /// use, and `extend` can change it further.
     pub fn extended_card(
         mut self,
         extend: impl Fn(&Caller, &mut AgentCard) + Send + Sync + 'static,

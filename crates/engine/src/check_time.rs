@@ -1,4 +1,4 @@
-//! How old the checks behind an effect may be.
+//! The time limit between checking that a side effect should happen and starting it.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ use countersign_protocol::Timestamp;
 #[derive(Clone, Copy)]
 pub struct CheckTime {
     instant: Instant,
-    /// The monotonic clock stands still while a machine is suspended, and this one does not.
+    /// The wall clock is read too, because the monotonic one stops while a machine is suspended.
     time: Timestamp,
 }
 

@@ -1,4 +1,4 @@
-//! The gate's place in every commit of its tasks.
+//! The hook through which the gate adds to every commit of its tasks.
 
 use countersign_protocol::{Error, ErrorKind, Timestamp};
 use countersign_trust::Identity;
@@ -11,13 +11,14 @@ pub trait CommitHook: Send + Sync {
     /// Runs just before each commit. A commit that loses a race is drafted and annotated anew.
     fn annotate(&self, write: &mut Write, now: Timestamp) -> Result<(), StoreError>;
 
-    /// The audit record of a call that was refused for want of a right, if it gets one.
+    /// The audit record for a call that was refused because the caller lacks a permission. `None`
+    /// if this refusal is not audited.
     fn refusal(&self, caller: &Identity, error: &Error, now: Timestamp) -> Option<Value>;
 
     fn observe(&self, observation: Observation);
 }
 
-/// Something to count.
+/// An occurrence that the hook can count in its metrics.
 #[derive(Clone, Copy)]
 pub enum Observation<'a> {
     /// Audit records that are now on disk.

@@ -1,32 +1,35 @@
-//! What becomes of a turn whose process keeps dying. These rules are pure.
+//! Crash-loop backoff for a turn whose process keeps dying. These rules are pure.
 //!
-//! A crash cuts off every running turn, and nothing says which of them caused it. So a turn that is
-//! cut off again and again resumes later each time, and beside fewer other suspects, until it runs
-//! alone. One that outlives its probation is cleared, and one that never does is failed.
+//! A crash interrupts every running turn, and nothing says which of them caused it. So each time
+//! that a turn is interrupted again, it waits longer before it resumes, and resumes alongside fewer
+//! other such turns, until it runs alone. A resumed turn is on probation: if it runs for
+//! [`PROBATION`], its count of consecutive crashes is reset. If it never does, it is failed.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::head::is_default;
+use crate::defaults::is_default;
 
-/// How long a resumed attempt must run before a crash is no longer put down to it.
+/// How long a resumed attempt must run before it is no longer suspected of causing the crash.
 pub(crate) const PROBATION: Duration = Duration::from_secs(5);
-/// How many suspects can be on probation at once, at the most.
+/// The slots that turns on probation share. A turn that takes them all keeps the others waiting.
 pub(crate) const PROBATION_SLOTS: u32 = 256;
 const MAX_IN_A_ROW: u32 = 6;
-/// Ends a turn that takes longer than its probation to bring the process down.
+/// The limit for a turn that passes its probation each time, and crashes the process later.
 const MAX_IN_ALL: u32 = 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 
+/// How often a turn has been interrupted by a crash.
+///
 /// This is a stored format: only add members that have defaults.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Crashes {
     total: u32,
-    /// Those since an attempt last outlived its probation.
+    /// The crashes since an attempt last passed its probation.
     in_a_row: u32,
-    /// Whether the present attempt stopped in good order, as when its server was shut down.
+    /// Whether the current attempt stopped cleanly, as when its server was shut down.
     #[serde(skip_serializing_if = "is_default")]
     handed_over: bool,
 }
@@ -44,7 +47,7 @@ impl Crashes {
         self.in_a_row > 0
     }
 
-    /// The count once the present attempt is gone.
+    /// The counts for the next attempt. They rise by one, unless the current one was handed over.
     pub(crate) fn at_resume(self) -> Self {
         let crash = u32::from(!self.handed_over);
         Self { total: self.total + crash, in_a_row: self.in_a_row + crash, handed_over: false }
@@ -55,8 +58,8 @@ impl Crashes {
     }
 
     /// How long the turn waits before it resumes, and how many probation slots it then takes.
-    /// Unset if it goes on at once, or is about to be failed.
-    pub(crate) fn caution(self) -> Option<(Duration, u32)> {
+    /// `None` if it resumes at once, or is about to be failed.
+    pub(crate) fn backoff(self) -> Option<(Duration, u32)> {
         let level = self.in_a_row.max(self.total * MAX_IN_A_ROW / MAX_IN_ALL);
         let repeats = level.checked_sub(2).filter(|_| !self.are_too_many())?;
         Some((FIRST_PAUSE * 2_u32.pow(repeats), 16_u32.pow(repeats).min(PROBATION_SLOTS)))
@@ -73,7 +76,7 @@ mod tests {
         let resumes = std::iter::from_fn(|| {
             between(&mut crashes);
             crashes = crashes.at_resume();
-            let (pause, slots) = crashes.caution().unwrap_or_default();
+            let (pause, slots) = crashes.backoff().unwrap_or_default();
             (!crashes.are_too_many()).then_some((pause.as_millis(), slots))
         });
         resumes.take(100).collect()
@@ -91,7 +94,7 @@ mod tests {
     }
 
     #[test]
-    fn a_handover_is_no_crash() {
+    fn a_handover_is_not_counted_as_a_crash() {
         assert_eq!(history(Crashes::hand_over), [(0, 0); 100]);
     }
 }

@@ -2,12 +2,11 @@
 //!
 //! The gate is an ordinary [`Agent`] with four more powers:
 //!
-//! | To | It uses |
-//! |---|---|
-//! | commit its own records together with a turn's intent, result or outcome | [`IntentLog`], [`with_records`] |
-//! | add audit records and a receipt to every commit of a task, whoever causes it | [`CommitHook`] |
-//! | change a task from outside its turn, as a vote does, and run background jobs | [`Tasks`] |
-//! | read and write records and the audit trail | [`store`] |
+//! - [`IntentLog`] and [`with_records`] commit its own records together with a turn's intent,
+//!   result or outcome.
+//! - [`CommitHook`] adds audit records and a receipt to every commit of a task, whoever causes it.
+//! - [`Tasks`] changes a task from outside its turn, as a vote does, and runs background jobs.
+//! - [`store`] reads and writes records and the audit trail.
 //!
 //! None of this is part of the public library, so it can change in any release.
 
@@ -16,17 +15,17 @@ use std::sync::Arc;
 use countersign_protocol::{Error, Timestamp};
 use serde_json::Value;
 
-pub use crate::agent::{Agent, HandlerError};
+pub use crate::agent::Agent;
 pub use crate::check_time::CheckTime;
 pub use crate::commit_hook::{CommitHook, Observation};
 pub use crate::head::{Effect, Head, Wake};
 pub use crate::intent_log::IntentLog;
 pub use crate::log::{ERASED, Entry, HIDDEN, Received};
 pub use crate::outcome::{Outcome, with_records, with_saved};
-pub use crate::runner::HandOver;
 use crate::store::{OpenStore, Store, StoreError, Write};
 pub use crate::transition::{Command, apply};
-pub use crate::turn::{Turn, TurnError};
+pub use crate::turn::{HandlerError, Turn, TurnError};
+pub use crate::turn_queue::HandOver;
 use crate::{Definition, Engine, Job};
 pub use crate::{reason, store, task_span, trace};
 

@@ -1,4 +1,5 @@
-//! A task's head: all that transitions read. Its size does not grow with the task's log.
+//! A task's head: its current state. Transitions read nothing else, and its size does not grow
+//! with the task's log.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,12 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::crashes::Crashes;
+use crate::defaults::is_default;
 
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
-/// Whose task it is.
+/// The caller that a task belongs to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Owner {
@@ -31,7 +29,8 @@ pub enum Wake {
     Message,
     /// The task was paused, and the agent's own code sent it this signal.
     Signal(Value),
-    /// The task was paused with [`Outcome::expires_in`](crate::Outcome::expires_in), and the time ran out.
+    /// The task was paused with [`Outcome::expires_in`](crate::Outcome::expires_in), and the time
+    /// ran out.
     Expired,
 }
 
@@ -48,18 +47,20 @@ pub enum Effect {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub wake: Wake,
-    /// The artifacts that this attempt has written, which a restart withdraws.
+    /// The ids of the artifacts that this attempt has published. They are discarded if the turn
+    /// has to run again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub artifacts: BTreeSet<String>,
-    /// Set by an intent. From then on, neither a cancel nor the deadline stops the turn.
+    /// Whether the turn has committed an intent. If so, neither a cancel nor the deadline stops it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub irrevocable: bool,
-    /// How many intents of this turn stand. Withdrawing the last one makes it revocable again.
+    /// How many of this turn's intents have not been withdrawn. At zero it is revocable again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub intents: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub crashes: Crashes,
-    /// The version that an attempt last wrote. It shows whether a commit whose answer was lost landed.
+    /// The head's version as of the last commit by one of this turn's attempts. An attempt that got
+    /// no response to a commit reads this to learn whether the commit was stored.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reported: u64,
 }
@@ -77,13 +78,13 @@ pub struct Head {
     /// The number of the log's last entry. Entries count from 1, with no gaps.
     pub seq: u64,
     pub status: TaskStatus,
-    /// Counts attempts at turns. Only the latest attempt may write.
+    /// Counts attempts at turns. It is the fencing token: only the latest attempt may write.
     pub epoch: u64,
-    /// The entry that holds the message which the handler is answering.
+    /// The number of the entry with the message that the handler is answering.
     pub message_seq: u64,
     /// How many messages the client has sent.
     pub messages: usize,
-    /// The size of those after the first.
+    /// The total size of the client's messages after the first.
     #[serde(skip_serializing_if = "is_default")]
     pub follow_up_bytes: usize,
     #[serde(skip_serializing_if = "is_default")]
@@ -106,16 +107,17 @@ pub struct Head {
     /// The ids of the task's push configs.
     #[serde(skip_serializing_if = "is_default")]
     pub webhooks: BTreeSet<String>,
-    /// Whether some record lasts only as long as this task.
+    /// Whether the task has written a record that must be deleted when the task ends.
     #[serde(skip_serializing_if = "is_default")]
     pub holds_records: bool,
-    /// The handler answered with a bare message, which is the status message.
+    /// Whether the handler answered with a bare message, which is kept as the status message.
     #[serde(skip_serializing_if = "is_default")]
     pub replied: bool,
-    /// It answered before anyone saw a task. The row exists only to recognise a repeat.
+    /// Whether the handler replied before the client was shown a task. A hidden task is stored only
+    /// so that a repeat of its message is recognised.
     #[serde(skip_serializing_if = "is_default")]
     pub hidden: bool,
-    /// An operator has erased its messages and artifacts.
+    /// Whether an operator has erased the task's messages and artifacts.
     #[serde(skip_serializing_if = "is_default")]
     pub erased: bool,
 }
@@ -151,7 +153,7 @@ impl Head {
         self.terms.deadline.filter(|_| !self.state().is_terminal() && !self.is_irrevocable())
     }
 
-    /// The task's durable timer: when time alone next changes it.
+    /// The task's durable timer: the earlier of its deadline and the end of its pause.
     pub fn timer(&self) -> Option<Timestamp> {
         self.live_deadline().into_iter().chain(self.expires).min()
     }

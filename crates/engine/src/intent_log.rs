@@ -1,13 +1,12 @@
-//! The parts of [`Turn::once`], apart, for a handler that writes records in its task's commits.
+//! The steps of [`Turn::once`] as separate calls, each of which can write records in its commit.
 
 use serde_json::Value;
 
-use crate::runner::Request;
 use crate::store::RecordWrite;
-use crate::transition::{Answer, Report};
-
+use crate::transition::{Ack, TurnCommand};
 use crate::{Effect, HandOver, Turn, TurnError};
 
+/// Commits a turn's intents and results, together with the handler's own records.
 pub struct IntentLog<'a>(&'a Turn);
 
 impl<'a> IntentLog<'a> {
@@ -17,57 +16,66 @@ impl<'a> IntentLog<'a> {
 
     /// How far earlier attempts got with this effect.
     pub fn earlier(&self, name: &str) -> Option<&Effect> {
-        self.0.0.head.effects.get(name)
+        self.0.head().effects.get(name)
     }
 
-    /// Runs work that another attempt could pick up from the top, unless the server is stopping or
-    /// the turn has gone to another replica.
+    /// Runs `work`, which must be safe to drop and to start again in a later attempt.
+    ///
+    /// Returns [`HandOver`] if the server begins to shut down or this attempt is stopped first, as
+    /// when another replica has taken the turn.
     pub async fn or_hand_over<T>(&self, work: impl Future<Output = T>) -> Result<T, HandOver> {
         tokio::select! {
             biased;
             done = work => Ok(done),
-            () = self.0.0.engine.draining() => Err(HandOver),
+            () = self.0.draining() => Err(HandOver),
             () = self.0.stopped() => Err(HandOver),
         }
     }
 
-    /// Commits records. False if a condition failed.
+    /// Commits records. False if one of them does not have its expected version.
     pub async fn write(&self, records: Vec<RecordWrite>) -> Result<bool, TurnError> {
-        self.commit(Report::Checkpoint, records).await
+        self.commit(TurnCommand::WriteRecords, records).await
     }
 
-    /// Commits an intent, the state to resume from, and records. False if nothing was written.
+    /// Commits an intent, the state to resume from, and records.
+    ///
+    /// False, with nothing written, if the effect has been started before or a record does not have
+    /// its expected version.
     pub async fn intend(
         &self,
         name: &str,
         saved: Value,
         records: Vec<RecordWrite>,
     ) -> Result<bool, TurnError> {
-        self.commit(Report::Intent { name: name.into(), saved: Some(saved) }, records).await
+        self.commit(TurnCommand::Intent { name: name.into(), saved: Some(saved) }, records).await
     }
 
-    /// Takes back an intent whose effect was never begun. False if a record's condition failed.
+    /// Takes back an intent whose effect was never begun. False if a record does not have its
+    /// expected version.
     pub async fn withdraw(
         &self,
         name: &str,
         saved: Value,
         records: Vec<RecordWrite>,
     ) -> Result<bool, TurnError> {
-        self.commit(Report::Withdraw { name: name.into(), saved: Some(saved) }, records).await
+        self.commit(TurnCommand::Withdraw { name: name.into(), saved: Some(saved) }, records).await
     }
 
-    /// Commits an effect's result, and records that have no condition.
+    /// Commits an effect's result, and records. None of the records may expect a version.
     pub async fn result(
         &self,
         name: &str,
         value: Value,
         records: Vec<RecordWrite>,
     ) -> Result<(), TurnError> {
-        self.commit(Report::Result { name: name.into(), value }, records).await.map(drop)
+        self.0.commit_result(name, value, records).await
     }
 
-    async fn commit(&self, report: Report, records: Vec<RecordWrite>) -> Result<bool, TurnError> {
-        let request = Request { records, ..Request::new(report) };
-        Ok(matches!(self.0.commit(request).await?, Answer::Committed))
+    async fn commit(
+        &self,
+        command: TurnCommand,
+        records: Vec<RecordWrite>,
+    ) -> Result<bool, TurnError> {
+        Ok(matches!(self.0.commit(command, records).await?, Ack::Committed))
     }
 }

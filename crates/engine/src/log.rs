@@ -9,9 +9,10 @@ use countersign_protocol::{
 use countersign_trust::{Identity, MasterKey, SetupError};
 use serde::{Deserialize, Serialize};
 
-use crate::head::{Head, is_default};
+use crate::defaults::is_default;
+use crate::head::Head;
 
-/// What stands in place of a secret.
+/// The text that is shown in place of a secret.
 pub const HIDDEN: &str = "[hidden]";
 /// The member of a task's metadata that is `true` once its payloads have been erased.
 pub const ERASED: &str = "erased";
@@ -31,28 +32,27 @@ pub struct Received {
     /// Who sent it, with the rights that they had then.
     #[serde(skip_serializing_if = "is_default")]
     pub sender: Identity,
-    /// The real `message` and `metadata`, where those here only stand in for them.
+    /// The real `message` and `metadata`, encrypted. If this is set, those two are placeholders.
     #[serde(skip_serializing_if = "is_default")]
     pub sealed: Option<String>,
 }
 
+/// Binds a sealed message to its task, so that it cannot be unsealed as another task's.
 fn purpose(task_id: &str) -> String {
     format!("message of task {task_id}")
 }
 
 impl Received {
     pub(crate) fn seal(&mut self, task_id: &str, key: &MasterKey) {
-        self.sealed = Some(countersign_trust::seal(
-            key,
-            &purpose(task_id),
-            &(&self.message, std::mem::take(&mut self.metadata)),
-        ));
+        let secret = (&self.message, std::mem::take(&mut self.metadata));
+        self.sealed = Some(countersign_trust::seal(key, &purpose(task_id), &secret));
         let real = std::mem::replace(&mut self.message, HIDDEN.into());
-        (self.message.message_id, self.message.task_id, self.message.context_id) =
-            (real.message_id, real.task_id, real.context_id);
+        self.message.message_id = real.message_id;
+        self.message.task_id = real.task_id;
+        self.message.context_id = real.context_id;
     }
 
-    /// A logged message as it was sent.
+    /// The message as the client sent it, decrypted if it was sealed.
     pub fn unsealed(self: &Arc<Self>, key: &MasterKey) -> Result<Arc<Self>, SetupError> {
         let Some(sealed) = &self.sealed else { return Ok(self.clone()) };
         let Message { task_id, context_id, .. } = &self.message;
@@ -72,7 +72,7 @@ pub enum Entry {
         /// The client's message that caused it.
         #[serde(default, skip_serializing_if = "is_default")]
         received: Option<Arc<Received>>,
-        /// The artifacts of a cut-off attempt.
+        /// The ids of the artifacts that this entry withdraws, such as those of a crashed attempt.
         #[serde(default, skip_serializing_if = "is_default")]
         discarded: Vec<String>,
     },
@@ -101,7 +101,9 @@ impl Entry {
             Self::Chunk { artifact, append, last } => {
                 let mut update = TaskArtifactUpdateEvent::default();
                 (update.task_id, update.context_id) = (task_id.into(), context_id.into());
-                (update.artifact, update.append, update.last_chunk) = (artifact, append, last);
+                update.artifact = artifact;
+                update.append = append;
+                update.last_chunk = last;
                 StreamResponse::ArtifactUpdate(update)
             }
         }
@@ -109,8 +111,8 @@ impl Entry {
 }
 
 impl Head {
-    /// The task as it stood after these entries, which are the start of its log. With no entries,
-    /// it is the task's present status alone.
+    /// Builds the task as it stood after `entries`, which must be a prefix of its log. With no
+    /// entries, the task has its current status, and no history or artifacts.
     pub fn fold(&self, entries: impl IntoIterator<Item = Entry>) -> Task {
         let mut task = Task::default();
         (task.id, task.context_id) = (self.id.clone(), self.context_id.clone());
@@ -125,14 +127,15 @@ impl Head {
                 Entry::Status { status, received, discarded } => {
                     match received {
                         Some(received) => task.history.push(Arc::unwrap_or_clone(received).message),
-                        // Progress is transient. A question or a last word is part of the conversation.
+                        // A message that pauses or ends the task joins the history. Progress
+                        // messages do not.
                         None if status.state.is_settled() => {
                             task.history.extend(status.message.clone())
                         }
                         None => {}
                     }
                     if !discarded.is_empty() {
-                        task.artifacts.retain(|it| !discarded.contains(&it.artifact_id));
+                        task.artifacts.retain(|kept| !discarded.contains(&kept.artifact_id));
                     }
                     task.status = status;
                 }

@@ -20,7 +20,7 @@ pub struct Outcome {
     pub(crate) saved: Value,
     pub(crate) expires_in: Option<Duration>,
     pub(crate) is_reply: bool,
-    /// Whether the artifacts that the turn has published go.
+    /// Whether to withdraw the artifacts that the turn has published.
     pub(crate) withdraws: bool,
     pub(crate) records: Vec<RecordWrite>,
 }
@@ -49,7 +49,7 @@ impl Outcome {
     pub fn complete_with(output: impl Serialize) -> Self {
         match serde_json::to_value(output) {
             Ok(data) => Self::complete(Part::data(data).with_media_type("application/json")),
-            Err(error) => Self::broken(&error),
+            Err(error) => Self::agent_error(&error),
         }
     }
 
@@ -60,7 +60,7 @@ impl Outcome {
 
     /// Answers with a message instead of a task.
     ///
-    /// A turn that has reported something, or run for 20 ms, already has a task. That task
+    /// A turn that has published something, or run for 20 ms, already has a task. That task
     /// completes with this message, and only a blocking send still gets the bare message.
     pub fn reply(message: impl Into<Message>) -> Self {
         Self { is_reply: true, ..Self::done().with_message(message) }
@@ -91,12 +91,13 @@ impl Outcome {
     fn pause(paused: TaskState, prompt: Message, state: impl Serialize) -> Self {
         match serde_json::to_value(state) {
             Ok(saved) => Self { saved, ..Self::new(paused, Some(prompt)) },
-            Err(error) => Self::broken(&error),
+            Err(error) => Self::agent_error(&error),
         }
     }
 
-    /// The cause goes to the log alone, since an error's text can hold anything.
-    pub(crate) fn broken(cause: &dyn std::fmt::Display) -> Self {
+    /// Fails the task with `AGENT_ERROR`. The cause is logged and never shown to the caller, since
+    /// an error's text can hold anything.
+    pub(crate) fn agent_error(cause: &dyn std::fmt::Display) -> Self {
         tracing::error!(cause = ?cause.to_string(), "the handler failed");
         Self::fail(
             "The agent failed. Its operator will find the cause in the log, under this task's id.",
@@ -104,9 +105,11 @@ impl Outcome {
         .with_reason(reason::AGENT_ERROR)
     }
 
-    pub(crate) fn withheld(why: &str) -> Self {
+    /// Fails the task with `ARTIFACT_REFUSED`, and withdraws the turn's artifacts.
+    pub(crate) fn artifact_refused(why: &str) -> Self {
         let text = format!(
-            "An artifact was withheld because it {why}. Whatever the agent did to make it has been done."
+            "An artifact was withheld because it {why}. \
+             Whatever the agent did to make it has been done."
         );
         Self { withdraws: true, ..Self::fail(text).with_reason(reason::ARTIFACT_REFUSED) }
     }

@@ -1,5 +1,7 @@
-//! Joins `tracing` spans to W3C trace contexts. Only a program that exports spans knows how, so it
-//! installs a bridge. With none, a caller's context is passed on as it came.
+//! Joins `tracing` spans to W3C trace contexts.
+//!
+//! That takes a span exporter, which this crate does not have. A program that exports spans sets
+//! [`BRIDGE`]. If it is unset, a caller's context is passed on unchanged.
 
 use std::sync::OnceLock;
 
@@ -23,13 +25,23 @@ pub fn under(span: Span, parent: Option<&TraceContext>) -> Span {
 
 /// The context to pass on from the current span.
 pub fn onward(received: Option<&TraceContext>) -> Option<TraceContext> {
-    BRIDGE.get().and_then(|it| (it.context_of)(&Span::current())).or_else(|| received.cloned())
+    let current = BRIDGE.get().and_then(|bridge| (bridge.context_of)(&Span::current()));
+    current.or_else(|| received.cloned())
 }
 
-/// A span of some work on a task, in that task's trace, which names the task in the log.
+/// Makes a span for work on a task. The span joins the task's trace, and adds the task's id and
+/// correlation id to log lines.
 #[macro_export]
 macro_rules! task_span {
     ($name:literal, $head:expr) => {
-        $crate::trace::under(tracing::info_span!(parent: None, $name, task = $head.id, correlation = $head.correlation_id()), $head.trace.as_ref())
+        $crate::trace::under(
+            tracing::info_span!(
+                parent: None,
+                $name,
+                task = $head.id,
+                correlation = $head.correlation_id()
+            ),
+            $head.trace.as_ref(),
+        )
     };
 }

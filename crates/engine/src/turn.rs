@@ -7,32 +7,42 @@ use countersign_protocol::{Artifact, Message, Metadata, Terms, Timestamp, TraceC
 use countersign_trust::{Identity, Inspection, Refused};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::intent_log::IntentLog;
-use crate::runner::{Request, pause_after};
-use crate::transition::{Answer, Report};
-use crate::{CheckTime, Effect, Engine, Entry, Head, Outcome, Received, Wake};
+use crate::retry::wait_to_retry;
+use crate::store::{OpenStore, RecordWrite};
+use crate::transition::{Ack, TurnCommand};
+use crate::turn_queue::QueuedCommand;
+use crate::{CheckTime, Effect, Entry, Head, Outcome, Received, Wake};
+
+/// Any error that a handler returns. It fails the task, and its text goes only to the log.
+pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
 
 /// One run of an agent's handler.
 ///
 /// A turn that a crash cuts off runs again from the top, and the artifacts of the cut-off attempt
 /// are withdrawn. Put whatever must not happen twice in [`once`](Self::once).
 #[derive(Clone)]
-pub struct Turn(pub(crate) Arc<Inner>);
+pub struct Turn(Arc<TurnContext>);
 
-pub(crate) struct Inner {
-    pub engine: Arc<Engine>,
+/// All that the runner gives one attempt at a turn.
+pub(crate) struct TurnContext {
     /// The head as it was when this attempt began.
     pub head: Head,
-    received: Arc<Received>,
-    inspection: Mutex<Inspection>,
-    requests: mpsc::Sender<Request>,
-    stopped: CancellationToken,
+    pub received: Arc<Received>,
+    /// Only for reading the history. Every write goes through `commands`.
+    pub storage: OpenStore,
+    pub inspection: Mutex<Inspection>,
+    pub commands: mpsc::Sender<QueuedCommand>,
+    /// Canceled once this attempt can no longer write.
+    pub stopped: CancellationToken,
+    /// Canceled once the server has begun to shut down.
+    pub draining: CancellationToken,
 }
 
-/// Why a turn's call did not go through. Return it with `?`: each kind ends the turn as it should.
+/// Why a call on a [`Turn`] failed. Return it with `?` to end the turn as its variant describes.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum TurnError {
@@ -68,15 +78,18 @@ fn refused(why: Refused) -> TurnError {
 }
 
 impl Turn {
-    pub(crate) fn new(
-        engine: Arc<Engine>,
-        head: Head,
-        received: Arc<Received>,
-        requests: mpsc::Sender<Request>,
-        stopped: CancellationToken,
-    ) -> Self {
-        let inspection = Inspection::new(engine.agent.artifacts.clone()).into();
-        Self(Arc::new(Inner { engine, head, received, inspection, requests, stopped }))
+    pub(crate) fn new(context: TurnContext) -> Self {
+        Self(Arc::new(context))
+    }
+
+    /// The head as it was when this attempt began.
+    pub(crate) fn head(&self) -> &Head {
+        &self.0.head
+    }
+
+    /// Resolves once the server has begun to shut down.
+    pub(crate) async fn draining(&self) {
+        self.0.draining.cancelled().await;
     }
 
     /// The task's id.
@@ -137,7 +150,7 @@ impl Turn {
 
     /// Whether the caller asked for this extension of the agent's.
     pub fn uses_extension(&self, uri: &str) -> bool {
-        self.0.received.extensions.iter().any(|it| it == uri)
+        self.0.received.extensions.iter().any(|requested| requested == uri)
     }
 
     /// The state that the task last paused with, if it has paused with any.
@@ -151,17 +164,17 @@ impl Turn {
         if head.version == 0 {
             return Ok(vec![self.message().clone()]);
         }
+        let OpenStore { store, key } = &self.0.storage;
         let unreadable = |error: &dyn fmt::Display| TurnError::State(error.to_string());
         let mut log = loop {
-            match self.0.engine.store().log(&head.id, 0, head.seq, usize::MAX).await {
-                Err(error) if error.is_outage() => pause_after(&error).await,
+            match store.log(&head.id, 0, head.seq, usize::MAX).await {
+                Err(error) if error.is_outage() => wait_to_retry(&error).await,
                 read => break read.map_err(|error| unreadable(&error))?,
             }
         };
         for entry in &mut log {
             if let Entry::Status { received: Some(received), .. } = entry {
-                *received =
-                    received.unsealed(self.0.engine.key()).map_err(|error| unreadable(&error))?;
+                *received = received.unsealed(key).map_err(|error| unreadable(&error))?;
             }
         }
         Ok(head.fold(log).history)
@@ -203,7 +216,7 @@ impl Turn {
     pub async fn progress(&self, message: impl Into<Message>) -> Result<(), TurnError> {
         let message = message.into();
         self.0.inspection.lock().await.message(&message).await.map_err(refused)?;
-        self.queue(Request::new(Report::Progress(message))).await
+        self.queue(QueuedCommand::new(TurnCommand::Progress(message))).await
     }
 
     /// Publishes a whole artifact, which replaces any with the same id.
@@ -224,10 +237,10 @@ impl Turn {
     async fn publish(&self, artifact: Artifact, append: bool, last: bool) -> Result<(), TurnError> {
         let mut inspection = self.0.inspection.lock().await;
         inspection.chunk(&artifact, append, last).await.map_err(refused)?;
-        self.queue(Request::new(Report::Chunk { artifact, append, last })).await
+        self.queue(QueuedCommand::new(TurnCommand::Chunk { artifact, append, last })).await
     }
 
-    /// Checks what an outcome would publish.
+    /// Runs the agent's artifact checks on all that an outcome would publish.
     pub(crate) async fn inspect(&self, outcome: &Outcome) -> Result<(), Refused> {
         let mut inspection = self.0.inspection.lock().await;
         for artifact in &outcome.artifacts {
@@ -242,7 +255,7 @@ impl Turn {
     /// Adds to the task's cost. Past the budget, the task fails and this returns
     /// [`TurnError::Stopped`], so call it before the work that it pays for.
     pub async fn spend(&self, cost: u64) -> Result<(), TurnError> {
-        self.commit(Request::new(Report::Cost(cost))).await.map(drop)
+        self.commit(TurnCommand::Cost(cost), Vec::new()).await.map(drop)
     }
 
     /// Runs a side effect at most once for this task, however often the turn is run.
@@ -252,29 +265,28 @@ impl Turn {
     /// From the intent to the end of the turn, the task cannot be canceled and its deadline waits.
     ///
     /// `effect` begins within five seconds of this call, or not at all. If the store or the process
-    /// stalls for longer, the intent is withdrawn, this returns [`TurnError::Stopped`], and the turn
-    /// runs again from the top, with whatever it checks on the way here.
+    /// stalls for longer, the intent is withdrawn and this returns [`TurnError::Stopped`]. The turn
+    /// then runs again from the top, so any checks that it makes before this call are repeated.
     pub async fn once<T, F>(&self, name: &str, effect: impl FnOnce() -> F) -> Result<T, TurnError>
     where
         T: Serialize + DeserializeOwned,
         F: Future<Output = T>,
     {
         let checked = CheckTime::now();
-        match self.commit(Request::new(Report::Intent { name: name.into(), saved: None })).await? {
-            Answer::Earlier(Effect::Done(result)) => Ok(serde_json::from_value(result)?),
-            Answer::Earlier(Effect::Started) => Err(TurnError::OutcomeUnknown(name.into())),
+        let intent = TurnCommand::Intent { name: name.into(), saved: None };
+        match self.commit(intent, Vec::new()).await? {
+            Ack::EffectExists(Effect::Done(result)) => Ok(serde_json::from_value(result)?),
+            Ack::EffectExists(Effect::Started) => Err(TurnError::OutcomeUnknown(name.into())),
             _ if checked.is_stale() => {
-                self.commit(Request::new(Report::Withdraw { name: name.into(), saved: None }))
-                    .await?;
-                self.queue(Request::give_up()).await?;
+                let withdraw = TurnCommand::Withdraw { name: name.into(), saved: None };
+                self.commit(withdraw, Vec::new()).await?;
+                self.queue(QueuedCommand::hand_over()).await?;
                 self.stopped().await;
                 Err(TurnError::Stopped)
             }
-            Answer::Committed | Answer::RecordChanged => {
+            Ack::Committed | Ack::RecordChanged => {
                 let result = effect().await;
-                IntentLog::new(self)
-                    .result(name, serde_json::to_value(&result)?, Vec::new())
-                    .await?;
+                self.commit_result(name, serde_json::to_value(&result)?, Vec::new()).await?;
                 Ok(result)
             }
         }
@@ -288,34 +300,51 @@ impl Turn {
         &self,
         name: &str,
         effect: impl FnOnce(String) -> F,
-    ) -> Result<T, crate::HandlerError>
+    ) -> Result<T, HandlerError>
     where
         T: Serialize + DeserializeOwned,
-        F: Future<Output = Result<T, crate::HandlerError>>,
+        F: Future<Output = Result<T, HandlerError>>,
     {
-        // The key holds the task's id, so the task must outlive a crash before the key is used.
-        match self.commit(Request::new(Report::Recall { name: name.into() })).await? {
-            Answer::Earlier(Effect::Done(result)) => Ok(serde_json::from_value(result)?),
-            Answer::Earlier(Effect::Started) => Err(TurnError::OutcomeUnknown(name.into()).into()),
-            Answer::Committed | Answer::RecordChanged => {
+        // The key holds the task's id, so a new task must be on disk before the key is used. This
+        // lookup commits it.
+        match self.commit(TurnCommand::LookUpEffect { name: name.into() }, Vec::new()).await? {
+            Ack::EffectExists(Effect::Done(result)) => Ok(serde_json::from_value(result)?),
+            Ack::EffectExists(Effect::Started) => {
+                Err(TurnError::OutcomeUnknown(name.into()).into())
+            }
+            Ack::Committed | Ack::RecordChanged => {
                 let result = effect(format!("{}/{name}", self.task_id())).await?;
-                let value = serde_json::to_value(&result)?;
-                IntentLog::new(self).result(name, value, Vec::new()).await?;
+                self.commit_result(name, serde_json::to_value(&result)?, Vec::new()).await?;
                 Ok(result)
             }
         }
     }
 
-    /// Returns before the commit, so that a run of chunks shares one.
-    async fn queue(&self, request: Request) -> Result<(), TurnError> {
-        self.0.requests.send(request).await.map_err(|_| TurnError::Stopped)
+    pub(crate) async fn commit_result(
+        &self,
+        name: &str,
+        value: Value,
+        records: Vec<RecordWrite>,
+    ) -> Result<(), TurnError> {
+        let result = TurnCommand::EffectResult { name: name.into(), value };
+        self.commit(result, records).await.map(drop)
     }
 
-    pub(crate) async fn commit(&self, mut request: Request) -> Result<Answer, TurnError> {
-        let (answer, answered) = oneshot::channel();
-        request.answer = Some(answer);
-        self.queue(request).await?;
-        answered.await.map_err(|_| TurnError::Stopped)
+    /// Queues a command with its records, and waits for their commit.
+    pub(crate) async fn commit(
+        &self,
+        command: TurnCommand,
+        records: Vec<RecordWrite>,
+    ) -> Result<Ack, TurnError> {
+        let (ack, acked) = oneshot::channel();
+        self.queue(QueuedCommand { command: Some(Box::new(command)), records, ack: Some(ack) })
+            .await?;
+        acked.await.map_err(|_| TurnError::Stopped)
+    }
+
+    /// Queues a command without waiting for its commit, so that a run of chunks can share one.
+    async fn queue(&self, command: QueuedCommand) -> Result<(), TurnError> {
+        self.0.commands.send(command).await.map_err(|_| TurnError::Stopped)
     }
 }
 

@@ -1,9 +1,11 @@
-//! One attempt at one turn: the handler, beside the loop that commits what it reports.
+//! One attempt at one turn. It runs the handler, and beside it the [`TaskWriter`] that commits what
+//! the handler queues.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_trust::Inspection;
 use futures_util::FutureExt;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -11,52 +13,64 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::keeper::Duty;
-use super::scribe::{QUEUE, Request, Scribe, Sender};
-use super::{Engine, pause_after};
+use super::attempt_registry::AttemptGuard;
+use super::engine::Engine;
+use super::task_writer::{TaskWriter, WaitingClient};
 use crate::crashes::PROBATION;
+use crate::retry::wait_to_retry;
 use crate::store::{StoreError, Write};
-use crate::transition::Report;
-use crate::{Entry, Head, Outcome, Received, Turn, TurnError, reason};
+use crate::transition::TurnCommand;
+use crate::turn::TurnContext;
+use crate::turn_queue::{QUEUE_CAPACITY, QueuedCommand};
+use crate::{Entry, HandOver, Head, Outcome, Received, Turn, TurnError, reason};
 
 /// How long a stopped handler has to clean up.
 const CLEAN_UP: Duration = Duration::from_secs(5);
 
 /// Runs the turn that a commit has just begun.
-pub(super) fn start(engine: &Arc<Engine>, head: Head, duty: Duty) {
-    spawn(engine, Box::new(Write { head, ..Write::default() }), None, duty);
+pub(super) fn start(engine: &Arc<Engine>, head: Head, guard: AttemptGuard) {
+    spawn(engine, Box::new(Write { head, ..Write::default() }), None, guard);
 }
 
 /// Runs the first turn of a task that is not on disk yet.
-pub(super) fn start_first(engine: &Arc<Engine>, opening: Box<Write>, sender: Sender) {
-    let duty = Duty::take(engine, &opening.head.id);
-    spawn(engine, opening, Some(sender), duty);
+pub(super) fn start_first(engine: &Arc<Engine>, opening: Box<Write>, client: WaitingClient) {
+    let guard = engine.attempts.register(&opening.head.id);
+    spawn(engine, opening, Some(client), guard);
 }
 
-fn spawn(engine: &Arc<Engine>, base: Box<Write>, sender: Option<Sender>, duty: Duty) {
+fn spawn(
+    engine: &Arc<Engine>,
+    base: Box<Write>,
+    client: Option<WaitingClient>,
+    guard: AttemptGuard,
+) {
     let span = crate::task_span!("turn", base.head);
-    // Boxed, or each wrapper around it would copy it.
-    let attempt = Box::pin(run(Scribe::new(engine.clone(), base, sender), duty));
+    // The future is large. Boxing it keeps each wrapper around it from copying it.
+    let attempt = Box::pin(run(TaskWriter::new(engine.clone(), base, client), guard));
     engine.spawn(engine.turns.track_future(attempt).instrument(span));
 }
 
-async fn run(mut scribe: Scribe, duty: Duty) {
-    let Scribe { engine, base, .. } = &scribe;
-    let unsealed = message(engine, base).await.unsealed(engine.key());
-    let unreadable = unsealed.as_ref().err().cloned();
-    let (requests, inbox) = mpsc::channel(QUEUE);
+async fn run(mut writer: TaskWriter, guard: AttemptGuard) {
+    let TaskWriter { engine, base, .. } = &writer;
+    let unsealed = read_message(engine, base).await.unsealed(engine.key());
+    let unseal_error = unsealed.as_ref().err().cloned();
+    let (commands, queue) = mpsc::channel(QUEUE_CAPACITY);
     let stopped = CancellationToken::new();
-    let turn = Turn::new(
-        engine.clone(),
-        base.head.clone(),
-        unsealed.unwrap_or_default(),
-        requests.clone(),
-        stopped.clone(),
-    );
+    let turn = Turn::new(TurnContext {
+        head: base.head.clone(),
+        received: unsealed.unwrap_or_default(),
+        storage: engine.storage.clone(),
+        inspection: Inspection::new(engine.agent.artifacts.clone()).into(),
+        commands: commands.clone(),
+        stopped: stopped.clone(),
+        draining: engine.draining.clone(),
+    });
     let handler = engine.agent.handler.clone();
     let handle = async {
         let run = async {
-            unreadable.map_or(Ok(()), Err)?;
+            if let Some(error) = unseal_error {
+                return Err(error.into());
+            }
             handler(turn.clone()).await
         };
         let outcome = match AssertUnwindSafe(run).catch_unwind().await {
@@ -67,25 +81,26 @@ async fn run(mut scribe: Scribe, duty: Duty) {
                     || error.downcast_ref().is_some_and(StoreError::is_outage) =>
             {
                 tracing::info!(%error, "the turn will run again");
-                return drop(requests.send(Request::give_up()).await);
+                let _ = commands.send(QueuedCommand::hand_over()).await;
+                return;
             }
-            Ok(Err(error)) => outcome_of(&*error, turn.0.head.saved.clone()),
-            Err(_) => Outcome::broken(&"it panicked"),
+            Ok(Err(error)) => outcome_of(&*error, turn.head().saved.clone()),
+            Err(_) => Outcome::agent_error(&"it panicked"),
         };
         let outcome = match turn.inspect(&outcome).await {
             Ok(()) => outcome,
-            Err(why) => Outcome::withheld(&why.to_string()),
+            Err(why) => Outcome::artifact_refused(&why.to_string()),
         };
-        let _ = requests.send(Request::finish(outcome)).await;
+        let _ = commands.send(QueuedCommand::finish(outcome)).await;
     };
     let probation = async {
-        if turn.0.head.run.as_ref().is_some_and(|run| run.crashes.is_on_probation()) {
+        if turn.head().run.as_ref().is_some_and(|run| run.crashes.is_on_probation()) {
             sleep(PROBATION).await;
-            let _ = requests.send(Request::new(Report::PassedProbation)).await;
+            let _ = commands.send(QueuedCommand::new(TurnCommand::PassedProbation)).await;
         }
         std::future::pending().await
     };
-    let handle = async {
+    let handle_until_stopped = async {
         tokio::select! {
             biased;
             () = handle => {}
@@ -94,40 +109,33 @@ async fn run(mut scribe: Scribe, duty: Duty) {
         }
     };
     let commit = async {
-        match scribe.commit_reports(inbox).await {
-            Ok(()) => duty.discharge(),
-            Err(HandOver) => drop(duty),
+        match writer.run(queue).await {
+            Ok(()) => guard.disarm(),
+            Err(HandOver) => drop(guard),
         }
         stopped.cancel();
     };
-    tokio::join!(biased; handle, commit);
+    tokio::join!(biased; handle_until_stopped, commit);
 }
 
-/// An attempt stops where it stands, as in a crash, and its turn runs again here or elsewhere.
-#[derive(Debug, thiserror::Error)]
-#[error("the attempt has been given up")]
-pub struct HandOver;
-
-/// The message that the turn answers.
-async fn message(engine: &Engine, base: &Write) -> Arc<Received> {
+/// The message that the turn answers. A new task still has it in `base`. For any other, this reads
+/// the log, and keeps trying until that succeeds.
+async fn read_message(engine: &Engine, base: &Write) -> Arc<Received> {
     let Head { id, message_seq: seq, .. } = &base.head;
     let mut entry = base.entries.first().cloned();
     loop {
         if let Some(Entry::Status { received: Some(received), .. }) = entry {
             return received;
         }
-        match engine.store.log(id, seq - 1, *seq, usize::MAX).await {
+        match engine.store().log(id, seq - 1, *seq, usize::MAX).await {
             Ok(mut entries) if !entries.is_empty() => entry = entries.pop(),
-            failed => {
-                pause_after(
-                    &failed.err().unwrap_or(StoreError::Failed("the log is cut short".into())),
-                )
-                .await
-            }
+            Ok(_) => wait_to_retry(&StoreError::Failed("the log is cut short".into())).await,
+            Err(error) => wait_to_retry(&error).await,
         }
     }
 }
 
+/// How a turn ends when its handler returns this error.
 fn outcome_of(error: &(dyn std::error::Error + 'static), saved: Value) -> Outcome {
     match error.downcast_ref() {
         Some(TurnError::InvalidInput(problem)) => {
@@ -136,11 +144,12 @@ fn outcome_of(error: &(dyn std::error::Error + 'static), saved: Value) -> Outcom
         }
         Some(TurnError::OutcomeUnknown(name)) => {
             let text = format!(
-                "The agent started {name:?} and was cut off, so it may or may not have happened. It was not run again."
+                "The agent started {name:?} and was cut off, so it may or may not have \
+                 happened. It was not run again."
             );
             Outcome::fail(text).with_reason(reason::OUTCOME_UNKNOWN)
         }
-        Some(TurnError::ArtifactRefused(why)) => Outcome::withheld(why),
-        _ => Outcome::broken(&error),
+        Some(TurnError::ArtifactRefused(why)) => Outcome::artifact_refused(why),
+        _ => Outcome::agent_error(&error),
     }
 }

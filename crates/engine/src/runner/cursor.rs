@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use countersign_protocol::{Error, StreamResponse};
 
-use super::Engine;
-use super::hub::Watch;
+use super::engine::Engine;
+use super::watchers::Watch;
 use crate::{Entry, Head};
 
 /// A reader holds at most one page, however far behind it is.
@@ -26,7 +26,7 @@ impl Cursor {
     pub fn new(engine: &Arc<Engine>, head: &Head, seq: u64) -> Self {
         Self {
             engine: engine.clone(),
-            watch: engine.hub.watch(&head.id),
+            watch: engine.watchers.watch(&head.id),
             task_id: head.id.clone(),
             context_id: head.context_id.clone(),
             seq,
@@ -41,8 +41,8 @@ impl Cursor {
                 self.seq += 1;
                 return Ok((self.seq, entry.into_event(&self.task_id, &self.context_id)));
             }
-            let page =
-                self.engine.store.log(&self.task_id, self.seq, self.seq + PAGE_ENTRIES, PAGE_BYTES);
+            let last = self.seq + PAGE_ENTRIES;
+            let page = self.engine.store().log(&self.task_id, self.seq, last, PAGE_BYTES);
             self.page = page.await?.into_iter();
             if self.page.len() == 0 {
                 self.engine.changed(&mut self.watch).await?;

@@ -1,31 +1,48 @@
-//! Whether the store can be used. Only a write shows that: a full disk can still be read.
+//! Whether the store can be used. The probe is a write, because a full disk can still be read.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use countersign_protocol::Timestamp;
+use tokio::sync::Mutex;
 
-use super::Engine;
-use crate::store::RecordWrite;
+use crate::store::{RecordWrite, Store};
 
-const PROBE: &str = "engine/probe/1";
+const PROBE_KEY: &str = "engine/probe/1";
 
-/// When the last probe began, and whether it landed.
-pub(super) type LastProbe = tokio::sync::Mutex<Option<(Instant, bool)>>;
+#[derive(Default)]
+pub(super) struct Readiness {
+    /// Whether the last try at renewing this replica's lease failed.
+    renewal_failed: AtomicBool,
+    last_probe: Mutex<Option<Probe>>,
+}
 
-impl Engine {
-    /// Whether the store takes a write, and a replica holds its lease. Those who ask while a probe
-    /// is under way share the next one.
-    pub async fn has_store(&self) -> bool {
-        if self.is_cut_off.load(Relaxed) {
+#[derive(Clone, Copy)]
+struct Probe {
+    began: Instant,
+    succeeded: bool,
+}
+
+impl Readiness {
+    /// Notes whether a renewal of the lease failed, and returns whether the one before it did.
+    pub fn swap_renewal_failed(&self, failed: bool) -> bool {
+        self.renewal_failed.swap(failed, Relaxed)
+    }
+
+    /// Probes the store. Callers that arrive during a probe all share the next one.
+    pub async fn check(&self, store: &dyn Store) -> bool {
+        if self.renewal_failed.load(Relaxed) {
             return false;
         }
         let asked = Instant::now();
-        let mut last = self.last_probe.lock().await;
-        if let Some((_, landed)) = last.filter(|(began, _)| *began >= asked) {
-            return landed;
+        let mut last_probe = self.last_probe.lock().await;
+        if let Some(probe) = last_probe.filter(|probe| probe.began >= asked) {
+            return probe.succeeded;
         }
-        let (began, probe) = (Instant::now(), [RecordWrite::put(PROBE, &Timestamp::now())]);
-        last.insert((began, self.store.write_records(&probe, &[]).await.is_ok())).1
+        let began = Instant::now();
+        let records = [RecordWrite::put(PROBE_KEY, &Timestamp::now())];
+        let succeeded = store.write_records(&records, &[]).await.is_ok();
+        *last_probe = Some(Probe { began, succeeded });
+        succeeded
     }
 }

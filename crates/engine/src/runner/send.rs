@@ -1,19 +1,19 @@
-//! Taking a client's message, once.
+//! Accepting a client's message. A repeat of a message gets the same task, and runs nothing.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use countersign_protocol::{Error, Limits, Task, Terms, Timestamp, TraceContext, new_id};
+use countersign_protocol::{Error, Limits, Terms, Timestamp, TraceContext, new_id};
 use countersign_trust::digest;
-use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio_util::sync::CancellationToken;
 
-use super::scribe::Sender;
-use super::{Engine, attempt, stopping};
-use crate::store::{Fingerprint, StoreError, Write};
+use super::accepted::Accepted;
+use super::attempt;
+use super::engine::{Engine, stopping};
+use super::message_locks::MessageGuard;
+use super::task_writer::WaitingClient;
+use crate::store::{Fingerprint, StoreError};
 use crate::transition::{self, Command};
-use crate::{Entry, Head, Observation, Owner, Received};
+use crate::{Head, Observation, Owner, Received};
 
 /// A message that has passed authentication and validation.
 pub struct Submission {
@@ -21,47 +21,11 @@ pub struct Submission {
     pub task_id: String,
     pub owner: Owner,
     pub received: Received,
-    /// Used only by a message that starts a task, as `trace` is.
+    /// This and `trace` are used only if the message starts a task.
     pub terms: Terms,
     pub trace: Option<TraceContext>,
     /// A [`Command::PutWebhook`] to apply in the same commit.
     pub webhook: Option<Command>,
-}
-
-/// A message that is on disk.
-pub struct Accepted {
-    pub head: Head,
-    /// The entry from which the sender follows the task.
-    pub seq: u64,
-    /// The whole log, where this commit wrote all of it.
-    log: Option<Vec<Entry>>,
-}
-
-impl Accepted {
-    fn at(head: Head) -> Box<Self> {
-        Box::new(Self { seq: head.seq, head, log: None })
-    }
-
-    pub(super) fn opened(write: Write) -> Self {
-        Self { head: write.head, seq: 1, log: Some(write.entries) }
-    }
-
-    /// The task as it stood when it took the message.
-    pub async fn task_at_start(&mut self, engine: &Engine) -> Result<Task, Error> {
-        match self.log.take() {
-            Some(log) => Ok(self.head.fold(log.into_iter().take(self.seq as usize))),
-            None => engine.task(&self.head, self.seq).await,
-        }
-    }
-
-    /// Waits until the task has ended or paused, and returns it as it then stands.
-    pub async fn task_when_settled(&mut self, engine: &Engine) -> Result<Task, Error> {
-        if !self.head.state().is_settled() {
-            (self.head, self.log) = (Box::pin(engine.settled(&self.head.id)).await?, None);
-        }
-        self.seq = self.head.seq;
-        self.task_at_start(engine).await
-    }
 }
 
 impl Engine {
@@ -75,37 +39,39 @@ impl Engine {
             return Err(stopping());
         }
         let Submission { owner, received: Received { message, .. }, .. } = &*submission;
-        let (mut identity, mut turnstile) = (None, None);
+        let mut fingerprints = None;
+        let mut guard = None;
         if self.agent.deduplicate {
             let key =
                 digest::fingerprint_fields(&[&owner.tenant, &owner.name, &message.message_id]);
-            let content = digest::fingerprint(message, &self.key);
-            turnstile = Some(self.sending.enter(key).await);
+            let content = digest::fingerprint(message, self.key());
+            guard = Some(self.message_locks.lock(key).await);
             if let Some(first) = self.find_first(Some((key, content))).await? {
                 return Ok(first);
             }
-            identity = Some((key, content));
+            fingerprints = Some((key, content));
         }
         if self.agent.seals_messages {
-            submission.received.seal(&submission.task_id, &self.key);
+            submission.received.seal(&submission.task_id, self.key());
         }
         if submission.received.message.task_id.is_empty() {
-            return self.open(submission, identity, turnstile, limits).await;
+            return self.open(submission, fingerprints, guard, limits).await;
         }
-        match Box::pin(self.follow_up(submission, identity, limits)).await {
+        match Box::pin(self.follow_up(submission, fingerprints, limits)).await {
             // Another replica may have taken the same message meanwhile.
-            Err(refusal) => self.find_first(identity).await?.ok_or(refusal),
+            Err(refusal) => self.find_first(fingerprints).await?.ok_or(refusal),
             taken => taken,
         }
     }
 
-    /// The task that took the message with this key and content, if one has.
+    /// The task that has already taken the message with this key, if any. It is an error if that
+    /// message had other content.
     async fn find_first(
         &self,
         message: Option<(Fingerprint, Fingerprint)>,
     ) -> Result<Option<Box<Accepted>>, Error> {
         let Some((key, content)) = message else { return Ok(None) };
-        let Some((task_id, first_content)) = self.store.find_message(key).await? else {
+        let Some((task_id, first_content)) = self.store().find_message(key).await? else {
             return Ok(None);
         };
         if first_content != content {
@@ -114,32 +80,34 @@ impl Engine {
             return Err(Error::invalid_field("message.messageId", problem));
         }
         self.observe(Observation::RepeatedMessage);
-        Ok(self.store.head(&task_id).await?.map(Accepted::at))
+        Ok(self.store().head(&task_id).await?.map(Accepted::at))
     }
 
     async fn open(
         self: &Arc<Self>,
         submission: Box<Submission>,
         message: Option<(Fingerprint, Fingerprint)>,
-        turnstile: Option<Turnstile>,
+        guard: Option<MessageGuard>,
         limits: &Limits,
     ) -> Result<Box<Accepted>, Error> {
         let Submission { task_id: id, owner, received, terms, trace, webhook, .. } = *submission;
-        let context_id = Some(received.message.context_id.clone())
-            .filter(|it| !it.is_empty())
-            .unwrap_or_else(new_id);
+        let context_id = match &*received.message.context_id {
+            "" => new_id(),
+            given => given.into(),
+        };
         let now = Timestamp::now();
         let mut write = Box::new(transition::open(
             Head { id, context_id, owner, terms, trace, ..Head::default() },
             received,
             now,
         ));
-        (write.message, write.max_open) = (message, limits.max_open_tasks);
+        write.message = message;
+        write.max_open = limits.max_open_tasks;
         if let Some(webhook) = &webhook {
             transition::apply(&mut write, webhook, now)?;
         }
         let (sender, accepted) = oneshot::channel();
-        attempt::start_first(self, write, Sender { waiting: sender, _turnstile: turnstile });
+        attempt::start_first(self, write, WaitingClient { accepted: sender, _message: guard });
         match accepted.await.map_err(|_| stopping())? {
             // Another replica took the same message first.
             Err(error @ StoreError::DuplicateMessage) => {
@@ -169,39 +137,5 @@ impl Engine {
                 .try_for_each(|command| transition::apply(draft, command, now))
         });
         head.await.map(Accepted::at)
-    }
-}
-
-/// The messages on their way to disk. A repeat waits here, so that it runs no handler meanwhile.
-#[derive(Clone, Default)]
-pub(super) struct Sending(Arc<Mutex<HashMap<Fingerprint, Option<CancellationToken>>>>);
-
-impl Sending {
-    async fn enter(&self, key: Fingerprint) -> Turnstile {
-        loop {
-            let ahead = match self.0.lock().entry(key) {
-                std::collections::hash_map::Entry::Occupied(ahead) => {
-                    ahead.into_mut().get_or_insert_default().clone()
-                }
-                std::collections::hash_map::Entry::Vacant(free) => {
-                    free.insert(None);
-                    return Turnstile { sending: self.clone(), key };
-                }
-            };
-            ahead.cancelled().await;
-        }
-    }
-}
-
-pub(super) struct Turnstile {
-    sending: Sending,
-    key: Fingerprint,
-}
-
-impl Drop for Turnstile {
-    fn drop(&mut self) {
-        if let Some(Some(passed)) = self.sending.0.lock().remove(&self.key) {
-            passed.cancel();
-        }
     }
 }

@@ -2,7 +2,7 @@
 
 use countersign_protocol::{Error, ErrorKind, TaskState};
 
-use super::Draft;
+use super::draft::Draft;
 use crate::reason;
 
 impl Draft<'_> {

@@ -1,10 +1,10 @@
-//! A client's message.
+//! A client's messages: the first opens a task, and later ones continue it.
 
 use std::sync::Arc;
 
 use countersign_protocol::{Error, ErrorKind, TaskState, Timestamp, json};
 
-use super::Draft;
+use super::draft::Draft;
 use crate::store::Write;
 use crate::{Head, Received, Wake};
 
@@ -12,7 +12,7 @@ use crate::{Head, Received, Wake};
 pub fn open(head: Head, received: Received, now: Timestamp) -> Write {
     let mut write = Write { head, ..Write::default() };
     let mut task = Draft { write: &mut write, now };
-    task.take(received, TaskState::Submitted);
+    task.start_turn_for(received, TaskState::Submitted);
     task.set_status(TaskState::Working, None);
     write
 }
@@ -44,14 +44,14 @@ impl Draft<'_> {
             _ if bytes > max_bytes => Err(json::too_large("the task's history", max_bytes)),
             TaskState::InputRequired => {
                 self.head().follow_up_bytes = bytes;
-                self.take(received.clone(), TaskState::Working);
+                self.start_turn_for(received.clone(), TaskState::Working);
                 Ok(())
             }
             // The message joins the history and wakes nothing: a client cannot authorize itself.
             TaskState::AuthRequired => {
                 self.head().follow_up_bytes = bytes;
-                let (received, prompt) =
-                    (self.stamp(received.clone()), self.head().status.message.clone());
+                let received = self.stamp(received.clone());
+                let prompt = self.head().status.message.clone();
                 self.log_status(TaskState::AuthRequired, prompt, Some(received), Vec::new());
                 Ok(())
             }
@@ -61,13 +61,15 @@ impl Draft<'_> {
         }
     }
 
-    fn take(&mut self, received: Received, state: TaskState) {
+    /// Logs a message, and begins the turn that answers it.
+    fn start_turn_for(&mut self, received: Received, state: TaskState) {
         let received = self.stamp(received);
         self.log_status(state, None, Some(received), Vec::new());
         self.head().message_seq = self.head().seq;
         self.start_turn(Wake::Message);
     }
 
+    /// Counts a message, and fills in its task's ids.
     fn stamp(&mut self, mut received: Received) -> Arc<Received> {
         let head = self.head();
         head.messages += 1;

@@ -6,8 +6,8 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::*;
-
-use crate::{Effect, Outcome};
+use crate::store::Write;
+use crate::{Effect, Head, Outcome, Received, Wake};
 
 fn at(seconds: i64) -> Timestamp {
     Timestamp::from_millis(seconds * 1000)
@@ -25,16 +25,16 @@ fn signal() -> Command {
     Command::Signal { signal: json!("yes"), saved: None }
 }
 
-fn intent() -> Report {
-    Report::Intent { name: "pay".into(), saved: None }
+fn intent() -> TurnCommand {
+    TurnCommand::Intent { name: "pay".into(), saved: None }
 }
 
-fn finish(outcome: Outcome) -> Report {
-    Report::Finish(Box::new(outcome))
+fn finish(outcome: Outcome) -> TurnCommand {
+    TurnCommand::Finish(Box::new(outcome))
 }
 
-fn chunk(text: &str) -> Report {
-    Report::Chunk { artifact: Artifact::from(text), append: true, last: false }
+fn chunk(text: &str) -> TurnCommand {
+    TurnCommand::Chunk { artifact: Artifact::from(text), append: true, last: false }
 }
 
 /// A running task whose deadline is at second 100 and whose budget is 10.
@@ -46,7 +46,7 @@ fn running() -> Write {
 
 fn waiting() -> Write {
     let mut task = running();
-    report(
+    apply_from_turn(
         &mut task,
         1,
         &finish(Outcome::need_auth("approve", 7).expires_in(Duration::from_secs(30))),
@@ -80,13 +80,13 @@ fn a_signal_loses_to_a_timer_that_is_due_but_has_not_fired() {
 #[test]
 fn cancel_is_refused_from_the_intent_until_the_turn_ends() {
     let mut task = running();
-    report(&mut task, 1, &intent(), at(1));
+    apply_from_turn(&mut task, 1, &intent(), at(1));
     apply(&mut task, &Command::Resume { epoch: 1 }, at(2)).unwrap();
     assert_eq!(
         apply(&mut task, &Command::Cancel, at(2)).unwrap_err().kind(),
         ErrorKind::TaskNotCancelable
     );
-    report(&mut task, 2, &finish(Outcome::need_input("more?", ())), at(3));
+    apply_from_turn(&mut task, 2, &finish(Outcome::need_input("more?", ())), at(3));
     apply(&mut task, &Command::Cancel, at(4)).unwrap();
     assert_eq!(task.head.state(), TaskState::Canceled);
 }
@@ -95,32 +95,32 @@ fn cancel_is_refused_from_the_intent_until_the_turn_ends() {
 fn no_intent_is_taken_after_a_cancel_or_a_passed_deadline() {
     let mut canceled = running();
     apply(&mut canceled, &Command::Cancel, at(1)).unwrap();
-    assert!(report(&mut canceled, 1, &intent(), at(1)).is_none());
+    assert!(apply_from_turn(&mut canceled, 1, &intent(), at(1)).is_none());
 
     let mut late = running();
-    assert!(report(&mut late, 1, &intent(), at(100)).is_none());
+    assert!(apply_from_turn(&mut late, 1, &intent(), at(100)).is_none());
     assert_eq!(late.head.status.reason(), Some("DEADLINE_EXCEEDED"));
 }
 
 #[test]
 fn the_deadline_waits_for_a_turn_that_has_begun_an_effect() {
     let mut task = running();
-    report(&mut task, 1, &intent(), at(1));
+    apply_from_turn(&mut task, 1, &intent(), at(1));
     assert_eq!(task.head.timer(), None);
-    report(&mut task, 1, &finish(Outcome::done()), at(500));
+    apply_from_turn(&mut task, 1, &finish(Outcome::done()), at(500));
     assert_eq!(task.head.state(), TaskState::Completed);
 }
 
 #[test]
-fn a_resumed_turn_finds_its_intent_loses_its_artifacts_and_shuts_out_the_old_attempt() {
+fn a_resumed_turn_finds_its_intent_loses_its_artifacts_and_fences_off_the_old_attempt() {
     let mut task = running();
-    report(&mut task, 1, &chunk("half"), at(1));
-    report(&mut task, 1, &intent(), at(1));
+    apply_from_turn(&mut task, 1, &chunk("half"), at(1));
+    apply_from_turn(&mut task, 1, &intent(), at(1));
     apply(&mut task, &Command::Resume { epoch: 1 }, at(2)).unwrap();
-    assert!(report(&mut task, 1, &chunk("zombie"), at(3)).is_none());
+    assert!(apply_from_turn(&mut task, 1, &chunk("zombie"), at(3)).is_none());
     assert!(matches!(
-        report(&mut task, 2, &intent(), at(3)),
-        Some(Answer::Earlier(Effect::Started))
+        apply_from_turn(&mut task, 2, &intent(), at(3)),
+        Some(Ack::EffectExists(Effect::Started))
     ));
     assert_eq!(task.head.fold(task.entries.clone()).artifacts, []);
 }
@@ -128,67 +128,85 @@ fn a_resumed_turn_finds_its_intent_loses_its_artifacts_and_shuts_out_the_old_att
 #[test]
 fn spending_the_whole_budget_is_allowed_and_one_more_is_not() {
     let mut task = running();
-    assert!(report(&mut task, 1, &Report::Cost(10), at(1)).is_some());
-    assert!(report(&mut task, 1, &Report::Cost(1), at(1)).is_none());
+    assert!(apply_from_turn(&mut task, 1, &TurnCommand::Cost(10), at(1)).is_some());
+    assert!(apply_from_turn(&mut task, 1, &TurnCommand::Cost(1), at(1)).is_none());
     assert_eq!(task.head.status.reason(), Some("BUDGET_EXCEEDED"));
 }
 
 #[derive(Clone, Debug)]
-enum Move {
+enum Step {
     Outside(Command),
-    /// A report from the latest attempt, or from the one before it.
+    /// A command from the latest attempt, or if `stale` from the one before it.
     Turn {
         stale: bool,
-        report: Report,
+        command: TurnCommand,
     },
 }
 
-fn moves() -> impl Strategy<Value = Move> {
+fn step() -> impl Strategy<Value = Step> {
     let commands =
         [receive("more"), Command::Cancel, signal(), Command::Tick, Command::Resume { epoch: 1 }];
-    let reports = [
-        Report::Progress("working".into()),
+    let turn_commands = [
+        TurnCommand::Progress("working".into()),
         chunk("x"),
-        Report::Cost(4),
+        TurnCommand::Cost(4),
         intent(),
-        Report::Result { name: "read".into(), value: json!(1) },
+        TurnCommand::EffectResult { name: "read".into(), value: json!(1) },
         finish(Outcome::need_input("what?", 1)),
         finish(Outcome::need_auth("may I?", 2).expires_in(Duration::from_secs(10))),
         finish(Outcome::complete("done")),
         finish(Outcome::reject("no")),
     ];
     prop_oneof![
-        prop::sample::select(commands.to_vec()).prop_map(Move::Outside),
-        (prop::bool::weighted(0.2), prop::sample::select(reports.to_vec()))
-            .prop_map(|(stale, report)| Move::Turn { stale, report }),
+        prop::sample::select(commands.to_vec()).prop_map(Step::Outside),
+        (prop::bool::weighted(0.2), prop::sample::select(turn_commands.to_vec()))
+            .prop_map(|(stale, command)| Step::Turn { stale, command }),
     ]
 }
 
+/// Takes each step after its wait in seconds.
+fn check_invariants(steps: Vec<(Step, i64)>) -> Result<(), TestCaseError> {
+    let mut task = running();
+    let mut now = 0;
+    let mut effects_run = 0;
+    for (step, wait) in steps {
+        now += wait;
+        let before = task.clone();
+        let refused = match &step {
+            Step::Outside(command) => apply(&mut task, command, at(now)).is_err(),
+            Step::Turn { stale, command } => {
+                let epoch = before.head.epoch - u64::from(*stale);
+                let ack = apply_from_turn(&mut task, epoch, command, at(now));
+                if let (TurnCommand::Intent { .. }, Some(Ack::Committed)) = (command, ack) {
+                    effects_run += 1;
+                }
+                *stale
+            }
+        };
+        if refused || before.head.state().is_terminal() {
+            prop_assert_eq!(&task.head, &before.head);
+        }
+        prop_assert_eq!(task.head.seq, task.entries.len() as u64);
+        prop_assert_eq!(task.head.run.is_some(), task.head.state() == TaskState::Working);
+        prop_assert_eq!(&task.head.fold(task.entries.clone()).status, &task.head.status);
+        prop_assert!(effects_run <= 1);
+    }
+    Ok(())
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 2000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn any_order_of_events_keeps_the_invariants(moves in prop::collection::vec((moves(), 0..12_i64), 0..24)) {
-        let (mut task, mut now, mut effects_run) = (running(), 0, 0);
-        for (step, wait) in moves {
-            now += wait;
-            let before = task.clone();
-            let refused = match &step {
-                Move::Outside(command) => apply(&mut task, command, at(now)).is_err(),
-                Move::Turn { stale, report: what } => {
-                    let answer = report(&mut task, before.head.epoch - u64::from(*stale), what, at(now));
-                    effects_run += usize::from(matches!((what, answer), (Report::Intent { .. }, Some(Answer::Committed))));
-                    *stale
-                }
-            };
-            if refused || before.head.state().is_terminal() {
-                prop_assert_eq!(&task.head, &before.head);
-            }
-            prop_assert_eq!(task.head.seq, task.entries.len() as u64);
-            prop_assert_eq!(task.head.run.is_some(), task.head.state() == TaskState::Working);
-            prop_assert_eq!(&task.head.fold(task.entries.clone()).status, &task.head.status);
-            prop_assert!(effects_run <= 1);
-        }
+    fn any_order_of_events_keeps_the_invariants(
+        steps in prop::collection::vec((step(), 0..12_i64), 0..24),
+    ) {
+        check_invariants(steps)?;
     }
 }
 
@@ -196,10 +214,22 @@ proptest! {
 fn a_turn_can_be_canceled_again_once_all_of_its_intents_are_withdrawn() {
     let mut task = running();
     for name in ["pay", "ship"] {
-        report(&mut task, 1, &Report::Intent { name: name.into(), saved: None }, at(1)).unwrap();
+        apply_from_turn(
+            &mut task,
+            1,
+            &TurnCommand::Intent { name: name.into(), saved: None },
+            at(1),
+        )
+        .unwrap();
     }
     let cancels = ["ship", "ship", "pay"].map(|name| {
-        report(&mut task, 1, &Report::Withdraw { name: name.into(), saved: None }, at(2)).unwrap();
+        apply_from_turn(
+            &mut task,
+            1,
+            &TurnCommand::Withdraw { name: name.into(), saved: None },
+            at(2),
+        )
+        .unwrap();
         apply(&mut task, &Command::Cancel, at(2)).is_ok()
     });
     assert_eq!(cancels, [false, false, true]);
@@ -208,7 +238,8 @@ fn a_turn_can_be_canceled_again_once_all_of_its_intents_are_withdrawn() {
 #[test]
 fn no_transition_reads_the_clock_or_makes_an_id() {
     let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/transition")).unwrap();
-    for path in folder.map(|it| it.unwrap().path()).filter(|it| !it.ends_with("tests.rs")) {
+    let paths = folder.map(|entry| entry.unwrap().path());
+    for path in paths.filter(|path| !path.ends_with("tests.rs")) {
         let source = std::fs::read_to_string(&path).unwrap();
         for impure in ["::now()", "new_id", "Message::new", "Message::from"] {
             assert!(!source.contains(impure), "{} has {impure}", path.display());

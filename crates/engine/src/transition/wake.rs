@@ -1,9 +1,9 @@
-//! What moves a task with no message: signals, timers and restarts.
+//! Changes that need no message from the client: signals, timers and restarts.
 
 use countersign_protocol::{Error, ErrorKind, Message, TaskState};
 use serde_json::Value;
 
-use super::Draft;
+use super::draft::Draft;
 use crate::{Effect, Wake, reason};
 
 impl Draft<'_> {
@@ -23,7 +23,8 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// A timer that is due has won, even if it has not fired yet.
+    /// Refuses unless the task is waiting for authorization. A task whose timer is due is no longer
+    /// waiting, even if the timer has not fired yet.
     fn require_waiting(&self) -> Result<(), Error> {
         let head = &self.write.head;
         let problem = match head.state() {
@@ -65,8 +66,10 @@ impl Draft<'_> {
     }
 
     pub(super) fn hand_over(&mut self, epoch: u64) {
-        if self.write.head.is_run_by(epoch) {
-            self.head().run.iter_mut().for_each(|run| run.crashes.hand_over());
+        if self.write.head.is_run_by(epoch)
+            && let Some(run) = &mut self.head().run
+        {
+            run.crashes.hand_over();
         }
     }
 

@@ -2,7 +2,7 @@
 
 use countersign_protocol::Error;
 
-use super::Draft;
+use super::draft::Draft;
 use crate::store::WebhookChange;
 
 impl Draft<'_> {
@@ -15,9 +15,10 @@ impl Draft<'_> {
             ));
         }
         head.webhooks.insert(id.into());
-        // It gets the events of this very write. One that comes too late still gets the ending.
-        let cursor =
-            head.seq - (self.write.entries.len() as u64).max(head.state().is_terminal().into());
+        // A new webhook gets the events of this write. If the task has already ended, it gets the
+        // last event, so that it still learns of the ending.
+        let events = (self.write.entries.len() as u64).max(head.state().is_terminal().into());
+        let cursor = head.seq - events;
         self.write.webhooks.push(WebhookChange::Put {
             id: id.into(),
             sealed: sealed.into(),

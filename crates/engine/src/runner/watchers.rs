@@ -1,4 +1,5 @@
-//! Tells waiters that a task changed. It carries no events: readers get those from the store.
+//! Wakes those who wait for a task to change. They get only its version, and read the rest from
+//! the store.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,44 +8,54 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 #[derive(Clone, Default)]
-pub(super) struct Hub(Arc<Mutex<HashMap<String, Watched>>>);
+pub(super) struct Watchers(Arc<Mutex<HashMap<String, Watched>>>);
 
 struct Watched {
     version: watch::Sender<u64>,
     /// The latest version that is known to be stored.
     confirmed: u64,
-    watchers: usize,
+    watches: usize,
 }
 
-impl Hub {
-    /// Watch first and read second, so that no commit falls between the two.
+impl Watchers {
+    /// Starts watching a task. Call this before reading the task, so that no commit is missed.
     pub fn watch(&self, task_id: &str) -> Watch {
         let mut tasks = self.0.lock();
         let watched = tasks.entry(task_id.into()).or_insert_with(|| Watched {
             version: watch::Sender::new(0),
             confirmed: 0,
-            watchers: 0,
+            watches: 0,
         });
-        watched.watchers += 1;
-        Watch { hub: self.clone(), task_id: task_id.into(), version: watched.version.subscribe() }
+        watched.watches += 1;
+        Watch {
+            watchers: self.clone(),
+            task_id: task_id.into(),
+            version: watched.version.subscribe(),
+        }
     }
 
-    pub fn watched(&self) -> Vec<String> {
+    pub fn task_ids(&self) -> Vec<String> {
         self.0.lock().keys().cloned().collect()
     }
 
-    /// Wakes the task's waiters, unless they have been told of this version. One that is not
-    /// `is_stored` for sure always wakes them, and can be told of again.
-    pub fn publish(&self, task_id: &str, version: u64, is_stored: bool) {
-        if let Some(watched) = self.0.lock().get_mut(task_id).filter(|it| it.confirmed < version) {
-            watched.confirmed = if is_stored { version } else { watched.confirmed };
+    /// Wakes the task's watchers, unless this version or a later one is already confirmed.
+    ///
+    /// Pass `is_stored: false` for a commit that may have failed. That does not confirm the
+    /// version, so a later commit of the same version wakes them again.
+    pub fn notify(&self, task_id: &str, version: u64, is_stored: bool) {
+        if let Some(watched) = self.0.lock().get_mut(task_id)
+            && watched.confirmed < version
+        {
+            if is_stored {
+                watched.confirmed = version;
+            }
             watched.version.send_modify(|latest| *latest = version.max(*latest));
         }
     }
 }
 
 pub(super) struct Watch {
-    hub: Hub,
+    watchers: Watchers,
     task_id: String,
     version: watch::Receiver<u64>,
 }
@@ -60,10 +71,10 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let mut tasks = self.hub.0.lock();
+        let mut tasks = self.watchers.0.lock();
         if let Some(watched) = tasks.get_mut(&self.task_id) {
-            watched.watchers -= 1;
-            if watched.watchers == 0 {
+            watched.watches -= 1;
+            if watched.watches == 0 {
                 tasks.remove(&self.task_id);
             }
         }
@@ -78,10 +89,10 @@ mod tests {
 
     #[test]
     fn a_commit_that_failed_does_not_hide_a_later_one_of_the_same_version() {
-        let hub = Hub::default();
-        let mut watch = hub.watch("a");
+        let watchers = Watchers::default();
+        let mut watch = watchers.watch("a");
         let woken = [false, true, true].map(|is_stored| {
-            hub.publish("a", 6, is_stored);
+            watchers.notify("a", 6, is_stored);
             watch.changed().now_or_never().is_some()
         });
         assert_eq!(woken, [true, true, false]);

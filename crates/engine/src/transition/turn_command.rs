@@ -1,15 +1,16 @@
-//! What a running turn reports.
+//! Changes to a task by its running turn.
 
 use countersign_protocol::{Artifact, Message, TaskState, Timestamp};
 use serde_json::Value;
 
-use super::{Draft, words};
+use super::draft::{Draft, text_message};
 use crate::head::Run;
 use crate::store::Write;
 use crate::{Effect, Entry, Outcome, reason};
 
+/// Something that a running turn does to its task.
 #[derive(Clone, Debug)]
-pub enum Report {
+pub(crate) enum TurnCommand {
     Progress(Message),
     Chunk {
         artifact: Artifact,
@@ -18,9 +19,9 @@ pub enum Report {
     },
     Cost(u64),
     /// Changes nothing but the records that come with it.
-    Checkpoint,
+    WriteRecords,
     /// Asks how far an effect got.
-    Recall {
+    LookUpEffect {
         name: String,
     },
     /// An effect is about to run. It may replace the state that a restart resumes from.
@@ -28,62 +29,66 @@ pub enum Report {
         name: String,
         saved: Option<Value>,
     },
-    /// The effect of an intent was never begun, and will not be on the strength of that intent.
+    /// Takes back an intent whose effect was never begun. Running the effect needs a new intent.
     Withdraw {
         name: String,
         saved: Option<Value>,
     },
-    Result {
+    EffectResult {
         name: String,
         value: Value,
     },
-    /// A resumed attempt has run long enough that the last crash was not its doing.
+    /// A resumed attempt has run long enough to be no longer suspected of the last crash.
     PassedProbation,
     Finish(Box<Outcome>),
 }
 
-/// What the runner tells a turn that waits for a commit. A stopped turn is told nothing.
+/// The result of a [`TurnCommand`], which the turn gets after the commit. A stopped turn gets none.
 #[derive(Debug)]
-pub(crate) enum Answer {
+pub(crate) enum Ack {
     Committed,
-    /// The effect that the report names has been started before, so nothing was written.
-    Earlier(Effect),
-    /// A record's condition failed, so nothing was written.
+    /// The effect that the command names has been started before, so nothing was written.
+    EffectExists(Effect),
+    /// A record did not have its expected version, so nothing was written.
     RecordChanged,
 }
 
-/// Applies a report from the attempt with this epoch. `None` means that the attempt is stopped.
-pub(crate) fn report(
+/// Applies a command from the attempt with this epoch. `None` means that the attempt is stopped.
+pub(crate) fn apply_from_turn(
     draft: &mut Write,
     epoch: u64,
-    report: &Report,
+    command: &TurnCommand,
     now: Timestamp,
-) -> Option<Answer> {
+) -> Option<Ack> {
     let mut task = Draft { write: draft, now };
     if !task.write.head.is_run_by(epoch) || task.enforce_deadline() {
         return None;
     }
-    match report {
-        Report::Progress(message) => task.set_status(TaskState::Working, Some(message.clone())),
-        Report::Chunk { artifact, append, last } => task.chunk(artifact, *append, *last),
-        Report::Cost(cost) => return task.spend(*cost).then_some(Answer::Committed),
-        Report::Recall { name } | Report::Intent { name, .. }
+    match command {
+        TurnCommand::Progress(message) => {
+            task.set_status(TaskState::Working, Some(message.clone()))
+        }
+        TurnCommand::Chunk { artifact, append, last } => task.chunk(artifact, *append, *last),
+        TurnCommand::Cost(cost) => return task.spend(*cost).then_some(Ack::Committed),
+        TurnCommand::LookUpEffect { name } | TurnCommand::Intent { name, .. }
             if task.write.head.effects.contains_key(name) =>
         {
-            return task.write.head.effects.get(name).cloned().map(Answer::Earlier);
+            return task.write.head.effects.get(name).cloned().map(Ack::EffectExists);
         }
-        Report::Checkpoint | Report::Recall { .. } => {}
-        Report::Intent { name, saved } => task.intend(name, saved.as_ref()),
-        Report::Withdraw { name, saved } => task.withdraw(name, saved.as_ref()),
-        Report::PassedProbation => {
-            task.head().run.iter_mut().for_each(|run| run.crashes.pass_probation())
+        TurnCommand::WriteRecords | TurnCommand::LookUpEffect { .. } => {}
+        TurnCommand::Intent { name, saved } => task.intend(name, saved.as_ref()),
+        TurnCommand::Withdraw { name, saved } => task.withdraw(name, saved.as_ref()),
+        TurnCommand::PassedProbation => {
+            if let Some(run) = &mut task.head().run {
+                run.crashes.pass_probation();
+            }
         }
-        Report::Result { name, value } => {
-            drop(task.head().effects.insert(name.clone(), Effect::Done(value.clone())))
+        TurnCommand::EffectResult { name, value } => {
+            task.head().effects.insert(name.clone(), Effect::Done(value.clone()));
         }
-        Report::Finish(outcome) => task.finish(outcome),
+        TurnCommand::Finish(outcome) => task.finish(outcome),
     }
-    Some(Answer::Committed)
+    Some(Ack::Committed)
 }
 
 impl Draft<'_> {
@@ -104,7 +109,7 @@ impl Draft<'_> {
         self.append(Entry::Chunk { artifact, append: append && !is_new, last });
     }
 
-    /// Says whether the task is still within its budget.
+    /// Adds to the task's cost. If that passes its budget, fails the task and returns false.
     fn spend(&mut self, cost: u64) -> bool {
         let terms = &mut self.head().terms;
         let total = terms.cost.unwrap_or(0).saturating_add(cost);
@@ -117,7 +122,7 @@ impl Draft<'_> {
 
     fn intend(&mut self, name: &str, saved: Option<&Value>) {
         self.head().effects.insert(name.into(), Effect::Started);
-        // A turn from store format 1 is irrevocable with no count.
+        // Store format 1 did not count intents, so an irrevocable turn has at least one.
         self.count_intents(|run| run.intents.max(run.irrevocable.into()) + 1, saved);
     }
 
@@ -144,13 +149,13 @@ impl Draft<'_> {
         }
         let mut message = outcome.message.clone();
         if let Some(reason) = &outcome.reason {
-            message = Some(
-                message.unwrap_or_else(|| words(reason)).with_metadata("reason", reason.as_str()),
-            );
+            let text = message.unwrap_or_else(|| text_message(reason));
+            message = Some(text.with_metadata("reason", reason.as_str()));
         }
         let now = self.now;
         let head = self.head();
-        // A task that has paused or has artifacts has been a task to its caller, and stays one.
+        // Only a first attempt with no artifacts can answer with a bare message. Otherwise the
+        // caller has already been shown a task.
         head.replied = outcome.is_reply
             && head.epoch == 1
             && head.run.as_ref().is_some_and(|run| run.artifacts.is_empty());
@@ -158,12 +163,10 @@ impl Draft<'_> {
             head.saved = outcome.saved.clone();
         }
         head.expires = outcome.expires_in.map(|wait| now + wait);
-        let withdrawn = head
-            .run
-            .iter()
-            .filter(|_| outcome.withdraws)
-            .flat_map(|run| run.artifacts.clone())
-            .collect();
+        let withdrawn = match &head.run {
+            Some(run) if outcome.withdraws => run.artifacts.iter().cloned().collect(),
+            _ => Vec::new(),
+        };
         self.log_status(outcome.state, message, None, withdrawn);
     }
 }
