@@ -5,7 +5,8 @@ use countersign_protocol::json;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// The parser stops at 128 levels. Whatever is written must be readable, also inside a response.
+/// How deeply a stored value may nest. The JSON parser stops at 128 levels, and a value must still
+/// be readable once it is wrapped in a response.
 const MAX_DEPTH: usize = 116;
 
 pub(crate) fn encode(value: &impl Serialize) -> Result<String, StoreError> {

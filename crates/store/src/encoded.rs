@@ -1,5 +1,8 @@
-//! A write with its JSON already made, which keeps that work off the one writer. PostgreSQL is
-//! sent it as it serializes.
+//! Writes with their values already encoded as JSON text.
+//!
+//! Each caller encodes its own write, which keeps that work off the store's single writer. These
+//! types are also serialized as the argument of PostgreSQL's `countersign_write`, which reads their
+//! fields by name.
 
 use countersign_engine::store::{
     Fingerprint, Lease, Lifetime, RecordChange, RecordWrite, StoreError, WebhookChange, Write,
@@ -10,13 +13,14 @@ use serde_json::Value;
 
 use crate::codec::encode;
 
+/// How many bits an entry's number can take.
 pub(crate) const SEQ_BITS: u32 = 28;
 pub(crate) const MAX_SEQ: u64 = (1 << SEQ_BITS) - 1;
 /// The `state` of a row that exists only to recognise a repeated message.
 pub(crate) const HIDDEN: i64 = -1;
 
 #[derive(Serialize)]
-pub(crate) struct Encoded {
+pub(crate) struct EncodedWrite {
     pub id: String,
     pub tenant: String,
     pub owner: String,
@@ -41,19 +45,19 @@ pub(crate) struct Encoded {
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     pub lease: Lease,
     #[serde(flatten)]
-    pub apart: Records,
+    pub records_and_audit: RecordsAndAudit,
 }
 
 #[derive(Serialize)]
 pub(crate) struct EncodedWebhook {
     pub id: String,
-    /// Unset to remove it.
+    /// `None` removes the webhook.
     pub sealed: Option<String>,
     pub cursor: i64,
 }
 
 #[derive(Serialize)]
-pub(crate) struct Records {
+pub(crate) struct RecordsAndAudit {
     pub records: Vec<EncodedRecord>,
     pub audit: Vec<String>,
 }
@@ -61,6 +65,7 @@ pub(crate) struct Records {
 #[derive(Serialize)]
 pub(crate) struct EncodedRecord {
     pub key: String,
+    /// The value to put. If this is `None` and `deletes` is false, the record is only checked.
     pub value: Option<String>,
     pub deletes: bool,
     pub expected: Option<u64>,
@@ -68,14 +73,15 @@ pub(crate) struct EncodedRecord {
     pub due: Option<i64>,
 }
 
-/// The states of open tasks, as their rows have them.
+/// The values of the `state` column for a task that has not ended.
 pub(crate) const OPEN_STATES: [i64; 3] =
     [TaskState::Working as i64, TaskState::InputRequired as i64, TaskState::AuthRequired as i64];
 
-impl Encoded {
+impl EncodedWrite {
     pub fn new(write: &Write) -> Result<Self, StoreError> {
-        let (head, open) = (&write.head, !write.head.state().is_terminal());
-        // The last number is kept for the entry that fails the task.
+        let head = &write.head;
+        let open = !head.state().is_terminal();
+        // An open task leaves the last number free, for the entry that will fail it.
         if head.seq + u64::from(open) > MAX_SEQ {
             return Err(StoreError::Unstorable(format!(
                 "a task can have at most {MAX_SEQ} events"
@@ -106,22 +112,21 @@ impl Encoded {
             replaces_log: write.replaces_log,
             message: write.message,
             webhooks: webhooks.collect(),
-            max_open: write.max_open.map(|it| it.min(i32::MAX as usize) as u32),
+            max_open: write.max_open.map(|max| max.min(i32::MAX as usize) as u32),
             lease: write.lease,
-            apart: Records::new(&write.records, &write.audit)?,
+            records_and_audit: RecordsAndAudit::new(&write.records, &write.audit)?,
         })
     }
 }
 
-impl Records {
+impl RecordsAndAudit {
     pub fn new(records: &[RecordWrite], audit: &[Value]) -> Result<Self, StoreError> {
         let records = records.iter().map(|record| {
             Ok(EncodedRecord {
                 key: record.key.clone(),
-                value: if let RecordChange::Put(value) = &record.change {
-                    Some(encode(value)?)
-                } else {
-                    None
+                value: match &record.change {
+                    RecordChange::Put(value) => Some(encode(value)?),
+                    RecordChange::Delete | RecordChange::Keep => None,
                 },
                 deletes: record.change == RecordChange::Delete,
                 expected: record.expected,

@@ -1,19 +1,20 @@
 //! The databases that tasks live in.
 //!
+//! `sqlite` and `postgres` each have a file for each of the engine's store traits. The rules of a
+//! commit are in `sqlite/commit.rs`, and again in PostgreSQL's `countersign_commit` function.
+//! `tests/store/model` holds both to one model.
+//!
 //! Internal to Countersign: depend on `countersign-a2a`, which re-exports what is stable.
 #![warn(missing_docs)]
 
 mod codec;
 mod encoded;
+mod error;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod sqlite;
 
+pub use error::OpenError;
 #[cfg(feature = "postgres")]
 pub use postgres::{Postgres, check_postgres_url, visit_postgres};
 pub use sqlite::{Sqlite, copy_sqlite, visit_sqlite};
-
-/// A store could not be opened.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct OpenError(String);

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::watchers::Watch;
 use crate::Head;
-use crate::store::{RecordWrite, Store};
+use crate::store::{RecordStore, RecordWrite};
 
 /// How many conflicts a command has before it asks the turn to yield.
 pub(super) const MAX_CONFLICTS: u32 = 3;
@@ -25,12 +25,12 @@ fn key(task_id: &str) -> String {
 }
 
 /// Asks a task's turn to yield. A failure is ignored, since it only costs the command another try.
-pub(super) async fn request_yield(store: &dyn Store, task_id: &str) {
+pub(super) async fn request_yield(store: &dyn RecordStore, task_id: &str) {
     let request = RecordWrite::put(key(task_id), &()).due(Timestamp::now() + LONGEST_WAIT * 2);
     let _ = store.write_records(&[request], &[]).await;
 }
 
-pub(super) async fn clear_request(store: &dyn Store, task_id: &str) {
+pub(super) async fn clear_request(store: &dyn RecordStore, task_id: &str) {
     let _ = store.write_records(&[RecordWrite::delete(key(task_id))], &[]).await;
 }
 
@@ -49,7 +49,12 @@ impl YieldCheck {
     ///
     /// It reads the store only once the attempt has made enough commits to starve a command, and no
     /// more often than [`CHECK_INTERVAL`].
-    pub async fn yield_if_asked(&mut self, store: &dyn Store, head: &Head, watch: &mut Watch) {
+    pub async fn yield_if_asked(
+        &mut self,
+        store: &dyn RecordStore,
+        head: &Head,
+        watch: &mut Watch,
+    ) {
         self.commits_since_check += 1;
         if self.commits_since_check <= MAX_CONFLICTS || self.last_check.elapsed() < CHECK_INTERVAL {
             return;

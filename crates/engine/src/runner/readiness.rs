@@ -6,7 +6,7 @@ use std::time::Instant;
 use countersign_protocol::Timestamp;
 use tokio::sync::Mutex;
 
-use crate::store::{RecordWrite, Store};
+use crate::store::{RecordStore, RecordWrite};
 
 const PROBE_KEY: &str = "engine/probe/1";
 
@@ -30,7 +30,7 @@ impl Readiness {
     }
 
     /// Probes the store. Callers that arrive during a probe all share the next one.
-    pub async fn check(&self, store: &dyn Store) -> bool {
+    pub async fn check(&self, store: &dyn RecordStore) -> bool {
         if self.renewal_failed.load(Relaxed) {
             return false;
         }

@@ -16,7 +16,7 @@ pub enum StoreError {
         "the caller has reached its limit of {0} open tasks; wait for one to end, or cancel one"
     )]
     TooManyOpen(usize),
-    /// Trying again cannot help.
+    /// A value is past one of the store's limits. Trying again cannot help.
     #[error("the value cannot be stored: {0}")]
     Unstorable(String),
     #[error("this replica's lease has run out")]
@@ -26,12 +26,13 @@ pub enum StoreError {
     Unavailable(String),
     #[error("the disk that the store is on is full")]
     Full,
-    /// What is stored cannot be used.
+    /// The stored data cannot be used, as when it is damaged.
     #[error("{0}")]
     Failed(String),
 }
 
 impl StoreError {
+    /// Whether the database is unavailable or full, so that the same call may succeed later.
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::Unavailable(_) | Self::Full)
     }
@@ -50,7 +51,8 @@ impl From<StoreError> for Error {
             StoreError::Unstorable(_) => Error::new(ErrorKind::TooLarge, error.to_string()),
             StoreError::Full => Error::new(
                 ErrorKind::Unavailable,
-                "the agent's disk is full; send the same request again once its operator has made room",
+                "the agent's disk is full; send the same request again \
+                 once its operator has made room",
             ),
             _ => Error::new(
                 ErrorKind::Unavailable,

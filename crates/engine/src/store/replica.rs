@@ -1,8 +1,8 @@
-//! What a store that several servers share adds.
+//! Leases and claims, for a store that several servers share.
 //!
 //! Each replica holds one lease, on the database's clock, and every turn that it runs is under that
-//! lease. Once it runs out, another replica gives those turns a new epoch, which shuts the old
-//! attempts out for good.
+//! lease. Once it runs out, another replica gives those turns a new epoch, which fences off the old
+//! attempts for good.
 
 use std::time::Duration;
 
@@ -10,15 +10,16 @@ use async_trait::async_trait;
 
 use super::StoreError;
 
+/// One server, as a member of the group that shares a store.
 #[async_trait]
 pub trait Replica: Send + Sync {
-    /// How often to renew the lease and to look for turns that were cut off.
+    /// The heartbeat interval: how often to renew the lease, and to look for turns to resume.
     fn beat(&self) -> Duration;
 
     /// Takes the lease, or extends it.
     async fn renew(&self) -> Result<(), StoreError>;
 
-    /// Counts the times that the lease has had to be taken anew.
+    /// The lease's term. It rises each time that the lease is taken anew after running out.
     fn term(&self) -> u64;
 
     /// Gives up the lease, so that others need not wait for it to run out.
@@ -27,12 +28,14 @@ pub trait Replica: Send + Sync {
     /// Lets another replica resume one of our turns.
     async fn disown(&self, turn: &UnownedTurn) -> Result<(), StoreError>;
 
-    /// Takes a named piece of work, unless another replica with a live lease has it.
+    /// Claims a job by its name. False if another replica with a live lease holds the claim.
     async fn claim(&self, name: &str) -> Result<bool, StoreError>;
 
+    /// Gives up this replica's claim on a job.
     async fn release(&self, name: &str) -> Result<(), StoreError>;
 
-    /// Tells of other replicas' commits, by task and version, until the connection breaks. It may miss some.
+    /// Calls `heard` with the task and version of other replicas' commits, until the connection
+    /// breaks. It may miss some.
     async fn listen(&self, heard: &(dyn for<'a> Fn(&'a str, u64) + Sync)) -> StoreError;
 
     /// The versions of these tasks.
@@ -46,13 +49,14 @@ pub struct UnownedTurn {
     pub epoch: u64,
 }
 
-/// What a write needs of its replica's lease.
+/// The condition that a write puts on its replica's lease.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Lease {
-    /// Nothing: the writer runs no turns.
+    /// No condition, for a writer that runs no turns.
     #[default]
     Unneeded,
+    /// The lease has not run out.
     Live,
-    /// It is live, and has not run out since this term began.
+    /// The lease is live and still in this term, so it has not run out since the term began.
     Unbroken(u64),
 }

@@ -1,4 +1,6 @@
-//! Reading a `postgres://` URL, with libpq's meanings for `sslmode`. No error quotes it.
+//! Reading a `postgres://` URL, with libpq's meanings for `sslmode`.
+//!
+//! No error quotes the URL, since it may hold a password.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,10 +22,10 @@ use url::form_urlencoded;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
-/// The parameters that the driver does not read.
-const OURS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
+/// The parameters that are read here, and kept from the driver.
+const TLS_PARAMETERS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
 
-type Failure = Box<dyn std::error::Error>;
+type BoxError = Box<dyn std::error::Error>;
 
 #[derive(Clone)]
 pub(super) struct Address {
@@ -32,67 +34,52 @@ pub(super) struct Address {
 }
 
 impl Address {
-    pub fn parse(url: &str) -> Result<Self, Failure> {
+    pub fn parse(url: &str) -> Result<Self, BoxError> {
         let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
         if !base.starts_with("postgres://") && !base.starts_with("postgresql://") {
             return Err("its URL does not begin with postgres://".into());
         }
-        let given = |name: &str| {
-            form_urlencoded::parse(query.as_bytes())
-                .filter(|it| it.0 == name)
-                .last()
-                .map(|it| it.1.into_owned())
-        };
-        let others: Vec<_> = query
-            .split('&')
-            .filter(|it| {
-                !it.is_empty() && !OURS.contains(&it.split('=').next().unwrap_or_default())
-            })
-            .collect();
-        let mut config: Config = format!("{base}?{}", others.join("&")).parse().map_err(|_| "its URL cannot be read; check the parameters' names, and percent-encode the password")?;
-        let roots = given("sslrootcert");
-        let (mode, checks_chain, checks_name) = match given("sslmode")
-            .as_deref()
-            .unwrap_or(if roots.as_deref() == Some("system") { "verify-full" } else { "prefer" })
-        {
+        let mut config = driver_config(base, query)?;
+        let roots = parameter(query, "sslrootcert");
+        let default_mode =
+            if roots.as_deref() == Some("system") { "verify-full" } else { "prefer" };
+        let mode = parameter(query, "sslmode");
+        let (mode, checks_chain, checks_name) = match mode.as_deref().unwrap_or(default_mode) {
             "disable" => (SslMode::Disable, false, false),
             "allow" | "prefer" => (SslMode::Prefer, roots.is_some(), false),
             "require" => (SslMode::Require, roots.is_some(), false),
-            // Any public authority would vouch for any of its customers.
-            "verify-ca" if roots.as_deref().is_none_or(|it| it == "system") => {
+            // With no check of the name, the system's authorities would let anyone who holds a
+            // public certificate pose as the server.
+            "verify-ca" if roots.as_deref().is_none_or(|roots| roots == "system") => {
                 return Err("sslmode=verify-ca needs a file as `sslrootcert`".into());
             }
             "verify-ca" => (SslMode::Require, true, false),
             "verify-full" => (SslMode::Require, true, true),
-            _ => return Err(
-                "`sslmode` is one of disable, allow, prefer, require, verify-ca and verify-full"
-                    .into(),
-            ),
+            _ => {
+                let problem = "`sslmode` is one of disable, allow, prefer, require, verify-ca and \
+                               verify-full";
+                return Err(problem.into());
+            }
         };
-        config.ssl_mode(mode).keepalives_idle(KEEP_ALIVE).keepalives_interval(KEEP_ALIVE);
-        config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
-        config.application_name(config.get_application_name().unwrap_or("countersign").to_owned());
+        config.ssl_mode(mode);
 
         let provider = Arc::new(aws_lc_rs::default_provider());
-        let chain = checks_chain.then(|| {
-            Ok::<_, Failure>(
-                WebPkiServerVerifier::builder_with_provider(
-                    authorities(roots)?.into(),
-                    provider.clone(),
-                )
-                .build()?,
-            )
-        });
-        let verifier = Verifier {
-            chain: chain.transpose()?,
-            checks_name,
-            algorithms: provider.signature_verification_algorithms,
+        let chain = if checks_chain {
+            let roots = authorities(roots)?.into();
+            Some(WebPkiServerVerifier::builder_with_provider(roots, provider.clone()).build()?)
+        } else {
+            None
         };
+        let algorithms = provider.signature_verification_algorithms;
         let tls = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
-        let tls = match (given("sslcert"), given("sslkey")) {
+            .with_custom_certificate_verifier(Arc::new(Verifier {
+                chain,
+                checks_name,
+                algorithms,
+            }));
+        let tls = match (parameter(query, "sslcert"), parameter(query, "sslkey")) {
             (Some(chain), Some(key)) => tls.with_client_auth_cert(
                 certificates(&chain)?,
                 PrivateKeyDer::from_pem_file(&key).map_err(|error| format!("{key}: {error}"))?,
@@ -104,15 +91,36 @@ impl Address {
     }
 }
 
-fn certificates(file: &str) -> Result<Vec<CertificateDer<'static>>, Failure> {
+/// The last value of a parameter in a query string.
+fn parameter(query: &str, name: &str) -> Option<String> {
+    let pairs = form_urlencoded::parse(query.as_bytes());
+    pairs.filter(|(key, _)| key == name).last().map(|(_, value)| value.into_owned())
+}
+
+/// The driver's settings: all of the URL but its TLS parameters, and our defaults.
+fn driver_config(base: &str, query: &str) -> Result<Config, BoxError> {
+    let is_tls = |pair: &str| TLS_PARAMETERS.contains(&pair.split('=').next().unwrap_or_default());
+    let others: Vec<_> =
+        query.split('&').filter(|pair| !pair.is_empty() && !is_tls(pair)).collect();
+    let unreadable =
+        "its URL cannot be read; check the parameters' names, and percent-encode the password";
+    let mut config: Config =
+        format!("{base}?{}", others.join("&")).parse().map_err(|_| unreadable)?;
+    config.keepalives_idle(KEEP_ALIVE).keepalives_interval(KEEP_ALIVE);
+    config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
+    config.application_name(config.get_application_name().unwrap_or("countersign").to_owned());
+    Ok(config)
+}
+
+fn certificates(file: &str) -> Result<Vec<CertificateDer<'static>>, BoxError> {
     Ok(CertificateDer::pem_file_iter(file)
         .and_then(Iterator::collect)
         .map_err(|error| format!("{file}: {error}"))?)
 }
 
-fn authorities(file: Option<String>) -> Result<RootCertStore, Failure> {
+fn authorities(file: Option<String>) -> Result<RootCertStore, BoxError> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match file.filter(|it| it != "system") {
+    roots.add_parsable_certificates(match file.filter(|file| file != "system") {
         Some(file) => certificates(&file)?,
         None => rustls_native_certs::load_native_certs().certs,
     });
@@ -136,12 +144,13 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        match self.chain.as_ref().map(|it| it.verify_server_cert(leaf, others, name, ocsp, now)) {
-            // The name is checked last, once the chain has passed.
-            Some(Err(rustls::Error::InvalidCertificate(
+        let Some(chain) = &self.chain else { return Ok(ServerCertVerified::assertion()) };
+        match chain.verify_server_cert(leaf, others, name, ocsp, now) {
+            // The name is checked last, so this error means that the chain is valid.
+            Err(rustls::Error::InvalidCertificate(
                 CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
-            ))) if !self.checks_name => Ok(ServerCertVerified::assertion()),
-            checked => checked.unwrap_or(Ok(ServerCertVerified::assertion())),
+            )) if !self.checks_name => Ok(ServerCertVerified::assertion()),
+            checked => checked,
         }
     }
 

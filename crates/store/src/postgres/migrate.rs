@@ -1,30 +1,30 @@
 //! Bringing the tables to this release's format.
 
 use countersign_trust::http::root_cause;
+use tokio::time::timeout;
 use tokio_postgres::{Client, GenericClient};
 
 use super::address::Address;
+use super::pool::TIMEOUT;
 
 /// The format's version is the number of these that have run. Never edit a released one.
 const MIGRATIONS: &[&str] = &[include_str!("schema_1.sql"), include_str!("schema_2.sql")];
 pub(super) const FORMAT: i32 = MIGRATIONS.len() as i32;
-/// The advisory lock that replicas which start together take turns on: "CSGN".
+/// An advisory lock, so that of replicas which start together only one migrates: "CSGN".
 const LOCK: i64 = 0x4353_474e;
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Says whether there is a store. With `serves`, it makes or migrates one.
-pub(super) async fn prepare(address: &Address, serves: bool) -> Result<bool, String> {
+/// Returns whether the database has a store in this release's format. With `may_migrate`, it
+/// creates or migrates one first. Without, an older format is an error.
+pub(super) async fn prepare(address: &Address, may_migrate: bool) -> Result<bool, String> {
     let prepare = async {
-        let connect = tokio::time::timeout(
-            super::pool::PATIENCE,
-            address.config.connect(address.tls.clone()),
-        );
+        let connect = timeout(TIMEOUT, address.config.connect(address.tls.clone()));
         let (mut client, connection) = connect.await.map_err(|_| "it does not answer")??;
         tokio::spawn(connection);
         match missing(&client).await?.len() {
             0 => Ok(true),
-            _ if serves => migrate(&mut client).await.map(|()| true),
+            _ if may_migrate => migrate(&mut client).await.map(|()| true),
             count if count == MIGRATIONS.len() => Ok(false),
             _ => Err(
                 "its format is older than this release's; start this release's server on it first"
@@ -32,11 +32,14 @@ pub(super) async fn prepare(address: &Address, serves: bool) -> Result<bool, Str
             ),
         }
     };
-    prepare.await.map_err(|error: Failure| root_cause(&*error))
+    prepare.await.map_err(|error: BoxError| root_cause(&*error))
 }
 
-async fn missing(client: &impl GenericClient) -> Result<&'static [&'static str], Failure> {
-    let sql = "SELECT current_setting('server_encoding'), EXISTS (SELECT FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'countersign_format')";
+/// The migrations that have not run yet.
+async fn missing(client: &impl GenericClient) -> Result<&'static [&'static str], BoxError> {
+    let sql = "SELECT current_setting('server_encoding'), EXISTS (
+                   SELECT FROM pg_tables
+                   WHERE schemaname = current_schema() AND tablename = 'countersign_format')";
     let found = client.query_one(sql, &[]).await?;
     if found.get::<_, &str>(0) != "UTF8" {
         return Err("the database's encoding is not UTF8".into());
@@ -47,16 +50,26 @@ async fn missing(client: &impl GenericClient) -> Result<&'static [&'static str],
         0
     };
     let missing = usize::try_from(version).ok().and_then(|done| MIGRATIONS.get(done..));
-    Ok(missing.ok_or_else(|| format!("its format is version {version}, and this release reads up to {FORMAT}; upgrade the program"))?)
+    let too_new = || {
+        format!(
+            "its format is version {version}, and this release reads up to {FORMAT}; \
+             upgrade the program"
+        )
+    };
+    Ok(missing.ok_or_else(too_new)?)
 }
 
-async fn migrate(client: &mut Client) -> Result<(), Failure> {
+async fn migrate(client: &mut Client) -> Result<(), BoxError> {
     let migration = client
         .build_transaction()
         .isolation_level(tokio_postgres::IsolationLevel::ReadCommitted)
         .start()
         .await?;
-    migration.batch_execute(&format!("SET LOCAL idle_in_transaction_session_timeout = '10s'; SELECT pg_advisory_xact_lock({LOCK})")).await?;
+    let lock = format!(
+        "SET LOCAL idle_in_transaction_session_timeout = '10s';
+         SELECT pg_advisory_xact_lock({LOCK})"
+    );
+    migration.batch_execute(&lock).await?;
     for sql in missing(&migration).await? {
         migration.batch_execute(sql).await?;
     }

@@ -1,4 +1,5 @@
-//! Connections. Each statement stands alone and has a deadline, so nothing waits on a dead peer.
+//! A pool of connections. Each statement is its own transaction and has a deadline, so nothing
+//! waits for ever on a dead peer.
 
 use std::time::Duration;
 
@@ -12,73 +13,75 @@ use tokio_postgres::types::ToSql;
 
 use super::address::Address;
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
-/// Whatever the server's defaults, a write sees those before it and is on disk when it returns. A
-/// stricter `synchronous_commit` stays.
-const SETTINGS: &str = "SET default_transaction_isolation = 'read committed'; SET statement_timeout = '10s';
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
+/// Overrides the server's defaults, so that a write sees all writes before it and is on disk when
+/// it returns. `synchronous_commit` is changed only if it is off, so a stricter setting stays.
+const SETTINGS: &str = "
+    SET default_transaction_isolation = 'read committed';
+    SET statement_timeout = '10s';
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off'";
 
 pub(super) type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 pub(super) struct Pool {
     connections: deadpool_postgres::Pool,
-    patience: Duration,
+    timeout: Duration,
 }
 
-/// A connection that is closed unless its statement has been answered.
-struct Busy(Option<Object>);
+/// Holds a connection while its statement runs. If the statement fails or is abandoned, dropping
+/// this closes the connection, so that it does not go back to the pool.
+struct CloseOnDrop(Option<Object>);
 
-impl Drop for Busy {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         drop(self.0.take().map(Object::take));
     }
 }
 
 impl Pool {
-    pub fn new(Address { config, tls }: Address, size: usize, patience: Duration) -> Self {
-        let settle = Hook::async_fn(|client, _| {
+    pub fn new(Address { config, tls }: Address, size: usize, timeout: Duration) -> Self {
+        let configure = Hook::async_fn(|client, _| {
             Box::pin(async { client.batch_execute(SETTINGS).await.map_err(HookError::Backend) })
         });
         let connections = deadpool_postgres::Pool::builder(Manager::new(config, tls))
             .max_size(size)
-            .post_create(settle)
+            .post_create(configure)
             .build();
         Self {
             connections: connections.expect("a pool with no timeouts of its own needs no runtime"),
-            patience,
+            timeout,
         }
     }
 
     pub async fn query(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>, StoreError> {
         let query = async {
-            let mut busy = Busy(None);
-            let client =
-                busy.0.insert(self.connections.get().await.map_err(|error| unavailable(&error))?);
-            let rows = client
-                .query(&client.prepare_cached(sql).await.map_err(failure)?, params)
-                .await
-                .map_err(failure)?;
-            busy.0 = None;
+            let connection = self.connections.get().await.map_err(|error| unavailable(&error))?;
+            let mut in_flight = CloseOnDrop(None);
+            let client = in_flight.0.insert(connection);
+            let statement = client.prepare_cached(sql).await.map_err(store_error)?;
+            let rows = client.query(&statement, params).await.map_err(store_error)?;
+            in_flight.0 = None;
             Ok(rows)
         };
-        timeout(self.patience, query).await.map_err(|_| {
-            StoreError::Unavailable(format!("PostgreSQL did not answer within {:?}", self.patience))
+        timeout(self.timeout, query).await.map_err(|_| {
+            StoreError::Unavailable(format!("PostgreSQL did not answer within {:?}", self.timeout))
         })?
     }
 }
 
-pub(super) fn unavailable(error: &(dyn std::error::Error + 'static)) -> StoreError {
-    // A server's detail can quote a row.
+fn unavailable(error: &(dyn std::error::Error + 'static)) -> StoreError {
+    // Only the first line is kept, because the server's detail lines can quote a row.
     StoreError::Unavailable(format!(
         "PostgreSQL: {}",
         root_cause(error).lines().next().unwrap_or_default()
     ))
 }
 
-pub(super) fn failure(error: tokio_postgres::Error) -> StoreError {
+pub(super) fn store_error(error: tokio_postgres::Error) -> StoreError {
     match error.as_db_error() {
         Some(refusal) if *refusal.code() == SqlState::DISK_FULL => StoreError::Full,
-        // A value of the wrong form, or past a limit.
+        // SQLSTATE class 22 is a value of the wrong form, and 54 is one past a limit.
         Some(refusal) if matches!(&refusal.code().code()[..2], "22" | "54") => {
             StoreError::Unstorable(refusal.message().into())
         }

@@ -7,25 +7,26 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::migrate::FORMAT;
 use super::pool::Pool;
-use crate::encoded::{Encoded, Records};
+use crate::encoded::{EncodedWrite, RecordsAndAudit};
 
-/// Bound how long a batch keeps other replicas waiting.
+// These bound how long a batch holds the write lock, which other replicas wait for.
 const MAX_BATCH: usize = 256;
 const MAX_BATCH_BYTES: usize = 4 << 20;
 
-/// What `countersign_write` takes.
+/// One item of a batch. The schema's functions read these variants and fields by name.
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
-pub(super) enum Change<'a> {
+pub(super) enum Operation<'a> {
     Task {
         #[serde(flatten)]
-        write: &'a Encoded,
+        write: &'a EncodedWrite,
         message: Option<String>,
         content: Option<String>,
         needs_lease: bool,
         term: Option<u64>,
     },
-    Apart(&'a Records),
+    #[serde(rename = "apart")]
+    Records(&'a RecordsAndAudit),
     Checkpoint {
         number: u64,
         statement: &'a str,
@@ -49,34 +50,33 @@ pub(super) enum Change<'a> {
     },
 }
 
-struct Job {
-    change: String,
+struct QueuedWrite {
+    /// An [`Operation`] as JSON.
+    json: String,
+    /// Gets the number that `countersign_write` returns for it.
     done: oneshot::Sender<Result<i64, StoreError>>,
 }
 
-pub(super) struct Writer(mpsc::UnboundedSender<Job>);
+pub(super) struct Writer(mpsc::UnboundedSender<QueuedWrite>);
 
 impl Writer {
-    pub fn start(pool: Pool, me: i64) -> Self {
-        let (queue, jobs) = mpsc::unbounded_channel();
-        tokio::spawn(run(pool, me, jobs));
+    pub fn start(pool: Pool, replica_id: i64) -> Self {
+        let (queue, queued) = mpsc::unbounded_channel();
+        tokio::spawn(run(pool, replica_id, queued));
         Self(queue)
     }
 
-    /// Returns a count once the change is on disk.
-    pub async fn write(&self, change: Change<'_>) -> Result<usize, StoreError> {
+    /// Queues an operation, and returns once it is on disk. The count is of the tasks removed.
+    pub async fn write(&self, operation: Operation<'_>) -> Result<usize, StoreError> {
         let (done, result) = oneshot::channel();
-        let _ = self.0.send(Job { change: json::to_string(&change), done });
-        match (
-            result
-                .await
-                .map_err(|_| StoreError::Unavailable("the store's writer has stopped".into()))??,
-            change,
-        ) {
+        let _ = self.0.send(QueuedWrite { json: json::to_string(&operation), done });
+        let stopped = |_| StoreError::Unavailable("the store's writer has stopped".into());
+        // The schema's functions return a count, or a negative number for each kind of refusal.
+        match (result.await.map_err(stopped)??, operation) {
             (-1, _) => Err(StoreError::HeadChanged),
             (-2, _) => Err(StoreError::RecordChanged),
             (-3, _) => Err(StoreError::DuplicateMessage),
-            (-4, Change::Task { write, .. }) => {
+            (-4, Operation::Task { write, .. }) => {
                 Err(StoreError::TooManyOpen(write.max_open.unwrap_or(0) as usize))
             }
             (..0, _) => Err(StoreError::LeaseLapsed),
@@ -85,39 +85,47 @@ impl Writer {
     }
 }
 
-async fn run(pool: Pool, me: i64, mut jobs: mpsc::UnboundedReceiver<Job>) {
-    while let Some(first) = jobs.recv().await {
-        let (mut bytes, mut batch) = (first.change.len(), vec![first]);
+async fn run(pool: Pool, replica_id: i64, mut queued: mpsc::UnboundedReceiver<QueuedWrite>) {
+    while let Some(first) = queued.recv().await {
+        let mut bytes = first.json.len();
+        let mut batch = vec![first];
         while batch.len() < MAX_BATCH
             && bytes < MAX_BATCH_BYTES
-            && let Ok(job) = jobs.try_recv()
+            && let Ok(write) = queued.try_recv()
         {
-            bytes += job.change.len();
-            batch.push(job);
+            bytes += write.json.len();
+            batch.push(write);
         }
-        match send(&pool, me, &batch).await {
-            Ok(results) => batch
-                .into_iter()
-                .zip(results)
-                .for_each(|(job, result)| drop(job.done.send(Ok(result)))),
-            // One write is at fault, so each gets a statement of its own.
-            Err(StoreError::Unstorable(_)) => {
-                for job in batch {
-                    let result = send(&pool, me, std::slice::from_ref(&job)).await;
-                    let _ = job.done.send(result.map(|it| it[0]));
+        match send(&pool, replica_id, &batch).await {
+            Ok(results) => {
+                for (write, result) in batch.into_iter().zip(results) {
+                    let _ = write.done.send(Ok(result));
                 }
             }
-            // Those who queued meanwhile share the failure, or each batch would wait it out in turn.
+            // A single write is the cause, so each is tried again in a statement of its own.
+            Err(StoreError::Unstorable(_)) => {
+                for write in batch {
+                    let results = send(&pool, replica_id, std::slice::from_ref(&write)).await;
+                    let _ = write.done.send(results.map(|results| results[0]));
+                }
+            }
+            // Writes that were queued meanwhile fail too. Otherwise, during an outage, each batch
+            // would wait for its own timeout after those of the batches before it.
             Err(error) => {
-                batch.extend(std::iter::from_fn(|| jobs.try_recv().ok()));
-                batch.into_iter().for_each(|job| drop(job.done.send(Err(error.clone()))));
+                batch.extend(std::iter::from_fn(|| queued.try_recv().ok()));
+                for write in batch {
+                    let _ = write.done.send(Err(error.clone()));
+                }
             }
         }
     }
 }
 
-async fn send(pool: &Pool, me: i64, batch: &[Job]) -> Result<Vec<i64>, StoreError> {
-    let changes = format!("[{}]", batch.iter().map(|it| &*it.change).collect::<Vec<_>>().join(","));
-    Ok(pool.query("SELECT countersign_write($1, $2, $3)", &[&FORMAT, &me, &changes]).await?[0]
-        .get(0))
+/// Commits a batch as one statement, and returns a number for each of its writes.
+async fn send(pool: &Pool, replica_id: i64, batch: &[QueuedWrite]) -> Result<Vec<i64>, StoreError> {
+    let operations: Vec<_> = batch.iter().map(|write| &*write.json).collect();
+    let operations = format!("[{}]", operations.join(","));
+    let sql = "SELECT countersign_write($1, $2, $3)";
+    let rows = pool.query(sql, &[&FORMAT, &replica_id, &operations]).await?;
+    Ok(rows[0].get(0))
 }

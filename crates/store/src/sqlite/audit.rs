@@ -1,20 +1,48 @@
-//! The audit trail and its checkpoints.
+//! [`AuditStore`] on SQLite, and appending to the audit trail.
 
-use countersign_engine::store::{AuditQuery, AuditRow, Checkpoint, Coverage, StoreError};
+use async_trait::async_trait;
+use countersign_engine::store::{
+    AuditQuery, AuditRow, AuditStore, Checkpoint, Coverage, StoreError,
+};
 use rusqlite::types::Value as Sql;
 use rusqlite::{Connection, Row, params, params_from_iter};
 
-use super::Fault;
-use super::reads::{all, conditions};
+use super::database::Database;
+use super::error::QueryError;
+use super::sql::{conditions, select, unsigned};
 
-pub(super) fn append(db: &Connection, records: &[String]) -> rusqlite::Result<()> {
-    records.iter().try_for_each(|it| {
-        db.prepare_cached("INSERT INTO audit (record) VALUES (?)")?.execute([it]).map(drop)
-    })
+#[async_trait]
+impl AuditStore for Database {
+    async fn audit(&self, query: AuditQuery) -> Result<Vec<AuditRow>, StoreError> {
+        self.scan(move |db| find(db, &query)).await
+    }
+
+    async fn checkpoint(&self, number: Option<u64>) -> Result<Option<Checkpoint>, StoreError> {
+        let sql = "SELECT number, statement FROM checkpoints
+                   WHERE number = coalesce(?, (SELECT max(number) FROM checkpoints))";
+        let number = number.map(|number| number as i64);
+        let read = |row: &Row| Ok(Checkpoint { number: unsigned(row, 0)?, statement: row.get(1)? });
+        self.read(|db| Ok(select(db, sql, [number], read)?.pop()))
+    }
+
+    async fn put_checkpoint(
+        &self,
+        checkpoint: Checkpoint,
+        rows: Vec<u64>,
+    ) -> Result<(), StoreError> {
+        self.writer.write(move |db| put_checkpoint(db, &checkpoint, &rows)).await
+    }
 }
 
-pub(super) fn find(db: &Connection, query: &AuditQuery) -> Result<Vec<AuditRow>, Fault> {
-    let (further, order) = if query.newest_first { ("n < ?", "DESC") } else { ("n > ?", "ASC") };
+pub(super) fn append(db: &Connection, audit: &[String]) -> rusqlite::Result<()> {
+    for record in audit {
+        db.prepare_cached("INSERT INTO audit (record) VALUES (?)")?.execute([record])?;
+    }
+    Ok(())
+}
+
+fn find(db: &Connection, query: &AuditQuery) -> Result<Vec<AuditRow>, QueryError> {
+    let (next_page, order) = if query.newest_first { ("n < ?", "DESC") } else { ("n > ?", "ASC") };
     let coverage = match query.coverage {
         None => ("", None),
         Some(Coverage::None) => ("checkpoint IS ?", Some(Sql::Null)),
@@ -28,40 +56,27 @@ pub(super) fn find(db: &Connection, query: &AuditQuery) -> Result<Vec<AuditRow>,
         ("tenant = ?", query.tenant.clone().map(Sql::from)),
         ("kind = ?", query.kind.clone().map(Sql::from)),
         ("instr(lower(record), lower(?))", query.contains.clone().map(Sql::from)),
-        (further, query.after.map(|it| (it as i64).into())),
+        (next_page, query.after.map(|number| (number as i64).into())),
         coverage,
     ]);
     values.push((query.limit as i64).into());
     let sql = format!(
         "SELECT n, checkpoint, record FROM audit WHERE true{filter} ORDER BY n {order} LIMIT ?"
     );
-    all(db, &sql, params_from_iter(values), |row| {
-        let checkpoint = row.get::<_, Option<i64>>(1)?.map(|it| it as u64);
-        Ok(AuditRow { number: row.get::<_, i64>(0)? as u64, checkpoint, text: row.get(2)? })
+    select(db, &sql, params_from_iter(values), |row| {
+        let checkpoint = row.get::<_, Option<i64>>(1)?.map(|number| number as u64);
+        Ok(AuditRow { number: unsigned(row, 0)?, checkpoint, text: row.get(2)? })
     })
 }
 
-pub(super) fn checkpoint(
-    db: &Connection,
-    number: Option<u64>,
-) -> Result<Option<Checkpoint>, Fault> {
-    let sql = "SELECT number, statement FROM checkpoints WHERE number = coalesce(?, (SELECT max(number) FROM checkpoints))";
-    let read =
-        |row: &Row| Ok(Checkpoint { number: row.get::<_, i64>(0)? as u64, statement: row.get(1)? });
-    Ok(all(db, sql, [number.map(|it| it as i64)], read)?.pop())
-}
-
-pub(super) fn put_checkpoint(
+fn put_checkpoint(
     db: &Connection,
     checkpoint: &Checkpoint,
     rows: &[u64],
-) -> Result<(), Fault> {
+) -> Result<(), QueryError> {
     let number = checkpoint.number as i64;
-    if db
-        .prepare_cached("INSERT OR IGNORE INTO checkpoints VALUES (?, ?)")?
-        .execute(params![number, checkpoint.statement])?
-        == 0
-    {
+    let mut insert = db.prepare_cached("INSERT OR IGNORE INTO checkpoints VALUES (?, ?)")?;
+    if insert.execute(params![number, checkpoint.statement])? == 0 {
         return Err(StoreError::RecordChanged.into());
     }
     let mut cover = db.prepare_cached("UPDATE audit SET checkpoint = ? WHERE n = ?")?;

@@ -8,15 +8,25 @@ use countersign_engine::store::StoreError;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
-use super::Fault;
+use super::error::QueryError;
 
 /// Marks the file as ours: "CSGN".
 const APPLICATION_ID: i32 = 0x4353_474e;
 /// The schema's version is the number of these that have run. Never edit a released one.
 const MIGRATIONS: &[&str] = &[include_str!("schema_1.sql"), include_str!("schema_2.sql")];
 
-type Failure = Box<dyn std::error::Error>;
+pub(super) type BoxError = Box<dyn std::error::Error>;
 
+/// Who opens the file.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    /// The one process that runs the tasks. It locks the file, and creates or migrates it.
+    Server,
+    /// A command that runs no turns, and may use the file while the server has it open.
+    Visitor,
+}
+
+/// The path with `suffix` added to its file name.
 pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
@@ -31,12 +41,14 @@ fn touch(path: &Path) -> std::io::Result<File> {
     options.create(true).append(true).open(path)
 }
 
-/// Held while the store is open. A second server would take the first one's turns as cut off.
-pub(super) struct Lock(File);
+/// Keeps a second server off the store. It would take the first one's running turns for crashed
+/// ones, and resume them.
+pub(super) struct FileLock(File);
 
-impl Lock {
-    pub fn take(path: &Path) -> Result<Self, Failure> {
-        // Closing any handle on a database drops SQLite's own locks, so an existing one is left alone.
+impl FileLock {
+    pub fn take(path: &Path) -> Result<Self, BoxError> {
+        // An existing database is not opened here: closing any handle on the file would release
+        // the locks that SQLite holds on it in this process.
         if !path.exists() {
             touch(path)?;
         }
@@ -52,31 +64,38 @@ impl Lock {
     }
 }
 
-impl Drop for Lock {
+impl Drop for FileLock {
     fn drop(&mut self) {
         // A child process that is just starting shares the handle, so closing it is not enough.
         let _ = self.0.unlock();
     }
 }
 
-pub(super) fn writer(path: &Path, may_migrate: bool) -> Result<Connection, Failure> {
+/// Opens the connection that writes. It checks the file's format, and for a server migrates it.
+pub(super) fn writer(path: &Path, role: Role) -> Result<Connection, BoxError> {
     let mut db = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-    // A visitor that only looks leaves a crashed server's files as they are.
+    // A visitor does not checkpoint a write-ahead log that it found, so that looking at a crashed
+    // server's files does not change them.
     db.set_db_config(
         DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
-        !may_migrate && beside(path, "-wal").exists(),
+        role == Role::Visitor && beside(path, "-wal").exists(),
     )?;
     let number = |sql| db.query_row(sql, [], |row| row.get::<_, i32>(0));
-    let (application, version) = (number("PRAGMA application_id")?, number("PRAGMA user_version")?);
+    let application = number("PRAGMA application_id")?;
+    let version = number("PRAGMA user_version")?;
     if application != APPLICATION_ID && number("SELECT count(*) FROM sqlite_schema")? > 0 {
         return Err("it is another program's database; choose another file".into());
     }
     let Some(missing) = usize::try_from(version).ok().and_then(|done| MIGRATIONS.get(done..))
     else {
         let known = MIGRATIONS.len();
-        return Err(format!("its format is version {version}, and this release reads up to {known}; upgrade the program").into());
+        return Err(format!(
+            "its format is version {version}, and this release reads up to {known}; \
+             upgrade the program"
+        )
+        .into());
     };
-    if !missing.is_empty() && !may_migrate {
+    if !missing.is_empty() && role == Role::Visitor {
         return Err(
             "its format is older than this release's; start this release's server on it first"
                 .into(),
@@ -97,7 +116,7 @@ pub(super) fn writer(path: &Path, may_migrate: bool) -> Result<Connection, Failu
 }
 
 /// Empties the write-ahead log, which holds earlier versions of pages.
-pub(super) fn empty_log(path: &Path) -> Result<(), Fault> {
+pub(super) fn truncate_wal(path: &Path) -> Result<(), QueryError> {
     let db = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     if db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
         return Err(StoreError::Unavailable(
@@ -112,8 +131,8 @@ pub(super) fn reader(path: &Path) -> rusqlite::Result<Connection> {
     connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
 }
 
-/// The reader that is there from the start. The others keep SQLite's small cache, so that memory
-/// does not grow with the number of threads.
+/// Opens the first reader, which gets a large cache. The others keep SQLite's small default, so
+/// that memory does not grow with the number of threads.
 pub(super) fn main_reader(path: &Path) -> rusqlite::Result<Connection> {
     let db = reader(path)?;
     db.execute_batch("PRAGMA cache_size = -16384").map(|()| db)

@@ -8,60 +8,62 @@ use countersign_engine::store::StoreError;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
-use super::Fault;
-use super::messages::Filer;
+use super::error::QueryError;
+use super::message_index::IndexWriter;
 
 /// Bounds how long the first write of a batch waits for the rest.
 const MAX_BATCH: usize = 1024;
 
-/// A change to the database, which gives a count. It reports a conflict only before it has written
-/// anything, so one conflict needs no rollback and does not fail its batch.
-type Change = Box<dyn Fn(&Connection, &mut Filer) -> Result<usize, Fault> + Send>;
-type Done = Result<usize, StoreError>;
+/// Runs one write's statements, and returns a count, such as of the tasks removed.
+///
+/// It must report any conflict before it writes anything. Then the conflict needs no rollback, and
+/// does not fail the rest of the batch.
+type Operation = Box<dyn Fn(&Connection, &mut IndexWriter) -> Count + Send>;
+type Count = Result<usize, QueryError>;
+type WriteResult = Result<usize, StoreError>;
 
-struct Job {
-    change: Change,
-    done: oneshot::Sender<Done>,
+struct QueuedWrite {
+    operation: Operation,
+    done: oneshot::Sender<WriteResult>,
 }
 
 pub(super) struct Writer {
-    queue: Option<mpsc::Sender<Job>>,
+    queue: Option<mpsc::Sender<QueuedWrite>>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Writer {
-    pub fn start(mut db: Connection, mut filer: Filer) -> std::io::Result<Self> {
-        let (queue, jobs) = mpsc::channel();
+    pub fn start(mut db: Connection, mut messages: IndexWriter) -> std::io::Result<Self> {
+        let (queue, queued) = mpsc::channel();
         let thread = std::thread::Builder::new().name("store-writer".into()).spawn(move || {
-            while let Ok(first) = jobs.recv() {
-                // Where this thread shares a core, waking it has interrupted those who fill the queue.
+            while let Ok(first) = queued.recv() {
+                // If this thread shares a core with the callers, waking it has interrupted them.
+                // Yielding lets them queue the rest of their writes for this batch.
                 std::thread::yield_now();
-                commit(
-                    &mut db,
-                    &mut filer,
-                    std::iter::once(first).chain(jobs.try_iter()).take(MAX_BATCH).collect(),
-                );
+                let batch = std::iter::once(first).chain(queued.try_iter()).take(MAX_BATCH);
+                commit(&mut db, &mut messages, batch.collect());
             }
         })?;
         Ok(Self { queue: Some(queue), thread: Some(thread) })
     }
 
-    /// Returns once the change is on disk.
+    /// Queues an operation, and returns once its transaction is on disk.
     pub async fn write(
         &self,
-        change: impl Fn(&Connection) -> Result<(), Fault> + Send + 'static,
+        operation: impl Fn(&Connection) -> Result<(), QueryError> + Send + 'static,
     ) -> Result<(), StoreError> {
-        self.write_tasks(move |db, _| change(db).map(|()| 0)).await.map(drop)
+        self.write_tasks(move |db, _| operation(db).map(|()| 0)).await.map(drop)
     }
 
-    /// The same for a change that may add or remove messages, and gives a count.
+    /// Like [`write`](Self::write), for an operation that changes the message index too and returns
+    /// a count.
     pub async fn write_tasks(
         &self,
-        change: impl Fn(&Connection, &mut Filer) -> Result<usize, Fault> + Send + 'static,
-    ) -> Done {
+        operation: impl Fn(&Connection, &mut IndexWriter) -> Count + Send + 'static,
+    ) -> WriteResult {
         let (done, result) = oneshot::channel();
         if let Some(queue) = &self.queue {
-            let _ = queue.send(Job { change: Box::new(change), done });
+            let _ = queue.send(QueuedWrite { operation: Box::new(operation), done });
         }
         result
             .await
@@ -76,31 +78,44 @@ impl Drop for Writer {
     }
 }
 
-fn commit(db: &mut Connection, filer: &mut Filer, batch: Vec<Job>) {
-    match transact(db, filer, &batch) {
+/// Commits a batch as one transaction, and then sends each write its result.
+fn commit(db: &mut Connection, messages: &mut IndexWriter, batch: Vec<QueuedWrite>) {
+    match transact(db, messages, &batch) {
         Ok(results) => {
-            batch.into_iter().zip(results).for_each(|(job, result)| drop(job.done.send(result)))
+            for (write, result) in batch.into_iter().zip(results) {
+                let _ = write.done.send(result);
+            }
         }
-        // One write may be at fault, so each gets a transaction of its own.
-        Err(_) if batch.len() > 1 => batch.into_iter().for_each(|job| commit(db, filer, vec![job])),
+        // A single write may be the cause, so each is tried again in a transaction of its own.
+        Err(_) if batch.len() > 1 => {
+            for write in batch {
+                commit(db, messages, vec![write]);
+            }
+        }
         Err(error) => {
-            let error = StoreError::from(Fault::Database(error));
-            batch.into_iter().for_each(|job| drop(job.done.send(Err(error.clone()))));
+            let error = StoreError::from(QueryError::Database(error));
+            for write in batch {
+                let _ = write.done.send(Err(error.clone()));
+            }
         }
     }
 }
 
-fn transact(db: &mut Connection, filer: &mut Filer, batch: &[Job]) -> rusqlite::Result<Vec<Done>> {
+fn transact(
+    db: &mut Connection,
+    messages: &mut IndexWriter,
+    batch: &[QueuedWrite],
+) -> rusqlite::Result<Vec<WriteResult>> {
     let transaction = db.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
-    filer.begin(&transaction)?;
-    let results = batch.iter().map(|job| match (job.change)(&transaction, filer) {
+    messages.begin(&transaction)?;
+    let results = batch.iter().map(|write| match (write.operation)(&transaction, messages) {
         Ok(count) => Ok(Ok(count)),
-        Err(Fault::Store(conflict)) => Ok(Err(conflict)),
-        Err(Fault::Database(error)) => Err(error),
+        Err(QueryError::Store(conflict)) => Ok(Err(conflict)),
+        Err(QueryError::Database(error)) => Err(error),
     });
     let results = results.collect::<rusqlite::Result<_>>()?;
     transaction.commit()?;
-    filer.committed();
+    messages.committed();
     Ok(results)
 }
 
@@ -110,13 +125,14 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
     use super::*;
-    use crate::sqlite::messages::Index;
+    use crate::sqlite::message_index::MessageIndex;
 
     #[tokio::test]
     async fn writes_that_queue_during_a_commit_share_the_next_one() {
         let db = Connection::open_in_memory().unwrap();
         db.execute_batch("CREATE TABLE t (x)").unwrap();
-        let writer = Writer::start(db, Filer::new(Index::for_visitor().into())).unwrap();
+        let writer =
+            Writer::start(db, IndexWriter::new(MessageIndex::for_visitor().into())).unwrap();
         let (started, has_started) = mpsc::channel();
         let (release, released) = mpsc::channel();
         let mut first = Box::pin(writer.write(move |_| {
@@ -149,7 +165,7 @@ mod tests {
         release.send(()).unwrap();
         let results = futures_util::future::join_all(writes).await;
         assert_eq!(transactions.load(SeqCst), 1);
-        assert_eq!(results.iter().filter(|it| it.is_ok()).count(), 49);
+        assert_eq!(results.iter().filter(|result| result.is_ok()).count(), 49);
         assert_eq!(results[7], Err(StoreError::HeadChanged));
     }
 }

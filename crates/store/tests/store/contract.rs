@@ -1,64 +1,44 @@
-//! What the engine relies on, in every store.
+//! What the engine relies on in every store, by example.
 
 use countersign_engine::store::{
-    AuditQuery, Checkpoint, Coverage, DueRecord, Lifetime, OpenStore, Query, RecordChange,
-    RecordWrite, Store, StoreError, WebhookChange, Write,
+    AuditQuery, Checkpoint, Coverage, DueRecord, Lifetime, Query, RecordChange, RecordWrite, Store,
+    StoreError, WebhookChange, Write,
 };
 use countersign_engine::transition::{self, Command};
-use countersign_engine::{Head, Owner, Received};
-use countersign_protocol::{Message, TaskState, Timestamp};
+use countersign_protocol::{TaskState, Timestamp};
 use serde_json::json;
 
-pub fn opening(id: &str, owner: &str, millis: i64) -> Write {
-    let owner = Owner { name: owner.into(), ..Owner::default() };
-    let head = Head {
-        id: id.into(),
-        context_id: format!("context-{id}"),
-        owner,
-        version: 1,
-        ..Head::default()
-    };
-    transition::open(
-        head,
-        Received { message: Message::from("go"), ..Received::default() },
-        Timestamp::from_millis(millis),
-    )
+use crate::support::{next, opening};
+
+/// A write of the record `lock`, which must have this version.
+fn lock(expected: u64, life: Lifetime) -> RecordWrite {
+    RecordWrite::put("lock", &"held").expecting(expected).lasting(life)
 }
 
-pub fn next(previous: &Write, command: Command) -> Write {
-    let mut write = Write { head: previous.head.clone(), ..Write::default() };
-    transition::apply(&mut write, &command, previous.head.updated()).unwrap();
-    write.head.version += 1;
-    write
+/// Sends two writes at once. A write joins the store's queue when it is first polled, so `biased`
+/// fixes their order.
+async fn race(store: &dyn Store, first: &Write, second: &Write) -> [Result<(), StoreError>; 2] {
+    tokio::join!(biased; store.commit(first), store.commit(second)).into()
 }
 
-fn record(expected: u64, until_task_ends: bool) -> RecordWrite {
-    RecordWrite::put("lock", &"held").expecting(expected).lasting(if until_task_ends {
-        Lifetime::UntilTaskEnds
-    } else {
-        Lifetime::Own
-    })
-}
-
-async fn of_two_writes_on_one_version_only_the_first_lands(store: &dyn Store) {
-    let opened = opening("a", "ann", 1);
-    store.commit(&opened).await.unwrap();
-    assert_eq!(store.commit(&opened).await, Err(StoreError::HeadChanged));
-    let (canceled, resumed) =
-        (next(&opened, Command::Cancel), next(&opened, Command::Resume { epoch: 1 }));
-    let results = tokio::join!(biased; store.commit(&canceled), store.commit(&resumed));
-    assert_eq!(results, (Ok(()), Err(StoreError::HeadChanged)));
-    assert_eq!(store.head("a").await.unwrap(), Some(canceled.head));
-    assert_eq!(
-        store.log("a", 0, 99, usize::MAX).await.unwrap(),
-        [opened.entries, canceled.entries].concat()
-    );
+async fn of_two_writes_on_one_version_only_the_first_is_stored(store: &dyn Store) {
+    let resume = || Command::Resume { epoch: 1 };
+    for (id, commands) in [("a", [Command::Cancel, resume()]), ("b", [resume(), Command::Cancel])] {
+        let opened = opening(id, "ann", 1);
+        store.commit(&opened).await.unwrap();
+        assert_eq!(store.commit(&opened).await, Err(StoreError::HeadChanged));
+        let [first, second] = commands.map(|command| next(&opened, command));
+        assert_eq!(race(store, &first, &second).await, [Ok(()), Err(StoreError::HeadChanged)]);
+        assert_eq!(store.head(id).await.unwrap(), Some(first.head));
+        let log = store.log(id, 0, 99, usize::MAX).await.unwrap();
+        assert_eq!(log, [opened.entries, first.entries].concat());
+    }
 }
 
 async fn a_write_with_a_failed_condition_leaves_nothing(store: &dyn Store) {
     let first = Write {
         message: Some(([1; 16], [2; 16])),
-        records: vec![record(0, false)],
+        records: vec![lock(0, Lifetime::Own)],
         ..opening("a", "ann", 1)
     };
     store.commit(&first).await.unwrap();
@@ -67,7 +47,7 @@ async fn a_write_with_a_failed_condition_leaves_nothing(store: &dyn Store) {
     assert_eq!(store.commit(&repeat).await, Err(StoreError::DuplicateMessage));
     let rival = Write {
         message: Some(([3; 16], [4; 16])),
-        records: vec![record(0, false)],
+        records: vec![lock(0, Lifetime::Own)],
         ..opening("b", "ann", 1)
     };
     assert_eq!(store.commit(&rival).await, Err(StoreError::RecordChanged));
@@ -77,8 +57,9 @@ async fn a_write_with_a_failed_condition_leaves_nothing(store: &dyn Store) {
     assert_eq!(store.find_message([1; 16]).await.unwrap(), Some(("a".into(), [2; 16])));
 }
 
-async fn a_held_record_goes_when_its_task_ends(store: &dyn Store) {
-    let mut opened = Write { records: vec![record(0, true)], ..opening("a", "ann", 1) };
+async fn a_held_record_is_deleted_when_its_task_ends(store: &dyn Store) {
+    let mut opened =
+        Write { records: vec![lock(0, Lifetime::UntilTaskEnds)], ..opening("a", "ann", 1) };
     opened.head.holds_records = true;
     store.commit(&opened).await.unwrap();
     assert_eq!(store.record("lock").await.unwrap().unwrap().value, "held");
@@ -87,16 +68,17 @@ async fn a_held_record_goes_when_its_task_ends(store: &dyn Store) {
 }
 
 async fn a_stale_write_fails_after_its_record_was_deleted_and_made_anew(store: &dyn Store) {
-    let mut opened = Write { records: vec![record(0, true)], ..opening("a", "ann", 1) };
+    let mut opened =
+        Write { records: vec![lock(0, Lifetime::UntilTaskEnds)], ..opening("a", "ann", 1) };
     opened.head.holds_records = true;
     store.commit(&opened).await.unwrap();
     let version = async || store.record("lock").await.unwrap().unwrap().version;
     let mut stale = vec![version().await];
     store.commit(&next(&opened, Command::Cancel)).await.unwrap();
     for _ in 0..2 {
-        store.write_records(&[record(0, false)], &[]).await.unwrap();
+        store.write_records(&[lock(0, Lifetime::Own)], &[]).await.unwrap();
         for version in &stale {
-            let written = store.write_records(&[record(*version, false)], &[]).await;
+            let written = store.write_records(&[lock(*version, Lifetime::Own)], &[]).await;
             assert_eq!(written, Err(StoreError::RecordChanged));
         }
         stale.push(version().await);
@@ -142,7 +124,7 @@ async fn a_webhook_is_pending_exactly_while_it_is_behind_the_log(store: &dyn Sto
     store.commit(&opened).await.unwrap();
     let mut webhook = store.pending_webhooks(9).await.unwrap().remove(0);
 
-    // The task moves on between the last delivery and the saving of its cursor.
+    // The log grows after the last delivery, and before the webhook's cursor is saved.
     store.commit(&next(&opened, Command::Cancel)).await.unwrap();
     webhook.cursor = 2;
     store.save_delivery(webhook.clone()).await.unwrap();
@@ -168,8 +150,9 @@ async fn an_owner_at_its_cap_opens_no_task_until_one_ends(store: &dyn Store) {
     store.commit(&capped("b", "ann")).await.unwrap();
 }
 
-async fn records_and_audit_records_land_together_or_not_at_all(store: &dyn Store) {
-    let (at, audit) = (Timestamp::from_millis(7), [json!({ "kind": "freeze" })]);
+async fn records_and_audit_records_are_stored_together_or_not_at_all(store: &dyn Store) {
+    let at = Timestamp::from_millis(7);
+    let audit = [json!({ "kind": "freeze" })];
     let write = |version| {
         [
             RecordWrite::put("job", &1).due(at),
@@ -213,14 +196,15 @@ async fn audit_records_are_found_by_their_members_and_their_checkpoint(store: &d
         (AuditQuery { coverage: Some(Coverage::Beyond(0)), ..all() }, vec![1, 2, 3]),
     ] {
         let found = store.audit(query.clone()).await.unwrap();
-        assert_eq!(found.iter().map(|it| it.number).collect::<Vec<_>>(), expected, "{query:?}");
+        assert_eq!(found.iter().map(|row| row.number).collect::<Vec<_>>(), expected, "{query:?}");
     }
 }
 
 async fn counts_and_pages_follow_tasks_through_their_states_and_leave_out_hidden_ones(
     store: &dyn Store,
 ) {
-    let (first, mut hidden) = (opening("a", "ann", 1), opening("c", "ann", 3));
+    let first = opening("a", "ann", 1);
+    let mut hidden = opening("c", "ann", 3);
     hidden.head.hidden = true;
     transition::apply(&mut hidden, &Command::Cancel, Timestamp::from_millis(3)).unwrap();
     for write in [&first, &opening("b", "ann", 2), &hidden, &next(&first, Command::Cancel)] {
@@ -244,7 +228,7 @@ async fn counts_and_pages_follow_tasks_through_their_states_and_leave_out_hidden
     ] {
         let page = store.list(query.clone()).await.unwrap();
         assert_eq!(
-            (page.total as usize, page.heads.iter().map(|it| &*it.id).collect::<Vec<_>>()),
+            (page.total as usize, page.heads.iter().map(|head| &*head.id).collect::<Vec<_>>()),
             (expected.len(), expected),
             "{query:?}"
         );
@@ -252,7 +236,7 @@ async fn counts_and_pages_follow_tasks_through_their_states_and_leave_out_hidden
     assert_eq!(store.open_tasks(9).await.unwrap(), ["b"]);
 }
 
-async fn only_old_ended_and_delivered_tasks_are_removed_with_all_that_is_theirs_but_audit_records(
+async fn removal_takes_only_old_ended_and_delivered_tasks_and_keeps_their_audit_records(
     store: &dyn Store,
 ) {
     for (id, millis) in [("old", 1), ("older", 0), ("open", 1), ("new", 9), ("undelivered", 1)] {
@@ -283,7 +267,7 @@ async fn only_old_ended_and_delivered_tasks_are_removed_with_all_that_is_theirs_
         .await
         .unwrap();
     assert_eq!(
-        (page.total, page.heads.iter().map(|it| &*it.id).collect::<Vec<_>>()),
+        (page.total, page.heads.iter().map(|head| &*head.id).collect::<Vec<_>>()),
         (3, vec!["new", "undelivered", "open"])
     );
     assert_eq!(
@@ -294,10 +278,9 @@ async fn only_old_ended_and_delivered_tasks_are_removed_with_all_that_is_theirs_
         store.audit(AuditQuery { limit: 9, ..AuditQuery::default() }).await.unwrap().len(),
         5
     );
-    store
-        .commit(&Write { message: Some(([19; 16], [0; 16])), ..opening("old", "ann", 1) })
-        .await
-        .unwrap();
+    // The removed task's id and message key are free again, and nothing is left of its log.
+    let again = Write { message: Some(([19; 16], [0; 16])), ..opening("old", "ann", 1) };
+    store.commit(&again).await.unwrap();
     assert_eq!(store.log("old", 0, 9, usize::MAX).await.unwrap().len(), 2);
 }
 
@@ -351,11 +334,13 @@ async fn the_log_of_a_task_that_ends_at_once_is_paged_and_replaced_like_any_othe
     assert_eq!(store.log("a", 0, 3, usize::MAX).await.unwrap(), entries);
 }
 
-async fn of_two_new_tasks_with_one_message_only_one_lands(store: &dyn Store) {
-    let [a, b] =
-        ["a", "b"].map(|id| Write { message: Some(([1; 16], [2; 16])), ..opening(id, "ann", 1) });
-    let results = tokio::join!(biased; store.commit(&a), store.commit(&b));
-    assert_eq!(results, (Ok(()), Err(StoreError::DuplicateMessage)));
+async fn of_two_new_tasks_with_one_message_only_the_first_is_stored(store: &dyn Store) {
+    for (key, ids) in [([1; 16], ["a", "b"]), ([3; 16], ["d", "c"])] {
+        let [first, second] =
+            ids.map(|id| Write { message: Some((key, [2; 16])), ..opening(id, "ann", 1) });
+        assert_eq!(race(store, &first, &second).await, [Ok(()), Err(StoreError::DuplicateMessage)]);
+        assert_eq!(store.find_message(key).await, Ok(Some((first.head.id, [2; 16]))));
+    }
 }
 
 macro_rules! on_each_store {
@@ -364,25 +349,26 @@ macro_rules! on_each_store {
             #[tokio::test]
             async fn sqlite() {
                 let folder = tempfile::TempDir::new().unwrap();
-                super::$test(&*super::OpenStore::new(countersign_store::Sqlite::open(folder.path().join("tasks.db")).unwrap()).store).await;
+                let store = crate::support::open_sqlite(folder.path().join("tasks.db"));
+                super::$test(&*store).await;
             }
 
             #[tokio::test]
             #[ignore = "needs real parts"]
             async fn postgres() {
                 let server = countersign_campaign::Postgres::start().await.unwrap();
-                super::$test(&*crate::postgres::replica(&server.url()).await).await;
+                super::$test(&*crate::support::replica(&server.url()).await).await;
             }
         }
     )*};
 }
 
 on_each_store!(
-    of_two_new_tasks_with_one_message_only_one_lands,
+    of_two_new_tasks_with_one_message_only_the_first_is_stored,
     the_log_of_a_task_that_ends_at_once_is_paged_and_replaced_like_any_other,
-    of_two_writes_on_one_version_only_the_first_lands,
+    of_two_writes_on_one_version_only_the_first_is_stored,
     a_write_with_a_failed_condition_leaves_nothing,
-    a_held_record_goes_when_its_task_ends,
+    a_held_record_is_deleted_when_its_task_ends,
     a_stale_write_fails_after_its_record_was_deleted_and_made_anew,
     record_keys_come_in_order_from_between_their_bounds,
     pages_cover_one_owners_tasks_once_even_when_their_times_are_equal,
@@ -390,9 +376,9 @@ on_each_store!(
     a_webhook_is_pending_exactly_while_it_is_behind_the_log,
     a_value_too_deep_to_read_back_is_not_written,
     an_owner_at_its_cap_opens_no_task_until_one_ends,
-    records_and_audit_records_land_together_or_not_at_all,
+    records_and_audit_records_are_stored_together_or_not_at_all,
     audit_records_are_found_by_their_members_and_their_checkpoint,
     counts_and_pages_follow_tasks_through_their_states_and_leave_out_hidden_ones,
-    only_old_ended_and_delivered_tasks_are_removed_with_all_that_is_theirs_but_audit_records,
+    removal_takes_only_old_ended_and_delivered_tasks_and_keeps_their_audit_records,
     any_text_comes_back_as_it_was_written_and_a_log_can_be_replaced,
 );

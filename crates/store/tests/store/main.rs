@@ -4,3 +4,4 @@
 mod contract;
 mod postgres;
 mod sqlite;
+mod support;

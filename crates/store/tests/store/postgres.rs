@@ -1,21 +1,31 @@
-use std::sync::Arc;
+//! What is particular to PostgreSQL: migrations by several replicas, leases and TLS.
+
 use std::time::Duration;
 
 use countersign_campaign::Postgres as Server;
-use countersign_engine::store::{Lease, OpenStore, Store, StoreError, UnownedTurn, Write};
+use countersign_engine::store::{Lease, StoreError, UnownedTurn, Write};
 use countersign_engine::transition::Command;
-use countersign_store::{OpenError, Postgres};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use tempfile::TempDir;
+use tokio::time::{sleep, timeout};
 
-use crate::contract::{next, opening};
+use crate::support::{connect, next, opening, replica};
 
-async fn connect(url: &str) -> Result<Postgres, OpenError> {
-    Postgres::connect(url, "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=".parse().unwrap()).await
-}
-
-pub async fn replica(url: &str) -> Arc<dyn Store> {
-    OpenStore::new(connect(url).await.unwrap().lease(Duration::from_secs(600))).store
+/// Holds the advisory lock of migrations. The future releases it once `waiters` are waiting for it.
+async fn hold_migration_lock(url: &str, waiters: i64) -> impl Future<Output = ()> {
+    let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    client.batch_execute("SELECT pg_advisory_lock(x'4353474e'::bigint)").await.unwrap();
+    async move {
+        let sql = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted";
+        let all_wait = async {
+            while client.query_one(sql, &[]).await.unwrap().get::<_, i64>(0) < waiters {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        timeout(Duration::from_secs(90), all_wait).await.expect("every replica waits for the lock");
+        client.batch_execute("SELECT pg_advisory_unlock_all()").await.unwrap();
+    }
 }
 
 #[tokio::test]
@@ -23,23 +33,23 @@ pub async fn replica(url: &str) -> Arc<dyn Store> {
 async fn replicas_that_start_together_migrate_once_and_a_newer_format_is_refused_untouched() {
     let server = Server::start().await.unwrap();
     let url = server.url();
-    let (running, ..) = tokio::join!(replica(&url), replica(&url), replica(&url), replica(&url));
+    // All four find the database empty before any of them may migrate it.
+    let release = hold_migration_lock(&url, 4).await;
+    let (running, ..) =
+        tokio::join!(replica(&url), replica(&url), replica(&url), replica(&url), release);
     server.sql("UPDATE countersign_format SET version = 99").unwrap();
     let before = server.dump().unwrap();
     assert!(connect(&url).await.unwrap_err().to_string().contains("upgrade the program"));
+    let refusal = running.commit(&opening("a", "ann", 1)).await.unwrap_err();
+    assert!(refusal.to_string().contains("upgrade this replica"));
     assert!(
-        running
-            .commit(&opening("a", "ann", 1))
-            .await
-            .unwrap_err()
-            .to_string()
-            .contains("upgrade this replica")
+        running.replica().unwrap().renew().await.is_err(),
+        "its lease must run out, so that others take its turns"
     );
-    assert!(running.replica().unwrap().renew().await.is_err(), "so that others take its turns");
     assert_eq!(server.dump().unwrap(), before);
 }
 
-/// The test moves the leases' times, and so waits for none.
+/// The test edits the leases' times in the database, so that it need not wait for one to run out.
 #[tokio::test]
 #[ignore = "needs real parts"]
 async fn a_replica_whose_lease_has_run_out_writes_nothing_and_loses_its_turns_and_claims() {
@@ -84,7 +94,8 @@ async fn a_replica_whose_lease_has_run_out_writes_nothing_and_loses_its_turns_an
 #[tokio::test]
 #[ignore = "needs real parts"]
 async fn each_sslmode_checks_what_libpq_does() {
-    let (mut server, folder) = (Server::start().await.unwrap(), TempDir::new().unwrap());
+    let mut server = Server::start().await.unwrap();
+    let folder = TempDir::new().unwrap();
     let [own, other] = ["own", "other"].map(|name| {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -103,16 +114,8 @@ async fn each_sslmode_checks_what_libpq_does() {
     );
 
     let key = KeyPair::generate().unwrap();
-    server
-        .write(
-            "server.crt",
-            &CertificateParams::new(["localhost".into()])
-                .unwrap()
-                .signed_by(&key, &own.0)
-                .unwrap()
-                .pem(),
-        )
-        .unwrap();
+    let params = CertificateParams::new(["localhost".into()]).unwrap();
+    server.write("server.crt", &params.signed_by(&key, &own.0).unwrap().pem()).unwrap();
     server.write("server.key", &key.serialize_pem()).unwrap();
     server.write("postgresql.auto.conf", "ssl = on").unwrap();
     server.write("pg_hba.conf", "hostssl all all 127.0.0.1/32 trust").unwrap();

@@ -1,3 +1,7 @@
+//! What is particular to SQLite: the file lock, the format check and the message index.
+
+use std::time::Duration;
+
 use countersign_engine::store::{Fingerprint, OpenStore, Store, StoreError, Write};
 use countersign_engine::transition::{self, Command};
 use countersign_engine::{Agent, Engine, Job, Outcome};
@@ -6,7 +10,7 @@ use countersign_store::Sqlite;
 use futures_util::future::try_join_all;
 use tempfile::TempDir;
 
-use crate::contract::opening;
+use crate::support::{open_sqlite, opening};
 
 #[tokio::test]
 async fn a_second_server_is_refused_until_the_first_has_closed_the_file() {
@@ -16,10 +20,7 @@ async fn a_second_server_is_refused_until_the_first_has_closed_the_file() {
     first.store.commit(&opening("a", "ann", 1)).await.unwrap();
     assert!(Sqlite::open(&path).unwrap_err().to_string().contains("another server has it open"));
     drop(first);
-    assert_eq!(
-        OpenStore::new(Sqlite::open(&path).unwrap()).store.open_tasks(9).await.unwrap(),
-        ["a"]
-    );
+    assert_eq!(open_sqlite(&path).open_tasks(9).await.unwrap(), ["a"]);
 }
 
 #[test]
@@ -46,7 +47,7 @@ fn key(number: u32) -> Fingerprint {
     countersign_trust::digest::fingerprint_fields(&[&number.to_string()])
 }
 
-/// A task that ends in its first commit, at the time of its number.
+/// A task that ends in its first commit, at `number` milliseconds.
 fn short_task(number: u32) -> Write {
     let mut write = opening(&number.to_string(), "ann", number.into());
     transition::apply(&mut write, &Command::Cancel, Timestamp::from_millis(number.into())).unwrap();
@@ -56,10 +57,11 @@ fn short_task(number: u32) -> Write {
 async fn add(store: &dyn Store, numbers: std::ops::Range<u32>) {
     let writes: Vec<_> = numbers.map(short_task).collect();
     for batch in writes.chunks(500) {
-        try_join_all(batch.iter().map(|it| store.commit(it))).await.unwrap();
+        try_join_all(batch.iter().map(|write| store.commit(write))).await.unwrap();
     }
 }
 
+/// Those of the numbers whose message the store finds.
 async fn known(store: &dyn Store, numbers: std::ops::Range<u32>) -> Vec<u32> {
     let mut known = Vec::new();
     for number in numbers {
@@ -71,9 +73,10 @@ async fn known(store: &dyn Store, numbers: std::ops::Range<u32>) -> Vec<u32> {
     known
 }
 
-/// There are enough that filing goes round the keys more than once. Closing files nothing, as a crash would not.
+/// There are enough messages that flushing passes over the keys more than once. Closing the store
+/// flushes nothing, so the restart is like one after a crash.
 #[tokio::test]
-async fn messages_are_known_while_they_wait_once_they_are_filed_and_after_a_restart() {
+async fn messages_are_known_while_buffered_once_flushed_and_after_a_restart() {
     const COUNT: u32 = 50_000;
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("tasks.db");
@@ -83,7 +86,7 @@ async fn messages_are_known_while_they_wait_once_they_are_filed_and_after_a_rest
             .query_row(sql, [], |row| row.get::<_, u32>(0))
             .unwrap()
     };
-    let store = OpenStore::new(Sqlite::open(&path).unwrap()).store;
+    let store = open_sqlite(&path);
     add(&*store, 0..COUNT).await;
     assert!((1..COUNT).contains(&number("SELECT task FROM filed")));
     assert!((COUNT / 2..COUNT).contains(&number("SELECT count(*) FROM messages")));
@@ -94,14 +97,14 @@ async fn messages_are_known_while_they_wait_once_they_are_filed_and_after_a_rest
         assert_eq!(store.commit(&repeat).await, Err(StoreError::DuplicateMessage));
     }
     drop(store);
-    let store = OpenStore::new(Sqlite::open(&path).unwrap()).store;
+    let store = open_sqlite(&path);
     assert_eq!(known(&*store, 0..COUNT).await.len(), COUNT as usize);
 }
 
 #[tokio::test]
 async fn a_message_whose_task_takes_the_row_of_a_removed_one_is_known_after_a_restart() {
     let folder = TempDir::new().unwrap();
-    let open = || OpenStore::new(Sqlite::open(folder.path().join("tasks.db")).unwrap()).store;
+    let open = || open_sqlite(folder.path().join("tasks.db"));
     add(&*open(), 0..3).await;
     let store = open();
     add(&*store, 3..5).await;
@@ -112,7 +115,7 @@ async fn a_message_whose_task_takes_the_row_of_a_removed_one_is_known_after_a_re
 }
 
 #[tokio::test]
-async fn due_work_that_panics_is_tried_again() {
+async fn a_due_job_that_panics_is_tried_again() {
     let folder = TempDir::new().unwrap();
     let agent = Agent::new("a", "b", |_| async { Ok(Outcome::done()) });
     let engine = Engine::dormant(
@@ -129,8 +132,9 @@ async fn due_work_that_panics_is_tried_again() {
         async { Ok(vec![Job { name: "work".into(), due: Timestamp::default(), attempt }]) }
     };
     let twice = async { tries.recv().await.and(tries.recv().await) };
+    let twice = tokio::time::timeout(Duration::from_secs(90), twice);
     tokio::select! {
         () = engine.run_due_jobs(1, engine.outbox(), earliest) => unreachable!(),
-        twice = tokio::time::timeout(std::time::Duration::from_secs(90), twice) => assert_eq!(twice, Ok(Some(()))),
+        twice = twice => assert_eq!(twice, Ok(Some(()))),
     }
 }

@@ -18,7 +18,7 @@ pub trait Intercept: Send + Sync + 'static {
 
     async fn before_head(&self, _task_id: &str) {}
 
-    /// Told the name of each other method that is called.
+    /// Called with the name of each store method other than `commit` and `head`, before it runs.
     fn saw(&self, _method: &'static str) {}
 }
 
@@ -35,18 +35,18 @@ pub fn intercepted(by: Arc<dyn Intercept>) -> OpenStore {
     OpenStore { store: Arc::new(Intercepted { inner, by, _folder: folder }), key }
 }
 
-macro_rules! forward {
-    ($($name:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*) => {
-        #[async_trait]
-        impl Store for Intercepted {
-            async fn commit(&self, write: &Write) -> Result<(), StoreError> {
-                self.by.commit(&*self.inner, write).await
-            }
+impl Store for Intercepted {}
 
-            async fn head(&self, task_id: &str) -> Result<Option<Head>, StoreError> {
-                self.by.before_head(task_id).await;
-                self.inner.head(task_id).await
-            }
+/// Implements a store trait. The methods in braces are kept as they are written. Each one after
+/// them is reported to [`Intercept::saw`], and then forwarded to the real store.
+macro_rules! forward {
+    (
+        $job:ident { $($written:tt)* }
+        $($name:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*
+    ) => {
+        #[async_trait]
+        impl $job for Intercepted {
+            $($written)*
 
             $(async fn $name(&self, $($argument: $kind),*) -> Result<$result, StoreError> {
                 self.by.saw(stringify!($name));
@@ -57,6 +57,16 @@ macro_rules! forward {
 }
 
 forward! {
+    TaskStore {
+        async fn commit(&self, write: &Write) -> Result<(), StoreError> {
+            self.by.commit(&*self.inner, write).await
+        }
+
+        async fn head(&self, task_id: &str) -> Result<Option<Head>, StoreError> {
+            self.by.before_head(task_id).await;
+            self.inner.head(task_id).await
+        }
+    }
     log(id: &str, after: u64, last: u64, max_bytes: usize) -> Vec<Entry>;
     find_message(key: Fingerprint) -> Option<(String, Fingerprint)>;
     list(query: Query) -> Page;
@@ -64,13 +74,25 @@ forward! {
     open_tasks(limit: usize) -> Vec<String>;
     remove_ended(before: Timestamp, limit: usize) -> usize;
     timers(limit: usize) -> Vec<(Timestamp, String)>;
+}
+
+forward! {
+    RecordStore {}
     record(key: &str) -> Option<Record>;
     record_keys(after: &str, before: &str, limit: usize) -> Vec<String>;
     due_records(limit: usize) -> Vec<DueRecord>;
     write_records(records: &[RecordWrite], audit: &[Value]) -> ();
+}
+
+forward! {
+    AuditStore {}
     audit(query: AuditQuery) -> Vec<AuditRow>;
     checkpoint(number: Option<u64>) -> Option<Checkpoint>;
     put_checkpoint(checkpoint: Checkpoint, rows: Vec<u64>) -> ();
+}
+
+forward! {
+    WebhookStore {}
     webhooks(id: &str) -> Vec<Webhook>;
     pending_webhooks(limit: usize) -> Vec<Webhook>;
     save_delivery(webhook: Webhook) -> ();

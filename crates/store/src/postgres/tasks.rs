@@ -1,0 +1,116 @@
+//! [`TaskStore`] on PostgreSQL.
+
+use async_trait::async_trait;
+use countersign_engine::store::{
+    Fingerprint, Lease, Page, Query, StoreError, TaskStore, UnownedTurn, Write,
+};
+use countersign_engine::{Entry, Head};
+use countersign_protocol::Timestamp;
+
+use super::database::Database;
+use super::sql::{Clauses, bigint, unsigned, without_nul};
+use super::writer::Operation;
+use crate::codec::decode;
+use crate::encoded::{EncodedWrite, HIDDEN, MAX_SEQ};
+
+#[async_trait]
+impl TaskStore for Database {
+    async fn commit(&self, write: &Write) -> Result<(), StoreError> {
+        let write = &EncodedWrite::new(write)?;
+        let (message, content) =
+            write.message.map(|(key, content)| (hex::encode(key), hex::encode(content))).unzip();
+        let needs_lease = write.lease != Lease::Unneeded;
+        let term = if let Lease::Unbroken(term) = write.lease { Some(term) } else { None };
+        let commit = Operation::Task { write, message, content, needs_lease, term };
+        self.writer.write(commit).await.map(drop)
+    }
+
+    async fn head(&self, task_id: &str) -> Result<Option<Head>, StoreError> {
+        let sql = "SELECT head FROM countersign_tasks WHERE id = $1";
+        let rows = self.readers.query(sql, &[&without_nul(task_id)]).await?;
+        rows.first().map(|row| decode(row.get(0))).transpose()
+    }
+
+    async fn log(
+        &self,
+        task_id: &str,
+        after: u64,
+        last: u64,
+        max_bytes: usize,
+    ) -> Result<Vec<Entry>, StoreError> {
+        let sql = "
+            SELECT entry FROM (
+                SELECT seq, entry,
+                    sum(octet_length(entry)) OVER (ORDER BY seq) - octet_length(entry) AS earlier
+                FROM countersign_log
+                WHERE task = (SELECT n FROM countersign_tasks WHERE id = $1)
+                    AND seq > $2 AND seq <= $3
+            ) AS page
+            WHERE earlier <= $4 ORDER BY seq";
+        let [after, last] = [after, last].map(|seq| seq.min(MAX_SEQ) as i64);
+        let task_id = without_nul(task_id);
+        let rows = self.readers.query(sql, &[&task_id, &after, &last, &bigint(max_bytes)]).await?;
+        rows.iter().map(|row| decode(row.get(0))).collect()
+    }
+
+    async fn find_message(
+        &self,
+        key: Fingerprint,
+    ) -> Result<Option<(String, Fingerprint)>, StoreError> {
+        let sql = "SELECT (SELECT id FROM countersign_tasks WHERE n = task), content
+                   FROM countersign_messages WHERE key = $1";
+        let rows = self.readers.query(sql, &[&key.as_slice()]).await?;
+        let Some(row) = rows.first() else { return Ok(None) };
+        let content: &[u8] = row.get(1);
+        Ok(Some((row.get(0), content.try_into().unwrap_or_default())))
+    }
+
+    async fn list(&self, query: Query) -> Result<Page, StoreError> {
+        // Naming `open` lets the planner use the partial index of open tasks.
+        let in_state = if query.state.is_some_and(|state| !state.is_terminal()) {
+            " AND open AND state = ?"
+        } else {
+            " AND state = ?"
+        };
+        let mut clauses = Clauses::default();
+        clauses
+            .push(&format!(" FROM countersign_tasks WHERE state <> {HIDDEN}"))
+            .bind(" AND tenant = ?", Some(without_nul(&query.tenant)))
+            .bind(" AND owner = ?", query.owner.as_deref().map(without_nul))
+            .bind(" AND context = ?", query.context_id.as_deref().map(without_nul))
+            .bind(in_state, query.state.map(|state| state as i64))
+            .bind(" AND updated >= ?", query.updated_from.map(Timestamp::as_millis));
+        let total = unsigned(&clauses.query(&self.readers, "SELECT count(*)").await?[0], 0);
+        if let Some((updated, id)) = &query.after {
+            let row_number = ", coalesce((SELECT n FROM countersign_tasks WHERE id = ?), 0))";
+            clauses
+                .bind(" AND (updated, n) < (?", Some(updated.as_millis()))
+                .bind(row_number, Some(without_nul(id)));
+        }
+        clauses.bind(" ORDER BY updated DESC, n DESC LIMIT ?", Some(bigint(query.limit)));
+        let rows = clauses.query(&self.readers, "SELECT head").await?;
+        let heads = rows.iter().map(|row| decode(row.get(0))).collect::<Result<_, _>>()?;
+        Ok(Page { heads, total })
+    }
+
+    async fn unowned_turns(&self) -> Result<Vec<UnownedTurn>, StoreError> {
+        self.turns_to_resume().await
+    }
+
+    async fn open_tasks(&self, limit: usize) -> Result<Vec<String>, StoreError> {
+        let sql = "SELECT id FROM countersign_tasks WHERE open LIMIT $1";
+        let rows = self.readers.query(sql, &[&bigint(limit)]).await?;
+        Ok(rows.iter().map(|row| row.get(0)).collect())
+    }
+
+    async fn remove_ended(&self, before: Timestamp, limit: usize) -> Result<usize, StoreError> {
+        self.writer.write(Operation::Remove { before: before.as_millis(), limit }).await
+    }
+
+    async fn timers(&self, limit: usize) -> Result<Vec<(Timestamp, String)>, StoreError> {
+        let sql = "SELECT timer, id FROM countersign_tasks
+                   WHERE timer IS NOT NULL ORDER BY timer LIMIT $1";
+        let rows = self.readers.query(sql, &[&bigint(limit)]).await?;
+        Ok(rows.iter().map(|row| (Timestamp::from_millis(row.get(0)), row.get(1))).collect())
+    }
+}

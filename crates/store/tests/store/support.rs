@@ -1,0 +1,49 @@
+//! Stores and writes for the tests to use.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use countersign_engine::store::{OpenStore, Store, Write};
+use countersign_engine::transition::{self, Command};
+use countersign_engine::{Head, Owner, Received};
+use countersign_protocol::{Message, Timestamp};
+use countersign_store::{OpenError, Postgres, Sqlite};
+
+pub fn open_sqlite(path: impl AsRef<Path>) -> Arc<dyn Store> {
+    OpenStore::new(Sqlite::open(path).unwrap()).store
+}
+
+pub async fn connect(url: &str) -> Result<Postgres, OpenError> {
+    Postgres::connect(url, "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=".parse().unwrap()).await
+}
+
+/// A new replica on a PostgreSQL database, with a lease that outlasts any test.
+pub async fn replica(url: &str) -> Arc<dyn Store> {
+    OpenStore::new(connect(url).await.unwrap().lease(Duration::from_secs(600))).store
+}
+
+/// The first write of a task, which leaves it working.
+pub fn opening(id: &str, owner: &str, millis: i64) -> Write {
+    let owner = Owner { name: owner.into(), ..Owner::default() };
+    let head = Head {
+        id: id.into(),
+        context_id: format!("context-{id}"),
+        owner,
+        version: 1,
+        ..Head::default()
+    };
+    transition::open(
+        head,
+        Received { message: Message::from("go"), ..Received::default() },
+        Timestamp::from_millis(millis),
+    )
+}
+
+/// The write that applies a command after `previous`.
+pub fn next(previous: &Write, command: Command) -> Write {
+    let mut write = Write { head: previous.head.clone(), ..Write::default() };
+    transition::apply(&mut write, &command, previous.head.updated()).unwrap();
+    write.head.version += 1;
+    write
+}
