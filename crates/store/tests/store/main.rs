@@ -2,6 +2,7 @@
 #![cfg(unix)]
 
 mod contract;
+mod model;
 mod postgres;
 mod sqlite;
 mod support;
