@@ -26,7 +26,9 @@ pub trait Store: TaskStore + RecordStore + AuditStore + WebhookStore + 'static {
 
 /// An open store of either kind. To choose at run time, convert a `Sqlite` or a `Postgres` into it.
 #[derive(Clone)]
-pub struct Storage(OpenStore);
+pub struct Storage {
+    open: OpenStore,
+}
 
 /// A store, with the key that seals its secrets. The library's users see it as a [`Storage`].
 #[derive(Clone)]
@@ -37,10 +39,10 @@ pub struct OpenStore {
 
 impl OpenStore {
     pub fn new(storage: impl Into<Storage>) -> Self {
-        storage.into().0
+        storage.into().open
     }
 
     pub fn into_storage(self) -> Storage {
-        Storage(self)
+        Storage { open: self }
     }
 }
