@@ -2,5 +2,7 @@
 #![cfg(unix)]
 
 mod contract;
+mod model;
 mod postgres;
 mod sqlite;
+mod support;
