@@ -87,13 +87,13 @@ impl Fault {
 /// database until a call on that intent would be too late. False if no intent was written in time.
 async fn lose_an_intent(fleet: &Fleet) -> bool {
     let relays = || fleet.replicas.iter().flat_map(|replica| &replica.database_relay);
-    let losses = select_all(relays().map(Relay::lose_the_answer_to_an_intent));
+    let losses = select_all(relays().map(Relay::drop_next_intent_response));
     let was_lost = timeout(WAIT_FOR_AN_INTENT, losses).await.is_ok();
     if was_lost {
-        relays().for_each(Relay::go_away);
+        relays().for_each(Relay::take_down);
         sleep(MAX_EFFECT_DELAY + Duration::from_secs(1)).await;
     }
-    relays().for_each(Relay::come_back);
+    relays().for_each(Relay::bring_up);
     was_lost
 }
 

@@ -55,19 +55,19 @@ impl Relay {
         std::mem::take(&mut *self.state.connections.lock()).cancel();
     }
 
-    /// Cuts every connection and takes no new one, until [`come_back`](Self::come_back).
-    pub fn go_away(&self) {
-        self.state.go_away();
+    /// Cuts every connection and takes no new one, until [`bring_up`](Self::bring_up).
+    pub fn take_down(&self) {
+        self.state.take_down();
     }
 
-    pub fn come_back(&self) {
+    pub fn bring_up(&self) {
         self.state.on_answer_lost.lock().take();
         self.state.is_down.store(false, SeqCst);
     }
 
-    /// Lets the next intent commit, then drops its answer and acts as [`go_away`](Self::go_away)
+    /// Lets the next intent commit, then drops its answer and acts as [`take_down`](Self::take_down)
     /// does. The receiver resolves at that moment.
-    pub fn lose_the_answer_to_an_intent(&self) -> oneshot::Receiver<()> {
+    pub fn drop_next_intent_response(&self) -> oneshot::Receiver<()> {
         let (sender, receiver) = oneshot::channel();
         *self.state.on_answer_lost.lock() = Some(sender);
         receiver
@@ -75,7 +75,7 @@ impl Relay {
 }
 
 impl RelayState {
-    fn go_away(&self) {
+    fn take_down(&self) {
         self.is_down.store(true, SeqCst);
         std::mem::take(&mut *self.connections.lock()).cancel();
     }
@@ -102,7 +102,7 @@ impl RelayState {
             let mut bytes = vec![0; 64 << 10];
             while let read @ 1.. = from_server.read(&mut bytes).await? {
                 if let Some(sender) = intent_in_flight.lock().take() {
-                    self.go_away();
+                    self.take_down();
                     let _ = sender.send(());
                     break;
                 }

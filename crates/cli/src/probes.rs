@@ -28,7 +28,7 @@ async fn ready(State(handle): State<Handle>) -> (StatusCode, &'static str) {
     if engine_of(&handle).is_draining() {
         return (StatusCode::SERVICE_UNAVAILABLE, "the gate is stopping\n");
     }
-    if engine_of(&handle).has_store().await {
+    if engine_of(&handle).is_ready().await {
         (StatusCode::OK, "ok\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "the store cannot be used\n")

@@ -155,7 +155,7 @@ impl Client {
 }
 
 /// Makes one call and returns its replies, with no reconnecting. It is for testing an agent.
-pub async fn call_once(client: &Client, call: Call) -> Result<Replies> {
+pub async fn call_without_reconnect(client: &Client, call: Call) -> Result<Replies> {
     client.connection.replies(call, None).await
 }
 

@@ -75,7 +75,7 @@ impl Connection {
         if let (Some(tokens), Err(error)) = (tokens, &replies)
             && error.kind() == Some(ErrorKind::Unauthenticated)
         {
-            tokens.distrust().await;
+            tokens.invalidate().await;
         }
         let checked = stream::try_unfold(
             (replies?, ReplyChecker::new(&self.agent.options)),

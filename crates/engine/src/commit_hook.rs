@@ -4,12 +4,12 @@ use countersign_protocol::{Error, ErrorKind, Timestamp};
 use countersign_trust::Identity;
 use serde_json::Value;
 
-use crate::store::{StoreError, Write};
+use crate::store::{StoreError, TaskWrite};
 
 /// Adds to a task's commits, whether a turn, a caller or a timer causes them.
 pub trait CommitHook: Send + Sync {
     /// Runs just before each commit. A commit that loses a race is drafted and annotated anew.
-    fn annotate(&self, write: &mut Write, now: Timestamp) -> Result<(), StoreError>;
+    fn annotate(&self, write: &mut TaskWrite, now: Timestamp) -> Result<(), StoreError>;
 
     /// The audit record for a call that was refused because the caller lacks a permission. `None`
     /// if this refusal is not audited.

@@ -22,7 +22,7 @@ pub use crate::head::{Effect, Head, Wake};
 pub use crate::intent_log::IntentLog;
 pub use crate::log::{ERASED, Entry, HIDDEN, Received};
 pub use crate::outcome::{Outcome, with_records, with_saved};
-use crate::store::{OpenStore, Store, StoreError, Write};
+use crate::store::{OpenStore, Store, StoreError, TaskWrite};
 pub use crate::transition::{Command, apply};
 pub use crate::turn::{HandlerError, Turn, TurnError};
 pub use crate::turn_queue::HandOver;
@@ -47,7 +47,7 @@ impl Tasks {
     /// The tasks in a store that is not served yet. They can be changed, but no turn runs and no
     /// timer fires.
     pub fn offline(agent: Agent, storage: OpenStore) -> Self {
-        Self(Engine::dormant(agent.into(), storage))
+        Self(Engine::offline(agent.into(), storage))
     }
 
     pub fn store(&self) -> &dyn Store {
@@ -65,7 +65,7 @@ impl Tasks {
     pub async fn update<E: From<Error>>(
         &self,
         task_id: &str,
-        change: impl FnMut(&mut Write, Timestamp) -> Result<(), E>,
+        change: impl FnMut(&mut TaskWrite, Timestamp) -> Result<(), E>,
     ) -> Result<Head, E> {
         self.0.update(task_id, change).await
     }

@@ -137,7 +137,7 @@ impl Gate {
     pub fn providers_caller(&self, name: &str, groups: &[String]) -> Option<Identity> {
         let rules = self.rules();
         let mut providers = rules.roster.providers.iter();
-        providers.find_map(|provider| oidc::supposed_caller(provider, name, groups))
+        providers.find_map(|provider| oidc::hypothetical_caller(provider, name, groups))
     }
 
     /// This process's metrics, as OpenMetrics text.

@@ -7,7 +7,7 @@ use countersign_protocol::{AgentSkill, Part};
 use serde_json::{Value, json};
 
 use crate::monitor::Monitor;
-use crate::probe::Verdict;
+use crate::probe::Health;
 use crate::service::ServiceState;
 
 const SKILL: &str = "service.health";
@@ -71,9 +71,9 @@ async fn health(monitor: Arc<Monitor>, turn: Turn) -> Result<Outcome, HandlerErr
     }
     // The absence of alerts does not show that a service is healthy. Only a probe can.
     let status = if stored.alerts.any_firing() {
-        Verdict::Failing
+        Health::Failing
     } else {
-        samples.verdict().unwrap_or(Verdict::Unknown)
+        samples.verdict().unwrap_or(Health::Unknown)
     };
     let incident = stored.incident.as_ref().map(|incident| {
         json!({

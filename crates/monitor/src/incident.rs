@@ -7,7 +7,7 @@ use countersign_protocol::{Message, TaskState, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::alerts::{Alerts, Notice};
-use crate::probe::{Sample, Verdict};
+use crate::probe::{Health, Sample};
 
 const KEPT_SAMPLES: usize = 10;
 
@@ -82,11 +82,11 @@ impl Samples {
         self.latest.drain(..self.latest.len().saturating_sub(KEPT_SAMPLES));
     }
 
-    pub fn verdict(&self) -> Option<Verdict> {
+    pub fn verdict(&self) -> Option<Health> {
         self.latest.back().map(|sample| sample.verdict)
     }
 
-    fn lasting_verdict(&self, lasting: Duration) -> Option<Verdict> {
+    fn lasting_verdict(&self, lasting: Duration) -> Option<Health> {
         self.latest
             .back()
             .filter(|sample| sample.at.since(self.since) >= lasting)
@@ -102,8 +102,8 @@ impl StoredState {
     /// Whether the service is failing at this moment, as it must be for a request to be sent.
     /// `probe` is the latest sample's verdict. `probe_fails` alone is not enough, since it may date
     /// from before a restart or a long wait for the gate.
-    pub fn fails_now(&self, probe: Option<Verdict>) -> bool {
-        self.alerts.any_firing() || self.probe_fails && probe == Some(Verdict::Failing)
+    pub fn fails_now(&self, probe: Option<Health>) -> bool {
+        self.alerts.any_firing() || self.probe_fails && probe == Some(Health::Failing)
     }
 
     /// The incident whose request has not ended.
@@ -113,9 +113,9 @@ impl StoredState {
 
     pub fn apply_samples(&mut self, samples: &Samples, lasting: Duration) {
         match samples.lasting_verdict(lasting) {
-            Some(Verdict::Failing) => self.probe_fails = true,
-            Some(Verdict::Healthy) => self.probe_fails = false,
-            Some(Verdict::Unknown) | None => {}
+            Some(Health::Failing) => self.probe_fails = true,
+            Some(Health::Healthy) => self.probe_fails = false,
+            Some(Health::Unknown) | None => {}
         }
     }
 
@@ -135,7 +135,7 @@ impl StoredState {
     /// `Healthy` for a service with no probe.
     pub fn advance(
         &mut self,
-        probe: Verdict,
+        probe: Health,
         recover_within: Duration,
         now: Timestamp,
         request: impl FnOnce(&Self) -> Message,
@@ -146,7 +146,7 @@ impl StoredState {
             ending: Some(ending), recovered, is_over: is_over @ false, ..
         }) = &mut self.incident
         {
-            if !is_down && probe == Verdict::Healthy {
+            if !is_down && probe == Health::Healthy {
                 *recovered = Some(true);
             } else if now.since(ending.at) >= recover_within {
                 *recovered = Some(false);
@@ -184,7 +184,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::probe::Verdict::*;
+    use crate::probe::Health::*;
 
     const LASTING: Duration = Duration::from_secs(2);
 
@@ -213,7 +213,7 @@ mod tests {
             self.seconds += 1;
         }
 
-        fn measure(&mut self, verdicts: &[Verdict]) {
+        fn measure(&mut self, verdicts: &[Health]) {
             for &verdict in verdicts {
                 self.samples.push(Sample {
                     at: self.now(),

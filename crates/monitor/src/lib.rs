@@ -19,6 +19,6 @@ mod tracker;
 pub use self::agent::HEALTH_SCOPE;
 pub use self::event::{Event, EventKind};
 pub use self::monitor::Monitor;
-pub use self::probe::{Probe, Sample, Verdict};
+pub use self::probe::{Health, Probe, Sample};
 pub use self::request::{ROLLBACK, rollback_request};
 pub use self::routes::ALERTS_SCOPE;

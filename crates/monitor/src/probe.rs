@@ -28,7 +28,7 @@ struct Query {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum Health {
     Healthy,
     Failing,
     /// There is no data, which is neither an outage nor a recovery.
@@ -38,7 +38,7 @@ pub enum Verdict {
 #[derive(Clone, Debug, Serialize)]
 pub struct Sample {
     pub at: Timestamp,
-    pub verdict: Verdict,
+    pub verdict: Health,
     /// The expression's value, or the check's HTTP status.
     #[serde(skip_serializing_if = "Value::is_null")]
     pub value: Value,
@@ -72,14 +72,14 @@ impl Probe {
 
     pub async fn sample(&self) -> Sample {
         let (measured, without_value) = match &self.query {
-            None => (self.check().await, Verdict::Failing),
-            Some(query) => (self.evaluate(query).await, Verdict::Unknown),
+            None => (self.check().await, Health::Failing),
+            Some(query) => (self.evaluate(query).await, Health::Unknown),
         };
         let at = Timestamp::now();
         match measured {
             Ok((value, fails)) => Sample {
                 at,
-                verdict: if fails { Verdict::Failing } else { Verdict::Healthy },
+                verdict: if fails { Health::Failing } else { Health::Healthy },
                 value,
                 problem: None,
             },

@@ -12,10 +12,10 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use crate::event::{Event, EventKind, EventSink};
 use crate::incident::{Ending, Incident, Samples, StoredState, UpdateSource};
-use crate::probe::Verdict;
+use crate::probe::Health;
 use crate::request;
 use crate::retry::MAX_RETRIES;
-use crate::settings::{Gate, Watched};
+use crate::settings::{Gate, ServiceSettings};
 
 /// How often timeouts and retries are checked for a service with no probe.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ pub(crate) struct ServiceState {
 
 pub(crate) struct Service {
     pub name: String,
-    pub settings: Watched,
+    pub settings: ServiceSettings,
     pub gate: Arc<Gate>,
     pub state: watch::Sender<ServiceState>,
     connection: OnceCell<(Client, PushReceiver)>,
@@ -44,7 +44,7 @@ fn key(name: &str) -> String {
 impl Service {
     pub async fn load(
         name: String,
-        settings: Watched,
+        settings: ServiceSettings,
         gate: Arc<Gate>,
         store: Arc<dyn Store>,
         report: EventSink,
@@ -89,7 +89,7 @@ impl Service {
     }
 
     pub async fn keep_measuring(self: Arc<Self>) {
-        let Watched { probe, lasting, .. } = &self.settings;
+        let ServiceSettings { probe, lasting, .. } = &self.settings;
         let mut ticks =
             interval(if probe.is_some() { self.settings.interval } else { IDLE_INTERVAL });
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -101,8 +101,7 @@ impl Service {
             };
             let measured = self.update(|ServiceState { stored, samples }| {
                 let Some(sample) = sample else { return };
-                if sample.verdict == Verdict::Unknown && samples.verdict() != Some(Verdict::Unknown)
-                {
+                if sample.verdict == Health::Unknown && samples.verdict() != Some(Health::Unknown) {
                     tracing::warn!(
                         service = self.name,
                         cause = ?sample.problem,
@@ -126,8 +125,8 @@ impl Service {
         let ServiceState { stored, samples } = &mut state;
         let changed = stored.incident.clone();
         let probe = match self.settings.probe {
-            Some(_) => samples.verdict().unwrap_or(Verdict::Unknown),
-            None => Verdict::Healthy,
+            Some(_) => samples.verdict().unwrap_or(Health::Unknown),
+            None => Health::Healthy,
         };
         stored.advance(probe, self.settings.recover_within, Timestamp::now(), |stored| {
             self.request(stored, samples)

@@ -12,7 +12,7 @@ pub struct Settings {
     pub name: String,
     pub description: String,
     pub gate: Gate,
-    pub services: BTreeMap<String, Watched>,
+    pub services: BTreeMap<String, ServiceSettings>,
 }
 
 pub struct Gate {
@@ -22,7 +22,7 @@ pub struct Gate {
     pub push: bool,
 }
 
-pub struct Watched {
+pub struct ServiceSettings {
     pub probe: Option<Probe>,
     pub interval: Duration,
     /// How long the probe must give the same verdict before the service counts as failing, or as

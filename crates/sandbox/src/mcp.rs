@@ -7,7 +7,7 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
-use countersign_trust::{Authenticator, Caller, Credential, Identity, Presented};
+use countersign_trust::{Authenticator, Caller, Credential, Identity, RequestCredentials};
 use http::StatusCode;
 use http::request::Parts;
 use rmcp::model::{
@@ -58,7 +58,7 @@ async fn authenticate(
     let authorization =
         request.headers().get(http::header::AUTHORIZATION).map(|value| value.as_bytes());
     let caller = tokens
-        .authenticate(Presented { authorization, ..Presented::default() })
+        .authenticate(RequestCredentials { authorization, ..RequestCredentials::default() })
         .await
         .map_err(|_| StatusCode::UNAUTHORIZED)?;
     request.extensions_mut().insert(caller);

@@ -10,7 +10,7 @@ use axum::extract::ConnectInfo;
 use countersign_engine::{CommitHook, Observation};
 use countersign_protocol::{Error, ErrorKind, Limits};
 use countersign_trust::tls::ClientCertificate;
-use countersign_trust::{API_KEY_HEADER, Authenticator, Caller, Presented};
+use countersign_trust::{API_KEY_HEADER, Authenticator, Caller, RequestCredentials};
 use governor::clock::Clock;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use http::header::AUTHORIZATION;
@@ -81,7 +81,7 @@ impl Admission {
                 || request.extensions.get::<ConnectInfo<SocketAddr>>().map(|info| info.ip());
             peer.map(|peer| peer.address).or_else(mounted).map(network_of)
         };
-        let presented = Presented {
+        let presented = RequestCredentials {
             authorization: request.headers.get(AUTHORIZATION).map(|value| value.as_bytes()),
             api_key: request.headers.get(API_KEY_HEADER).map(|value| value.as_bytes()),
             certificate: peer.and_then(|peer| peer.certificate.as_deref()),

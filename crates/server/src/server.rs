@@ -298,7 +298,7 @@ impl Server {
 
 /// Makes a server sign with keys that are already loaded, such as those that the gate uses for its
 /// receipts.
-pub fn sharing_keys(server: Server, keys: Arc<Keys>) -> Server {
+pub fn with_keys(server: Server, keys: Arc<Keys>) -> Server {
     Server { keys: Some(keys), ..server }
 }
 

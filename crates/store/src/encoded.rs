@@ -5,7 +5,7 @@
 //! fields by name.
 
 use countersign_engine::store::{
-    Fingerprint, Lease, Lifetime, RecordChange, RecordWrite, StoreError, WebhookChange, Write,
+    Fingerprint, Lease, Lifetime, RecordChange, RecordWrite, StoreError, TaskWrite, WebhookChange,
 };
 use countersign_protocol::{TaskState, Timestamp};
 use serde::Serialize;
@@ -78,7 +78,7 @@ pub(crate) const OPEN_STATES: [i64; 3] =
     [TaskState::Working as i64, TaskState::InputRequired as i64, TaskState::AuthRequired as i64];
 
 impl EncodedWrite {
-    pub fn new(write: &Write) -> Result<Self, StoreError> {
+    pub fn new(write: &TaskWrite) -> Result<Self, StoreError> {
         let head = &write.head;
         let open = !head.state().is_terminal();
         // An open task leaves the last number free, for the entry that will fail it.

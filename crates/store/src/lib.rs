@@ -16,5 +16,5 @@ mod sqlite;
 
 pub use error::OpenError;
 #[cfg(feature = "postgres")]
-pub use postgres::{Postgres, check_postgres_url, visit_postgres};
-pub use sqlite::{Sqlite, copy_sqlite, visit_sqlite};
+pub use postgres::{Postgres, attach_postgres, check_postgres_url};
+pub use sqlite::{Sqlite, attach_sqlite, copy_sqlite};

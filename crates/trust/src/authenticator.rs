@@ -28,7 +28,7 @@ pub enum Credential {
 
 /// The credentials of one request.
 #[derive(Clone, Copy, Default)]
-pub struct Presented<'a> {
+pub struct RequestCredentials<'a> {
     /// The `Authorization` header.
     pub authorization: Option<&'a [u8]>,
     /// The [`API_KEY_HEADER`].
@@ -41,7 +41,7 @@ pub struct Presented<'a> {
     pub is_confined: bool,
 }
 
-impl Presented<'_> {
+impl RequestCredentials<'_> {
     /// Whether there is no credential at all.
     pub fn is_empty(&self) -> bool {
         self.authorization.is_none() && self.api_key.is_none() && self.certificate.is_none()
@@ -166,7 +166,7 @@ impl Authenticator {
     /// Authenticates by the first credential that is present: token, then API key, then
     /// certificate. If that one is wrong, the next is not tried, since the caller would then act as
     /// an identity that it did not intend.
-    pub async fn authenticate(&self, presented: Presented<'_>) -> Result<Caller, Error> {
+    pub async fn authenticate(&self, presented: RequestCredentials<'_>) -> Result<Caller, Error> {
         let without_expiry = |identity: &Arc<Identity>| Caller {
             identity: identity.clone(),
             expires: None,
@@ -174,7 +174,7 @@ impl Authenticator {
         };
         match presented {
             _ if self.is_empty() => Ok(without_expiry(&self.anonymous)),
-            Presented { authorization: Some(header), .. } => {
+            RequestCredentials { authorization: Some(header), .. } => {
                 let (_, token) = header
                     .split_at_checked("Bearer ".len())
                     .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
@@ -192,13 +192,15 @@ impl Authenticator {
                 }
                 Ok(caller)
             }
-            Presented { api_key: Some(key), .. } => {
+            RequestCredentials { api_key: Some(key), .. } => {
                 let identity = self.api_keys.get(&digest::sha256(key.trim_ascii()));
                 identity
                     .map(without_expiry)
                     .ok_or_else(|| unauthenticated("the API key is not valid"))
             }
-            Presented { certificate: Some(certificate), .. } => self.holder_of(certificate),
+            RequestCredentials { certificate: Some(certificate), .. } => {
+                self.holder_of(certificate)
+            }
             _ => Err(unauthenticated(
                 "this agent needs a credential, such as a bearer token in the Authorization header",
             )),

@@ -193,7 +193,7 @@ impl TokenSource {
     }
 
     /// Makes the next call try for a new token. Use it after a server has refused the current one.
-    pub async fn distrust(&self) {
+    pub async fn invalidate(&self) {
         if let Some(token) = self.token.lock().await.as_mut() {
             token.renew_at = Instant::now();
         }

@@ -151,7 +151,7 @@ impl Mcp {
             }
             Err(cause) => {
                 if let Some(source) = self.token_source() {
-                    source.distrust().await;
+                    source.invalidate().await;
                 }
                 let cause = self.info.redactor.redact(&cause);
                 link.failure = Some((Instant::now(), cause.clone()));

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use countersign_gate::admin::restore;
-use countersign_store::{copy_sqlite, visit_sqlite};
+use countersign_store::{attach_sqlite, copy_sqlite};
 use serde_json::json;
 
 use crate::config::{self, ConfigFile};
@@ -32,7 +32,7 @@ pub async fn run(Args { file, config }: Args, format: Format) -> Result {
     let folder = config::folder_of(&file)?;
     let draft = tempfile::NamedTempFile::new_in(&folder).map_err(unwritable)?;
     copy_sqlite(&store, draft.path()).map_err(Failure::other)?;
-    let copy = visit_sqlite(draft.path(), key).map_err(Failure::other)?.store;
+    let copy = attach_sqlite(draft.path(), key).map_err(Failure::other)?.store;
     restore::mark(&*copy).await.map_err(Failure::other)?;
     // Until then, the mark is only in the write-ahead log.
     copy.scrub().await.map_err(Failure::other)?;

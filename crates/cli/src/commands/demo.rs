@@ -7,7 +7,7 @@ use std::time::Duration;
 use countersign_client::{Client, Trust};
 use countersign_console::web::ticket;
 use countersign_gate::approvals::{Ballot, Decision};
-use countersign_monitor::{Probe, ROLLBACK, Sample, Verdict, rollback_request};
+use countersign_monitor::{Health, Probe, ROLLBACK, Sample, rollback_request};
 use countersign_protocol::{StreamResponse, TaskState};
 use countersign_sandbox::Platform;
 use countersign_trust::random_token;
@@ -225,5 +225,5 @@ async fn check(health: &Probe) -> Vec<Sample> {
 }
 
 fn failures(samples: &[Sample]) -> usize {
-    samples.iter().filter(|it| it.verdict == Verdict::Failing).count()
+    samples.iter().filter(|it| it.verdict == Health::Failing).count()
 }

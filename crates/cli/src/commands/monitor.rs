@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use countersign_monitor::{Event, Monitor};
 use countersign_protocol::json;
-use countersign_server::{Server, sharing_keys};
+use countersign_server::{Server, with_keys};
 use futures_util::StreamExt;
 
 use super::reload;
@@ -34,7 +34,7 @@ pub async fn run(args: Args, format: Format) -> Result {
         .await
         .map_err(Failure::other)?;
     let routes = monitor.clone();
-    let server = sharing_keys(Server::new(monitor.agent(), storage.into_storage()), keys)
+    let server = with_keys(Server::new(monitor.agent(), storage.into_storage()), keys)
         .retention(RETENTION)
         .routes(|handle| routes.routes(handle));
     let server = config.front.bind(server).await?;

@@ -11,7 +11,7 @@ use countersign_gate::approvals::outbox::{self, Followers};
 use countersign_gate::approvals::{Approvals, supervisor_follower};
 use countersign_notify::supervisor::Supervisor;
 use countersign_notify::{slack::Slack, webhook::Webhook};
-use countersign_server::{Handle, Running, Server, engine_of, sharing_keys, with_confined_route};
+use countersign_server::{Handle, Running, Server, engine_of, with_confined_route, with_keys};
 use countersign_trust::http::{self as guarded, describe};
 use futures_util::StreamExt;
 
@@ -93,7 +93,7 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
     gate.checkpoint().await;
     restore::end_open_tasks(&gate).await.map_err(Failure::other)?;
 
-    let server = sharing_keys(Server::new(gate.agent(), storage.into_storage()), keys);
+    let server = with_keys(Server::new(gate.agent(), storage.into_storage()), keys);
     let served = gate.clone();
     let server = with_confined_route(server, countersign_mcp::PATH)
         .webhooks(config.webhooks)

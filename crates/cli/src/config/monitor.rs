@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use countersign_gate::settings::{ConfigError, Span};
-use countersign_monitor::settings::{Gate, Settings, Watched};
+use countersign_monitor::settings::{Gate, ServiceSettings, Settings};
 use countersign_monitor::{ALERTS_SCOPE, HEALTH_SCOPE, Probe, ROLLBACK};
 use countersign_trust::http::{builder, describe};
 use countersign_trust::{Credential, Identity, random_token};
@@ -229,7 +229,7 @@ impl ServiceTable {
         name: &str,
         prometheus: Option<&PrometheusTable>,
         vault: &mut Vault,
-    ) -> Result<Watched, ConfigError> {
+    ) -> Result<ServiceSettings, ConfigError> {
         let at = |key| ["services", name, key];
         let probe = match (&self.health, &self.query, prometheus) {
             // A health check carries no credential of ours, so it may be plain HTTP.
@@ -257,7 +257,7 @@ impl ServiceTable {
             _ => None,
         };
         let span = |given: Option<Span>, default| given.map_or(default, |it| it.0);
-        Ok(Watched {
+        Ok(ServiceSettings {
             probe,
             interval: span(self.interval, DEFAULT_INTERVAL),
             lasting: span(self.lasting, DEFAULT_FOR),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use countersign_engine::store::OpenStore;
 use countersign_gate::settings::{ConfigError, Span};
 use countersign_server::Keys;
-use countersign_store::{Postgres, Sqlite, check_postgres_url, visit_postgres, visit_sqlite};
+use countersign_store::{Postgres, Sqlite, attach_postgres, attach_sqlite, check_postgres_url};
 use countersign_trust::MasterKey;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -123,7 +123,7 @@ impl State {
         let path = self.folder.join(DATABASE);
         let storage = match &self.url {
             Some(url) => {
-                let Some(open) = visit_postgres(url).await.map_err(Failure::other)? else {
+                let Some(open) = attach_postgres(url).await.map_err(Failure::other)? else {
                     return Ok(None);
                 };
                 open(self.existing_key()?)
@@ -134,7 +134,7 @@ impl State {
             {
                 return Ok(None);
             }
-            None => visit_sqlite(&path, self.existing_key()?).map_err(Failure::other)?,
+            None => attach_sqlite(&path, self.existing_key()?).map_err(Failure::other)?,
         };
         Opened::new(storage).await.map(Some)
     }

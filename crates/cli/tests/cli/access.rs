@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use countersign_client::{Client, ClientError, Trust, call_once};
+use countersign_client::{Client, ClientError, Trust, call_without_reconnect};
 use countersign_protocol::ErrorKind::{self, *};
 use countersign_protocol::{
     Binding, Message, Operation, Task, TaskPushNotificationConfig, TaskState, Version,
@@ -168,7 +168,8 @@ impl World {
             _ if task_id.is_empty() => json!({}),
             _ => json!({ "taskId": task_id, "id": "hook", "url": self.webhook }),
         };
-        let mut replies = call_once(&client, operation.call_from_value(&params).unwrap()).await?;
+        let mut replies =
+            call_without_reconnect(&client, operation.call_from_value(&params).unwrap()).await?;
         Ok(format!("{:?}", replies.next().await.unwrap()?))
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use async_trait::async_trait;
-use countersign_engine::store::{Store, StoreError, Write};
+use countersign_engine::store::{Store, StoreError, TaskWrite};
 use countersign_gate::evidence::{audit, receipt};
 use countersign_protocol::{Message, TaskState};
 
@@ -27,7 +27,7 @@ struct Flaky {
 
 #[async_trait]
 impl Intercept for Flaky {
-    async fn commit(&self, store: &dyn Store, write: &Write) -> Result<(), StoreError> {
+    async fn commit(&self, store: &dyn Store, write: &TaskWrite) -> Result<(), StoreError> {
         if self.commits.fetch_add(1, SeqCst).wrapping_sub(self.failing.0) >= self.failing.1 {
             return store.commit(write).await;
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use countersign_client::Client;
-use countersign_engine::store::{Store, StoreError, Write};
+use countersign_engine::store::{Store, StoreError, TaskWrite};
 use countersign_engine::{Agent, CheckTime, Effect, Outcome, Turn};
 use countersign_gate::admin::freeze::{self, Freeze};
 use countersign_gate::evidence::audit::Kind;
@@ -38,7 +38,7 @@ enum Stall {
 struct Stalling {
     stall: Stall,
     began: Mutex<Option<Instant>>,
-    on_its_way: Mutex<Option<Write>>,
+    on_its_way: Mutex<Option<TaskWrite>>,
 }
 
 impl Stalling {
@@ -49,7 +49,7 @@ impl Stalling {
 
 #[async_trait]
 impl Intercept for Stalling {
-    async fn commit(&self, store: &dyn Store, write: &Write) -> Result<(), StoreError> {
+    async fn commit(&self, store: &dyn Store, write: &TaskWrite) -> Result<(), StoreError> {
         let (began, away) = (*self.began.lock(), Err(StoreError::Unavailable("it is away".into())));
         match began {
             Some(began) if began.elapsed() < TOO_LONG => return away,
@@ -183,7 +183,7 @@ struct Distant(tokio::sync::Mutex<()>);
 
 #[async_trait]
 impl Intercept for Distant {
-    async fn commit(&self, store: &dyn Store, write: &Write) -> Result<(), StoreError> {
+    async fn commit(&self, store: &dyn Store, write: &TaskWrite) -> Result<(), StoreError> {
         let _turn = self.0.lock().await;
         sleep(Duration::from_millis(20)).await;
         store.commit(write).await

@@ -2,7 +2,7 @@
 
 use std::error::Error as _;
 
-use countersign_protocol::grpc::{self, Opaque, SERVICE_PATH};
+use countersign_protocol::grpc::{self, BytesCodec, SERVICE_PATH};
 use countersign_protocol::{Call, Version, header};
 use countersign_trust::http::root_cause;
 use futures_util::StreamExt;
@@ -50,7 +50,7 @@ pub(super) async fn call(
         tonic::Request::from_parts(metadata, Default::default(), grpc::encode_call(call)?);
     let path = format!("{SERVICE_PATH}{}", operation.name()).parse().map_err(unusable)?;
     // On the wire, a unary response is a stream of one.
-    let response = client.server_streaming(request, path, Opaque).await.map_err(failure)?;
+    let response = client.server_streaming(request, path, BytesCodec).await.map_err(failure)?;
     let first_id = response
         .metadata()
         .get(header::FIRST_EVENT_ID)

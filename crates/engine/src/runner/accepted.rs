@@ -3,7 +3,7 @@
 use countersign_protocol::{Error, Task};
 
 use super::engine::Engine;
-use crate::store::Write;
+use crate::store::TaskWrite;
 use crate::{Entry, Head};
 
 /// A message that is on disk.
@@ -22,7 +22,7 @@ impl Accepted {
     }
 
     /// The message that opened a task, whose first commit is `write`.
-    pub(super) fn opened(write: Write) -> Self {
+    pub(super) fn opened(write: TaskWrite) -> Self {
         Self { head: write.head, seq: 1, log: Some(write.entries) }
     }
 

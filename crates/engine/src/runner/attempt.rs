@@ -18,7 +18,7 @@ use super::engine::Engine;
 use super::task_writer::{TaskWriter, WaitingClient};
 use crate::crashes::PROBATION;
 use crate::retry::wait_to_retry;
-use crate::store::{StoreError, Write};
+use crate::store::{StoreError, TaskWrite};
 use crate::transition::TurnCommand;
 use crate::turn::TurnContext;
 use crate::turn_queue::{QUEUE_CAPACITY, QueuedCommand};
@@ -29,18 +29,18 @@ const CLEAN_UP: Duration = Duration::from_secs(5);
 
 /// Runs the turn that a commit has just begun.
 pub(super) fn start(engine: &Arc<Engine>, head: Head, guard: AttemptGuard) {
-    spawn(engine, Box::new(Write { head, ..Write::default() }), None, guard);
+    spawn(engine, Box::new(TaskWrite { head, ..TaskWrite::default() }), None, guard);
 }
 
 /// Runs the first turn of a task that is not on disk yet.
-pub(super) fn start_first(engine: &Arc<Engine>, opening: Box<Write>, client: WaitingClient) {
+pub(super) fn start_first(engine: &Arc<Engine>, opening: Box<TaskWrite>, client: WaitingClient) {
     let guard = engine.attempts.register(&opening.head.id);
     spawn(engine, opening, Some(client), guard);
 }
 
 fn spawn(
     engine: &Arc<Engine>,
-    base: Box<Write>,
+    base: Box<TaskWrite>,
     client: Option<WaitingClient>,
     guard: AttemptGuard,
 ) {
@@ -120,7 +120,7 @@ async fn run(mut writer: TaskWriter, guard: AttemptGuard) {
 
 /// The message that the turn answers. A new task still has it in `base`. For any other, this reads
 /// the log, and keeps trying until that succeeds.
-async fn read_message(engine: &Engine, base: &Write) -> Arc<Received> {
+async fn read_message(engine: &Engine, base: &TaskWrite) -> Arc<Received> {
     let Head { id, message_seq: seq, .. } = &base.head;
     let mut entry = base.entries.first().cloned();
     loop {

@@ -7,11 +7,11 @@ use serde_json::Value;
 use super::engine::Engine;
 use super::jobs;
 use crate::Observation;
-use crate::store::{Lease, Lifetime, StoreError, Write};
+use crate::store::{Lease, Lifetime, StoreError, TaskWrite};
 
 impl Engine {
     /// Makes a draft ready to commit: runs the commit hook, and gives it the task's next version.
-    pub(super) fn prepare(&self, draft: &mut Write) -> Result<(), StoreError> {
+    pub(super) fn prepare(&self, draft: &mut TaskWrite) -> Result<(), StoreError> {
         if let Some(hook) = &self.agent.commit_hook {
             hook.annotate(draft, Timestamp::now())?;
         }
@@ -26,7 +26,7 @@ impl Engine {
     ///
     /// They are woken after an outage too, since the write may have been stored. That is safe
     /// because waking only makes them read the store.
-    pub(super) async fn commit(&self, draft: &Write) -> Result<(), StoreError> {
+    pub(super) async fn commit(&self, draft: &TaskWrite) -> Result<(), StoreError> {
         let committed = self.store().commit(draft).await;
         if committed.as_ref().err().is_none_or(StoreError::is_outage) {
             self.wake_waiters(draft, committed.is_ok());
@@ -34,7 +34,7 @@ impl Engine {
         committed.inspect(|()| self.observe(Observation::Audited(&draft.audit)))
     }
 
-    fn wake_waiters(&self, draft: &Write, is_stored: bool) {
+    fn wake_waiters(&self, draft: &TaskWrite, is_stored: bool) {
         let head = &draft.head;
         self.watchers.notify(&head.id, head.version, is_stored);
         if let Some(at) = head.timer() {

@@ -39,7 +39,7 @@ pub struct Engine {
 
 impl Engine {
     /// An engine that runs no turn and fires no timer. It can only apply commands.
-    pub fn dormant(agent: Definition, storage: OpenStore) -> Arc<Self> {
+    pub fn offline(agent: Definition, storage: OpenStore) -> Arc<Self> {
         Arc::new(Self {
             agent,
             storage,
@@ -91,7 +91,7 @@ impl Engine {
     }
 
     /// Whether the store accepts a write and, if it is shared, this replica holds its lease.
-    pub async fn has_store(&self) -> bool {
+    pub async fn is_ready(&self) -> bool {
         self.readiness.check(self.store()).await
     }
 

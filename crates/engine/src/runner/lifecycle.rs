@@ -10,7 +10,7 @@ use crate::store::{OpenStore, StoreError};
 impl Engine {
     /// Starts the timers, and resumes every turn that an earlier process left unfinished.
     pub async fn start(agent: Definition, storage: OpenStore) -> Result<Arc<Self>, StoreError> {
-        let engine = Self::dormant(agent, storage);
+        let engine = Self::offline(agent, storage);
         if let Some(replica) = engine.store().replica() {
             replica.renew().await?;
         }

@@ -27,7 +27,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 pub(super) async fn run(engine: Arc<Engine>) {
     loop {
         let pause = match (sweep(&engine).await, engine.store().replica()) {
-            (_, Some(replica)) => replica.beat(),
+            (_, Some(replica)) => replica.heartbeat_interval(),
             (Ok(true), None) => Duration::MAX,
             (_, None) => RETRY_DELAY,
         };

@@ -19,7 +19,7 @@ pub(super) fn start(engine: &Arc<Engine>) {
 async fn renew_lease(engine: Arc<Engine>) {
     let Some(replica) = engine.store().replica() else { return };
     loop {
-        sleep(replica.beat()).await;
+        sleep(replica.heartbeat_interval()).await;
         let renewed = replica.renew().await;
         let was_failing = engine.readiness.swap_renewal_failed(renewed.is_err());
         match (renewed, was_failing) {
@@ -47,7 +47,7 @@ async fn listen_for_commits(engine: Arc<Engine>) {
 async fn poll_for_commits(engine: Arc<Engine>) {
     let Some(replica) = engine.store().replica() else { return };
     loop {
-        sleep(replica.beat()).await;
+        sleep(replica.heartbeat_interval()).await;
         let watched = engine.watchers.task_ids();
         if watched.is_empty() {
             continue;

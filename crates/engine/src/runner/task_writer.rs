@@ -12,7 +12,7 @@ use super::engine::Engine;
 use super::fairness::YieldCheck;
 use super::message_locks::MessageGuard;
 use crate::retry::wait_to_retry;
-use crate::store::{Lease, StoreError, Write};
+use crate::store::{Lease, StoreError, TaskWrite};
 use crate::transition::{self, Ack};
 use crate::turn_queue::{QUEUE_CAPACITY, QueuedCommand};
 use crate::{CheckTime, HandOver, Head, Observation, Outcome};
@@ -30,7 +30,7 @@ pub(super) struct WaitingClient {
 pub(super) struct TaskWriter {
     pub engine: Arc<Engine>,
     /// What each draft starts from: the latest known head, and for a new task its opening entries.
-    pub base: Box<Write>,
+    pub base: Box<TaskWrite>,
     epoch: u64,
     /// The term of the replica's lease in which the attempt began.
     term: u64,
@@ -39,7 +39,7 @@ pub(super) struct TaskWriter {
 }
 
 impl TaskWriter {
-    pub fn new(engine: Arc<Engine>, base: Box<Write>, client: Option<WaitingClient>) -> Self {
+    pub fn new(engine: Arc<Engine>, base: Box<TaskWrite>, client: Option<WaitingClient>) -> Self {
         let term = engine.store().replica().map_or(0, |replica| replica.term());
         Self { epoch: base.head.epoch, term, engine, base, client }
     }
@@ -86,7 +86,7 @@ impl TaskWriter {
                 Err(error) => wait_to_retry(&error).await,
             }
         };
-        *self.base = Write { head, ..Write::default() };
+        *self.base = TaskWrite { head, ..TaskWrite::default() };
     }
 
     /// Commits the batch as one write, and only then acknowledges its commands.
@@ -114,7 +114,7 @@ impl TaskWriter {
                     } else {
                         Head::default()
                     };
-                    *self.base = Write { head, ..Write::default() };
+                    *self.base = TaskWrite { head, ..TaskWrite::default() };
                     self.respond_to_client(Ok(Box::new(Accepted::opened(*draft))));
                     return Ok(());
                 }
@@ -156,7 +156,7 @@ impl TaskWriter {
     /// not begun, and it can withdraw the intent only once it learns that the intent was stored.
     async fn commit_draft(
         &mut self,
-        draft: &mut Write,
+        draft: &mut TaskWrite,
         intent_since: Option<CheckTime>,
     ) -> Result<(), StoreError> {
         let has_intent = intent_since.is_some();
@@ -209,14 +209,14 @@ impl TaskWriter {
         if self.base.head.version == 0 {
             return Ok(());
         }
-        let mut empty = Write { head: self.base.head.clone(), ..Write::default() };
+        let mut empty = TaskWrite { head: self.base.head.clone(), ..TaskWrite::default() };
         empty.head.version += 1;
         self.engine.commit(&empty).await
     }
 
     /// Whether this attempt's write was committed. False if a newer attempt now owns the task, so
     /// that this one does not act on the write.
-    async fn was_committed(&self, draft: &Write) -> Result<bool, StoreError> {
+    async fn was_committed(&self, draft: &TaskWrite) -> Result<bool, StoreError> {
         let Some(stored) = self.engine.store().head(&draft.head.id).await? else {
             return Ok(false);
         };
@@ -226,7 +226,7 @@ impl TaskWriter {
     }
 
     /// Applies the batch to a copy of `base`. Returns that draft, and each command's result.
-    fn draft(&self, batch: &[QueuedCommand]) -> (Box<Write>, Vec<Option<Ack>>) {
+    fn draft(&self, batch: &[QueuedCommand]) -> (Box<TaskWrite>, Vec<Option<Ack>>) {
         let mut draft = self.base.clone();
         let now = Timestamp::now();
         let acks = batch.iter().map(|queued| {

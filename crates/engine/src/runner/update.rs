@@ -7,7 +7,7 @@ use countersign_protocol::{Error, Timestamp};
 use super::engine::{Engine, stopping};
 use super::{attempt, fairness};
 use crate::Head;
-use crate::store::{StoreError, Write};
+use crate::store::{StoreError, TaskWrite};
 use crate::transition::{self, Command};
 
 impl Engine {
@@ -23,7 +23,7 @@ impl Engine {
     pub async fn update<E: From<Error>>(
         self: &Arc<Self>,
         task_id: &str,
-        mut change: impl FnMut(&mut Write, Timestamp) -> Result<(), E>,
+        mut change: impl FnMut(&mut TaskWrite, Timestamp) -> Result<(), E>,
     ) -> Result<Head, E> {
         let mut conflicts = 0;
         let updated = loop {
@@ -45,10 +45,10 @@ impl Engine {
     async fn try_update<E: From<Error>>(
         self: &Arc<Self>,
         task_id: &str,
-        change: &mut impl FnMut(&mut Write, Timestamp) -> Result<(), E>,
+        change: &mut impl FnMut(&mut TaskWrite, Timestamp) -> Result<(), E>,
     ) -> Result<Option<Head>, E> {
         let before = self.head(task_id).await?;
-        let mut draft = Write { head: before.clone(), ..Write::default() };
+        let mut draft = TaskWrite { head: before.clone(), ..TaskWrite::default() };
         change(&mut draft, Timestamp::now())?;
         if draft.head == before && draft.webhooks.is_empty() {
             return Ok(Some(before));
@@ -65,7 +65,7 @@ impl Engine {
     /// Commits a draft, and starts the attempt that it begins, if any.
     async fn commit_update(
         self: Arc<Self>,
-        mut draft: Write,
+        mut draft: TaskWrite,
         begins_attempt: bool,
     ) -> Result<Head, StoreError> {
         let guard = begins_attempt.then(|| self.attempts.register(&draft.head.id));

@@ -24,5 +24,5 @@ pub use self::error::StoreError;
 pub use self::records::{DueRecord, Lifetime, Record, RecordChange, RecordStore, RecordWrite};
 pub use self::replica::{Lease, Replica, UnownedTurn};
 pub use self::storage::{OpenStore, Storage, Store};
-pub use self::tasks::{Fingerprint, HeadWithLog, Page, Query, TaskStore, Write};
+pub use self::tasks::{Fingerprint, HeadWithLog, TaskPage, TaskQuery, TaskStore, TaskWrite};
 pub use self::webhooks::{Webhook, WebhookChange, WebhookStore};

@@ -14,7 +14,7 @@ use super::StoreError;
 #[async_trait]
 pub trait Replica: Send + Sync {
     /// The heartbeat interval: how often to renew the lease, and to look for turns to resume.
-    fn beat(&self) -> Duration;
+    fn heartbeat_interval(&self) -> Duration;
 
     /// Takes the lease, or extends it.
     async fn renew(&self) -> Result<(), StoreError>;

@@ -18,12 +18,12 @@ pub trait TaskStore: Send + Sync {
     /// | Error | When |
     /// |---|---|
     /// | [`StoreError::Unstorable`] | A value is nested too deeply, or the log is too long |
-    /// | [`StoreError::LeaseLapsed`] | The store is shared, and [`Write::lease`] is not met |
-    /// | [`StoreError::DuplicateMessage`] | A task has already taken [`Write::message`] |
-    /// | [`StoreError::TooManyOpen`] | The owner has [`Write::max_open`] open tasks or more |
+    /// | [`StoreError::LeaseLapsed`] | The store is shared, and [`TaskWrite::lease`] is not met |
+    /// | [`StoreError::DuplicateMessage`] | A task has already taken [`TaskWrite::message`] |
+    /// | [`StoreError::TooManyOpen`] | The owner has [`TaskWrite::max_open`] open tasks or more |
     /// | [`StoreError::RecordChanged`] | A record does not have its expected version |
     /// | [`StoreError::HeadChanged`] | The head's version does not follow the stored one |
-    async fn commit(&self, write: &Write) -> Result<(), StoreError>;
+    async fn commit(&self, write: &TaskWrite) -> Result<(), StoreError>;
 
     async fn head(&self, task_id: &str) -> Result<Option<Head>, StoreError>;
 
@@ -50,7 +50,7 @@ pub trait TaskStore: Send + Sync {
     ) -> Result<Option<(String, Fingerprint)>, StoreError>;
 
     /// Tasks by the time of their status, latest first. Hidden tasks are left out.
-    async fn list(&self, query: Query) -> Result<Page, StoreError>;
+    async fn list(&self, query: TaskQuery) -> Result<TaskPage, StoreError>;
 
     /// The running turns that belong to this replica, or to no live one.
     async fn unowned_turns(&self) -> Result<Vec<UnownedTurn>, StoreError>;
@@ -76,7 +76,7 @@ pub type Fingerprint = [u8; 16];
 
 /// One task's atomic change.
 #[derive(Clone, Debug, Default)]
-pub struct Write {
+pub struct TaskWrite {
     /// Stored only if the stored head's version is one less, or if this is version 1 of a new task.
     pub head: Head,
     /// The entries to append. The last of them has the number `head.seq`. The log of a task that
@@ -100,7 +100,7 @@ pub struct Write {
 
 /// Which tasks to list.
 #[derive(Clone, Debug, Default)]
-pub struct Query {
+pub struct TaskQuery {
     pub tenant: String,
     /// `None` lists every owner's tasks. `state` must then be set, and not terminal.
     pub owner: Option<String>,
@@ -114,7 +114,7 @@ pub struct Query {
 
 /// One page of a list of tasks.
 #[derive(Debug)]
-pub struct Page {
+pub struct TaskPage {
     pub heads: Vec<Head>,
     /// How many tasks match, whatever `after` and `limit` are.
     pub total: u64,

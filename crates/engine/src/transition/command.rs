@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::draft::Draft;
 use crate::Received;
-use crate::store::Write;
+use crate::store::TaskWrite;
 
 /// Something that happens to a task from outside its turn.
 #[derive(Clone, Debug)]
@@ -54,7 +54,7 @@ pub enum Command {
 }
 
 /// Applies a command to a draft, which holds the head as it was read and any changes since.
-pub fn apply(draft: &mut Write, command: &Command, now: Timestamp) -> Result<(), Error> {
+pub fn apply(draft: &mut TaskWrite, command: &Command, now: Timestamp) -> Result<(), Error> {
     let mut task = Draft { write: draft, now };
     match command {
         Command::Receive { received, max_messages, max_bytes } => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use countersign_protocol::{Message, Part, Role, TaskState, Timestamp};
 
 use crate::head::Run;
-use crate::store::Write;
+use crate::store::TaskWrite;
 use crate::{Entry, Head, Received, Wake};
 
 /// Whether a task may go from one state to another. Going from a state to itself means
@@ -27,7 +27,7 @@ pub fn is_valid(from: TaskState, to: TaskState) -> bool {
 
 /// A write that is being drafted, and the time of the transition.
 pub(super) struct Draft<'a> {
-    pub(super) write: &'a mut Write,
+    pub(super) write: &'a mut TaskWrite,
     pub(super) now: Timestamp,
 }
 

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use countersign_protocol::{Error, ErrorKind, TaskState, Timestamp, json};
 
 use super::draft::Draft;
-use crate::store::Write;
+use crate::store::TaskWrite;
 use crate::{Head, Received, Wake};
 
 /// Starts a task from its first message. `head` holds its ids, owner and terms.
-pub fn open(head: Head, received: Received, now: Timestamp) -> Write {
-    let mut write = Write { head, ..Write::default() };
+pub fn open(head: Head, received: Received, now: Timestamp) -> TaskWrite {
+    let mut write = TaskWrite { head, ..TaskWrite::default() };
     let mut task = Draft { write: &mut write, now };
     task.start_turn_for(received, TaskState::Submitted);
     task.set_status(TaskState::Working, None);

@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::*;
-use crate::store::Write;
+use crate::store::TaskWrite;
 use crate::{Effect, Head, Outcome, Received, Wake};
 
 fn at(seconds: i64) -> Timestamp {
@@ -38,13 +38,13 @@ fn chunk(text: &str) -> TurnCommand {
 }
 
 /// A running task whose deadline is at second 100 and whose budget is 10.
-fn running() -> Write {
+fn running() -> TaskWrite {
     let mut head = Head { id: "t".into(), context_id: "c".into(), ..Head::default() };
     head.terms = head.terms.with_deadline(at(100)).with_budget(10);
     open(head, received("go"), at(0))
 }
 
-fn waiting() -> Write {
+fn waiting() -> TaskWrite {
     let mut task = running();
     apply_from_turn(
         &mut task,

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::draft::{Draft, text_message};
 use crate::head::Run;
-use crate::store::Write;
+use crate::store::TaskWrite;
 use crate::{Effect, Entry, Outcome, reason};
 
 /// Something that a running turn does to its task.
@@ -55,7 +55,7 @@ pub(crate) enum Ack {
 
 /// Applies a command from the attempt with this epoch. `None` means that the attempt is stopped.
 pub(crate) fn apply_from_turn(
-    draft: &mut Write,
+    draft: &mut TaskWrite,
     epoch: u64,
     command: &TurnCommand,
     now: Timestamp,

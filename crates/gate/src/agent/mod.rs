@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use countersign_engine::gate_api::{Agent, with_commit_hook};
 use countersign_protocol::{Error, SendMessageRequest};
-use countersign_server::{Named, check_named_skill};
+use countersign_server::{RequestedSkill, check_requested_skill};
 use countersign_trust::Caller;
 
 pub use self::offers::OfferedSkill;
@@ -39,12 +39,12 @@ impl Gate {
         let parsed = Parsed::new(self, &request.message, &request.metadata);
         let scope = parsed.skill.map(Skill::scope).unwrap_or_default();
         let named = match parsed.skill {
-            Some(skill) => Named::Restricted { scope: &scope, listed: skill.listed },
+            Some(skill) => RequestedSkill::Restricted { scope: &scope, listed: skill.listed },
             None if !parsed.names_a_skill => return Ok(()),
-            None => {
-                Named::Unknown { has_unlisted: self.skills.values().any(|skill| !skill.listed) }
-            }
+            None => RequestedSkill::Unknown {
+                has_unlisted: self.skills.values().any(|skill| !skill.listed),
+            },
         };
-        check_named_skill(caller, named)
+        check_requested_skill(caller, named)
     }
 }

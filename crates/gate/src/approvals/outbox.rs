@@ -10,7 +10,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use countersign_engine::gate_api::store::{DueRecord, RecordWrite, StoreError};
 use countersign_protocol::Timestamp;
-use countersign_server::next_attempt;
+use countersign_server::next_retry_at;
 use serde_json::Value;
 
 use super::service::Approvals;
@@ -95,7 +95,7 @@ async fn deliver(
         Ok(again) => again.map(|at| subscription.entry(None, at)),
         Err(cause) => {
             let (now, since) = (Timestamp::now(), failing_since.unwrap_or_else(Timestamp::now));
-            let retry = next_attempt(since, now);
+            let retry = next_retry_at(since, now);
             tracing::warn!(task = task_id, to = name, ?cause, ?retry, "a notification failed");
             retry.map(|at| subscription.entry(Some(since), at))
         }

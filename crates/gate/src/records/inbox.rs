@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use countersign_engine::gate_api::store::{RecordWrite, Store, StoreError, Write};
+use countersign_engine::gate_api::store::{RecordWrite, Store, StoreError, TaskWrite};
 use countersign_protocol::TaskState;
 use countersign_trust::{Identity, digest};
 
@@ -35,7 +35,7 @@ pub async fn marker_keys(store: &dyn Store) -> Result<Vec<String>, StoreError> {
 /// has, and are updated too.
 pub fn update(
     roster: &Roster,
-    write: &mut Write,
+    write: &mut TaskWrite,
     case: Option<&Case>,
     keys: &mut BTreeSet<String>,
 ) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use countersign_engine::gate_api::store::{
-    OpenStore, Query, RecordWrite, StoreError, WebhookChange, Write,
+    OpenStore, RecordWrite, StoreError, TaskQuery, TaskWrite, WebhookChange,
 };
 use countersign_engine::gate_api::{Entry, Head, Received};
 use countersign_protocol::{Message, TaskStatus, Timestamp};
@@ -43,7 +43,7 @@ fn blank_status(status: &mut TaskStatus) {
 }
 
 /// The log keeps its length, so the numbers of its events stay true.
-fn erasure(mut head: Head, mut entries: Vec<Entry>) -> Write {
+fn erasure(mut head: Head, mut entries: Vec<Entry>) -> TaskWrite {
     for entry in &mut entries {
         match entry {
             Entry::Chunk { artifact, .. } if artifact.artifact_id == RECEIPT => {}
@@ -66,13 +66,13 @@ fn erasure(mut head: Head, mut entries: Vec<Entry>) -> Write {
         .into_iter()
         .map(|id| WebhookChange::Remove { id })
         .collect();
-    Write {
+    TaskWrite {
         records: [archive_key(&head.id), payload::key(&head.id)].map(RecordWrite::delete).into(),
         head,
         entries,
         webhooks,
         replaces_log: true,
-        ..Write::default()
+        ..TaskWrite::default()
     }
 }
 
@@ -83,11 +83,11 @@ pub async fn erase(
     caller: &str,
     by: &str,
 ) -> Result<Erasure, StoreError> {
-    let mut query = Query {
+    let mut query = TaskQuery {
         tenant: tenant.into(),
         owner: Some(caller.into()),
         limit: PAGE,
-        ..Query::default()
+        ..TaskQuery::default()
     };
     let mut done = Erasure::default();
     // A task that changes during a pass moves ahead of it, so the next pass looks at what has changed.
@@ -104,7 +104,7 @@ pub async fn erase(
 
 async fn pass(
     storage: &OpenStore,
-    mut query: Query,
+    mut query: TaskQuery,
     by: &str,
     done: &mut Erasure,
 ) -> Result<(), StoreError> {

@@ -5,7 +5,7 @@
 //! handler never sees, such as a cancel, gets them too. Only erasure bypasses this, since it runs
 //! without a gate; it adds to the same audit chain.
 
-use countersign_engine::gate_api::store::{StoreError, Write};
+use countersign_engine::gate_api::store::{StoreError, TaskWrite};
 use countersign_engine::gate_api::{CommitHook, Entry, Observation, Received};
 use countersign_protocol::{Error, TaskState, Timestamp, json};
 use countersign_trust::{Identity, digest, keyed_digest};
@@ -21,7 +21,7 @@ use crate::records::{self, inbox, payload};
 use crate::rules::{Case, Rulebook};
 
 impl CommitHook for Gate {
-    fn annotate(&self, write: &mut Write, now: Timestamp) -> Result<(), StoreError> {
+    fn annotate(&self, write: &mut TaskWrite, now: Timestamp) -> Result<(), StoreError> {
         let has_ended = write.head.state().is_terminal();
         // A commit of a task that ended earlier only adds or removes a webhook.
         if has_ended && write.entries.is_empty() {
@@ -75,7 +75,7 @@ impl CommitHook for Gate {
 fn tell_followers(
     gate: &Gate,
     rules: &Rulebook,
-    write: &mut Write,
+    write: &mut TaskWrite,
     case: Option<&Case>,
     now: Timestamp,
 ) {
@@ -183,7 +183,7 @@ impl CommitAudit<'_> {
     }
 
     /// Audits that the task began to wait for approval, or that its open seats changed.
-    fn pause(&mut self, write: &Write) {
+    fn pause(&mut self, write: &TaskWrite) {
         if let Some(Entry::Status { status, received: None, .. }) = write.entries.last()
             && let (TaskState::AuthRequired, Some(prompt)) = (status.state, &status.message)
         {
@@ -200,7 +200,7 @@ impl CommitAudit<'_> {
     fn ending(
         &mut self,
         rules: &Rulebook,
-        write: &mut Write,
+        write: &mut TaskWrite,
         case: Option<&Case>,
     ) -> Result<(), StoreError> {
         let Self { gate, chain, now, .. } = &*self;

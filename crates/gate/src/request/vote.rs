@@ -17,7 +17,7 @@ use super::wait::prompt;
 use crate::gate::Gate;
 use crate::model::{Ballot, Channel, Decision};
 use crate::records;
-use crate::rules::count::{Refusal, check_ballot, count, no_such_task};
+use crate::rules::count::{Refusal, check_ballot, check_break_glass, count, no_such_task};
 use crate::rules::{APPROVE_SCOPE, BreakGlass, CachedSeats, Case, Voter};
 
 /// A vote that is on disk.
@@ -105,25 +105,23 @@ async fn commit(
     Ok(Counted { task_id: task_id.into(), decision: ballot.decision, waiting_for })
 }
 
-/// Whether this voter may break glass now.
+/// Whether this voter may break glass now. For most who may at all, a provider must be down.
 async fn check_emergency(gate: &Gate, voter: &Voter) -> Result<(), Refusal> {
-    let rules = gate.rules();
-    let has_credential = matches!(voter.channel, Channel::Console | Channel::Api);
-    match rules.roster.break_glass(&voter.identity).filter(|_| has_credential) {
-        None => Err(Refusal::NoBreakGlass("this identity is not set up for it")),
-        Some(BreakGlass::Always) => Ok(()),
-        Some(BreakGlass::WhenProviderDown) => {
-            let urls: Vec<_> = (rules.roster.providers.iter())
-                .filter(|provider| oidc::serves_tenant(provider, voter.identity.tenant()))
-                .map(|provider| oidc::discovery_url(provider.issuer()))
-                .collect();
-            let answers = join_all(urls.iter().map(|url| oidc::discover(url))).await;
-            if answers.iter().any(Result::is_err) {
-                return Ok(());
-            }
-            Err(Refusal::NoBreakGlass("no identity provider of your tenant is down"))
-        }
+    let roster = &gate.rules().roster;
+    if check_break_glass(roster, voter)? == BreakGlass::Always {
+        return Ok(());
     }
+    let urls: Vec<_> = roster
+        .providers
+        .iter()
+        .filter(|provider| oidc::serves_tenant(provider, voter.identity.tenant()))
+        .map(|provider| oidc::discovery_url(provider.issuer()))
+        .collect();
+    let answers = join_all(urls.iter().map(|url| oidc::discover(url))).await;
+    if answers.iter().any(Result::is_err) {
+        return Ok(());
+    }
+    Err(Refusal::NoBreakGlass("no identity provider of your tenant is down"))
 }
 
 /// The case of a task that is in the approver's tenant, waits for approval and has not expired.

@@ -4,7 +4,7 @@ use countersign_protocol::{Error, ErrorKind, TaskState, Timestamp};
 
 use super::case::Case;
 use super::quorum::Quorum;
-use super::roster::Roster;
+use super::roster::{BreakGlass, Roster};
 use super::seats::{Seats, Voter};
 use crate::model::{Ballot, CastVote, Channel, Decision, Vote};
 
@@ -77,6 +77,14 @@ pub(crate) fn check_ballot(ballot: &Ballot, channel: Channel) -> Result<(), Erro
         _ => return Ok(()),
     };
     Err(Error::invalid_field(field, problem))
+}
+
+/// When this voter may break glass, unless they never may. It takes a credential of the gate's own,
+/// which a click in Slack does not have.
+pub(crate) fn check_break_glass(roster: &Roster, voter: &Voter) -> Result<BreakGlass, Refusal> {
+    let has_credential = matches!(voter.channel, Channel::Console | Channel::Api);
+    let allowed = roster.break_glass(&voter.identity).filter(|_| has_credential);
+    allowed.ok_or(Refusal::NoBreakGlass("this identity is not set up for it"))
 }
 
 /// Refuses the requester, and anyone in none of the groups that are asked.

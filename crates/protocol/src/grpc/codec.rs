@@ -6,9 +6,9 @@ use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder
 
 /// Leaves messages as bytes, so that one code path carries every method.
 #[derive(Clone, Copy, Debug)]
-pub struct Opaque;
+pub struct BytesCodec;
 
-impl Opaque {
+impl BytesCodec {
     /// Smaller buffers than tonic's, which would take 8 KiB twice for each call and each idle
     /// stream.
     fn buffers() -> BufferSettings {
@@ -16,7 +16,7 @@ impl Opaque {
     }
 }
 
-impl Codec for Opaque {
+impl Codec for BytesCodec {
     type Encode = Bytes;
     type Decode = Bytes;
     type Encoder = Self;
@@ -31,7 +31,7 @@ impl Codec for Opaque {
     }
 }
 
-impl Encoder for Opaque {
+impl Encoder for BytesCodec {
     type Item = Bytes;
     type Error = Status;
 
@@ -45,7 +45,7 @@ impl Encoder for Opaque {
     }
 }
 
-impl Decoder for Opaque {
+impl Decoder for BytesCodec {
     type Item = Bytes;
     type Error = Status;
 

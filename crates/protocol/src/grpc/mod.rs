@@ -10,7 +10,7 @@ mod errors;
 mod messages;
 mod size;
 
-pub use self::codec::Opaque;
+pub use self::codec::BytesCodec;
 pub use self::errors::{read_status, status};
 pub use self::messages::{SERVICE_PATH, decode_call, decode_reply, encode_call, encode_reply};
 pub use self::size::count_values;

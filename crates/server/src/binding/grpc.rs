@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use bytes::Bytes;
-use countersign_protocol::grpc::{self, Opaque, SERVICE_PATH};
+use countersign_protocol::grpc::{self, BytesCodec, SERVICE_PATH};
 use countersign_protocol::{Error, ErrorKind, Operation, Reply, header};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryFutureExt};
@@ -62,7 +62,7 @@ async fn serve(service: &Service, parts: Parts, body: RequestBody) -> Result<Res
             .map_err(grpc::status)
     });
     let mut framing =
-        tonic::server::Grpc::new(Opaque).max_decoding_message_size(service.limits.max_bytes);
+        tonic::server::Grpc::new(BytesCodec).max_decoding_message_size(service.limits.max_bytes);
     let response =
         framing.server_streaming(method, Request::from_parts(parts, Body::from(body))).await;
     Ok(with_extensions(response.map(Body::new), &context))

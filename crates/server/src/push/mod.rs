@@ -9,6 +9,6 @@ mod signed;
 mod stored_config;
 
 pub(crate) use self::outbox::Outbox;
-pub use self::retry::next_attempt;
+pub use self::retry::next_retry_at;
 pub use self::signed::signed_post;
 pub(crate) use self::stored_config::StoredConfig;

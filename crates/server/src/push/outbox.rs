@@ -10,7 +10,7 @@ use countersign_trust::{MasterKey, WebhookPolicy, check_webhook_url};
 use http::header::CONTENT_TYPE;
 use tokio::sync::OnceCell;
 
-use super::retry::next_attempt;
+use super::retry::next_retry_at;
 use super::signed::signed_post;
 use super::stored_config::StoredConfig;
 use crate::keys::Keys;
@@ -83,7 +83,7 @@ impl Outbox {
             };
             if let Err(cause) = delivered {
                 let now = Timestamp::now();
-                webhook.due = next_attempt(*webhook.failing_since.get_or_insert(now), now);
+                webhook.due = next_retry_at(*webhook.failing_since.get_or_insert(now), now);
                 self.engine.observe(Observation::PushFailed);
                 tracing::warn!(
                     task = head.id,

@@ -13,6 +13,6 @@ mod tasks;
 
 pub(crate) use self::context::Context;
 pub(crate) use self::dispatch::CallOutput;
-pub use self::skills::{Named, check_named_skill};
+pub use self::skills::{RequestedSkill, check_requested_skill};
 pub(crate) use self::state::Service;
 pub(crate) use self::stream::{Event, Events};

@@ -19,7 +19,7 @@ fn no_such_skill(caller: &Identity) -> Error {
 }
 
 /// What is known of a skill that a request names.
-pub enum Named<'a> {
+pub enum RequestedSkill<'a> {
     /// The skill exists, and needs a scope.
     Restricted {
         /// The scope that a caller needs.
@@ -38,11 +38,11 @@ pub enum Named<'a> {
 ///
 /// A refusal reveals that a skill exists only if the public card lists it. So an agent with
 /// unlisted skills refuses an unknown skill too, in the same words.
-pub fn check_named_skill(caller: &Identity, skill: Named) -> Result<(), Error> {
+pub fn check_requested_skill(caller: &Identity, skill: RequestedSkill) -> Result<(), Error> {
     match skill {
-        Named::Restricted { scope, listed: true } => caller.require_scope(scope),
-        Named::Restricted { scope, .. } if caller.has_scope(scope) => Ok(()),
-        Named::Unknown { has_unlisted: false } => Ok(()),
+        RequestedSkill::Restricted { scope, listed: true } => caller.require_scope(scope),
+        RequestedSkill::Restricted { scope, .. } if caller.has_scope(scope) => Ok(()),
+        RequestedSkill::Unknown { has_unlisted: false } => Ok(()),
         _ => Err(no_such_skill(caller)),
     }
 }
@@ -70,15 +70,16 @@ impl Service {
             .filter_map(|metadata| metadata.get("skillId")?.as_str())
         {
             let named = match restrictions.get(id) {
-                Some(restriction) => {
-                    Named::Restricted { scope: &restriction.scope, listed: restriction.listed }
-                }
+                Some(restriction) => RequestedSkill::Restricted {
+                    scope: &restriction.scope,
+                    listed: restriction.listed,
+                },
                 None if card.skill(id).is_some() => continue,
-                None => Named::Unknown {
+                None => RequestedSkill::Unknown {
                     has_unlisted: restrictions.values().any(|restriction| !restriction.listed),
                 },
             };
-            check_named_skill(caller, named)?;
+            check_requested_skill(caller, named)?;
         }
         if card.skills.iter().any(|skill| self.may_use(caller, &skill.id)) {
             return Ok(());

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use countersign_engine::store::Query;
+use countersign_engine::store::TaskQuery;
 use countersign_engine::transition::Command;
 use countersign_engine::{Head, Owner};
 use countersign_protocol::{
@@ -66,7 +66,7 @@ impl Service {
                 format!("it must be from 1 to {MAX_PAGE_SIZE}"),
             ));
         }
-        let query = Query {
+        let query = TaskQuery {
             after: self.read_page_token(&owner, &request.page_token).await?,
             tenant: owner.tenant,
             owner: Some(owner.name),

@@ -24,7 +24,7 @@ const HEARTBEATS_OF_GRACE: u32 = 4;
 
 impl Database {
     fn grace_seconds(&self) -> f64 {
-        (self.beat() * HEARTBEATS_OF_GRACE).as_secs_f64()
+        (self.heartbeat_interval() * HEARTBEATS_OF_GRACE).as_secs_f64()
     }
 
     /// The running turns that are this replica's or nobody's. Once this replica is past its grace
@@ -49,7 +49,7 @@ impl Database {
 
 #[async_trait]
 impl Replica for Database {
-    fn beat(&self) -> Duration {
+    fn heartbeat_interval(&self) -> Duration {
         self.lease / HEARTBEATS_PER_LEASE
     }
 

@@ -28,4 +28,4 @@ mod tasks;
 mod webhooks;
 mod writer;
 
-pub use self::store::{Postgres, check_postgres_url, visit_postgres};
+pub use self::store::{Postgres, attach_postgres, check_postgres_url};

@@ -50,7 +50,7 @@ pub fn check_postgres_url(url: &str) -> Result<(), OpenError> {
 /// Looks for a store without creating or migrating one, for a command that runs no turns.
 ///
 /// If there is one, this returns a function that opens it with its master key.
-pub async fn visit_postgres(
+pub async fn attach_postgres(
     url: &str,
 ) -> Result<Option<impl FnOnce(MasterKey) -> OpenStore + use<>>, OpenError> {
     let address = Address::parse(url).map_err(cannot_open)?;

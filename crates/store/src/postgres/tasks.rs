@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use countersign_engine::store::{
-    Fingerprint, Lease, Page, Query, StoreError, TaskStore, UnownedTurn, Write,
+    Fingerprint, Lease, StoreError, TaskPage, TaskQuery, TaskStore, TaskWrite, UnownedTurn,
 };
 use countersign_engine::{Entry, Head};
 use countersign_protocol::Timestamp;
@@ -15,7 +15,7 @@ use crate::encoded::{EncodedWrite, HIDDEN, MAX_SEQ};
 
 #[async_trait]
 impl TaskStore for Database {
-    async fn commit(&self, write: &Write) -> Result<(), StoreError> {
+    async fn commit(&self, write: &TaskWrite) -> Result<(), StoreError> {
         let write = &EncodedWrite::new(write)?;
         let (message, content) =
             write.message.map(|(key, content)| (hex::encode(key), hex::encode(content))).unzip();
@@ -65,7 +65,7 @@ impl TaskStore for Database {
         Ok(Some((row.get(0), content.try_into().unwrap_or_default())))
     }
 
-    async fn list(&self, query: Query) -> Result<Page, StoreError> {
+    async fn list(&self, query: TaskQuery) -> Result<TaskPage, StoreError> {
         // Naming `open` lets the planner use the partial index of open tasks.
         let in_state = if query.state.is_some_and(|state| !state.is_terminal()) {
             " AND open AND state = ?"
@@ -90,7 +90,7 @@ impl TaskStore for Database {
         clauses.bind(" ORDER BY updated DESC, n DESC LIMIT ?", Some(bigint(query.limit)));
         let rows = clauses.query(&self.readers, "SELECT head").await?;
         let heads = rows.iter().map(|row| decode(row.get(0))).collect::<Result<_, _>>()?;
-        Ok(Page { heads, total })
+        Ok(TaskPage { heads, total })
     }
 
     async fn unowned_turns(&self) -> Result<Vec<UnownedTurn>, StoreError> {

@@ -1,6 +1,6 @@
 //! Listing tasks, and the `counts` table that saves counting them.
 
-use countersign_engine::store::{Page, Query};
+use countersign_engine::store::{TaskPage, TaskQuery};
 use rusqlite::types::Value as Sql;
 use rusqlite::{Connection, params, params_from_iter};
 
@@ -31,7 +31,7 @@ pub(super) fn count_open(db: &Connection, tenant: &str, owner: &str) -> rusqlite
 }
 
 /// Each state that has tasks, and how many, going only by the query's tenant, owner and state.
-fn count_by_state(db: &Connection, query: &Query) -> Result<Vec<(i64, i64)>, QueryError> {
+fn count_by_state(db: &Connection, query: &TaskQuery) -> Result<Vec<(i64, i64)>, QueryError> {
     let (filter, values) = conditions([
         ("tenant = ?", Some(Sql::from(query.tenant.clone()))),
         ("owner = ?", query.owner.clone().map(Sql::from)),
@@ -44,7 +44,7 @@ fn count_by_state(db: &Connection, query: &Query) -> Result<Vec<(i64, i64)>, Que
     select(db, &sql, params_from_iter(values), |row| Ok(row.try_into()?))
 }
 
-pub(super) fn page(db: &Connection, query: &Query) -> Result<Page, QueryError> {
+pub(super) fn page(db: &Connection, query: &TaskQuery) -> Result<TaskPage, QueryError> {
     // All the reads share one snapshot, so that the total agrees with the page.
     let db = &db.unchecked_transaction()?;
     let counts = count_by_state(db, query)?;
@@ -89,5 +89,5 @@ pub(super) fn page(db: &Connection, query: &Query) -> Result<Page, QueryError> {
         let sql = "SELECT head FROM tasks WHERE n = ?";
         heads.append(&mut select(db, sql, [task], |row| json(row, 0))?);
     }
-    Ok(Page { heads, total: total as u64 })
+    Ok(TaskPage { heads, total: total as u64 })
 }

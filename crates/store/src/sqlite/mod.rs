@@ -29,4 +29,4 @@ mod tasks;
 mod webhooks;
 mod writer;
 
-pub use self::store::{Sqlite, copy_sqlite, visit_sqlite};
+pub use self::store::{Sqlite, attach_sqlite, copy_sqlite};

@@ -31,7 +31,7 @@ impl Sqlite {
 }
 
 /// Opens a database that a server may have open, for a command that runs no turns.
-pub fn visit_sqlite(path: &Path, key: MasterKey) -> Result<OpenStore, OpenError> {
+pub fn attach_sqlite(path: &Path, key: MasterKey) -> Result<OpenStore, OpenError> {
     Ok(OpenStore { store: Arc::new(Database::open(path, Role::Visitor)?), key })
 }
 

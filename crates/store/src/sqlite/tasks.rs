@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use countersign_engine::store::{
-    Fingerprint, HeadWithLog, Page, Query, StoreError, TaskStore, UnownedTurn, Write,
+    Fingerprint, HeadWithLog, StoreError, TaskPage, TaskQuery, TaskStore, TaskWrite, UnownedTurn,
 };
 use countersign_engine::{Entry, Head};
 use countersign_protocol::{TaskState, Timestamp};
@@ -20,7 +20,7 @@ const SHORT_READ_ENTRIES: u64 = 64;
 
 #[async_trait]
 impl TaskStore for Database {
-    async fn commit(&self, write: &Write) -> Result<(), StoreError> {
+    async fn commit(&self, write: &TaskWrite) -> Result<(), StoreError> {
         let write = EncodedWrite::new(write)?;
         let apply = move |db: &_, messages: &mut _| commit::apply(db, messages, &write).map(|()| 0);
         self.writer.write_tasks(apply).await.map(drop)
@@ -59,7 +59,7 @@ impl TaskStore for Database {
         self.read(|db| Ok(self.messages.find(db, key)?))
     }
 
-    async fn list(&self, query: Query) -> Result<Page, StoreError> {
+    async fn list(&self, query: TaskQuery) -> Result<TaskPage, StoreError> {
         self.scan(move |db| list::page(db, &query)).await
     }
 

@@ -1,8 +1,8 @@
 //! What the engine relies on in every store, by example.
 
 use countersign_engine::store::{
-    AuditQuery, Checkpoint, Coverage, DueRecord, Lifetime, Query, RecordChange, RecordWrite, Store,
-    StoreError, WebhookChange, Write,
+    AuditQuery, Checkpoint, Coverage, DueRecord, Lifetime, RecordChange, RecordWrite, Store,
+    StoreError, TaskQuery, TaskWrite, WebhookChange,
 };
 use countersign_engine::transition::{self, Command};
 use countersign_protocol::{TaskState, Timestamp};
@@ -17,7 +17,11 @@ fn lock(expected: u64, life: Lifetime) -> RecordWrite {
 
 /// Sends two writes at once. A write joins the store's queue when it is first polled, so `biased`
 /// fixes their order.
-async fn race(store: &dyn Store, first: &Write, second: &Write) -> [Result<(), StoreError>; 2] {
+async fn race(
+    store: &dyn Store,
+    first: &TaskWrite,
+    second: &TaskWrite,
+) -> [Result<(), StoreError>; 2] {
     tokio::join!(biased; store.commit(first), store.commit(second)).into()
 }
 
@@ -36,16 +40,16 @@ async fn of_two_writes_on_one_version_only_the_first_is_stored(store: &dyn Store
 }
 
 async fn a_write_with_a_failed_condition_leaves_nothing(store: &dyn Store) {
-    let first = Write {
+    let first = TaskWrite {
         message: Some(([1; 16], [2; 16])),
         records: vec![lock(0, Lifetime::Own)],
         ..opening("a", "ann", 1)
     };
     store.commit(&first).await.unwrap();
 
-    let repeat = Write { message: first.message, ..opening("b", "ann", 1) };
+    let repeat = TaskWrite { message: first.message, ..opening("b", "ann", 1) };
     assert_eq!(store.commit(&repeat).await, Err(StoreError::DuplicateMessage));
-    let rival = Write {
+    let rival = TaskWrite {
         message: Some(([3; 16], [4; 16])),
         records: vec![lock(0, Lifetime::Own)],
         ..opening("b", "ann", 1)
@@ -59,7 +63,7 @@ async fn a_write_with_a_failed_condition_leaves_nothing(store: &dyn Store) {
 
 async fn a_held_record_is_deleted_when_its_task_ends(store: &dyn Store) {
     let mut opened =
-        Write { records: vec![lock(0, Lifetime::UntilTaskEnds)], ..opening("a", "ann", 1) };
+        TaskWrite { records: vec![lock(0, Lifetime::UntilTaskEnds)], ..opening("a", "ann", 1) };
     opened.head.holds_records = true;
     store.commit(&opened).await.unwrap();
     assert_eq!(store.record("lock").await.unwrap().unwrap().value, "held");
@@ -69,7 +73,7 @@ async fn a_held_record_is_deleted_when_its_task_ends(store: &dyn Store) {
 
 async fn a_stale_write_fails_after_its_record_was_deleted_and_made_anew(store: &dyn Store) {
     let mut opened =
-        Write { records: vec![lock(0, Lifetime::UntilTaskEnds)], ..opening("a", "ann", 1) };
+        TaskWrite { records: vec![lock(0, Lifetime::UntilTaskEnds)], ..opening("a", "ann", 1) };
     opened.head.holds_records = true;
     store.commit(&opened).await.unwrap();
     let version = async || store.record("lock").await.unwrap().unwrap().version;
@@ -99,7 +103,7 @@ async fn pages_cover_one_owners_tasks_once_even_when_their_times_are_equal(store
     {
         store.commit(&opening(id, owner, millis)).await.unwrap();
     }
-    let mut query = Query { owner: Some("ann".into()), limit: 2, ..Query::default() };
+    let mut query = TaskQuery { owner: Some("ann".into()), limit: 2, ..TaskQuery::default() };
     let mut seen = Vec::new();
     for _ in 0..3 {
         let page = store.list(query.clone()).await.unwrap();
@@ -108,7 +112,7 @@ async fn pages_cover_one_owners_tasks_once_even_when_their_times_are_equal(store
         seen.extend(page.heads.into_iter().map(|head| head.id));
     }
     assert_eq!(seen, ["d", "e", "b", "a"]);
-    let everyones = Query { state: Some(TaskState::Working), limit: 9, ..Query::default() };
+    let everyones = TaskQuery { state: Some(TaskState::Working), limit: 9, ..TaskQuery::default() };
     assert_eq!(store.list(everyones).await.unwrap().total, 5);
 }
 
@@ -141,7 +145,7 @@ async fn a_value_too_deep_to_read_back_is_not_written(store: &dyn Store) {
 }
 
 async fn an_owner_at_its_cap_opens_no_task_until_one_ends(store: &dyn Store) {
-    let capped = |id, owner| Write { max_open: Some(1), ..opening(id, owner, 1) };
+    let capped = |id, owner| TaskWrite { max_open: Some(1), ..opening(id, owner, 1) };
     let first = capped("a", "ann");
     store.commit(&first).await.unwrap();
     assert_eq!(store.commit(&capped("b", "ann")).await, Err(StoreError::TooManyOpen(1)));
@@ -210,21 +214,21 @@ async fn counts_and_pages_follow_tasks_through_their_states_and_leave_out_hidden
     for write in [&first, &opening("b", "ann", 2), &hidden, &next(&first, Command::Cancel)] {
         store.commit(write).await.unwrap();
     }
-    let all = || Query { owner: Some("ann".into()), limit: 9, ..Query::default() };
+    let all = || TaskQuery { owner: Some("ann".into()), limit: 9, ..TaskQuery::default() };
     for (query, expected) in [
         (all(), vec!["b", "a"]),
-        (Query { state: Some(TaskState::Working), ..all() }, vec!["b"]),
+        (TaskQuery { state: Some(TaskState::Working), ..all() }, vec!["b"]),
         (
-            Query {
+            TaskQuery {
                 state: Some(TaskState::Canceled),
                 context_id: Some("context-a".into()),
                 ..all()
             },
             vec!["a"],
         ),
-        (Query { context_id: Some("context-c".into()), ..all() }, vec![]),
-        (Query { context_id: Some("\0".into()), ..all() }, vec![]),
-        (Query { updated_from: Some(Timestamp::from_millis(2)), ..all() }, vec!["b"]),
+        (TaskQuery { context_id: Some("context-c".into()), ..all() }, vec![]),
+        (TaskQuery { context_id: Some("\0".into()), ..all() }, vec![]),
+        (TaskQuery { updated_from: Some(Timestamp::from_millis(2)), ..all() }, vec!["b"]),
     ] {
         let page = store.list(query.clone()).await.unwrap();
         assert_eq!(
@@ -240,7 +244,7 @@ async fn removal_takes_only_old_ended_and_delivered_tasks_and_keeps_their_audit_
     store: &dyn Store,
 ) {
     for (id, millis) in [("old", 1), ("older", 0), ("open", 1), ("new", 9), ("undelivered", 1)] {
-        let mut opened = Write {
+        let mut opened = TaskWrite {
             message: Some(([id.len() as u8 + millis as u8 * 16; 16], [0; 16])),
             audit: vec![json!({ "taskId": id })],
             ..opening(id, "ann", millis)
@@ -256,14 +260,17 @@ async fn removal_takes_only_old_ended_and_delivered_tasks_and_keeps_their_audit_
         store.commit(&opened).await.unwrap();
         let kept = vec![RecordWrite::put(id, &1).lasting(Lifetime::WithTask)];
         if id != "open" {
-            store.commit(&Write { records: kept, ..next(&opened, Command::Cancel) }).await.unwrap();
+            store
+                .commit(&TaskWrite { records: kept, ..next(&opened, Command::Cancel) })
+                .await
+                .unwrap();
         }
     }
     for expected in [1, 1, 0] {
         assert_eq!(store.remove_ended(Timestamp::from_millis(5), 1).await, Ok(expected));
     }
     let page = store
-        .list(Query { owner: Some("ann".into()), limit: 9, ..Query::default() })
+        .list(TaskQuery { owner: Some("ann".into()), limit: 9, ..TaskQuery::default() })
         .await
         .unwrap();
     assert_eq!(
@@ -279,14 +286,14 @@ async fn removal_takes_only_old_ended_and_delivered_tasks_and_keeps_their_audit_
         5
     );
     // The removed task's id and message key are free again, and nothing is left of its log.
-    let again = Write { message: Some(([19; 16], [0; 16])), ..opening("old", "ann", 1) };
+    let again = TaskWrite { message: Some(([19; 16], [0; 16])), ..opening("old", "ann", 1) };
     store.commit(&again).await.unwrap();
     assert_eq!(store.log("old", 0, 9, usize::MAX).await.unwrap().len(), 2);
 }
 
 async fn any_text_comes_back_as_it_was_written_and_a_log_can_be_replaced(store: &dyn Store) {
     let odd = json!({ "kind": "plan", "text": "\0 \\u0000 \u{1f600} ' \" $1" });
-    let mut opened = Write {
+    let mut opened = TaskWrite {
         records: vec![RecordWrite::put("odd", &odd)],
         audit: vec![odd.clone()],
         ..opening("a", "ann", 1)
@@ -306,7 +313,7 @@ async fn any_text_comes_back_as_it_was_written_and_a_log_can_be_replaced(store: 
 
     let entries: Vec<_> = opened.entries.iter().rev().cloned().collect();
     store
-        .commit(&Write {
+        .commit(&TaskWrite {
             entries: entries.clone(),
             replaces_log: true,
             ..next(&opened, Command::Tick)
@@ -329,7 +336,7 @@ async fn the_log_of_a_task_that_ends_at_once_is_paged_and_replaced_like_any_othe
 
     let entries = vec![ended.entries[2].clone(); 3];
     let erased =
-        Write { entries: entries.clone(), replaces_log: true, ..next(&ended, Command::Tick) };
+        TaskWrite { entries: entries.clone(), replaces_log: true, ..next(&ended, Command::Tick) };
     store.commit(&erased).await.unwrap();
     assert_eq!(store.log("a", 0, 3, usize::MAX).await.unwrap(), entries);
 }
@@ -337,7 +344,7 @@ async fn the_log_of_a_task_that_ends_at_once_is_paged_and_replaced_like_any_othe
 async fn of_two_new_tasks_with_one_message_only_the_first_is_stored(store: &dyn Store) {
     for (key, ids) in [([1; 16], ["a", "b"]), ([3; 16], ["d", "c"])] {
         let [first, second] =
-            ids.map(|id| Write { message: Some((key, [2; 16])), ..opening(id, "ann", 1) });
+            ids.map(|id| TaskWrite { message: Some((key, [2; 16])), ..opening(id, "ann", 1) });
         assert_eq!(race(store, &first, &second).await, [Ok(()), Err(StoreError::DuplicateMessage)]);
         assert_eq!(store.find_message(key).await, Ok(Some((first.head.id, [2; 16]))));
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use countersign_campaign::Postgres as Server;
-use countersign_engine::store::{Lease, StoreError, UnownedTurn, Write};
+use countersign_engine::store::{Lease, StoreError, TaskWrite, UnownedTurn};
 use countersign_engine::transition::Command;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use tempfile::TempDir;
@@ -57,7 +57,7 @@ async fn a_replica_whose_lease_has_run_out_writes_nothing_and_loses_its_turns_an
     let (one, other) = (replica(&server.url()).await, replica(&server.url()).await);
     let (frozen, awake) = (one.replica().unwrap(), other.replica().unwrap());
     tokio::try_join!(frozen.renew(), awake.renew()).unwrap();
-    let opened = Write { lease: Lease::Unbroken(frozen.term()), ..opening("a", "ann", 1) };
+    let opened = TaskWrite { lease: Lease::Unbroken(frozen.term()), ..opening("a", "ann", 1) };
     one.commit(&opened).await.unwrap();
     assert_eq!(
         (frozen.claim("work").await, awake.claim("work").await, other.unowned_turns().await),
@@ -66,7 +66,7 @@ async fn a_replica_whose_lease_has_run_out_writes_nothing_and_loses_its_turns_an
 
     server.sql("UPDATE countersign_replicas SET expires = now()").unwrap();
     awake.renew().await.unwrap();
-    let write = |lease| Write { lease, ..next(&opened, Command::Tick) };
+    let write = |lease| TaskWrite { lease, ..next(&opened, Command::Tick) };
     assert_eq!(one.commit(&write(Lease::Live)).await, Err(StoreError::LeaseLapsed));
     assert_eq!(
         other.unowned_turns().await,

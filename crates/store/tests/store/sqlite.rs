@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use countersign_engine::store::{Fingerprint, OpenStore, Store, StoreError, Write};
+use countersign_engine::store::{Fingerprint, OpenStore, Store, StoreError, TaskWrite};
 use countersign_engine::transition::{self, Command};
 use countersign_engine::{Agent, Engine, Job, Outcome};
 use countersign_protocol::Timestamp;
@@ -48,10 +48,10 @@ fn key(number: u32) -> Fingerprint {
 }
 
 /// A task that ends in its first commit, at `number` milliseconds.
-fn short_task(number: u32) -> Write {
+fn short_task(number: u32) -> TaskWrite {
     let mut write = opening(&number.to_string(), "ann", number.into());
     transition::apply(&mut write, &Command::Cancel, Timestamp::from_millis(number.into())).unwrap();
-    Write { message: Some((key(number), [7; 16])), ..write }
+    TaskWrite { message: Some((key(number), [7; 16])), ..write }
 }
 
 async fn add(store: &dyn Store, numbers: std::ops::Range<u32>) {
@@ -93,7 +93,7 @@ async fn messages_are_known_while_buffered_once_flushed_and_after_a_restart() {
     assert_eq!(known(&*store, 0..COUNT + 9).await, Vec::from_iter(0..COUNT));
     for repeated in [0, COUNT - 1] {
         let repeat =
-            Write { message: Some((key(repeated), [7; 16])), ..opening("again", "ann", 1) };
+            TaskWrite { message: Some((key(repeated), [7; 16])), ..opening("again", "ann", 1) };
         assert_eq!(store.commit(&repeat).await, Err(StoreError::DuplicateMessage));
     }
     drop(store);
@@ -118,7 +118,7 @@ async fn a_message_whose_task_takes_the_row_of_a_removed_one_is_known_after_a_re
 async fn a_due_job_that_panics_is_tried_again() {
     let folder = TempDir::new().unwrap();
     let agent = Agent::new("a", "b", |_| async { Ok(Outcome::done()) });
-    let engine = Engine::dormant(
+    let engine = Engine::offline(
         agent.into(),
         OpenStore::new(Sqlite::open(folder.path().join("db")).unwrap()),
     );

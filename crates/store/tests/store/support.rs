@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_engine::store::{OpenStore, Store, Write};
+use countersign_engine::store::{OpenStore, Store, TaskWrite};
 use countersign_engine::transition::{self, Command};
 use countersign_engine::{Head, Owner, Received};
 use countersign_protocol::{Message, Timestamp};
@@ -24,7 +24,7 @@ pub async fn replica(url: &str) -> Arc<dyn Store> {
 }
 
 /// The first write of a task, which leaves it working.
-pub fn opening(id: &str, owner: &str, millis: i64) -> Write {
+pub fn opening(id: &str, owner: &str, millis: i64) -> TaskWrite {
     let owner = Owner { name: owner.into(), ..Owner::default() };
     let head = Head {
         id: id.into(),
@@ -41,8 +41,8 @@ pub fn opening(id: &str, owner: &str, millis: i64) -> Write {
 }
 
 /// The write that applies a command after `previous`.
-pub fn next(previous: &Write, command: Command) -> Write {
-    let mut write = Write { head: previous.head.clone(), ..Write::default() };
+pub fn next(previous: &TaskWrite, command: Command) -> TaskWrite {
+    let mut write = TaskWrite { head: previous.head.clone(), ..TaskWrite::default() };
     transition::apply(&mut write, &command, previous.head.updated()).unwrap();
     write.head.version += 1;
     write

@@ -9,6 +9,6 @@ pub use self::claims::{audiences, unverified_claims};
 pub use self::discovery::{Endpoints, discover, discovery_url, published_keys};
 pub(crate) use self::provider::{Provider, authenticate};
 pub use self::settings::{
-    Oidc, reads_scopes, serves_tenant, supposed_caller, with_default_confined_audience,
+    Oidc, hypothetical_caller, reads_scopes, serves_tenant, with_default_confined_audience,
     with_settings_applied,
 };

@@ -168,7 +168,7 @@ pub fn serves_tenant(provider: &Oidc, tenant: &str) -> bool {
 
 /// The identity that `name`, as `ISSUER#SUBJECT`, would have if its token had these groups and the
 /// scope of every skill. `None` if the name is not this provider's.
-pub fn supposed_caller(provider: &Oidc, name: &str, groups: &[String]) -> Option<Identity> {
+pub fn hypothetical_caller(provider: &Oidc, name: &str, groups: &[String]) -> Option<Identity> {
     name.strip_prefix(&provider.issuer)?.strip_prefix('#')?;
     let identity = Identity::new(name).with_groups(groups).with_scopes(["skill:*"]);
     Some(with_settings_applied(provider, Identity { issuer: provider.issuer.clone(), ..identity }))

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use countersign_client::{Client, ClientBuilder, ClientError, call_once};
+use countersign_client::{Client, ClientBuilder, ClientError, call_without_reconnect};
 use countersign_protocol::{
     Call, ErrorKind, GetTaskRequest, Message, Part, Reply, SendMessageRequest, SendMessageResponse,
     StreamResponse, Task, TaskState, Version, header, new_id,
@@ -126,7 +126,7 @@ impl Interface<'_> {
     }
 
     async fn streaming(&self) -> Verdict {
-        let opened = call_once(
+        let opened = call_without_reconnect(
             &self.client,
             Call::SendStreaming(SendMessageRequest::new(self.message()).into()),
         )
@@ -171,7 +171,7 @@ impl Interface<'_> {
     async fn cancel(&self, task: Option<&Task>) -> Verdict {
         let task = needed(task)?;
         let once = async {
-            call_once(&self.client, Call::Cancel(task.id.as_str().into()))
+            call_without_reconnect(&self.client, Call::Cancel(task.id.as_str().into()))
                 .await?
                 .next()
                 .await

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use countersign_client::{ClientBuilder, ClientError};
 use countersign_gate::scope_of;
-use countersign_monitor::settings::Watched;
-use countersign_monitor::{Probe, Sample, Verdict};
+use countersign_monitor::settings::ServiceSettings;
+use countersign_monitor::{Health, Probe, Sample};
 use countersign_protocol::{AgentCard, AgentSkill, ErrorKind, schemas};
 
 use super::Report;
@@ -57,7 +57,7 @@ impl Report {
         None
     }
 
-    fn request(&mut self, check: &str, watched: &Watched, card: Option<&AgentCard>) {
+    fn request(&mut self, check: &str, watched: &ServiceSettings, card: Option<&AgentCard>) {
         let Some(card) = card else {
             return self.add(check, Level::Skip, "the gate cannot be used", "");
         };
@@ -87,14 +87,14 @@ impl Report {
         let Sample { verdict, value, problem, .. } = probe.sample().await;
         let seen = problem.unwrap_or_else(|| format!("it gives {value}"));
         match verdict {
-            Verdict::Healthy => self.pass(check, format!("it is healthy: {seen}")),
-            Verdict::Failing => self.add(
+            Health::Healthy => self.pass(check, format!("it is healthy: {seen}")),
+            Health::Failing => self.add(
                 check,
                 Level::Warn,
                 format!("it is failing, so a running monitor would ask the gate: {seen}"),
                 "if the service is well, check `health`, or `query` and its threshold",
             ),
-            Verdict::Unknown => self.add(
+            Health::Unknown => self.add(
                 check,
                 Level::Fail,
                 format!("there is no data, so no failure would be seen: {seen}"),

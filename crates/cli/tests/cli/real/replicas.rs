@@ -238,14 +238,13 @@ async fn an_intent_whose_answer_an_outage_swallowed_is_not_acted_on_afterwards()
     let key = "countersign-state/master.key";
     std::fs::copy(gate.path(key), operator.path(key)).unwrap();
 
-    let (task, lost) =
-        (gate.ask(Tools::request("a", 1)).await, line.lose_the_answer_to_an_intent());
+    let (task, lost) = (gate.ask(Tools::request("a", 1)).await, line.drop_next_intent_response());
     let _ = gate.vote("oncall", "approve", &task).await;
     tokio::time::timeout(crate::support::PATIENCE, lost).await.unwrap().unwrap();
     tools.values.lock().insert("a".into(), 7.into());
     assert_eq!(operator.operate(&["freeze"]).await.code, 0);
     tokio::time::sleep(std::time::Duration::from_secs(11)).await;
-    line.come_back();
+    line.bring_up();
 
     eventually("the gate is back", async || readiness(&gate).await == 200).await;
     assert_eq!(

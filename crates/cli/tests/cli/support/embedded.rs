@@ -12,7 +12,7 @@ use countersign_gate::evidence::audit;
 use countersign_gate::settings::{self, Member, Settings, Transport};
 use countersign_gate::{Gate, KnownNames, Policy};
 use countersign_protocol::Task;
-use countersign_server::{Keys, Running, Server, engine_of, sharing_keys};
+use countersign_server::{Keys, Running, Server, engine_of, with_keys};
 use countersign_trust::Identity;
 use serde_json::json;
 
@@ -45,7 +45,7 @@ impl Embedded {
             let approvals = Approvals::new(gate, Tasks::new(engine_of(&handle).clone()));
             countersign_console::routes(approvals, handle, console)
         });
-        let server = sharing_keys(server, keys.clone()).bind("127.0.0.1:0").await.unwrap();
+        let server = with_keys(server, keys.clone()).bind("127.0.0.1:0").await.unwrap();
         let client = Client::builder(server.url()).bearer("monitor").connect().await.unwrap();
         Self { server, storage, keys, client }
     }

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 #[async_trait]
 pub trait Intercept: Send + Sync + 'static {
-    async fn commit(&self, store: &dyn Store, write: &Write) -> Result<(), StoreError> {
+    async fn commit(&self, store: &dyn Store, write: &TaskWrite) -> Result<(), StoreError> {
         store.commit(write).await
     }
 
@@ -58,7 +58,7 @@ macro_rules! forward {
 
 forward! {
     TaskStore {
-        async fn commit(&self, write: &Write) -> Result<(), StoreError> {
+        async fn commit(&self, write: &TaskWrite) -> Result<(), StoreError> {
             self.by.commit(&*self.inner, write).await
         }
 
@@ -69,7 +69,7 @@ forward! {
     }
     log(id: &str, after: u64, last: u64, max_bytes: usize) -> Vec<Entry>;
     find_message(key: Fingerprint) -> Option<(String, Fingerprint)>;
-    list(query: Query) -> Page;
+    list(query: TaskQuery) -> TaskPage;
     unowned_turns() -> Vec<UnownedTurn>;
     open_tasks(limit: usize) -> Vec<String>;
     remove_ended(before: Timestamp, limit: usize) -> usize;

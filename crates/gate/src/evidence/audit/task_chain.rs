@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use countersign_engine::gate_api::Head;
-use countersign_engine::gate_api::store::{AuditQuery, Store, StoreError, Write};
+use countersign_engine::gate_api::store::{AuditQuery, Store, StoreError, TaskWrite};
 use countersign_protocol::{TaskState, Timestamp, json};
 use countersign_trust::{MasterKey, digest};
 use serde::{Deserialize, Serialize};
@@ -62,7 +62,7 @@ impl TaskChain {
     /// `after` is the newest checkpoint.
     pub fn append(
         mut self,
-        write: &mut Write,
+        write: &mut TaskWrite,
         records: Vec<AuditRecord>,
         key: &MasterKey,
         after: Option<CheckpointId>,

@@ -10,7 +10,7 @@ use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use serde_json::json;
 
 use crate::model::{Ballot, Channel, Decision, Plan};
-use crate::rules::count::{check_ballot, count};
+use crate::rules::count::{check_ballot, check_break_glass, count};
 use crate::rules::guards::{Freeze, Guard, Spent, Usage};
 use crate::rules::policy::{KnownNames, Policy};
 use crate::rules::ruling::{self, Ruling};
@@ -178,7 +178,10 @@ impl Scene {
         let (mut case, voter) = (self.case.clone(), Voter { identity, channel });
         let counted = check_ballot(ballot, channel)
             .map_err(Into::into)
-            .and_then(|()| count(roster, &mut case, &voter, ballot, self.now));
+            .and_then(|()| {
+                ballot.break_glass.then(|| check_break_glass(roster, &voter)).transpose()
+            })
+            .and_then(|_| count(roster, &mut case, &voter, ballot, self.now));
         match counted {
             Ok(open) => {
                 self.case = case;

@@ -107,7 +107,9 @@ fn breaking_glass_skips_every_seat_but_no_forbid_and_only_for_those_who_may() {
     };
     let mut scene = Scene::new(&needing("2 of sre"));
     assert_eq!(scene.approve("root"), "NO_SEAT");
-    assert_eq!(break_glass(&mut scene, "clerk"), "NO_SEAT");
+    assert_eq!(break_glass(&mut scene, "oncall"), "NO_BREAK_GLASS");
+    let by_slack = Ballot { break_glass: true, ..scene.ballot(Approve) };
+    assert_eq!(scene.cast("root", Channel::Slack, &by_slack), "NO_BREAK_GLASS");
     assert_eq!(break_glass(&mut scene, "root"), "decided");
     assert_eq!(scene.rule(), "run");
     scene.set_policy(&format!("{ALLOW} forbid (principal, action, resource);"));

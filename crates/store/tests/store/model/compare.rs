@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use countersign_engine::Head;
 use countersign_engine::store::{
-    AuditQuery, AuditRow, Coverage, DueRecord, Query, Store, UnownedTurn,
+    AuditQuery, AuditRow, Coverage, DueRecord, Store, TaskQuery, UnownedTurn,
 };
 use countersign_protocol::{TaskState, Timestamp};
 
@@ -70,11 +70,11 @@ async fn tasks(store: &dyn Store, model: &Model) {
 }
 
 async fn lists(store: &dyn Store, model: &Model, round: usize) {
-    let of = |tenant: &str, owner: &str| Query {
+    let of = |tenant: &str, owner: &str| TaskQuery {
         tenant: tenant.into(),
         owner: Some(owner.into()),
         limit: 2,
-        ..Query::default()
+        ..TaskQuery::default()
     };
     let state = STATES[round % STATES.len()];
     let updated_from = Timestamp::from_millis(round as i64 % 8);
@@ -82,12 +82,12 @@ async fn lists(store: &dyn Store, model: &Model, round: usize) {
         of("", "ann"),
         of("", "bob"),
         of("t", "ann"),
-        Query { state: Some(state), ..of("", "ann") },
-        Query { context_id: Some(CONTEXT.into()), ..of("", "ann") },
-        Query { updated_from: Some(updated_from), ..of("", "ann") },
+        TaskQuery { state: Some(state), ..of("", "ann") },
+        TaskQuery { context_id: Some(CONTEXT.into()), ..of("", "ann") },
+        TaskQuery { updated_from: Some(updated_from), ..of("", "ann") },
     ];
     if !state.is_terminal() {
-        queries.push(Query { owner: None, state: Some(state), ..of("", "") });
+        queries.push(TaskQuery { owner: None, state: Some(state), ..of("", "") });
     }
     for mut query in queries {
         // Latest first. Of tasks with equal times, the one created last comes first.
@@ -105,7 +105,7 @@ async fn lists(store: &dyn Store, model: &Model, round: usize) {
     }
 }
 
-fn is_listed(head: &Head, query: &Query) -> bool {
+fn is_listed(head: &Head, query: &TaskQuery) -> bool {
     !head.hidden
         && head.owner.tenant == query.tenant
         && query.owner.as_ref().is_none_or(|owner| *owner == head.owner.name)

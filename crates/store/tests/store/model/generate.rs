@@ -5,8 +5,8 @@
 //! proptest shrinks it by leaving earlier writes out.
 
 use countersign_engine::store::{
-    Checkpoint, Fingerprint, Lease, Lifetime, RecordChange, RecordWrite, Webhook, WebhookChange,
-    Write,
+    Checkpoint, Fingerprint, Lease, Lifetime, RecordChange, RecordWrite, TaskWrite, Webhook,
+    WebhookChange,
 };
 use countersign_engine::{Entry, Head, Owner};
 use countersign_protocol::{Artifact, TaskState, Timestamp, status_at};
@@ -263,7 +263,7 @@ impl Commit {
     /// Builds the write. Whatever conditions it breaks, it keeps the engine's side of the contract:
     /// the head agrees with the log, the webhooks and the records, and a task that has ended stays
     /// ended and appends nothing.
-    fn resolve(&self, model: &Model) -> Write {
+    fn resolve(&self, model: &Model) -> TaskWrite {
         let (id, tenant, name) = TASKS[self.task];
         let (state, time) = self.status;
         let mut head = match model.task(id) {
@@ -312,7 +312,7 @@ impl Commit {
         let records = resolve_records(&self.records, model);
         head.holds_records |= records.iter().any(|record| record.life == Lifetime::UntilTaskEnds);
         let term = model.term.unwrap_or(0);
-        Write {
+        TaskWrite {
             head,
             entries,
             replaces_log: self.replaces_log,

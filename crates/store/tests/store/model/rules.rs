@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use countersign_engine::store::{
-    Checkpoint, Fingerprint, Lease, Lifetime, RecordChange, RecordWrite, StoreError, Webhook,
-    WebhookChange, Write,
+    Checkpoint, Fingerprint, Lease, Lifetime, RecordChange, RecordWrite, StoreError, TaskWrite,
+    Webhook, WebhookChange,
 };
 use countersign_engine::{Entry, Head};
 use countersign_protocol::Timestamp;
@@ -13,7 +13,7 @@ use serde_json::Value;
 /// A call that changes a store.
 #[derive(Clone, Debug)]
 pub enum Call {
-    Commit(Box<Write>),
+    Commit(Box<TaskWrite>),
     WriteRecords(Vec<RecordWrite>, Vec<Value>),
     SaveDelivery(Webhook),
     PutCheckpoint(Checkpoint, Vec<u64>),
@@ -118,12 +118,12 @@ impl Model {
         (self.term? != wanted).then_some(StoreError::LeaseLapsed)
     }
 
-    fn check_message(&self, write: &Write) -> Option<StoreError> {
+    fn check_message(&self, write: &TaskWrite) -> Option<StoreError> {
         let (key, _) = write.message?;
         self.messages.contains_key(&key).then_some(StoreError::DuplicateMessage)
     }
 
-    fn check_max_open(&self, write: &Write) -> Option<StoreError> {
+    fn check_max_open(&self, write: &TaskWrite) -> Option<StoreError> {
         let max = write.max_open?;
         let owned = self.heads().filter(|head| head.owner == write.head.owner);
         let open = owned.filter(|head| !head.state().is_terminal()).count();
@@ -144,7 +144,7 @@ impl Model {
         (head.version != stored + 1).then_some(StoreError::HeadChanged)
     }
 
-    fn commit(&mut self, write: &Write) {
+    fn commit(&mut self, write: &TaskWrite) {
         let head = &write.head;
         match self.tasks.iter_mut().find(|task| task.head.id == head.id) {
             None => self.tasks.push(Task { head: head.clone(), log: write.entries.clone() }),
