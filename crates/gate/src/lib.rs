@@ -6,8 +6,8 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `model` | Plain values that everything shares: a plan, a vote, an ending |
-//! | [`display`] | Showing a request to people, with other parties' text made safe |
 //! | `rules` | Policy, seats, quorum and guards. Pure: no async, no store, no clock. |
+//! | [`display`] | Showing a request to people, with other parties' text made safe |
 //! | [`settings`] | What an operator configures |
 //! | `records` | What the gate keeps in the store, a file for each kind of record |
 //! | [`evidence`] | The audit trail, receipts, metrics and the report |

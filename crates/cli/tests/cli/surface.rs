@@ -1,5 +1,5 @@
 //! The commands, config keys, routes and metrics, against their snapshots in `surface/`.
-//! `UPDATE_SURFACE=1` writes the snapshots anew.
+//! `UPDATE_SURFACE=1` adds what is new to the snapshots. It never drops a promise.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,13 +13,56 @@ type Lines = BTreeSet<String>;
 
 fn compare(name: &str, now: Lines) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../surface/{name}.txt"));
-    if std::env::var_os("UPDATE_SURFACE").is_some() {
-        std::fs::write(&path, now.iter().map(|it| format!("{it}\n")).collect::<String>()).unwrap();
+    let may_update = std::env::var_os("UPDATE_SURFACE").is_some();
+    if let Err(problem) = check(&path, &now, may_update) {
+        panic!("{problem}");
     }
-    let promised: Lines = std::fs::read_to_string(path).unwrap().lines().map(Into::into).collect();
-    let (gone, new) = (&promised - &now, &now - &promised);
-    assert!(gone.is_empty(), "these are promised for good: {gone:#?}");
-    assert!(new.is_empty(), "to promise these too, run with UPDATE_SURFACE=1: {new:#?}");
+}
+
+/// Holds the surface as it is `now` against a snapshot, which `may_update` lets it rewrite.
+///
+/// The only line that may go is one that says a key is needed, since every config that worked still
+/// does once that key is optional.
+fn check(snapshot: &Path, now: &Lines, may_update: bool) -> Result<(), String> {
+    let text = std::fs::read_to_string(snapshot).unwrap();
+    let promised: Lines = text.lines().map(Into::into).collect();
+    let says_a_key_is_needed = |line: &&String| line.split(' ').nth(1) == Some("needs");
+    let broken: Vec<_> =
+        promised.difference(now).filter(|line| !says_a_key_is_needed(line)).collect();
+    if !broken.is_empty() {
+        return Err(format!("these are promised for good: {broken:#?}"));
+    }
+    if may_update {
+        let lines = now.iter().map(|line| format!("{line}\n"));
+        std::fs::write(snapshot, lines.collect::<String>()).unwrap();
+    } else if promised != *now {
+        let changed = &promised ^ now;
+        return Err(format!("to update the snapshot, run with UPDATE_SURFACE=1: {changed:#?}"));
+    }
+    Ok(())
+}
+
+#[test]
+fn an_update_adds_lines_and_drops_only_one_that_says_a_key_is_needed() {
+    const KEY: &str = "gate.agent.name: string";
+    const NEEDED: &str = "gate.agent needs \"name\"";
+    const NEW: &str = "gate.agent.icon: string";
+    let snapshot = tempfile::NamedTempFile::new().unwrap();
+    let lines = |lines: &[&str]| lines.iter().map(ToString::to_string).collect::<Lines>();
+    let stored = || lines(&std::fs::read_to_string(&snapshot).unwrap().lines().collect::<Vec<_>>());
+    for (now, passes_as_it_is, can_be_updated) in [
+        (&[KEY, NEEDED][..], true, true),
+        (&[KEY, NEEDED, NEW], false, true),
+        (&[KEY], false, true),
+        (&[NEEDED], false, false),
+        (&[NEEDED, NEW], false, false),
+    ] {
+        std::fs::write(&snapshot, format!("{NEEDED}\n{KEY}\n")).unwrap();
+        assert_eq!(check(snapshot.path(), &lines(now), false).is_ok(), passes_as_it_is, "{now:?}");
+        assert_eq!(stored(), lines(&[KEY, NEEDED]));
+        assert_eq!(check(snapshot.path(), &lines(now), true).is_ok(), can_be_updated, "{now:?}");
+        assert_eq!(stored(), lines(if can_be_updated { now } else { &[KEY, NEEDED] }));
+    }
 }
 
 async fn print(arguments: &str) -> String {
@@ -48,12 +91,12 @@ async fn commands_and_flags_are_as_promised() {
 /// One line for each key with each of its types and values, and one more if it is required.
 fn keys(root: &Value, schema: &Value, path: &str, lines: &mut Lines) {
     let items = |name| schema[name].as_array().into_iter().flatten();
-    let referred = schema["$ref"].as_str().and_then(|it| root.pointer(&it[1..]));
+    let referred = schema["$ref"].as_str().and_then(|link| root.pointer(&link[1..]));
     for other in items("anyOf").chain(items("oneOf")).chain(referred) {
         keys(root, other, path, lines);
     }
     let kinds = items("type").chain([&schema["type"]]).filter_map(Value::as_str);
-    lines.extend(kinds.filter(|it| *it != "null").map(|kind| format!("{path}: {kind}")));
+    lines.extend(kinds.filter(|kind| *kind != "null").map(|kind| format!("{path}: {kind}")));
     lines.extend(items("enum").chain(schema.get("const")).map(|value| format!("{path} = {value}")));
     lines.extend(items("required").map(|name| format!("{path} needs {name}")));
     for (name, member) in schema["properties"].as_object().into_iter().flatten() {
@@ -78,12 +121,14 @@ async fn config_keys_are_as_promised() {
 
 /// The paths are those that the server logs as mounted, and their methods those that it allows.
 async fn routes(server: &str, url: &str, log: &str) -> Lines {
-    let mounted = log.lines().find(|it| it.contains("mounted")).unwrap();
+    let mounted = log.lines().find(|line| line.contains("mounted")).unwrap();
     let mut lines = Lines::new();
-    for path in mounted.split('"').filter(|it| it.starts_with('/') && !it.contains("__private")) {
+    let is_ours = |text: &&str| text.starts_with('/') && !text.contains("__private");
+    for path in mounted.split('"').filter(is_ours) {
         let probe =
             http().request(http::Method::TRACE, format!("{url}{path}")).send().await.unwrap();
-        let methods = probe.headers().get("allow").map_or("ANY", |it| it.to_str().unwrap());
+        let methods =
+            probe.headers().get("allow").map_or("ANY", |methods| methods.to_str().unwrap());
         lines.extend(methods.split(',').map(|method| format!("{server} {path} {}", method.trim())));
     }
     lines
@@ -95,7 +140,15 @@ async fn routes_are_as_promised() {
     let mut lines = routes("gate", &gate.url, &gate.read("log")).await;
     let mut monitor = Gate::blank();
     let config = format!(
-        "[agent]\nname = \"m\"\ndescription = \"m\"\nlisten = \"127.0.0.1:0\"\n[gate]\ntoken = {{ env = \"TOKEN\" }}\nurl = {0:?}\n[services.web]\nhealth = \"{0}/healthz\"",
+        r#"[agent]
+        name = "m"
+        description = "m"
+        listen = "127.0.0.1:0"
+        [gate]
+        token = {{ env = "TOKEN" }}
+        url = {0:?}
+        [services.web]
+        health = "{0}/healthz""#,
         gate.url
     );
     monitor.write("monitor.toml", &config);
@@ -116,6 +169,6 @@ async fn metrics_are_as_promised() {
         crate::operating::scripted_run(&Tools::start().await).await.metrics("prometheus").await;
     compare(
         "metrics",
-        metrics.lines().filter_map(|it| it.strip_prefix("# TYPE ")).map(Into::into).collect(),
+        metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")).map(Into::into).collect(),
     );
 }

@@ -1,7 +1,7 @@
 //! Opening a store that has been put back from a backup.
 //!
-//! A plan that waits in the backup may have run since the backup was made. So every open task ends as
-//! OUTCOME_UNKNOWN, before anything can resume or approve it.
+//! A plan that waits in the backup may have run since the backup was made. So every open task ends
+//! as OUTCOME_UNKNOWN, before anything can resume or approve it.
 
 use std::sync::Arc;
 

@@ -51,7 +51,8 @@ pub struct Difference {
 #[derive(Debug, Default, Serialize)]
 pub struct Replay {
     pub requests: u64,
-    /// Those that no policy ruled on, whose skill is gone, or that need facts which were never read.
+    /// Those that no policy ruled on, whose skill is gone, or that need facts which were never
+    /// read.
     pub skipped: u64,
     pub differences: Vec<Difference>,
 }

@@ -63,8 +63,8 @@ impl Approvals {
         Ok(page)
     }
 
-    /// The report on a reader's own tenant. Only an observer sees unlisted skills and the true causes
-    /// of denials, because an approver may be a requester too.
+    /// The report on a reader's own tenant. Only an observer sees unlisted skills and the true
+    /// causes of denials, because an approver may be a requester too.
     pub async fn report_for(
         &self,
         reader: &Identity,

@@ -1,7 +1,7 @@
 //! What every approval channel calls: the console, the API, Slack and supervising agents.
 //!
-//! A channel shows requests with the methods in `views` and `history`, votes with those in `service`,
-//! and hears of changes by being an [`outbox::Follower`].
+//! A channel shows requests with the methods in `views` and `history`, votes with those in
+//! `service`, and hears of changes by being an [`outbox::Follower`].
 
 mod history;
 pub mod outbox;

@@ -1,8 +1,9 @@
 //! Delivers the outbox to those who follow waiting requests: chat, webhooks and supervising agents.
 //!
-//! A task's commit leaves an entry for each follower. The entry says only that the task has changed.
-//! The follower then reads the task as it is by now and catches up, so nothing is lost or out of
-//! order, however many entries merge. Each follower of each task is tried, and fails, on its own.
+//! A task's commit leaves an entry for each follower. The entry says only that the task has
+//! changed. The follower then reads the task as it is by now and catches up, so nothing is lost or
+//! out of order, however many entries merge. Each follower of each task is tried, and fails, on its
+//! own.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -33,7 +34,8 @@ pub trait Follower: Send + Sync {
     ) -> Result<Option<Timestamp>, String>;
 }
 
-/// By name: those in `Settings::audiences`, and [`supervisor_follower`](super::supervisor_follower).
+/// By name: those in `Settings::audiences`, and
+/// [`supervisor_follower`](super::supervisor_follower).
 pub type Followers = BTreeMap<String, Arc<dyn Follower>>;
 
 /// Runs until it is dropped.

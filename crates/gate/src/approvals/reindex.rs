@@ -12,7 +12,8 @@ use crate::request::vote::TodaysSeats;
 const TASKS_AT_ONCE: usize = 8;
 
 impl Approvals {
-    /// Waits until the index follows the rules in force. If it cannot be written, it stays as it is.
+    /// Waits until the index follows the rules in force. If it cannot be written, it stays as it
+    /// is.
     pub(crate) async fn reindex_if_needed(&self) {
         if let Err(error) = self.try_reindex().await {
             tracing::warn!(%error, "the inbox may lack some requests");
@@ -29,8 +30,8 @@ impl Approvals {
         if *has_reindexed && markers == [&*ours.key] {
             return Ok(());
         }
-        // Other markers are deleted only if they are unchanged. One that a replica writes during the
-        // rebuild therefore stays, and causes another rebuild.
+        // Other markers are deleted only if they are unchanged. One that a replica writes during
+        // the rebuild therefore stays, and causes another rebuild.
         let mut writes = vec![ours.clone()];
         for key in markers.into_iter().filter(|key| *key != ours.key) {
             let version = store.record(&key).await?.map_or(0, |record| record.version);

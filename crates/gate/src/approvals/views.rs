@@ -160,7 +160,8 @@ impl Approvals {
     }
 
     /// The case of a task that this reader may see, with its quorum if they can decide it, or else
-    /// the reason that they cannot. A task that they may not see looks like one that does not exist.
+    /// the reason that they cannot. A task that they may not see looks like one that does not
+    /// exist.
     async fn visible_to(
         &self,
         reader: &Caller,

@@ -12,7 +12,8 @@ pub const REQUEST_TYPE: &str = "application/vnd.countersign.request.v1+json";
 pub const PLAN_TYPE: &str = "application/vnd.countersign.plan.v1+json";
 /// The type of a result that does not fit its skill's own schema.
 pub const RAW_RESULT_TYPE: &str = "application/vnd.countersign.tool-result.v1+json";
-/// The type of the marker that replaces a result which was withheld, or which a shadow run never got.
+/// The type of the marker that replaces a result which was withheld, or which a shadow run never
+/// got.
 pub const NO_RESULT_TYPE: &str = "application/vnd.countersign.no-result.v1+json";
 pub const RECEIPT_TYPE: &str = "application/vnd.countersign.receipt.v1+json";
 

@@ -1,8 +1,8 @@
 //! Step 7: the call, and what the gate does if its answer is lost. Next is `follow`.
 //!
 //! A call whose answer was lost may have run. The gate reads the target to look for its effect, but
-//! finding none proves nothing, so it calls again only if the operator declared the skill idempotent.
-//! Otherwise the task ends as OUTCOME_UNKNOWN.
+//! finding none proves nothing, so it calls again only if the operator declared the skill
+//! idempotent. Otherwise the task ends as OUTCOME_UNKNOWN.
 
 use std::time::Duration;
 
@@ -93,7 +93,8 @@ async fn send(
     match call.instrument(span).await {
         Ok(output) => Ok(CallResult::Answered(output.into_value())),
         Err(CallError::Failed(error)) => Ok(CallResult::Failed(error)),
-        // The intent is on disk, so a call that was not sent is treated like any other with no result.
+        // The intent is on disk, so a call that was not sent is treated like any other with no
+        // result.
         Err(CallError::NoAnswer(how) | CallError::NotSent(how)) => Err(how),
     }
 }

@@ -1,9 +1,9 @@
 //! What the gate adds to every commit of a task, at whichever step: audit records, inbox and outbox
 //! entries, and in the last commit, the receipt.
 //!
-//! No step writes these itself. They follow from what the commit changes, so a commit that the gate's
-//! handler never sees, such as a cancel, gets them too. Only erasure bypasses this, since it runs
-//! without a gate; it adds to the same audit chain.
+//! No step writes these itself. They follow from what the commit changes, so a commit that the
+//! gate's handler never sees, such as a cancel, gets them too. Only erasure bypasses this, since it
+//! runs without a gate; it adds to the same audit chain.
 
 use countersign_engine::gate_api::store::{StoreError, TaskWrite};
 use countersign_engine::gate_api::{CommitHook, Entry, Observation, Received};

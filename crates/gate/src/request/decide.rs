@@ -15,7 +15,8 @@ use crate::rules::{Case, Seats};
 pub(super) enum Decided {
     /// The plan is published, and may go on to its intent, which is ruled on again.
     Proceed,
-    /// A new plan's artifact is still `unpublished`, so that it lands in the same commit as the pause.
+    /// A new plan's artifact is still `unpublished`, so that it lands in the same commit as the
+    /// pause.
     Wait { open: Seats, unpublished: Option<Artifact> },
 }
 

@@ -22,8 +22,8 @@ use crate::skill::Skill;
 const MAX_TEXT_CHARS: usize = 2200;
 const TOO_LARGE: &str = "is too large or too deeply nested to keep";
 
-/// The outcome of a task whose intent was committed. A result that fails its checks is withheld, and
-/// the task still completes, because the call did run.
+/// The outcome of a task whose intent was committed. A result that fails its checks is withheld,
+/// and the task still completes, because the call did run.
 pub(super) async fn after_call(context: Context<'_>, case: &Case, followed: Followed) -> Outcome {
     let secrets = context.skill.secrets_of(context.plan, &context.gate.secrets);
     let outcome = match followed.result {
@@ -122,7 +122,8 @@ async fn result_artifact(
     for member in result.as_object_mut().into_iter().flat_map(|members| members.values_mut()) {
         *member = secrets.scrub(member.take());
     }
-    // Masking can change a member's type, so the schema is checked again before it names the result.
+    // Masking can change a member's type, so the schema is checked again before it names the
+    // result.
     let artifact = match typed(skill, &result).filter(|_| has_answer) {
         Some(data) => case.artifact(RESULT, data.clone(), &skill.result_type()),
         None if result["content"].is_array() && skill.result_validator.is_none() => {

@@ -1,9 +1,9 @@
 //! Step 6: the last checks, and the intent. Next is `call`.
 //!
 //! The intent is a commit that says "this call is about to be made". It takes the target's lock and
-//! counts the change in the guards. From then on the task cannot be canceled, and a restart does not
-//! make the call again. The call must begin within [`CheckTime::LIFE`] of the checks; if the commit
-//! takes longer, the intent is withdrawn.
+//! counts the change in the guards. From then on the task cannot be canceled, and a restart does
+//! not make the call again. The call must begin within [`CheckTime::LIFE`] of the checks; if the
+//! commit takes longer, the intent is withdrawn.
 
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ const STORE_RETRY: Duration = Duration::from_millis(200);
 /// For this long, a listing from planning still shows that the backend is up.
 const LISTING_LIFE: Duration = Duration::from_millis(250);
 
-pub(super) enum Attempt {
+pub(super) enum Next {
     Call(Box<Intended>),
     /// A guard or a change of rights has opened these seats since `decide`. Nothing was committed.
     Wait(Seats),
@@ -49,7 +49,7 @@ pub(super) async fn commit_first(
     context: Context<'_>,
     case: &mut Case,
     mut listing: Option<Listing>,
-) -> Result<Attempt, Stop> {
+) -> Result<Next, Stop> {
     let Context { gate, skill, plan, .. } = context;
     // The target may have been renamed while the plan waited. And a plan from store format 1 has
     // only the name that its requester used.
@@ -68,7 +68,7 @@ pub(super) async fn commit_first(
             let now = Timestamp::now();
             let approved = match ruling::rule(&gate.rules(), case, plan, &guards.usage(), now)? {
                 Ruling::Run(approved) => approved,
-                Ruling::Wait(open) => return Ok(Attempt::Wait(open)),
+                Ruling::Wait(open) => return Ok(Next::Wait(open)),
             };
             let mut locked = target.clone();
             let lock = locked.lock(skill.action.abandons(plan));
@@ -76,7 +76,7 @@ pub(super) async fn commit_first(
                 Intent { name: EFFECT, checked, guards: &guards, lock, unlock: target.restore() };
             match intent.commit(context, case, now).await? {
                 IntentStatus::Committed => {
-                    return Ok(Attempt::Call(Box::new(Intended {
+                    return Ok(Next::Call(Box::new(Intended {
                         approved,
                         session,
                         target: locked,
@@ -94,7 +94,8 @@ pub(super) async fn commit_first(
 }
 
 /// Commits the intent to repeat an idempotent call whose answer was lost. That needs all that the
-/// first call did, except the lock, which this task still holds. `None` if anything stands in the way.
+/// first call did, except the lock, which this task still holds. `None` if anything stands in the
+/// way.
 pub(super) async fn commit_retry(
     context: Context<'_>,
     case: &mut Case,
@@ -154,8 +155,9 @@ async fn open_session(context: Context<'_>, earlier: Option<Listing>) -> Result<
 
 /// Reads the plan's preconditions again, and says when the reading ended.
 ///
-/// If the reads took long, this process may have stalled after some were answered, and those answers
-/// would be old. So they are repeated, until a round is quick, or about as slow as the one before.
+/// If the reads took long, this process may have stalled after some were answered, and those
+/// answers would be old. So they are repeated, until a round is quick, or about as slow as the one
+/// before.
 async fn recheck_facts(context: Context<'_>) -> Result<CheckTime, Ending> {
     let Context { skill, plan, .. } = context;
     let mut last_round = Duration::ZERO;

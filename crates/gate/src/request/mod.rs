@@ -12,8 +12,8 @@
 //! | 8 | `follow` | The gate waits until the effect is live | The call's result |
 //! | 9 | `end` | The result, or the reason that there is none, becomes the outcome | The ending |
 //!
-//! A request that needs no approval skips steps 4 and 5. `commit_hook` adds audit records to each of
-//! these commits, and the receipt to the last. `context` has the few types that the steps share.
+//! A request that needs no approval skips steps 4 and 5. `commit_hook` adds audit records to each
+//! of these commits, and the receipt to the last. `context` has the few types that the steps share.
 
 mod call;
 mod commit_hook;
@@ -31,7 +31,7 @@ use countersign_engine::gate_api::{HandlerError, Outcome, Turn, with_saved};
 
 use self::context::{Context, Stop};
 use self::decide::Decided;
-use self::intent::Attempt;
+use self::intent::Next;
 use self::plan::Planned;
 use self::read::Start;
 use crate::gate::Gate;
@@ -39,8 +39,8 @@ use crate::records;
 use crate::redact::Secrets;
 use crate::rules::Case;
 
-/// The gate's handler. The engine runs it for each turn of a task: when a request comes, when a vote
-/// or the plan's expiry wakes the task, and again if a restart cut a turn off.
+/// The gate's handler. The engine runs it for each turn of a task: when a request comes, when a
+/// vote or the plan's expiry wakes the task, and again if a restart cut a turn off.
 pub(crate) async fn handle_turn(gate: &Gate, turn: &Turn) -> Result<Outcome, HandlerError> {
     let mut case = records::case::from_saved(&turn.saved()?.unwrap_or_default())?;
     let mut secrets = gate.secrets.clone();
@@ -85,8 +85,8 @@ async fn take_steps(
             return Ok(end::in_shadow(case));
         }
         match intent::commit_first(context, case, listing).await? {
-            Attempt::Wait(open) => return wait::for_approval(context, case, &open, None).await,
-            Attempt::Call(intended) => (context, call::make(context, case, *intended).await),
+            Next::Wait(open) => return wait::for_approval(context, case, &open, None).await,
+            Next::Call(intended) => (context, call::make(context, case, *intended).await),
         }
     };
 

@@ -1,8 +1,8 @@
 //! Step 2: from a request to a plan. Next is `decide`.
 //!
 //! The gate reads no more than the policy needs, and tells no more than it allows. So the policy is
-//! asked before each read. While its answer depends on what is read, the requester may have no right
-//! to know anything of the target, and every failure looks like a plain denial.
+//! asked before each read. While its answer depends on what is read, the requester may have no
+//! right to know anything of the target, and every failure looks like a plain denial.
 
 use std::time::Duration;
 
@@ -199,8 +199,8 @@ impl Planner<'_> {
 
     /// The case and the ending of a denied request.
     ///
-    /// Nothing that its requester can see depends on what was read. The true cause goes to the audit
-    /// trail, and the facts are sealed in the case, so that the operator can replay it.
+    /// Nothing that its requester can see depends on what was read. The true cause goes to the
+    /// audit trail, and the facts are sealed in the case, so that the operator can replay it.
     fn deny(
         self,
         plan: &mut Plan,

@@ -1,6 +1,6 @@
-//! Step 5: a vote on a waiting task. This runs outside any turn, for whichever channel the vote came
-//! by. The vote that decides the request wakes the task; its new turn loads the plan, has it ruled
-//! on again, and goes on to `intent`.
+//! Step 5: a vote on a waiting task. This runs outside any turn, for whichever channel the vote
+//! came by. The vote that decides the request wakes the task; its new turn loads the plan, has it
+//! ruled on again, and goes on to `intent`.
 //!
 //! Who may vote, and what a vote changes, is `rules/count.rs`.
 

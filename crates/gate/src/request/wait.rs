@@ -15,8 +15,8 @@ use crate::rules::{Case, Seats};
 
 /// Pauses in auth-required until the plan is decided or expires.
 ///
-/// The first time that a plan waits, it reserves its change, so that approvers are not asked for the
-/// same thing twice.
+/// The first time that a plan waits, it reserves its change, so that approvers are not asked for
+/// the same thing twice.
 pub(super) async fn for_approval(
     context: Context<'_>,
     case: &mut Case,

@@ -72,8 +72,8 @@ pub(crate) struct Verdict {
     pub groups: Vec<String>,
 }
 
-/// The seats that the policy asks for a plan. With these in the head, a list or a vote need not load
-/// the plan or run the policy, until the rules change.
+/// The seats that the policy asks for a plan. With these in the head, a list or a vote need not
+/// load the plan or run the policy, until the rules change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct CachedSeats {

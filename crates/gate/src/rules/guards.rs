@@ -53,7 +53,8 @@ pub(crate) struct Guard {
 /// The time and the cost of one change that a guard has counted. This is a stored format.
 pub(crate) type Spent = (Timestamp, u64);
 
-/// An operator's stop on every change. This is a stored format: only add members that have defaults.
+/// An operator's stop on every change. This is a stored format: only add members that have
+/// defaults.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Freeze {
     pub since: Timestamp,

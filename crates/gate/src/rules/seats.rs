@@ -145,7 +145,8 @@ impl Seats {
 }
 
 /// Finds a seat for one person, moving others if they can sit elsewhere. This is one augmenting
-/// step of bipartite matching. A person is a list of voters, since they may have several identities.
+/// step of bipartite matching. A person is a list of voters, since they may have several
+/// identities.
 fn seat<'a>(
     person: &'a [&'a Voter],
     seats: &[Seat],

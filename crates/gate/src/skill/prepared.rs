@@ -67,7 +67,8 @@ fn setup_digest(key: &MasterKey, backend: &Info, skill: &SkillSettings) -> Strin
 }
 
 impl Skill {
-    /// Checks the skill `id` among `all`. The others say which of its backend's tools change things.
+    /// Checks the skill `id` among `all`. The others say which of its backend's tools change
+    /// things.
     pub async fn prepare(
         id: &str,
         all: &BTreeMap<String, SkillSettings>,

@@ -11,8 +11,8 @@ use serde_json::Value;
 use super::history::TargetChange;
 use crate::model::{Ending, Plan};
 
-/// Reserves the plan's change until its task ends, and returns the record's key. If another task has
-/// reserved it, this returns the DUPLICATE_REQUEST ending.
+/// Reserves the plan's change until its task ends, and returns the record's key. If another task
+/// has reserved it, this returns the DUPLICATE_REQUEST ending.
 pub async fn reserve(
     storage: &OpenStore,
     log: &IntentLog<'_>,
