@@ -1,4 +1,4 @@
-//! The approvals API.
+//! The approvals API: list the waiting requests, show one, and vote on it.
 
 use axum::body::Bytes;
 use axum::extract::rejection::BytesRejection;
@@ -13,8 +13,10 @@ use countersign_trust::Caller;
 use http::request::Parts;
 use serde_json::json;
 
-use crate::APPROVALS_PATH;
+use crate::refusal::with_refusal_status;
 
+/// Where the approvals API is, below the gate's base URL.
+pub const APPROVALS_PATH: &str = "/api/approvals";
 const MAX_BALLOT_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]
@@ -35,7 +37,7 @@ pub(crate) fn routes(approvals: Approvals, handle: Handle) -> Router {
 async fn list(
     State(api): State<Api>,
     Authenticated(caller): Authenticated,
-) -> Result<Json<Inbox>, Refused> {
+) -> Result<Json<Inbox>, ApiError> {
     Ok(Json(api.approvals.list(&caller).await?))
 }
 
@@ -43,7 +45,7 @@ async fn show(
     State(api): State<Api>,
     Authenticated(caller): Authenticated,
     Path(task): Path<String>,
-) -> Result<Json<RequestDetails>, Refused> {
+) -> Result<Json<RequestDetails>, ApiError> {
     Ok(Json(api.approvals.show(&caller, &task).await?))
 }
 
@@ -52,7 +54,7 @@ async fn decide(
     Authenticated(caller): Authenticated,
     Path(task): Path<String>,
     body: Result<Bytes, BytesRejection>,
-) -> Result<Json<Counted>, Refused> {
+) -> Result<Json<Counted>, ApiError> {
     let body = body.map_err(|_| json::too_large("the decision", MAX_BALLOT_BYTES))?;
     let ballot = json::parse(&body, json::DEFAULT_MAX_DEPTH)?;
     Ok(Json(api.approvals.decide(&caller, Channel::Api, &task, &ballot).await?))
@@ -61,31 +63,32 @@ async fn decide(
 struct Authenticated(Caller);
 
 impl FromRequestParts<Api> for Authenticated {
-    type Rejection = Refused;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(request: &mut Parts, api: &Api) -> Result<Self, Refused> {
+    async fn from_request_parts(request: &mut Parts, api: &Api) -> Result<Self, ApiError> {
         Ok(Self(api.handle.authenticate(request).await?))
     }
 }
 
-struct Refused(Refusal);
+/// A refusal, sent as JSON.
+struct ApiError(Refusal);
 
-impl From<Refusal> for Refused {
+impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         Self(refusal)
     }
 }
 
-impl From<Error> for Refused {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         Self(error.into())
     }
 }
 
-impl IntoResponse for Refused {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let reason = self.0.code().1;
         let body = json!({ "error": { "reason": reason, "message": self.0.to_string() } });
-        crate::refused(Json(body), &self.0)
+        with_refusal_status(Json(body), &self.0)
     }
 }

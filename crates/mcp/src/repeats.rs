@@ -1,8 +1,21 @@
-//! Telling a repeated call from a new one.
+//! Telling a retry from a new request, so that a lost response does not run a change twice.
 //!
-//! MCP gives a call no lasting id, and clients send one again when its answer is lost. So each
-//! caller's call, named by its tool and arguments, has a record of the A2A message id in use for it.
-//! The engine then gives every send of that id the same task.
+//! For example, a chat client calls a tool to restart a service. The restart runs, but the response
+//! is lost, so the client sends the same call again. It must get the first restart's result. If the
+//! user asks for another restart an hour later, the call looks exactly the same, and must run.
+//!
+//! MCP has no idempotency key, so this module makes one. For each caller, tool and arguments, a
+//! record holds an A2A message id, and the engine gives the same task to every send of that id. An
+//! identical call reuses the id in three cases, and otherwise gets a new one:
+//!
+//! 1. The task has not ended.
+//! 2. The task ended less than an hour ago, and its outcome has not been reported to the caller.
+//! 3. The outcome was first reported less than 3 minutes ago, so that response may have been lost.
+//! This holds only if the task may have changed something, and the caller has not asked for another
+//! change since.
+//!
+//! Once the caller has fetched the outcome by the task's id, it has no call left to retry, and the
+//! record is deleted.
 
 use std::time::Duration;
 
@@ -11,69 +24,76 @@ use countersign_engine::store::{RecordWrite, StoreError};
 use countersign_gate::agent::OfferedSkill;
 use countersign_gate::evidence::receipt::stated_ran;
 use countersign_protocol::{Task, TaskState, Timestamp, new_id};
-use countersign_trust::Identity;
+use countersign_trust::{Identity, keyed_digest};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// How long after an answer the same call is taken for one whose answer was lost on the way.
-/// Clients wait a minute before they give up on one.
-const RESEND_WINDOW: Duration = Duration::from_secs(180);
-/// How long an ending that the caller has not heard is kept for its next identical call.
-const UNHEARD_FOR: Duration = Duration::from_secs(3600);
+/// How long after an outcome is reported an identical call still counts as a retry. Clients wait a
+/// minute before they give up on a response.
+const RETRY_WINDOW: Duration = Duration::from_secs(180);
+/// How long an outcome that was never reported is kept for the next identical call.
+const UNREPORTED_WINDOW: Duration = Duration::from_secs(3600);
 /// How long a record outlasts its plan's expiry.
-const MARGIN: Duration = Duration::from_secs(24 * 3600);
-const CALL: &str = "console/call/1/";
-const LATEST: &str = "console/latest-change/1/";
+const EXPIRY_MARGIN: Duration = Duration::from_secs(24 * 3600);
+const CALL_PREFIX: &str = "console/call/1/";
+const LAST_CHANGE_PREFIX: &str = "console/latest-change/1/";
 
-/// This is a stored format.
+/// The record for one caller, tool and arguments. This is a stored format.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Entry {
+struct CallRecord {
     message_id: String,
-    /// When a call first answered with the task's ending.
-    told_at: Option<Timestamp>,
+    /// When a response first carried the task's outcome.
+    #[serde(rename = "toldAt")]
+    reported_at: Option<Timestamp>,
 }
 
-/// One caller's call of one tool with the same arguments, however often it comes.
-pub(super) struct Series<'a> {
+/// What the store remembers of one caller's identical calls: the same tool, with the same
+/// arguments.
+pub(crate) struct CallHistory<'a> {
     engine: &'a Engine,
-    name: String,
-    /// The key of the record of when this caller last asked for a change. Unset where a second run
-    /// does no harm.
-    latest: Option<String>,
-    life: Duration,
+    /// A keyed digest of the caller, the skill and the input.
+    digest: String,
+    /// The key of the record that says when this caller last asked for any change. `None` for a
+    /// read-only skill, where a second run does no harm.
+    last_change_key: Option<String>,
+    lifetime: Duration,
 }
 
-/// The message id in use, and the version of its record.
-pub(super) struct Current {
+/// The message id to send, with the version of the record that holds it.
+pub(crate) struct MessageId {
     version: u64,
-    entry: Entry,
+    call: CallRecord,
+    /// Whether this call made the id, and so cannot be a retry.
     pub is_new: bool,
 }
 
-impl Current {
-    pub fn message_id(&self) -> &str {
-        &self.entry.message_id
+impl MessageId {
+    pub fn as_str(&self) -> &str {
+        &self.call.message_id
     }
 }
 
-/// Whether a call that finds this ending is the same request, and not a wish to run it again.
-fn is_same_request(
+/// Whether a call whose earlier task has ended is a retry, and not a request to run it again. These
+/// are cases 2 and 3 of the module's rule.
+fn is_retry(
     ended_at: Timestamp,
-    told_at: Option<Timestamp>,
-    guarded: bool,
+    reported_at: Option<Timestamp>,
+    may_have_changed: bool,
     last_change: Option<Timestamp>,
     now: Timestamp,
 ) -> bool {
-    // Someone who has gone on to another change has stopped waiting for this one's answer.
-    let has_moved_on = |since| last_change.is_some_and(|it| it > since);
-    match told_at {
-        None => now.since(ended_at) < UNHEARD_FOR,
-        Some(told_at) => guarded && now.since(told_at) < RESEND_WINDOW && !has_moved_on(told_at),
+    // A caller that has asked for another change is no longer waiting for this one's response.
+    let has_moved_on = |since| last_change.is_some_and(|changed_at| changed_at > since);
+    match reported_at {
+        None => now.since(ended_at) < UNREPORTED_WINDOW,
+        Some(reported_at) => {
+            may_have_changed && now.since(reported_at) < RETRY_WINDOW && !has_moved_on(reported_at)
+        }
     }
 }
 
-impl<'a> Series<'a> {
+impl<'a> CallHistory<'a> {
     pub fn new(
         engine: &'a Engine,
         caller: &Identity,
@@ -82,94 +102,106 @@ impl<'a> Series<'a> {
         expiry: Duration,
     ) -> Self {
         let (key, who) = (engine.key(), (caller.tenant(), caller.name()));
-        let latest = (!skill.read_only)
-            .then(|| format!("{LATEST}{}", countersign_trust::keyed_digest(key, "caller", &who)));
+        let last_change_key = (!skill.read_only)
+            .then(|| format!("{LAST_CHANGE_PREFIX}{}", keyed_digest(key, "caller", &who)));
         Self {
             engine,
-            name: countersign_trust::keyed_digest(key, "call", &(who, skill.id, input)),
-            latest,
-            life: expiry + MARGIN,
+            digest: keyed_digest(key, "call", &(who, skill.id, input)),
+            last_change_key,
+            lifetime: expiry + EXPIRY_MARGIN,
         }
     }
 
-    fn put(&self, entry: &Entry, version: u64, life: Duration) -> RecordWrite {
-        RecordWrite::put(format!("{CALL}{}", self.name), entry)
+    fn put(&self, call: &CallRecord, version: u64, lifetime: Duration) -> RecordWrite {
+        RecordWrite::put(format!("{CALL_PREFIX}{}", self.digest), call)
             .expecting(version)
-            .due(Timestamp::now() + life)
+            .due(Timestamp::now() + lifetime)
     }
 
-    /// The id to send. With `spent`, that is a later one than it.
-    pub async fn current(&self, spent: Option<&Current>) -> Result<Current, StoreError> {
+    /// Returns the message id on record. If there is none, or it is `stale`, this stores and
+    /// returns a new one.
+    pub async fn message_id(&self, stale: Option<&MessageId>) -> Result<MessageId, StoreError> {
         loop {
-            let stored = self.engine.store().record(&format!("{CALL}{}", self.name)).await?;
-            let version = match stored.map(|it| it.read::<Entry>()).transpose()? {
-                Some((version, entry))
-                    if spent.is_none_or(|it| it.message_id() != entry.message_id) =>
+            let stored =
+                self.engine.store().record(&format!("{CALL_PREFIX}{}", self.digest)).await?;
+            let version = match stored.map(|record| record.read::<CallRecord>()).transpose()? {
+                Some((version, call))
+                    if stale.is_none_or(|stale| stale.as_str() != call.message_id) =>
                 {
-                    return Ok(Current { version, entry, is_new: false });
+                    return Ok(MessageId { version, call, is_new: false });
                 }
-                other => other.map_or(0, |it| it.0),
+                other => other.map_or(0, |(version, _)| version),
             };
-            let (entry, now) = (
-                Entry { message_id: format!("{}/{}", self.name, new_id()), told_at: None },
-                Timestamp::now(),
-            );
-            let noted =
-                self.latest.iter().map(|key| RecordWrite::put(key, &now).due(now + RESEND_WINDOW));
-            let writes: Vec<_> = noted.chain([self.put(&entry, version, self.life)]).collect();
+            let message_id = format!("{}/{}", self.digest, new_id());
+            let call = CallRecord { message_id, reported_at: None };
+            let now = Timestamp::now();
+            let last_change = self
+                .last_change_key
+                .iter()
+                .map(|key| RecordWrite::put(key, &now).due(now + RETRY_WINDOW));
+            let writes: Vec<_> =
+                last_change.chain([self.put(&call, version, self.lifetime)]).collect();
             match self.engine.store().write_records(&writes, &[]).await {
                 Err(StoreError::RecordChanged) => {}
                 written => {
-                    return written.map(|()| Current { version: version + 1, entry, is_new: true });
+                    return written.map(|()| MessageId {
+                        version: version + 1,
+                        call,
+                        is_new: true,
+                    });
                 }
             }
         }
     }
 
-    /// Whether the task that an earlier call opened answers this one too.
-    pub async fn is_answered_by(&self, current: &Current, task: &Task) -> Result<bool, StoreError> {
+    /// Whether `task`, which sending `id` returned, is the answer to this call. False if it belongs
+    /// to an earlier call, and this one is a new request.
+    pub async fn is_answered_by(&self, id: &MessageId, task: &Task) -> Result<bool, StoreError> {
         let status = &task.status;
-        if current.is_new || !status.state.is_terminal() {
+        if id.is_new || !status.state.is_terminal() {
             return Ok(true);
         }
-        let latest = match &self.latest {
-            Some(key) => self.engine.store().record(key).await?.map(|it| it.read()).transpose()?,
+        let last_change = match &self.last_change_key {
+            Some(key) => {
+                self.engine.store().record(key).await?.map(|record| record.read()).transpose()?
+            }
             None => None,
         };
         let may_have_run = status.state != TaskState::Canceled && stated_ran(status) != Some("no");
-        let guarded = self.latest.is_some() && may_have_run;
-        Ok(is_same_request(
+        let may_have_changed = self.last_change_key.is_some() && may_have_run;
+        Ok(is_retry(
             status.timestamp.unwrap_or_default(),
-            current.entry.told_at,
-            guarded,
-            latest.map(|it| it.1),
+            id.call.reported_at,
+            may_have_changed,
+            last_change.map(|(_, changed_at)| changed_at),
             Timestamp::now(),
         ))
     }
 
-    /// Notes that a call has answered with the task's ending.
-    pub async fn told(&self, current: Current) {
-        if current.entry.told_at.is_none() {
-            let entry = Entry { told_at: Some(Timestamp::now()), ..current.entry };
-            note(self.engine, self.put(&entry, current.version, RESEND_WINDOW)).await;
+    /// Records the time at which the task's outcome was first reported to the caller.
+    pub async fn mark_reported(&self, id: MessageId) {
+        if id.call.reported_at.is_none() {
+            let call = CallRecord { reported_at: Some(Timestamp::now()), ..id.call };
+            write_best_effort(self.engine, self.put(&call, id.version, RETRY_WINDOW)).await;
         }
     }
 }
 
-/// A caller that has asked for an ended task by its id has no call left to send again.
-pub(super) async fn close(engine: &Engine, task: &Task) {
-    let Some(id) = task.history.first().map(|it| &it.message_id) else { return };
-    let key = format!("{CALL}{}", id.split('/').next().unwrap_or_default());
+/// Deletes the record of the call that opened this task, so that the next identical call runs anew.
+/// A caller that has asked for an ended task by its id has no call left to retry.
+pub(crate) async fn forget(engine: &Engine, task: &Task) {
+    let Some(id) = task.history.first().map(|message| &message.message_id) else { return };
+    let key = format!("{CALL_PREFIX}{}", id.split('/').next().unwrap_or_default());
     if let Ok(Some(record)) = engine.store().record(&key).await
-        && let Ok((version, Entry { message_id, .. })) = record.read()
+        && let Ok((version, CallRecord { message_id, .. })) = record.read()
         && message_id == *id
     {
-        note(engine, RecordWrite::delete(key).expecting(version)).await;
+        write_best_effort(engine, RecordWrite::delete(key).expecting(version)).await;
     }
 }
 
-/// If this is lost, the next identical call only hears of the old task once more.
-async fn note(engine: &Engine, write: RecordWrite) {
+/// Ignores a failed write. At worst, the next identical call gets the old task's outcome once more.
+async fn write_best_effort(engine: &Engine, write: RecordWrite) {
     let _ = engine.store().write_records(&[write], &[]).await;
 }
 
@@ -178,9 +210,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_call_is_the_same_request_until_its_ending_has_surely_been_heard() {
+    fn a_call_is_a_retry_until_its_outcome_has_surely_been_received() {
         let at = |seconds: i64| Timestamp::from_millis(seconds * 1000);
-        for (told_at, guarded, last_change, now, expected) in [
+        for (reported_at, may_have_changed, last_change, now, expected) in [
             (None, false, None, 3599, true),
             (None, true, None, 3600, false),
             (Some(10), true, Some(0), 189, true),
@@ -189,9 +221,15 @@ mod tests {
             (Some(10), false, None, 11, false),
         ] {
             assert_eq!(
-                is_same_request(at(0), told_at.map(at), guarded, last_change.map(at), at(now)),
+                is_retry(
+                    at(0),
+                    reported_at.map(at),
+                    may_have_changed,
+                    last_change.map(at),
+                    at(now)
+                ),
                 expected,
-                "{told_at:?} {now}"
+                "{reported_at:?} {now}"
             );
         }
     }

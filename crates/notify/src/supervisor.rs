@@ -1,4 +1,5 @@
-//! Asking a supervising agent. Whatever goes wrong, its seat passes to people; nothing approves.
+//! Asking a supervising agent to review a plan. If anything goes wrong, its seat is escalated to
+//! people: a failure never approves.
 
 use std::time::Duration;
 
@@ -36,10 +37,10 @@ pub struct Supervisor {
     client: OnceCell<Client>,
 }
 
-/// How far the asking about one plan has got. This is a stored format.
+/// How far the review of one plan has got. This is a stored format.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Exchange {
+struct ReviewState {
     digest: String,
     since: Timestamp,
     /// The supervisor's own task, once it has been asked.
@@ -56,7 +57,7 @@ struct Review {
 
 enum Progress {
     Decided(Ballot),
-    LookAgain(Timestamp),
+    PollAt(Timestamp),
 }
 
 #[async_trait]
@@ -65,7 +66,7 @@ impl Follower for Supervisor {
         &self,
         approvals: &Approvals,
         task_id: &str,
-        state: &mut Value,
+        stored: &mut Value,
     ) -> Result<Option<Timestamp>, String> {
         let name = &self.settings.name;
         let pending = approvals.pending_review(name, task_id).await;
@@ -73,9 +74,9 @@ impl Follower for Supervisor {
         let ballot = if pending.is_own_request {
             escalation(&pending, "It cannot decide its own request")
         } else {
-            match self.advance(approvals, &pending, state).await? {
+            match self.advance(approvals, &pending, stored).await? {
                 Progress::Decided(ballot) => ballot,
-                Progress::LookAgain(at) => return Ok(Some(at)),
+                Progress::PollAt(at) => return Ok(Some(at)),
             }
         };
         let mut counted = approvals.decide_as_supervisor(name, task_id, &ballot).await;
@@ -85,7 +86,7 @@ impl Follower for Supervisor {
         }
         match counted {
             Err(Refusal::Protocol(error)) => Err(error.to_string()),
-            // Any other refusal means that the request has moved on without it.
+            // Any other refusal means that the request no longer needs this supervisor's vote.
             _ => Ok(None),
         }
     }
@@ -96,23 +97,23 @@ impl Supervisor {
         Self { settings, client: OnceCell::new() }
     }
 
-    /// Asks the question if it has not been asked, and else looks for its answer.
+    /// Sends the question if it has not been sent, and otherwise polls for the answer.
     async fn advance(
         &self,
         approvals: &Approvals,
         pending: &PendingReview,
-        state: &mut Value,
+        stored: &mut Value,
     ) -> Result<Progress, String> {
-        let Settings { name, timeout: patience, .. } = &self.settings;
-        let earlier = Exchange::deserialize(&*state).ok();
-        let mut exchange =
-            earlier.filter(|earlier| earlier.digest == pending.digest()).unwrap_or(Exchange {
+        let Settings { name, timeout: time_limit, .. } = &self.settings;
+        let earlier = ReviewState::deserialize(&*stored).ok();
+        let mut state =
+            earlier.filter(|earlier| earlier.digest == pending.digest()).unwrap_or(ReviewState {
                 digest: pending.digest().into(),
                 since: Timestamp::now(),
                 task_id: None,
             });
-        // The question gets a span in the task's trace. Each look for its answer does not.
-        let (question, span) = match exchange.task_id {
+        // Sending the question gets a span in the task's trace. Polling does not.
+        let (question, span) = match state.task_id {
             Some(_) => (None, Span::none()),
             None => {
                 let span = task_span!("ask supervisor", pending.head);
@@ -120,9 +121,9 @@ impl Supervisor {
                 (Some(question.map_err(|error| error.to_string())?), span)
             }
         };
-        let call = self.call(pending, question, &mut exchange).instrument(span);
-        let answer = timeout(CALL_TIMEOUT.min(*patience), call).await;
-        *state = json::to_value(&exchange);
+        let call = self.call(pending, question, &mut state).instrument(span);
+        let answer = timeout(CALL_TIMEOUT.min(*time_limit), call).await;
+        *stored = json::to_value(&state);
         let now = Timestamp::now();
         let why_escalated = match answer {
             Ok(Ok(Some(task))) if task.status.state.is_settled() => {
@@ -144,31 +145,32 @@ impl Supervisor {
                 );
                 "It could not be asked; the gate's log has the cause"
             }
-            _ if now >= exchange.since + *patience => "It did not answer in time",
+            _ if now >= state.since + *time_limit => "It did not answer in time",
             _ => {
-                let pause = (now.since(exchange.since) / 4).clamp(FIRST_POLL, SLOWEST_POLL);
-                return Ok(Progress::LookAgain(now + pause));
+                let pause = (now.since(state.since) / 4).clamp(FIRST_POLL, SLOWEST_POLL);
+                return Ok(Progress::PollAt(now + pause));
             }
         };
         Ok(Progress::Decided(escalation(pending, why_escalated)))
     }
 
-    /// Sends the question, or with none, gets the task that the question opened.
+    /// Sends `question` if there is one, and otherwise fetches the task that it opened.
     ///
-    /// The message's id names the plan, so a supervisor that deduplicates reviews it once, however
-    /// often either side restarts. One that has forgotten its task is asked again.
+    /// The message's id has the plan's digest, so a supervisor that deduplicates reviews a plan
+    /// once, however often either side restarts. A supervisor that has lost its task is asked
+    /// again.
     async fn call(
         &self,
         pending: &PendingReview,
         question: Option<Value>,
-        exchange: &mut Exchange,
+        state: &mut ReviewState,
     ) -> Result<Option<Task>, ClientError> {
         let client = self.client.get_or_try_init(|| self.settings.client.clone().connect()).await?;
         let client = client.with_trace(trace::onward(pending.head.trace.as_ref()).as_ref());
         let Some(question) = question else {
-            let found = client.get_task(exchange.task_id.as_deref().unwrap_or_default()).await;
+            let found = client.get_task(state.task_id.as_deref().unwrap_or_default()).await;
             if found.as_ref().is_err_and(|error| error.kind() == Some(ErrorKind::TaskNotFound)) {
-                exchange.task_id = None;
+                state.task_id = None;
             }
             return found.map(Some);
         };
@@ -179,7 +181,7 @@ impl Supervisor {
             .with_deadline(pending.expires_at());
         let request = SendMessageRequest::new(message).with_terms(&terms).return_immediately();
         let task = client.send(request).await?.into_task();
-        exchange.task_id = task.as_ref().map(|task| task.id.clone());
+        state.task_id = task.as_ref().map(|task| task.id.clone());
         Ok(task)
     }
 }
@@ -188,7 +190,7 @@ fn escalation(pending: &PendingReview, why: &str) -> Ballot {
     Ballot::new(Decision::Escalate, pending.digest(), Some(why.into()))
 }
 
-/// The error says why the answer does not count.
+/// Reads the supervisor's finished task as a ballot. The error says why its answer does not count.
 fn read_review(task: &Task, plan_digest: &str) -> Result<Ballot, &'static str> {
     if task.status.state != TaskState::Completed {
         return Err("Its task did not complete");

@@ -1,11 +1,11 @@
-//! Signed events for any chat or paging tool.
+//! Webhooks: signed events for any chat or paging tool.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use countersign_gate::approvals::outbox::Follower;
 use countersign_gate::approvals::{Approvals, RequestDetails, TaskView};
-use countersign_gate::display::visible;
+use countersign_gate::display::{request_url, visible};
 use countersign_gate::evidence::audit::{AuditRecord, Kind};
 use countersign_protocol::Timestamp;
 use countersign_server::signed_post;
@@ -14,8 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{reminder_time, waiting};
-use countersign_gate::display::request_url;
+use crate::follow::{self, reminder_time, waiting_request};
 
 pub struct Settings {
     pub name: String,
@@ -30,16 +29,18 @@ pub struct Webhook {
     pub gate_url: String,
 }
 
-/// This is a stored format.
+/// What has been sent about one task. This is a stored format.
 #[derive(Default, Serialize, Deserialize)]
-struct Memo {
-    /// How many of the task's records have been dealt with.
-    told: usize,
+struct State {
+    /// How many of the task's audit records have been sent or skipped.
+    #[serde(rename = "told")]
+    records_seen: usize,
     /// The digest of the last plan that had its reminder.
     reminded: String,
 }
 
-/// Chat tools read mentions and links in `text`, so none of a requester's words go there.
+/// One event to post. None of a requester's words go in `text`, because chat tools turn it into
+/// mentions and links.
 struct Event {
     kind: &'static str,
     at: Timestamp,
@@ -50,7 +51,7 @@ struct Event {
 impl Event {
     fn of(record: &AuditRecord) -> Option<Self> {
         let only = |names: &[&str]| {
-            names.iter().map(|&it| (it.to_owned(), record.details[it].clone())).collect()
+            names.iter().map(|&name| (name.to_owned(), record.details[name].clone())).collect()
         };
         let (kind, text, details) = match record.kind {
             Kind::Waiting => (
@@ -91,19 +92,20 @@ impl Event {
 }
 
 impl Webhook {
-    /// `past` is the task's records up to the event, so that a late delivery names the right plan.
+    /// Posts one event. `earlier` is the task's audit records up to that event, so that a late
+    /// delivery names the plan that was current then.
     async fn post(
         &self,
         approvals: &Approvals,
         request: &RequestDetails,
-        past: &[AuditRecord],
+        earlier: &[AuditRecord],
         id: &str,
         event: Event,
     ) -> Result<(), String> {
-        let plan = past
+        let plan = earlier
             .iter()
-            .rfind(|it| it.kind == Kind::Plan)
-            .map(|it| &it.details)
+            .rfind(|record| record.kind == Kind::Plan)
+            .map(|record| &record.details)
             .unwrap_or(&Value::Null);
         let (task_id, skill) =
             (&request.summary.task_id, plan["skill"].as_str().unwrap_or_default());
@@ -132,21 +134,23 @@ impl Webhook {
         .await
     }
 
-    async fn tell(
+    async fn notify(
         &self,
         approvals: &Approvals,
-        story: &TaskView,
-        memo: &mut Memo,
+        view: &TaskView,
+        state: &mut State,
     ) -> Result<Option<Timestamp>, String> {
-        let Some(request) = &story.request else { return Ok(None) };
-        for (index, record) in story.timeline.iter().enumerate().skip(memo.told) {
+        let Some(request) = &view.request else { return Ok(None) };
+        for (index, record) in view.timeline.iter().enumerate().skip(state.records_seen) {
             if let Some(event) = Event::of(record) {
-                self.post(approvals, request, &story.timeline[..index], &index.to_string(), event)
+                self.post(approvals, request, &view.timeline[..index], &index.to_string(), event)
                     .await?;
             }
-            memo.told = index + 1;
+            state.records_seen = index + 1;
         }
-        let Some(request) = waiting(story).filter(|it| it.summary.digest != memo.reminded) else {
+        let Some(request) =
+            waiting_request(view).filter(|request| request.summary.digest != state.reminded)
+        else {
             return Ok(None);
         };
         let at = reminder_time(request, self.settings.remind_before);
@@ -156,12 +160,12 @@ impl Webhook {
         self.post(
             approvals,
             request,
-            &story.timeline,
+            &view.timeline,
             &request.summary.digest,
             Event::reminder(request, at),
         )
         .await?;
-        memo.reminded = request.summary.digest.clone();
+        state.reminded = request.summary.digest.clone();
         Ok(None)
     }
 }
@@ -172,10 +176,10 @@ impl Follower for Webhook {
         &self,
         approvals: &Approvals,
         task_id: &str,
-        kept: &mut Value,
+        stored: &mut Value,
     ) -> Result<Option<Timestamp>, String> {
-        super::catch_up(approvals, task_id, kept, async |story, memo| {
-            self.tell(approvals, story, memo).await
+        follow::catch_up(approvals, task_id, stored, async |view, state| {
+            self.notify(approvals, view, state).await
         })
         .await
     }

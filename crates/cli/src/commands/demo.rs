@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use countersign_client::{Client, Trust};
-use countersign_console::web::ticket;
+use countersign_console::web::sign_in_link;
 use countersign_gate::approvals::{Ballot, Decision};
 use countersign_monitor::{Health, Probe, ROLLBACK, Sample, rollback_request};
 use countersign_protocol::{StreamResponse, TaskState};
@@ -55,7 +55,7 @@ pub async fn run(args: Args) -> Result {
     let demo = Demo {
         platform: &platform,
         gate_url: gate.server.url(),
-        console_url: &ticket(gate.server.handle(), oncall_token).await?,
+        console_url: &sign_in_link(gate.server.handle(), oncall_token).await?,
         monitor_token,
         oncall_token,
         approve: args.approve,

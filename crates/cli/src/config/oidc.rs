@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use countersign_console::web::SignIn;
+use countersign_console::web::OidcClient;
 use countersign_gate::settings::ConfigError;
 use countersign_trust::Oidc;
 use schemars::JsonSchema;
@@ -83,9 +83,9 @@ impl ClientTable {
         name: &str,
         provider: &Oidc,
         vault: &mut Vault,
-    ) -> Result<SignIn, ConfigError> {
+    ) -> Result<OidcClient, ConfigError> {
         let at = |key| ["oidc", name, "console", key];
-        Ok(SignIn {
+        Ok(OidcClient {
             name: name.into(),
             provider: provider.clone(),
             client_id: vault.setting(&self.client_id, &at("client_id"))?,
@@ -103,8 +103,8 @@ pub fn resolve(
     tables: &BTreeMap<String, OidcTable>,
     offer: &Offer,
     vault: &mut Vault,
-) -> Result<(Vec<Oidc>, Vec<SignIn>), ConfigError> {
-    let (mut providers, mut sign_ins) = (Vec::<Oidc>::new(), Vec::new());
+) -> Result<(Vec<Oidc>, Vec<OidcClient>), ConfigError> {
+    let (mut providers, mut clients) = (Vec::<Oidc>::new(), Vec::new());
     for (name, table) in tables {
         let provider = table.provider(name, offer)?;
         if providers.iter().any(|it| it.issuer() == provider.issuer()) {
@@ -114,10 +114,10 @@ pub fn resolve(
                 "keep one table for each provider",
             ));
         }
-        sign_ins.extend(
+        clients.extend(
             table.console.as_ref().map(|it| it.resolve(name, &provider, vault)).transpose()?,
         );
         providers.push(provider);
     }
-    Ok((providers, sign_ins))
+    Ok((providers, clients))
 }

@@ -1,9 +1,10 @@
-//! Socket Mode: the gate calls Slack, so clicks arrive without a public address.
+//! Socket Mode: the gate opens a WebSocket to Slack, so it needs no public address to get clicks.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_gate::approvals::{Approvals, Ballot, Decision};
+use countersign_gate::display::sentence;
 use countersign_trust::http::{self as guarded, describe, is_private_channel};
 use futures_util::{SinkExt, StreamExt};
 use reqwest_websocket::{Message, Upgrade, WebSocket};
@@ -12,26 +13,27 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
-use super::{Slack, TIMEOUT, message, with};
+use super::api::{Slack, TIMEOUT, with_members};
+use super::message;
 
-const FIRST_WAIT: Duration = Duration::from_millis(250);
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// After this much silence we ping, and after as much again the connection counts as dead.
-const SILENCE: Duration = Duration::from_secs(20);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Slack {
-    /// Takes clicks until it is dropped.
+    /// Handles clicks, and reconnects with backoff, until the future is dropped.
     pub async fn listen(self: Arc<Self>, approvals: Approvals) {
-        let (mut wait, mut clicks) = (FIRST_WAIT, JoinSet::new());
+        let (mut backoff, mut clicks) = (FIRST_BACKOFF, JoinSet::new());
         loop {
-            if let Err(cause) = self.converse(&approvals, &mut clicks, &mut wait).await {
+            if let Err(cause) = self.run_connection(&approvals, &mut clicks, &mut backoff).await {
                 tracing::warn!(
                     ?cause,
                     "the connection to Slack failed, so its buttons do nothing for now"
                 );
             }
-            sleep(wait).await;
-            wait = (wait * 2).min(LONGEST_WAIT);
+            sleep(backoff).await;
+            backoff = (backoff * 2).min(LONGEST_BACKOFF);
         }
     }
 
@@ -40,23 +42,24 @@ impl Slack {
             self.call(&self.settings.app_token, "apps.connections.open", &json!({})).await?;
         let url = opened["url"]
             .as_str()
-            .and_then(|it| Url::parse(&format!("http{}", it.strip_prefix("ws")?)).ok());
+            .and_then(|url| Url::parse(&format!("http{}", url.strip_prefix("ws")?)).ok());
         let url = url.filter(is_private_channel).ok_or("Slack named no wss address")?;
         let http = guarded::builder().http1_only().build().map_err(describe)?;
         let upgrade = async { http.get(url).upgrade().send().await?.into_websocket().await };
         timeout(TIMEOUT, upgrade).await.map_err(|_| "Slack did not answer")?.map_err(without_url)
     }
 
-    /// Returns when Slack asks for a new connection, as it does every few hours.
-    async fn converse(
+    /// Connects, and handles events until Slack asks for a new connection, as it does every few
+    /// hours.
+    async fn run_connection(
         self: &Arc<Self>,
         approvals: &Approvals,
         clicks: &mut JoinSet<()>,
-        wait: &mut Duration,
+        backoff: &mut Duration,
     ) -> Result<(), String> {
         let (mut socket, mut has_pinged) = (self.connect().await?, false);
         loop {
-            let frame = match timeout(SILENCE, socket.next()).await {
+            let frame = match timeout(IDLE_TIMEOUT, socket.next()).await {
                 Ok(frame) => frame.ok_or("Slack closed it")?.map_err(without_url)?,
                 Err(_) if has_pinged => return Err("Slack went silent".into()),
                 Err(_) => {
@@ -76,29 +79,29 @@ impl Slack {
             }
             while clicks.try_join_next().is_some() {}
             match envelope["type"].as_str() {
-                Some("hello") => *wait = FIRST_WAIT,
+                Some("hello") => *backoff = FIRST_BACKOFF,
                 Some("disconnect") => return Ok(()),
-                Some("interactive") => drop(
-                    clicks
-                        .spawn(self.clone().answer(approvals.clone(), envelope["payload"].take())),
-                ),
+                Some("interactive") => {
+                    let click = envelope["payload"].take();
+                    clicks.spawn(self.clone().handle_click(approvals.clone(), click));
+                }
                 _ => {}
             }
         }
     }
 
-    /// A vote that counts changes the message through the outbox. One that does not is explained
-    /// to its sender alone.
-    async fn answer(self: Arc<Self>, approvals: Approvals, click: Value) {
-        let (action, user) =
-            (&click["actions"][0], click["user"]["id"].as_str().unwrap_or_default());
+    /// Counts a click as a vote. If it counts, the outbox updates the message. If not, only the
+    /// person who clicked is told why.
+    async fn handle_click(self: Arc<Self>, approvals: Approvals, click: Value) {
+        let action = &click["actions"][0];
+        let user = click["user"]["id"].as_str().unwrap_or_default();
         let decision = match action["action_id"].as_str() {
             Some("approve") => Decision::Approve,
             Some("deny") => Decision::Deny,
             _ => return,
         };
         let (task_id, digest) =
-            action["value"].as_str().and_then(|it| it.split_once(' ')).unwrap_or_default();
+            action["value"].as_str().and_then(|value| value.split_once(' ')).unwrap_or_default();
         let refusal = match &approvals.gate().slack_member(user) {
             Some(name) => match approvals
                 .decide_in_slack(name, task_id, &Ballot::new(decision, digest, None))
@@ -110,18 +113,16 @@ impl Slack {
             None => format!("no identity of the gate has slack = {user:?}"),
         };
         tracing::info!(?user, task = ?task_id, ?refusal, "refused a click in Slack");
-        let place = [("channel", click["channel"]["id"].clone()), ("user", user.into())];
-        let reply = with(
-            message::notice("Nothing was decided", &countersign_gate::display::sentence(&refusal)),
-            place,
-        );
-        if let Err(cause) = self.chat("chat.postEphemeral", reply).await {
+        let address = [("channel", click["channel"]["id"].clone()), ("user", user.into())];
+        let reply =
+            with_members(message::notice("Nothing was decided", &sentence(&refusal)), address);
+        if let Err(cause) = self.call_as_bot("chat.postEphemeral", reply).await {
             tracing::warn!(?cause, "could not tell someone in Slack why their click did not count");
         }
     }
 }
 
-/// The socket's address holds a ticket.
+/// Describes an error without the socket's URL, which holds a secret ticket.
 fn without_url(error: reqwest_websocket::Error) -> String {
     match error {
         reqwest_websocket::Error::Reqwest(error) => describe(error),

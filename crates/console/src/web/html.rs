@@ -1,0 +1,35 @@
+//! Rendering a template as HTML.
+
+use std::fmt;
+
+use askama::Template;
+use askama::filters::Escaper;
+use axum::response::{Html, IntoResponse, Response};
+use countersign_gate::display::visible;
+use http::StatusCode;
+
+use super::user::User;
+
+/// What `base.html` needs for the header and footer of every page.
+pub(super) struct Layout<'a> {
+    /// The path that links to other pages begin with.
+    pub base: &'a str,
+    /// The gate's name.
+    pub gate: &'a str,
+    pub user: Option<&'a User>,
+}
+
+pub(super) fn render(page: &impl Template) -> Response {
+    page.render().map(Html).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
+}
+
+/// Escapes HTML, and makes invisible characters visible. `askama.toml` applies it to every
+/// template, so that no page can forget it.
+#[derive(Clone, Copy)]
+pub(crate) struct VisibleHtml;
+
+impl Escaper for VisibleHtml {
+    fn write_escaped_str<W: fmt::Write>(&self, page: W, text: &str) -> fmt::Result {
+        askama::filters::Html.write_escaped_str(page, &visible::escape(text, &['\n', '\t']))
+    }
+}

@@ -1,0 +1,7 @@
+//! The handlers, in a file for each page.
+
+pub(super) mod history;
+pub(super) mod inbox;
+pub(super) mod report;
+pub(super) mod request;
+pub(super) mod sign_in;
