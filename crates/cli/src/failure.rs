@@ -11,7 +11,7 @@ use crate::print::{self, Format};
 
 pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
-/// What rustls and hyper say of the two usual mistakes with TLS, and what to do then.
+/// Words in the errors of the two usual TLS mistakes, from rustls and hyper, each with its hint.
 const TLS_HINTS: [(&str, &str); 2] = [
     ("UnknownIssuer", "if its authority is a private one, name that with --cacert FILE"),
     ("invalid HTTP version", "it may serve TLS; begin its address with https://"),
@@ -46,8 +46,8 @@ impl Failure {
         Self::new(1, "A2ACLI_ERR_INTERNAL", message)
     }
 
-    /// A failure with a code of our own.
-    pub fn ours(code: &str, message: impl Display) -> Self {
+    /// A failure with a code that the specification does not have: `COUNTERSIGN_` and then `code`.
+    pub fn with_code(code: &str, message: impl Display) -> Self {
         Self::new(1, format!("COUNTERSIGN_{code}"), message)
     }
 
@@ -63,8 +63,9 @@ impl Failure {
         Self::new(5, "A2ACLI_ERR_TIMEOUT", message)
     }
 
-    /// The result has been printed, and it is not the one that the user asked to insist on.
-    pub fn verdict(message: impl Display) -> Self {
+    /// A failure for a command that has printed its result, when that result should give a nonzero
+    /// exit code: a failed check, say, or an unfinished task under `--fail`.
+    pub fn after_result(message: impl Display) -> Self {
         Self { after_result: true, ..Self::other(message) }
     }
 
@@ -80,8 +81,8 @@ impl Failure {
     }
 
     /// Adds to the message what followed from the failure.
-    pub fn and(mut self, sequel: impl Display) -> Self {
-        self.message = format!("{}; {sequel}", self.message);
+    pub fn and(mut self, consequence: impl Display) -> Self {
+        self.message = format!("{}; {consequence}", self.message);
         self
     }
 
@@ -95,7 +96,12 @@ impl Failure {
             eprintln!("  help: {}", print::line(hint));
         }
         if format == Format::Json && !self.after_result {
-            let mut error = json!({ "code": self.code, "message": self.message, "hint": self.hint, "a2aCode": self.a2a_code });
+            let mut error = json!({
+                "code": self.code,
+                "message": self.message,
+                "hint": self.hint,
+                "a2aCode": self.a2a_code,
+            });
             if let Some(id) = self.task_id {
                 error["taskId"] = json!(id);
             }
@@ -126,7 +132,7 @@ impl From<ClientError> for Failure {
             ClientError::UnusableCard(_) | ClientError::Untrusted(_) => {
                 Self::new(1, "A2ACLI_ERR_CARD_INVALID", error)
             }
-            ClientError::ArtifactRefused(_) => Self::ours("ARTIFACT_REFUSED", error),
+            ClientError::ArtifactRefused(_) => Self::with_code("ARTIFACT_REFUSED", error),
             ClientError::Setup(_) => Self::usage(error),
             _ => {
                 let failure = Self::unreachable(error);

@@ -15,21 +15,22 @@ pub fn read_text(path: &Path) -> Result<String, String> {
     read(path, is_content.then_some("a file whose name looks like a file's content"))
 }
 
-/// Whether this is the text of a file, such as a key or a config, where its path belongs.
+/// Whether a supposed path looks like a file's content, such as a pasted key or config.
 pub fn looks_like_content(path: &str) -> bool {
     path.contains(['\n', '{']) || path.contains("-----BEGIN")
 }
 
-/// As `read_text`, for a file that holds a secret. `named_by` is the flag or key that gave the
-/// path, which may be the secret itself, pasted in its place.
+/// As `read_text`, for a file that holds a secret. The secret itself may have been pasted in place
+/// of the path, so if there is no such file, the error quotes only `named_by`: the flag or key that
+/// gave the path.
 pub fn read_secret(path: &Path, named_by: &str) -> Result<String, String> {
     read(path, Some(&format!("the file that {named_by} names")))
 }
 
-/// An error has `in_other_words` in place of a path that names no file.
-fn read(path: &Path, in_other_words: Option<&str>) -> Result<String, String> {
+/// If no file is at `path`, the error uses `description` instead of quoting the path.
+fn read(path: &Path, description: Option<&str>) -> Result<String, String> {
     let text = std::fs::read_to_string(path).map_err(|error| {
-        let name = in_other_words.filter(|_| !path.exists());
+        let name = description.filter(|_| !path.exists());
         format!("cannot read {}: {error}", name.map_or(path.to_string_lossy(), Into::into))
     })?;
     Ok(text.trim_start_matches('\u{feff}').into())

@@ -1,4 +1,5 @@
-//! Saved sign-ins: one private file for each agent's origin, which alone gets that token.
+//! Saved sign-ins. Each agent's origin has one private file, and its token is sent only to that
+//! origin.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -23,18 +24,18 @@ pub fn save(origin: &str, login: &Login) -> Result<PathBuf> {
         .ok_or_else(|| Failure::other("there is no home folder to keep the sign-in in"))?;
     let folder = file.parent().unwrap_or(&file);
     make_private_folder(folder)?;
-    // Only its owner can read a temporary file, and it replaces the old one whole.
+    // A temporary file is readable only by its owner, and replaces the old file atomically.
     let write = || -> io::Result<File> {
-        let mut draft = NamedTempFile::new_in(folder)?;
-        draft.write_all(json::to_string(login).as_bytes())?;
-        Ok(draft.persist(&file)?)
+        let mut temporary = NamedTempFile::new_in(folder)?;
+        temporary.write_all(json::to_string(login).as_bytes())?;
+        Ok(temporary.persist(&file)?)
     };
     write().map_err(|error| Failure::other(format!("cannot write {}: {error}", file.display())))?;
     Ok(file)
 }
 
 pub fn exists(origin: &str) -> bool {
-    file_of(origin).is_some_and(|it| it.exists())
+    file_of(origin).is_some_and(|file| file.exists())
 }
 
 pub fn forget(origin: &str) -> Result {
@@ -49,9 +50,11 @@ pub fn forget(origin: &str) -> Result {
 /// The saved token for this origin, renewed if it has run out.
 pub async fn token(origin: &str) -> Result<Option<String>> {
     let Some(file) = file_of(origin) else { return Ok(None) };
-    // A provider may take a second use of one refresh token for theft.
-    let lock = File::create(file.with_extension("lock")).and_then(|it| it.lock().map(|()| it));
-    let _alone =
+    // Lock out other runs, since an identity provider may treat a second use of one refresh token
+    // as theft.
+    let lock =
+        File::create(file.with_extension("lock")).and_then(|lock| lock.lock().map(|()| lock));
+    let _guard =
         lock.map_err(|error| Failure::other(format!("cannot lock {}: {error}", file.display())))?;
     let login: Login =
         serde_json::from_str(&read_text(&file).map_err(Failure::other)?).map_err(|_| {

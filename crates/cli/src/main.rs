@@ -1,4 +1,13 @@
 //! The `countersign` binary: arguments, config, wiring and printing.
+//!
+//! | Modules | What they have |
+//! |---|---|
+//! | `commands` | One module for each command. `commands::serve` wires the gate together. |
+//! | `options` | Options that several commands take |
+//! | `config` | The gate's and the monitor's config files |
+//! | `print`, `failure` | Results and errors, as text or JSON |
+//! | `probes`, `signals`, `telemetry` | Health routes, signal handlers, logs and traces |
+//! | `files`, `logins`, `operator` | The user's files, saved sign-ins, and name and answers |
 
 mod commands;
 mod config;
@@ -6,22 +15,24 @@ mod failure;
 mod files;
 mod logins;
 mod operator;
+mod options;
 mod print;
 mod probes;
 mod signals;
-mod since;
 mod telemetry;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use countersign_backend::watchdog;
+use countersign_sandbox::release;
 
 use crate::commands::{
     approvals, audit, backup, card, check, demo, doctor, erase, freeze, init, keys, login, mcp,
     monitor, policy, receipt, report, schema, send, serve, task,
 };
-use crate::config::ConfigFile;
 use crate::failure::Failure;
+use crate::options::ConfigFile;
 use crate::print::Format;
 
 /// Lets one agent ask for a risky action without holding the credential for it.
@@ -93,18 +104,19 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     SandboxRelease { image: String },
-    #[command(hide = true, name = countersign_backend::watchdog::COMMAND)]
+    #[command(hide = true, name = watchdog::COMMAND)]
     Watchdog,
 }
 
-/// The exporter has an HTTP client that must be made and dropped outside the runtime.
+/// The async runtime starts only in `run`, because the trace exporter has an HTTP client that must
+/// be made and dropped outside it.
 fn main() -> ExitCode {
     let Cli { command, output, log_format } = Cli::parse();
     let (service, level) = match command {
         Command::Serve(_) => ("countersign", "info"),
         Command::Monitor(_) => ("countersign-monitor", "info"),
         Command::Watchdog => {
-            countersign_backend::watchdog::run();
+            watchdog::run();
             return ExitCode::SUCCESS;
         }
         _ => ("countersign-cli", "error"),
@@ -144,8 +156,6 @@ async fn run(command: Command, output: Format) -> failure::Result {
         Command::Card(args) => card::run(args, output).await,
         Command::Check(args) => check::run(args, output).await,
         Command::Watchdog => Ok(()),
-        Command::SandboxRelease { image } => {
-            countersign_sandbox::release::serve(image).await.map_err(Failure::other)
-        }
+        Command::SandboxRelease { image } => release::serve(image).await.map_err(Failure::other),
     }
 }

@@ -23,7 +23,8 @@ pub fn routes(gate: Arc<Gate>, handle: Handle) -> Router {
         .route("/metrics", get(scrape).with_state((gate, handle)))
 }
 
-/// A backend that is down does not count: the gate must stay reachable to say so.
+/// Whether the gate can take requests. A backend that is down does not make it unready, since the
+/// gate must stay reachable to report that.
 async fn ready(State(handle): State<Handle>) -> (StatusCode, &'static str) {
     if engine_of(&handle).is_draining() {
         return (StatusCode::SERVICE_UNAVAILABLE, "the gate is stopping\n");
@@ -36,13 +37,13 @@ async fn ready(State(handle): State<Handle>) -> (StatusCode, &'static str) {
 }
 
 async fn scrape(State((gate, handle)): State<(Arc<Gate>, Handle)>, request: Parts) -> Response {
-    match admit(&handle, &request).await {
+    match authorize(&handle, &request).await {
         Ok(()) => ([(CONTENT_TYPE, OPEN_METRICS)], gate.metrics().await).into_response(),
         Err(error) => with_status(format!("{error}\n").into_response(), &error),
     }
 }
 
-async fn admit(handle: &Handle, request: &Parts) -> Result<(), Error> {
+async fn authorize(handle: &Handle, request: &Parts) -> Result<(), Error> {
     let caller = handle.authenticate(request).await?;
     caller.require_scope(OBSERVE_SCOPE)?;
     let problem = "the metrics count every tenant, so they are for an identity that is in none";

@@ -24,7 +24,8 @@ pub fn stop() -> Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
 
-/// It listens from this call on, so that a signal during the start does not end the process.
+/// Yields on each SIGHUP. It listens from this call on, so that a signal during startup does not
+/// end the process.
 #[cfg(unix)]
 pub fn hangups() -> Result<impl Stream<Item = ()> + Unpin> {
     let mut hangups = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())

@@ -26,52 +26,58 @@ pub struct Telemetry(Option<SdkTracerProvider>);
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
-        let _ = self.0.take().map(|it| it.shutdown());
+        let _ = self.0.take().map(|provider| provider.shutdown());
     }
 }
 
-/// Only our own crates log: at their verbose levels, the HTTP and MCP libraries print payloads.
-/// Spans are exported without the log's lines, and only if OpenTelemetry's own variables name a collector.
+/// Starts the log, and the export of traces if OpenTelemetry's own variables name a collector.
+///
+/// Only our own crates log, because at verbose levels the HTTP and MCP libraries print payloads.
+/// Spans are exported without the log's lines.
 pub fn start(service: &'static str, default_level: &str, format: Format) -> Result<Telemetry> {
-    let level =
-        std::env::var("COUNTERSIGN_LOG").ok().filter(|it| it.parse::<tracing::Level>().is_ok());
+    let level = std::env::var("COUNTERSIGN_LOG")
+        .ok()
+        .filter(|level| level.parse::<tracing::Level>().is_ok());
     let log = fmt::layer().with_target(false).with_writer(std::io::stderr);
     let log = match format {
         Format::Text => log.with_ansi(std::io::stderr().is_terminal()).boxed(),
         Format::Json => log.json().flatten_event(true).with_current_span(false).boxed(),
     };
-    let is_set = |name| std::env::var_os(name).is_some_and(|it| !it.is_empty());
-    let provider = (is_set("OTEL_EXPORTER_OTLP_ENDPOINT")
-        || is_set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
-    .then(|| {
-        let exporter = SpanExporter::builder().with_http().build().map_err(|_| {
-            Failure::usage("the OTEL_EXPORTER_OTLP_ variables do not name an OTLP/HTTP collector")
-        })?;
-        let resource = if is_set("OTEL_SERVICE_NAME") {
-            Resource::builder()
-        } else {
-            Resource::builder().with_service_name(service)
-        };
-        BRIDGE.get_or_init(|| Bridge { set_parent, context_of });
-        Ok::<_, Failure>(
-            SdkTracerProvider::builder()
-                .with_resource(resource.build())
-                .with_batch_exporter(exporter)
-                .build(),
-        )
-    });
-    let provider = provider.transpose()?;
-    let spans = provider.as_ref().map(|it| {
+
+    let has_collector =
+        is_set("OTEL_EXPORTER_OTLP_ENDPOINT") || is_set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT");
+    let provider = has_collector.then(|| tracer_provider(service)).transpose()?;
+    let spans = provider.as_ref().map(|provider| {
         let layer = tracing_opentelemetry::layer()
-            .with_tracer(it.tracer("countersign"))
+            .with_tracer(provider.tracer("countersign"))
             .with_location(false)
             .with_threads(false);
-        layer.with_filter(filter_fn(|it| it.is_span() && it.target().starts_with("countersign")))
+        layer.with_filter(filter_fn(|metadata| {
+            metadata.is_span() && metadata.target().starts_with("countersign")
+        }))
     });
     let filter =
         EnvFilter::new(format!("off,countersign={}", level.as_deref().unwrap_or(default_level)));
     tracing_subscriber::registry().with(log.with_filter(filter)).with(spans).init();
     Ok(Telemetry(provider))
+}
+
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| !value.is_empty())
+}
+
+fn tracer_provider(service: &'static str) -> Result<SdkTracerProvider> {
+    let exporter = SpanExporter::builder().with_http().build().map_err(|_| {
+        Failure::usage("the OTEL_EXPORTER_OTLP_ variables do not name an OTLP/HTTP collector")
+    })?;
+    let resource = if is_set("OTEL_SERVICE_NAME") {
+        Resource::builder()
+    } else {
+        Resource::builder().with_service_name(service)
+    };
+    BRIDGE.get_or_init(|| Bridge { set_parent, context_of });
+    let provider = SdkTracerProvider::builder().with_resource(resource.build());
+    Ok(provider.with_batch_exporter(exporter).build())
 }
 
 fn set_parent(span: &Span, parent: &TraceContext) {
@@ -85,6 +91,6 @@ fn context_of(span: &Span) -> Option<TraceContext> {
     TraceContextPropagator::new().inject_context(&span.context(), &mut headers);
     TraceContext::parse(
         headers.get("traceparent")?,
-        headers.get("tracestate").map(String::as_str).filter(|it| !it.is_empty()),
+        headers.get("tracestate").map(String::as_str).filter(|state| !state.is_empty()),
     )
 }

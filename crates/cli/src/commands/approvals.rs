@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use super::connect::Agent;
 use crate::failure::{Failure, Result};
 use crate::operator::ask;
+use crate::options::Agent;
 use crate::print::{self, Format};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -60,7 +60,7 @@ struct VoteArgs {
 }
 
 pub async fn run(Args { command, agent }: Args, format: Format) -> Result {
-    agent.limit(async { command.run(&Api::connect(&agent).await?, format).await }).await
+    agent.within_timeout(async { command.run(&Api::connect(&agent).await?, format).await }).await
 }
 
 impl Command {
@@ -70,13 +70,13 @@ impl Command {
                 return api
                     .send::<Inbox>(&[], None)
                     .await
-                    .map(|it| format.print(&it, print::approval::inbox));
+                    .map(|inbox| format.print(&inbox, print::approval::inbox));
             }
             Self::Show { task_id } => {
                 return api
                     .show(&task_id)
                     .await
-                    .map(|it| format.print(&it, print::approval::waiting));
+                    .map(|request| format.print(&request, print::approval::waiting));
             }
             Self::Approve { vote, break_glass } => (vote, Decision::Approve, break_glass),
             Self::Deny(vote) => (vote, Decision::Deny, false),
@@ -112,7 +112,7 @@ async fn confirm(waiting: &RequestDetails, yes: bool) -> Result {
     if yes || ask("Approve this plan?").await == Some(true) {
         return Ok(());
     }
-    Err(Failure::ours("NOT_APPROVED", "nothing was decided")
+    Err(Failure::with_code("NOT_APPROVED", "nothing was decided")
         .hint("answer y, or pass --yes; `approvals deny` ends the request"))
 }
 
@@ -160,18 +160,19 @@ impl Api {
         );
         let request =
             self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        let lost =
+        let no_answer =
             |error| Failure::unreachable(format!("no answer from the gate: {}", describe(error)));
-        let response = request.send().await.map_err(lost)?;
+        let response = request.send().await.map_err(no_answer)?;
         let status = response.status();
-        let body =
-            guarded::read_body(response, Limits::default().max_bytes).await.map_err(lost)??;
+        let body = guarded::read_body(response, Limits::default().max_bytes)
+            .await
+            .map_err(no_answer)??;
         let body: Value = json::parse(&body, usize::MAX).unwrap_or_default();
         match (body["error"]["reason"].as_str(), body["error"]["message"].as_str()) {
             (_, Some(message)) if status == 401 => {
                 Err(Error::new(ErrorKind::Unauthenticated, message).into())
             }
-            (Some(reason), Some(message)) => Err(Failure::ours(reason, message)),
+            (Some(reason), Some(message)) => Err(Failure::with_code(reason, message)),
             _ => json::from_value(&body).map_err(|_| {
                 Failure::other(format!(
                     "the agent answered {status}, and not as a Countersign gate does"

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use countersign_engine::store::{AuditQuery, Store};
-use countersign_gate::evidence::audit::Kind;
-use countersign_gate::evidence::audit::{self, AuditRecord, Verification};
+use countersign_gate::evidence::audit::{self, AuditRecord, Kind, Verification};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::config::{self, ConfigFile, Opened};
+use crate::config::{self, StoreAndKeys};
 use crate::failure::{Failure, Result};
 use crate::files::read_text;
+use crate::options::ConfigFile;
 use crate::print::{self, Fields, Format};
 
 #[derive(clap::Args)]
@@ -55,28 +55,28 @@ struct Filter {
 }
 
 #[derive(Serialize)]
-struct Numbered {
+struct NumberedRecord {
     number: u64,
     #[serde(flatten)]
     record: AuditRecord,
 }
 
 pub async fn run(args: Args, format: Format) -> Result {
-    let Opened { storage, keys } = config::load_state(&args.config.path)?.visit().await?;
+    let StoreAndKeys { storage, keys } = config::load_store(&args.config.path)?.attach().await?;
     let ring = keys.ring();
     match args.command {
         Command::List(filter) => {
-            format.print(&list(&*storage.store, filter).await?, |it| describe(it))
+            format.print(&list(&*storage.store, filter).await?, |records| describe(records))
         }
         Command::Verify { checkpoint } => {
             let exported =
-                checkpoint.map(|it| read_text(&it)).transpose().map_err(Failure::usage)?;
-            let report = audit::verify(&storage, &ring, exported.as_deref().map(str::trim))
+                checkpoint.map(|file| read_text(&file)).transpose().map_err(Failure::usage)?;
+            let verification = audit::verify(&storage, &ring, exported.as_deref().map(str::trim))
                 .await
                 .map_err(Failure::other)?;
-            format.print(&report, summarise);
-            if !report.problems.is_empty() {
-                return Err(Failure::verdict("the audit trail is not as the gate wrote it"));
+            format.print(&verification, summarise);
+            if !verification.problems.is_empty() {
+                return Err(Failure::after_result("the audit trail is not as the gate wrote it"));
             }
         }
         Command::Checkpoint => {
@@ -96,10 +96,10 @@ pub async fn run(args: Args, format: Format) -> Result {
 async fn list(
     store: &dyn Store,
     Filter { task_id, kind, contains, before, limit }: Filter,
-) -> Result<Vec<Numbered>> {
+) -> Result<Vec<NumberedRecord>> {
     let query = AuditQuery {
         task_id,
-        kind: kind.map(|it| it.to_string()),
+        kind: kind.map(|kind| kind.to_string()),
         contains,
         after: before,
         limit,
@@ -110,7 +110,7 @@ async fn list(
     rows.iter()
         .rev()
         .map(|row| {
-            Ok(Numbered {
+            Ok(NumberedRecord {
                 number: row.number,
                 record: AuditRecord::read(row).map_err(Failure::other)?,
             })
@@ -118,20 +118,22 @@ async fn list(
         .collect()
 }
 
-fn describe(records: &[Numbered]) -> Fields {
+fn describe(records: &[NumberedRecord]) -> Fields {
     let mut fields = Fields::default();
-    for Numbered { number, record } in records {
+    for NumberedRecord { number, record } in records {
         let task = record.task_id.as_deref().unwrap_or("-");
         fields.field(&number.to_string(), format!("{} {task} {}", record.at, record.describe()));
     }
     fields
 }
 
-fn summarise(report: &Verification) -> Fields {
+fn summarise(verification: &Verification) -> Fields {
     let mut fields = Fields::default();
-    fields.field("Records", report.records).field("Checkpoints", report.checkpoints);
-    fields.field("Newer than the last checkpoint", report.unsealed);
-    report.problems.iter().for_each(|it| _ = fields.field("Problem", it));
-    fields.field("Result", if report.problems.is_empty() { "intact" } else { "altered" });
+    fields.field("Records", verification.records).field("Checkpoints", verification.checkpoints);
+    fields.field("Newer than the last checkpoint", verification.unsealed);
+    for problem in &verification.problems {
+        fields.field("Problem", problem);
+    }
+    fields.field("Result", if verification.problems.is_empty() { "intact" } else { "altered" });
     fields
 }

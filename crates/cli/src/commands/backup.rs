@@ -7,8 +7,9 @@ use countersign_gate::admin::restore;
 use countersign_store::{attach_sqlite, copy_sqlite};
 use serde_json::json;
 
-use crate::config::{self, ConfigFile};
+use crate::config;
 use crate::failure::{Failure, Result};
+use crate::options::ConfigFile;
 use crate::print::{Fields, Format};
 
 #[derive(clap::Args)]
@@ -20,25 +21,25 @@ pub struct Args {
 }
 
 pub async fn run(Args { file, config }: Args, format: Format) -> Result {
-    let state = config::load_state(&config.path)?;
-    let store = state.file().ok_or_else(|| {
+    let settings = config::load_store(&config.path)?;
+    let store = settings.file().ok_or_else(|| {
         Failure::usage("this copies a SQLite store")
             .hint("use pg_dump, and after a restore start with `serve --restored`")
     })?;
-    let key = state.visit().await?.storage.key;
+    let key = settings.attach().await?.storage.key;
     let unwritable =
         |error: std::io::Error| Failure::other(format!("cannot write {}: {error}", file.display()));
-    // The copy gets its name only once it is whole and marked.
+    // The copy gets its name only once it is complete, and marked as a backup.
     let folder = config::folder_of(&file)?;
-    let draft = tempfile::NamedTempFile::new_in(&folder).map_err(unwritable)?;
-    copy_sqlite(&store, draft.path()).map_err(Failure::other)?;
-    let copy = attach_sqlite(draft.path(), key).map_err(Failure::other)?.store;
+    let temporary = tempfile::NamedTempFile::new_in(&folder).map_err(unwritable)?;
+    copy_sqlite(&store, temporary.path()).map_err(Failure::other)?;
+    let copy = attach_sqlite(temporary.path(), key).map_err(Failure::other)?.store;
     restore::mark(&*copy).await.map_err(Failure::other)?;
-    // Until then, the mark is only in the write-ahead log.
+    // Until this runs, the mark is only in the write-ahead log.
     copy.scrub().await.map_err(Failure::other)?;
     drop(copy);
-    draft.as_file().sync_all().map_err(unwritable)?;
-    draft.persist_noclobber(&file).map_err(|lost| unwritable(lost.error))?;
+    temporary.as_file().sync_all().map_err(unwritable)?;
+    temporary.persist_noclobber(&file).map_err(|failed| unwritable(failed.error))?;
     sync_folder(&folder).map_err(unwritable)?;
     format.print(&json!({ "file": file.to_string_lossy() }), |_| {
         let mut fields = Fields::default();

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use countersign_client::VerifiedCard;
+use countersign_protocol::json;
+use countersign_trust::card::sign;
 use countersign_trust::{KeySet, SigningKey};
 
-use super::connect::Agent;
 use crate::failure::{Failure, Result};
 use crate::files::{read_json, read_secret};
+use crate::options::Agent;
 use crate::print::{self, Fields, Format};
 
 #[derive(clap::Args)]
@@ -48,7 +50,7 @@ enum Command {
 }
 
 pub async fn run(Args { command, agent }: Args, format: Format) -> Result {
-    agent.limit(command.run(agent.clone(), format)).await
+    agent.within_timeout(command.run(agent.clone(), format)).await
 }
 
 impl Command {
@@ -65,12 +67,9 @@ impl Command {
                 let key = SigningKey::from_pem(pem.as_bytes())
                     .map_err(|error| Failure::usage(format!("{}: {error}", key.display())))?;
                 let mut card = read_json(&file)?;
-                countersign_trust::card::sign(&mut card, &[&key], jku.as_deref())
-                    .map_err(Failure::other)?;
+                sign(&mut card, &[&key], jku.as_deref()).map_err(Failure::other)?;
                 if let Some(path) = jwks_out {
-                    let jwks = countersign_protocol::json::to_string(&KeySet::new([key
-                        .public_jwk()
-                        .clone()]));
+                    let jwks = json::to_string(&KeySet::new([key.public_jwk().clone()]));
                     std::fs::write(&path, jwks).map_err(|error| {
                         Failure::other(format!("cannot write {}: {error}", path.display()))
                     })?;
@@ -88,44 +87,50 @@ impl Command {
 }
 
 pub fn signature(card: &VerifiedCard) -> String {
-    card.signature().map_or("absent".into(), |it| {
-        format!("verified, in the {} form, with the key {}", it.form, it.key_id)
+    card.signature().map_or("absent".into(), |signature| {
+        format!("verified, in the {} form, with the key {}", signature.form, signature.key_id)
     })
 }
 
 fn describe(verified: &VerifiedCard) -> Fields {
-    let (card, mut fields) = (verified.card(), Fields::default());
+    let card = verified.card();
+    let mut fields = Fields::default();
     fields
         .field("Name", &card.name)
         .field("Description", &card.description)
         .field("Version", &card.version);
     fields.field("Signature", signature(verified));
-    let can = &card.capabilities;
+    let capabilities = &card.capabilities;
     for (name, has) in [
-        ("streaming", can.streaming),
-        ("push notifications", can.push_notifications),
-        ("extended card", can.extended_agent_card),
+        ("streaming", capabilities.streaming),
+        ("push notifications", capabilities.push_notifications),
+        ("extended card", capabilities.extended_agent_card),
     ] {
         fields.field("Capability", if has == Some(true) { name } else { "" });
     }
-    for it in &card.supported_interfaces {
+    for interface in &card.supported_interfaces {
         fields.field(
             "Interface",
-            format!("{} {} at {}", it.protocol_binding, it.protocol_version, it.url),
+            format!(
+                "{} {} at {}",
+                interface.protocol_binding, interface.protocol_version, interface.url
+            ),
         );
     }
     for name in card.security_schemes.keys() {
         fields.field("Security scheme", name);
     }
-    for it in &can.extensions {
+    for extension in &capabilities.extensions {
         fields.field(
             "Extension",
-            format!("{}{}", it.uri, if it.required { " (required)" } else { "" }),
+            format!("{}{}", extension.uri, if extension.required { " (required)" } else { "" }),
         );
     }
-    for it in &card.skills {
-        fields.field("Skill", format!("{}: {}", it.id, it.description));
-        it.examples.iter().for_each(|example| _ = fields.field("Example", example));
+    for skill in &card.skills {
+        fields.field("Skill", format!("{}: {}", skill.id, skill.description));
+        for example in &skill.examples {
+            fields.field("Example", example);
+        }
     }
     fields
 }

@@ -1,5 +1,6 @@
 //! `countersign demo`: the whole handshake on this machine, through the real gate.
 
+use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,14 +11,16 @@ use countersign_gate::approvals::{Ballot, Decision};
 use countersign_monitor::{Health, Probe, ROLLBACK, Sample, rollback_request};
 use countersign_protocol::{StreamResponse, TaskState};
 use countersign_sandbox::Platform;
-use countersign_trust::random_token;
+use countersign_trust::{http, random_token};
+use serde_json::json;
 
 use super::approvals::Api;
-use super::connect::Agent;
 use super::serve;
 use crate::failure::{Failure, Result};
 use crate::operator::ask;
+use crate::options::Agent;
 use crate::print::{self, Fields, line};
+use crate::signals;
 
 const SERVICE: &str = "app-x";
 const CHECKS: usize = 5;
@@ -33,7 +36,7 @@ pub struct Args {
 struct Demo<'a> {
     platform: &'a Platform,
     gate_url: &'a str,
-    /// Signs the on-call engineer in.
+    /// A link that signs the on-call engineer in to the console.
     console_url: &'a str,
     monitor_token: &'a str,
     oncall_token: &'a str,
@@ -41,7 +44,7 @@ struct Demo<'a> {
 }
 
 pub async fn run(args: Args) -> Result {
-    let interrupted = crate::signals::stop()?;
+    let interrupted = signals::stop()?;
     let folder =
         tempfile::Builder::new().prefix("countersign-demo-").tempdir().map_err(Failure::other)?;
     let platform = Platform::start(std::env::current_exe().map_err(Failure::other)?)
@@ -61,7 +64,7 @@ pub async fn run(args: Args) -> Result {
         approve: args.approve,
     };
     let result = tokio::select! {
-        result = demo.play() => result,
+        result = demo.run() => result,
         () = interrupted => Err(Failure::other("interrupted")),
     };
     gate.stop().await;
@@ -86,13 +89,13 @@ fn write_config(
     Ok(folder.join("countersign.toml"))
 }
 
-fn say(who: &str, what: impl std::fmt::Display) {
+fn say(who: &str, what: impl Display) {
     print::out(format_args!("{who:<9} {}", line(&what.to_string())));
 }
 
 impl Demo<'_> {
-    async fn play(&self) -> Result {
-        let http = countersign_trust::http::builder().build().map_err(Failure::other)?;
+    async fn run(&self) -> Result {
+        let http = http::builder().build().map_err(Failure::other)?;
         let health = Probe::health(
             http,
             self.platform.service_url(SERVICE).parse().map_err(Failure::other)?,
@@ -109,7 +112,7 @@ impl Demo<'_> {
         if failures(&outage) == 0 {
             return Err(Failure::other("the broken release did not fail its health checks"));
         }
-        self.try_alone().await?;
+        self.try_without_gate().await?;
         self.ask_for_rollback(&outage).await?;
         match failures(&check(&health).await) {
             0 => print::out(format_args!("\n{SERVICE} is healthy again.")),
@@ -125,8 +128,8 @@ impl Demo<'_> {
     }
 
     /// Shows why the monitor has to ask.
-    async fn try_alone(&self) -> Result {
-        let arguments = serde_json::json!({ "serviceId": SERVICE, "deployId": "dep-1" });
+    async fn try_without_gate(&self) -> Result {
+        let arguments = json!({ "serviceId": SERVICE, "deployId": "dep-1" });
         let result = self
             .platform
             .call(&self.platform.read_only_token, "rollback_deploy", arguments)
@@ -147,12 +150,15 @@ impl Demo<'_> {
             .require_skill(ROLLBACK)
             .connect()
             .await?;
-        let key = gate.card().signature().map(|it| it.key_id.clone()).unwrap_or_default();
+        let key =
+            gate.card().signature().map(|signature| signature.key_id.clone()).unwrap_or_default();
         say("monitor", format!("verified the gate's card (key {key}), and asks for a rollback"));
         let reason = format!("{} of {CHECKS} health checks failed", failures(outage));
-        let mut events = gate.stream(rollback_request(SERVICE, &reason, serde_json::json!({ "statuses": outage.iter().map(|it| &it.value).collect::<Vec<_>>() }))).await?;
-        let mut held = None;
-        while let Some(event) = match held.take() {
+        let statuses: Vec<_> = outage.iter().map(|sample| &sample.value).collect();
+        let request = rollback_request(SERVICE, &reason, json!({ "statuses": statuses }));
+        let mut events = gate.stream(request).await?;
+        let mut early_event = None;
+        while let Some(event) = match early_event.take() {
             Some(event) => event,
             None => events.next().await,
         }
@@ -161,7 +167,7 @@ impl Demo<'_> {
             match (&event, event.status()) {
                 (_, Some(status)) if status.state == TaskState::AuthRequired => {
                     say("task", status.state);
-                    held = self.decide(event.task_id(), events.next()).await?;
+                    early_event = self.decide(event.task_id(), events.next()).await?;
                 }
                 (_, Some(status)) if status.state == TaskState::InputRequired => {
                     say("task", format!("{}  {}", status.state, status.text()));
@@ -182,7 +188,8 @@ impl Demo<'_> {
         Ok(())
     }
 
-    /// Takes the answer from the terminal, unless the task moves on first. Then it returns that event.
+    /// Asks on the terminal, and casts that vote. If the task's next event comes first, as after a
+    /// vote in the console, this returns the event instead.
     async fn decide<E>(
         &self,
         task_id: &str,
@@ -192,9 +199,10 @@ impl Demo<'_> {
         let waiting = api.show(task_id).await?;
         print::out(format_args!("\n{}", print::approval::waiting(&waiting)));
         say("console", format!("{}&next=/requests/{task_id}", self.console_url));
+        let question = "You are on call. Answer in the console, or here: approve this plan?";
         let approves = self.approve
             || tokio::select! {
-                Some(yes) = ask("You are on call. Answer in the console, or here: approve this plan?") => yes,
+                Some(yes) = ask(question) => yes,
                 event = next_event => {
                     eprintln!();
                     return Ok(Some(event));
@@ -215,7 +223,7 @@ async fn check(health: &Probe) -> Vec<Sample> {
     }
     let status = samples
         .last()
-        .and_then(|it| it.value.as_u64())
+        .and_then(|sample| sample.value.as_u64())
         .map_or("no answer".into(), |status| format!("HTTP {status}"));
     say(
         "monitor",
@@ -225,5 +233,5 @@ async fn check(health: &Probe) -> Vec<Sample> {
 }
 
 fn failures(samples: &[Sample]) -> usize {
-    samples.iter().filter(|it| it.verdict == Health::Failing).count()
+    samples.iter().filter(|sample| sample.verdict == Health::Failing).count()
 }

@@ -2,9 +2,10 @@
 
 use countersign_gate::redact::erasure;
 
-use crate::config::{self, ConfigFile};
+use crate::config;
 use crate::failure::{Failure, Result};
 use crate::operator::{self, ask};
+use crate::options::ConfigFile;
 use crate::print::{Fields, Format, line};
 
 #[derive(clap::Args)]
@@ -22,7 +23,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { caller, tenant, yes, config }: Args, format: Format) -> Result {
-    let storage = config::load_state(&config.path)?.visit().await?.storage;
+    let storage = config::load_store(&config.path)?.attach().await?.storage;
     if !yes
         && ask(&format!("Erase the requests, plans and results of {} for good?", line(&caller)))
             .await
@@ -30,18 +31,22 @@ pub async fn run(Args { caller, tenant, yes, config }: Args, format: Format) -> 
     {
         return Err(Failure::other("nothing was erased").hint("--yes skips the question"));
     }
-    let done = erasure::erase(&storage, &tenant, &caller, &operator::name()).await;
-    let done =
-        done.map_err(|error| Failure::other(error).hint("run this again to erase the rest"))?;
-    format.print(&done, |done| {
+    let outcome = erasure::erase(&storage, &tenant, &caller, &operator::name()).await;
+    let outcome =
+        outcome.map_err(|error| Failure::other(error).hint("run this again to erase the rest"))?;
+    format.print(&outcome, |outcome| {
         let mut fields = Fields::default();
-        fields.field("Tasks erased", done.erased);
-        done.open.iter().for_each(|id| _ = fields.field("Still open", id));
+        fields.field("Tasks erased", outcome.erased);
+        for id in &outcome.open {
+            fields.field("Still open", id);
+        }
         fields
     });
-    if done.open.is_empty() {
+    if outcome.open.is_empty() {
         Ok(())
     } else {
-        Err(Failure::verdict("some tasks have not ended; deny them or wait, and run this again"))
+        Err(Failure::after_result(
+            "some tasks have not ended; deny them or wait, and run this again",
+        ))
     }
 }

@@ -5,9 +5,10 @@ use countersign_gate::settings::Span;
 use countersign_protocol::Timestamp;
 use serde_json::json;
 
-use crate::config::{self, ConfigFile};
+use crate::config;
 use crate::failure::{Failure, Result};
 use crate::operator;
+use crate::options::ConfigFile;
 use crate::print::{self, Fields, Format};
 
 #[derive(clap::Args)]
@@ -32,7 +33,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, format: Format) -> Result {
-    let storage = config::load_state(&args.config.path)?.visit().await?.storage;
+    let storage = config::load_store(&args.config.path)?.attach().await?.storage;
     if let Some(seats) = &args.approval {
         for (problem, advice) in config::warnings_about_seats(&args.config.path, seats)? {
             print::warn(format!("{problem}; {advice}"));
@@ -42,7 +43,7 @@ pub async fn run(args: Args, format: Format) -> Result {
         let since = Timestamp::now();
         let freeze = Freeze {
             since,
-            until: args.length.map(|it| since + it.0),
+            until: args.length.map(|span| since + span.0),
             reason: args.reason,
             approval: args.approval,
         };
@@ -56,7 +57,7 @@ pub async fn run(args: Args, format: Format) -> Result {
         fields.field("Freeze", freeze.as_ref().map_or("none".into(), ToString::to_string));
         fields.field(
             "Changes also need",
-            freeze.iter().flat_map(|it| it.approval.as_deref()).collect::<String>(),
+            freeze.iter().flat_map(|freeze| freeze.approval.as_deref()).collect::<String>(),
         );
         fields
     });

@@ -4,8 +4,9 @@ use countersign_gate::settings::Span;
 use countersign_protocol::Timestamp;
 use countersign_trust::KeyStatus;
 
-use crate::config::{self, ConfigFile};
+use crate::config;
 use crate::failure::{Failure, Result};
+use crate::options::ConfigFile;
 use crate::print::{Fields, Format};
 
 #[derive(clap::Args)]
@@ -34,7 +35,7 @@ enum Command {
 }
 
 pub async fn run(args: Args, format: Format) -> Result {
-    let keys = config::load_state(&args.config.path)?.visit().await?.keys;
+    let keys = config::load_store(&args.config.path)?.attach().await?.keys;
     let now = Timestamp::now();
     let changed = match args.command {
         Command::List => Ok(()),

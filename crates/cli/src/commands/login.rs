@@ -16,9 +16,9 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use url::Url;
 
-use super::connect::Agent;
 use crate::failure::{Failure, Result};
 use crate::logins;
+use crate::options::Agent;
 use crate::print::{self, Fields, Format};
 
 #[derive(clap::Args)]
@@ -63,7 +63,7 @@ pub async fn run(mut args: Args, format: Format) -> Result {
     if args.forget {
         return logins::forget(&origin);
     }
-    args.agent.limit(args.sign_in(&origin, format)).await
+    args.agent.within_timeout(args.sign_in(&origin, format)).await
 }
 
 impl Args {
@@ -74,35 +74,43 @@ impl Args {
             TcpListener::bind((Ipv4Addr::LOCALHOST, self.port)).await.map_err(|error| {
                 Failure::other(format!("cannot listen for the provider's answer: {error}"))
             })?;
-        let back = Url::parse(&format!(
+        let redirect_uri = Url::parse(&format!(
             "http://{}/callback",
             listener.local_addr().map_err(Failure::other)?
         ))
         .map_err(Failure::other)?;
         let audience = self.audience.as_deref().unwrap_or(origin);
-        let (pending, page) =
-            PendingLogin::begin(&provider, (&self.client_id, None), audience, &self.scope, back)
-                .map_err(Failure::other)?;
+        let (pending, page) = PendingLogin::begin(
+            &provider,
+            (&self.client_id, None),
+            audience,
+            &self.scope,
+            redirect_uri,
+        )
+        .map_err(Failure::other)?;
         eprintln!("Sign in at {}", print::line(page.as_str()));
         if std::io::stderr().is_terminal() {
             let _ = webbrowser::open(page.as_str());
         }
-        let callback = answer(listener, pending.clone()).await?;
-        let login =
-            pending.finish(callback).await.map_err(|error| Failure::ours("LOGIN_FAILED", error))?;
+        let callback = await_callback(listener, pending.clone()).await?;
+        let login = pending
+            .finish(callback)
+            .await
+            .map_err(|error| Failure::with_code("LOGIN_FAILED", error))?;
 
-        // A card can name any provider, and so could ask for a token that another service takes.
+        // Keep only a token that is for this agent. A card can name any provider, so a hostile one
+        // could otherwise obtain a token that another service accepts.
         let claims = oidc::unverified_claims(login.access_token.as_bytes()).unwrap_or_default();
         if !oidc::audiences(&claims)
-            .any(|it| it.trim_end_matches('/') == audience.trim_end_matches('/'))
+            .any(|named| named.trim_end_matches('/') == audience.trim_end_matches('/'))
         {
-            let failure = Failure::ours(
+            let failure = Failure::with_code(
                 "LOGIN_FAILED",
                 format!("the provider's token is not a JWT for {audience}, so it was not kept"),
             );
-            return Err(
-                failure.hint("pass --audience with the `audience`, or `mcp_audience`, of the gate's [oidc] table")
-            );
+            let hint = "pass --audience with the `audience`, or `mcp_audience`, of the gate's \
+                [oidc] table";
+            return Err(failure.hint(hint));
         }
         let file = logins::save(origin, &login)?;
         format.print(&json!({ "agent": origin, "subject": claims["sub"], "file": file }), |_| {
@@ -119,11 +127,13 @@ impl Args {
     async fn discovery_url(&self) -> Result<String> {
         let verified = self.agent.anonymous()?.card().await?;
         let named = verified.card().security_schemes.values().filter_map(|scheme| match scheme {
-            SecurityScheme::OpenIdConnect(it) => Some(it.open_id_connect_url.clone()),
+            SecurityScheme::OpenIdConnect(scheme) => Some(scheme.open_id_connect_url.clone()),
             _ => None,
         });
         let mut urls: Vec<_> = named
-            .filter(|url| self.issuer.as_ref().is_none_or(|it| oidc::discovery_url(it) == *url))
+            .filter(|url| {
+                self.issuer.as_ref().is_none_or(|issuer| oidc::discovery_url(issuer) == *url)
+            })
             .collect();
         match urls.len() {
             0 => Err(Failure::usage(match self.issuer {
@@ -142,8 +152,9 @@ impl Args {
 }
 
 /// Waits for the browser to come back. Any other request to the port is turned away.
-async fn answer(listener: TcpListener, pending: PendingLogin) -> Result<Callback> {
-    let ((answers, mut answered), pending) = (mpsc::channel(1), Arc::new(pending));
+async fn await_callback(listener: TcpListener, pending: PendingLogin) -> Result<Callback> {
+    let (answers, mut answered) = mpsc::channel(1);
+    let pending = Arc::new(pending);
     let page = async move |Query(callback): Query<Callback>| {
         if pending.is_answered_by(&callback) && answers.try_send(callback).is_ok() {
             (StatusCode::OK, "You can close this page, and go back to the terminal.\n")

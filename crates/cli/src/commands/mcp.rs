@@ -18,9 +18,9 @@ use rmcp::{
     ServiceError, ServiceExt,
 };
 
-use super::connect::Agent;
 use crate::failure::{Failure, Result};
 use crate::files::read_secret;
+use crate::options::Agent;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +31,8 @@ pub struct Args {
     agent: Agent,
 }
 
-/// It starts even while the gate is down, since few chat clients start a server a second time.
+/// Serves until the chat client hangs up. It starts even while the gate is down, since few chat
+/// clients start a server a second time.
 pub async fn run(args: Args) -> Result {
     args.agent()?.anonymous().map(drop)?;
     let serving = args
@@ -45,11 +46,17 @@ impl Args {
     fn agent(&self) -> Result<Agent> {
         let token = self.token_file.as_deref().map(|file| read_secret(file, "--token-file"));
         let token = token.transpose().map_err(Failure::usage)?;
-        let agent = self.agent.narrowed(Binding::JsonRpc, Version::V1_0).ok_or_else(|| Failure::usage("`mcp` finds the gate through its JSON-RPC 1.0 interface; leave out --transport and --a2a-version"))?;
+        let Some(agent) = self.agent.for_interface(Binding::JsonRpc, Version::V1_0) else {
+            return Err(Failure::usage(
+                "`mcp` finds the gate through its JSON-RPC 1.0 interface; leave out --transport \
+                 and --a2a-version",
+            ));
+        };
         Ok(agent.for_mcp(token))
     }
 
-    /// Each request verifies the card and reads the credential anew, so neither can go stale.
+    /// Connects to the gate. Each request does so anew, so that neither the verified card nor the
+    /// credential can go stale.
     async fn connect(&self) -> Result<RunningService<RoleClient, ()>> {
         let agent = self.agent()?;
         let url = agent.anonymous()?.connect().await?.interface_url();
@@ -62,9 +69,11 @@ impl Args {
                 ))
             })?]);
         }
-        let http = agent.tls()?.builder().map_err(Failure::usage)?.default_headers(headers);
-        let http = agent.timeout().into_iter().fold(http, reqwest::ClientBuilder::read_timeout);
-        let http = http.build().map_err(|it| Failure::other(describe(it)))?;
+        let mut http = agent.tls()?.builder().map_err(Failure::usage)?.default_headers(headers);
+        if let Some(limit) = agent.timeout() {
+            http = http.read_timeout(limit);
+        }
+        let http = http.build().map_err(|error| Failure::other(describe(error)))?;
         let config = StreamableHttpClientTransportConfig::with_uri(format!(
             "{}{PATH}",
             url.trim_end_matches('/')
@@ -112,15 +121,17 @@ impl ServerHandler for Args {
         mut request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        // That describes the chat client's own revision of the protocol, and not ours.
+        // `_meta` describes the chat client's revision of MCP, which may not be the one that we
+        // speak to the gate.
         request.meta = None;
         let call = async {
-            let gate = self.connect().await.map_err(|it| it.to_string())?;
+            let gate = self.connect().await.map_err(|failure| failure.to_string())?;
             match gate.call_tool_once(request).await {
                 Ok(answer) => Ok(Ok(answer)),
                 Err(ServiceError::McpError(refusal)) => Ok(Err(refusal)),
                 Err(error) => Err(format!(
-                    "the gate did not answer, so make the same call again now, which finds the request if it arrived: {}",
+                    "the gate did not answer, so make the same call again now, which finds the \
+                     request if it arrived: {}",
                     root_cause(&error)
                 )),
             }

@@ -1,25 +1,21 @@
-//! One module for each command, and what several of them share.
+//! One module for each command, named after it. `reload` is what `serve` and `monitor` do on
+//! SIGHUP.
 
 pub mod approvals;
 pub mod audit;
 pub mod backup;
 pub mod card;
 pub mod check;
-mod checks;
-mod connect;
 pub mod demo;
 pub mod doctor;
 pub mod erase;
-mod follow;
 pub mod freeze;
 pub mod init;
 pub mod keys;
 pub mod login;
 pub mod mcp;
 pub mod monitor;
-mod parts;
 pub mod policy;
-mod push_config;
 pub mod receipt;
 mod reload;
 pub mod report;

@@ -1,6 +1,7 @@
 //! `countersign monitor`.
 
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::Duration;
 
 use countersign_monitor::{Event, Monitor};
@@ -10,12 +11,12 @@ use futures_util::StreamExt;
 
 use super::reload;
 use super::serve::{DRAIN_MARGIN, announce};
-use crate::config::{self, Opened};
+use crate::config::{self, StoreAndKeys};
 use crate::failure::{Failure, Result};
 use crate::print::{self, Format};
 use crate::signals;
 
-/// How long the monitor's own answers are kept.
+/// How long the monitor keeps the tasks that it has answered.
 const RETENTION: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(clap::Args)]
@@ -26,18 +27,19 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, format: Format) -> Result {
-    let (mut stop, mut hangups) = (std::pin::pin!(signals::stop()?), signals::hangups()?);
+    let mut stop = pin!(signals::stop()?);
+    let mut hangups = signals::hangups()?;
     let config = config::monitor::load(&args.config)?;
-    config.front.check_port()?;
-    let Opened { storage, keys } = config.state.open().await?;
-    let monitor = Monitor::load(config.monitor, &storage, move |event| report(event, format))
+    config.listener.check_port()?;
+    let StoreAndKeys { storage, keys } = config.store.open().await?;
+    let monitor = Monitor::load(config.monitor, &storage, move |event| print_event(event, format))
         .await
         .map_err(Failure::other)?;
     let routes = monitor.clone();
     let server = with_keys(Server::new(monitor.agent(), storage.into_storage()), keys)
         .retention(RETENTION)
         .routes(|handle| routes.routes(handle));
-    let server = config.front.bind(server).await?;
+    let server = config.listener.bind(server).await?;
     announce(&server, format);
     monitor.start(server.handle());
     loop {
@@ -50,15 +52,13 @@ pub async fn run(args: Args, format: Format) -> Result {
     Ok(())
 }
 
-fn report(event: &Event, format: Format) {
+fn print_event(event: &Event, format: Format) {
     if format == Format::Json {
         return print::json_line(event);
     }
     let Event { at, service, event, task_id, detail } = event;
-    let (event, task) = (
-        json::to_value(event),
-        task_id.as_ref().map(|it| format!(" (task {it})")).unwrap_or_default(),
-    );
+    let event = json::to_value(event);
+    let task = task_id.as_ref().map(|id| format!(" (task {id})")).unwrap_or_default();
     print::out(print::line(&format!(
         "{at} {service} {}: {detail}{task}",
         event.as_str().unwrap_or_default()

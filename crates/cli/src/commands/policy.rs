@@ -8,11 +8,11 @@ use countersign_gate::{Finding, Gate};
 use countersign_protocol::{Timestamp, json};
 use serde_json::{Map, Value, json};
 
-use crate::config::{self, ConfigFile, Opened, Source};
+use crate::config::{self, Source, StoreAndKeys};
 use crate::failure::{Failure, Result};
 use crate::files::read_json;
+use crate::options::{ConfigFile, Since};
 use crate::print::{Fields, Format};
-use crate::since::Since;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +30,7 @@ enum Command {
     /// Check each rule against the skills' inputs and facts
     Check,
     /// Say what a request would get, and by which rule. This makes the plan's read-only calls
-    Explain(Question),
+    Explain(ExplainArgs),
     /// List the past requests that the policy would decide differently
     Replay {
         /// Only from this time, or this long ago, such as 7d
@@ -40,7 +40,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Question {
+struct ExplainArgs {
     /// The request as JSON, or a file that holds it
     #[arg(long, value_name = "JSON_OR_FILE")]
     data: String,
@@ -59,23 +59,25 @@ pub async fn run(args: Args, format: Format) -> Result {
     let (config, sources) = config::load(&args.config.path, args.policy.as_deref())?;
     // A policy can be tried before the gate has ever run, and that leaves no state behind.
     let scratch = tempfile::tempdir().map_err(Failure::other)?;
-    let Opened { storage, keys } = match args.command {
-        Command::Replay { .. } => config.state.visit().await?,
-        _ => config.state.visit_or_open_in(scratch.path()).await?,
+    let StoreAndKeys { storage, keys } = match args.command {
+        Command::Replay { .. } => config.store.attach().await?,
+        _ => config.store.attach_or_open_in(scratch.path()).await?,
     };
     let names: Vec<String> =
-        config.gate.members.iter().map(|it| it.identity.name().into()).collect();
-    let gate =
-        Gate::prepare(config.gate, storage, keys).await.map_err(|it| sources.config.locate(&it))?;
+        config.gate.members.iter().map(|member| member.identity.name().into()).collect();
+    let gate = Gate::prepare(config.gate, storage, keys)
+        .await
+        .map_err(|error| sources.config.locate(&error))?;
     let result = match args.command {
         Command::Check => check(&gate, sources.policy.as_ref(), format),
-        Command::Explain(question) => {
-            question.answer(&gate, &names).await.map(|it| format.print(&it, explanation))
-        }
-        Command::Replay { since } => gate
-            .replay(since.map(|it| it.before(Timestamp::now())))
+        Command::Explain(request) => request
+            .explain(&gate, &names)
             .await
-            .map(|it| format.print(&it, differences))
+            .map(|explained| format.print(&explained, explanation)),
+        Command::Replay { since } => gate
+            .replay(since.map(|since| since.before(Timestamp::now())))
+            .await
+            .map(|replay| format.print(&replay, differences))
             .map_err(Failure::other),
     };
     gate.close().await;
@@ -88,21 +90,32 @@ fn check(gate: &Gate, source: Option<&Source>, format: Format) -> Result {
             .hint("add [policy] file = \"policy.cedar\", or pass --policy FILE")
     })?;
     let findings = gate.check_policy();
-    let located = |it: &Finding| json!({ "at": source.place(it.offset), "error": it.error, "problem": it.problem, "advice": it.advice });
-    let errors = findings.iter().filter(|it| it.error).count();
+    let located = |finding: &Finding| {
+        json!({
+            "at": source.position(finding.offset),
+            "error": finding.error,
+            "problem": finding.problem,
+            "advice": finding.advice,
+        })
+    };
+    let errors = findings.iter().filter(|finding| finding.error).count();
     format.print(&json!({ "findings": findings.iter().map(located).collect::<Vec<_>>() }), |_| {
         let mut fields = Fields::default();
-        for it in &findings {
+        for finding in &findings {
             fields.field(
-                if it.error { "Error" } else { "Warning" },
-                format!("{}: {}", source.place(it.offset), it.problem),
+                if finding.error { "Error" } else { "Warning" },
+                format!("{}: {}", source.position(finding.offset), finding.problem),
             );
-            fields.field("  help", &it.advice);
+            fields.field("  help", &finding.advice);
         }
         fields.field("Errors", errors).field("Warnings", findings.len() - errors);
         fields
     });
-    if errors > 0 { Err(Failure::verdict("the policy has rules that cannot work")) } else { Ok(()) }
+    if errors > 0 {
+        Err(Failure::after_result("the policy has rules that cannot work"))
+    } else {
+        Ok(())
+    }
 }
 
 fn object(given: &str) -> Result<Map<String, Value>> {
@@ -113,8 +126,8 @@ fn object(given: &str) -> Result<Map<String, Value>> {
     json::from_value(&value).map_err(Failure::usage)
 }
 
-impl Question {
-    async fn answer(self, gate: &Gate, names: &[String]) -> Result<Explanation> {
+impl ExplainArgs {
+    async fn explain(self, gate: &Gate, names: &[String]) -> Result<Explanation> {
         let requester = match gate.member(&self.caller) {
             Some(_) if !self.group.is_empty() => {
                 return Err(Failure::usage("an identity's groups are those in the config"));
@@ -133,21 +146,25 @@ impl Question {
     }
 }
 
-fn outcome(answer: &TrialRuling) -> String {
-    match answer.outcome {
+fn outcome(ruling: &TrialRuling) -> String {
+    match ruling.outcome {
         "run" => "runs at once".into(),
-        "wait" => format!("waits for {}", answer.detail),
-        _ => format!("is rejected with {}", answer.detail),
+        "wait" => format!("waits for {}", ruling.detail),
+        _ => format!("is rejected with {}", ruling.detail),
     }
 }
 
-fn explanation(it: &Explanation) -> Fields {
+fn explanation(explained: &Explanation) -> Fields {
     let mut fields = Fields::default();
-    fields.field("Plan", &it.summary).field("Outcome", outcome(&it.ruling));
-    fields.field("Because", it.why.as_deref().unwrap_or_default());
-    it.ruling.rules.iter().for_each(|rule| _ = fields.field("Rule", rule));
-    it.holds.iter().for_each(|hold| _ = fields.field("Guard", &hold.why));
-    fields.field("Shadow mode", if it.shadow { "no call would be made" } else { "" });
+    fields.field("Plan", &explained.summary).field("Outcome", outcome(&explained.ruling));
+    fields.field("Because", explained.why.as_deref().unwrap_or_default());
+    for rule in &explained.ruling.rules {
+        fields.field("Rule", rule);
+    }
+    for hold in &explained.holds {
+        fields.field("Guard", &hold.why);
+    }
+    fields.field("Shadow mode", if explained.shadow { "no call would be made" } else { "" });
     fields
 }
 
@@ -157,16 +174,16 @@ fn differences(replay: &Replay) -> Fields {
         .field("Requests", replay.requests)
         .field("Skipped", replay.skipped)
         .field("Decided differently", replay.differences.len());
-    for it in &replay.differences {
+    for difference in &replay.differences {
         fields
             .gap()
-            .field("Task", format!("{} at {}", it.task_id, it.at))
-            .field("Plan", &it.summary)
-            .field("Asked by", &it.requester);
+            .field("Task", format!("{} at {}", difference.task_id, difference.at))
+            .field("Plan", &difference.summary)
+            .field("Asked by", &difference.requester);
         fields
-            .field("Then", outcome(&it.was))
-            .field("Now", outcome(&it.now))
-            .field("Rules", it.now.rules.join(", "));
+            .field("Then", outcome(&difference.was))
+            .field("Now", outcome(&difference.now))
+            .field("Rules", difference.now.rules.join(", "));
     }
     fields
 }

@@ -10,6 +10,7 @@ use url::Url;
 
 use crate::failure::{Failure, Result};
 use crate::files::{read_json, read_keys};
+use crate::print;
 use crate::print::{Fields, Format};
 
 #[derive(clap::Subcommand)]
@@ -35,11 +36,12 @@ pub async fn run(Command::Verify { file, jwks }: Command, format: Format) -> Res
         read_keys(jwks.as_ref()).map_err(Failure::usage)?
     };
     let receipt = receipt::verify(&task, &keys).map_err(|problem| {
-        Failure::ours("RECEIPT_INVALID", format!("the receipt does not hold: {problem}"))
+        Failure::with_code("RECEIPT_INVALID", format!("the receipt does not hold: {problem}"))
     })?;
     if receipt::is_erased(&task) {
-        crate::print::warn(
-            "this task's request, plan and result have been erased, so only its receipt and status were checked",
+        print::warn(
+            "this task's request, plan and result have been erased, so only its receipt and \
+             status were checked",
         );
     }
     format.print(&receipt, summarise);
@@ -57,29 +59,29 @@ async fn fetch(url: &str) -> Result<KeySet> {
     })
 }
 
-fn summarise(it: &Receipt) -> Fields {
-    let (mut fields, text) =
-        (Fields::default(), |it: &Option<String>| it.clone().unwrap_or_default());
+fn summarise(receipt: &Receipt) -> Fields {
+    let mut fields = Fields::default();
+    let text = |value: &Option<String>| value.clone().unwrap_or_default();
     fields
         .field("Receipt", "valid")
-        .field("Gate", &it.gate)
-        .field("Task", &it.task_id)
-        .field("Asked by", &it.requester);
+        .field("Gate", &receipt.gate)
+        .field("Task", &receipt.task_id)
+        .field("Asked by", &receipt.requester);
     fields
-        .field("Skill", text(&it.skill))
-        .field("Target", text(&it.target))
-        .field("Plan digest", text(&it.plan_digest));
-    fields.field("Policy", &it.policy_version);
-    for vote in &it.approvals {
-        let is_current = it.plan_digest.as_ref() == Some(&vote.digest);
+        .field("Skill", text(&receipt.skill))
+        .field("Target", text(&receipt.target))
+        .field("Plan digest", text(&receipt.plan_digest));
+    fields.field("Policy", &receipt.policy_version);
+    for vote in &receipt.approvals {
+        let is_current = receipt.plan_digest.as_ref() == Some(&vote.digest);
         fields.field(
             if is_current { "Decision" } else { "On an earlier plan" },
             format!("{vote}, at {}", vote.at),
         );
     }
     fields
-        .field("Ended", format!("{} at {}", it.state, it.ended_at))
-        .field("Reason", text(&it.reason))
-        .field("The call ran", &it.ran);
+        .field("Ended", format!("{} at {}", receipt.state, receipt.ended_at))
+        .field("Reason", text(&receipt.reason))
+        .field("The call ran", &receipt.ran);
     fields
 }

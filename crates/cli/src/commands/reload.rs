@@ -1,4 +1,4 @@
-//! Taking up a changed policy and identities on SIGHUP.
+//! Reloading the policy and the identities on SIGHUP.
 
 use std::path::Path;
 
@@ -8,25 +8,25 @@ use countersign_server::{Handle, ServiceAccess};
 use crate::config::{self, Source};
 use crate::failure::Failure;
 
-/// The parts of a config that only a start takes up.
-pub fn fixed_part(config: &Source) -> toml::Table {
+/// The config without its identities and its policy file: the part that only a restart applies.
+pub fn restart_only_part(config: &Source) -> toml::Table {
     let mut tables: toml::Table = config.parse_toml().unwrap_or_default();
     tables.remove("identities");
     tables
         .entry("policy")
         .or_insert(toml::Table::new().into())
         .as_table_mut()
-        .and_then(|it| it.remove("file"));
+        .and_then(|policy| policy.remove("file"));
     tables
 }
 
 pub fn gate(file: &Path, gate: &Gate, handle: &Handle, started_with: &toml::Table) {
     let reloaded = config::load(file, None).and_then(|(config, sources)| {
         ServiceAccess(handle)
-            .replace_credentials(&config.front.credentials)
+            .replace_credentials(&config.listener.credentials)
             .map_err(Failure::other)?;
         gate.reload(config.gate);
-        Ok(fixed_part(&sources.config))
+        Ok(restart_only_part(&sources.config))
     });
     match reloaded {
         Ok(fixed) if fixed == *started_with => {
@@ -35,20 +35,26 @@ pub fn gate(file: &Path, gate: &Gate, handle: &Handle, started_with: &toml::Tabl
         Ok(_) => tracing::warn!(
             "reloaded the policy and the identities; the config's other changes need a restart"
         ),
-        Err(failure) => refuse(&failure),
+        Err(failure) => log_failure(&failure),
     }
 }
 
 pub fn monitor(file: &Path, handle: &Handle) {
     let reloaded = config::monitor::load(file).and_then(|config| {
-        ServiceAccess(handle).replace_credentials(&config.front.credentials).map_err(Failure::other)
+        ServiceAccess(handle)
+            .replace_credentials(&config.listener.credentials)
+            .map_err(Failure::other)
     });
     match reloaded {
         Ok(()) => tracing::info!("reloaded the identities; any other change needs a restart"),
-        Err(failure) => refuse(&failure),
+        Err(failure) => log_failure(&failure),
     }
 }
 
-fn refuse(failure: &Failure) {
-    tracing::error!(cause = ?failure.to_string(), advice = failure.advice(), "nothing was reloaded, and the old settings stay in force");
+fn log_failure(failure: &Failure) {
+    tracing::error!(
+        cause = ?failure.to_string(),
+        advice = failure.advice(),
+        "nothing was reloaded, and the old settings stay in force"
+    );
 }

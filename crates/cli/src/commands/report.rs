@@ -3,10 +3,10 @@
 use countersign_gate::evidence::report::{ActivityReport, listed};
 use countersign_protocol::Timestamp;
 
-use crate::config::{self, ConfigFile};
+use crate::config;
 use crate::failure::{Failure, Result};
+use crate::options::{ConfigFile, Since};
 use crate::print::{Fields, Format};
-use crate::since::Since;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, format: Format) -> Result {
-    let store = config::load_state(&args.config.path)?.visit().await?.storage.store;
+    let store = config::load_store(&args.config.path)?.attach().await?.storage.store;
     let until = args.until.unwrap_or_else(Timestamp::now);
     let report =
         ActivityReport::read(&*store, args.tenant.as_deref(), args.since.before(until), until);
@@ -37,29 +37,29 @@ fn describe(report: &ActivityReport) -> Fields {
     fields
         .field("Period", format!("{} to {}", report.since, report.until))
         .field("Refused for want of a right", report.authorization_refusals);
-    for (id, it) in &report.skills {
+    for (id, skill) in &report.skills {
         fields
             .gap()
             .field("Skill", id)
-            .field("  Tasks", listed(&it.outcomes))
-            .field("  Reasons", listed(&it.reasons));
-        fields.field("  Wait for approval", &it.approval_wait).field("  Work", &it.work);
+            .field("  Tasks", listed(&skill.outcomes))
+            .field("  Reasons", listed(&skill.reasons));
+        fields.field("  Wait for approval", &skill.approval_wait).field("  Work", &skill.work);
         fields
-            .field("  Cost", it.cost)
-            .field("  Retries", it.retries)
-            .field("  Duplicates", it.duplicates);
+            .field("  Cost", skill.cost)
+            .field("  Retries", skill.retries)
+            .field("  Duplicates", skill.duplicates);
         fields
-            .field("  People's votes", listed(&it.people))
-            .field("  Supervisors' votes", listed(&it.supervisors));
-        if it.agreed + it.disagreed > 0 {
+            .field("  People's votes", listed(&skill.people))
+            .field("  Supervisors' votes", listed(&skill.supervisors));
+        if skill.agreed + skill.disagreed > 0 {
             fields.field(
                 "  People agreed with a supervisor",
-                format!("on {} of {} plans", it.agreed, it.agreed + it.disagreed),
+                format!("on {} of {} plans", skill.agreed, skill.agreed + skill.disagreed),
             );
         }
-        it.rules
-            .iter()
-            .for_each(|(name, rule)| _ = fields.field("  Rule", format!("{name}: {rule}")));
+        for (name, rule) in &skill.rules {
+            fields.field("  Rule", format!("{name}: {rule}"));
+        }
     }
     fields
 }

@@ -1,8 +1,7 @@
 //! `countersign schema`.
 
-use crate::config;
 use crate::failure::Result;
-use crate::print;
+use crate::{config, print};
 
 #[derive(clap::Args)]
 pub struct Args {

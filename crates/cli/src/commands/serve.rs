@@ -1,6 +1,7 @@
 //! `countersign serve`.
 
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,19 +10,22 @@ use countersign_gate::Gate;
 use countersign_gate::admin::{restore, upkeep};
 use countersign_gate::approvals::outbox::{self, Followers};
 use countersign_gate::approvals::{Approvals, supervisor_follower};
+use countersign_notify::slack::Slack;
 use countersign_notify::supervisor::Supervisor;
-use countersign_notify::{slack::Slack, webhook::Webhook};
+use countersign_notify::webhook::Webhook;
 use countersign_server::{Handle, Running, Server, engine_of, with_confined_route, with_keys};
 use countersign_trust::http::{self as guarded, describe};
 use futures_util::StreamExt;
+use serde_json::json;
 
 use super::reload;
-use crate::config::{self, ConfigFile, Notify, Opened};
+use crate::config::{self, Notify, StoreAndKeys};
 use crate::failure::{Failure, Result};
+use crate::options::ConfigFile;
 use crate::print::{self, Format};
 use crate::{probes, signals};
 
-/// How long a drain lasts beyond the longest that one call can take.
+/// How much longer than its slowest possible call a stopping server waits for calls in flight.
 pub const DRAIN_MARGIN: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -35,7 +39,8 @@ pub struct Args {
 }
 
 pub async fn run(Args { restored, config }: Args, format: Format) -> Result {
-    let (mut stop, mut hangups) = (std::pin::pin!(signals::stop()?), signals::hangups()?);
+    let mut stop = pin!(signals::stop()?);
+    let mut hangups = signals::hangups()?;
     let gate = tokio::select! {
         gate = start(&config.path, restored) => gate?,
         () = &mut stop => return Ok(()),
@@ -44,7 +49,9 @@ pub async fn run(Args { restored, config }: Args, format: Format) -> Result {
     loop {
         tokio::select! {
             () = &mut stop => break,
-            Some(()) = hangups.next() => reload::gate(&config.path, &gate.gate, gate.server.handle(), &gate.started_with),
+            Some(()) = hangups.next() => {
+                reload::gate(&config.path, &gate.gate, gate.server.handle(), &gate.started_with);
+            }
         }
     }
     tracing::info!("stopping, once the calls in flight have ended");
@@ -55,9 +62,9 @@ pub async fn run(Args { restored, config }: Args, format: Format) -> Result {
 pub fn announce(server: &Running, format: Format) {
     match format {
         Format::Text => print::out(format_args!("Listening on {}", server.address())),
-        Format::Json => print::json_line(
-            &serde_json::json!({ "event": "listening", "address": server.address() }),
-        ),
+        Format::Json => {
+            print::json_line(&json!({ "event": "listening", "address": server.address() }))
+        }
     }
 }
 
@@ -78,24 +85,24 @@ impl Serving {
 
 pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
     let (config, sources) = config::load(config_file, None)?;
-    config.front.check_port()?;
-    let Opened { storage, keys } = config.state.open().await?;
+    config.listener.check_port()?;
+    let StoreAndKeys { storage, keys } = config.store.open().await?;
     if is_restored {
         restore::mark(&*storage.store).await.map_err(Failure::other)?;
     }
-    let drain =
-        config.gate.servers.values().map(|it| it.timeout).max().unwrap_or_default() + DRAIN_MARGIN;
+    let drain = config.gate.servers.values().map(|server| server.timeout).max().unwrap_or_default()
+        + DRAIN_MARGIN;
     let providers = config.gate.providers.clone();
     let gate = Gate::prepare(config.gate, storage.clone(), keys.clone())
         .await
-        .map_err(|mistake| sources.config.locate(&mistake))?;
+        .map_err(|error| sources.config.locate(&error))?;
 
     gate.checkpoint().await;
     restore::end_open_tasks(&gate).await.map_err(Failure::other)?;
 
     let server = with_keys(Server::new(gate.agent(), storage.into_storage()), keys);
     let served = gate.clone();
-    let server = with_confined_route(server, countersign_mcp::PATH)
+    let mut server = with_confined_route(server, countersign_mcp::PATH)
         .webhooks(config.webhooks)
         .routes(|handle| {
             let approvals = approvals(served.clone(), &handle);
@@ -103,14 +110,14 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
                 .merge(countersign_mcp::routes(approvals, handle.clone(), providers))
                 .merge(probes::routes(served, handle))
         });
-    let server = config
-        .front
-        .bind(config.state.retention.into_iter().fold(server, Server::retention))
-        .await?;
+    if let Some(retention) = config.store.retention {
+        server = server.retention(retention);
+    }
+    let server = config.listener.bind(server).await?;
     engine_of(server.handle()).spawn(upkeep::keep_checkpointing(gate.clone()));
     engine_of(server.handle()).spawn(upkeep::run(approvals(gate.clone(), server.handle())));
     start_outbox(approvals(gate.clone(), server.handle()), server.handle(), config.notify)?;
-    Ok(Serving { server, gate, drain, started_with: reload::fixed_part(&sources.config) })
+    Ok(Serving { server, gate, drain, started_with: reload::restart_only_part(&sources.config) })
 }
 
 fn approvals(gate: Arc<Gate>, handle: &Handle) -> Approvals {
@@ -118,7 +125,7 @@ fn approvals(gate: Arc<Gate>, handle: &Handle) -> Approvals {
 }
 
 fn start_outbox(approvals: Approvals, handle: &Handle, notify: Notify) -> Result {
-    // Making a client reads the system's certificates, which a gate with no notifier is spared.
+    // Made only on demand, since making a client reads the system's certificates.
     let http = || guarded::builder().build().map_err(|error| Failure::other(describe(error)));
     let mut followers = Followers::new();
     for settings in notify.webhooks {

@@ -17,20 +17,28 @@ pub struct ArtifactsTable {
 
 impl ArtifactsTable {
     pub fn policy(self) -> ArtifactPolicy {
-        let mut policy = self
-            .media_types
-            .into_iter()
-            .fold(ArtifactPolicy::default(), ArtifactPolicy::media_types);
-        policy = self.max_bytes.into_iter().fold(policy, |policy, max| policy.max_bytes(max.get()));
-        policy = self.url_hosts.into_iter().fold(policy, ArtifactPolicy::url_hosts);
-        self.clamd.into_iter().fold(policy, ArtifactPolicy::clamd)
+        let mut policy = ArtifactPolicy::default();
+        if let Some(types) = self.media_types {
+            policy = policy.media_types(types);
+        }
+        if let Some(max) = self.max_bytes {
+            policy = policy.max_bytes(max.get());
+        }
+        if let Some(hosts) = self.url_hosts {
+            policy = policy.url_hosts(hosts);
+        }
+        if let Some(address) = self.clamd {
+            policy = policy.clamd(address);
+        }
+        policy
     }
 
-    /// The gate's own plans and results are JSON and text, whatever else a tool may return.
+    /// As `policy`, but JSON and text are always allowed, since the gate's own plans and results
+    /// use them.
     pub fn for_the_gate(mut self) -> ArtifactPolicy {
-        self.media_types
-            .iter_mut()
-            .for_each(|it| it.extend(["application/json", "text/plain"].map(Into::into)));
+        if let Some(types) = &mut self.media_types {
+            types.extend(["application/json", "text/plain"].map(Into::into));
+        }
         self.policy()
     }
 }

@@ -8,9 +8,10 @@ use countersign_trust::{Authenticator, Credential, Identity};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::secret::{Secret, Vault};
+use super::secret::{Secret, SecretReader};
 
-/// It grants nothing, and never will: a config that names it must not gain a right unasked.
+/// A scope that is accepted and grants nothing. It must stay so, or a config that names it would
+/// gain a right that nobody asked for.
 pub const ADMIN_SCOPE: &str = "admin";
 
 const SHORT_SECRET: usize = 12;
@@ -31,16 +32,16 @@ pub struct IdentityTable {
     break_glass: Option<BreakGlass>,
 }
 
-/// What the rest of the config offers to an identity.
-pub struct Offer {
+/// What the rest of the config makes available to an identity.
+pub struct Available {
     pub scopes: Vec<String>,
-    pub client_ca: bool,
-    pub providers: bool,
+    pub has_client_ca: bool,
+    pub has_providers: bool,
 }
 
-impl Offer {
+impl Available {
     pub fn check_scopes(&self, scopes: &[String], path: &[&str]) -> Result<(), ConfigError> {
-        if scopes.iter().any(|it| it == ADMIN_SCOPE) {
+        if scopes.iter().any(|scope| scope == ADMIN_SCOPE) {
             tracing::warn!(
                 at = path.join("."),
                 "the scope `admin` grants nothing; operators' commands need the config file instead"
@@ -64,8 +65,8 @@ pub struct Identities {
 }
 
 impl IdentityTable {
-    fn check(&self, name: &str, offer: &Offer) -> Result<(), ConfigError> {
-        offer.check_scopes(&self.scopes, &["identities", name, "scopes"])?;
+    fn check(&self, name: &str, available: &Available) -> Result<(), ConfigError> {
+        available.check_scopes(&self.scopes, &["identities", name, "scopes"])?;
         let has_credential =
             self.token.is_some() || self.api_key.is_some() || self.certificate.is_some();
         let (key, problem, advice) = match self.break_glass {
@@ -77,18 +78,18 @@ impl IdentityTable {
                 "this identity has no credential",
                 "give it a `token`, an `api_key` or a `certificate`",
             ),
-            _ if self.certificate.is_some() && !offer.client_ca => (
+            _ if self.certificate.is_some() && !available.has_client_ca => (
                 "certificate",
                 "no authority is named for client certificates",
                 "add `client_ca` to [tls]",
             ),
-            _ if self.person.as_ref().is_some_and(|it| it.trim().is_empty()) => {
+            _ if self.person.as_ref().is_some_and(|person| person.trim().is_empty()) => {
                 ("person", "the person has no name", "name them, or remove the key")
             }
-            Some(_) if !self.scopes.iter().any(|it| it == APPROVE_SCOPE) => {
+            Some(_) if !self.scopes.iter().any(|scope| scope == APPROVE_SCOPE) => {
                 ("break_glass", "breaking glass is a way to approve", "add \"approve\" to `scopes`")
             }
-            Some(BreakGlass::WhenProviderDown) if !offer.providers => (
+            Some(BreakGlass::WhenProviderDown) if !available.has_providers => (
                 "break_glass",
                 "there is no identity provider that could be down",
                 "add an [oidc.NAME] table, or write \"always\"",
@@ -98,8 +99,8 @@ impl IdentityTable {
         Err(ConfigError::new(&["identities", name, key], problem, advice))
     }
 
-    /// The first key that is set and has a meaning only at a gate.
-    pub fn key_for_approvals(&self) -> Option<&'static str> {
+    /// The first key in this table that applies only at a gate, if any is set.
+    pub fn gate_only_key(&self) -> Option<&'static str> {
         let keys = [
             ("slack", self.slack.is_some()),
             ("groups", !self.groups.is_empty()),
@@ -119,15 +120,17 @@ impl IdentityTable {
 
 pub fn resolve(
     tables: &BTreeMap<String, IdentityTable>,
-    offer: &Offer,
-    vault: &mut Vault,
+    available: &Available,
+    secrets: &mut SecretReader,
 ) -> Result<Identities, ConfigError> {
-    let (mut all, mut checked) = (Identities::default(), Authenticator::default());
+    let mut all = Identities::default();
+    let mut checked = Authenticator::default();
     for (name, table) in tables {
-        table.check(name, offer)?;
-        let (identity, at) = (table.identity(name), |key| ["identities", name, key]);
+        table.check(name, available)?;
+        let identity = table.identity(name);
+        let at = |key| ["identities", name, key];
         let mut secret = |key, secret: &Option<Secret>| {
-            secret.as_ref().map(|it| vault.secret(it, &at(key))).transpose()
+            secret.as_ref().map(|secret| secrets.secret(secret, &at(key))).transpose()
         };
         let random = "make one with `openssl rand -hex 32`";
         for (key, credential, advice) in [
@@ -156,9 +159,10 @@ pub fn resolve(
         }
         if let Some(user) = &table.slack {
             let is_id = user.len() > 1
-                && user.bytes().all(|it| it.is_ascii_uppercase() || it.is_ascii_digit());
-            if !is_id || all.members.iter().any(|it| it.slack == table.slack) {
-                let advice = "in Slack, open the profile and choose \"Copy member ID\"; it looks like U012AB3CD";
+                && user.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit());
+            if !is_id || all.members.iter().any(|member| member.slack == table.slack) {
+                let advice = "in Slack, open the profile and choose \"Copy member ID\"; it looks \
+                    like U012AB3CD";
                 return Err(ConfigError::new(
                     &at("slack"),
                     "this is not a Slack user id, or another identity has it",

@@ -60,8 +60,8 @@ impl From<LimitsTable> for Limits {
                 .max_failed_logins_per_minute
                 .map_or(DEFAULT_FAILED_LOGINS_PER_MINUTE, NonZeroU32::get),
         );
-        limits.header_timeout = table.header_timeout.map_or(limits.header_timeout, |it| it.0);
-        limits.body_timeout = table.body_timeout.map_or(limits.body_timeout, |it| it.0);
+        limits.header_timeout = table.header_timeout.map_or(limits.header_timeout, |span| span.0);
+        limits.body_timeout = table.body_timeout.map_or(limits.body_timeout, |span| span.0);
         limits
     }
 }

@@ -1,4 +1,4 @@
-//! `monitor.toml`.
+//! `monitor.toml`, the monitor's config.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,13 +14,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::identities::{self, IdentityTable, Offer};
+use super::agent::{AgentTable, TlsTable};
+use super::identities::{self, Available, IdentityTable};
 use super::limits::LimitsTable;
-use super::listen::{AgentTable, TlsTable};
+use super::listener::Listener;
 use super::outbound::{self, OAuthTable};
 use super::peer::Peer;
-use super::secret::{Secret, Setting, Vault};
-use super::{Front, State};
+use super::secret::{Secret, SecretReader, Setting};
+use super::source::read;
+use super::store::StoreSettings;
 use crate::failure::Result;
 
 const FOLDER: &str = "countersign-monitor-state";
@@ -31,7 +33,7 @@ const DEFAULT_RECOVERY: Duration = Duration::from_secs(600);
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "monitor.toml")]
-pub(super) struct File {
+struct File {
     agent: AgentTable,
     gate: GateTable,
     prometheus: Option<PrometheusTable>,
@@ -85,13 +87,21 @@ struct ServiceTable {
 
 pub struct Config {
     pub monitor: Settings,
-    pub front: Front,
-    pub state: State,
+    pub listener: Listener,
+    pub store: StoreSettings,
+}
+
+/// Whether the file has a monitor's tables and none of a gate's, whatever else is wrong with it.
+pub fn is_monitor_config(path: &Path) -> bool {
+    read::<toml::Table>(path).is_ok_and(|(tables, ..)| {
+        let has_any = |names: [&str; 2]| names.iter().any(|name| tables.contains_key(*name));
+        has_any(["gate", "services"]) && !has_any(["mcp", "skills"])
+    })
 }
 
 pub fn load(path: &Path) -> Result<Config> {
-    let (file, source, folder) = super::read::<File>(path)?;
-    file.resolve(&folder).map_err(|mistake| source.locate(&mistake))
+    let (file, source, folder) = read::<File>(path)?;
+    file.resolve(&folder).map_err(|error| source.locate(&error))
 }
 
 fn client(headers: HeaderMap) -> Result<reqwest::Client, ConfigError> {
@@ -106,7 +116,7 @@ pub fn schema() -> schemars::Schema {
 
 impl File {
     fn resolve(self, folder: &Path) -> Result<Config, ConfigError> {
-        let mut vault = Vault { folder, read: Vec::new() };
+        let mut secrets = SecretReader::new(folder);
         let GateTable { url, jwks, token, oauth, allow_http, push } = &self.gate;
         if token.is_none() && oauth.is_none() {
             return Err(ConfigError::new(
@@ -117,16 +127,16 @@ impl File {
         }
         let gate = Gate {
             client: Peer { url, jwks, token, oauth, allow_http: *allow_http }
-                .client(&["gate"], &mut vault)?,
+                .client(&["gate"], &mut secrets)?,
             push: *push,
         };
-        let offer = Offer {
+        let available = Available {
             scopes: [HEALTH_SCOPE, "skill:*", ALERTS_SCOPE].map(Into::into).into(),
-            client_ca: self.tls.as_ref().is_some_and(|it| it.client_ca.is_some()),
-            providers: false,
+            has_client_ca: self.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some()),
+            has_providers: false,
         };
         for (name, table) in &self.identities {
-            if let Some(key) = table.key_for_approvals() {
+            if let Some(key) = table.gate_only_key() {
                 return Err(ConfigError::new(
                     &["identities", name, key],
                     format!("`{key}` applies only at a gate"),
@@ -135,9 +145,9 @@ impl File {
             }
         }
         let mut credentials =
-            identities::resolve(&self.identities, &offer, &mut vault)?.credentials;
-        let takes_alerts = credentials.iter().any(|(_, it)| it.has_scope(ALERTS_SCOPE));
-        // With no credential to ask for, the server would let anyone in.
+            identities::resolve(&self.identities, &available, &mut secrets)?.credentials;
+        let takes_alerts = credentials.iter().any(|(_, identity)| identity.has_scope(ALERTS_SCOPE));
+        // A server with no credentials lets anyone in, so give it one that nobody has.
         if credentials.is_empty() {
             credentials.push((Credential::Token(random_token()), Identity::new("nobody")));
         }
@@ -150,10 +160,10 @@ impl File {
         }
         let services = self.services.iter().map(|(name, table)| {
             table.check(name, takes_alerts)?;
-            Ok((name.clone(), table.resolve(name, self.prometheus.as_ref(), &mut vault)?))
+            Ok((name.clone(), table.resolve(name, self.prometheus.as_ref(), &mut secrets)?))
         });
         let services = services.collect::<Result<_, ConfigError>>()?;
-        let front = Front {
+        let listener = Listener {
             listen: self.agent.address(self.tls.is_some())?,
             public_url: self.agent.public_url,
             tls: self.tls.map(|tls| tls.resolve(folder)).transpose()?,
@@ -163,7 +173,7 @@ impl File {
         };
         let monitor =
             Settings { name: self.agent.name, description: self.agent.description, gate, services };
-        Ok(Config { monitor, front, state: State::in_folder(folder.join(FOLDER)) })
+        Ok(Config { monitor, listener, store: StoreSettings::in_folder(folder.join(FOLDER)) })
     }
 }
 
@@ -172,7 +182,7 @@ impl ServiceTable {
         let thresholds = || self.above.iter().chain(&self.below);
         let has_probe = self.health.is_some() || self.query.is_some();
         let (key, problem, advice) = match &self.alert {
-            // It becomes part of a URL.
+            // A service's name becomes part of a URL.
             _ if !name.starts_with(|c: char| c.is_ascii_alphanumeric())
                 || !name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) =>
             {
@@ -195,7 +205,7 @@ impl ServiceTable {
                 "a `query` and a threshold go together",
                 "set `query`, and `above` or `below`",
             ),
-            _ if thresholds().any(|it| !it.is_finite())
+            _ if thresholds().any(|threshold| !threshold.is_finite())
                 || self.above.zip(self.below).is_some_and(|(above, below)| above < below) =>
             {
                 (
@@ -228,14 +238,14 @@ impl ServiceTable {
         &self,
         name: &str,
         prometheus: Option<&PrometheusTable>,
-        vault: &mut Vault,
+        secrets: &mut SecretReader,
     ) -> Result<ServiceSettings, ConfigError> {
         let at = |key| ["services", name, key];
         let probe = match (&self.health, &self.query, prometheus) {
             // A health check carries no credential of ours, so it may be plain HTTP.
             (Some(url), ..) => Some(Probe::health(
                 client(HeaderMap::new())?,
-                outbound::url(&vault.setting(url, &at("health"))?, true, &at("health"))?,
+                outbound::url(&secrets.setting(url, &at("health"))?, true, &at("health"))?,
             )),
             (_, Some(query), Some(table)) => {
                 let url = outbound::url(&table.url, table.allow_http, &["prometheus", "url"])?;
@@ -243,7 +253,7 @@ impl ServiceTable {
                     &table.headers,
                     &table.token,
                     &["prometheus"],
-                    vault,
+                    secrets,
                 )?;
                 Some(Probe::promql(client(headers)?, url, query.clone(), self.above, self.below))
             }
@@ -256,7 +266,7 @@ impl ServiceTable {
             }
             _ => None,
         };
-        let span = |given: Option<Span>, default| given.map_or(default, |it| it.0);
+        let span = |given: Option<Span>, default| given.map_or(default, |span| span.0);
         Ok(ServiceSettings {
             probe,
             interval: span(self.interval, DEFAULT_INTERVAL),

@@ -6,11 +6,12 @@ use std::time::Duration;
 use countersign_gate::settings::{ConfigError, Member, Span};
 use countersign_notify::{slack, supervisor, webhook};
 use countersign_trust::Oidc;
+use countersign_trust::oidc::serves_tenant;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::outbound;
-use super::secret::{Secret, Setting, Vault};
+use super::secret::{Secret, SecretReader, Setting};
 
 const DEFAULT_REMINDER: Duration = Duration::from_secs(5 * 60);
 const SLACK_API: &str = "https://slack.com/api";
@@ -53,24 +54,30 @@ pub struct Notify {
     pub supervisors: Vec<supervisor::Settings>,
 }
 
-/// The store knows a follower by this name.
+/// A webhook's name as an outbox follower. It is stored.
 fn webhook_name(name: &str) -> String {
     format!("webhook/{name}")
 }
 
 impl NotifyTable {
-    /// Each follower's tenant.
+    /// The tenant that each notifier hears about, by the notifier's name.
     pub fn audiences(&self) -> BTreeMap<String, String> {
-        let webhooks =
-            self.webhooks.iter().map(|(name, it)| (webhook_name(name), it.tenant.clone()));
-        webhooks.chain(self.slack.iter().map(|it| (SLACK.into(), it.tenant.clone()))).collect()
+        let webhooks = self
+            .webhooks
+            .iter()
+            .map(|(name, webhook)| (webhook_name(name), webhook.tenant.clone()));
+        webhooks
+            .chain(self.slack.iter().map(|slack| (SLACK.into(), slack.tenant.clone())))
+            .collect()
     }
 
+    /// Warns of a notifier whose tenant has nobody in it, and of an identity that could break glass
+    /// with no notifier to announce it.
     pub fn warn_of_gaps(&self, members: &[Member], providers: &[Oidc]) {
         let audiences = self.audiences();
         for (name, tenant) in &audiences {
-            if !members.iter().any(|it| it.identity.tenant() == tenant)
-                && !providers.iter().any(|it| countersign_trust::oidc::serves_tenant(it, tenant))
+            if !members.iter().any(|member| member.identity.tenant() == tenant)
+                && !providers.iter().any(|provider| serves_tenant(provider, tenant))
             {
                 tracing::warn!(
                     notifier = name,
@@ -79,8 +86,9 @@ impl NotifyTable {
                 );
             }
         }
-        for Member { identity, .. } in members.iter().filter(|it| it.break_glass.is_some()) {
-            if !audiences.values().any(|it| it == identity.tenant()) {
+        for Member { identity, .. } in members.iter().filter(|member| member.break_glass.is_some())
+        {
+            if !audiences.values().any(|tenant| tenant == identity.tenant()) {
                 tracing::warn!(
                     identity = identity.name(),
                     "its tenant has no [notify], so only the log would announce that it broke glass"
@@ -92,14 +100,17 @@ impl NotifyTable {
     pub fn resolve(
         &self,
         supervisors: Vec<supervisor::Settings>,
-        vault: &mut Vault,
+        secrets: &mut SecretReader,
     ) -> Result<Notify, ConfigError> {
-        let remind_before = self.remind_before.map_or(DEFAULT_REMINDER, |it| it.0);
-        let slack = self.slack.as_ref().map(|it| {
+        let remind_before = self.remind_before.map_or(DEFAULT_REMINDER, |span| span.0);
+        let slack = self.slack.as_ref().map(|table| {
             let at = |key| ["notify", "slack", key];
-            let api_url =
-                outbound::url(it.api_url.as_deref().unwrap_or(SLACK_API), false, &at("api_url"))?;
-            let app_token = vault.secret(&it.app_token, &at("app_token"))?;
+            let api_url = outbound::url(
+                table.api_url.as_deref().unwrap_or(SLACK_API),
+                false,
+                &at("api_url"),
+            )?;
+            let app_token = secrets.secret(&table.app_token, &at("app_token"))?;
             if !app_token.starts_with("xapp-") {
                 return Err(ConfigError::new(
                     &at("app_token"),
@@ -107,22 +118,22 @@ impl NotifyTable {
                     "those start with xapp-, and need the scope connections:write",
                 ));
             }
-            let bot_token = vault.secret(&it.bot_token, &at("bot_token"))?;
+            let bot_token = secrets.secret(&table.bot_token, &at("bot_token"))?;
             Ok(slack::Settings {
                 api_url,
                 app_token,
                 bot_token,
-                channel: it.channel.clone(),
+                channel: table.channel.clone(),
                 remind_before,
             })
         });
         let slack = slack.transpose()?;
-        let webhooks = self.webhooks.iter().map(|(name, it)| {
+        let webhooks = self.webhooks.iter().map(|(name, table)| {
             let path = ["notify", "webhooks", name, "url"];
             Ok(webhook::Settings {
                 name: webhook_name(name),
-                url: outbound::url(&vault.setting(&it.url, &path)?, it.allow_http, &path)?,
-                headers: outbound::headers(&it.headers, &path[..3], vault)?,
+                url: outbound::url(&secrets.setting(&table.url, &path)?, table.allow_http, &path)?,
+                headers: outbound::headers(&table.headers, &path[..3], secrets)?,
                 remind_before,
             })
         });

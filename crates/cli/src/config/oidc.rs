@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use countersign_console::web::OidcClient;
 use countersign_gate::settings::ConfigError;
 use countersign_trust::Oidc;
+use countersign_trust::oidc::with_default_confined_audience;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::identities::Offer;
-use super::secret::{Secret, Setting, Vault};
+use super::identities::Available;
+use super::secret::{Secret, SecretReader, Setting};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -40,9 +41,9 @@ struct ClientTable {
 }
 
 impl OidcTable {
-    fn provider(&self, name: &str, offer: &Offer) -> Result<Oidc, ConfigError> {
+    fn provider(&self, name: &str, available: &Available) -> Result<Oidc, ConfigError> {
         let advice = "write the `iss` and the `aud` of the provider's access tokens";
-        let mut it = Oidc::new(&self.issuer, &self.audience).map_err(|error| {
+        let mut provider = Oidc::new(&self.issuer, &self.audience).map_err(|error| {
             ConfigError::new(&["oidc", name, "issuer"], error.to_string(), advice)
         })?;
         if self.tenant.is_some() && self.tenant_claim.is_some() {
@@ -52,28 +53,43 @@ impl OidcTable {
                 "remove one of them",
             ));
         }
-        if self.mcp_audience.as_ref().is_some_and(|it| it.is_empty() || *it == self.audience) {
+        if self
+            .mcp_audience
+            .as_ref()
+            .is_some_and(|audience| audience.is_empty() || *audience == self.audience)
+        {
             return Err(ConfigError::new(
                 &["oidc", name, "mcp_audience"],
                 "a chat client's token must not be one that can vote",
                 "give /mcp an audience of its own",
             ));
         }
-        it = self
-            .mcp_audience
-            .iter()
-            .cloned()
-            .fold(it, countersign_trust::oidc::with_default_confined_audience);
-        it = self.scopes_claim.iter().fold(it, Oidc::with_scopes_claim);
-        it = self.groups_claim.iter().fold(it, Oidc::with_groups_claim);
-        it = self.person_claim.iter().fold(it, Oidc::with_person_claim);
-        it = self.tenant_claim.iter().fold(it, Oidc::with_tenant_claim);
-        it = self.tenant.iter().fold(it, Oidc::with_tenant);
-        it = self.persons.iter().fold(it, |it, (subject, person)| it.with_person(subject, person));
-        self.grants.iter().try_fold(it, |it, (group, scopes)| {
-            offer.check_scopes(scopes, &["oidc", name, "grants", group])?;
-            Ok(it.with_grant(group, scopes))
-        })
+        if let Some(audience) = &self.mcp_audience {
+            provider = with_default_confined_audience(provider, audience.clone());
+        }
+        if let Some(claim) = &self.scopes_claim {
+            provider = provider.with_scopes_claim(claim);
+        }
+        if let Some(claim) = &self.groups_claim {
+            provider = provider.with_groups_claim(claim);
+        }
+        if let Some(claim) = &self.person_claim {
+            provider = provider.with_person_claim(claim);
+        }
+        if let Some(claim) = &self.tenant_claim {
+            provider = provider.with_tenant_claim(claim);
+        }
+        if let Some(tenant) = &self.tenant {
+            provider = provider.with_tenant(tenant);
+        }
+        for (subject, person) in &self.persons {
+            provider = provider.with_person(subject, person);
+        }
+        for (group, scopes) in &self.grants {
+            available.check_scopes(scopes, &["oidc", name, "grants", group])?;
+            provider = provider.with_grant(group, scopes);
+        }
+        Ok(provider)
     }
 }
 
@@ -82,17 +98,17 @@ impl ClientTable {
         &self,
         name: &str,
         provider: &Oidc,
-        vault: &mut Vault,
+        secrets: &mut SecretReader,
     ) -> Result<OidcClient, ConfigError> {
         let at = |key| ["oidc", name, "console", key];
         Ok(OidcClient {
             name: name.into(),
             provider: provider.clone(),
-            client_id: vault.setting(&self.client_id, &at("client_id"))?,
+            client_id: secrets.setting(&self.client_id, &at("client_id"))?,
             client_secret: self
                 .client_secret
                 .as_ref()
-                .map(|it| vault.secret(it, &at("client_secret")))
+                .map(|secret| secrets.secret(secret, &at("client_secret")))
                 .transpose()?,
             scopes: self.scopes.clone().unwrap_or_else(|| vec!["openid".into(), "approve".into()]),
         })
@@ -101,13 +117,13 @@ impl ClientTable {
 
 pub fn resolve(
     tables: &BTreeMap<String, OidcTable>,
-    offer: &Offer,
-    vault: &mut Vault,
+    available: &Available,
+    secrets: &mut SecretReader,
 ) -> Result<(Vec<Oidc>, Vec<OidcClient>), ConfigError> {
     let (mut providers, mut clients) = (Vec::<Oidc>::new(), Vec::new());
     for (name, table) in tables {
-        let provider = table.provider(name, offer)?;
-        if providers.iter().any(|it| it.issuer() == provider.issuer()) {
+        let provider = table.provider(name, available)?;
+        if providers.iter().any(|other| other.issuer() == provider.issuer()) {
             return Err(ConfigError::new(
                 &["oidc", name, "issuer"],
                 "another table has this issuer",
@@ -115,7 +131,11 @@ pub fn resolve(
             ));
         }
         clients.extend(
-            table.console.as_ref().map(|it| it.resolve(name, &provider, vault)).transpose()?,
+            table
+                .console
+                .as_ref()
+                .map(|client| client.resolve(name, &provider, secrets))
+                .transpose()?,
         );
         providers.push(provider);
     }

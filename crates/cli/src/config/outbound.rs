@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use countersign_gate::settings::ConfigError;
 use countersign_trust::ClientCredentials;
-use countersign_trust::http::is_private_channel;
-use countersign_trust::http::secret_header;
+use countersign_trust::http::{is_private_channel, secret_header};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::secret::{Secret, Setting, Vault};
+use super::secret::{Secret, SecretReader, Setting};
 
 pub fn url(text: &str, allow_http: bool, path: &[&str]) -> Result<Url, ConfigError> {
     match Url::parse(text) {
@@ -43,15 +42,15 @@ fn header(
     })
 }
 
-/// `table` is the path of the table that has the key `headers`.
+/// Resolves a table's `headers`. `table` is that table's path, for errors.
 pub fn headers(
     settings: &BTreeMap<String, Setting>,
     table: &[&str],
-    vault: &mut Vault,
+    secrets: &mut SecretReader,
 ) -> Result<HeaderMap, ConfigError> {
     let resolve = |(name, setting): (&String, _)| {
         let path = [table, &["headers", name]].concat();
-        header(name, vault.setting(setting, &path)?, &path)
+        header(name, secrets.setting(setting, &path)?, &path)
     };
     settings.iter().map(resolve).collect()
 }
@@ -61,15 +60,13 @@ pub fn headers_with_token(
     settings: &BTreeMap<String, Setting>,
     token: &Option<Secret>,
     table: &[&str],
-    vault: &mut Vault,
+    secrets: &mut SecretReader,
 ) -> Result<HeaderMap, ConfigError> {
-    let (mut headers, path) = (headers(settings, table, vault)?, [table, &["token"]].concat());
+    let mut headers = headers(settings, table, secrets)?;
+    let path = [table, &["token"]].concat();
     if let Some(token) = token {
-        headers.extend([header(
-            "authorization",
-            format!("Bearer {}", vault.secret(token, &path)?),
-            &path,
-        )?]);
+        let value = format!("Bearer {}", secrets.secret(token, &path)?);
+        headers.extend([header("authorization", value, &path)?]);
     }
     Ok(headers)
 }
@@ -89,11 +86,11 @@ impl OAuthTable {
     pub fn resolve(
         &self,
         table: &[&str],
-        vault: &mut Vault,
+        secrets: &mut SecretReader,
     ) -> Result<ClientCredentials, ConfigError> {
         let at = |key| [table, &["oauth", key]].concat();
-        let id = vault.setting(&self.client_id, &at("client_id"))?;
-        let secret = vault.secret(&self.client_secret, &at("client_secret"))?;
+        let id = secrets.setting(&self.client_id, &at("client_id"))?;
+        let secret = secrets.secret(&self.client_secret, &at("client_secret"))?;
         let credentials = ClientCredentials::new(&self.token_url, id, secret).map_err(|error| {
             ConfigError::new(
                 &at("token_url"),
@@ -101,9 +98,10 @@ impl OAuthTable {
                 "write it as \"https://host/oauth/token\"",
             )
         })?;
-        Ok(self
-            .resource
-            .iter()
-            .fold(credentials.with_scopes(&self.scopes), ClientCredentials::with_resource))
+        let credentials = credentials.with_scopes(&self.scopes);
+        Ok(match &self.resource {
+            Some(resource) => credentials.with_resource(resource),
+            None => credentials,
+        })
     }
 }

@@ -4,7 +4,7 @@ use countersign_client::{Client, ClientBuilder, Trust};
 use countersign_gate::settings::ConfigError;
 
 use super::outbound::{self, OAuthTable};
-use super::secret::{Secret, Vault};
+use super::secret::{Secret, SecretReader};
 use crate::files::read_keys;
 
 pub struct Peer<'a> {
@@ -18,10 +18,14 @@ pub struct Peer<'a> {
 
 impl Peer<'_> {
     /// A client that refuses an unsigned card.
-    pub fn client(&self, table: &[&str], vault: &mut Vault) -> Result<ClientBuilder, ConfigError> {
+    pub fn client(
+        &self,
+        table: &[&str],
+        secrets: &mut SecretReader,
+    ) -> Result<ClientBuilder, ConfigError> {
         let at = |key| [table, &[key]].concat();
         let url = outbound::url(self.url, self.allow_http, &at("url"))?;
-        let client = Client::builder(url.as_str()).trust(self.trust(&at("jwks"), vault)?);
+        let client = Client::builder(url.as_str()).trust(self.trust(&at("jwks"), secrets)?);
         Ok(match (self.token, self.oauth) {
             (Some(_), Some(_)) => {
                 return Err(ConfigError::new(
@@ -30,19 +34,19 @@ impl Peer<'_> {
                     "remove one of them",
                 ));
             }
-            (Some(token), None) => client.bearer(vault.secret(token, &at("token"))?),
-            (None, Some(oauth)) => client.client_credentials(oauth.resolve(table, vault)?),
+            (Some(token), None) => client.bearer(secrets.secret(token, &at("token"))?),
+            (None, Some(oauth)) => client.client_credentials(oauth.resolve(table, secrets)?),
             (None, None) => client,
         })
     }
 
-    fn trust(&self, path: &[&str], vault: &Vault) -> Result<Trust, ConfigError> {
+    fn trust(&self, path: &[&str], secrets: &SecretReader) -> Result<Trust, ConfigError> {
         let trust = Trust::default().require_signed();
         let trust = if self.allow_http { trust.allow_http() } else { trust };
         Ok(match self.jwks {
             Some(url) if url.contains("://") => trust.jwks_url(url),
             Some(file) => {
-                let keys = read_keys(&vault.folder.join(file));
+                let keys = read_keys(&secrets.folder.join(file));
                 trust.pin(keys.map_err(|problem| {
                     ConfigError::new(
                         path,

@@ -43,7 +43,7 @@ pub enum Setting {
 }
 
 /// Whether this is words in capitals, as in `K8S_TOKEN_2`. A key in hex or base32 is not.
-fn reads_as_a_name(text: &str) -> bool {
+fn looks_like_variable_name(text: &str) -> bool {
     const LONGEST_WORD: usize = 12;
     text.split('_').all(|word| {
         word.len() <= LONGEST_WORD
@@ -52,17 +52,26 @@ fn reads_as_a_name(text: &str) -> bool {
     })
 }
 
-/// Reads secrets, and remembers each so that the gate can strike it from what it publishes.
-pub struct Vault<'a> {
+/// Reads secrets, and remembers each so that the gate can redact it from what it publishes.
+pub struct SecretReader<'a> {
     pub folder: &'a Path,
-    pub read: Vec<SecretString>,
+    /// Every secret read so far.
+    pub seen: Vec<SecretString>,
 }
 
-impl Vault<'_> {
+impl<'a> SecretReader<'a> {
+    /// `folder` is what the paths of secret files are relative to.
+    pub fn new(folder: &'a Path) -> Self {
+        Self { folder, seen: Vec::new() }
+    }
+
     pub fn secret(&mut self, secret: &Secret, path: &[&str]) -> Result<String, ConfigError> {
         let (text, advice) = match secret {
-            // A shell may have put the secret itself in place of the name.
-            Secret::Env(name) if std::env::var_os(name).is_none() && !reads_as_a_name(name) => {
+            // A shell may have expanded the variable, leaving the secret in place of its name. So
+            // this error does not quote the name.
+            Secret::Env(name)
+                if std::env::var_os(name).is_none() && !looks_like_variable_name(name) =>
+            {
                 (
                     Err("that environment variable is not set".into()),
                     "`env` takes a variable's name, and not its value".into(),
@@ -77,23 +86,25 @@ impl Vault<'_> {
             }
             Secret::File(file) => (
                 read_secret(&self.folder.join(file), &format!("`{}`", path.join("."))),
-                "`file` takes a path, relative to the config file; put the secret in that file, as UTF-8"
+                "`file` takes a path, relative to the config file; put the secret in that file, \
+                 as UTF-8"
                     .into(),
             ),
         };
-        let text = text.and_then(|it| {
-            if it.trim().is_empty() {
+        let text = text.and_then(|text| {
+            if text.trim().is_empty() {
                 Err("the secret is empty".into())
             } else {
-                Ok(it.trim().to_owned())
+                Ok(text.trim().to_owned())
             }
         });
         let text = text.map_err(|problem| ConfigError::new(path, problem, advice))?;
-        self.read.push(text.clone().into());
+        self.seen.push(text.clone().into());
         Ok(text)
     }
 
-    /// The server quotes a path that it cannot open, which may be a credential in its place.
+    /// Guards against a credential pasted where a kubeconfig's path belongs. The MCP server quotes
+    /// a path that it cannot open, so a value that names no file is refused or treated as a secret.
     fn check_kubeconfig(&mut self, files: &str, path: &[&str]) -> Result<(), ConfigError> {
         if std::env::split_paths(files).any(|file| self.folder.join(file).is_file()) {
             return Ok(());
@@ -102,7 +113,7 @@ impl Vault<'_> {
             let advice = "put the kubeconfig in a file, and give that file's path";
             return Err(ConfigError::new(path, "this is not a path", advice));
         }
-        self.read.push(files.into());
+        self.seen.push(files.into());
         Ok(())
     }
 

@@ -22,29 +22,28 @@ impl Source {
     }
 
     /// `FILE:LINE:COLUMN`.
-    pub fn place(&self, offset: usize) -> String {
+    pub fn position(&self, offset: usize) -> String {
         let before = self.text.get(..offset).unwrap_or_default();
-        let (line, column) = (
-            before.matches('\n').count() + 1,
-            before.chars().rev().take_while(|c| *c != '\n').count() + 1,
-        );
+        let line = before.matches('\n').count() + 1;
+        let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
         format!("{}:{line}:{column}", self.path.display())
     }
 
     pub fn error_at(&self, offset: usize, problem: &str, advice: &str) -> Failure {
-        Failure::ours("CONFIG", format!("{}: {problem}", self.place(offset))).hint(advice)
+        Failure::with_code("CONFIG", format!("{}: {problem}", self.position(offset))).hint(advice)
     }
 
     pub fn parse_toml<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text).map_err(|error| {
-            let ((problem, advice), offset) =
-                (explain(error.message()), error.span().map_or(0, |span| span.start));
-            self.error_at(offset, &problem, &self.pasted_by_mistake(offset).unwrap_or(advice))
+            let (problem, advice) = explain(error.message());
+            let offset = error.span().map_or(0, |span| span.start);
+            self.error_at(offset, &problem, &self.paste_advice(offset).unwrap_or(advice))
         })
     }
 
-    /// Advice for what copying from a web page leaves behind, which is hard to see.
-    fn pasted_by_mistake(&self, offset: usize) -> Option<String> {
+    /// Advice for a line with what copying from a web page leaves behind and is hard to see: a
+    /// curly quote, an unusual space or a Markdown fence.
+    fn paste_advice(&self, offset: usize) -> Option<String> {
         let line = self.text.split('\n').nth(self.text.get(..offset)?.matches('\n').count())?;
         let odd =
             line.chars().find(|c| !c.is_ascii() && (c.is_whitespace() || "“”‘’".contains(*c)));
@@ -57,19 +56,35 @@ impl Source {
         odd.or(line.starts_with("```").then(|| "remove the Markdown fence".into()))
     }
 
-    /// Points at the deepest key of the mistake's path that the file has.
-    pub fn locate(&self, mistake: &ConfigError) -> Failure {
-        let root = DeTable::parse(&self.text).map(|it| it.into_inner()).unwrap_or_default();
+    /// Turns an error into a failure that points at its key. If the file lacks that key, it points
+    /// at the nearest table above it.
+    pub fn locate(&self, error: &ConfigError) -> Failure {
+        let root = DeTable::parse(&self.text).map(|root| root.into_inner()).unwrap_or_default();
         let (mut table, mut offset) = (Some(&root), 0);
-        for name in &mistake.path {
+        for name in &error.path {
             let Some((key, value)) =
-                table.and_then(|it| it.iter().find(|(key, _)| key.get_ref() == name))
+                table.and_then(|table| table.iter().find(|(key, _)| key.get_ref() == name))
             else {
                 break;
             };
             offset = key.span().start;
             table = DeValue::as_table(value.get_ref());
         }
-        self.error_at(offset, &mistake.problem, &mistake.advice)
+        self.error_at(offset, &error.problem, &error.advice)
     }
+}
+
+/// Parses a config file. Also returns its text, and the folder that it is in.
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<(T, Source, PathBuf)> {
+    let source = Source::read(path).map_err(|problem| {
+        Failure::with_code("CONFIG", problem).hint("-c names the config file, which is UTF-8 text")
+    })?;
+    Ok((source.parse_toml()?, source, folder_of(path)?))
+}
+
+/// The folder that the paths in a config file are relative to.
+pub fn folder_of(path: &Path) -> Result<PathBuf> {
+    let mut folder = std::path::absolute(path).map_err(Failure::other)?;
+    folder.pop();
+    Ok(folder)
 }

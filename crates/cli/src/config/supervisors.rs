@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::outbound::OAuthTable;
 use super::peer::Peer;
-use super::secret::{Secret, Vault};
+use super::secret::{Secret, SecretReader};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -38,10 +38,10 @@ impl SupervisorTable {
         &self,
         name: &str,
         skills: &[&str],
-        vault: &mut Vault,
+        secrets: &mut SecretReader,
     ) -> Result<(Supervisor, supervisor::Settings), ConfigError> {
         let at = |key| ["supervisors", name, key];
-        if let Some(unknown) = self.skills.iter().find(|it| !skills.contains(&it.as_str())) {
+        if let Some(unknown) = self.skills.iter().find(|id| !skills.contains(&id.as_str())) {
             return Err(ConfigError::new(
                 &at("skills"),
                 format!("there is no skill {unknown:?}"),
@@ -63,7 +63,7 @@ impl SupervisorTable {
         }
         let Self { url, jwks, token, oauth, allow_http, .. } = self;
         let client = Peer { url, jwks, token, oauth, allow_http: *allow_http }
-            .client(&["supervisors", name], vault)?;
+            .client(&["supervisors", name], secrets)?;
         let identity = Identity::new(name).with_groups(&self.groups).with_tenant(&self.tenant);
         let rights = Supervisor {
             identity: self.person.iter().fold(identity, Identity::with_person),

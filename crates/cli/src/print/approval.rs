@@ -6,13 +6,16 @@ use countersign_protocol::Timestamp;
 
 use super::Fields;
 
-fn summary(fields: &mut Fields, it: &RequestSummary) {
-    let left = it.expires_at.since(Timestamp::now()).as_secs();
-    fields.field("Task", &it.task_id).field("Plan", &it.summary).field("Skill", &it.skill);
-    fields.field("Asked by", &it.requester).field("Waiting for", it.needs());
+fn summary(fields: &mut Fields, request: &RequestSummary) {
+    let left = request.expires_at.since(Timestamp::now()).as_secs();
     fields
-        .field("Expires", format!("{} (in {}m {}s)", it.expires_at, left / 60, left % 60))
-        .field("Digest", &it.digest);
+        .field("Task", &request.task_id)
+        .field("Plan", &request.summary)
+        .field("Skill", &request.skill);
+    fields.field("Asked by", &request.requester).field("Waiting for", request.needs());
+    fields
+        .field("Expires", format!("{} (in {}m {}s)", request.expires_at, left / 60, left % 60))
+        .field("Digest", &request.digest);
 }
 
 pub fn inbox(inbox: &Inbox) -> Fields {
@@ -21,7 +24,7 @@ pub fn inbox(inbox: &Inbox) -> Fields {
         "Waiting",
         format!("{}{}", inbox.approvals.len(), if inbox.more { ", and older ones" } else { "" }),
     );
-    inbox.approvals.iter().for_each(|it| summary(fields.gap(), it));
+    inbox.approvals.iter().for_each(|request| summary(fields.gap(), request));
     fields
 }
 
@@ -30,10 +33,16 @@ pub fn waiting(
 ) -> Fields {
     let mut fields = Fields::default();
     summary(&mut fields, brief);
-    plan.warnings.iter().for_each(|warning| _ = fields.field("Warning", warning));
-    holds.iter().for_each(|hold| _ = fields.field("Guard", &hold.why));
+    for warning in &plan.warnings {
+        fields.field("Warning", warning);
+    }
+    for hold in holds {
+        fields.field("Guard", &hold.why);
+    }
     fields.field("Shadow mode", if plan.shadow { "the gate will not make this call" } else { "" });
-    votes.iter().for_each(|vote| _ = fields.field("Decision", format!("{vote}, at {}", vote.at)));
+    for vote in votes {
+        fields.field("Decision", format!("{vote}, at {}", vote.at));
+    }
     let changes = difference(plan);
     fields.gap();
     if !changes.is_empty() {

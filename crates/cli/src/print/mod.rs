@@ -9,6 +9,7 @@ use std::io::Write as _;
 
 pub use countersign_gate::display::visible::line;
 use countersign_gate::display::visible::{escape, pretty};
+use countersign_protocol::json;
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -17,7 +18,7 @@ pub enum Format {
     Json,
 }
 
-/// A reader that has gone away, as `head` does, is no error.
+/// Prints a line on stdout. A closed pipe, as `head` leaves, is not an error.
 pub fn out(text: impl Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
@@ -27,7 +28,7 @@ pub fn warn(text: impl Display) {
 }
 
 pub fn json_line(value: &impl Serialize) {
-    out(line(&countersign_protocol::json::to_string(value)));
+    out(line(&json::to_string(value)));
 }
 
 impl Format {
@@ -40,12 +41,13 @@ impl Format {
     }
 }
 
-/// One `Label: value` a line. A block is indented, so its content cannot pass for a field.
+/// Text output, with one `Label: value` a line. A block is indented, so that its content cannot
+/// pass for a field.
 #[derive(Default)]
 pub struct Fields(String);
 
 impl Fields {
-    /// An empty value is left out.
+    /// Adds a line, unless the value is empty.
     pub fn field(&mut self, label: &str, value: impl Display) -> &mut Self {
         let value = line(&value.to_string());
         if !value.is_empty() {
@@ -56,7 +58,9 @@ impl Fields {
 
     pub fn block(&mut self, label: &str, text: &str) -> &mut Self {
         let _ = writeln!(self.0, "{label}:");
-        text.lines().for_each(|it| _ = writeln!(self.0, "  {}", escape(it, &['\t'])));
+        for line in text.lines() {
+            let _ = writeln!(self.0, "  {}", escape(line, &['\t']));
+        }
         self.gap()
     }
 

@@ -6,11 +6,11 @@ use countersign_protocol::{
 
 use super::{Fields, Format};
 
-/// Prints one of a series of events.
-pub fn streamed(it: &StreamResponse, format: Format) {
+/// Prints one event of a stream.
+pub fn streamed(update: &StreamResponse, format: Format) {
     match format {
-        Format::Json => super::json_line(it),
-        Format::Text => super::out(event(it)),
+        Format::Json => super::json_line(update),
+        Format::Text => super::out(event(update)),
     }
 }
 
@@ -21,13 +21,15 @@ pub fn response(response: &SendMessageResponse) -> Fields {
 pub fn task(task: &Task) -> Fields {
     let mut fields = Fields::default();
     status(&mut fields, &task.id, &task.context_id, &task.status);
-    task.artifacts.iter().for_each(|it| artifact(&mut fields, it));
+    for artifact in &task.artifacts {
+        self::artifact(&mut fields, artifact);
+    }
     fields
 }
 
-pub fn task_with_history(it: &Task) -> Fields {
-    let mut fields = task(it);
-    for message in &it.history {
+pub fn task_with_history(task: &Task) -> Fields {
+    let mut fields = self::task(task);
+    for message in &task.history {
         parts(fields.field("History", message.role.wire_name()), &message.parts);
     }
     fields
@@ -36,12 +38,12 @@ pub fn task_with_history(it: &Task) -> Fields {
 pub fn event(event: &StreamResponse) -> Fields {
     let mut fields = Fields::default();
     match event {
-        StreamResponse::Task(it) => return task(it),
-        StreamResponse::Message(it) => message(&mut fields, it),
-        StreamResponse::StatusUpdate(it) => {
-            status(&mut fields, &it.task_id, &it.context_id, &it.status)
+        StreamResponse::Task(snapshot) => return task(snapshot),
+        StreamResponse::Message(reply) => message(&mut fields, reply),
+        StreamResponse::StatusUpdate(update) => {
+            status(&mut fields, &update.task_id, &update.context_id, &update.status)
         }
-        StreamResponse::ArtifactUpdate(it) => artifact(&mut fields, &it.artifact),
+        StreamResponse::ArtifactUpdate(update) => artifact(&mut fields, &update.artifact),
         other => drop(fields.json("Event", other)),
     }
     fields
@@ -50,8 +52,11 @@ pub fn event(event: &StreamResponse) -> Fields {
 pub fn status(fields: &mut Fields, task_id: &str, context_id: &str, status: &TaskStatus) {
     fields.field("Task", task_id).field("Context", context_id).field("State", status.state);
     fields.field("Reason", status.reason().unwrap_or_default()).field("Message", status.text());
-    let others =
-        status.message.iter().flat_map(|it| &it.parts).filter(|part| part.as_text().is_none());
+    let others = status
+        .message
+        .iter()
+        .flat_map(|message| &message.parts)
+        .filter(|part| part.as_text().is_none());
     parts(fields, others);
 }
 
@@ -64,7 +69,7 @@ pub fn artifact(fields: &mut Fields, artifact: &Artifact) {
         "Artifact",
         if artifact.name.is_empty() { &artifact.artifact_id } else { &artifact.name },
     );
-    // Streamed text arrives in pieces that only make sense together.
+    // Streamed text arrives in chunks, which are printed as one text.
     match artifact.parts.iter().all(|part| part.as_text().is_some()) {
         true => drop(fields.block("Text", &artifact.text())),
         false => parts(fields, &artifact.parts),
@@ -76,7 +81,7 @@ fn parts<'a>(fields: &mut Fields, parts: impl IntoIterator<Item = &'a Part>) {
         let file = |detail: &str| {
             [&part.filename, &part.media_type, detail]
                 .into_iter()
-                .filter(|it| !it.is_empty())
+                .filter(|text| !text.is_empty())
                 .collect::<Vec<_>>()
                 .join(", ")
         };

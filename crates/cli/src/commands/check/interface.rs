@@ -1,4 +1,5 @@
-//! The checks of one interface. They use calls that nothing smooths over or retries.
+//! The checks of one interface. Their calls are not retried or reconnected, which would hide
+//! faults.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -8,13 +9,14 @@ use countersign_protocol::{
     Call, ErrorKind, GetTaskRequest, Message, Part, Reply, SendMessageRequest, SendMessageResponse,
     StreamResponse, Task, TaskState, Version, header, new_id,
 };
+use countersign_trust::random_token;
 use futures_util::StreamExt;
 use tokio::time::timeout;
 
-use super::report::{Report, Verdict, fail, skip, warn};
+use super::verdict::{Results, Verdict, fail, skip, warn};
 
 /// How long a stream may stay open after its task has ended.
-const CLOSING: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Interface<'a> {
     pub name: String,
@@ -24,7 +26,7 @@ pub struct Interface<'a> {
     pub anonymous: ClientBuilder,
     pub probe: &'a [Part],
     pub skill: Option<&'a str>,
-    pub patience: Duration,
+    pub time_limit: Duration,
 }
 
 /// Passes only if the call was refused with this kind of error.
@@ -42,49 +44,41 @@ fn refused<T>(result: Result<T, ClientError>, what: &str, expected: ErrorKind) -
     }
 }
 
-fn needed(task: Option<&Task>) -> Verdict<&Task> {
+fn require_task(task: Option<&Task>) -> Verdict<&Task> {
     task.map_or_else(|| skip("the probe made no task"), Ok)
 }
 
 impl Interface<'_> {
-    /// Returns the id of a task that has ended or paused, for the interfaces to agree on.
-    pub async fn check(&self, report: &mut Report) -> Option<String> {
+    /// Runs every check. Returns the id of a task that has ended or paused, so that the caller can
+    /// compare it across interfaces.
+    pub async fn check(&self, results: &mut Results) -> Option<String> {
         let mut task = None;
-        let mut add = |check, section, verdict| report.add(&self.name, check, section, verdict);
+        let mut add = |check, section, verdict| results.add(&self.name, check, section, verdict);
         add("send", "3.2.2", self.within(self.send(&mut task)).await);
         let task = task.as_ref();
         add("status", "3.1.3", self.within(self.status(task)).await);
         add("artifacts", "4.1.7", artifacts(task));
         add("streaming", "3.1.2", self.within(self.streaming()).await);
         add("cancel", "3.1.5", self.within(self.cancel(task)).await);
-        add(
-            "errors",
-            "5.4",
-            self.within(async {
-                refused(
-                    self.client.get_task(new_id()).await,
-                    "an unknown task",
-                    ErrorKind::TaskNotFound,
-                )
-            })
-            .await,
-        );
+        add("errors", "5.4", self.within(self.unknown_task()).await);
         add("ended tasks", "3.1.1", self.within(self.message_to_ended(task)).await);
         add("authentication", "7.4", self.within(self.authentication()).await);
         add("versions", "3.6.2", self.within(self.versions()).await);
-        task.map(|it| it.id.clone())
+        task.map(|task| task.id.clone())
     }
 
     pub async fn within<T>(&self, check: impl Future<Output = Verdict<T>>) -> Verdict<T> {
-        timeout(self.patience, check)
+        timeout(self.time_limit, check)
             .await
-            .unwrap_or_else(|_| fail(format!("no answer within {:?}", self.patience)))
+            .unwrap_or_else(|_| fail(format!("no answer within {:?}", self.time_limit)))
     }
 
     fn message(&self) -> Message {
-        self.skill.into_iter().fold(Message::new(self.probe.to_vec()), |message, id| {
-            message.with_metadata("skillId", id)
-        })
+        let message = Message::new(self.probe.to_vec());
+        match self.skill {
+            Some(id) => message.with_metadata("skillId", id),
+            None => message,
+        }
     }
 
     async fn send(&self, made: &mut Option<Task>) -> Verdict {
@@ -105,7 +99,7 @@ impl Interface<'_> {
     }
 
     async fn status(&self, sent: Option<&Task>) -> Verdict {
-        let sent = needed(sent)?;
+        let sent = require_task(sent)?;
         let mut request = GetTaskRequest::from(&sent.id);
         request.history_length = Some(0);
         let got = self.client.get_task(request).await?;
@@ -144,7 +138,7 @@ impl Interface<'_> {
             Some((_, Reply::Event(StreamResponse::Message(_)))) => None,
             _ => return fail("the stream does not begin with a task or a message"),
         };
-        while let Some(task) = task.as_mut().filter(|it| !it.status.state.is_settled()) {
+        while let Some(task) = task.as_mut().filter(|task| !task.status.state.is_settled()) {
             match events.next().await.transpose()? {
                 Some((_, Reply::Event(event))) if event.task_id() == task.id => task.apply(event),
                 Some(_) => return fail("the stream carries an event of another task"),
@@ -156,20 +150,20 @@ impl Interface<'_> {
                 }
             }
         }
-        if let Some(paused) = task.as_ref().filter(|it| it.status.state.is_paused()) {
+        if let Some(paused) = task.as_ref().filter(|task| task.status.state.is_paused()) {
             let _ = self.client.cancel(&paused.id).await;
             return Ok(format!("the stream led to {}", paused.status.state));
         }
         // A last snapshot is allowed.
         let closes = async { while events.next().await.is_some() {} };
-        timeout(CLOSING, closes)
+        timeout(CLOSE_TIMEOUT, closes)
             .await
             .or_else(|_| fail("the stream stayed open after its last event"))?;
         Ok("the stream ran to its end and closed".into())
     }
 
     async fn cancel(&self, task: Option<&Task>) -> Verdict {
-        let task = needed(task)?;
+        let task = require_task(task)?;
         let once = async {
             call_without_reconnect(&self.client, Call::Cancel(task.id.as_str().into()))
                 .await?
@@ -185,7 +179,7 @@ impl Interface<'_> {
             (_, Err(error)) if error.kind() == Some(ErrorKind::TaskNotCancelable) => {
                 Ok("the agent says that the task cannot be canceled".into())
             }
-            (_, Ok(Some((_, Reply::Task(it))))) if it.status.state == TaskState::Canceled => {
+            (_, Ok(Some((_, Reply::Task(task))))) if task.status.state == TaskState::Canceled => {
                 Ok("the task was canceled".into())
             }
             (_, result) => result
@@ -194,8 +188,12 @@ impl Interface<'_> {
         }
     }
 
+    async fn unknown_task(&self) -> Verdict {
+        refused(self.client.get_task(new_id()).await, "an unknown task", ErrorKind::TaskNotFound)
+    }
+
     async fn message_to_ended(&self, task: Option<&Task>) -> Verdict {
-        let task = self.client.get_task(&needed(task)?.id).await?;
+        let task = self.client.get_task(&require_task(task)?.id).await?;
         if !task.status.state.is_terminal() {
             return skip("the probe's task has not ended");
         }
@@ -214,18 +212,12 @@ impl Interface<'_> {
     }
 
     async fn authentication(&self) -> Verdict {
-        if self
-            .client
-            .card()
-            .served()
-            .get("securityRequirements")
-            .or(self.client.card().served().get("security"))
-            .is_none_or(|it| it.get(0).is_none())
-        {
+        let card = self.client.card();
+        let required = card.served().get("securityRequirements").or(card.served().get("security"));
+        if required.is_none_or(|requirements| requirements.get(0).is_none()) {
             return skip("the card requires no credential");
         }
-        let forged =
-            self.anonymous.clone().bearer(countersign_trust::random_token()).connect().await?;
+        let forged = self.anonymous.clone().bearer(random_token()).connect().await?;
         refused(
             forged.send(self.message()).await,
             "a made-up credential",
@@ -248,14 +240,16 @@ impl Interface<'_> {
 }
 
 fn artifacts(task: Option<&Task>) -> Verdict {
-    let (artifacts, mut ids) = (&needed(task)?.artifacts, HashSet::new());
-    match artifacts
-        .iter()
-        .find(|it| it.artifact_id.is_empty() || it.parts.is_empty() || !ids.insert(&it.artifact_id))
-    {
-        Some(it) => fail(format!(
+    let artifacts = &require_task(task)?.artifacts;
+    let mut ids = HashSet::new();
+    match artifacts.iter().find(|artifact| {
+        artifact.artifact_id.is_empty()
+            || artifact.parts.is_empty()
+            || !ids.insert(&artifact.artifact_id)
+    }) {
+        Some(artifact) => fail(format!(
             "the artifact {:?} needs an id of its own and at least one part",
-            it.artifact_id
+            artifact.artifact_id
         )),
         None if artifacts.is_empty() => skip("the probe's task has no artifacts"),
         None => Ok("each artifact has an id of its own, and parts".into()),

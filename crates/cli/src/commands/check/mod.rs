@@ -2,7 +2,7 @@
 
 mod card;
 mod interface;
-mod report;
+mod verdict;
 
 use std::time::Duration;
 
@@ -11,15 +11,14 @@ use countersign_protocol::{Binding, ErrorKind, Part, Task, Version, json, new_id
 use serde_json::Value;
 
 use self::interface::Interface;
-use self::report::{Report, Verdict, fail, skip};
-use super::connect::Agent;
-use super::parts::Parts;
+use self::verdict::{Results, Verdict, fail, skip};
 use crate::failure::{Failure, Result};
+use crate::options::{Agent, Parts};
 use crate::print::Format;
 use crate::print::findings::Findings;
 
 /// How long one check may take, unless `--timeout` says otherwise.
-const PATIENCE: Duration = Duration::from_secs(30);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_PROBE: &str =
     "This is a test of the A2A protocol. Please answer briefly, and take no action.";
 
@@ -39,28 +38,32 @@ pub async fn run(args: Args, format: Format) -> Result {
         .filter(|parts| !parts.is_empty())
         .unwrap_or_else(|| vec![Part::text(DEFAULT_PROBE)]);
     eprintln!(
-        "This sends real messages to the agent, several on each interface. Choose them with --text or --data."
+        "This sends real messages to the agent, several on each interface. Choose them with \
+         --text or --data."
     );
-    let mut report = Report::default();
+    let mut results = Results::default();
     match args.agent.anonymous()?.card().await {
         Ok(found) => {
-            report.add("", "discovery", "8.2", card::required_members(&found));
-            report.add("", "signature", "8.4.3", card::signature(&found));
-            report.add("", "caching", "8.6.1", card::caching(&found, &args.agent.tls()?).await);
-            args.check_interfaces(&found, &probe, &mut report).await?;
+            results.add("", "discovery", "8.2", card::required_members(&found));
+            results.add("", "signature", "8.4.3", card::signature(&found));
+            let caching = card::caching(&found, &args.agent.tls()?, DEFAULT_TIMEOUT).await;
+            results.add("", "caching", "8.6.1", caching);
+            args.check_interfaces(&found, &probe, &mut results).await?;
         }
         // No message, and no credential, goes to an agent whose card is not trusted.
-        Err(error @ ClientError::Untrusted(_)) => report.add("", "signature", "8.4.3", fail(error)),
+        Err(error @ ClientError::Untrusted(_)) => {
+            results.add("", "signature", "8.4.3", fail(error))
+        }
         Err(error @ (ClientError::Unreachable(_) | ClientError::Setup(_))) => {
             return Err(error.into());
         }
-        Err(error) => report.add("", "discovery", "8.2", fail(error)),
+        Err(error) => results.add("", "discovery", "8.2", fail(error)),
     }
-    format.print(&report.0, Findings::describe);
-    if report.0.failures == 0 {
+    format.print(&results.0, Findings::describe);
+    if results.0.failures == 0 {
         Ok(())
     } else {
-        Err(Failure::verdict(format!("{} checks failed", report.0.failures)))
+        Err(Failure::after_result(format!("{} checks failed", results.0.failures)))
     }
 }
 
@@ -69,7 +72,7 @@ impl Args {
         &self,
         card: &VerifiedCard,
         probe: &[Part],
-        report: &mut Report,
+        results: &mut Results,
     ) -> Result {
         let (mut current, mut shared_task) = (Vec::new(), None);
         for offered in &card.card().supported_interfaces {
@@ -77,45 +80,48 @@ impl Args {
             let spoken = Binding::from_name(&offered.protocol_binding)
                 .zip(Version::from_name(&offered.protocol_version));
             let Some((binding, version)) =
-                spoken.filter(|it| matches!(it, (Binding::JsonRpc, _) | (_, Version::V1_0)))
+                spoken.filter(|pair| matches!(pair, (Binding::JsonRpc, _) | (_, Version::V1_0)))
             else {
-                report.add(&name, "interface", "8.3.1", skip("this client does not speak it"));
+                results.add(&name, "interface", "8.3.1", skip("this client does not speak it"));
                 continue;
             };
-            let Some(agent) = self.agent.narrowed(binding, version) else { continue };
+            let Some(agent) = self.agent.for_interface(binding, version) else { continue };
             let required = card
                 .card()
                 .capabilities
                 .extensions
                 .iter()
-                .filter(|it| it.required)
-                .map(|it| &it.uri);
+                .filter(|extension| extension.required)
+                .map(|extension| &extension.uri);
             let [authenticated, anonymous] = [agent.builder().await?, agent.anonymous()?]
-                .map(|it| required.clone().fold(it, ClientBuilder::extension));
+                .map(|builder| required.clone().fold(builder, ClientBuilder::extension));
             let client = match authenticated.clone().connect().await {
                 Ok(client) => client,
                 Err(error) => {
-                    report.add(&name, "interface", "8.3.1", fail(error));
+                    results.add(&name, "interface", "8.3.1", fail(error));
                     continue;
                 }
             };
-            // With no way in, every check would fail, and through no fault of the agent's.
-            if let Ok(Err(error)) = tokio::time::timeout(PATIENCE, client.get_task(new_id())).await
+            // Without a credential that the agent accepts, every check would fail through no fault
+            // of the agent's.
+            if let Ok(Err(error)) =
+                tokio::time::timeout(DEFAULT_TIMEOUT, client.get_task(new_id())).await
                 && error.kind() == Some(ErrorKind::Unauthenticated)
             {
                 return Err(error.into());
             }
-            let (skill, patience) = (self.skill.as_deref(), agent.timeout().unwrap_or(PATIENCE));
+            let skill = self.skill.as_deref();
+            let time_limit = agent.timeout().unwrap_or(DEFAULT_TIMEOUT);
             let interface =
-                Interface { name, client, authenticated, anonymous, probe, skill, patience };
-            let task = interface.check(report).await;
+                Interface { name, client, authenticated, anonymous, probe, skill, time_limit };
+            let task = interface.check(results).await;
             // 0.3 cannot say all that 1.0 can, so it is not compared.
             if version == Version::V1_0 {
                 shared_task = shared_task.or(task);
                 current.push(interface);
             }
         }
-        report.add("", "agreement", "5.1", agreement(&current, shared_task).await);
+        results.add("", "agreement", "5.1", agreement(&current, shared_task).await);
         Ok(())
     }
 }
@@ -127,14 +133,15 @@ async fn agreement(interfaces: &[Interface<'_>], task_id: Option<String>) -> Ver
     if others.is_empty() {
         return skip("there is only one 1.0 interface");
     }
-    let view = async |it: &Interface<'_>| {
+    let view = async |interface: &Interface<'_>| {
         let read = async {
-            it.client
+            interface
+                .client
                 .get_task(&task_id)
                 .await
-                .or_else(|error| fail(format!("on {}: {error}", it.name)))
+                .or_else(|error| fail(format!("on {}: {error}", interface.name)))
         };
-        it.within(read).await.map(comparable)
+        interface.within(read).await.map(comparable)
     };
     let expected = view(first).await?;
     for other in others {
@@ -148,7 +155,7 @@ async fn agreement(interfaces: &[Interface<'_>], task_id: Option<String>) -> Ver
     Ok("every 1.0 interface shows the same task".into())
 }
 
-/// gRPC carries every number as a double.
+/// What every interface must show alike of a task. Numbers become doubles, as gRPC carries them.
 fn comparable(task: Task) -> Value {
     let mut view = json::to_value(&(task.context_id, task.status.state, task.artifacts));
     json::for_each_number(&mut view, &mut |number| {

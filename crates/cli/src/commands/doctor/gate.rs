@@ -8,41 +8,41 @@ use countersign_notify::slack::{self, Slack};
 use countersign_notify::supervisor;
 use countersign_trust::{Oidc, http, oidc};
 
-use super::Report;
-use crate::config::{self, Sources, State};
+use super::common::Doctor;
+use crate::config::{self, Sources, StoreSettings};
 use crate::failure::{Failure, Result};
 use crate::print::findings::Level;
 
-pub async fn examine(file: &Path) -> Result<Report> {
+pub async fn examine(file: &Path) -> Result<Doctor> {
     let (config, sources) = config::load(file, None)?;
-    let mut report = Report::new("gate", "serve");
-    report.pass("config", "it can be read, with its secrets and its policy");
-    for doubt in &config.warnings {
-        report.add("guards", Level::Warn, sources.config.locate(doubt), &doubt.advice);
+    let mut doctor = Doctor::new("gate", "serve");
+    doctor.pass("config", "it can be read, with its secrets and its policy");
+    for warning in &config.warnings {
+        doctor.add("guards", Level::Warn, sources.config.locate(warning), &warning.advice);
     }
-    let keys = report.state(&config.state).await;
-    report.address(&config.front, keys).await;
-    for provider in &config.front.providers {
-        report.provider(provider).await;
+    let keys = doctor.store(&config.store).await;
+    doctor.address(&config.listener, keys).await;
+    for provider in &config.listener.providers {
+        doctor.provider(provider).await;
     }
     for supervisor in &config.notify.supervisors {
-        report.supervisor(supervisor).await;
+        doctor.supervisor(supervisor).await;
     }
     if let Some(slack) = config.notify.slack {
-        report.slack(slack).await?;
+        doctor.slack(slack).await?;
     }
     for (name, server) in &config.gate.servers {
         let mut skills = config.gate.skills.values().filter(|skill| skill.mcp == *name);
         let is_a_platform = skills.any(|skill| skill.platform == Some(Platform::Kubernetes));
-        report.kubernetes_token(name, &server.transport, is_a_platform);
+        doctor.kubernetes_token(name, &server.transport, is_a_platform);
     }
-    report.tools(config.gate, &sources).await?;
-    Ok(report)
+    doctor.tools(config.gate, &sources).await?;
+    Ok(doctor)
 }
 
-impl Report {
-    fn mistake(&mut self, check: &str, mistake: &ConfigError, sources: &Sources) {
-        self.add(check, Level::Fail, sources.config.locate(mistake), &mistake.advice);
+impl Doctor {
+    fn config_error(&mut self, check: &str, error: &ConfigError, sources: &Sources) {
+        self.add(check, Level::Fail, sources.config.locate(error), &error.advice);
     }
 
     async fn provider(&mut self, provider: &Oidc) {
@@ -80,7 +80,8 @@ impl Report {
     }
 
     async fn slack(&mut self, settings: slack::Settings) -> Result {
-        let http = http::builder().build().map_err(|it| Failure::other(http::describe(it)))?;
+        let http =
+            http::builder().build().map_err(|error| Failure::other(http::describe(error)))?;
         match (Slack { settings, http, gate_url: String::new() }).try_tokens().await {
             Ok(()) => self.pass("Slack", "it answers, and accepts both tokens"),
             Err(error) => self.add(
@@ -95,21 +96,21 @@ impl Report {
 
     async fn tools(&mut self, settings: Settings, sources: &Sources) -> Result {
         let Settings { servers, skills, secrets, guards, policy, .. } = settings;
-        let (names, scratch): (Vec<_>, _) =
-            (servers.keys().cloned().collect(), tempfile::tempdir().map_err(Failure::other)?);
+        let names: Vec<_> = servers.keys().cloned().collect();
+        let scratch = tempfile::tempdir().map_err(Failure::other)?;
         let mut setup = SetupCheck::new(
             servers,
             &skills,
             secrets,
-            State::in_folder(scratch.path().into()).open().await?.storage,
+            StoreSettings::in_folder(scratch.path().into()).open().await?.storage,
         );
         let mut down = Vec::new();
         for name in &names {
             let check = format!("MCP server {name}");
             match setup.tools(name).await {
                 Ok(tools) => self.pass(&check, format!("it answers, with {} tools", tools.len())),
-                Err(mistake) => {
-                    self.mistake(&check, &mistake, sources);
+                Err(error) => {
+                    self.config_error(&check, &error, sources);
                     down.push(name);
                 }
             }
@@ -122,22 +123,22 @@ impl Report {
             }
             match setup.add_skill(id, skill).await {
                 Ok(()) => self.pass(&check, "its server has the tools and arguments that it names"),
-                Err(mistake) => self.mistake(&check, &mistake, sources),
+                Err(error) => self.config_error(&check, &error, sources),
             }
         }
         if setup.has_skills(skills.len()) {
-            for mistake in
+            for error in
                 guards.iter().filter_map(|(name, guard)| setup.check_guard(name, guard).err())
             {
-                self.mistake("guards", &mistake, sources);
+                self.config_error("guards", &error, sources);
             }
             for (policy, source) in policy.iter().zip(&sources.policy) {
-                for it in setup.check_policy(policy) {
+                for finding in setup.check_policy(policy) {
                     self.add(
                         "policy",
-                        if it.error { Level::Fail } else { Level::Warn },
-                        format!("{}: {}", source.place(it.offset), it.problem),
-                        &it.advice,
+                        if finding.error { Level::Fail } else { Level::Warn },
+                        format!("{}: {}", source.position(finding.offset), finding.problem),
+                        &finding.advice,
                     );
                 }
             }

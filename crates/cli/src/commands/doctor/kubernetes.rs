@@ -1,6 +1,7 @@
-//! When the Kubernetes token that an MCP server is given runs out.
+//! Checking when an MCP server's Kubernetes token expires.
 //!
-//! A cluster may issue a token for less time than was asked for, so only the token itself tells.
+//! A cluster may issue a token for less time than was asked for, so the expiry is read from the
+//! token itself.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -14,18 +15,20 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Report;
+use super::common::Doctor;
 use crate::files::read_secret;
 use crate::print::findings::Level;
 
-const NOTICE: Duration = Duration::from_secs(7 * 24 * 3600);
+const WARN_WITHIN: Duration = Duration::from_secs(7 * 24 * 3600);
 /// The variables that give `mcp-server-kubernetes` its credential, in its order of precedence.
 const SOURCES: [&str; 5] =
     ["KUBECONFIG_YAML", "KUBECONFIG_JSON", "K8S_TOKEN", "KUBECONFIG_PATH", "KUBECONFIG"];
-const RENEW: &str = "make a new one with `kubectl create token`, and put it in the kubeconfig with `kubectl config set-credentials`";
+const RENEW: &str = "make a new one with `kubectl create token`, and put it in the kubeconfig \
+    with `kubectl config set-credentials`";
 
-impl Report {
-    /// A server that no deploy skill uses is examined only if it is given a cluster's credential.
+impl Doctor {
+    /// Checks one server's token. If no deploy skill uses the server, it is checked only if its
+    /// environment has a cluster credential.
     pub(super) fn kubernetes_token(&mut self, name: &str, server: &Transport, is_a_platform: bool) {
         let Transport::Stdio { env, folder, .. } = server else { return };
         let check = format!("Kubernetes token of {name}");
@@ -37,7 +40,7 @@ impl Report {
                 self.add(&check, Level::Warn, problem, "try it with `kubectl config view --minify`")
             }
             Some(Ok(token)) => {
-                let (level, message, help) = token.judge(Timestamp::now());
+                let (level, message, help) = token.check_expiry(Timestamp::now());
                 self.add(&check, level, message, &help);
             }
         }
@@ -57,35 +60,39 @@ struct Token {
 }
 
 impl Token {
-    /// Unverified, since only the cluster has the key, and nothing but advice rests on them.
+    /// The token's claims, unverified: only the cluster has the key, and only advice rests on them.
     fn claims(&self) -> Option<Value> {
         let payload = BASE64_URL_SAFE_NO_PAD.decode(self.text.trim().split('.').nth(1)?).ok()?;
         serde_json::from_slice(&payload).ok().filter(Value::is_object)
     }
 
-    fn judge(&self, now: Timestamp) -> (Level, String, String) {
-        let plainly = |level, message: &str| (level, message.into(), String::new());
+    fn check_expiry(&self, now: Timestamp) -> (Level, String, String) {
+        let without_help = |level, message: &str| (level, message.into(), String::new());
         let Some(claims) = self.claims() else {
-            return plainly(Level::Skip, "it is not a JWT, so it does not say when it runs out");
+            return without_help(
+                Level::Skip,
+                "it is not a JWT, so it does not say when it runs out",
+            );
         };
         let time = |name| Some(Timestamp::from_millis((claims[name].as_f64()? * 1000.0) as i64));
         let Some(expires) = time("exp") else {
-            return plainly(Level::Pass, "it does not run out");
+            return without_help(Level::Pass, "it does not run out");
         };
         if expires <= now {
             return (Level::Fail, format!("it ran out at {expires}"), RENEW.into());
         }
         if self.is_in_own_file && claims["kubernetes.io"]["pod"].is_object() {
-            return plainly(Level::Pass, "it is a pod's own, which the kubelet renews");
+            return without_help(Level::Pass, "it is a pod's own, which the kubelet renews");
         }
-        if expires.since(now) > NOTICE {
-            return plainly(Level::Pass, &format!("it lasts until {expires}"));
+        if expires.since(now) > WARN_WITHIN {
+            return without_help(Level::Pass, &format!("it lasts until {expires}"));
         }
         let hours = |span: Duration| span.as_secs().div_ceil(3600);
         let help = match time("iat").map(|issued| expires.since(issued)) {
-            Some(life) if life <= NOTICE => format!(
-                "the cluster issued it for only {} h, as EKS and GKE do whatever is asked for, so on a schedule, {RENEW}",
-                hours(life)
+            Some(lifetime) if lifetime <= WARN_WITHIN => format!(
+                "the cluster issued it for only {} h, as EKS and GKE do whatever is asked for, so \
+                 on a schedule, {RENEW}",
+                hours(lifetime)
             ),
             _ => RENEW.into(),
         };
@@ -94,7 +101,8 @@ impl Token {
     }
 }
 
-/// Unset if the environment names no credential. No error quotes a path or a line.
+/// Finds the token as the server would. `None` if the environment names no credential. No error
+/// quotes a path or a line, since either could be a secret.
 fn find_token(
     env: &BTreeMap<String, SecretString>,
     folder: &Path,
@@ -104,7 +112,7 @@ fn find_token(
     let configs = match source {
         "K8S_TOKEN" => return Some(Ok(Token { text: value.into(), is_in_own_file: false })),
         "KUBECONFIG_YAML" | "KUBECONFIG_JSON" => {
-            Kubeconfig::parse(value, folder).map(|it| vec![it])
+            Kubeconfig::parse(value, folder).map(|config| vec![config])
         }
         // As kubectl does, this passes over the files of a list that are not there.
         _ => std::env::split_paths(value)
@@ -121,7 +129,7 @@ fn find_token(
     }))
 }
 
-/// Where several files define a name, the first wins.
+/// The token of the current context's user. Where several files define a name, the first wins.
 fn current_token(configs: &[Kubeconfig], chosen: Option<&str>) -> Result<Token, NoToken> {
     let lacks = |what| NoToken::Broken(format!("the kubeconfig lacks {what}"));
     let mut current = configs.iter().filter_map(|config| config.current_context.as_deref());

@@ -1,38 +1,38 @@
-//! The checks of a monitor's config. Nothing is asked of the gate, which is only read.
+//! The checks of a monitor's config. They read the gate's card, and send it no request.
 
 use std::path::Path;
 use std::time::Duration;
 
 use countersign_client::{ClientBuilder, ClientError};
-use countersign_gate::scope_of;
+use countersign_gate::{REQUEST_TYPE, scope_of};
 use countersign_monitor::settings::ServiceSettings;
 use countersign_monitor::{Health, Probe, Sample};
 use countersign_protocol::{AgentCard, AgentSkill, ErrorKind, schemas};
 
-use super::Report;
+use super::common::Doctor;
 use crate::config;
 use crate::failure::Result;
 use crate::print::findings::Level;
 
 const GATE_TIMEOUT: Duration = Duration::from_secs(20);
 
-pub async fn examine(file: &Path) -> Result<Report> {
+pub async fn examine(file: &Path) -> Result<Doctor> {
     let config = config::monitor::load(file)?;
-    let mut report = Report::new("monitor", "monitor");
-    report.pass("config", "it can be read, with its secrets");
-    let keys = report.state(&config.state).await;
-    report.address(&config.front, keys).await;
-    let card = report.gate(config.monitor.gate.client).await;
+    let mut doctor = Doctor::new("monitor", "monitor");
+    doctor.pass("config", "it can be read, with its secrets");
+    let keys = doctor.store(&config.store).await;
+    doctor.address(&config.listener, keys).await;
+    let card = doctor.gate(config.monitor.gate.client).await;
     for (name, watched) in &config.monitor.services {
-        report.request(&format!("request for {name}"), watched, card.as_ref());
+        doctor.request(&format!("request for {name}"), watched, card.as_ref());
         if let Some(probe) = &watched.probe {
-            report.probe(&format!("measurement of {name}"), probe).await;
+            doctor.probe(&format!("measurement of {name}"), probe).await;
         }
     }
-    Ok(report)
+    Ok(doctor)
 }
 
-impl Report {
+impl Doctor {
     /// Returns the gate's extended card, which has just the skills that the monitor may use.
     async fn gate(&mut self, client: ClientBuilder) -> Option<AgentCard> {
         let fetch = async { client.connect().await?.extended_card().await };
@@ -104,11 +104,11 @@ impl Report {
     }
 }
 
-/// Of a gate's skill's input modes, only its own and that of a whole request have a schema.
+/// A validator for the skill's input. Two of a skill's input modes have a schema: that of a whole
+/// request, and that of the input alone, which is the one wanted here.
 fn input_validator(card: &AgentCard, skill: &AgentSkill) -> Option<jsonschema::Validator> {
     let (_, schema) = schemas::of(card).find(|(media_type, _)| {
-        *media_type != countersign_gate::REQUEST_TYPE
-            && skill.input_modes.iter().any(|mode| mode == media_type)
+        *media_type != REQUEST_TYPE && skill.input_modes.iter().any(|mode| mode == media_type)
     })?;
     jsonschema::validator_for(schema).ok()
 }

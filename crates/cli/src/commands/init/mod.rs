@@ -1,6 +1,9 @@
-//! `countersign init`: a working config, policy and tokens, in a folder that has none.
+//! `countersign init`: writes a working config, policy and tokens, in a folder that has none.
+//!
+//! `platforms` and `tools` each make the `scaffold` of one kind of gate, and this file writes it.
 
 mod platforms;
+mod scaffold;
 mod tools;
 
 use std::fs::{self, File};
@@ -12,12 +15,12 @@ use countersign_trust::random_token;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::config::{self, ConfigFile};
+use self::scaffold::{Destination, TOKENS, refuse_existing, shell_word, toml};
+use crate::config;
 use crate::failure::{Failure, Result};
 use crate::files::make_private_folder;
+use crate::options::ConfigFile;
 use crate::print::{Fields, Format};
-
-const TOKENS: &str = "tokens";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +35,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Kind {
-    /// Status, logs, release, rollback, restart and scale for the Deployments of a Kubernetes cluster
+    /// Status, logs, release, rollback, restart and scale for the Deployments of a Kubernetes
+    /// cluster
     Kubernetes(platforms::Kubernetes),
     /// Status, logs, release, rollback, restart and scale for services on bex
     Bex(platforms::Bex),
@@ -40,150 +44,106 @@ enum Kind {
     Mcp(tools::Server),
 }
 
-/// What one kind of gate adds to what all have.
-#[derive(Default)]
-struct Draft {
-    description: String,
-    /// The config's tables after the identities.
-    tables: String,
-    policy: String,
-    /// The identities that get a token, beside `assistant` and `oncall`.
-    identities: Vec<&'static str>,
-    files: Vec<(&'static str, String)>,
-    /// The commands to run before the gate starts, and once it has.
-    before: Vec<String>,
-    after: Vec<String>,
-    example: Value,
-}
-
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Done {
+struct Summary {
     files: Vec<PathBuf>,
     commands: Vec<String>,
     chat_client: Value,
 }
 
-/// Where the files go, as the user named it.
-struct Place<'a> {
-    config: &'a Path,
-    listen: SocketAddr,
-}
-
-impl Place<'_> {
-    fn path(&self, name: &str) -> PathBuf {
-        self.config.with_file_name(name)
-    }
-
-    fn token(&self, identity: &str) -> PathBuf {
-        self.path(TOKENS).join(format!("{identity}.token"))
-    }
-}
-
-/// A TOML value.
-fn toml(value: impl Into<toml::Value>) -> String {
-    value.into().to_string()
-}
-
-/// One word of a shell command.
-fn word(text: impl AsRef<std::ffi::OsStr>) -> String {
-    shlex::try_quote(&text.as_ref().to_string_lossy()).unwrap_or_default().into_owned()
-}
-
 pub async fn run(args: Args, format: Format) -> Result {
-    let place = Place { config: &args.config.path, listen: args.listen };
-    if !place.listen.ip().is_loopback() {
+    let destination = Destination { config: &args.config.path, listen: args.listen };
+    if !destination.listen.ip().is_loopback() {
         return Err(Failure::usage("a new gate listens on this machine alone")
             .hint("to open it to the network, add [tls] or `public_url` afterwards"));
     }
-    refuse_existing([place.config])?;
-    let folder = config::folder_of(place.config)?;
+    refuse_existing([destination.config])?;
+    let folder = config::folder_of(destination.config)?;
     fs::create_dir_all(&folder)
         .map_err(|error| Failure::other(format!("cannot make {}: {error}", folder.display())))?;
-    let draft = match args.kind {
-        Kind::Kubernetes(it) => it.draft(&place)?,
-        Kind::Bex(it) => it.draft(&place)?,
-        Kind::Mcp(it) => it.draft(&folder).await?,
+    let scaffold = match args.kind {
+        Kind::Kubernetes(kubernetes) => kubernetes.scaffold(&destination)?,
+        Kind::Bex(bex) => bex.scaffold(&destination)?,
+        Kind::Mcp(server) => server.scaffold(&folder).await?,
     };
     let head = format!(
         include_str!("gate.toml"),
-        description = toml(&*draft.description),
-        listen = place.listen
+        description = toml(&*scaffold.description),
+        listen = destination.listen
     );
     let mut files = vec![
-        (place.config.into(), head + &draft.tables),
-        (place.path("policy.cedar"), draft.policy),
+        (destination.config.into(), head + &scaffold.tables),
+        (destination.path("policy.cedar"), scaffold.policy),
     ];
-    files.extend(draft.files.into_iter().map(|(name, text)| (place.path(name), text)));
+    files.extend(scaffold.files.into_iter().map(|(name, text)| (destination.path(name), text)));
     files.extend(
         ["assistant", "oncall"]
             .iter()
-            .chain(&draft.identities)
-            .map(|it| (place.token(it), random_token() + "\n")),
+            .chain(&scaffold.identities)
+            .map(|identity| (destination.token(identity), random_token() + "\n")),
     );
-    files.push((place.path(TOKENS).join(".gitignore"), "*\n".into()));
-    refuse_existing(files.iter().map(|it| it.0.as_path()))?;
-    make_private_folder(&place.path(TOKENS))?;
-    // The config goes last, so that a folder which has one has the rest.
+    files.push((destination.path(TOKENS).join(".gitignore"), "*\n".into()));
+    refuse_existing(files.iter().map(|(path, _)| path.as_path()))?;
+    make_private_folder(&destination.path(TOKENS))?;
+    // The config is written last, so that a folder that has one also has the other files.
     for (path, text) in files.iter().rev() {
-        create(path, text, path.starts_with(place.path(TOKENS)))
+        create(path, text, path.starts_with(destination.path(TOKENS)))
             .map_err(|error| Failure::other(format!("cannot write {}: {error}", path.display())))?;
     }
 
     let as_identity =
-        |name| format!("A2ACLI_BEARER=$(cat {}) countersign", word(place.token(name)));
+        |name| format!("A2ACLI_BEARER=$(cat {}) countersign", shell_word(destination.token(name)));
     let own = [
-        format!("countersign serve -c {} &", word(place.config)),
+        format!("countersign serve -c {} &", shell_word(destination.config)),
         format!(
             "{} send -a {} --data {}",
             as_identity("assistant"),
-            word(place.listen.to_string()),
-            word(draft.example.to_string())
+            shell_word(destination.listen.to_string()),
+            shell_word(scaffold.example.to_string())
         ),
         format!(
             "{} approvals approve -a {} TASK_ID",
             as_identity("oncall"),
-            word(place.listen.to_string())
+            shell_word(destination.listen.to_string())
         ),
     ];
     let program = std::env::current_exe().map_err(Failure::other)?;
-    let token = std::path::absolute(place.token("assistant")).map_err(Failure::other)?;
-    let bridge = json!({ "command": program.to_string_lossy(), "args": ["mcp", "-a", place.listen, "--token-file", token.to_string_lossy()] });
-    let done = Done {
-        files: files.into_iter().map(|it| it.0).collect(),
-        commands: [draft.before, own.into(), draft.after].concat(),
+    let token = std::path::absolute(destination.token("assistant")).map_err(Failure::other)?;
+    let bridge = json!({
+        "command": program.to_string_lossy(),
+        "args": ["mcp", "-a", destination.listen, "--token-file", token.to_string_lossy()],
+    });
+    let summary = Summary {
+        files: files.into_iter().map(|(path, _)| path).collect(),
+        commands: [scaffold.before, own.into(), scaffold.after].concat(),
         chat_client: json!({ "mcpServers": { "countersign": bridge } }),
     };
-    format.print(&done, |done| {
+    format.print(&summary, |summary| {
         let mut fields = Fields::default();
         fields.block(
             "Wrote",
-            &done.files.iter().map(|it| it.display().to_string()).collect::<Vec<_>>().join("\n"),
+            &summary
+                .files
+                .iter()
+                .map(|path| path.display().to_string())
+                .collect::<Vec<_>>()
+                .join("\n"),
         );
         fields
-            .block("Next", &done.commands.join("\n"))
-            .json("For a chat client's MCP settings", &done.chat_client);
+            .block("Next", &summary.commands.join("\n"))
+            .json("For a chat client's MCP settings", &summary.chat_client);
         fields.field(
             "The console",
             format!(
                 "http://{}/console, with the token in {}",
-                place.listen,
-                place.token("oncall").display()
+                destination.listen,
+                destination.token("oncall").display()
             ),
         );
         fields
     });
     Ok(())
-}
-
-fn refuse_existing<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result {
-    match paths.into_iter().find(|it| it.symlink_metadata().is_ok()) {
-        Some(taken) => {
-            Err(Failure::other(format!("{} exists, so nothing was written", taken.display()))
-                .hint("name a config in a new folder with -c"))
-        }
-        None => Ok(()),
-    }
 }
 
 fn create(path: &Path, text: &str, is_secret: bool) -> std::io::Result<()> {

@@ -1,4 +1,4 @@
-//! The drafts for Kubernetes and bex.
+//! The scaffolds for Kubernetes and bex.
 
 use std::net::SocketAddr;
 
@@ -6,7 +6,7 @@ use countersign_trust::http::is_private_channel;
 use serde_json::json;
 use url::Url;
 
-use super::{Draft, Place, refuse_existing, toml, word};
+use super::scaffold::{Destination, Scaffold, refuse_existing, shell_word, toml};
 use crate::failure::{Failure, Result};
 
 const READS: [&str; 3] = ["services", "status", "logs"];
@@ -53,13 +53,23 @@ fn name(text: &str) -> Result<String, &'static str> {
     is_plain.then(|| text.into()).ok_or("use lower-case letters, digits, `-` and `.`")
 }
 
-/// What both platforms have. `tables` follow the monitor's identity.
-fn draft(place: &Place, service: &str, tables: String, policy: String) -> Draft {
+/// The scaffold that both platforms share. In the config, `tables` come after the monitor's
+/// identity.
+fn common_scaffold(
+    destination: &Destination,
+    service: &str,
+    tables: String,
+    policy: String,
+) -> Scaffold {
     let listen = SocketAddr::new(
-        place.listen.ip(),
-        if place.listen.port() == 0 { 0 } else { place.listen.port().saturating_add(1) },
+        destination.listen.ip(),
+        if destination.listen.port() == 0 {
+            0
+        } else {
+            destination.listen.port().saturating_add(1)
+        },
     );
-    Draft {
+    Scaffold {
         description: "Shows, releases, rolls back, restarts and scales services".into(),
         tables: format!("{MONITOR}{tables}"),
         policy,
@@ -69,33 +79,40 @@ fn draft(place: &Place, service: &str, tables: String, policy: String) -> Draft 
             format!(
                 include_str!("monitor.toml"),
                 listen = listen,
-                gate = place.listen,
+                gate = destination.listen,
                 service = toml(service)
             ),
         )],
         before: Vec::new(),
-        after: vec![format!("countersign monitor -c {} &", word(place.path("monitor.toml")))],
-        example: json!({ "skill": "deploy.rollback", "input": { "service": service }, "reason": "trying the gate" }),
+        after: vec![format!(
+            "countersign monitor -c {} &",
+            shell_word(destination.path("monitor.toml"))
+        )],
+        example: json!({
+            "skill": "deploy.rollback",
+            "input": { "service": service },
+            "reason": "trying the gate",
+        }),
     }
 }
 
-fn doctor(place: &Place) -> String {
-    format!("countersign doctor -c {}", word(place.config))
+fn doctor(destination: &Destination) -> String {
+    format!("countersign doctor -c {}", shell_word(destination.config))
 }
 
 fn actions(prefix: &str, names: &[&str]) -> String {
-    names.iter().map(|it| format!("Action::\"{prefix}.{it}\"")).collect::<Vec<_>>().join(", ")
+    names.iter().map(|name| format!("Action::\"{prefix}.{name}\"")).collect::<Vec<_>>().join(", ")
 }
 
 impl Kubernetes {
-    pub(super) fn draft(&self, place: &Place) -> Result<Draft> {
+    pub(super) fn scaffold(&self, destination: &Destination) -> Result<Scaffold> {
         if self.staging.as_ref() == Some(&self.namespace) {
             return Err(Failure::usage(
                 "--staging names the namespace where every change needs approval",
             )
             .hint("leave it out, or name another"));
         }
-        let kubeconfig = place.path("tokens/kubeconfig");
+        let kubeconfig = destination.path("tokens/kubeconfig");
         refuse_existing([&*kubeconfig])?;
         let mut tables = r#"
 # The server needs Node.js, and kubectl on PATH. tokens/kubeconfig holds the credential of the
@@ -105,27 +122,31 @@ command = ["npx", "-y", "mcp-server-kubernetes@4.1.7"]
 env = { KUBECONFIG = "tokens/kubeconfig" }
 "#
         .to_owned();
-        let (mut reads, mut staging) = (actions("deploy", &READS), String::new());
+        let mut reads = actions("deploy", &READS);
+        let mut staging = String::new();
         for action in READS.iter().chain(&CHANGES) {
             tables += &format!(
-                "\n[skills.\"deploy.{action}\"]\nmcp = \"cluster\"\nplatform = \"kubernetes\"\nnamespace = \"{}\"\n",
+                "\n[skills.\"deploy.{action}\"]\nmcp = \"cluster\"\nplatform = \"kubernetes\"\n\
+                 namespace = \"{}\"\n",
                 self.namespace
             );
         }
         if let Some(namespace) = &self.staging {
             for action in READS.iter().chain(&CHANGES) {
                 tables += &format!(
-                    "\n[skills.\"staging.{action}\"]\nmcp = \"cluster\"\nplatform = \"kubernetes\"\naction = \"{action}\"\nnamespace = \"{namespace}\"\n"
+                    "\n[skills.\"staging.{action}\"]\nmcp = \"cluster\"\nplatform = \
+                     \"kubernetes\"\naction = \"{action}\"\nnamespace = \"{namespace}\"\n"
                 );
             }
             reads += &format!(", {}", actions("staging", &READS));
             staging = format!(
-                "\n// Assistants change staging with no approval.\n@id(\"staging\")\npermit (principal in Group::\"assistants\", action in [{}], resource);\n",
+                "\n// Assistants change staging with no approval.\n@id(\"staging\")\npermit \
+                 (principal in Group::\"assistants\", action in [{}], resource);\n",
                 actions("staging", &CHANGES)
             );
         }
-        let mut draft = draft(
-            place,
+        let mut scaffold = common_scaffold(
+            destination,
             &self.service,
             tables,
             format!(
@@ -136,29 +157,35 @@ env = { KUBECONFIG = "tokens/kubeconfig" }
                 unless = ""
             ),
         );
-        draft.files.push(("rbac.yaml", self.rights()));
-        let (file, namespace) = (word(kubeconfig), &self.namespace);
-        draft.before = vec![
-            format!("kubectl apply -f {}", word(place.path("rbac.yaml"))),
+        scaffold.files.push(("rbac.yaml", self.rights()));
+        let file = shell_word(kubeconfig);
+        let namespace = &self.namespace;
+        scaffold.before = vec![
+            format!("kubectl apply -f {}", shell_word(destination.path("rbac.yaml"))),
             format!("(umask 077; kubectl config view --minify --flatten > {file})"),
             format!("kubectl --kubeconfig {file} config unset users"),
             format!(
-                "kubectl --kubeconfig {file} config set-credentials countersign --token \"$(kubectl create token countersign -n {namespace} --duration 720h)\""
+                "kubectl --kubeconfig {file} config set-credentials countersign --token \
+                 \"$(kubectl create token countersign -n {namespace} --duration 720h)\""
             ),
             format!("kubectl --kubeconfig {file} config set-context --current --user countersign"),
-            doctor(place),
+            doctor(destination),
         ];
-        Ok(draft)
+        Ok(scaffold)
     }
 
     fn rights(&self) -> String {
-        let mut yaml = "# The gate's account may read Deployments and logs, and patch Deployments. The monitor's may only read.\n".to_owned();
+        let mut yaml =
+            "# The gate's account may read Deployments and logs, and patch Deployments. The \
+             monitor's may only read.\n"
+                .to_owned();
         let home = &self.namespace;
         for (account, verbs) in
             [("countersign", "get, list, patch"), ("countersign-monitor", "get")]
         {
             yaml += &format!(
-                "---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {{ name: {account}, namespace: \"{home}\" }}\n"
+                "---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {{ name: {account}, \
+                 namespace: \"{home}\" }}\n"
             );
             for namespace in [home].into_iter().chain(&self.staging) {
                 yaml += &format!(
@@ -175,14 +202,16 @@ env = { KUBECONFIG = "tokens/kubeconfig" }
 }
 
 impl Bex {
-    pub(super) fn draft(&self, place: &Place) -> Result<Draft> {
+    pub(super) fn scaffold(&self, destination: &Destination) -> Result<Scaffold> {
         if ![&self.url].into_iter().chain(&self.token_url).all(is_private_channel) {
             return Err(Failure::usage("bex's addresses must be HTTPS, or on this machine"));
         }
         let (credential, variables) = match &self.token_url {
             Some(url) => (
                 format!(
-                    "\n# An API key is an OAuth client. The gate renews its tokens.\n[mcp.bex.oauth]\ntoken_url = {}\nclient_id = {{ env = \"BEX_CLIENT_ID\" }}\nclient_secret = {{ env = \"BEX_CLIENT_SECRET\" }}\n",
+                    "\n# An API key is an OAuth client. The gate renews its tokens.\n\
+                     [mcp.bex.oauth]\ntoken_url = {}\nclient_id = {{ env = \"BEX_CLIENT_ID\" }}\n\
+                     client_secret = {{ env = \"BEX_CLIENT_SECRET\" }}\n",
                     toml(url.as_str())
                 ),
                 "export BEX_CLIENT_ID=… BEX_CLIENT_SECRET=…",
@@ -198,7 +227,9 @@ impl Bex {
             .collect();
         let is_staging = "context.input.service like \"*-staging\"";
         let staging = format!(
-            "\n// Assistants change a service whose name ends in -staging with no approval.\n@id(\"staging\")\npermit (principal in Group::\"assistants\", action in [{}], resource)\nwhen {{ {is_staging} }};\n",
+            "\n// Assistants change a service whose name ends in -staging with no approval.\n\
+             @id(\"staging\")\npermit (principal in Group::\"assistants\", action in [{}], \
+             resource)\nwhen {{ {is_staging} }};\n",
             actions("deploy", &CHANGES)
         );
         let unless = format!("\nunless {{ principal in Group::\"assistants\" && {is_staging} }}");
@@ -211,9 +242,9 @@ impl Bex {
         );
         let tables =
             format!("\n[mcp.bex]\nurl = {}\n{credential}{skills}", toml(self.url.as_str()));
-        Ok(Draft {
-            before: vec![variables.into(), doctor(place)],
-            ..draft(place, &self.service, tables, policy)
+        Ok(Scaffold {
+            before: vec![variables.into(), doctor(destination)],
+            ..common_scaffold(destination, &self.service, tables, policy)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The draft for any MCP server, from the tools that it lists.
+//! The scaffold for any MCP server, from the tools that it lists.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,24 +6,12 @@ use std::path::Path;
 use countersign_gate::admin::doctor::{SetupCheck, Tool};
 use countersign_gate::settings::suggest;
 
-use super::{Draft, toml};
-use crate::config::{self, State};
+use super::scaffold::{Scaffold, toml};
+use crate::config::{self, StoreSettings};
 use crate::failure::{Failure, Result};
 use crate::print::{self, line};
 
-const POLICY: &str = r#"// A request that no rule permits is rejected. It runs at once only if no rule that permits it has
-// @approval. `countersign policy explain` shows what a request would get.
-
-// Every call waits for someone in the group sre.
-@id("everything")
-@approval("sre")
-permit (principal, action, resource);
-
-// To let one skill run at once, end the rule above with
-//     unless { action == Action::"SKILL" };
-// and add
-//     permit (principal, action == Action::"SKILL", resource);
-"#;
+const POLICY: &str = include_str!("tools.cedar");
 
 #[derive(clap::Args)]
 pub struct Server {
@@ -52,14 +40,19 @@ pub struct Server {
     name: String,
 }
 
-fn plain(text: &str) -> String {
+fn to_identifier(text: &str) -> String {
     text.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect()
 }
 
 impl Server {
     fn table(&self) -> Result<String> {
         // `NAME=VALUE` would put the secret in the config.
-        if self.env.iter().chain(&self.token_env).any(|it| it.is_empty() || plain(it) != *it) {
+        if self
+            .env
+            .iter()
+            .chain(&self.token_env)
+            .any(|name| name.is_empty() || to_identifier(name) != *name)
+        {
             return Err(Failure::usage(
                 "--env and --token-env take a variable's name, and not its value",
             ));
@@ -73,17 +66,18 @@ impl Server {
         Ok(table)
     }
 
-    pub(super) async fn draft(&self, folder: &Path) -> Result<Draft> {
-        let (name, table, scratch) =
-            (plain(&self.name), self.table()?, tempfile::tempdir().map_err(Failure::other)?);
+    pub(super) async fn scaffold(&self, folder: &Path) -> Result<Scaffold> {
+        let name = to_identifier(&self.name);
+        let table = self.table()?;
+        let scratch = tempfile::tempdir().map_err(Failure::other)?;
         let (server, secrets) = config::load_server(&name, &table, folder)?;
-        let storage = State::in_folder(scratch.path().into()).open().await?.storage;
+        let storage = StoreSettings::in_folder(scratch.path().into()).open().await?.storage;
         let mut setup =
             SetupCheck::new([(name.clone(), server)].into(), &BTreeMap::new(), secrets, storage);
         let skills = self.skills(&mut setup, &name).await;
         let example = setup.example();
         setup.close().await;
-        Ok(Draft {
+        Ok(Scaffold {
             description: "Calls a tool once an engineer agrees".into(),
             tables: format!(
                 "\n# Only the tools that are skills below can be reached.\n[mcp.{name}]\n{table}{}",
@@ -92,7 +86,7 @@ impl Server {
             policy: POLICY.into(),
             example: example
                 .ok_or_else(|| Failure::other("the server has no tool that the gate can offer"))?,
-            ..Draft::default()
+            ..Scaffold::default()
         })
     }
 
@@ -100,38 +94,39 @@ impl Server {
         let tools = setup
             .tools(name)
             .await
-            .map_err(|it| Failure::unreachable(it.problem).hint(it.advice))?
+            .map_err(|error| Failure::unreachable(error.problem).hint(error.advice))?
             .to_vec();
         if let Some(unknown) =
-            self.tool.iter().find(|wanted| !tools.iter().any(|it| it.name == **wanted))
+            self.tool.iter().find(|wanted| !tools.iter().any(|tool| tool.name == **wanted))
         {
             return Err(Failure::usage(format!("the server has no tool {unknown:?}"))
-                .hint(suggest(unknown, tools.iter().map(|it| &it.name))));
+                .hint(suggest(unknown, tools.iter().map(|tool| &tool.name))));
         }
         let mut tables = String::new();
-        for tool in tools.iter().filter(|it| self.tool.is_empty() || self.tool.contains(&it.name)) {
-            let id: String = format!("{name}.{}", plain(&tool.name)).chars().take(64).collect();
+        for tool in
+            tools.iter().filter(|tool| self.tool.is_empty() || self.tool.contains(&tool.name))
+        {
+            let id: String =
+                format!("{name}.{}", to_identifier(&tool.name)).chars().take(64).collect();
             let table = format!("mcp = \"{name}\"\ntool = {}\n", toml(&*tool.name));
             match setup.add_skill(&id, &::toml::from_str(&table).map_err(Failure::other)?).await {
                 Ok(()) => {
                     tables +=
                         &format!("\n{}[skills.\"{id}\"]\n{table}{}", heading(tool), hint(tool))
                 }
-                Err(mistake) => {
-                    print::warn(format!("the tool {:?} is left out: {mistake}", tool.name))
-                }
+                Err(error) => print::warn(format!("the tool {:?} is left out: {error}", tool.name)),
             }
         }
         Ok(tables)
     }
 }
 
-/// The start of the server's own words, as one line of comment.
+/// The first sentence of the tool's description, as one line of TOML comment.
 fn heading(tool: &Tool) -> String {
     let sentence =
-        tool.description.as_deref().and_then(|it| it.trim().lines().next()?.split(". ").next());
+        tool.description.as_deref().and_then(|text| text.trim().lines().next()?.split(". ").next());
     sentence
-        .map(|it| format!("# {}\n", line(&it.chars().take(98).collect::<String>())))
+        .map(|sentence| format!("# {}\n", line(&sentence.chars().take(98).collect::<String>())))
         .unwrap_or_default()
 }
 

@@ -1,10 +1,11 @@
-//! What a task's ending tells a caller that may send again.
+//! Reading how a task ended, to decide whether to send its request again.
 
 use countersign_engine::reason;
 use countersign_gate::evidence::receipt::stated_ran;
 use countersign_protocol::{Task, TaskState};
 
-/// The caller's own task that a gate says has this change already.
+/// If a gate rejected this task as a duplicate, the id of the caller's task that has the same
+/// change.
 pub fn duplicate_of(task: &Task) -> Option<&str> {
     let original = task.status.message.as_ref()?.metadata.get("duplicateOf")?.as_str();
     original.filter(|_| task.status.state == TaskState::Rejected)
@@ -18,8 +19,8 @@ pub fn was_withdrawn(task: &Task) -> bool {
     task.status.state == TaskState::Canceled || missed_its_deadline(task)
 }
 
-/// Whether the task has ended with nothing run, and with no approver having said no.
-pub fn came_to_nothing(task: &Task) -> bool {
+/// Whether the task ended without running anything. A denial by an approver does not count.
+pub fn ended_without_running(task: &Task) -> bool {
     let is_refused = matches!(task.status.state, TaskState::Failed | TaskState::Rejected)
         && stated_ran(&task.status) == Some("no");
     was_withdrawn(task) || is_refused && task.status.reason() != Some("APPROVAL_DENIED")

@@ -1,47 +1,17 @@
-//! Sending a message and following its task, with a note of how far that has got.
+//! Sending a message and following its task, while keeping `Outstanding` up to date.
 
 use countersign_client::{Client, ClientError, TaskStream};
 use countersign_protocol::{ErrorKind, SendMessageRequest, SendMessageResponse, Task, TaskState};
 
-use super::ending::{came_to_nothing, duplicate_of, missed_its_deadline};
-use super::{Args, is_gate};
+use super::args::Args;
+use super::card::is_gate;
+use super::ending::{duplicate_of, ended_without_running, missed_its_deadline};
+use super::outstanding::Outstanding;
 use crate::failure::{Failure, Result};
 use crate::print::{self, Format};
 
 /// How many earlier runs' tasks `--rejoin` looks past.
 const MAX_EARLIER_RUNS: usize = 100;
-
-/// What the agent may have of ours. It outlives the exchange, which a timeout or a signal cuts off.
-#[derive(Default)]
-pub enum Outstanding {
-    #[default]
-    Nothing,
-    /// It was sent, and no answer has come.
-    Message(Box<SendMessageRequest>),
-    Task(String),
-}
-
-impl Outstanding {
-    pub fn task_id(&self) -> Option<&str> {
-        if let Self::Task(id) = self { Some(id) } else { None }
-    }
-
-    /// Adds to a failure how to find out what became of the request.
-    pub fn explain(&self, failure: Failure) -> Failure {
-        let hint = match self {
-            _ if failure.advice().is_some() => return failure.about_task(self.task_id()),
-            Self::Nothing => return failure,
-            Self::Message(request) => format!(
-                "to find out what happened, send it again with --message-id {}",
-                request.message.message_id
-            ),
-            Self::Task(id) => format!(
-                "the task goes on; follow it with `countersign task subscribe {id} -a AGENT`, or stop it with `countersign task cancel {id} -a AGENT`"
-            ),
-        };
-        failure.hint(hint).about_task(self.task_id())
-    }
-}
 
 pub struct Exchange<'a> {
     pub args: &'a Args,
@@ -68,15 +38,19 @@ impl Exchange<'_> {
         Ok(response)
     }
 
-    /// Only a stream names the task before it has settled. But only a blocking call gets the bare
-    /// message with which a slow agent may reply, as a gate never does.
+    /// Whether to use a stream, and not a blocking call. Only a stream gives the task's id before
+    /// the task settles. But only a blocking call gets the bare message that a slow agent may reply
+    /// with. A gate never replies so.
     fn is_followed(&self) -> bool {
         self.args.is_watched()
             || self.args.agent.timeout().is_some()
             || is_gate(self.client.card().card())
     }
 
-    /// Each run goes through the same series of message ids, and so finds what the last one left.
+    /// Finds the task that an earlier run of this command left, or opens a new one.
+    ///
+    /// Every run tries the same message ids in order: `ID`, `ID/2`, `ID/3` and so on. It moves to
+    /// the next id only if an earlier run's task ended without running anything.
     async fn rejoin(&mut self, mut request: SendMessageRequest) -> Result<SendMessageResponse> {
         let first_id = request.message.message_id.clone();
         for next in 2..=MAX_EARLIER_RUNS + 1 {
@@ -88,13 +62,13 @@ impl Exchange<'_> {
                 let stream = self.client.subscribe(original).await?;
                 (response, found_in) = self.follow(stream).await?;
             }
-            // A task that this run opened is found in the state submitted, and its ending is ours.
-            let is_spent = |task: &Task| match found_in {
+            // A task found in the state submitted was opened by this run, so its ending is final.
+            let needs_new_request = |task: &Task| match found_in {
                 TaskState::Submitted => false,
-                state if state.is_terminal() => came_to_nothing(task),
+                state if state.is_terminal() => ended_without_running(task),
                 _ => missed_its_deadline(task),
             };
-            if !matches!(&response, SendMessageResponse::Task(task) if is_spent(task)) {
+            if !matches!(&response, SendMessageResponse::Task(task) if needs_new_request(task)) {
                 return Ok(response);
             }
             eprintln!("an earlier run left that task, and nothing ran; asking anew");
@@ -110,7 +84,8 @@ impl Exchange<'_> {
         mut request: SendMessageRequest,
     ) -> Result<(SendMessageResponse, TaskState)> {
         let client = self.client;
-        // An agent with no streams is polled, and must name its task before it has done the work.
+        // An agent with no streams is polled, so it must return the task's id before the work is
+        // done.
         if client.card().card().capabilities.streaming != Some(true) {
             request = request.return_immediately();
         }
@@ -128,15 +103,16 @@ impl Exchange<'_> {
             id => Outstanding::Task(id.into()),
         };
         let answer = call.await;
-        if answer.as_ref().is_err_and(was_not_taken) {
+        if answer.as_ref().is_err_and(was_not_stored) {
             *self.outstanding = Outstanding::Nothing;
         }
         Ok(answer?)
     }
 
-    /// Also returns the state in which the task was found.
+    /// Follows a stream. Also returns the state that the task was in at the first event.
     async fn follow(&mut self, stream: TaskStream) -> Result<(SendMessageResponse, TaskState)> {
-        let (args, client, mut found_in) = (self.args, self.client, TaskState::Submitted);
+        let Self { args, client, .. } = *self;
+        let mut found_in = TaskState::Submitted;
         let events = args.stream.then_some(self.format);
         let followed = args.follow.follow(client, stream, events, |task| {
             found_in = task.status.state;
@@ -151,8 +127,9 @@ impl Exchange<'_> {
     }
 }
 
-/// An agent that fails may have stored the message first, and one that refuses it has not.
-fn was_not_taken(error: &ClientError) -> bool {
+/// Whether the agent surely does not have the message. One that refused it does not, but one that
+/// failed may have stored it first.
+fn was_not_stored(error: &ClientError) -> bool {
     use ErrorKind::*;
     match error {
         ClientError::Protocol(error) => {

@@ -3,29 +3,32 @@
 use std::time::Duration;
 
 use countersign_client::{Client, ClientError};
-use countersign_protocol::{ErrorKind, SendMessageRequest, Task, Terms, Timestamp};
+use countersign_protocol::{ErrorKind, SendMessageRequest, Task, Terms, Timestamp, write_terms};
 
-use super::ending::{came_to_nothing, duplicate_of};
-use super::exchange::Outstanding;
-use super::takes_terms;
+use super::card::takes_terms;
+use super::ending::{duplicate_of, ended_without_running};
+use super::outstanding::Outstanding;
 use crate::failure::{Failure, Result};
 
 /// How long a withdrawal is tried for. CI systems wait a little longer between SIGTERM and SIGKILL.
 pub const GRACE: Duration = Duration::from_secs(5);
-const PAUSE: Duration = Duration::from_millis(200);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-enum Found {
+enum Withdrawal {
     /// Nothing has run, and nothing will.
     Withdrawn,
-    /// It had reached its own ending.
+    /// The task had already ended by itself.
     Ended(Box<Task>),
+    /// The action has begun, and cannot be canceled.
     Begun,
     /// There is no task to cancel, and no safe way to look for one.
     Unanswered,
 }
 
-/// Returns the task if it turns out to have ended by itself, and otherwise `cause`, with what
-/// became of the request. `rejoins` says that a task that ours duplicates is ours too.
+/// Cancels what is outstanding. If the task had already ended by itself, this returns it. Otherwise
+/// it fails with `cause`, and says what became of the request.
+///
+/// With `rejoins`, if our task was rejected as a duplicate, the original is withdrawn too.
 pub async fn withdraw(
     client: &Client,
     mut outstanding: Outstanding,
@@ -33,46 +36,46 @@ pub async fn withdraw(
     cause: Failure,
 ) -> Result<Task> {
     let mut problem = "the agent did not answer".to_owned();
-    let insist = async {
+    let retries = async {
         loop {
             match attempt(client, &mut outstanding, rejoins).await {
                 Err(error) if error.is_transient() => problem = error.to_string(),
                 settled => return settled,
             }
-            tokio::time::sleep(PAUSE).await;
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
     };
-    let settled = tokio::time::timeout(GRACE, insist).await;
+    let settled = tokio::time::timeout(GRACE, retries).await;
     let id = outstanding.task_id();
     let subject = id.map_or("the request".into(), |id| format!("task {id}"));
     let why_not = match settled {
-        Ok(Ok(Found::Ended(task))) => return Ok(*task),
-        Ok(Ok(Found::Withdrawn)) => {
+        Ok(Ok(Withdrawal::Ended(task))) => return Ok(*task),
+        Ok(Ok(Withdrawal::Withdrawn)) => {
             return Err(cause.and(format!("{subject} was withdrawn")).about_task(id));
         }
-        Ok(Ok(Found::Begun)) => "it has begun an action that cannot be taken back".into(),
-        Ok(Ok(Found::Unanswered)) | Err(_) => format!("it may still run, since {problem}"),
+        Ok(Ok(Withdrawal::Begun)) => "it has begun an action that cannot be taken back".into(),
+        Ok(Ok(Withdrawal::Unanswered)) | Err(_) => format!("it may still run, since {problem}"),
         Ok(Err(error)) => format!("it may still run, since {error}"),
     };
     let message = format!("{cause}; {subject} was not withdrawn: {why_not}");
-    Err(outstanding.explain(Failure::ours("NOT_WITHDRAWN", message)))
+    Err(outstanding.explain(Failure::with_code("NOT_WITHDRAWN", message)))
 }
 
 async fn attempt(
     client: &Client,
     outstanding: &mut Outstanding,
     rejoins: bool,
-) -> Result<Found, ClientError> {
+) -> Result<Withdrawal, ClientError> {
     loop {
         let id = match outstanding {
-            Outstanding::Nothing => return Ok(Found::Withdrawn),
+            Outstanding::Nothing => return Ok(Withdrawal::Withdrawn),
             Outstanding::Message(request) if takes_terms(client.card().card()) => {
                 match client.send(already_late(request)).await?.into_task() {
                     Some(task) => task.id,
-                    None => return Ok(Found::Begun),
+                    None => return Ok(Withdrawal::Begun),
                 }
             }
-            Outstanding::Message(_) => return Ok(Found::Unanswered),
+            Outstanding::Message(_) => return Ok(Withdrawal::Unanswered),
             Outstanding::Task(id) => id.clone(),
         };
         *outstanding = Outstanding::Task(id.clone());
@@ -84,19 +87,21 @@ async fn attempt(
         };
         match duplicate_of(&task).filter(|_| rejoins) {
             Some(original) => *outstanding = Outstanding::Task(original.into()),
-            None if came_to_nothing(&task) => return Ok(Found::Withdrawn),
-            None if task.status.state.is_terminal() => return Ok(Found::Ended(task.into())),
-            None => return Ok(Found::Begun),
+            None if ended_without_running(&task) => return Ok(Withdrawal::Withdrawn),
+            None if task.status.state.is_terminal() => return Ok(Withdrawal::Ended(task.into())),
+            None => return Ok(Withdrawal::Begun),
         }
     }
 }
 
-/// The same message, with a deadline long past. If the first copy has arrived, this finds its task.
-/// If not, it opens one that can run nothing, and the first copy then counts as a repeat, since
-/// terms do not tell messages apart.
+/// The same message with a deadline long past, for when we do not know whether the first copy
+/// arrived.
+///
+/// If it did, sending this returns its task. If not, this opens a task that can run nothing. Should
+/// the first copy arrive later, it counts as a repeat, since deduplication ignores terms.
 fn already_late(request: &SendMessageRequest) -> SendMessageRequest {
     let mut request = request.clone().return_immediately();
     let terms = Terms::default().with_deadline(Timestamp::from_millis(1000));
-    countersign_protocol::write_terms(&terms, &mut request.message.metadata);
+    write_terms(&terms, &mut request.message.metadata);
     request
 }

@@ -24,8 +24,8 @@ pub struct Follow {
 }
 
 impl Follow {
-    /// Reads until the task hands control back. With `events`, each is printed in that format.
-    /// `opened` hears of the task as the first event shows it.
+    /// Reads the stream until the task ends or needs its caller. If `events` is set, each event is
+    /// printed in that format. `opened` is called once, with the task as the first event shows it.
     pub async fn follow(
         &self,
         client: &Client,
@@ -33,7 +33,8 @@ impl Follow {
         events: Option<Format>,
         opened: impl FnOnce(&Task),
     ) -> Result<SendMessageResponse> {
-        let (spinner, mut opened) = (Spinner::new(events.is_none()), Some(opened));
+        let spinner = Spinner::new(events.is_none());
+        let mut opened = Some(opened);
         while let Some(event) = stream.next().await.transpose()? {
             if let Some((task, opened)) = stream.task().zip(opened.take()) {
                 spinner.0.suspend(|| opened(task));
@@ -60,12 +61,12 @@ impl Follow {
             }
         }
         let followed = stream.task().ok_or_else(|| Failure::other("the stream had no task"))?;
-        // Events carry no history, so the agent's own copy is better wherever it agrees.
+        // Events carry no history, so prefer the agent's own copy if it is in the same state.
         let fetched = client
             .get_task(&followed.id)
             .await
             .ok()
-            .filter(|it| it.status.state == followed.status.state);
+            .filter(|task| task.status.state == followed.status.state);
         Ok(SendMessageResponse::Task(fetched.unwrap_or_else(|| followed.clone())))
     }
 
@@ -74,7 +75,10 @@ impl Follow {
         if let Some(folder) = &self.save_to {
             for artifact in &task.artifacts {
                 let saved = save_files(artifact, folder).map_err(|error| {
-                    Failure::verdict(format!("cannot save a file in {}: {error}", folder.display()))
+                    Failure::after_result(format!(
+                        "cannot save a file in {}: {error}",
+                        folder.display()
+                    ))
                 })?;
                 saved
                     .iter()
@@ -90,12 +94,13 @@ impl Follow {
                 )
             }
             TaskState::AuthRequired => format!(
-                "the task waits for approval; follow it with `countersign task subscribe {id} -a AGENT`"
+                "the task waits for approval; follow it with `countersign task subscribe {id} -a \
+                 AGENT`"
             ),
             _ => format!("the task is {state}"),
         };
         if self.fail {
-            return Err(Failure::verdict(next));
+            return Err(Failure::after_result(next));
         }
         if state.is_settled() {
             print::warn(next);

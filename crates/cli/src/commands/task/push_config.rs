@@ -2,6 +2,7 @@
 
 use countersign_client::Client;
 use countersign_protocol::{ListPushConfigsResponse, TaskPushNotificationConfig};
+use serde_json::json;
 
 use crate::failure::Result;
 use crate::print::{Fields, Format};
@@ -68,7 +69,7 @@ impl Command {
             }
             Self::Delete { task_id, id } => {
                 client.delete_push_config(&task_id, &id).await?;
-                format.print(&serde_json::json!({}), |_| {
+                format.print(&json!({}), |_| {
                     std::mem::take(Fields::default().field("Task", &task_id).field("Deleted", &id))
                 });
             }

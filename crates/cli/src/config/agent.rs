@@ -32,12 +32,12 @@ impl TlsTable {
         let files = Files {
             chain: folder.join(self.cert),
             key: folder.join(self.key),
-            client_ca: self.client_ca.map(|it| folder.join(it)),
+            client_ca: self.client_ca.map(|file| folder.join(file)),
         };
         let advice = "`cert`, `key` and `client_ca` name PEM files, relative to the config file";
         files
             .read()
-            .and_then(|it| files.config(&it))
+            .and_then(|contents| files.config(&contents))
             .map_err(|error| ConfigError::new(&["tls"], error.to_string(), advice))?;
         Ok(files)
     }
@@ -54,7 +54,7 @@ impl AgentTable {
             )
         })?;
         let public = self.public_url.as_deref().map(Url::parse);
-        // Tokens cross the network in every request.
+        // Every request carries a token, so plain HTTP must not cross the network.
         match &public {
             Some(url) if !url.as_ref().is_ok_and(is_private_channel) => Err(ConfigError::new(
                 &["agent", "public_url"],
@@ -63,12 +63,13 @@ impl AgentTable {
             )),
             _ if !serves_tls
                 && !address.ip().is_loopback()
-                && !public.iter().flatten().any(|it| it.scheme() == "https") =>
+                && !public.iter().flatten().any(|url| url.scheme() == "https") =>
             {
                 Err(ConfigError::new(
                     &["agent", "listen"],
                     "this is plain HTTP, on an address that is open to the network",
-                    "add [tls]; or name a proxy that ends TLS as `public_url`; or listen on 127.0.0.1",
+                    "add [tls]; or name a proxy that ends TLS as `public_url`; or listen on \
+                     127.0.0.1",
                 ))
             }
             _ => Ok(address),

@@ -1,6 +1,6 @@
-//! What the gate and the monitor have in common as servers: an address, and who may call.
+//! The settings that the gate and the monitor share as servers: an address, and who may call.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 
 use countersign_protocol::Limits;
 use countersign_server::{Running, Server};
@@ -8,7 +8,7 @@ use countersign_trust::{Credential, Identity, Oidc, tls};
 
 use crate::failure::{Failure, Result};
 
-pub struct Front {
+pub struct Listener {
     pub listen: SocketAddr,
     pub public_url: Option<String>,
     pub tls: Option<tls::Files>,
@@ -17,18 +17,19 @@ pub struct Front {
     pub limits: Limits,
 }
 
-impl Front {
+impl Listener {
     /// The URL that the card will name, unless the port is left to the system.
     pub fn url(&self) -> Option<String> {
         let scheme = if self.tls.is_some() { "https" } else { "http" };
         let own = (self.listen.port() != 0).then(|| format!("{scheme}://{}", self.listen));
-        self.public_url.as_deref().map(|it| it.trim_end_matches('/').into()).or(own)
+        self.public_url.as_deref().map(|url| url.trim_end_matches('/').into()).or(own)
     }
 
-    /// Call this before opening the store. A start that fails must not leave a second, empty store
-    /// for `freeze` to act on, while the server that has the port runs on another.
+    /// Fails if the port is taken. Call this before opening the store. Otherwise a failed start
+    /// could leave a second, empty store, which `freeze` would act on while the running server uses
+    /// another.
     pub fn check_port(&self) -> Result {
-        let bound = std::net::TcpListener::bind(self.listen);
+        let bound = TcpListener::bind(self.listen);
         bound
             .map(drop)
             .map_err(|error| Failure::other(format!("cannot listen on {}: {error}", self.listen)))
@@ -44,11 +45,15 @@ impl Front {
             };
         }
         if let Some(tls) = self.tls {
-            server =
-                tls.client_ca.into_iter().fold(server.tls(tls.chain, tls.key), Server::client_ca);
+            server = server.tls(tls.chain, tls.key);
+            if let Some(authority) = tls.client_ca {
+                server = server.client_ca(authority);
+            }
         }
-        let bound =
-            self.public_url.into_iter().fold(server, Server::public_url).bind(self.listen).await;
+        if let Some(url) = self.public_url {
+            server = server.public_url(url);
+        }
+        let bound = server.bind(self.listen).await;
         bound.map_err(|error| Failure::other(format!("cannot serve on {}: {error}", self.listen)))
     }
 }

@@ -12,7 +12,7 @@ use countersign_trust::MasterKey;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::secret::{Secret, Setting, Vault};
+use super::secret::{Secret, SecretReader, Setting};
 use crate::failure::{Failure, Result};
 use crate::files::make_private_folder;
 
@@ -29,8 +29,9 @@ pub struct StoreTable {
     retention: Option<Span>,
 }
 
+/// Where the store and its master key are.
 #[derive(Default)]
-pub struct State {
+pub struct StoreSettings {
     folder: PathBuf,
     key: Option<MasterKey>,
     /// PostgreSQL's URL. Without one, the store is a SQLite file in the folder.
@@ -40,12 +41,12 @@ pub struct State {
 }
 
 /// A store whose signing keys have been read, which proves that the master key is its own.
-pub struct Opened {
+pub struct StoreAndKeys {
     pub storage: OpenStore,
     pub keys: Arc<Keys>,
 }
 
-impl Opened {
+impl StoreAndKeys {
     async fn new(storage: OpenStore) -> Result<Self> {
         let keys = Keys::load(storage.clone()).await.map_err(Failure::other)?;
         Ok(Self { storage, keys: Arc::new(keys) })
@@ -53,8 +54,9 @@ impl Opened {
 }
 
 impl StoreTable {
-    pub fn resolve(&self, vault: &mut Vault) -> Result<State, ConfigError> {
-        let url = self.url.as_ref().map(|it| vault.setting(it, &["store", "url"])).transpose()?;
+    pub fn resolve(&self, secrets: &mut SecretReader) -> Result<StoreSettings, ConfigError> {
+        let url =
+            self.url.as_ref().map(|url| secrets.setting(url, &["store", "url"])).transpose()?;
         if let Some(Err(error)) = url.as_deref().map(check_postgres_url) {
             return Err(ConfigError::new(
                 &["store", "url"],
@@ -62,7 +64,8 @@ impl StoreTable {
                 "write it as \"postgres://USER:PASSWORD@HOST/DATABASE?sslmode=verify-full\"",
             ));
         }
-        if self.lease.is_some_and(|it| url.is_none() || !(1..=3600).contains(&it.0.as_secs())) {
+        if self.lease.is_some_and(|lease| url.is_none() || !(1..=3600).contains(&lease.0.as_secs()))
+        {
             return Err(ConfigError::new(
                 &["store", "lease"],
                 "a lease is for replicas on PostgreSQL, and lasts from a second to an hour",
@@ -70,14 +73,14 @@ impl StoreTable {
             ));
         }
         let key = self.key.as_ref().map(|key| {
-            let text = vault.secret(key, &["store", "key"])?;
+            let text = secrets.secret(key, &["store", "key"])?;
             text.parse().map_err(|error| {
                 ConfigError::new(&["store", "key"], "this is not a master key", format!("{error}"))
             })
         });
-        let [lease, retention] = [self.lease, self.retention].map(|it| it.map(|span| span.0));
-        Ok(State {
-            folder: vault.folder.join(FOLDER),
+        let [lease, retention] = [self.lease, self.retention].map(|span| span.map(|span| span.0));
+        Ok(StoreSettings {
+            folder: secrets.folder.join(FOLDER),
             key: key.transpose()?,
             url,
             lease,
@@ -86,7 +89,7 @@ impl StoreTable {
     }
 }
 
-impl State {
+impl StoreSettings {
     /// SQLite, with its master key beside it.
     pub fn in_folder(folder: PathBuf) -> Self {
         Self { folder, ..Self::default() }
@@ -102,24 +105,28 @@ impl State {
         self.key.is_none().then(|| self.folder.join(KEY_FILE))
     }
 
-    /// Opens the store as a server, and makes it if there is none.
-    pub async fn open(&self) -> Result<Opened> {
+    /// Opens the store for a server to run on, and makes it if there is none.
+    pub async fn open(&self) -> Result<StoreAndKeys> {
         if self.url.is_none() || self.key.is_none() {
             make_private_folder(&self.folder)?;
         }
         let storage = match &self.url {
-            Some(url) => Postgres::connect(url, self.key()?)
-                .await
-                .map(|it| OpenStore::new(self.lease.into_iter().fold(it, Postgres::lease))),
+            Some(url) => {
+                Postgres::connect(url, self.key()?).await.map(|postgres| match self.lease {
+                    Some(lease) => OpenStore::new(postgres.lease(lease)),
+                    None => OpenStore::new(postgres),
+                })
+            }
             None => {
                 Sqlite::open_with_key(self.folder.join(DATABASE), self.key()?).map(OpenStore::new)
             }
         };
-        Opened::new(storage.map_err(Failure::other)?).await
+        StoreAndKeys::new(storage.map_err(Failure::other)?).await
     }
 
-    /// Opens the store if there is one, whether or not its server is running.
-    pub async fn find(&self) -> Result<Option<Opened>> {
+    /// Opens the store for an operator's command, whether or not its server is running. `None` if
+    /// there is no store.
+    pub async fn try_attach(&self) -> Result<Option<StoreAndKeys>> {
         let path = self.folder.join(DATABASE);
         let storage = match &self.url {
             Some(url) => {
@@ -136,29 +143,31 @@ impl State {
             }
             None => attach_sqlite(&path, self.existing_key()?).map_err(Failure::other)?,
         };
-        Opened::new(storage).await.map(Some)
+        StoreAndKeys::new(storage).await.map(Some)
     }
 
-    /// As `find`, for a command that needs a store.
-    pub async fn visit(&self) -> Result<Opened> {
-        let place =
-            self.file().map_or("in that database".into(), |it| format!("at {}", it.display()));
-        self.find().await?.ok_or_else(|| {
-            Failure::other(format!("there is no store {place}"))
-                .hint("-c names the config of the gate that runs; its first `countersign serve` makes the store")
+    /// As `try_attach`, but a missing store is an error.
+    pub async fn attach(&self) -> Result<StoreAndKeys> {
+        let location =
+            self.file().map_or("in that database".into(), |file| format!("at {}", file.display()));
+        self.try_attach().await?.ok_or_else(|| {
+            Failure::other(format!("there is no store {location}")).hint(
+                "-c names the config of the gate that runs; its first `countersign serve` makes \
+                 the store",
+            )
         })
     }
 
-    /// As `find`, but where there is no store yet, it makes an empty one in `scratch`.
-    pub async fn visit_or_open_in(&self, scratch: &Path) -> Result<Opened> {
-        match self.find().await? {
+    /// As `try_attach`, but where there is no store yet, it makes an empty one in `scratch`.
+    pub async fn attach_or_open_in(&self, scratch: &Path) -> Result<StoreAndKeys> {
+        match self.try_attach().await? {
             Some(opened) => Ok(opened),
             None => Self::in_folder(scratch.into()).open().await,
         }
     }
 
     fn existing_key(&self) -> Result<MasterKey> {
-        match self.key_file().filter(|it| !it.exists()) {
+        match self.key_file().filter(|file| !file.exists()) {
             Some(file) => Err(Failure::other(format!(
                 "there is no {KEY_FILE} in {}",
                 file.parent().unwrap_or(&file).display()
@@ -169,9 +178,9 @@ impl State {
     }
 
     fn key(&self) -> Result<MasterKey> {
-        self.key.clone().map_or_else(
-            || MasterKey::load_or_create(self.folder.join(KEY_FILE)).map_err(Failure::other),
-            Ok,
-        )
+        match &self.key {
+            Some(key) => Ok(key.clone()),
+            None => MasterKey::load_or_create(self.folder.join(KEY_FILE)).map_err(Failure::other),
+        }
     }
 }

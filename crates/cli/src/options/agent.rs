@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use countersign_client::{Client, ClientBuilder, Trust, VerifiedCard, with_scheme};
 use countersign_gate::settings::Span;
+use countersign_mcp::PATH as MCP_PATH;
 use countersign_protocol::{Binding, SecurityScheme, Version};
 use countersign_trust::http::ClientTls;
 
-use super::checks::Checks;
+use super::artifacts::ArtifactChecks;
 use crate::failure::{Failure, Result};
 use crate::files::{read_json, read_keys, read_secret};
 use crate::{logins, print};
@@ -40,7 +41,8 @@ pub struct Agent {
     )]
     api_key: Option<String>,
     /// A client certificate chain, in PEM
-    // Here and below, a pasted PEM must be taken as the value, or the usage error would quote it.
+    // Here and below, `allow_hyphen_values` takes a pasted PEM as the value. Otherwise the usage
+    // error would quote it.
     #[arg(
         long,
         global = true,
@@ -62,7 +64,13 @@ pub struct Agent {
     #[arg(long, global = true, value_name = "BINDING", value_parser = binding)]
     transport: Vec<Binding>,
     /// The one version of A2A to speak: 1.0 or 0.3
-    #[arg(long, global = true, value_name = "VERSION", env = "A2ACLI_A2A_VERSION", value_parser = version)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "VERSION",
+        env = "A2ACLI_A2A_VERSION",
+        value_parser = version
+    )]
     a2a_version: Option<Version>,
     /// Refuse a card that is not signed
     #[arg(long, global = true)]
@@ -84,7 +92,7 @@ pub struct Agent {
     is_for_mcp: bool,
     /// Only the commands that receive artifacts have these.
     #[arg(skip)]
-    pub checks: Checks,
+    pub checks: ArtifactChecks,
 }
 
 fn binding(name: &str) -> Result<Binding, &'static str> {
@@ -102,15 +110,17 @@ impl Agent {
         Self { agent_card: Some(url.into()), bearer: Some(token.into()), ..Self::default() }
     }
 
-    /// These options for the gate's `/mcp`, whose tokens are not those of its other routes.
+    /// Adapts these options to the gate's `/mcp`, which takes other tokens than its other routes
+    /// do.
     pub fn for_mcp(self, token: Option<String>) -> Self {
         Self { is_for_mcp: true, bearer: token.or(self.bearer), ..self }
     }
 
-    /// These options for one interface, unless they rule it out.
-    pub fn narrowed(&self, binding: Binding, version: Version) -> Option<Self> {
+    /// Narrows these options to one interface. `None` if `--transport` or `--a2a-version` excludes
+    /// it.
+    pub fn for_interface(&self, binding: Binding, version: Version) -> Option<Self> {
         let allowed = (self.transport.is_empty() || self.transport.contains(&binding))
-            && self.a2a_version.is_none_or(|it| it == version);
+            && self.a2a_version.is_none_or(|wanted| wanted == version);
         allowed.then(|| Self {
             transport: vec![binding],
             a2a_version: Some(version),
@@ -119,11 +129,11 @@ impl Agent {
     }
 
     pub fn timeout(&self) -> Option<Duration> {
-        self.timeout.map(|it| it.0)
+        self.timeout.map(|span| span.0)
     }
 
     /// Runs a command within `--timeout`.
-    pub async fn limit(&self, command: impl Future<Output = Result>) -> Result {
+    pub async fn within_timeout(&self, command: impl Future<Output = Result>) -> Result {
         let Some(limit) = self.timeout() else { return command.await };
         let late = |_| {
             Failure::timed_out(format!("gave up after {limit:?}"))
@@ -139,10 +149,19 @@ impl Agent {
             Some(path) => trust.pin(read_keys(path.as_ref()).map_err(Failure::usage)?),
             None => trust,
         };
-        trust = if self.require_signed { trust.require_signed() } else { trust };
-        trust = if self.signed_in_at().is_some() { trust.same_origin() } else { trust };
-        trust = if self.allow_http { trust.allow_http() } else { trust };
-        Ok(self.a2a_version.into_iter().fold(trust, |trust, version| trust.versions([version])))
+        if self.require_signed {
+            trust = trust.require_signed();
+        }
+        if self.signed_in_at().is_some() {
+            trust = trust.same_origin();
+        }
+        if self.allow_http {
+            trust = trust.allow_http();
+        }
+        if let Some(version) = self.a2a_version {
+            trust = trust.versions([version]);
+        }
+        Ok(trust)
     }
 
     /// The card's file, if the agent is named by one.
@@ -153,13 +172,11 @@ impl Agent {
         reference.strip_prefix("file://").or(is_path.then_some(reference)).map(PathBuf::from)
     }
 
-    /// What a saved sign-in is for: the agent's origin, or its `/mcp`.
+    /// The OAuth resource under which a sign-in is saved: the agent's origin, or its `/mcp`.
     pub fn resource(&self) -> Option<String> {
         let reference = self.agent_card.as_deref().filter(|_| self.card_file().is_none())?;
-        Some(
-            with_scheme(reference).ok()?.origin().ascii_serialization()
-                + if self.is_for_mcp { countersign_mcp::PATH } else { "" },
-        )
+        let origin = with_scheme(reference).ok()?.origin().ascii_serialization();
+        Some(origin + if self.is_for_mcp { MCP_PATH } else { "" })
     }
 
     pub fn tls(&self) -> Result<ClientTls> {
@@ -185,24 +202,23 @@ impl Agent {
             None => Client::builder(reference),
         };
         let ClientTls { identity, roots } = self.tls()?;
-        let builder = identity
-            .iter()
-            .fold(builder.root_certificates(roots), |it, pem| it.client_certificate(pem, ""));
-        Ok(self.transport.iter().copied().fold(
-            builder.trust(self.trust()?).artifacts(self.checks.policy()),
-            ClientBuilder::binding,
-        ))
+        let mut builder = builder.root_certificates(roots);
+        if let Some(pem) = &identity {
+            builder = builder.client_certificate(pem, "");
+        }
+        let builder = builder.trust(self.trust()?).artifacts(self.checks.policy());
+        Ok(self.transport.iter().copied().fold(builder, ClientBuilder::binding))
     }
 
-    /// The origin whose saved sign-in applies, which it does only if no credential is given.
+    /// The resource whose saved sign-in to use. `None` if there is none, or a credential was given.
     fn signed_in_at(&self) -> Option<String> {
         let has_header = self
             .svc_param
             .iter()
-            .any(|it| it.to_lowercase().trim_start().starts_with("authorization"));
+            .any(|param| param.to_lowercase().trim_start().starts_with("authorization"));
         let has_other =
             self.bearer.is_some() || self.api_key.is_some() || self.cert.is_some() || has_header;
-        self.resource().filter(|it| !has_other && logins::exists(it))
+        self.resource().filter(|resource| !has_other && logins::exists(resource))
     }
 
     /// The headers that carry the user's credential and parameters.
@@ -224,7 +240,9 @@ impl Agent {
         if let Some(key) = &self.api_key {
             let card = self.anonymous()?.card().await?;
             let header = card.card().security_schemes.values().find_map(|scheme| match scheme {
-                SecurityScheme::ApiKey(it) if it.location == "header" => Some(it.name.clone()),
+                SecurityScheme::ApiKey(scheme) if scheme.location == "header" => {
+                    Some(scheme.name.clone())
+                }
                 _ => None,
             });
             headers.push((

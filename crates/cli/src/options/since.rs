@@ -22,7 +22,7 @@ impl FromStr for Since {
 }
 
 impl Since {
-    /// `end` is where the period ends.
+    /// The start of a period that ends at `end`.
     pub fn before(self, end: Timestamp) -> Timestamp {
         match self {
             Self::At(time) => time,

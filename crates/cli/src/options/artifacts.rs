@@ -8,7 +8,7 @@ use crate::config::ArtifactsTable;
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Artifacts")]
-pub struct Checks {
+pub struct ArtifactChecks {
     /// Take only artifacts of this media type, such as image/*
     #[arg(long, global = true, value_name = "TYPE")]
     allow_media_type: Option<Vec<String>>,
@@ -23,7 +23,7 @@ pub struct Checks {
     clamd: Option<String>,
 }
 
-impl Checks {
+impl ArtifactChecks {
     pub fn policy(&self) -> ArtifactPolicy {
         let artifacts = ArtifactsTable {
             media_types: self.allow_media_type.clone(),

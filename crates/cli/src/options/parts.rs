@@ -27,12 +27,10 @@ impl Parts {
                 "data" => parts.push(data(value)?.into()),
                 "file" => parts.push(file(value)?),
                 "media-type" => {
-                    parts
-                        .last_mut()
-                        .ok_or_else(|| {
-                            Failure::usage("--media-type goes after the part that it describes")
-                        })?
-                        .media_type = value.clone()
+                    let part = parts.last_mut().ok_or_else(|| {
+                        Failure::usage("--media-type goes after the part that it describes")
+                    })?;
+                    part.media_type = value.clone();
                 }
                 _ => parts.push(Part::text(value)),
             }

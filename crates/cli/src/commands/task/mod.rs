@@ -1,16 +1,17 @@
 //! `countersign task`.
 
+mod push_config;
+
 use countersign_client::Client;
+use countersign_gate::settings::suggest;
 use countersign_protocol::{
     GetTaskRequest, ListTasksRequest, ListTasksResponse, Task, TaskState, Timestamp,
+    is_up_to_caller,
 };
 
-use super::checks::Checks;
-use super::connect::Agent;
-use super::follow::Follow;
 use crate::failure::Result;
+use crate::options::{Agent, ArtifactChecks, Follow, Since};
 use crate::print::{self, Fields, Format};
-use crate::since::Since;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,7 +20,7 @@ pub struct Args {
     #[command(flatten)]
     agent: Agent,
     #[command(flatten)]
-    checks: Checks,
+    checks: ArtifactChecks,
 }
 
 #[derive(clap::Subcommand)]
@@ -40,7 +41,7 @@ enum Command {
     List(List),
     /// Manage a task's webhooks
     #[command(subcommand)]
-    PushConfig(super::push_config::Command),
+    PushConfig(push_config::Command),
     /// Cancel a task
     Cancel { task_id: String },
     /// Follow a task until it ends or needs input, through any wait for approval
@@ -75,15 +76,16 @@ struct List {
 }
 
 fn state(name: &str) -> Result<TaskState, String> {
-    let found = TaskState::ALL.iter().find(|it| it.name() == name || it.wire_name() == name);
-    found.copied().ok_or_else(|| {
-        countersign_gate::settings::suggest(name, TaskState::ALL.iter().skip(1).map(|it| it.name()))
-    })
+    let found =
+        TaskState::ALL.iter().find(|state| state.name() == name || state.wire_name() == name);
+    found
+        .copied()
+        .ok_or_else(|| suggest(name, TaskState::ALL.iter().skip(1).map(|state| state.name())))
 }
 
 pub async fn run(Args { command, mut agent, checks }: Args, format: Format) -> Result {
     agent.checks = checks;
-    agent.limit(async { command.run(&agent.connect().await?, format).await }).await
+    agent.within_timeout(async { command.run(&agent.connect().await?, format).await }).await
 }
 
 impl Command {
@@ -94,9 +96,7 @@ impl Command {
                 request.history_length = history.map(Into::into);
                 let mut task = client.get_task(request.clone()).await?;
                 let state = task.status.state;
-                if (wait || follow.wait_for_approval)
-                    && !countersign_protocol::is_up_to_caller(state)
-                {
+                if (wait || follow.wait_for_approval) && !is_up_to_caller(state) {
                     follow.follow(client, client.subscribe(&task_id).await?, None, |_| {}).await?;
                     task = client.get_task(request).await?;
                 }
@@ -136,12 +136,12 @@ impl Command {
 impl List {
     fn request(self) -> ListTasksRequest {
         let mut request = ListTasksRequest::default();
-        (request.status, request.context_id) =
-            (self.status.unwrap_or_default(), self.context_id.unwrap_or_default());
-        (request.page_size, request.page_token) =
-            (self.page_size, self.page_token.unwrap_or_default());
-        (request.status_timestamp_after, request.history_length) =
-            (self.since.map(|it| it.before(Timestamp::now())), Some(0));
+        request.status = self.status.unwrap_or_default();
+        request.context_id = self.context_id.unwrap_or_default();
+        request.page_size = self.page_size;
+        request.page_token = self.page_token.unwrap_or_default();
+        request.status_timestamp_after = self.since.map(|since| since.before(Timestamp::now()));
+        request.history_length = Some(0);
         request
     }
 }

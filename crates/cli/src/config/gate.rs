@@ -1,0 +1,285 @@
+//! `countersign.toml`, the gate's config.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use countersign_console::web;
+use countersign_gate::approvals::{APPROVE_SCOPE, OBSERVE_SCOPE};
+use countersign_gate::settings::{ConfigError, GuardSettings, Settings, SkillSettings, Span};
+use countersign_gate::{KnownNames, Policy, scope_of};
+use countersign_trust::WebhookPolicy;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::agent::{AgentTable, TlsTable};
+use super::artifacts::ArtifactsTable;
+use super::identities::{self, Available, IdentityTable};
+use super::limits::LimitsTable;
+use super::listener::Listener;
+use super::mcp::McpTable;
+use super::notify::{Notify, NotifyTable};
+use super::oidc::{self, OidcTable};
+use super::push::PushTable;
+use super::secret::SecretReader;
+use super::source::{Source, read};
+use super::store::{StoreSettings, StoreTable};
+use super::supervisors::SupervisorTable;
+use crate::failure::{Failure, Result};
+
+const DEFAULT_EXPIRY: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "countersign.toml")]
+struct File {
+    agent: AgentTable,
+    #[serde(default)]
+    identities: BTreeMap<String, IdentityTable>,
+    #[serde(default)]
+    oidc: BTreeMap<String, OidcTable>,
+    mcp: BTreeMap<String, McpTable>,
+    skills: BTreeMap<String, SkillSettings>,
+    #[serde(default)]
+    policy: PolicyTable,
+    #[serde(default)]
+    guards: BTreeMap<String, GuardSettings>,
+    #[serde(default)]
+    supervisors: BTreeMap<String, SupervisorTable>,
+    #[serde(default)]
+    notify: NotifyTable,
+    #[serde(default)]
+    console: ConsoleTable,
+    #[serde(default)]
+    artifacts: ArtifactsTable,
+    #[serde(default)]
+    store: StoreTable,
+    #[serde(default)]
+    push: PushTable,
+    tls: Option<TlsTable>,
+    #[serde(default)]
+    limits: LimitsTable,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct PolicyTable {
+    file: Option<PathBuf>,
+    expiry: Option<Span>,
+    shadow: bool,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ConsoleTable {
+    token_login: Option<bool>,
+}
+
+/// A config whose secrets have been read, and which has passed every check that needs no server.
+pub struct Config {
+    pub gate: Settings,
+    pub listener: Listener,
+    pub console: web::Settings,
+    pub notify: Notify,
+    pub store: StoreSettings,
+    pub webhooks: WebhookPolicy,
+    /// Settings that are valid, but probably not what was meant.
+    pub warnings: Vec<ConfigError>,
+}
+
+/// The files that a config came from, so that an error can point to a line.
+pub struct Sources {
+    pub config: Source,
+    pub policy: Option<Source>,
+}
+
+/// Loads only the `[store]` table's settings, so the config's other secrets need not be at hand.
+pub fn load_store(path: &Path) -> Result<StoreSettings> {
+    let (file, source, folder) = read::<File>(path)?;
+    file.store.resolve(&mut SecretReader::new(&folder)).map_err(|error| source.locate(&error))
+}
+
+/// Warns of each group in `seats` that has no approver, as a problem and its advice. This reads no
+/// secret.
+pub fn warnings_about_seats(path: &Path, seats: &str) -> Result<Vec<(String, String)>> {
+    Ok(read::<File>(path)?.0.names().warnings_about(seats))
+}
+
+/// Loads the whole config. If `policy` is given, it replaces the policy file that the config names.
+pub fn load(path: &Path, policy: Option<&Path>) -> Result<(Config, Sources)> {
+    let (file, source, folder) = read::<File>(path)?;
+    let unreadable = |problem| {
+        source.locate(&ConfigError::new(
+            &["policy", "file"],
+            problem,
+            "the path is relative to the config file, and the text is UTF-8",
+        ))
+    };
+    let text = match policy {
+        Some(other) => Some(Source::read(other).map_err(Failure::usage)?),
+        None => file
+            .policy
+            .file
+            .as_ref()
+            .map(|name| Source::read(&folder.join(name)))
+            .transpose()
+            .map_err(unreadable)?,
+    };
+    let policy = text.as_ref().map(|source| file.parse_policy(source)).transpose()?;
+    let config = file.resolve(&folder, policy).map_err(|error| source.locate(&error))?;
+    for warning in &config.warnings {
+        tracing::warn!(advice = warning.advice, "{}", source.locate(warning));
+    }
+    Ok((config, Sources { config: source, policy: text }))
+}
+
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(File)
+}
+
+impl File {
+    fn skill_ids(&self) -> Vec<&str> {
+        self.skills.keys().map(String::as_str).collect()
+    }
+
+    fn names(&self) -> KnownNames<'_> {
+        let approvers = self
+            .identities
+            .values()
+            .filter(|identity| identity.scopes.iter().any(|scope| scope == APPROVE_SCOPE));
+        let granted = self.oidc.values().flat_map(|provider| provider.grants.keys());
+        KnownNames {
+            skills: self.skill_ids(),
+            callers: self.identities.keys().map(String::as_str).collect(),
+            groups: self
+                .identities
+                .values()
+                .flat_map(|identity| &identity.groups)
+                .chain(granted)
+                .map(String::as_str)
+                .collect(),
+            staffed: approvers
+                .flat_map(|identity| &identity.groups)
+                .chain(self.supervisors.values().flat_map(|supervisor| &supervisor.groups))
+                .map(String::as_str)
+                .collect(),
+            has_providers: !self.oidc.is_empty(),
+        }
+    }
+
+    fn guard_warnings(&self) -> Vec<ConfigError> {
+        let names = self.names();
+        let warnings = self.guards.iter().flat_map(|(name, guard)| {
+            let warnings = guard.approval.iter().flat_map(|seats| names.warnings_about(seats));
+            warnings.map(|(problem, advice)| {
+                ConfigError::new(&["guards", name, "approval"], problem, advice)
+            })
+        });
+        warnings.collect()
+    }
+
+    fn parse_policy(&self, source: &Source) -> Result<Policy> {
+        let policy = Policy::parse(&source.text, &self.names())
+            .map_err(|error| source.error_at(error.offset, &error.problem, &error.advice))?;
+        for warning in &policy.warnings {
+            let at = source.position(warning.offset);
+            tracing::warn!(at, advice = warning.advice, "{}", warning.problem);
+        }
+        Ok(policy)
+    }
+
+    fn available(&self) -> Available {
+        let skills = self.skills.keys().map(|id| scope_of(id));
+        Available {
+            scopes: skills
+                .chain(
+                    ["skill:*", APPROVE_SCOPE, OBSERVE_SCOPE, identities::ADMIN_SCOPE]
+                        .map(Into::into),
+                )
+                .collect(),
+            has_client_ca: self.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some()),
+            has_providers: !self.oidc.is_empty(),
+        }
+    }
+
+    fn resolve(self, folder: &Path, policy: Option<Policy>) -> Result<Config, ConfigError> {
+        let mut secrets = SecretReader::new(folder);
+        let listen = self.agent.address(self.tls.is_some())?;
+        if self.skills.is_empty() {
+            return Err(ConfigError::new(
+                &["skills"],
+                "there are no skills",
+                "add a table [skills.NAME]",
+            ));
+        }
+        let identities = identities::resolve(&self.identities, &self.available(), &mut secrets)?;
+        let (providers, clients) = oidc::resolve(&self.oidc, &self.available(), &mut secrets)?;
+        // With no credential to ask for, the server would let anyone in.
+        if identities.credentials.is_empty() && providers.is_empty() {
+            return Err(ConfigError::new(
+                &["identities"],
+                "there are no identities that could call the gate",
+                "add a table [identities.NAME] with a token, or [oidc.NAME]",
+            ));
+        }
+        self.notify.warn_of_gaps(&identities.members, &providers);
+        let servers = self
+            .mcp
+            .iter()
+            .map(|(name, table)| Ok((name.clone(), table.resolve(name, &mut secrets)?)));
+        let servers = servers.collect::<Result<_, ConfigError>>()?;
+        let supervisors = self.supervisors.iter().map(|(name, table)| {
+            if self.identities.contains_key(name) {
+                let advice = "rename one; `person` says that two are the same party";
+                return Err(ConfigError::new(
+                    &["supervisors", name],
+                    "an identity has this name too",
+                    advice,
+                ));
+            }
+            if self.supervisors.values().any(|other| other.groups.contains(&table.escalate_to)) {
+                return Err(ConfigError::new(
+                    &["supervisors", name, "escalate_to"],
+                    "a supervisor is in this group",
+                    "name a group of people only",
+                ));
+            }
+            table.resolve(name, &self.skill_ids(), &mut secrets)
+        });
+        let (supervisors, supervisor_clients) = supervisors.collect::<Result<_, _>>()?;
+        Ok(Config {
+            warnings: self.guard_warnings(),
+            store: self.store.resolve(&mut secrets)?,
+            notify: self.notify.resolve(supervisor_clients, &mut secrets)?,
+            console: web::Settings {
+                token_login: self.console.token_login.unwrap_or(true),
+                providers: clients,
+            },
+            webhooks: self.push.policy()?,
+            listener: Listener {
+                listen,
+                public_url: self.agent.public_url,
+                tls: self.tls.map(|tls| tls.resolve(folder)).transpose()?,
+                credentials: identities.credentials,
+                providers: providers.clone(),
+                limits: self.limits.into(),
+            },
+            gate: Settings {
+                name: self.agent.name,
+                description: self.agent.description,
+                members: identities.members,
+                providers,
+                supervisors,
+                guards: self.guards,
+                audiences: self.notify.audiences(),
+                artifacts: self.artifacts.for_the_gate(),
+                shadow: self.policy.shadow,
+                servers,
+                skills: self.skills,
+                policy,
+                expiry: self.policy.expiry.map_or(DEFAULT_EXPIRY, |span| span.0),
+                secrets: secrets.seen,
+            },
+        })
+    }
+}
