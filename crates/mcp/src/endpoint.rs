@@ -56,7 +56,8 @@ async fn serve(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Respo
 
 /// The protected resource metadata of RFC 9728, which tells a client where to get a token.
 async fn metadata(State(endpoint): State<Arc<Endpoint>>) -> Json<Value> {
-    let (gate, providers) = (endpoint.handler.approvals.gate(), &endpoint.providers);
+    let gate = endpoint.handler.approvals.gate();
+    let providers = &endpoint.providers;
     let mut document = json!({
         "resource": format!("{}{PATH}", endpoint.handler.handle.url()),
         "resource_name": gate.name(),

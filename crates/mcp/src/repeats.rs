@@ -11,8 +11,8 @@
 //! 1. The task has not ended.
 //! 2. The task ended less than an hour ago, and its outcome has not been reported to the caller.
 //! 3. The outcome was first reported less than 3 minutes ago, so that response may have been lost.
-//! This holds only if the task may have changed something, and the caller has not asked for another
-//! change since.
+//!    This holds only if the task may have changed something, and the caller has not asked for
+//!    another change since.
 //!
 //! Once the caller has fetched the outcome by the task's id, it has no call left to retry, and the
 //! record is deleted.

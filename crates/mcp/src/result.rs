@@ -37,7 +37,8 @@ pub(crate) fn schema() -> Value {
 
 /// Describes the task as it stands. `preface` goes at the start of the result's `message`.
 pub(crate) fn from_task(task: &Task, gate_url: &str, preface: &str) -> CallToolResult {
-    let (status, link) = (&task.status, request_url(gate_url, &task.id));
+    let status = &task.status;
+    let link = request_url(gate_url, &task.id);
     let metadata = |name| {
         status
             .message

@@ -80,7 +80,8 @@ impl Event {
     }
 
     fn reminder(request: &RequestDetails, at: Timestamp) -> Self {
-        let (seats, expires_at) = (request.summary.needs(), request.plan.expires_at);
+        let seats = request.summary.needs();
+        let expires_at = request.plan.expires_at;
         let details = json!({ "waitingFor": seats, "expiresAt": expires_at });
         Self {
             kind: "approval.reminder",
@@ -107,8 +108,8 @@ impl Webhook {
             .rfind(|record| record.kind == Kind::Plan)
             .map(|record| &record.details)
             .unwrap_or(&Value::Null);
-        let (task_id, skill) =
-            (&request.summary.task_id, plan["skill"].as_str().unwrap_or_default());
+        let task_id = &request.summary.task_id;
+        let skill = plan["skill"].as_str().unwrap_or_default();
         let url = request_url(&self.gate_url, task_id);
         let body = json!({
             "type": event.kind,

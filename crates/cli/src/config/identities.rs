@@ -114,7 +114,10 @@ impl IdentityTable {
             .with_scopes(&self.scopes)
             .with_groups(&self.groups)
             .with_tenant(&self.tenant);
-        self.person.iter().fold(identity, Identity::with_person)
+        match &self.person {
+            Some(person) => identity.with_person(person),
+            None => identity,
+        }
     }
 }
 

@@ -64,9 +64,12 @@ impl SupervisorTable {
         let Self { url, jwks, token, oauth, allow_http, .. } = self;
         let client = Peer { url, jwks, token, oauth, allow_http: *allow_http }
             .client(&["supervisors", name], secrets)?;
-        let identity = Identity::new(name).with_groups(&self.groups).with_tenant(&self.tenant);
+        let mut identity = Identity::new(name).with_groups(&self.groups).with_tenant(&self.tenant);
+        if let Some(person) = &self.person {
+            identity = identity.with_person(person);
+        }
         let rights = Supervisor {
-            identity: self.person.iter().fold(identity, Identity::with_person),
+            identity,
             skills: self.skills.clone(),
             escalate_to: self.escalate_to.clone(),
         };

@@ -4,13 +4,13 @@ use countersign_protocol::{
     Artifact, Content, Message, Part, SendMessageResponse, StreamResponse, Task, TaskStatus,
 };
 
-use super::{Fields, Format};
+use super::{Fields, Format, json_line, out};
 
 /// Prints one event of a stream.
 pub fn streamed(update: &StreamResponse, format: Format) {
     match format {
-        Format::Json => super::json_line(update),
-        Format::Text => super::out(event(update)),
+        Format::Json => json_line(update),
+        Format::Text => out(event(update)),
     }
 }
 

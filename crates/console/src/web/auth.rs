@@ -17,7 +17,7 @@ use http::{HeaderMap, HeaderValue, Method};
 use url::form_urlencoded;
 
 use super::console::Console;
-use super::session::{Credential, LIFETIME, SESSION, Session, record_key, signed_out};
+use super::session::{LIFETIME, SESSION, Session, UserCredential, record_key, signed_out};
 use super::user::User;
 
 impl Console {
@@ -26,14 +26,14 @@ impl Console {
     async fn authenticate(
         &self,
         request: &Parts,
-        credential: &Credential,
+        credential: &UserCredential,
     ) -> Result<Caller, Error> {
         let token = match credential {
-            Credential::Token(token) if self.settings.token_login => token,
-            Credential::Token(_) => {
+            UserCredential::Token(token) if self.settings.token_login => token,
+            UserCredential::Token(_) => {
                 return Err(Error::new(ErrorKind::Unauthenticated, "this console takes no tokens"));
             }
-            Credential::Login(login) => &login.access_token,
+            UserCredential::Login(login) => &login.access_token,
         };
         let header = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| {
             Error::new(ErrorKind::Unauthenticated, "a token is one line of plain text")
@@ -47,7 +47,7 @@ impl Console {
     pub(super) async fn sign_in(
         &self,
         request: &Parts,
-        credential: Credential,
+        credential: UserCredential,
         next: &str,
     ) -> Result<Response, Error> {
         let caller = self.authenticate(request, &credential).await?;

@@ -39,7 +39,7 @@ async fn lock_renewal(key: &str) -> OwnedMutexGuard<()> {
 /// What a user signed in with. This is a stored format.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) enum Credential {
+pub(super) enum UserCredential {
     /// A bearer token, pasted or from a ticket.
     Token(String),
     /// The tokens from an identity provider.
@@ -50,7 +50,7 @@ pub(super) enum Credential {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Session {
     #[serde(rename = "proof")]
-    credential: Credential,
+    credential: UserCredential,
     until: Timestamp,
 }
 
@@ -65,7 +65,7 @@ impl Session {
     pub async fn create(
         engine: &Engine,
         kind: &str,
-        credential: Credential,
+        credential: UserCredential,
     ) -> Result<String, Error> {
         let secret = random_token();
         let session = Self { credential, until: Timestamp::now() + LIFETIME };
@@ -91,7 +91,7 @@ impl Session {
     pub async fn fresh_credential_detached(
         engine: Arc<Engine>,
         key: String,
-    ) -> Result<Credential, Error> {
+    ) -> Result<UserCredential, Error> {
         tokio::spawn(async move { Self::fresh_credential(&engine, &key).await })
             .await
             .map_err(|_| signed_out())?
@@ -99,9 +99,9 @@ impl Session {
 
     /// The session's credential, renewed first if that is due. If it cannot be renewed, this
     /// returns the old one.
-    async fn fresh_credential(engine: &Engine, key: &str) -> Result<Credential, Error> {
+    async fn fresh_credential(engine: &Engine, key: &str) -> Result<UserCredential, Error> {
         let credential = Self::read(engine, key).await?.1.credential;
-        if !matches!(&credential, Credential::Login(login) if login.is_due()) {
+        if !matches!(&credential, UserCredential::Login(login) if login.is_due()) {
             return Ok(credential);
         }
         let _guard = lock_renewal(key).await;
@@ -114,9 +114,9 @@ impl Session {
         Ok(Self::read(engine, key).await?.1.credential)
     }
 
-    async fn renew(engine: &Engine, key: &str) -> Result<Credential, Error> {
+    async fn renew(engine: &Engine, key: &str) -> Result<UserCredential, Error> {
         let (version, mut session) = Self::read(engine, key).await?;
-        if let Credential::Login(login) = &mut session.credential
+        if let UserCredential::Login(login) = &mut session.credential
             && let Ok(Some(renewed)) = login.renewed().await
         {
             **login = renewed;
@@ -133,12 +133,12 @@ pub(super) fn signed_out() -> Error {
 /// Makes a one-time link. The first browser to open it is signed in with this token.
 pub async fn sign_in_link(handle: &Handle, token: &str) -> Result<String, Error> {
     let ticket =
-        Session::create(engine_of(handle), TICKET, Credential::Token(token.into())).await?;
+        Session::create(engine_of(handle), TICKET, UserCredential::Token(token.into())).await?;
     Ok(format!("{}{CONSOLE_PATH}/enter?ticket={ticket}", handle.url()))
 }
 
 /// Deletes a ticket, and returns its credential.
-pub(super) async fn redeem(engine: &Engine, ticket: &str) -> Result<Credential, Error> {
+pub(super) async fn redeem(engine: &Engine, ticket: &str) -> Result<UserCredential, Error> {
     let key = record_key(TICKET, ticket);
     let (version, session) = Session::read(engine, &key).await?;
     engine.store().write_records(&[RecordWrite::delete(key).expecting(version)], &[]).await?;

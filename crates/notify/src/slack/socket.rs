@@ -24,7 +24,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 impl Slack {
     /// Handles clicks, and reconnects with backoff, until the future is dropped.
     pub async fn listen(self: Arc<Self>, approvals: Approvals) {
-        let (mut backoff, mut clicks) = (FIRST_BACKOFF, JoinSet::new());
+        let mut backoff = FIRST_BACKOFF;
+        let mut clicks = JoinSet::new();
         loop {
             if let Err(cause) = self.run_connection(&approvals, &mut clicks, &mut backoff).await {
                 tracing::warn!(
@@ -57,7 +58,8 @@ impl Slack {
         clicks: &mut JoinSet<()>,
         backoff: &mut Duration,
     ) -> Result<(), String> {
-        let (mut socket, mut has_pinged) = (self.connect().await?, false);
+        let mut socket = self.connect().await?;
+        let mut has_pinged = false;
         loop {
             let frame = match timeout(IDLE_TIMEOUT, socket.next()).await {
                 Ok(frame) => frame.ok_or("Slack closed it")?.map_err(without_url)?,

@@ -74,7 +74,8 @@ impl Args {
         probe: &[Part],
         results: &mut Results,
     ) -> Result {
-        let (mut current, mut shared_task) = (Vec::new(), None);
+        let mut compared = Vec::new();
+        let mut shared_task = None;
         for offered in &card.card().supported_interfaces {
             let name = format!("{} {}", offered.protocol_binding, offered.protocol_version);
             let spoken = Binding::from_name(&offered.protocol_binding)
@@ -118,10 +119,10 @@ impl Args {
             // 0.3 cannot say all that 1.0 can, so it is not compared.
             if version == Version::V1_0 {
                 shared_task = shared_task.or(task);
-                current.push(interface);
+                compared.push(interface);
             }
         }
-        results.add("", "agreement", "5.1", agreement(&current, shared_task).await);
+        results.add("", "agreement", "5.1", agreement(&compared, shared_task).await);
         Ok(())
     }
 }

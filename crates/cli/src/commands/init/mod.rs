@@ -121,15 +121,8 @@ pub async fn run(args: Args, format: Format) -> Result {
     };
     format.print(&summary, |summary| {
         let mut fields = Fields::default();
-        fields.block(
-            "Wrote",
-            &summary
-                .files
-                .iter()
-                .map(|path| path.display().to_string())
-                .collect::<Vec<_>>()
-                .join("\n"),
-        );
+        let files: Vec<_> = summary.files.iter().map(|path| path.display().to_string()).collect();
+        fields.block("Wrote", &files.join("\n"));
         fields
             .block("Next", &summary.commands.join("\n"))
             .json("For a chat client's MCP settings", &summary.chat_client);

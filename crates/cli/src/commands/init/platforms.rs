@@ -126,7 +126,9 @@ env = { KUBECONFIG = "tokens/kubeconfig" }
         let mut staging = String::new();
         for action in READS.iter().chain(&CHANGES) {
             tables += &format!(
-                "\n[skills.\"deploy.{action}\"]\nmcp = \"cluster\"\nplatform = \"kubernetes\"\n\
+                "\n[skills.\"deploy.{action}\"]\n\
+                 mcp = \"cluster\"\n\
+                 platform = \"kubernetes\"\n\
                  namespace = \"{}\"\n",
                 self.namespace
             );
@@ -134,14 +136,18 @@ env = { KUBECONFIG = "tokens/kubeconfig" }
         if let Some(namespace) = &self.staging {
             for action in READS.iter().chain(&CHANGES) {
                 tables += &format!(
-                    "\n[skills.\"staging.{action}\"]\nmcp = \"cluster\"\nplatform = \
-                     \"kubernetes\"\naction = \"{action}\"\nnamespace = \"{namespace}\"\n"
+                    "\n[skills.\"staging.{action}\"]\n\
+                     mcp = \"cluster\"\n\
+                     platform = \"kubernetes\"\n\
+                     action = \"{action}\"\n\
+                     namespace = \"{namespace}\"\n"
                 );
             }
             reads += &format!(", {}", actions("staging", &READS));
             staging = format!(
-                "\n// Assistants change staging with no approval.\n@id(\"staging\")\npermit \
-                 (principal in Group::\"assistants\", action in [{}], resource);\n",
+                "\n// Assistants change staging with no approval.\n\
+                 @id(\"staging\")\n\
+                 permit (principal in Group::\"assistants\", action in [{}], resource);\n",
                 actions("staging", &CHANGES)
             );
         }
@@ -184,8 +190,10 @@ env = { KUBECONFIG = "tokens/kubeconfig" }
             [("countersign", "get, list, patch"), ("countersign-monitor", "get")]
         {
             yaml += &format!(
-                "---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {{ name: {account}, \
-                 namespace: \"{home}\" }}\n"
+                "---\n\
+                 apiVersion: v1\n\
+                 kind: ServiceAccount\n\
+                 metadata: {{ name: {account}, namespace: \"{home}\" }}\n"
             );
             for namespace in [home].into_iter().chain(&self.staging) {
                 yaml += &format!(
@@ -210,7 +218,9 @@ impl Bex {
             Some(url) => (
                 format!(
                     "\n# An API key is an OAuth client. The gate renews its tokens.\n\
-                     [mcp.bex.oauth]\ntoken_url = {}\nclient_id = {{ env = \"BEX_CLIENT_ID\" }}\n\
+                     [mcp.bex.oauth]\n\
+                     token_url = {}\n\
+                     client_id = {{ env = \"BEX_CLIENT_ID\" }}\n\
                      client_secret = {{ env = \"BEX_CLIENT_SECRET\" }}\n",
                     toml(url.as_str())
                 ),
@@ -228,8 +238,9 @@ impl Bex {
         let is_staging = "context.input.service like \"*-staging\"";
         let staging = format!(
             "\n// Assistants change a service whose name ends in -staging with no approval.\n\
-             @id(\"staging\")\npermit (principal in Group::\"assistants\", action in [{}], \
-             resource)\nwhen {{ {is_staging} }};\n",
+             @id(\"staging\")\n\
+             permit (principal in Group::\"assistants\", action in [{}], resource)\n\
+             when {{ {is_staging} }};\n",
             actions("deploy", &CHANGES)
         );
         let unless = format!("\nunless {{ principal in Group::\"assistants\" && {is_staging} }}");

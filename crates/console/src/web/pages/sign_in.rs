@@ -19,7 +19,7 @@ use url::Url;
 use crate::refusal::with_refusal_status;
 use crate::web::console::Console;
 use crate::web::html::{Layout, render};
-use crate::web::session::{self, Credential};
+use crate::web::session::{self, UserCredential};
 use crate::web::settings::Settings;
 use crate::web::user::User;
 
@@ -83,8 +83,9 @@ pub async fn with_token(
     request: Parts,
     Form(form): Form<Params>,
 ) -> Response {
-    let outcome =
-        console.sign_in(&request, Credential::Token(form.token.trim().into()), &form.next).await;
+    let outcome = console
+        .sign_in(&request, UserCredential::Token(form.token.trim().into()), &form.next)
+        .await;
     console.or_login_page(&form.next, outcome)
 }
 
@@ -160,7 +161,7 @@ pub async fn finish(
     let next = next.unwrap_or_default();
     let outcome = async {
         let login = pending.finish(callback).await.map_err(failed)?;
-        console.sign_in(&request, Credential::Login(login.into()), &next).await
+        console.sign_in(&request, UserCredential::Login(login.into()), &next).await
     };
     console.or_login_page(&next, outcome.await)
 }
