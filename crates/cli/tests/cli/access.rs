@@ -152,8 +152,12 @@ impl World {
         let builder = Client::builder(&self.gate.url)
             .binding(binding)
             .trust(Trust::default().versions([version]));
-        let client =
-            token.into_iter().fold(builder, |it, token| it.bearer(token)).connect().await.unwrap();
+        let client = token
+            .into_iter()
+            .fold(builder, |builder, token| builder.bearer(token))
+            .connect()
+            .await
+            .unwrap();
         let mut message = if task_id.is_empty() {
             Message::from(Tools::request("b", 2))
         } else {
@@ -202,7 +206,7 @@ impl World {
                 } else {
                     request
                 };
-                token.into_iter().fold(request, |it, token| it.bearer_auth(token))
+                token.into_iter().fold(request, |request, token| request.bearer_auth(token))
             }
         };
         let response = request.send().await.unwrap();
@@ -214,13 +218,15 @@ impl World {
 async fn every_operation_and_route_has_a_row_and_gives_each_caller_what_the_row_says() {
     let world = World::start().await;
     let log = world.gate.read("log");
-    let mounted = log.lines().find(|it| it.contains("mounted")).unwrap();
+    let mounted = log.lines().find(|line| line.contains("mounted")).unwrap();
     let mounted: BTreeSet<_> = mounted
         .split('"')
-        .filter(|it| it.starts_with('/') && !it.contains("__private__"))
+        .filter(|path| path.starts_with('/') && !path.contains("__private__"))
         .collect();
     assert_eq!(mounted, ROUTES.iter().map(|row| row.1).chain(BINDING_ROUTES).collect());
-    assert!(Operation::ALL.iter().all(|it| OPERATIONS.iter().any(|row| row.0 == *it)));
+    assert!(
+        Operation::ALL.iter().all(|operation| OPERATIONS.iter().any(|row| row.0 == *operation))
+    );
 
     for interface in INTERFACES {
         let task = world.owners_task().await;
@@ -236,7 +242,7 @@ async fn every_operation_and_route_has_a_row_and_gives_each_caller_what_the_row_
             for (index, (token, expected)) in world
                 .refused
                 .iter()
-                .map(|it| (it.as_ref(), Some(Unauthenticated)))
+                .map(|token| (token.as_ref(), Some(Unauthenticated)))
                 .chain(signed_in)
                 .enumerate()
             {
@@ -245,7 +251,7 @@ async fn every_operation_and_route_has_a_row_and_gives_each_caller_what_the_row_
                     format!("{operation:?} on {interface:?} by caller {index}"),
                 );
                 assert_eq!(
-                    answer.as_ref().err().map(|it| it.kind()),
+                    answer.as_ref().err().map(|error| error.kind()),
                     expected.map(Some),
                     "{case}: {answer:?}"
                 );
@@ -275,7 +281,7 @@ async fn every_operation_and_route_has_a_row_and_gives_each_caller_what_the_row_
             .into_iter()
             .zip(expected);
         for (index, (token, expected)) in
-            world.refused.iter().map(|it| (it.as_ref(), unknown)).chain(signed_in).enumerate()
+            world.refused.iter().map(|token| (token.as_ref(), unknown)).chain(signed_in).enumerate()
         {
             let ((status, body), case) = (
                 world.request(token, method, route, &task).await,

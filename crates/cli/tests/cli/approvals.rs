@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use countersign_protocol::{ErrorKind, Message, TaskState::*};
+use countersign_trust::digest;
+use futures_util::future::join_all;
 use serde_json::json;
+use tokio::time::sleep;
 
 use crate::crashes::FACT;
-use crate::support::{Gate, Mode, Tools, artifact, assert_completed, ending, eventually};
+use crate::support::{Gate, Mode, Tools, artifact, assert_completed, ending, eventually, needing};
 
 const TWO_SRE: &str = r#"@approval("2 of sre") permit (principal, action, resource);"#;
 
@@ -41,7 +44,7 @@ async fn a_decision_names_the_digest_of_the_plan_that_was_shown() {
         (gate.ask(Tools::request("a", 1)).await, gate.ask(Tools::request("a", 1)).await);
     let (_, shown) = gate.api("oncall", &format!("/{}", task.id), None).await;
     assert_eq!(&shown["plan"], artifact(&task, "plan"));
-    assert_eq!(shown["digest"], countersign_trust::digest::of(&shown["plan"]));
+    assert_eq!(shown["digest"], digest::of(&shown["plan"]));
 
     let decide =
         async |ballot| gate.api("oncall", &format!("/{}/decision", other.id), Some(ballot)).await;
@@ -60,7 +63,7 @@ async fn of_approvals_that_race_one_wins_and_one_call_is_made() {
     let task = gate.ask(Tools::request("a", 1)).await;
     let votes = ["oncall", "oncall", "backup", "backup", "lead", "clerk"]
         .map(|who| gate.vote(who, "approve", &task));
-    let votes = futures_util::future::join_all(votes).await;
+    let votes = join_all(votes).await;
     assert_eq!(votes.iter().filter(|vote| vote.is_ok()).count(), 1, "{votes:?}");
     assert_completed(&gate.ended(&task).await);
     assert_eq!(tools.calls().len(), 1);
@@ -75,7 +78,7 @@ async fn when_an_approval_races_a_cancel_the_call_is_made_only_if_the_cancel_was
         let key = format!("k{round}");
         let task = gate.ask(Tools::request(&key, 1)).await;
         let cancel = async {
-            tokio::time::sleep(Duration::from_millis(round * 3)).await;
+            sleep(Duration::from_millis(round * 3)).await;
             client.cancel(&task.id).await
         };
         let (canceled, _) = tokio::join!(cancel, gate.vote("oncall", "approve", &task));
@@ -98,7 +101,7 @@ async fn when_an_approval_races_the_expiry_the_task_either_expires_uncalled_or_c
     let rounds = (0..12).map(async |round| {
         let key = format!("k{round}");
         let task = gate.send("monitor", Tools::request(&key, 1)).await;
-        tokio::time::sleep(Duration::from_millis(600 + round * 50)).await;
+        sleep(Duration::from_millis(600 + round * 50)).await;
         let counted = task.status.state == AuthRequired
             && gate.vote("oncall", "approve", &task).await.is_ok();
         let ended = gate.ended(&task).await;
@@ -107,7 +110,7 @@ async fn when_an_approval_races_the_expiry_the_task_either_expires_uncalled_or_c
             calls => assert_eq!((calls, counted, ended.status.state), (1, true, Completed)),
         }
     });
-    futures_util::future::join_all(rounds).await;
+    join_all(rounds).await;
 }
 
 #[tokio::test]
@@ -328,7 +331,7 @@ async fn a_request_that_is_never_corrected_expires() {
 #[tokio::test]
 async fn a_request_does_not_exist_for_an_approver_who_was_not_asked() {
     let tools = Tools::start().await;
-    let gate = Gate::with_policy(&tools.config(""), &crate::support::needing("leads")).await;
+    let gate = Gate::with_policy(&tools.config(""), &needing("leads")).await;
     let task = gate.ask(Tools::request("a", 1)).await;
     assert_eq!(
         gate.api("oncall", &format!("/{}", task.id), None).await,

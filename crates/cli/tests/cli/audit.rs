@@ -1,3 +1,4 @@
+use countersign_protocol::Message;
 use serde_json::Value;
 
 use crate::support::{Gate, Tools};
@@ -32,7 +33,7 @@ async fn every_request_refusal_decision_and_call_is_listed() {
             .as_array()
             .unwrap()
             .iter()
-            .map(|it| it["kind"].as_str().unwrap())
+            .map(|record| record["kind"].as_str().unwrap())
             .collect::<Vec<_>>()
             .join(" ")
     };
@@ -62,7 +63,7 @@ async fn verify_finds_an_edited_a_removed_and_a_reordered_record_and_a_cut_tail(
         [0; 3]
     );
 
-    gate.tamper("CREATE TABLE true_audit AS SELECT n, checkpoint, record FROM audit; CREATE TABLE true_checkpoints AS SELECT * FROM checkpoints");
+    gate.execute_sql("CREATE TABLE true_audit AS SELECT n, checkpoint, record FROM audit; CREATE TABLE true_checkpoints AS SELECT * FROM checkpoints");
     let restore = "DELETE FROM audit; DELETE FROM checkpoints; INSERT INTO checkpoints SELECT * FROM true_checkpoints; INSERT INTO audit (n, checkpoint, record) SELECT * FROM true_audit;";
     for (change, without_export) in [
         ("UPDATE audit SET record = replace(record, 'oncall', 'backup')", 1),
@@ -87,14 +88,14 @@ async fn verify_finds_an_edited_a_removed_and_a_reordered_record_and_a_cut_tail(
             0,
         ),
     ] {
-        gate.tamper(&format!("{restore} {change}"));
+        gate.execute_sql(&format!("{restore} {change}"));
         assert_eq!(
             [verify(&[]).await, verify(&["--checkpoint", "last.jws"]).await],
             [without_export, 1],
             "{change}"
         );
     }
-    gate.tamper(restore);
+    gate.execute_sql(restore);
     assert_eq!(verify(&["--checkpoint", "last.jws"]).await, 0);
 }
 
@@ -104,7 +105,7 @@ async fn a_flood_of_refusals_gets_few_records_and_is_still_counted() {
     let gate = Gate::start(&tools.config("[limits]\nmax_requests_per_second = 10000")).await;
     let client = gate.client("clerk").await;
     for _ in 0..256 {
-        client.send(countersign_protocol::Message::from(Tools::request("a", 1))).await.unwrap_err();
+        client.send(Message::from(Tools::request("a", 1))).await.unwrap_err();
     }
     let records = gate
         .operate(&["audit", "list", "--kind", "refusal", "--limit", "999", "-o", "json"])

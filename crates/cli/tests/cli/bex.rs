@@ -7,7 +7,8 @@ use countersign_protocol::{Message, Task, TaskState::*};
 use countersign_sandbox::Platform;
 use serde_json::{Value, json};
 
-use crate::support::{Gate, PROGRAM, artifact, assert_completed, ending, eventually};
+use crate::deploys::request;
+use crate::support::{Gate, PROGRAM, artifact, assert_completed, ending, eventually, http};
 
 pub struct Site {
     pub platform: Platform,
@@ -19,7 +20,7 @@ pub fn rollback(service: &str) -> Value {
 }
 
 /// Asks for a change, approves it, and waits until its status has these words.
-pub async fn watched(gate: &Gate, request: Value, words: &str) -> Task {
+pub async fn approve_until(gate: &Gate, request: Value, words: &str) -> Task {
     let task = gate.ask(request).await;
     gate.vote("oncall", "approve", &task).await.unwrap();
     eventually(&format!("the change is {words}"), async || {
@@ -50,28 +51,27 @@ impl Site {
     }
 
     pub fn rollbacks(&self) -> usize {
-        self.platform.deploys.all().iter().filter(|it| it.rollback_of.is_some()).count()
+        self.platform.deploys.all().iter().filter(|deploy| deploy.rollback_of.is_some()).count()
     }
 
     pub async fn serving(&self) -> String {
-        let http = crate::support::http();
-        http.get(self.platform.service_url("web")).send().await.unwrap().text().await.unwrap()
+        http().get(self.platform.service_url("web")).send().await.unwrap().text().await.unwrap()
     }
 
     /// Approves a rollback that the platform then keeps in its queue.
     async fn queue_rollback(&self) -> Task {
         self.platform.deploys.hold(true);
-        self.watched(rollback("web"), "queued").await
+        self.approve_until(rollback("web"), "queued").await
     }
 
-    pub async fn watched(&self, request: Value, words: &str) -> Task {
-        watched(&self.gate, request, words).await
+    pub async fn approve_until(&self, request: Value, words: &str) -> Task {
+        approve_until(&self.gate, request, words).await
     }
 
     /// Releases an image that never becomes ready.
     async fn release_stuck(&self) -> Task {
         let input = json!({ "service": "web", "image": "web:4-stuck" });
-        self.watched(crate::deploys::request("release", input), "update_in_progress").await
+        self.approve_until(request("release", input), "update_in_progress").await
     }
 }
 
@@ -90,7 +90,7 @@ async fn the_same_message_twice_is_one_rollback_and_a_new_one_never_returns_to_t
     let done = site.gate.approve_and_wait(&task).await;
     let result = artifact(&done, "result");
     assert_eq!(
-        ["jobId", "service", "fromRevision", "revision"].map(|it| &result[it]),
+        ["jobId", "service", "fromRevision", "revision"].map(|field| &result[field]),
         ["dep-4", "web", "dep-3", "dep-2"]
     );
     assert_eq!(site.gate.send("monitor", message).await.id, task.id);

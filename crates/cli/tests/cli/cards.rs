@@ -4,9 +4,9 @@ use countersign_protocol::ListTasksRequest;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::support::{Gate, PROGRAM, Ran, Tools, run, token};
+use crate::support::{CommandOutput, Gate, PROGRAM, Tools, run, token};
 
-async fn in_folder(gate: &Gate, line: &str) -> Ran {
+async fn in_folder(gate: &Gate, line: &str) -> CommandOutput {
     run(
         Command::new(PROGRAM)
             .args(line.split(' '))

@@ -1,9 +1,13 @@
 //! `/mcp`, with a client written by hand. `real/chat.rs` has the official ones.
 
 use countersign_protocol::Task;
+use futures_util::future::join_all;
 use serde_json::{Value, json};
+use tokio::process::Command;
 
-use crate::support::{ALLOW_ALL, Chat, Gate, Mode, PROGRAM, Provider, Tools, http};
+use crate::support::{
+    ALLOW_ALL, Browser, Chat, Gate, Mode, PROGRAM, Provider, Tools, digest, http,
+};
 
 fn set(value: i32) -> Value {
     json!({ "key": "a", "value": value })
@@ -22,8 +26,12 @@ async fn a_caller_sees_its_own_skills_with_the_operators_hints_and_no_way_to_vot
         let listed = Chat::new(&gate, identity).rpc("tools/list", json!({})).await;
         let tools = listed["result"]["tools"].as_array().unwrap().iter();
         tools
-            .map(|it| {
-                format!("{} {}", it["name"].as_str().unwrap(), it["annotations"]["readOnlyHint"])
+            .map(|tool| {
+                format!(
+                    "{} {}",
+                    tool["name"].as_str().unwrap(),
+                    tool["annotations"]["readOnlyHint"]
+                )
             })
             .collect::<Vec<_>>()
     };
@@ -68,10 +76,10 @@ async fn a_call_that_needs_approval_returns_at_once_and_is_one_task_however_ofte
     let tools = Tools::start().await;
     let mut gate = Gate::start(&tools.config("")).await;
     let chat = Chat::new(&gate, "monitor");
-    let reports = futures_util::future::join_all((0..8).map(|_| chat.call("kv_set", set(1)))).await;
+    let reports = join_all((0..8).map(|_| chat.call("kv_set", set(1)))).await;
     let first = &reports[0];
     assert!(
-        reports.iter().all(|it| it["taskId"] == first["taskId"] && it["state"] == "auth-required"),
+        reports.iter().all(|report| report["taskId"] == first["taskId"] && report["state"] == "auth-required"),
         "{reports:?}"
     );
     assert_eq!(
@@ -217,16 +225,13 @@ async fn a_token_for_mcp_works_nowhere_else_and_no_other_works_there() {
     );
     for chat in [with(json!(resource)), with(json!(["gate", resource]))] {
         assert_eq!(chat.call("kv_set", set(1)).await["state"], "auth-required");
-        let ballot = json!({ "decision": "approve", "digest": crate::support::digest(&waiting) });
+        let ballot = json!({ "decision": "approve", "digest": digest(&waiting) });
         let vote = http()
             .post(format!("{}/api/approvals/{}/decision", gate.url, waiting.id))
             .bearer_auth(&chat.token)
             .json(&ballot);
         assert_eq!(vote.send().await.unwrap().status(), 401);
-        assert_eq!(
-            crate::support::Browser::login(&gate, &chat.token, "").send().await.unwrap().status(),
-            401
-        );
+        assert_eq!(Browser::login(&gate, &chat.token, "").send().await.unwrap().status(), 401);
     }
     assert!(tools.calls().is_empty());
 }
@@ -250,7 +255,7 @@ async fn the_stdio_relay_lists_the_tools_with_or_without_a_timeout_and_names_a_w
         ("--token-file monitor.token --timeout 90s", "kv_set"),
         ("--token-file wrong.token", "check the token"),
     ] {
-        let mut relay = tokio::process::Command::new(PROGRAM);
+        let mut relay = Command::new(PROGRAM);
         relay.args(["mcp", "-a", &gate.url]).args(arguments.split(' ')).current_dir(&gate.folder);
         let answer = Chat::list_over_stdio(&mut relay).await;
         assert!(answer.contains(words), "{arguments}: {answer}");

@@ -1,5 +1,7 @@
 //! `countersign check`, against our own agents and against one with planted faults.
 
+use std::io;
+
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
@@ -8,8 +10,9 @@ use countersign_engine::{Agent, Outcome, Turn};
 use countersign_server::Server;
 use countersign_store::Sqlite;
 use countersign_trust::Identity;
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::process::Command;
@@ -47,7 +50,7 @@ async fn plant(State(fault): State<&'static str>, request: Request, next: Next) 
     let (mut head, body) = next.run(Request::from_parts(head, body.into())).await.into_parts();
     head.headers.remove("content-length");
     let text = String::from_utf8(to_bytes(body, usize::MAX).await.unwrap().into()).unwrap();
-    let is = |it| asked.contains(it);
+    let is = |words| asked.contains(words);
     let text = match fault {
         "no card" if is("agent-card") => "<html>".into(),
         "card without skills" => {
@@ -68,7 +71,7 @@ async fn plant(State(fault): State<&'static str>, request: Request, next: Next) 
             return Response::from_parts(
                 head,
                 Body::from_stream(
-                    stream::iter([Ok::<_, std::io::Error>(text)]).chain(stream::pending()),
+                    stream::iter([Ok::<_, io::Error>(text)]).chain(stream::pending()),
                 ),
             );
         }
@@ -87,9 +90,9 @@ async fn check(url: &str, arguments: &[&str], result: &str) -> (i32, Vec<String>
             .await;
     assert!(ran.stderr.contains("real messages"));
     let findings = ran.json()["findings"].as_array().unwrap().clone();
-    assert!(findings.iter().all(|it| it["section"].is_string()));
-    let named = |it: &Value| it["check"].as_str().unwrap().to_owned();
-    (ran.code, findings.iter().filter(|it| it["result"] == result).map(named).collect())
+    assert!(findings.iter().all(|finding| finding["section"].is_string()));
+    let named = |finding: &Value| finding["check"].as_str().unwrap().to_owned();
+    (ran.code, findings.iter().filter(|finding| finding["result"] == result).map(named).collect())
 }
 
 fn echo(folder: &TempDir) -> Server {
@@ -113,7 +116,7 @@ async fn our_own_agents_pass_on_every_interface() {
         check(&gate.url, &["--bearer", "token-of-monitor", "--data", &probe], "fail").await,
         (0, vec![])
     );
-    assert_eq!(gate.api("oncall", "", None).await.1["approvals"], serde_json::json!([]));
+    assert_eq!(gate.api("oncall", "", None).await.1["approvals"], json!([]));
 }
 
 #[tokio::test]
@@ -145,5 +148,5 @@ async fn each_planted_fault_is_found_by_its_own_check() {
             "{fault}: {failed:?}"
         );
     });
-    futures_util::future::join_all(trials).await;
+    join_all(trials).await;
 }

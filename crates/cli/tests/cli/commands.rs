@@ -1,6 +1,13 @@
 //! `send`, `task` and `approvals`.
 
-use serde_json::json;
+use std::fs;
+
+use countersign_engine::{Agent, Outcome};
+use countersign_protocol::{Artifact, Part};
+use countersign_server::Server;
+use countersign_store::Sqlite;
+use serde_json::{Value, json};
+use tempfile::TempDir;
 use tokio::process::Command;
 
 use crate::support::{Gate, Mode, PROGRAM, Tools, eventually, run};
@@ -83,7 +90,7 @@ async fn each_kind_of_failure_has_its_exit_code() {
     let mut gate =
         Gate::with_policy(&tools.config(""), "permit (principal, action, resource);").await;
     let request = Tools::request("a", 1).to_string();
-    tools.set_mode(Mode::Swallows);
+    tools.set_mode(Mode::NeverAnswers);
     for (identity, arguments, code) in [
         ("monitor", vec!["send", "--data", r#"{"skill":"kv.drop"}"#], 1),
         ("monitor", vec!["send", "hello", "--skill", "kv.drop"], 1),
@@ -152,8 +159,7 @@ async fn a_task_is_streamed_given_a_webhook_and_canceled_on_each_transport() {
             .await
         };
         let streamed = command(&["send", "--stream", "--data", &request]).await.stdout;
-        let last: serde_json::Value =
-            serde_json::from_str(streamed.lines().last().unwrap()).unwrap();
+        let last: Value = serde_json::from_str(streamed.lines().last().unwrap()).unwrap();
         assert_eq!(last["statusUpdate"]["status"]["state"], "TASK_STATE_AUTH_REQUIRED");
         let id = last["statusUpdate"]["taskId"].as_str().unwrap();
 
@@ -186,18 +192,17 @@ async fn a_task_is_streamed_given_a_webhook_and_canceled_on_each_transport() {
 
 #[tokio::test]
 async fn save_to_keeps_a_file_inside_its_folder() {
-    use countersign_protocol::{Artifact, Part};
-    let folder = tempfile::TempDir::new().unwrap();
-    let agent = countersign_engine::Agent::new("files", "Returns a file", async |_| {
+    let folder = TempDir::new().unwrap();
+    let agent = Agent::new("files", "Returns a file", async |_| {
         let file = Part::raw("hello").with_filename("../escape.txt");
-        Ok(countersign_engine::Outcome::complete(Artifact::new("file", [file])))
+        Ok(Outcome::complete(Artifact::new("file", [file])))
     });
-    let store = countersign_store::Sqlite::open(folder.path().join("db")).unwrap();
-    let server = countersign_server::Server::new(agent, store).bind("127.0.0.1:0").await.unwrap();
-    let mut send = tokio::process::Command::new(crate::support::PROGRAM);
+    let store = Sqlite::open(folder.path().join("db")).unwrap();
+    let server = Server::new(agent, store).bind("127.0.0.1:0").await.unwrap();
+    let mut send = Command::new(PROGRAM);
     send.args(["send", "hi", "-a", server.url(), "--save-to", "downloads"]).current_dir(&folder);
-    let ran = crate::support::run(&mut send, "").await;
+    let ran = run(&mut send, "").await;
     assert_eq!(ran.code, 0, "{}", ran.stderr);
-    assert_eq!(std::fs::read(folder.path().join("downloads/escape.txt")).unwrap(), b"hello");
+    assert_eq!(fs::read(folder.path().join("downloads/escape.txt")).unwrap(), b"hello");
     assert!(!folder.path().join("escape.txt").exists());
 }

@@ -7,8 +7,10 @@ use async_trait::async_trait;
 use countersign_engine::store::{Store, StoreError, TaskWrite};
 use countersign_gate::evidence::{audit, receipt};
 use countersign_protocol::{Message, TaskState};
+use futures_util::future::join_all;
+use tokio::time::timeout;
 
-use crate::support::{Embedded, Intercept, PATIENCE, Tools, eventually, intercepted};
+use crate::support::{Embedded, Intercept, TIMEOUT, Tools, eventually, intercepted};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Loss {
@@ -49,7 +51,7 @@ async fn play(failing: (usize, usize), loss: Loss) -> usize {
         client
             .send(message.clone())
             .await
-            .inspect_err(|it| assert!(it.is_transient(), "{case}: {it}"))
+            .inspect_err(|error| assert!(error.is_transient(), "{case}: {error}"))
     };
     eventually(&case, async || send().await.is_ok()).await;
     let waiting = send().await.unwrap().into_task().unwrap();
@@ -58,12 +60,7 @@ async fn play(failing: (usize, usize), loss: Loss) -> usize {
         assert!(tools.calls().is_empty(), "{case}");
         gate.approve(voter, &waiting).await;
     }
-    let task = tokio::time::timeout(PATIENCE, stream.finish())
-        .await
-        .expect(&case)
-        .unwrap()
-        .into_task()
-        .unwrap();
+    let task = timeout(TIMEOUT, stream.finish()).await.expect(&case).unwrap().into_task().unwrap();
     assert_eq!(
         (task.status.state, tools.calls().len()),
         (TaskState::Completed, 1),
@@ -106,20 +103,17 @@ async fn the_flow_ends_with_one_call_whichever_commit_fails_before_or_after_it_l
     assert!(commits >= 7, "claim, pause, two votes, intent, result and ending: {commits}");
     for first in 0..commits {
         let cases = [(1, Loss::Before), (1, Loss::After), (2, Loss::Before), (2, Loss::After)];
-        let tried = futures_util::future::join_all(
-            cases.map(|(in_a_row, loss)| play((first, in_a_row), loss)),
-        )
-        .await;
-        assert!(tried.iter().all(|it| *it >= first));
+        let tried = join_all(cases.map(|(in_a_row, loss)| play((first, in_a_row), loss))).await;
+        assert!(tried.iter().all(|count| *count >= first));
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_intent_that_cannot_be_stored_for_long_is_not_acted_on_until_its_turn_has_run_again() {
     let commits = play((0, 0), Loss::Before).await;
-    let (intent, outlasting_its_life) = (commits - 3, 14);
+    let (intent, failures) = (commits - 3, 14);
     assert!(
-        play((intent, outlasting_its_life), Loss::Before).await > commits + outlasting_its_life,
+        play((intent, failures), Loss::Before).await > commits + failures,
         "a resume is one more commit"
     );
 }

@@ -1,5 +1,7 @@
 //! Mistakes in the config and the policy.
 
+use std::net::TcpListener;
+
 use serde_json::json;
 
 use crate::support::{Gate, Mode, Tools, assert_completed, run};
@@ -123,7 +125,7 @@ async fn a_second_gate_or_a_master_key_that_does_not_open_the_store_stops_the_st
 
 #[tokio::test]
 async fn a_gate_whose_port_is_taken_leaves_no_store_behind() {
-    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let gate = Gate::configure(&Tools::start().await.config(""));
     gate.edit_config("127.0.0.1:0", &taken.local_addr().unwrap().to_string());
     let ran = gate.operate(&["serve"]).await;

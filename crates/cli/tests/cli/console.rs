@@ -1,6 +1,7 @@
 //! The console over plain HTTP. `real::browser` drives it in Chromium.
 
 use countersign_protocol::TaskState::*;
+use futures_util::future::join_all;
 use serde_json::json;
 
 use crate::support::{
@@ -43,7 +44,7 @@ async fn a_returned_request_comes_back_as_a_new_plan_with_no_votes() {
     assert!(
         ["oncall returned by console: use 2", "Plan 2", "The gate called set"]
             .iter()
-            .all(|it| page.contains(it)),
+            .all(|words| page.contains(words)),
         "{page}"
     );
     let finds = async |words: &str| {
@@ -122,8 +123,8 @@ async fn a_session_outlives_a_restart_and_ends_with_sign_out_or_its_credential()
             response.headers()["set-cookie"].to_str().unwrap().contains("HttpOnly; SameSite=Lax")
         );
     }
-    let [leaves, rotated, stays] = futures_util::future::join_all(
-        ["oncall", "backup", "lead"].map(async |it| Browser::sign_in(&gate, &token(it)).await),
+    let [leaves, rotated, stays] = join_all(
+        ["oncall", "backup", "lead"].map(async |name| Browser::sign_in(&gate, &token(name)).await),
     )
     .await
     .try_into()
@@ -192,7 +193,7 @@ async fn hostile_text_is_text_on_every_page_and_in_the_terminal() {
         );
     }
     assert!(
-        pages.iter().all(|it| !it.contains("<img src=x"))
+        pages.iter().all(|page| !page.contains("<img src=x"))
             && !gate.read("log").contains(['\u{1b}', '\u{202e}'])
     );
     let headers =

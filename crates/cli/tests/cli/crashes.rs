@@ -1,8 +1,11 @@
 //! `kill -9` and restarts.
 
-use countersign_protocol::{Message, Task, TaskState::*};
+use countersign_protocol::{Message, SendMessageRequest, Task, TaskState::*};
+use futures_util::future::join_all;
 
-use crate::support::{Gate, Mode, Tools, artifact, assert_completed, ending, eventually};
+use crate::support::{
+    ALLOW_ALL, Gate, Mode, Tools, artifact, assert_completed, ending, eventually,
+};
 
 const RECONCILE: &str = r#"reconcile = { tool = "get", arguments = { key = { argument = "key" } }, pointer = "/value", equals = { argument = "value" } }"#;
 pub const FACT: &str = r#"facts.current = { tool = "get", arguments = { key = { argument = "key" } }, pointer = "/value" }"#;
@@ -58,14 +61,14 @@ async fn a_call_cut_off_by_a_kill_completes_if_a_read_shows_its_effect() {
 
 #[tokio::test]
 async fn finding_no_effect_does_not_count_as_nothing_having_run() {
-    let (tools, _gate, task) = kill_during_the_call(RECONCILE, Mode::Swallows).await;
+    let (tools, _gate, task) = kill_during_the_call(RECONCILE, Mode::NeverAnswers).await;
     assert_eq!(ending(&task), (Failed, "OUTCOME_UNKNOWN", "unknown"));
     assert_eq!(tools.calls().len(), 1);
 }
 
 #[tokio::test]
 async fn a_call_declared_idempotent_is_made_again_after_a_kill() {
-    let (tools, _gate, task) = kill_during_the_call("idempotent = true", Mode::Swallows).await;
+    let (tools, _gate, task) = kill_during_the_call("idempotent = true", Mode::NeverAnswers).await;
     assert_completed(&task);
     assert_eq!((tools.calls().len(), &tools.values.lock()["a"]), (2, &1.into()));
 }
@@ -85,8 +88,7 @@ async fn a_message_id_names_one_task_across_races_and_restarts() {
         Gate::with_policy(&tools.config(""), "permit (principal, action, resource);").await;
     let message = Message::from(Tools::request("a", 1));
     let client = gate.client("monitor").await;
-    let answers =
-        futures_util::future::join_all((0..20).map(|_| client.send(message.clone()))).await;
+    let answers = join_all((0..20).map(|_| client.send(message.clone()))).await;
     gate.restart().await;
     let again = gate.send("monitor", message).await;
     assert_completed(&again);
@@ -137,17 +139,17 @@ async fn a_plan_is_not_run_under_settings_that_it_was_not_made_under() {
 async fn a_turn_that_keeps_killing_the_gate_fails_and_the_one_beside_it_completes() {
     let tools = Tools::start().await;
     let fact = r#"facts.current = { tool = "get", arguments = { key = { argument = "key" } } }"#;
-    let mut gate = Gate::with_policy(&tools.config(fact), crate::support::ALLOW_ALL).await;
+    let mut gate = Gate::with_policy(&tools.config(fact), ALLOW_ALL).await;
     tools.set_mode(Mode::ReadsHang);
     let mut tasks = Vec::new();
     for key in ["innocent", "poison"] {
-        let request = countersign_protocol::SendMessageRequest::new(Tools::request(key, 1));
+        let request = SendMessageRequest::new(Tools::request(key, 1));
         let sent = gate.client("monitor").await.send(request.return_immediately()).await;
         tasks.push(sent.unwrap().into_task().unwrap());
     }
     let tries = || tools.reads().iter().filter(|key| *key == "poison").count();
     for death in 1..=6 {
-        crate::support::eventually("the turn runs", async || tries() == death).await;
+        eventually("the turn runs", async || tries() == death).await;
         gate.restart().await;
     }
     let failed = gate.ended(&tasks[1]).await;

@@ -1,6 +1,9 @@
 //! Retention, erasure and backups, on SQLite.
 
+use std::fs;
+
 use countersign_protocol::{ErrorKind, TaskState::*};
+use rusqlite::Connection;
 use serde_json::json;
 
 use crate::support::{Gate, Tools, artifact, assert_completed, ending, eventually};
@@ -14,7 +17,10 @@ async fn retention_removes_ended_tasks_and_leaves_open_ones_and_the_audit_trail(
     gate.vote("oncall", "approve", &ended).await.unwrap();
     let client = gate.client("monitor").await;
     eventually("the task is gone", async || {
-        client.get_task(&ended.id).await.is_err_and(|it| it.kind() == Some(ErrorKind::TaskNotFound))
+        client
+            .get_task(&ended.id)
+            .await
+            .is_err_and(|error| error.kind() == Some(ErrorKind::TaskNotFound))
     })
     .await;
     assert_eq!((gate.current(&open).await.status.state, tools.calls().len()), (AuthRequired, 1));
@@ -40,10 +46,10 @@ async fn erasure_leaves_no_trace_of_one_callers_payloads_and_every_proof_still_h
     let ran = gate.operate(&["erase", "monitor", "--yes", "-o", "json"]).await;
     assert_eq!((ran.code, ran.json()), (1, json!({ "erased": 1, "open": [open.id] })));
     for file in
-        std::fs::read_dir(gate.path("countersign-state")).unwrap().map(|it| it.unwrap().path())
+        fs::read_dir(gate.path("countersign-state")).unwrap().map(|entry| entry.unwrap().path())
     {
         assert!(
-            !String::from_utf8_lossy(&std::fs::read(&file).unwrap()).contains("marker-"),
+            !String::from_utf8_lossy(&fs::read(&file).unwrap()).contains("marker-"),
             "{file:?}"
         );
     }
@@ -93,7 +99,7 @@ async fn a_plan_that_waits_in_a_backup_cannot_run_a_second_time() {
     assert_completed(&gate.approve_and_wait(&waiting).await);
 
     gate.terminate().await.wait().await.unwrap();
-    std::fs::rename(gate.path("copy.db"), gate.path("countersign-state/countersign.db")).unwrap();
+    fs::rename(gate.path("copy.db"), gate.path("countersign-state/countersign.db")).unwrap();
     gate.restart().await;
     assert_eq!(
         (gate.current(&done).await, ending(&gate.current(&waiting).await)),
@@ -134,7 +140,7 @@ async fn the_records_of_idle_targets_and_guards_go_and_a_waiting_plan_still_sees
     assert_completed(&gate.send("assistant", Tools::request("a", 1)).await);
     let waiting = gate.ask(Tools::request("a", 2)).await;
     let days_left = |gate: &Gate| {
-        let db = rusqlite::Connection::open(gate.path("countersign-state/countersign.db")).unwrap();
+        let db = Connection::open(gate.path("countersign-state/countersign.db")).unwrap();
         let sql = "SELECT round((due / 1000 - unixepoch()) / 86400.0) FROM records WHERE key GLOB 'gate/[tg][au]*' ORDER BY key";
         let mut select = db.prepare(sql).unwrap();
         select
@@ -146,10 +152,12 @@ async fn the_records_of_idle_targets_and_guards_go_and_a_waiting_plan_still_sees
     assert_eq!(days_left(&gate), [Some(30.0), Some(7.0)]);
 
     // As store format 1 left them.
-    gate.tamper("UPDATE records SET due = NULL; DELETE FROM records WHERE key = 'gate/expiring/1'");
+    gate.execute_sql(
+        "UPDATE records SET due = NULL; DELETE FROM records WHERE key = 'gate/expiring/1'",
+    );
     gate.restart().await;
     eventually("they have times again", async || days_left(&gate) == [Some(30.0), Some(7.0)]).await;
-    gate.tamper("UPDATE records SET due = 1 WHERE due IS NOT NULL");
+    gate.execute_sql("UPDATE records SET due = 1 WHERE due IS NOT NULL");
     eventually("they are gone", async || days_left(&gate).is_empty()).await;
 
     assert_completed(&gate.send("assistant", Tools::request("a", 2)).await);

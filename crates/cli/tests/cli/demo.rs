@@ -1,13 +1,14 @@
+use std::fs;
 use std::process::Stdio;
 
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use crate::support::{Browser, PROGRAM, Ran, http, run};
+use crate::support::{Browser, CommandOutput, PROGRAM, http, run};
 
 /// `run` reads stderr to its end, and a release shares it, so one left behind would hang this.
-async fn demo(arguments: &[&str], answer: &str) -> Ran {
+async fn demo(arguments: &[&str], answer: &str) -> CommandOutput {
     let folder = TempDir::new().unwrap();
     let ran = run(
         Command::new(PROGRAM)
@@ -18,7 +19,7 @@ async fn demo(arguments: &[&str], answer: &str) -> Ran {
         answer,
     )
     .await;
-    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0, "the demo left files behind");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0, "the demo left files behind");
     ran
 }
 

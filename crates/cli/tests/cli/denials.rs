@@ -17,7 +17,7 @@ async fn seen(gate: &Gate, task: &Task) -> Value {
     let artifacts: Vec<_> = task
         .artifacts
         .iter()
-        .map(|it| (&it.artifact_id, it.metadata.keys().collect::<Vec<_>>()))
+        .map(|artifact| (&artifact.artifact_id, artifact.metadata.keys().collect::<Vec<_>>()))
         .collect();
     json!([task.status.state, message.parts, message.metadata, artifacts, receipt])
 }

@@ -46,7 +46,7 @@ async fn status_and_logs_need_no_approval_and_outlast_a_freeze() {
         site.gate.send("assistant", request("logs", json!({ "service": "web", "lines": 2 }))).await;
     let lines = artifact(&task, "result")["lines"].as_array().unwrap();
     assert_eq!(
-        lines.iter().map(|it| &it["text"]).collect::<Vec<_>>(),
+        lines.iter().map(|line| &line["text"]).collect::<Vec<_>>(),
         ["a key: [hidden]", "GET / 500"]
     );
     assert_eq!(
@@ -76,7 +76,7 @@ async fn an_image_or_a_commit_is_released_once_approved_and_done_once_live() {
     );
     let done = site.gate.approve_and_wait(&task).await;
     assert_eq!(
-        ["fromRevision", "revision"].map(|it| &artifact(&done, "result")[it]),
+        ["fromRevision", "revision"].map(|field| &artifact(&done, "result")[field]),
         ["dep-3", "dep-4"]
     );
     assert_eq!(site.serving().await, "web:4");
@@ -139,7 +139,7 @@ async fn a_restart_keeps_the_running_image_and_is_done_once_live_even_across_a_k
     let mut site = site_with_every_skill().await;
     site.platform.deploys.move_tag("web:3-broken", "web:other");
     site.platform.deploys.hold(true);
-    let task = site.watched(request("restart", json!({ "service": "web" })), "queued").await;
+    let task = site.approve_until(request("restart", json!({ "service": "web" })), "queued").await;
     assert_eq!(artifact(&task, "plan")["summary"], "Restart web: revision dep-3 (web:3-broken)");
     site.gate.restart().await;
     site.platform.deploys.hold(false);

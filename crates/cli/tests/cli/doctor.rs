@@ -2,6 +2,8 @@
 //! Kubernetes tokens are stand-ins.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
 
 use axum::routing::get;
 use axum::{Json, Router};
@@ -12,48 +14,51 @@ use serde_json::{Value, json};
 
 use crate::support::{Gate, Mode, Monitor, Provider, Slack, Tools, serve};
 
-async fn examine(gate: &Gate) -> (i32, BTreeMap<String, String>) {
-    examine_file(gate, "countersign.toml").await
+async fn run_doctor(gate: &Gate) -> (i32, BTreeMap<String, String>) {
+    run_doctor_on(gate, "countersign.toml").await
 }
 
 /// The exit code, and each check's result. Every failure says how to mend it.
-async fn examine_file(gate: &Gate, file: &str) -> (i32, BTreeMap<String, String>) {
+async fn run_doctor_on(gate: &Gate, file: &str) -> (i32, BTreeMap<String, String>) {
     let ran = gate.operate(&["doctor", "-c", file, "-o", "json"]).await;
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let findings = ran.json()["findings"].as_array().unwrap().clone();
     assert!(
-        findings.iter().all(|it| it["result"] != "fail" || it["help"].is_string()),
+        findings.iter().all(|finding| finding["result"] != "fail" || finding["help"].is_string()),
         "{findings:?}"
     );
     (
         ran.code,
         findings
             .iter()
-            .map(|it| {
-                (text(&it["check"]).split(" http").next().unwrap().into(), text(&it["result"]))
+            .map(|finding| {
+                (
+                    text(&finding["check"]).split(" http").next().unwrap().into(),
+                    text(&finding["result"]),
+                )
             })
             .collect(),
     )
 }
 
-fn state(gate: &Gate) -> Vec<(std::path::PathBuf, Vec<u8>)> {
-    let mut files: Vec<_> = std::fs::read_dir(gate.path("countersign-state"))
+fn state(gate: &Gate) -> Vec<(PathBuf, Vec<u8>)> {
+    let mut files: Vec<_> = fs::read_dir(gate.path("countersign-state"))
         .unwrap()
-        .map(|it| it.unwrap().path())
+        .map(|entry| entry.unwrap().path())
         .collect();
     files.sort();
-    files.into_iter().map(|it| (it.clone(), std::fs::read(it).unwrap())).collect()
+    files.into_iter().map(|file| (file.clone(), fs::read(file).unwrap())).collect()
 }
 
 #[tokio::test]
 async fn a_sound_gate_passes_before_during_and_after_a_run_and_nothing_changes() {
     let (tools, provider) = (Tools::start().await, Provider::start().await);
     let mut gate = Gate::configure(&format!("{}{}", tools.config(""), provider.config()));
-    assert_eq!((examine(&gate).await.0, gate.path("countersign-state").exists()), (0, false));
+    assert_eq!((run_doctor(&gate).await.0, gate.path("countersign-state").exists()), (0, false));
 
-    gate.settle().await;
+    gate.pin_port().await;
     gate.ask(Tools::request("a", 1)).await;
-    let (code, results) = examine(&gate).await;
+    let (code, results) = run_doctor(&gate).await;
     assert_eq!(
         results.keys().collect::<Vec<_>>(),
         [
@@ -66,11 +71,11 @@ async fn a_sound_gate_passes_before_during_and_after_a_run_and_nothing_changes()
             "store"
         ]
     );
-    assert!(code == 0 && results.values().all(|it| it == "pass"), "{results:?}");
+    assert!(code == 0 && results.values().all(|result| result == "pass"), "{results:?}");
 
     gate.terminate().await.wait().await.unwrap();
     let before = state(&gate);
-    assert_eq!(examine(&gate).await.1["public URL"], "skip");
+    assert_eq!(run_doctor(&gate).await.1["public URL"], "skip");
     assert!(state(&gate) == before && tools.calls().is_empty());
 }
 
@@ -89,8 +94,9 @@ async fn each_fault_is_found_and_none_hides_another() {
     gate.edit_config("tool = \"set\"", "tool = \"sett\"");
     provider.set_down(true);
     broken.set_mode(Mode::Down);
-    let (code, results) = examine(&gate).await;
-    let failed: Vec<_> = results.iter().filter(|it| it.1 == "fail").map(|it| it.0).collect();
+    let (code, results) = run_doctor(&gate).await;
+    let failed: Vec<_> =
+        results.iter().filter(|(_, result)| *result == "fail").map(|(check, _)| check).collect();
     assert_eq!(
         (code, failed),
         (
@@ -103,7 +109,7 @@ async fn each_fault_is_found_and_none_hides_another() {
     );
 
     gate.write("countersign-state/master.key", &impostor.read("countersign-state/master.key"));
-    assert_eq!(examine(&gate).await.1["store and keys"], "fail");
+    assert_eq!(run_doctor(&gate).await.1["store and keys"], "fail");
 }
 
 #[tokio::test]
@@ -112,9 +118,9 @@ async fn each_of_slacks_tokens_is_tried_and_nothing_is_posted() {
         let (gate, slack) =
             (Gate::configure(&Tools::start().await.config("")), Slack::start().await);
         slack.connect(&gate);
-        assert_eq!(examine(&gate).await.1["Slack"], "pass");
+        assert_eq!(run_doctor(&gate).await.1["Slack"], "pass");
         gate.write(wrong, &format!("{}-revoked", gate.read(wrong)));
-        assert_eq!(examine(&gate).await.1["Slack"], "fail");
+        assert_eq!(run_doctor(&gate).await.1["Slack"], "fail");
         assert!(slack.messages.lock().is_empty());
     }
 }
@@ -146,12 +152,12 @@ async fn a_monitors_config_is_examined_and_each_of_its_faults_is_found() {
         gate.url
     );
     let monitor = Monitor::start(&gate, &sound).await;
-    let (code, results) = examine_file(&gate, "monitor.toml").await;
+    let (code, results) = run_doctor_on(&gate, "monitor.toml").await;
     assert_eq!(
         results.keys().collect::<Vec<_>>(),
         ["config", "gate", "keys", "measurement of web", "public URL", "request for web", "store"]
     );
-    assert!(code == 0 && results.values().all(|it| it == "pass"), "{results:?}");
+    assert!(code == 0 && results.values().all(|result| result == "pass"), "{results:?}");
     drop(monitor);
 
     gate.write("unknown.token", "a token that the gate has never seen");
@@ -168,7 +174,7 @@ async fn a_monitors_config_is_examined_and_each_of_its_faults_is_found() {
         (&health, "query = \"up\"\nbelow = 1", "measurement of web", "fail"),
     ] {
         gate.write("faulty.toml", &config.replacen(from, to, 1));
-        let (code, results) = examine_file(&gate, "faulty.toml").await;
+        let (code, results) = run_doctor_on(&gate, "faulty.toml").await;
         assert_eq!((code, &*results[check]), (i32::from(result == "fail"), result), "{to}");
     }
     gate.write("faulty.toml", &config.replace("health =", "helth ="));
@@ -209,7 +215,10 @@ async fn a_kubernetes_token_is_warned_of_before_it_runs_out_and_never_shown() {
         let mut findings = findings.as_array().unwrap().iter();
         (
             ran.code,
-            findings.find(|it| it["check"] == "Kubernetes token of cluster").unwrap().clone(),
+            findings
+                .find(|finding| finding["check"] == "Kubernetes token of cluster")
+                .unwrap()
+                .clone(),
         )
     };
     for (credential, result, words) in [

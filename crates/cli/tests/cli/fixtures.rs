@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use countersign_campaign::Postgres;
-use countersign_protocol::{Message, TaskState::*};
+use countersign_protocol::{Message, TaskPushNotificationConfig, TaskState::*};
 use serde_json::json;
 
 use crate::support::{Browser, Gate, assert_completed, token};
@@ -45,7 +45,7 @@ async fn completes(mut gate: Gate) {
         gate.send("monitor", request("waiting")).await,
     ];
     assert_eq!(
-        [&done, &denied, &waiting].map(|it| it.status.state),
+        [&done, &denied, &waiting].map(|task| task.status.state),
         [Completed, Rejected, AuthRequired]
     );
     assert_eq!(gate.client("monitor").await.list_push_configs(&waiting.id).await.unwrap().len(), 1);
@@ -82,8 +82,7 @@ async fn make_if_missing(file: &Path, store: &str, dump: impl FnOnce(&Gate) -> V
             gate.vote(voter, decision, &task).await.unwrap();
         }
         if name == "waiting" {
-            let config =
-                countersign_protocol::TaskPushNotificationConfig::new("http://127.0.0.1:1/");
+            let config = TaskPushNotificationConfig::new("http://127.0.0.1:1/");
             gate.edit_config(
                 "[policy]",
                 "[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]\n[policy]",

@@ -20,7 +20,7 @@ async fn twenty_requests_at_once_against_a_budget_of_three_make_exactly_three_ca
         (0..20).map(|index| gate.send("monitor", Tools::request(&format!("k{index}"), index))),
     )
     .await;
-    let count = |expected| tasks.iter().filter(|it| ending(it) == expected).count();
+    let count = |expected| tasks.iter().filter(|task| ending(task) == expected).count();
     assert_eq!((tools.calls().len(), count((Rejected, "BUDGET_EXCEEDED", "no"))), (3, 17));
     gate.restart().await;
     assert_eq!(
@@ -102,23 +102,23 @@ async fn glass_breaks_only_while_the_provider_is_down_with_a_reason_and_on_anoth
         pager.url
     ));
     gate.write("policy.cedar", &needing("2 of dba"));
-    gate.amend("lead", "break_glass = \"when-provider-down\"");
+    gate.add_to_identity("lead", "break_glass = \"when-provider-down\"");
     slack.connect(&gate);
     gate.restart().await;
     let (task, own) =
         (gate.ask(Tools::request("a", 1)).await, gate.send("lead", Tools::request("b", 1)).await);
-    let smash = async |who, task, note: &str| {
+    let try_glass = async |who, task, note: &str| {
         gate.cast(who, task, json!({ "decision": "approve", "breakGlass": true, "note": note }))
             .await
             .unwrap_err()
     };
-    assert_eq!(smash("lead", &task, "outage").await, "NO_BREAK_GLASS");
+    assert_eq!(try_glass("lead", &task, "outage").await, "NO_BREAK_GLASS");
     provider.set_down(true);
     assert_eq!(
         [
-            smash("oncall", &task, "outage").await,
-            smash("lead", &own, "outage").await,
-            smash("lead", &task, " ").await
+            try_glass("oncall", &task, "outage").await,
+            try_glass("lead", &own, "outage").await,
+            try_glass("lead", &task, " ").await
         ],
         ["NO_BREAK_GLASS", "OWN_REQUEST", "INVALID_PARAMS"]
     );

@@ -2,11 +2,13 @@
 
 use countersign_client::Client;
 use countersign_protocol::{ErrorKind, ListTasksRequest, Message, TaskState};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::process::Command;
+use tokio::time::timeout;
 
 use crate::support::{
-    Gate, PROGRAM, Provider, Tools, assert_completed, digest, eventually, http, needing, run, token,
+    Gate, PROGRAM, Provider, TIMEOUT, Tools, assert_completed, digest, eventually, http, needing,
+    run, token,
 };
 
 async fn inbox_status(gate: &Gate, token: &str) -> u16 {
@@ -54,8 +56,8 @@ async fn one_person_behind_several_identities_fills_one_seat_and_never_on_their_
         provider.config()
     ));
     gate.write("policy.cedar", &needing("2 of sre"));
-    gate.amend("monitor", "person = \"owner@example.com\"");
-    gate.amend("oncall", "person = \"oncall@example.com\"");
+    gate.add_to_identity("monitor", "person = \"owner@example.com\"");
+    gate.add_to_identity("oncall", "person = \"oncall@example.com\"");
     gate.restart().await;
     let task = gate.ask(Tools::request("a", 1)).await;
     let approve = async |email: &str| {
@@ -96,12 +98,7 @@ async fn a_stream_ends_when_its_token_expires() {
         lasting.send(Message::from(Tools::request("a", 1))).await.unwrap().into_task().unwrap();
     let brief =
         gate.client_with(&provider.token("bot", json!({ "exp": Provider::in_seconds(5) }))).await;
-    let ended = tokio::time::timeout(
-        crate::support::PATIENCE,
-        brief.subscribe(&task.id).await.unwrap().finish(),
-    )
-    .await
-    .unwrap();
+    let ended = timeout(TIMEOUT, brief.subscribe(&task.id).await.unwrap().finish()).await.unwrap();
     assert_eq!(ended.unwrap_err().kind(), Some(ErrorKind::Unauthenticated));
 }
 
@@ -118,7 +115,7 @@ async fn the_card_names_what_is_configured_and_an_unlisted_skill_shows_only_to_t
     assert!(
         ["httpAuthSecurityScheme", "apiKeySecurityScheme", &provider.url]
             .iter()
-            .all(|it| schemes.contains(it)),
+            .all(|scheme| schemes.contains(scheme)),
         "{schemes}"
     );
     assert!(
@@ -135,7 +132,7 @@ async fn the_card_names_what_is_configured_and_an_unlisted_skill_shows_only_to_t
             .card()
             .skills
             .iter()
-            .map(|it| it.id.clone())
+            .map(|skill| skill.id.clone())
             .collect::<Vec<_>>()
     };
     assert_eq!(skills(gate.client("monitor").await).await, ["kv.set", "kv.wipe"]);
@@ -164,12 +161,12 @@ async fn another_callers_context_and_page_token_are_as_if_they_did_not_exist() {
     let gate = Gate::start(&tools.config("")).await;
     let (task, _) =
         (gate.ask(Tools::request("a", 1)).await, gate.ask(Tools::request("b", 1)).await);
-    let list = async |who, request: serde_json::Value| {
+    let list = async |who, request: Value| {
         gate.client(who)
             .await
             .list_tasks(serde_json::from_value::<ListTasksRequest>(request).unwrap())
             .await
-            .map_err(|it| it.to_string())
+            .map_err(|error| error.to_string())
     };
     let page = list("monitor", json!({ "pageSize": 1 })).await.unwrap().next_page_token;
     assert_eq!(

@@ -17,10 +17,10 @@ struct Reads(Mutex<Vec<&'static str>>);
 #[async_trait]
 impl Intercept for Reads {
     async fn before_head(&self, _: &str) {
-        self.saw("head");
+        self.before_call("head");
     }
 
-    fn saw(&self, method: &'static str) {
+    fn before_call(&self, method: &'static str) {
         if ["head", "log", "list", "open_tasks"].contains(&method) {
             self.0.lock().push(method);
         }

@@ -1,5 +1,7 @@
 //! `countersign init`, and then the commands that it prints, as they are printed.
 
+use std::env;
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -7,26 +9,28 @@ use countersign_sandbox::Platform;
 use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
-use crate::support::{Chat, Gate, Monitor, PROGRAM, Ran, Tools, eventually, free_port, http, run};
+use crate::support::{
+    Chat, CommandOutput, Gate, Monitor, PROGRAM, Tools, eventually, free_port, http, run,
+};
 
 /// A new user in an empty folder, with `countersign` on their PATH.
-pub struct Newcomer {
+pub struct NewUser {
     pub home: Gate,
     pub env: Vec<(&'static str, String)>,
     pub printed: Value,
 }
 
-impl Newcomer {
+impl NewUser {
     pub fn new(more_path: &[&Path]) -> Self {
         let mut home = Gate::blank();
         home.url = format!("http://127.0.0.1:{}", free_port());
         let own: Vec<_> = [Path::new(PROGRAM).parent().unwrap()]
             .iter()
             .chain(more_path)
-            .map(|it| it.to_str().unwrap())
+            .map(|folder| folder.to_str().unwrap())
             .collect();
         let env = vec![
-            ("PATH", format!("{}:{}", own.join(":"), std::env::var("PATH").unwrap())),
+            ("PATH", format!("{}:{}", own.join(":"), env::var("PATH").unwrap())),
             ("HOME", home.folder.path().to_str().unwrap().into()),
         ];
         Self { home, env, printed: Value::Null }
@@ -42,7 +46,7 @@ impl Newcomer {
         shell
     }
 
-    pub async fn try_line(&self, line: &str) -> Ran {
+    pub async fn try_line(&self, line: &str) -> CommandOutput {
         run(&mut self.shell(line), "y\n").await
     }
 
@@ -61,11 +65,16 @@ impl Newcomer {
     }
 
     pub fn commands(&self) -> Vec<&str> {
-        self.printed["commands"].as_array().unwrap().iter().map(|it| it.as_str().unwrap()).collect()
+        self.printed["commands"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|line| line.as_str().unwrap())
+            .collect()
     }
 
     pub fn command(&self, words: &str) -> &str {
-        self.commands().into_iter().find(|it| it.contains(words)).unwrap()
+        self.commands().into_iter().find(|line| line.contains(words)).unwrap()
     }
 
     /// Types the commands up to the one that starts the gate.
@@ -73,12 +82,12 @@ impl Newcomer {
         for line in self
             .commands()
             .into_iter()
-            .take_while(|it| !it.ends_with('&'))
-            .filter(|it| !it.starts_with("export"))
+            .take_while(|line| !line.ends_with('&'))
+            .filter(|line| !line.starts_with("export"))
         {
             self.type_in(line).await;
         }
-        let log = std::fs::File::create(self.home.path("log")).unwrap();
+        let log = fs::File::create(self.home.path("log")).unwrap();
         let gate = self
             .shell(&format!("exec {}", self.command(" serve ").trim_end_matches('&')))
             .stdout(log.try_clone().unwrap())
@@ -117,7 +126,7 @@ impl Newcomer {
 /// The MCP server is a stand-in.
 #[tokio::test]
 async fn any_servers_tools_are_gated_in_four_commands_whatever_they_say_of_themselves() {
-    let (tools, mut user) = (Tools::start().await, Newcomer::new(&[]));
+    let (tools, mut user) = (Tools::start().await, NewUser::new(&[]));
     user.init(&format!("-c 'a folder/gate.toml' mcp --url {}", tools.url)).await;
     assert_eq!(user.commands().len(), 3);
     let _gate = user.start_gate().await;
@@ -135,10 +144,7 @@ async fn any_servers_tools_are_gated_in_four_commands_whatever_they_say_of_thems
     user.approve(&wipe).await;
     tools.wait_for_calls(1).await;
     assert_eq!(
-        std::fs::metadata(user.home.path("a folder/tokens/oncall.token"))
-            .unwrap()
-            .permissions()
-            .mode()
+        fs::metadata(user.home.path("a folder/tokens/oncall.token")).unwrap().permissions().mode()
             & 0o777,
         0o600
     );
@@ -146,7 +152,7 @@ async fn any_servers_tools_are_gated_in_four_commands_whatever_they_say_of_thems
 
 #[tokio::test]
 async fn nothing_is_overwritten_and_a_failure_writes_nothing() {
-    let (tools, user) = (Tools::start().await, Newcomer::new(&[]));
+    let (tools, user) = (Tools::start().await, NewUser::new(&[]));
     user.home.write("policy.cedar", "mine");
     for (arguments, expected) in [
         (format!("mcp --url {}", tools.url), "policy.cedar exists"),
@@ -160,7 +166,7 @@ async fn nothing_is_overwritten_and_a_failure_writes_nothing() {
         assert!(ran.code != 0 && ran.stderr.contains(expected), "{}", ran.stderr);
     }
     assert_eq!(
-        (&*user.home.read("policy.cedar"), std::fs::read_dir(&user.home.folder).unwrap().count()),
+        (&*user.home.read("policy.cedar"), fs::read_dir(&user.home.folder).unwrap().count()),
         ("mine", 1)
     );
 }
@@ -168,7 +174,7 @@ async fn nothing_is_overwritten_and_a_failure_writes_nothing() {
 /// Our own local platform stands in for bex.
 #[tokio::test]
 async fn on_bex_the_assistant_reads_at_once_releases_to_staging_and_waits_for_production() {
-    let (platform, mut user) = (Platform::start(PROGRAM.into()).await.unwrap(), Newcomer::new(&[]));
+    let (platform, mut user) = (Platform::start(PROGRAM.into()).await.unwrap(), NewUser::new(&[]));
     for (service, image) in [("web", "web:1"), ("web", "web:2"), ("web-staging", "web:2")] {
         platform.deploys.release(service, image).await;
     }

@@ -3,9 +3,9 @@ use countersign_client::{Client, Trust};
 use countersign_trust::KeySet;
 use tokio::process::Command;
 
-use crate::support::{Gate, Mishap, PROGRAM, Ran, Tools, Trap, eventually, run};
+use crate::support::{CommandOutput, Fault, FaultyProxy, Gate, PROGRAM, Tools, eventually, run};
 
-async fn keys(gate: &Gate, arguments: &[&str]) -> Ran {
+async fn keys(gate: &Gate, arguments: &[&str]) -> CommandOutput {
     run(
         Command::new(PROGRAM)
             .args(["keys", "-o", "json", "-c"])
@@ -28,7 +28,7 @@ async fn a_running_gate_takes_up_a_rotation_and_a_revocation() {
             .card()
             .await
             .ok()
-            .map(|it| it.signature().unwrap().key_id.clone())
+            .map(|card| card.signature().unwrap().key_id.clone())
     };
     let old = signer(Trust::default()).await.unwrap();
     let jwks = countersign_trust::http::builder()
@@ -39,14 +39,14 @@ async fn a_running_gate_takes_up_a_rotation_and_a_revocation() {
         .await
         .unwrap();
     let pinned = Trust::default().pin(jwks.json::<KeySet>().await.unwrap());
-    let state_of_old = |ran: Ran| {
-        ran.json().as_array().unwrap().iter().find(|it| it["id"] == old).unwrap()["state"].clone()
+    let state_of_old = |ran: CommandOutput| {
+        ran.json().as_array().unwrap().iter().find(|key| key["id"] == old).unwrap()["state"].clone()
     };
     assert_eq!(state_of_old(keys(&gate, &["list"]).await), "current");
 
     assert_eq!(state_of_old(keys(&gate, &["rotate"]).await), "retiring");
     eventually("the new key signs", async || {
-        signer(Trust::default()).await.is_some_and(|it| it != old)
+        signer(Trust::default()).await.is_some_and(|key_id| key_id != old)
     })
     .await;
     assert_eq!(signer(pinned.clone()).await.as_ref(), Some(&old));
@@ -65,10 +65,10 @@ async fn a_rotation_whose_commit_lost_its_answer_succeeds_and_rotates_once() {
     let store = format!("[store]\nurl = {:?}", database.url());
     let mut gate = Gate::start(&Tools::start().await.config(&store)).await;
     gate.kill().await;
-    let trap = Trap::before(database.port, "\"apart\"", Mishap::CutsTheAnswer).await;
-    gate.edit_config(&database.url(), &Postgres::url_at(trap.port));
+    let proxy = FaultyProxy::start(database.port, "\"apart\"", Fault::DropsConnection).await;
+    gate.edit_config(&database.url(), &Postgres::url_at(proxy.port));
     let rotated = keys(&gate, &["rotate"]).await;
-    trap.sprung().await;
+    proxy.wait_for_request().await;
     let listed = keys(&gate, &["list"]).await.json();
     let states: Vec<_> = listed.as_array().unwrap().iter().map(|key| &key["state"]).collect();
     assert_eq!(states, ["current", "current", "retiring", "retiring"]);

@@ -6,6 +6,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use countersign_protocol::{Task, TaskState};
 use parking_lot::Mutex;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::bex::Site;
@@ -18,7 +19,7 @@ const ON_ALERTS: &str = "[services.web]\nalert = { service = \"web\" }\n";
 async fn site() -> Site {
     let mut site =
         Site::start("[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]").await;
-    site.gate.settle().await;
+    site.gate.pin_port().await;
     site
 }
 
@@ -178,7 +179,10 @@ async fn nothing_is_sent_to_a_gate_without_the_skill_or_with_other_keys() {
         let monitor = Monitor::start(gate, &format!("{pin}{ON_ALERTS}")).await;
         monitor.alert("clerk", "firing", 1).await;
         eventually("the monitor has tried", async || {
-            monitor.log().lines().any(|it| it.contains("tried again") && it.contains(expected))
+            monitor
+                .log()
+                .lines()
+                .any(|line| line.contains("tried again") && line.contains(expected))
         })
         .await;
         assert!(tasks(gate).await.is_empty());
@@ -212,7 +216,7 @@ async fn sighup_takes_up_a_new_token_and_a_bad_file_changes_nothing() {
         [(&*token("successor"), "reloaded the identities"), ("", "nothing was reloaded")]
     {
         site.gate.write("clerk.token", text);
-        monitor.signal(rustix::process::Signal::HUP);
+        monitor.signal(Signal::HUP);
         eventually(words, async || monitor.log().contains(words)).await;
         assert_eq!(monitor.alert("clerk", "resolved", 1).await, 401);
         assert!(monitor.alert("successor", "resolved", 1).await < 300);
@@ -249,7 +253,7 @@ async fn gives_up(monitor: &Monitor, count: usize) {
 }
 
 /// A gate that needs no approval, and a monitor whose pauses are short.
-async fn hasty(tools: &Tools, mode: Mode) -> (Gate, Monitor) {
+async fn start_with_short_pauses(tools: &Tools, mode: Mode) -> (Gate, Monitor) {
     let gate = Gate::with_policy(&tools.config(""), ALLOW_ALL).await;
     tools.set_mode(mode);
     let ask = "skill = \"kv.set\"\ninput = { key = \"a\", value = 1 }\nrecover_within = \"1s\"";
@@ -261,7 +265,7 @@ async fn hasty(tools: &Tools, mode: Mode) -> (Gate, Monitor) {
 #[tokio::test]
 async fn a_platform_that_stays_down_is_asked_six_times_however_often_the_monitor_restarts() {
     let tools = Tools::start().await;
-    let (gate, mut monitor) = hasty(&tools, Mode::Down).await;
+    let (gate, mut monitor) = start_with_short_pauses(&tools, Mode::Down).await;
     for count in 1..=3 {
         eventually("it has asked", async || tasks(&gate).await.len() >= count).await;
         monitor.restart().await;
@@ -281,7 +285,7 @@ async fn a_platform_that_stays_down_is_asked_six_times_however_often_the_monitor
 async fn a_call_that_ran_or_may_have_is_not_asked_for_again() {
     for (mode, ran) in [(Mode::ToolError, "yes"), (Mode::LosesTheSession, "unknown")] {
         let tools = Tools::start().await;
-        let (gate, monitor) = hasty(&tools, mode).await;
+        let (gate, monitor) = start_with_short_pauses(&tools, mode).await;
         gives_up(&monitor, 1).await;
         let all = tasks(&gate).await;
         assert_eq!((all.len(), ending(&all[0]).2, tools.calls().len()), (1, ran, 1));

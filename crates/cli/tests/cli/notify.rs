@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 
 use countersign_protocol::TaskState::*;
 use countersign_protocol::Timestamp;
+use countersign_trust::webhook;
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -37,13 +38,13 @@ async fn only_mapped_users_count_and_the_message_follows_every_decision() {
     slack.shows(0, "oncall approved by slack").await;
     slack.ask_to_reconnect().await;
     slack.click("U0ONCALL", &message, "approve").await;
-    eventually("both are told why not", async || slack.whispers.lock().len() == 2).await;
-    let whispers = json!(*slack.whispers.lock()).to_string();
+    eventually("both are told why not", async || slack.ephemerals.lock().len() == 2).await;
+    let ephemerals = json!(*slack.ephemerals.lock()).to_string();
     assert!(
-        whispers.contains("No identity")
-            && whispers.contains("already approved")
+        ephemerals.contains("No identity")
+            && ephemerals.contains("already approved")
             && tools.calls().is_empty(),
-        "{whispers}"
+        "{ephemerals}"
     );
 
     gate.vote("backup", "approve", &task).await.unwrap();
@@ -70,7 +71,7 @@ async fn a_button_of_an_older_plan_decides_nothing() {
     slack.shows(0, "A newer plan").await;
     slack.click("U0ONCALL", &older, "approve").await;
     eventually("the click is refused", async || {
-        json!(*slack.whispers.lock()).to_string().contains("digest")
+        json!(*slack.ephemerals.lock()).to_string().contains("digest")
     })
     .await;
     slack.click("U0ONCALL", &slack.shows(1, "Still needs 2 of sre").await, "deny").await;
@@ -113,7 +114,7 @@ async fn one_reminder_goes_out_before_the_plan_expires() {
     gate.ask(Tools::request("a", 1)).await;
     let events = pager.until("request.ended").await;
     assert_eq!(
-        events.iter().map(|it| &it["type"]).collect::<Vec<_>>(),
+        events.iter().map(|event| &event["type"]).collect::<Vec<_>>(),
         ["approval.waiting", "approval.reminder", "request.ended"]
     );
     assert_eq!(events[2]["data"]["details"]["reason"], "APPROVAL_EXPIRED");
@@ -139,20 +140,20 @@ async fn events_wait_through_an_outage_and_a_restart_and_arrive_signed_and_in_or
 
     let events = pager.until("request.ended").await;
     assert_eq!(
-        events.iter().map(|it| &it["type"]).collect::<Vec<_>>(),
+        events.iter().map(|event| &event["type"]).collect::<Vec<_>>(),
         ["approval.waiting", "approval.decided", "request.ended"]
     );
-    let is_safe = |it: &Value| {
-        it["data"]["taskId"] == task.id
-            && it["data"]["plan"]["target"] == HOSTILE
-            && !it["text"].to_string().contains('<')
+    let is_safe = |event: &Value| {
+        event["data"]["taskId"] == task.id
+            && event["data"]["plan"]["target"] == HOSTILE
+            && !event["text"].to_string().contains('<')
     };
     assert!(events.iter().all(is_safe), "{events:?}");
     let keys = serde_json::from_str(&gate.keys().await).unwrap();
-    for (headers, body) in pager.taken.lock().iter() {
+    for (headers, body) in pager.requests.lock().iter() {
         let [id, time, signature] = ["webhook-id", "webhook-timestamp", "webhook-signature"]
-            .map(|it| headers[it].to_str().unwrap());
-        assert!(countersign_trust::webhook::verify(
+            .map(|name| headers[name].to_str().unwrap());
+        assert!(webhook::verify(
             &keys,
             signature,
             id,

@@ -1,8 +1,9 @@
 //! Metrics, the report, reloading, and the files that the binary prints for other tools.
 
-use countersign_protocol::{Message, Terms};
+use countersign_protocol::{Message, Terms, write_terms};
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use tokio::process::Command;
 
 use crate::support::{
     ALLOW_ALL, Browser, Gate, PROGRAM, Tools, assert_completed, ending, eventually, http, run,
@@ -72,7 +73,7 @@ async fn a_scripted_run_gives_the_same_exact_counts_in_the_metrics_and_the_repor
     let metrics = gate.metrics("prometheus").await;
     for (series, count) in COUNTS {
         let line = format!("countersign_{series} {count}");
-        assert!(metrics.lines().any(|it| it == line), "no {line} in {metrics}");
+        assert!(metrics.lines().any(|scraped| scraped == line), "no {line} in {metrics}");
     }
 
     let report = gate.operate(&["report", "-o", "json"]).await.json();
@@ -99,12 +100,12 @@ async fn a_json_log_names_the_task_and_its_correlation_id_across_the_pause() {
     gate.restart_as(serve).await;
     let mut message = Message::from(Tools::request("a", 1));
     let terms = Terms::default().with_correlation_id("incident-7");
-    countersign_protocol::write_terms(&terms, &mut message.metadata);
+    write_terms(&terms, &mut message.metadata);
     let task = gate.approve_and_wait(&gate.ask(message).await).await;
     let lines: Vec<Value> =
-        gate.read("log").lines().map(|it| serde_json::from_str(it).unwrap()).collect();
+        gate.read("log").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     for words in ["waiting for approval", "making the call"] {
-        let span = &lines.iter().find(|it| it["message"] == words).unwrap()["spans"][0];
+        let span = &lines.iter().find(|line| line["message"] == words).unwrap()["spans"][0];
         assert_eq!([&span["task"], &span["correlation"]], [&*task.id, "incident-7"]);
     }
 }
@@ -134,9 +135,7 @@ async fn sighup_takes_up_a_new_policy_and_token_and_a_bad_file_changes_nothing()
 
 #[tokio::test]
 async fn the_schemas_name_the_tables_and_completions_name_the_commands() {
-    let print = async |arguments: &[&str]| {
-        run(tokio::process::Command::new(PROGRAM).args(arguments), "").await
-    };
+    let print = async |arguments: &[&str]| run(Command::new(PROGRAM).args(arguments), "").await;
     assert!(print(&["schema"]).await.json()["properties"]["identities"].is_object());
     assert!(print(&["schema", "--monitor"]).await.json()["properties"]["gate"].is_object());
     assert!(print(&["completions", "bash"]).await.stdout.contains("approvals"));

@@ -10,7 +10,8 @@ use tokio::process::{Child, ChildStderr, Command};
 use tokio::time::timeout;
 
 use crate::support::{
-    ALLOW_ALL, Gate, Mishap, Mode, PATIENCE, PROGRAM, Ran, Tools, Trap, ending, eventually, token,
+    ALLOW_ALL, CommandOutput, Fault, FaultyProxy, Gate, Mode, PROGRAM, TIMEOUT, Tools, ending,
+    eventually, token,
 };
 
 /// What the manual tells a pipeline to pass, less its timeout.
@@ -37,7 +38,7 @@ impl Job {
     async fn task_id(&mut self) -> String {
         loop {
             let mut line = String::new();
-            let read = timeout(PATIENCE, self.stderr.read_line(&mut line)).await;
+            let read = timeout(TIMEOUT, self.stderr.read_line(&mut line)).await;
             assert!(read.expect("a task id").unwrap() > 0, "it ended with no further task id");
             if let Some(id) = line.strip_prefix("task: ") {
                 return id.trim().into();
@@ -58,17 +59,17 @@ impl Job {
         }
     }
 
-    async fn stop(self, signal: Signal) -> Ran {
+    async fn stop(self, signal: Signal) -> CommandOutput {
         countersign_campaign::signal(self.process.id().unwrap(), signal).unwrap();
         self.end().await
     }
 
-    async fn end(mut self) -> Ran {
-        let output = timeout(PATIENCE, self.process.wait_with_output()).await.unwrap().unwrap();
+    async fn end(mut self) -> CommandOutput {
+        let output = timeout(TIMEOUT, self.process.wait_with_output()).await.unwrap().unwrap();
         let mut stderr = String::new();
         self.stderr.read_to_string(&mut stderr).await.unwrap();
         let stdout = String::from_utf8(output.stdout).unwrap();
-        Ran { code: output.status.code().unwrap_or(-1), stdout, stderr }
+        CommandOutput { code: output.status.code().unwrap_or(-1), stdout, stderr }
     }
 }
 
@@ -87,7 +88,7 @@ async fn tasks(gate: &Gate) -> Vec<Task> {
 }
 
 #[track_caller]
-fn assert_failed(ran: &Ran, exit: i32, code: &str, task_id: &str) {
+fn assert_failed(ran: &CommandOutput, exit: i32, code: &str, task_id: &str) {
     let error = &ran.json()["error"];
     assert_eq!(
         (ran.code, error["code"].as_str(), error["taskId"].as_str()),
@@ -98,7 +99,7 @@ fn assert_failed(ran: &Ran, exit: i32, code: &str, task_id: &str) {
 }
 
 #[track_caller]
-fn assert_succeeded(ran: &Ran, task_id: &str) {
+fn assert_succeeded(ran: &CommandOutput, task_id: &str) {
     assert_eq!((ran.code, ran.json()["task"]["id"].as_str()), (0, Some(task_id)), "{}", ran.stderr);
 }
 
@@ -258,14 +259,14 @@ async fn a_gate_that_is_down_is_not_said_to_have_withdrawn_anything() {
 
 #[tokio::test]
 async fn a_request_with_no_answer_yet_is_withdrawn_whether_it_has_arrived_or_arrives_later() {
-    for mishap in [Mishap::KeepsTheAnswer, Mishap::CutsTheAnswer, Mishap::DelaysTheRequest] {
+    for fault in [Fault::WithholdsResponse, Fault::DropsConnection, Fault::DelaysRequest] {
         let (tools, mut gate) = site().await;
-        gate.settle().await;
+        gate.pin_port().await;
         let port = gate.url.rsplit(':').next().unwrap().parse().unwrap();
-        let trap = Trap::before(port, "run-7", mishap).await;
-        let front = format!("http://127.0.0.1:{}", trap.port);
+        let proxy = FaultyProxy::start(port, "run-7", fault).await;
+        let front = format!("http://127.0.0.1:{}", proxy.port);
         gate.edit_config("[agent]", &format!("[agent]\npublic_url = {front:?}"));
-        if mishap == Mishap::DelaysTheRequest {
+        if fault == Fault::DelaysRequest {
             gate.write("policy.cedar", ALLOW_ALL);
             gate.edit_config("[mcp.kv]", "[policy]\nfile = \"policy.cedar\"\n[mcp.kv]");
         }
@@ -273,21 +274,21 @@ async fn a_request_with_no_answer_yet_is_withdrawn_whether_it_has_arrived_or_arr
         gate.url = front;
 
         let job = Job::start(&gate, &PIPELINE);
-        trap.sprung().await;
-        let ran = match mishap {
-            Mishap::CutsTheAnswer => job.end().await,
+        proxy.wait_for_request().await;
+        let ran = match fault {
+            Fault::DropsConnection => job.end().await,
             _ => job.stop(Signal::TERM).await,
         };
         assert!(
             ran.code != 0 && ran.stderr.contains(" was withdrawn"),
-            "{mishap:?}: {}",
+            "{fault:?}: {}",
             ran.stderr
         );
-        if mishap == Mishap::DelaysTheRequest {
-            trap.release().await;
+        if fault == Fault::DelaysRequest {
+            proxy.release().await;
         }
         let all = tasks(&gate).await;
-        assert!(all.len() == 1 && all[0].status.state.is_terminal(), "{mishap:?}: {all:?}");
+        assert!(all.len() == 1 && all[0].status.state.is_terminal(), "{fault:?}: {all:?}");
         assert!(tools.calls().is_empty());
     }
 }

@@ -59,7 +59,12 @@ async fn explain_names_the_rule_and_replay_lists_what_would_differ_and_neither_c
                 &Tools::request(key, 1).to_string(),
             ])
             .await;
-        assert!(words.iter().all(|it| ran.stdout.contains(it)), "{}{}", ran.stdout, ran.stderr);
+        assert!(
+            words.iter().all(|phrase| ran.stdout.contains(phrase)),
+            "{}{}",
+            ran.stdout,
+            ran.stderr
+        );
     }
     let replay = gate
         .operate(&["policy", "replay", "--policy", "next.cedar", "--since", "1h", "-o", "json"])

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use countersign_client::Client;
 use countersign_protocol::{Message, Task, TaskState};
+use futures_util::future::join_all;
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use serde_json::json;
+use tokio::time::sleep;
 
 use crate::support::{Gate, Tools, eventually, needing};
 
@@ -106,11 +108,11 @@ impl Run {
         match *step {
             Step::Approve { ref voters, stale } => {
                 let (task, plan) = &mut self.plans[newest.saturating_sub(stale.into())];
-                futures_util::future::join_all(
-                    voters.iter().map(|&it| self.gate.vote(VOTERS[it], "approve", task)),
+                join_all(
+                    voters.iter().map(|&voter| self.gate.vote(VOTERS[voter], "approve", task)),
                 )
                 .await;
-                plan.approvals.extend(voters.iter().map(|&it| VOTERS[it]));
+                plan.approvals.extend(voters.iter().map(|&voter| VOTERS[voter]));
             }
             Step::Deny(voter) | Step::Return(voter) => {
                 let decision = if matches!(step, Step::Deny(_)) { "deny" } else { "return" };
@@ -142,7 +144,7 @@ impl Run {
         self.restart().await;
         let task = self.send(Tools::request("a", self.plans.len())).await;
         self.gate.kill().await;
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        sleep(Duration::from_secs(1)).await;
         self.gate.edit_config("1s", "30m");
         self.restart().await;
         for voter in VOTERS {
@@ -162,14 +164,14 @@ impl Run {
             let has_quorum = POLICIES[self.policy]
                 .1
                 .iter()
-                .any(|needed| needed.iter().all(|it| plan.approvals.contains(it)));
+                .any(|needed| needed.iter().all(|voter| plan.approvals.contains(voter)));
             assert!(
                 has_quorum && !plan.is_void,
                 "plan {number} ran on {:?} after {steps:?}",
                 plan.approvals
             );
             assert!(
-                !self.called.values().any(|it| *it == task.id),
+                !self.called.values().any(|id| *id == task.id),
                 "a task ran twice after {steps:?}"
             );
             self.called.insert(number, task.id.clone());

@@ -18,13 +18,14 @@ fn alterations(value: &Value) -> Vec<Value> {
         alterations(inner).into_iter().map(copy).collect::<Vec<_>>()
     };
     match value {
-        Value::Object(members) if !members.is_empty() => {
-            members.iter().flat_map(|(name, it)| with(&|copy, new| copy[name] = new, it)).collect()
-        }
+        Value::Object(members) if !members.is_empty() => members
+            .iter()
+            .flat_map(|(name, member)| with(&|copy, new| copy[name] = new, member))
+            .collect(),
         Value::Array(items) if !items.is_empty() => items
             .iter()
             .enumerate()
-            .flat_map(|(at, it)| with(&|copy, new| copy[at] = new, it))
+            .flat_map(|(at, item)| with(&|copy, new| copy[at] = new, item))
             .collect(),
         _ => vec![json!("altered")],
     }
@@ -46,14 +47,14 @@ async fn a_receipt_names_each_approval_and_fails_once_any_signed_field_or_artifa
         .as_array()
         .unwrap()
         .iter()
-        .map(|it| [&it["by"], &it["channel"]])
+        .map(|vote| [&vote["by"], &vote["channel"]])
         .collect();
     assert_eq!(voters, [["backup", "api"], ["oncall", "api"]]);
 
     let keys: KeySet = serde_json::from_str(&gate.keys().await).unwrap();
     let holds = |task: &Value| {
         serde_json::from_value::<Task>(task.clone())
-            .is_ok_and(|it| receipt::verify(&it, &keys).is_ok())
+            .is_ok_and(|task| receipt::verify(&task, &keys).is_ok())
     };
     let (whole, jws) = (json!(task), artifact(&task, "receipt")["jws"].as_str().unwrap());
     assert!(holds(&whole));
@@ -61,10 +62,10 @@ async fn a_receipt_names_each_approval_and_fails_once_any_signed_field_or_artifa
     let claims = serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(payload).unwrap()).unwrap();
     let mut forgeries: Vec<Value> = alterations(&claims)
         .iter()
-        .map(|it| {
+        .map(|altered| {
             whole
                 .to_string()
-                .replace(payload, &BASE64_URL_SAFE_NO_PAD.encode(it.to_string()))
+                .replace(payload, &BASE64_URL_SAFE_NO_PAD.encode(altered.to_string()))
                 .parse()
                 .unwrap()
         })
@@ -78,11 +79,11 @@ async fn a_receipt_names_each_approval_and_fails_once_any_signed_field_or_artifa
     }
     for kept in [vec![0, 2], vec![1, 2], vec![0, 1], vec![0, 1, 1, 2]] {
         let mut copy = whole.clone();
-        copy["artifacts"] = kept.iter().map(|&it| whole["artifacts"][it].clone()).collect();
+        copy["artifacts"] = kept.iter().map(|&index| whole["artifacts"][index].clone()).collect();
         forgeries.push(copy);
     }
     assert!(forgeries.len() > 60);
-    forgeries.iter().for_each(|it| assert!(!holds(it), "{it}"));
+    forgeries.iter().for_each(|forgery| assert!(!holds(forgery), "{forgery}"));
 
     gate.write("keys.json", &gate.keys().await);
     gate.write("task.json", &whole.to_string().replace("\"stored\":\"a\"", "\"stored\":\"b\""));

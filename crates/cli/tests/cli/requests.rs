@@ -3,6 +3,7 @@
 use countersign_protocol::{
     ErrorKind, ListTasksRequest, Message, Part, TaskState::*, TraceContext,
 };
+use countersign_trust::digest;
 use serde_json::{Value, json};
 
 use crate::support::{Gate, Tools, artifact, assert_completed, ending, token};
@@ -47,19 +48,21 @@ async fn each_artifact_fits_the_published_schema_of_its_media_type() {
         .capabilities
         .extensions
         .iter()
-        .find_map(|it| it.params.as_ref()?.get("schemas")?.as_array())
+        .find_map(|extension| extension.params.as_ref()?.get("schemas")?.as_array())
         .unwrap();
     assert_eq!(
-        task.artifacts.iter().map(|it| &it.name).collect::<Vec<_>>(),
+        task.artifacts.iter().map(|artifact| &artifact.name).collect::<Vec<_>>(),
         ["plan", "result", "receipt"]
     );
     for artifact in &task.artifacts {
-        let published =
-            schemas.iter().find(|it| it["mediaType"] == artifact.parts[0].media_type).unwrap();
+        let published = schemas
+            .iter()
+            .find(|schema| schema["mediaType"] == artifact.parts[0].media_type)
+            .unwrap();
         jsonschema::validate(&published["schema"], artifact.data().unwrap()).unwrap();
         assert_eq!(
             artifact.metadata["inputDigest"],
-            countersign_trust::digest::of(&json!({ "key": "a", "value": 1 }))
+            digest::of(&json!({ "key": "a", "value": 1 }))
         );
     }
     assert_eq!(artifact(&task, "result"), &json!({ "stored": "a" }));

@@ -1,11 +1,13 @@
 //! Nothing secret leaves the gate except to the party that it is for.
 
+use std::fs;
+
 use countersign_protocol::{Message, TaskPushNotificationConfig, TaskState};
 use serde_json::json;
 
 use crate::support::{
-    Browser, Gate, Mode, Provider, Receiver, Slack, Tools, assert_completed, digest, ending, http,
-    run, token,
+    ALLOW_ALL, Browser, Gate, Mode, Provider, Receiver, Slack, Tools, assert_completed, digest,
+    ending, http, run, token,
 };
 
 #[tokio::test]
@@ -66,9 +68,9 @@ async fn planted_secrets_reach_no_log_card_error_page_notification_or_byte_of_th
             json!({ "input": { "key": "db", "value": "marker-misfit", "ttl": "soon" } }),
         )
         .await;
-    for it in [&task, &failing, &prose, &misfit] {
-        seen.push(json!(gate.current(it).await).to_string());
-        seen.push(browser.get(&gate, &format!("/requests/{}", it.id)).await.1);
+    for task in [&task, &failing, &prose, &misfit] {
+        seen.push(json!(gate.current(task).await).to_string());
+        seen.push(browser.get(&gate, &format!("/requests/{}", task.id)).await.1);
     }
     seen.push(
         gate.client_with("marker-wrong-token")
@@ -99,11 +101,11 @@ async fn planted_secrets_reach_no_log_card_error_page_notification_or_byte_of_th
 
     gate.kill().await;
     seen.push(gate.read("log"));
-    for file in std::fs::read_dir(gate.path("countersign-state")).unwrap() {
-        seen.push(String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap()).into());
+    for file in fs::read_dir(gate.path("countersign-state")).unwrap() {
+        seen.push(String::from_utf8_lossy(&fs::read(file.unwrap().path()).unwrap()).into());
     }
     assert!(
-        seen.iter().filter(|it| it.contains(digest(&task))).count() >= 6,
+        seen.iter().filter(|text| text.contains(digest(&task))).count() >= 6,
         "the search looked at too little"
     );
     let session = browser.cookie.split_once('=').unwrap().1;
@@ -155,7 +157,7 @@ async fn the_config_limits_a_results_media_types_links_and_size() {
     let tools = Tools::start().await;
     tools.set_mode(Mode::Echoes);
     let limits = "secret_arguments = [\"value\"]\n[artifacts]\nmedia_types = [\"image/*\"]\nurl_hosts = [\"*.example.com\"]\nmax_bytes = 5000";
-    let gate = Gate::with_policy(&tools.config(limits), crate::support::ALLOW_ALL).await;
+    let gate = Gate::with_policy(&tools.config(limits), ALLOW_ALL).await;
     let link = |uri| json!({ "type": "resource_link", "name": "log", "uri": uri });
     for (block, why) in [
         (json!({ "type": "image", "mimeType": "image/png", "data": "AAAA" }), None),

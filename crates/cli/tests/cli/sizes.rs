@@ -1,5 +1,6 @@
 //! Requests, facts and results that are very large. The MCP servers are stand-ins.
 
+use std::fs;
 use std::path::PathBuf;
 
 use axum::extract::State;
@@ -8,11 +9,12 @@ use axum::routing::post;
 use axum::{Json, Router};
 use countersign_protocol::{Message, TaskState::*};
 use http::StatusCode;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tokio::process::Command;
 
 use crate::support::{
-    ALLOW_ALL, Gate, PROGRAM, Tools, artifact, assert_completed, ending, needing, serve,
+    ALLOW_ALL, Gate, PROGRAM, Tools, artifact, assert_completed, ending, http, needing, serve,
+    token,
 };
 
 const HELLO: &str = r#"{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"dump","version":"1"}}"#;
@@ -43,9 +45,9 @@ async fn answer(
         ("initialize", _) => format!(r#""result":{HELLO}"#),
         ("tools/list", _) => format!(r#""result":{TOOLS}"#),
         (_, Some("dump")) => {
-            let dumps = std::fs::read_to_string(folder.join("dumps")).unwrap_or_default();
-            std::fs::write(folder.join("dumps"), dumps + "\n").unwrap();
-            format!(r#""result":{}"#, std::fs::read_to_string(folder.join("answer")).unwrap())
+            let dumps = fs::read_to_string(folder.join("dumps")).unwrap_or_default();
+            fs::write(folder.join("dumps"), dumps + "\n").unwrap();
+            format!(r#""result":{}"#, fs::read_to_string(folder.join("answer")).unwrap())
         }
         (_, Some("act")) => r#""result":{"content":[]}"#.into(),
         _ => r#""error":{"code":-32601,"message":"no such method"}"#.into(),
@@ -151,18 +153,15 @@ async fn a_request_of_small_rows_is_refused_past_the_limit_and_served_below_it()
         r#"{{"message":{{"messageId":"1","role":"ROLE_USER","parts":[{{"data":{}}}]}}}}"#,
         request(10_000_000)
     );
-    let post = crate::support::http().post(format!("{}/rest/message:send", gate.url));
-    let post = post
-        .bearer_auth(crate::support::token("monitor"))
-        .header("content-type", "application/json");
+    let post = http().post(format!("{}/rest/message:send", gate.url));
+    let post = post.bearer_auth(token("monitor")).header("content-type", "application/json");
     let refusal = post.body(body).send().await.unwrap().text().await.unwrap();
     assert!(refusal.contains("100000 JSON values"), "{refusal}");
     let as_text = gate.send("monitor", request(8_000_000)).await;
     assert!(as_text.status.text().contains("100000 JSON values"), "{}", as_text.status.text());
 
     let nested = (0..20).fold(json!(0), |inner, _| json!({ "": inner }));
-    let members: serde_json::Map<_, _> =
-        (0..90_000).map(|name| (name.to_string(), 0.into())).collect();
+    let members: Map<_, _> = (0..90_000).map(|name| (name.to_string(), 0.into())).collect();
     for just_below in [
         request(158_000).into(),
         Message::from(Tools::request("b", vec![nested; 1200])),
@@ -189,9 +188,8 @@ async fn a_large_request_is_stored_once_and_its_small_writes_stay_small() {
     let mut request = Tools::request("a", "x".repeat(500_000));
     request["evidence"] = "y".repeat(60_000).into();
     let task = gate.ask(request).await;
-    let size =
-        |name: &str| std::fs::metadata(gate.path("countersign-state").join(name)).unwrap().len();
-    gate.tamper("PRAGMA wal_checkpoint(TRUNCATE)");
+    let size = |name: &str| fs::metadata(gate.path("countersign-state").join(name)).unwrap().len();
+    gate.execute_sql("PRAGMA wal_checkpoint(TRUNCATE)");
     // The message, and the plan with its input and its arguments.
     assert!(size("countersign.db") < 2_000_000, "{}", size("countersign.db"));
 

@@ -13,12 +13,14 @@ use countersign_gate::admin::freeze::{self, Freeze};
 use countersign_gate::evidence::audit::Kind;
 use countersign_protocol::{Message, SendMessageRequest, Task, TaskState::*, Timestamp};
 use countersign_server::{Running, Server, engine_of};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::support::{
-    Embedded, Intercept, Mode, PATIENCE, Tools, artifact, assert_completed, ending, eventually,
+    Embedded, Intercept, Mode, TIMEOUT, Tools, artifact, assert_completed, ending, eventually,
     intercepted,
 };
 
@@ -38,12 +40,12 @@ enum Stall {
 struct Stalling {
     stall: Stall,
     began: Mutex<Option<Instant>>,
-    on_its_way: Mutex<Option<TaskWrite>>,
+    in_flight: Mutex<Option<TaskWrite>>,
 }
 
 impl Stalling {
     fn new(stall: Stall) -> Arc<Self> {
-        Arc::new(Self { stall, began: Mutex::default(), on_its_way: Mutex::default() })
+        Arc::new(Self { stall, began: Mutex::default(), in_flight: Mutex::default() })
     }
 }
 
@@ -55,7 +57,7 @@ impl Intercept for Stalling {
             Some(began) if began.elapsed() < TOO_LONG => return away,
             None if write.head.effects.values().any(|effect| *effect == Effect::Started) => {}
             _ => {
-                let (committed, late) = (store.commit(write).await, self.on_its_way.lock().take());
+                let (committed, late) = (store.commit(write).await, self.in_flight.lock().take());
                 if let Some(late) = late {
                     assert_eq!(store.commit(&late).await, Err(StoreError::HeadChanged));
                 }
@@ -63,7 +65,7 @@ impl Intercept for Stalling {
             }
         }
         match self.stall {
-            Stall::LateArrival => *self.on_its_way.lock() = Some(write.clone()),
+            Stall::LateArrival => *self.in_flight.lock() = Some(write.clone()),
             _ => store.commit(write).await?,
         }
         *self.began.lock() = Some(Instant::now());
@@ -86,7 +88,7 @@ async fn ask(gate: &Embedded, key: &str, value: u32) -> Task {
 
 async fn ended(client: &Client, task: &Task) -> Task {
     let events = client.subscribe(&task.id).await.unwrap();
-    timeout(PATIENCE, events.finish()).await.unwrap().unwrap().into_task().unwrap()
+    timeout(TIMEOUT, events.finish()).await.unwrap().unwrap().into_task().unwrap()
 }
 
 /// Approves a request, and does something while its intent is stalled.
@@ -116,10 +118,7 @@ async fn a_call_whose_checks_have_grown_old_is_made_only_after_new_ones() {
         assert_eq!(gate.audited([Kind::Call, Kind::Withdrawal]).await, [1 + withdrawn, withdrawn]);
         assert_eq!(ending(&ask(&gate, "a", 2).await), (Rejected, "COOLDOWN", "no"));
     };
-    futures_util::future::join_all(
-        [Stall::SlowAnswer, Stall::Outage, Stall::LateArrival].map(play),
-    )
-    .await;
+    join_all([Stall::SlowAnswer, Stall::Outage, Stall::LateArrival].map(play)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -139,13 +138,15 @@ async fn what_changes_during_a_stall_stops_the_call_and_leaves_no_mark_on_the_ta
         freeze::set(&gate.storage, None, "test").await.unwrap();
         let next = ask(&gate, "a", 2).await;
         assert_eq!(next.status.state, AuthRequired, "the cooldown counts no change");
-        assert_eq!(artifact(&next, "plan")["warnings"], serde_json::json!([]));
+        assert_eq!(artifact(&next, "plan")["warnings"], json!([]));
     }
 }
 
-async fn serve(agent: Agent, by: Arc<dyn Intercept>) -> (Running, Client) {
-    let server =
-        Server::new(agent, intercepted(by).into_storage()).bind("127.0.0.1:0").await.unwrap();
+async fn serve(agent: Agent, interceptor: Arc<dyn Intercept>) -> (Running, Client) {
+    let server = Server::new(agent, intercepted(interceptor).into_storage())
+        .bind("127.0.0.1:0")
+        .await
+        .unwrap();
     let client = Client::builder(server.url()).connect().await.unwrap();
     (server, client)
 }
@@ -175,14 +176,14 @@ async fn the_librarys_once_runs_only_on_fresh_checks() {
     };
     let cases =
         [Stall::SlowAnswer, Stall::Outage].map(|stall| [play(stall, true), play(stall, false)]);
-    futures_util::future::join_all(cases.into_iter().flatten()).await;
+    join_all(cases.into_iter().flatten()).await;
 }
 
 /// Commits one at a time, in the order in which they come, as a database that is a little way off.
-struct Distant(tokio::sync::Mutex<()>);
+struct SlowCommits(tokio::sync::Mutex<()>);
 
 #[async_trait]
-impl Intercept for Distant {
+impl Intercept for SlowCommits {
     async fn commit(&self, store: &dyn Store, write: &TaskWrite) -> Result<(), StoreError> {
         let _turn = self.0.lock().await;
         sleep(Duration::from_millis(20)).await;
@@ -203,11 +204,11 @@ async fn a_cancel_gets_past_a_turn_that_always_has_a_commit_on_its_way() {
             sleep(Duration::from_millis(1)).await;
         }
     });
-    let (server, client) = serve(agent, Arc::new(Distant(Default::default()))).await;
+    let (server, client) = serve(agent, Arc::new(SlowCommits(Default::default()))).await;
     let sent = client.send(SendMessageRequest::new("talk").return_immediately()).await;
     let (id, engine) = (sent.unwrap().into_task().unwrap().id, engine_of(server.handle()));
     eventually("it is in full flow", async || engine.head(&id).await.unwrap().version > 5).await;
-    let canceled = timeout(PATIENCE, client.cancel(&id)).await;
+    let canceled = timeout(TIMEOUT, client.cancel(&id)).await;
     assert_eq!(canceled.expect("the cancel lands").unwrap().status.state, Canceled);
 }
 
@@ -216,7 +217,7 @@ async fn a_cancel_gets_past_a_turn_that_always_has_a_commit_on_its_way() {
 struct SlowRead {
     is_armed: AtomicBool,
     caught: Notify,
-    let_go: watch::Sender<bool>,
+    release: watch::Sender<bool>,
 }
 
 #[async_trait]
@@ -224,7 +225,7 @@ impl Intercept for SlowRead {
     async fn before_head(&self, _: &str) {
         if self.is_armed.swap(false, SeqCst) {
             self.caught.notify_one();
-            drop(self.let_go.subscribe().wait_for(|may_go| *may_go).await);
+            drop(self.release.subscribe().wait_for(|may_go| *may_go).await);
         }
     }
 }
@@ -244,14 +245,11 @@ async fn a_call_that_ends_while_its_lock_is_being_read_leaves_no_doubt() {
         store.caught.notified().await;
         tools.set_mode(Mode::Works);
         assert_completed(&ended(&gate.client, &first).await);
-        store.let_go.send_replace(true);
+        store.release.send_replace(true);
     };
     let (second, ()) = tokio::join!(ask(&gate, "a", 2), finish_first);
     // The cooldown rejects it, so its plan is stored and never published.
     let key = format!("gate/payload/1/{}", second.id);
     let plan = &gate.storage.store.record(&key).await.unwrap().unwrap().value["plan"];
-    assert_eq!(
-        (&plan["facts"]["current"]["value"], &plan["warnings"]),
-        (&1.into(), &serde_json::json!([]))
-    );
+    assert_eq!((&plan["facts"]["current"]["value"], &plan["warnings"]), (&1.into(), &json!([])));
 }

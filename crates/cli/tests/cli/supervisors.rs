@@ -9,6 +9,7 @@ use countersign_protocol::{Artifact, Part, Task};
 use countersign_server::{Running, Server};
 use countersign_store::Sqlite;
 use countersign_trust::KeySet;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::watch;
@@ -22,20 +23,20 @@ struct Supervisor {
     folder: TempDir,
     holding: watch::Sender<bool>,
     /// The ids of the tasks that it has been given.
-    tasks: Arc<parking_lot::Mutex<Vec<String>>>,
+    tasks: Arc<Mutex<Vec<String>>>,
 }
 
 impl Supervisor {
     async fn start() -> Self {
-        let mut it = Self {
+        let mut supervisor = Self {
             server: None,
             url: "http://127.0.0.1:0".into(),
             folder: TempDir::new().unwrap(),
             holding: watch::Sender::new(false),
             tasks: Arc::default(),
         };
-        it.restart().await;
-        it
+        supervisor.restart().await;
+        supervisor
     }
 
     async fn restart(&mut self) {
@@ -47,7 +48,7 @@ impl Supervisor {
             tasks.lock().push(turn.task_id().into());
             let mut holding = holding.subscribe();
             async move {
-                holding.wait_for(|it| !it).await.map(drop)?;
+                holding.wait_for(|is_holding| !is_holding).await.map(drop)?;
                 let asked: Value = turn.input()?;
                 let mut review = json!({ "digest": asked["digest"], "reason": "as asked" });
                 review
@@ -61,7 +62,7 @@ impl Supervisor {
         });
         let mut store = None;
         eventually("the store is free", async || {
-            Sqlite::open(self.folder.path().join("db")).map(|it| store = Some(it)).is_ok()
+            Sqlite::open(self.folder.path().join("db")).map(|opened| store = Some(opened)).is_ok()
         })
         .await;
         let server =

@@ -1,6 +1,6 @@
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, CertifiedKey, DnType, IsCa, KeyPair,
-    SanType,
+    SanType, generate_simple_self_signed,
 };
 use tokio::process::Command;
 
@@ -8,7 +8,7 @@ use crate::support::{Gate, PROGRAM, Tools, eventually, run, token};
 
 fn make_certificate(gate: &Gate, name: &str) {
     let CertifiedKey { cert, signing_key } =
-        rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     gate.write(&format!("{name}.crt"), &cert.pem());
     gate.write(&format!("{name}.key"), &signing_key.serialize_pem());
 }
@@ -104,8 +104,8 @@ async fn a_client_certificate_names_its_caller_by_dns_name_or_spiffe_id_on_every
     }
     make_certificate(&gate, "served");
     gate.write("ca.crt", &ours.pem());
-    gate.amend("monitor", "certificate = \"spiffe://example.org/monitor\"");
-    gate.amend("oncall", "certificate = \"oncall.example.org\"");
+    gate.add_to_identity("monitor", "certificate = \"spiffe://example.org/monitor\"");
+    gate.add_to_identity("oncall", "certificate = \"oncall.example.org\"");
     gate.restart().await;
 
     let url = gate.url.replace("http:", "https:");
@@ -151,7 +151,7 @@ async fn a_client_certificate_names_its_caller_by_dns_name_or_spiffe_id_on_every
             .as_array()
             .unwrap()
             .iter()
-            .map(|it| &it["requester"])
+            .map(|request| &request["requester"])
             .collect::<Vec<_>>(),
         ["monitor"; 3]
     );

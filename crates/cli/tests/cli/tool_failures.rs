@@ -1,9 +1,18 @@
 //! An MCP server that is down, exits, hangs or returns an error.
 
+use std::fs;
+use std::io;
+use std::process::Command;
+
 use countersign_protocol::TaskState::*;
 use serde_json::json;
+use tokio::fs::File;
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpSocket;
+use tokio::net::unix::pipe;
+use tokio::time::timeout;
 
-use crate::support::{Gate, Mode, Tools, artifact, assert_completed, ending, run, token};
+use crate::support::{Gate, Mode, TIMEOUT, Tools, artifact, assert_completed, ending, run, token};
 
 const SECRET: &str = "marker-credential-of-the-gate";
 
@@ -16,7 +25,7 @@ async fn each_failure_says_whether_anything_ran_and_the_gate_then_works_again() 
     gate.restart().await;
     for (mode, reason, ran, calls, words) in [
         (Mode::Down, "TOOL_UNAVAILABLE", "no", 0, "Nothing ran"),
-        (Mode::Swallows, "OUTCOME_UNKNOWN", "unknown", 1, "did not answer within 3s"),
+        (Mode::NeverAnswers, "OUTCOME_UNKNOWN", "unknown", 1, "did not answer within 3s"),
         (Mode::LosesTheSession, "OUTCOME_UNKNOWN", "unknown", 1, "broke before it answered"),
         (Mode::ToolError, "TOOL_ERROR", "yes", 1, "quota exceeded for Some(\"Bearer [hidden]\")"),
         (Mode::RpcError, "TOOL_ERROR", "yes", 1, "access denied"),
@@ -73,7 +82,7 @@ async fn a_stdio_server_gets_only_its_own_secret_and_is_started_again_after_it_e
         ((Failed, "OUTCOME_UNKNOWN", "unknown"), 1)
     );
 
-    std::fs::remove_file(gate.path("crash")).unwrap();
+    fs::remove_file(gate.path("crash")).unwrap();
     let task = gate.approve_and_wait(&gate.ask(json!({})).await).await;
     assert_eq!(artifact(&task, "result")["content"][0]["text"], "rang with [hidden]");
     assert_eq!(gate.read("calls").lines().count(), 2);
@@ -84,7 +93,7 @@ async fn an_error_from_a_retry_does_not_hide_that_the_first_call_may_have_run() 
     let tools = Tools::start().await;
     let mut gate = Gate::start(&tools.config("idempotent = true")).await;
     let task = gate.ask(Tools::request("a", 1)).await;
-    tools.set_mode(Mode::Swallows);
+    tools.set_mode(Mode::NeverAnswers);
     gate.vote("oncall", "approve", &task).await.unwrap();
     tools.wait_for_calls(1).await;
     tools.set_mode(Mode::ToolError);
@@ -95,7 +104,7 @@ async fn an_error_from_a_retry_does_not_hide_that_the_first_call_may_have_run() 
 #[tokio::test]
 async fn a_key_in_a_url_or_a_secret_of_several_lines_stays_out_of_errors() {
     // Bound, so nothing else can take the port, and not listening.
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    let socket = TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let closed = socket.local_addr().unwrap();
     let url = format!("url = \"http://{closed}/mcp?key={SECRET}\"");
@@ -119,9 +128,7 @@ async fn a_plan_is_stale_once_its_tools_schema_has_changed_with_or_without_a_res
     tools.set_mode(Mode::Upgraded);
     assert_eq!(ending(&gate.approve_and_wait(&first).await), (Failed, "PLAN_STALE", "no"));
     let later = gate.ask(Tools::request("c", 1)).await;
-    assert!(
-        serde_json::json!(later).to_string().contains("schema has changed since the gate started")
-    );
+    assert!(json!(later).to_string().contains("schema has changed since the gate started"));
     gate.restart().await;
     assert_eq!(ending(&gate.approve_and_wait(&second).await), (Failed, "PLAN_STALE", "no"));
     assert_eq!(
@@ -136,16 +143,14 @@ async fn a_busy_stdio_server_and_its_children_die_with_a_gate_that_is_killed() {
         "[mcp.bell]\ncommand = [\"sh\", \"server.sh\"]\n[skills.ring]\nmcp = \"bell\"\ntool = \"ring\"",
     );
     gate.write("server.sh", include_str!("stdio_server.sh"));
-    assert!(
-        std::process::Command::new("mkfifo").arg(gate.path("busy")).status().unwrap().success()
-    );
+    assert!(Command::new("mkfifo").arg(gate.path("busy")).status().unwrap().success());
     gate.restart().await;
     gate.vote("oncall", "approve", &gate.ask(json!({})).await).await.unwrap();
     // Opening the pipe waits for the child, and reading it ends only when the child does.
-    let pipe = tokio::fs::File::open(gate.path("busy")).await.unwrap().into_std().await;
-    let mut pipe = tokio::net::unix::pipe::Receiver::from_file(pipe).unwrap();
+    let pipe = File::open(gate.path("busy")).await.unwrap().into_std().await;
+    let mut pipe = pipe::Receiver::from_file(pipe).unwrap();
     gate.kill().await;
-    let end = tokio::io::AsyncReadExt::read_u8(&mut pipe);
-    let end = tokio::time::timeout(crate::support::PATIENCE, end).await.expect("the child dies");
-    assert_eq!(end.unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
+    let end = pipe.read_u8();
+    let end = timeout(TIMEOUT, end).await.expect("the child dies");
+    assert_eq!(end.unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
 }

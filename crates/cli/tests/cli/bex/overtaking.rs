@@ -43,9 +43,10 @@ async fn a_rollback_overtakes_a_queued_restart_or_rollback() {
     for action in ["restart", "rollback"] {
         let site = site_with_every_skill().await;
         site.platform.deploys.hold(true);
-        let first = site.watched(request(action, json!({ "service": "web" })), "queued").await;
+        let first =
+            site.approve_until(request(action, json!({ "service": "web" })), "queued").await;
         let input = json!({ "service": "web", "revision": "dep-1" });
-        let second = site.watched(request("rollback", input), "queued").await;
+        let second = site.approve_until(request("rollback", input), "queued").await;
         assert_eq!(ending(&site.gate.ended(&first).await), (Failed, "RELEASE_SUPERSEDED", "yes"));
         site.platform.deploys.hold(false);
         assert_completed(&site.gate.ended(&second).await);
@@ -58,7 +59,7 @@ async fn a_scale_overtakes_a_release_and_leaves_it_to_complete() {
     let site = site_with_every_skill().await;
     site.platform.deploys.hold(true);
     let input = json!({ "service": "web", "image": "web:4" });
-    let release = site.watched(request("release", input), "queued").await;
+    let release = site.approve_until(request("release", input), "queued").await;
     let scale = site.gate.ask(request("scale", json!({ "service": "web", "replicas": 3 }))).await;
     assert_completed(&site.gate.approve_and_wait(&scale).await);
     site.platform.deploys.hold(false);

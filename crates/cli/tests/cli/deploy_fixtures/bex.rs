@@ -100,7 +100,7 @@ impl StandIn for Bex {
     ];
 
     fn call(&mut self, tool: &str, arguments: &Value) -> Result<String, String> {
-        let answer = self.answer(tool, arguments).map(|it| it.to_string());
+        let answer = self.answer(tool, arguments).map(|answer| answer.to_string());
         answer.ok_or_else(|| format!("bex refuses {tool} with {arguments}"))
     }
 }

@@ -8,6 +8,8 @@ mod cluster;
 mod relay;
 mod site;
 
+use std::env;
+
 use countersign_protocol::{Message, Task, TaskState::*};
 use serde_json::json;
 use tokio::process::Command;
@@ -17,13 +19,14 @@ use crate::support::{Slack, artifact, assert_completed, ending};
 
 /// A platform, and how the first release was told which service is meant.
 #[derive(Clone, Copy, Debug)]
-enum Way {
+enum Addressing {
     Cluster,
     BexByName,
     BexById,
 }
 
-const WAYS: [Way; 3] = [Way::Cluster, Way::BexByName, Way::BexById];
+const ADDRESSINGS: [Addressing; 3] =
+    [Addressing::Cluster, Addressing::BexByName, Addressing::BexById];
 
 #[derive(Debug)]
 struct Service {
@@ -33,7 +36,7 @@ struct Service {
     spellings: Vec<String>,
 }
 
-impl Way {
+impl Addressing {
     fn service(self, role: &str) -> Service {
         let (platform, name) = match self {
             Self::Cluster => ("cluster", role.into()),
@@ -78,15 +81,15 @@ impl Service {
 /// fails, so that the new file is seen and committed.
 async fn write(database: Database) {
     let mut site = Site::blank(database).await;
-    let mut serve = Command::new(std::env::var("RELEASED_BINARY").expect("RELEASED_BINARY"));
+    let mut serve = Command::new(env::var("RELEASED_BINARY").expect("RELEASED_BINARY"));
     serve.arg("serve").current_dir(&site.gate.folder);
     site.gate.restart_as(serve).await;
     let carry_out = async |request| {
         assert_completed(&site.gate.approve_and_wait(&site.gate.ask(request).await).await);
     };
-    for way in WAYS {
+    for addressing in ADDRESSINGS {
         let [waiting, cooling, returned, twin] =
-            ["waiting", "cooling", "returned", "twin"].map(|role| way.service(role));
+            ["waiting", "cooling", "returned", "twin"].map(|role| addressing.service(role));
         waiting.ship(&site, &["app:good", "app:bad"]);
         site.gate.ask(waiting.stored_rollback()).await;
 
@@ -116,8 +119,8 @@ async fn waiting_plans_run(database: Database) {
     }
     let site = Site::open(database, "").await;
     let inbox = site.gate.api("oncall", "", None).await.1;
-    assert_eq!(inbox["approvals"].as_array().unwrap().len(), WAYS.len());
-    for service in WAYS.map(|way| way.service("waiting")) {
+    assert_eq!(inbox["approvals"].as_array().unwrap().len(), ADDRESSINGS.len());
+    for service in ADDRESSINGS.map(|addressing| addressing.service("waiting")) {
         let task = site.gate.ask(service.stored_rollback()).await;
         assert!(inbox.to_string().contains(&task.id), "{service:?}");
         assert_completed(&site.gate.approve_and_wait(&task).await);
@@ -129,11 +132,11 @@ async fn waiting_plans_run(database: Database) {
 
 async fn cooldowns_hold(database: Database) {
     let site = Site::open(database, "").await;
-    for way in WAYS {
-        let (cooling, twin) = (way.service("cooling"), way.service("twin"));
+    for addressing in ADDRESSINGS {
+        let (cooling, twin) = (addressing.service("cooling"), addressing.service("twin"));
         for spelling in &cooling.spellings {
             let task = site.gate.send("monitor", cooling.release(spelling, "app:newer")).await;
-            assert_eq!(ending(&task), (Rejected, "COOLDOWN", "no"), "{way:?} as {spelling}");
+            assert_eq!(ending(&task), (Rejected, "COOLDOWN", "no"), "{addressing:?} as {spelling}");
         }
         site.gate.ask(twin.release(&twin.name, "app:newer")).await;
     }
@@ -142,9 +145,9 @@ async fn cooldowns_hold(database: Database) {
 async fn bad_releases_are_passed_over(database: Database) {
     let site = Site::open(database, "").await;
     let client = site.gate.client("monitor").await;
-    for way in WAYS {
+    for addressing in ADDRESSINGS {
         for (service, image) in [("returned", "app:good"), ("twin", "app:bad")] {
-            let service = way.service(service);
+            let service = addressing.service(service);
             for spelling in &service.spellings {
                 let task = site.gate.ask(service.rollback(spelling)).await;
                 let chosen = &artifact(&task, "plan")["facts"]["to"]["image"];
@@ -156,7 +159,8 @@ async fn bad_releases_are_passed_over(database: Database) {
 }
 
 async fn a_forbid_matches_either_spelling(database: Database) {
-    let services = [Way::BexByName, Way::BexById].map(|way| way.service("waiting"));
+    let services = [Addressing::BexByName, Addressing::BexById]
+        .map(|addressing| addressing.service("waiting"));
     let denied = |task: &Task| ending(task) == (Rejected, "POLICY_DENIED", "no");
     for forbidden in [0, 1] {
         for rule in [
@@ -187,7 +191,7 @@ async fn a_kubernetes_rollback_can_still_be_approved_in_slack() {
     let (mut site, slack) = (Site::open(Database::Sqlite, "").await, Slack::start().await);
     slack.connect(&site.gate);
     site.gate.restart().await;
-    let service = Way::Cluster.service("twin");
+    let service = Addressing::Cluster.service("twin");
     let task = site.gate.ask(service.rollback(&service.name)).await;
     slack.click("U0ONCALL", &slack.shows(0, "twin").await, "approve").await;
     assert_completed(&site.gate.ended(&task).await);
@@ -198,7 +202,8 @@ async fn a_kubernetes_rollback_can_still_be_approved_in_slack() {
 async fn a_rule_about_the_namespace_is_applied_before_any_read() {
     let rule = r#"@id("shop") forbid (principal, action, resource) when { context.facts.namespace == "shop" };"#;
     let site = Site::open(Database::Sqlite, rule).await;
-    let task = site.gate.send("monitor", Way::Cluster.service("absent").rollback("absent")).await;
+    let task =
+        site.gate.send("monitor", Addressing::Cluster.service("absent").rollback("absent")).await;
     assert_eq!(ending(&task), (Rejected, "POLICY_DENIED", "no"));
     assert!(!site.gate.read("log").contains("facts that could not be read"));
 }

@@ -2,8 +2,10 @@
 //! stored one cannot be run against a server on a port that changes.
 
 use std::fs;
+use std::io;
 use std::process::Command;
 use std::sync::Arc;
+use std::thread;
 
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
@@ -20,11 +22,11 @@ pub trait StandIn: Send + 'static {
 pub fn serve<T: StandIn>(gate: &Gate, name: &str, stand_in: Arc<Mutex<T>>) {
     let [requests, answers] = ["in", "out"].map(|end| gate.path(format!("{name}.{end}")));
     assert!(Command::new("mkfifo").args([&requests, &answers]).status().unwrap().success());
-    std::thread::spawn(move || -> std::io::Result<()> {
+    thread::spawn(move || -> io::Result<()> {
         loop {
             let request: Value = serde_json::from_str(&fs::read_to_string(&requests)?)?;
             let answer = answer(&mut *stand_in.lock(), &request);
-            fs::write(&answers, answer.map(|it| format!("{it}\n")).unwrap_or_default())?;
+            fs::write(&answers, answer.map(|answer| format!("{answer}\n")).unwrap_or_default())?;
         }
     });
 }

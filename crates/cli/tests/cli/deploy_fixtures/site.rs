@@ -52,7 +52,8 @@ impl Site {
             Database::Sqlite => None,
             Database::Postgres => Some(Postgres::start().await.unwrap()),
         };
-        let url = postgres.as_ref().map(|it| format!("url = {:?}", it.url())).unwrap_or_default();
+        let url =
+            postgres.as_ref().map(|server| format!("url = {:?}", server.url())).unwrap_or_default();
         let gate = Gate::configure(&(fs::read_to_string(fixture("tables.toml")).unwrap() + &url));
         fs::copy(fixture("relay.sh"), gate.path("relay.sh")).unwrap();
         fs::copy(fixtures().join("master.key"), gate.path("master.key")).unwrap();

@@ -1,9 +1,11 @@
 //! Chromium and a real `oidc-provider`. The platform that is rolled back is our sandbox.
 
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
 use countersign_protocol::Task;
+use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
@@ -52,14 +54,12 @@ async fn an_approver_signs_in_and_denies_returns_and_approves_on_a_phone_and_a_d
             let receipt = site.gate.receipt(&task).await;
             let votes = receipt["approvals"].as_array().unwrap();
             assert_eq!(
-                votes.iter().map(|it| it["decision"].as_str().unwrap()).collect::<Vec<_>>(),
+                votes.iter().map(|vote| vote["decision"].as_str().unwrap()).collect::<Vec<_>>(),
                 expected
             );
-            assert!(
-                votes
-                    .iter()
-                    .all(|it| it["by"] == format!("{issuer}#oncall") && it["channel"] == "console")
-            );
+            assert!(votes.iter().all(
+                |vote| vote["by"] == format!("{issuer}#oncall") && vote["channel"] == "console"
+            ));
         }
     }
     assert_eq!(site.rollbacks(), 2);
@@ -87,12 +87,11 @@ async fn login_keeps_a_private_token_renews_it_and_sends_it_only_to_its_own_gate
             .unwrap()
             .unwrap();
         browse(&["sign-in", prompt.strip_prefix("Sign in at ").expect(&prompt)]).await;
-        serde_json::from_slice::<serde_json::Value>(&login.wait_with_output().await.unwrap().stdout)
-            .unwrap()
+        serde_json::from_slice::<Value>(&login.wait_with_output().await.unwrap().stdout).unwrap()
     };
     let saved = sign_in(&["--audience", "urn:gate"]).await;
     let file = saved["file"].as_str().unwrap();
-    assert_eq!(std::fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600);
 
     let (first, task) = (gate.read(file), gate.ask(Tools::request("a", 1)).await);
     for arguments in [&["approvals", "list"][..], &["approvals", "approve", &task.id, "--yes"]] {

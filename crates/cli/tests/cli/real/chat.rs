@@ -1,17 +1,18 @@
 //! The official MCP clients. The platform is our sandbox.
 
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{part, provider, repository};
 use crate::bex::Site;
 use crate::deploys;
-use crate::support::{Gate, PATIENCE, PROGRAM, Tools, http, run, token};
+use crate::support::{Gate, PROGRAM, TIMEOUT, Tools, http, run, token};
 
 /// Both clients give up on a call after a minute.
 const APPROVAL_TAKES: Duration = Duration::from_secs(62);
@@ -36,7 +37,7 @@ async fn release(
     let mut lines = BufReader::new(client.stdout.take().unwrap()).lines();
     let mut next = async || {
         serde_json::from_str::<Value>(
-            &timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap().expect(service),
+            &timeout(TIMEOUT, lines.next_line()).await.unwrap().unwrap().expect(service),
         )
         .unwrap()
     };
@@ -58,7 +59,7 @@ async fn release(
         (&asked["request"]["state"], &asked["version"]),
         (&json!("auth-required"), &version)
     );
-    tokio::time::sleep(APPROVAL_TAKES).await;
+    sleep(APPROVAL_TAKES).await;
     let task_id = asked["request"]["taskId"].as_str().unwrap();
     assert_eq!(
         site.gate.command("oncall", &["approvals", "approve", task_id, "--yes"], "").await.code,
@@ -76,7 +77,7 @@ async fn release(
 #[ignore = "needs real parts"]
 async fn the_python_and_npm_clients_outlast_a_slow_approval_over_http_and_stdio() {
     let site = deploys::site().await;
-    let command = |program: std::path::PathBuf, script| {
+    let command = |program: PathBuf, script| {
         let mut command = Command::new(program);
         command.arg(script);
         command

@@ -4,6 +4,7 @@ use std::process::Stdio;
 
 use countersign_protocol::TaskState::{Completed, Failed, Rejected};
 use serde_json::json;
+use tokio::net::UnixStream;
 use tokio::process::Command;
 
 use super::part;
@@ -18,7 +19,7 @@ async fn malware_is_withheld_by_the_gate_and_refused_by_the_client_and_so_is_all
     let tools = Tools::start().await;
     let mut gate = Gate::configure(&tools.config("[skills.\"kv.get\"]\nmcp = \"kv\"\ntool = \"get\"\n[policy]\nfile = \"policy.cedar\"\n#scan"));
     let socket = gate.path("clamd.sock").display().to_string();
-    let signature: String = MALWARE.bytes().map(|it| format!("{it:02x}")).collect();
+    let signature: String = MALWARE.bytes().map(|byte| format!("{byte:02x}")).collect();
     gate.write("own.ndb", &format!("Test.Malware:0:*:{signature}\n"));
     gate.write(
         "clamd.conf",
@@ -35,8 +36,7 @@ async fn malware_is_withheld_by_the_gate_and_refused_by_the_client_and_so_is_all
         .kill_on_drop(true)
         .spawn()
         .unwrap();
-    eventually("clamd listens", async || tokio::net::UnixStream::connect(&socket).await.is_ok())
-        .await;
+    eventually("clamd listens", async || UnixStream::connect(&socket).await.is_ok()).await;
     gate.write("policy.cedar", ALLOW_ALL);
     gate.restart().await;
 

@@ -10,9 +10,11 @@ use std::time::Duration;
 
 use http::Method;
 use parking_lot::Mutex;
+use reqwest::Certificate;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
+use tokio::time::sleep;
 
 use super::{part, repository};
 use crate::support::{eventually, run};
@@ -49,7 +51,7 @@ impl Cluster {
         };
         let [etcd, peer, port] = [(); 3]
             .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
-            .map(|it| it.local_addr().unwrap().port());
+            .map(|listener| listener.local_addr().unwrap().port());
         let (etcd, peer) = (format!("http://127.0.0.1:{etcd}"), format!("http://127.0.0.1:{peer}"));
         assert_eq!(
             run(
@@ -81,7 +83,7 @@ impl Cluster {
             certificate.with_extension("key").exists()
         })
         .await;
-        let roots = reqwest::Certificate::from_pem_bundle(&fs::read(certificate).unwrap()).unwrap();
+        let roots = Certificate::from_pem_bundle(&fs::read(certificate).unwrap()).unwrap();
         let http =
             countersign_trust::http::builder().no_proxy().tls_certs_only(roots).build().unwrap();
         let api =
@@ -89,7 +91,7 @@ impl Cluster {
         let ready =
             || api.http.get(format!("{}/readyz", api.url)).bearer_auth("admin-token").send();
         eventually("the API server is ready", async || {
-            ready().await.is_ok_and(|it| it.status().is_success())
+            ready().await.is_ok_and(|response| response.status().is_success())
         })
         .await;
 
@@ -126,7 +128,8 @@ impl Cluster {
 
     /// The API server's own certificate and key, which a stand-in kubelet can use too.
     pub fn certificate(&self) -> [PathBuf; 2] {
-        ["crt", "key"].map(|it| self.folder.path().join(format!("certs/apiserver.{it}")))
+        ["crt", "key"]
+            .map(|extension| self.folder.path().join(format!("certs/apiserver.{extension}")))
     }
 
     pub fn kubeconfig(&self, token: &str) -> PathBuf {
@@ -174,7 +177,7 @@ impl Api {
                 if !is_bad && pod["status"]["phase"] != "Running" {
                     let ready = json!({ "status": { "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] } });
                     let [namespace, name] =
-                        ["namespace", "name"].map(|it| pod["metadata"][it].as_str().unwrap());
+                        ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap());
                     let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/status");
                     self.request(
                         Method::PATCH,
@@ -184,7 +187,7 @@ impl Api {
                     .await;
                 }
             }
-            tokio::time::sleep(Duration::from_millis(200)).await;
+            sleep(Duration::from_millis(200)).await;
         }
     }
 
@@ -243,7 +246,7 @@ impl Api {
     pub async fn pods(&self, name: &str) -> Option<[u64; 3]> {
         let deployment = self.get(name).await;
         let counts = ["updatedReplicas", "replicas", "availableReplicas"]
-            .map(|it| deployment["status"][it].as_u64().unwrap_or(0));
+            .map(|field| deployment["status"][field].as_u64().unwrap_or(0));
         (deployment["status"]["observedGeneration"] == deployment["metadata"]["generation"])
             .then_some(counts)
     }

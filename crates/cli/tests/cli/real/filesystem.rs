@@ -1,7 +1,9 @@
+use std::fs;
+
 use serde_json::json;
 
-use super::repository;
-use crate::init::Newcomer;
+use super::{link_packages, repository};
+use crate::init::NewUser;
 use crate::support::{Gate, artifact, assert_completed, eventually};
 
 /// Only the port and the folder differ from the example.
@@ -10,10 +12,9 @@ use crate::support::{Gate, artifact, assert_completed, eventually};
 async fn the_example_config_gates_the_real_filesystem_server() {
     let mut gate = Gate::configure("");
     let site = gate.path("site");
-    std::fs::create_dir(&site).unwrap();
-    super::offer_packages(&gate);
-    std::fs::copy(repository("examples/files/countersign.toml"), gate.path("countersign.toml"))
-        .unwrap();
+    fs::create_dir(&site).unwrap();
+    link_packages(&gate);
+    fs::copy(repository("examples/files/countersign.toml"), gate.path("countersign.toml")).unwrap();
     gate.edit_config("127.0.0.1:8440", "127.0.0.1:0");
     gate.edit_config("/srv/site", site.to_str().unwrap());
     gate.restart().await;
@@ -30,9 +31,9 @@ async fn the_example_config_gates_the_real_filesystem_server() {
 #[tokio::test]
 #[ignore = "needs real parts"]
 async fn a_new_user_gates_its_tool_in_four_commands_with_no_editing() {
-    let mut user = Newcomer::new(&[]);
-    super::offer_packages(&user.home);
-    std::fs::create_dir(user.home.path("files")).unwrap();
+    let mut user = NewUser::new(&[]);
+    link_packages(&user.home);
+    fs::create_dir(user.home.path("files")).unwrap();
     user.init("mcp --tool write_file -- npx -y @modelcontextprotocol/server-filesystem files")
         .await;
     assert_eq!(user.commands().len(), 3);

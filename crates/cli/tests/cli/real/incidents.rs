@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::cluster::{Api, Cluster};
 use super::kubernetes::{RELEASE_SKILL, configure_gate, deploy_all, start_gate};
-use crate::bex::{rollback, watched};
+use crate::bex::{approve_until, rollback};
 use crate::deploys::request;
 use crate::support::{
     Gate, Monitor, artifact, assert_completed, ending, eventually, needing, serve,
@@ -29,7 +29,7 @@ fn release(service: &str, tag: &str) -> Value {
 async fn release_stuck(api: &Api, gate: &Gate, name: &str) -> Task {
     deploy_all(api, name, &["1"]).await;
     api.bad_images.lock().push(format!("{name}:2"));
-    watched(gate, release(name, "2"), "not ready").await
+    approve_until(gate, release(name, "2"), "not ready").await
 }
 
 #[tokio::test]
@@ -101,8 +101,8 @@ async fn a_rollback_or_a_scale_overtakes_a_rollout() {
     deploy_all(api, "mail", &["1", "2", "3"]).await;
     api.bad_images.lock().extend(["mail:2".into(), "mail:3".into()]);
     let restart =
-        watched(gate, request("restart", json!({ "service": "mail" })), "not ready").await;
-    let first = watched(gate, rollback("mail"), "not ready").await;
+        approve_until(gate, request("restart", json!({ "service": "mail" })), "not ready").await;
+    let first = approve_until(gate, rollback("mail"), "not ready").await;
     assert_eq!(ending(&gate.ended(&restart).await), (Failed, "RELEASE_SUPERSEDED", "yes"));
     let further = request("rollback", json!({ "service": "mail", "revision": 1 }));
     assert_completed(&gate.approve_and_wait(&gate.ask(further).await).await);
@@ -174,7 +174,7 @@ async fn a_restart_and_a_scale_are_done_once_live(api: &Api, gate: &Gate) {
         (scale(3), "3", 3),
     ] {
         api.bad_images.lock().push("chat:1".into());
-        let task = watched(gate, action, "not ready").await;
+        let task = approve_until(gate, action, "not ready").await;
         api.bad_images.lock().clear();
         assert_eq!(artifact(&gate.ended(&task).await, "result")["revision"], revision);
         assert_eq!(api.pods("chat").await, Some([pods; 3]));

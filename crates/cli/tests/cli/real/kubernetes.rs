@@ -1,5 +1,7 @@
 //! Rollbacks on a real kube-apiserver, through the real `mcp-server-kubernetes`.
 
+use std::env;
+use std::fs;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -7,12 +9,12 @@ use countersign_protocol::{Task, TaskState::*};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::cluster::{Api, Cluster};
 use super::{part, repository};
 use crate::bex::rollback;
-use crate::support::{Gate, PATIENCE, artifact, assert_completed, ending, eventually, token};
+use crate::support::{Gate, TIMEOUT, artifact, assert_completed, ending, eventually, token};
 
 /// The trials share one control plane, which takes ten seconds to start. Each has its own Deployment.
 #[tokio::test]
@@ -49,11 +51,10 @@ pub async fn start_gate(cluster: &Cluster, credential: &str, more: &str) -> Gate
 
 /// The example's tables, with the pinned server in place of `npx`.
 pub fn configure_gate(cluster: &Cluster, credential: &str, more: &str) -> Gate {
-    let example =
-        std::fs::read_to_string(repository("examples/kubernetes/countersign.toml")).unwrap();
+    let example = fs::read_to_string(repository("examples/kubernetes/countersign.toml")).unwrap();
     let gate = Gate::configure(&format!("{}{more}", &example[example.find("[mcp.").unwrap()..]));
-    std::fs::copy(cluster.kubeconfig(credential), gate.path("kubeconfig")).unwrap();
-    let path = format!("{}:{}", part("kubernetes/bin").display(), std::env::var("PATH").unwrap());
+    fs::copy(cluster.kubeconfig(credential), gate.path("kubeconfig")).unwrap();
+    let path = format!("{}:{}", part("kubernetes/bin").display(), env::var("PATH").unwrap());
     gate.edit_config(
         r#""npx", "-y", "mcp-server-kubernetes@4.1.7""#,
         &format!("{:?}", part("js/node_modules/.bin/mcp-server-kubernetes")),
@@ -82,7 +83,7 @@ async fn the_python_client_asks_and_its_stream_outlasts_the_wait(api: &Api, gate
     let mut python = python.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let mut lines = BufReader::new(python.stdout.take().unwrap()).lines();
     let mut read_until = async |words: &str| loop {
-        let line = timeout(PATIENCE, lines.next_line())
+        let line = timeout(TIMEOUT, lines.next_line())
             .await
             .unwrap()
             .unwrap()
@@ -100,7 +101,7 @@ async fn the_python_client_asks_and_its_stream_outlasts_the_wait(api: &Api, gate
     assert!(!serde_json::to_string(&task).unwrap().contains("marker-in-the-template"));
 
     // Longer than the five seconds that the client's HTTP library waits on a silent stream.
-    tokio::time::sleep(Duration::from_secs(7)).await;
+    sleep(Duration::from_secs(7)).await;
     assert_eq!(api.release("web").await, ("web:2".into(), 2));
     assert_eq!(
         gate.command("oncall", &["approvals", "approve", &task.id, "--yes"], "").await.code,

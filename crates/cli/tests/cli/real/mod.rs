@@ -16,11 +16,15 @@ mod story;
 mod supervisor;
 mod watching;
 
+use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
+
+use crate::support::Gate;
 
 /// The secret of the provider's clients.
 const SECRET: &str = "marker secret: +/%";
@@ -59,7 +63,7 @@ async fn provider(life: u64) -> (Child, String) {
 }
 
 /// `npx` then finds the pinned versions in this folder, and downloads nothing.
-fn offer_packages(gate: &crate::support::Gate) {
-    std::os::unix::fs::symlink(part("js/node_modules"), gate.path("node_modules")).unwrap();
-    std::fs::copy(part("js/package.json"), gate.path("package.json")).unwrap();
+fn link_packages(gate: &Gate) {
+    symlink(part("js/node_modules"), gate.path("node_modules")).unwrap();
+    fs::copy(part("js/package.json"), gate.path("package.json")).unwrap();
 }

@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use countersign_protocol::TaskState::Failed;
 use serde_json::Value;
+use tokio::time::sleep;
 
 use super::{SECRET, provider};
 use crate::support::{Gate, Mode, Tools, assert_completed, ending, run};
@@ -26,7 +27,7 @@ async fn the_gate_renews_its_token_hides_it_and_says_that_nothing_ran_once_it_ca
 
     let set = async || gate.approve_and_wait(&gate.ask(Tools::request("a", 1)).await).await;
     assert_completed(&set().await);
-    tokio::time::sleep(life).await;
+    sleep(life).await;
     tools.set_mode(Mode::ToolError);
     assert!(set().await.status.text().contains("Bearer [hidden]"));
     let tokens: Vec<_> = tools
@@ -45,7 +46,7 @@ async fn the_gate_renews_its_token_hides_it_and_says_that_nothing_ran_once_it_ca
     );
 
     provider.kill().await.unwrap();
-    tokio::time::sleep(life).await;
+    sleep(life).await;
     assert_eq!(
         (ending(&set().await), tools.calls().len()),
         ((Failed, "TOOL_UNAVAILABLE", "no"), 2)

@@ -1,15 +1,21 @@
 //! Replicas on a real PostgreSQL. The MCP server is a stand-in.
 
+use std::fs;
+use std::time::Duration;
+
 use countersign_campaign::{Postgres, Relay};
-use countersign_protocol::{Message, Task, TaskPushNotificationConfig, TaskState::*};
+use countersign_protocol::{
+    Message, SendMessageRequest, Task, TaskPushNotificationConfig, TaskState::*,
+};
 use futures_util::future::join_all;
 use rustix::process::Signal;
 use serde_json::json;
+use tokio::time::{sleep, timeout};
 
 use crate::bex::{Site, rollback};
 use crate::support::{
-    ALLOW_ALL, Browser, Chat, Gate, Mode, Receiver, Tools, assert_completed, ending, eventually,
-    http, needing,
+    ALLOW_ALL, Browser, Chat, Gate, Mode, Receiver, TIMEOUT, Tools, assert_completed, ending,
+    eventually, http, needing, token,
 };
 
 fn store(database: &Postgres, lease: &str) -> String {
@@ -27,8 +33,7 @@ async fn readiness(gate: &Gate) -> u16 {
 }
 
 async fn start(gate: &Gate, key: &str) -> Task {
-    let request =
-        countersign_protocol::SendMessageRequest::new(Tools::request(key, 1)).return_immediately();
+    let request = SendMessageRequest::new(Tools::request(key, 1)).return_immediately();
     gate.client("monitor").await.send(request).await.unwrap().into_task().unwrap()
 }
 
@@ -45,7 +50,7 @@ async fn each_step_of_a_request_can_be_on_another_replica() {
     let message = Message::from(Tools::request("a", 1));
     let tasks = join_all([&one, &other, &one, &other].map(|gate| gate.ask(message.clone()))).await;
     let task = &tasks[0];
-    assert!(tasks.iter().all(|it| it.id == task.id));
+    assert!(tasks.iter().all(|copy| copy.id == task.id));
     one.client("monitor")
         .await
         .create_push_config(&task.id, TaskPushNotificationConfig::new(&webhook.url))
@@ -53,7 +58,7 @@ async fn each_step_of_a_request_can_be_on_another_replica() {
         .unwrap();
     let stream = one.client("monitor").await.subscribe(&task.id).await.unwrap();
 
-    let browser = Browser::sign_in(&one, &crate::support::token("backup")).await;
+    let browser = Browser::sign_in(&one, &token("backup")).await;
     let (first, second) = tokio::join!(one.vote("oncall", "approve", task), async {
         browser.decision(&other, task, "approve", "").await.send().await
     });
@@ -70,7 +75,8 @@ async fn each_step_of_a_request_can_be_on_another_replica() {
 
     let chats = [Chat::new(&one, "monitor"), Chat::new(&other, "monitor")];
     let reports =
-        join_all(chats.iter().map(|it| it.call("kv_set", json!({ "key": "b", "value": 1 })))).await;
+        join_all(chats.iter().map(|chat| chat.call("kv_set", json!({ "key": "b", "value": 1 }))))
+            .await;
     assert_eq!(reports[0]["taskId"], reports[1]["taskId"]);
     assert_eq!(
         chats[1].call("task_cancel", json!({ "taskId": reports[0]["taskId"] })).await["state"],
@@ -86,7 +92,7 @@ async fn each_step_of_a_request_can_be_on_another_replica() {
     );
 
     one.kill().await;
-    std::fs::remove_file(one.path("countersign-state/master.key")).unwrap();
+    fs::remove_file(one.path("countersign-state/master.key")).unwrap();
     assert!(one.operate(&["serve"]).await.stderr.contains("the master key does not open"));
 }
 
@@ -100,7 +106,7 @@ async fn replicas_share_a_budget_and_fire_a_dead_ones_timers() {
         join_all((0..20).map(|n| [&one, &other][n % 2].send("monitor", Tools::request("a", n))))
             .await;
     assert_eq!(
-        (tasks.iter().filter(|it| it.status.state == Completed).count(), tools.calls().len()),
+        (tasks.iter().filter(|task| task.status.state == Completed).count(), tools.calls().len()),
         (3, 3)
     );
 
@@ -138,7 +144,7 @@ async fn a_frozen_replicas_call_is_not_made_again_and_it_changes_nothing_when_it
     assert_eq!(
         (
             one.current(&task).await,
-            tools.calls().iter().filter(|it| it["arguments"]["key"] == "a").count()
+            tools.calls().iter().filter(|call| call["arguments"]["key"] == "a").count()
         ),
         (ended, 1)
     );
@@ -194,7 +200,7 @@ async fn while_the_database_is_away_nothing_is_acknowledged_and_afterwards_all_g
     assert!(client.send(message.clone()).await.unwrap_err().is_transient());
     assert_eq!((readiness(&gate).await, tools.calls().len()), (503, 1));
 
-    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    sleep(Duration::from_secs(3)).await;
     database.resume().await.unwrap();
     eventually("it works again", async || client.send(message.clone()).await.is_ok()).await;
     assert_completed(&gate.ended(&task).await);
@@ -225,26 +231,26 @@ async fn erasure_and_the_restored_flag_work_on_postgres_too() {
 #[ignore = "needs real parts"]
 async fn an_intent_whose_answer_an_outage_swallowed_is_not_acted_on_afterwards() {
     let (database, tools) = (Postgres::start().await.unwrap(), Tools::start().await);
-    let line = Relay::to(database.port).await.unwrap();
+    let relay = Relay::to(database.port).await.unwrap();
     let fact = r#"facts.current = { tool = "get", arguments = { key = { argument = "key" } } }"#;
-    let through_line = format!(
+    let through_relay = format!(
         "[store]\nurl = {:?}\nlease = \"3s\"\n[policy]\nexpiry = \"10s\"",
-        Postgres::url_at(line.port)
+        Postgres::url_at(relay.port)
     );
     let gate =
-        Gate::start(&tools.config(&format!("target = \"key\"\n{fact}\n{through_line}"))).await;
+        Gate::start(&tools.config(&format!("target = \"key\"\n{fact}\n{through_relay}"))).await;
     let operator = Gate::configure(&tools.config(&store(&database, "3s")));
-    std::fs::create_dir(operator.path("countersign-state")).unwrap();
+    fs::create_dir(operator.path("countersign-state")).unwrap();
     let key = "countersign-state/master.key";
-    std::fs::copy(gate.path(key), operator.path(key)).unwrap();
+    fs::copy(gate.path(key), operator.path(key)).unwrap();
 
-    let (task, lost) = (gate.ask(Tools::request("a", 1)).await, line.drop_next_intent_response());
+    let (task, lost) = (gate.ask(Tools::request("a", 1)).await, relay.drop_next_intent_response());
     let _ = gate.vote("oncall", "approve", &task).await;
-    tokio::time::timeout(crate::support::PATIENCE, lost).await.unwrap().unwrap();
+    timeout(TIMEOUT, lost).await.unwrap().unwrap();
     tools.values.lock().insert("a".into(), 7.into());
     assert_eq!(operator.operate(&["freeze"]).await.code, 0);
-    tokio::time::sleep(std::time::Duration::from_secs(11)).await;
-    line.bring_up();
+    sleep(Duration::from_secs(11)).await;
+    relay.bring_up();
 
     eventually("the gate is back", async || readiness(&gate).await == 200).await;
     assert_eq!(

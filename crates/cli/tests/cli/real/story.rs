@@ -2,7 +2,7 @@
 //! Alertmanager. With no kubelet, one stand-in serves pods' logs, and another the service's metrics,
 //! which follow the image that the Deployment names.
 
-use std::fs::File;
+use std::fs::{self, File};
 
 use axum::Router;
 use axum::routing::get;
@@ -11,17 +11,17 @@ use serde_json::json;
 use tokio::process::{Child, Command};
 
 use super::cluster::{Api, Cluster};
-use super::{offer_packages, part, repository, start};
-use crate::init::Newcomer;
+use super::{link_packages, part, repository, start};
+use crate::init::NewUser;
 use crate::support::{Monitor, eventually, free_port, serve};
 
 #[tokio::test]
 #[ignore = "needs real parts"]
 async fn from_init_to_a_chat_release_and_a_rollback_on_a_real_alert() {
     let cluster = Cluster::start().await;
-    let mut user = Newcomer::new(&[&part("kubernetes/bin")]);
+    let mut user = NewUser::new(&[&part("kubernetes/bin")]);
     user.env.push(("KUBECONFIG", cluster.kubeconfig("admin-token").to_str().unwrap().into()));
-    offer_packages(&user.home);
+    link_packages(&user.home);
     cluster.api.deploy("web", "web:1").await;
     user.init("kubernetes --namespace production --staging staging --service web").await;
     // What the monitor's guide adds for push, on one machine.
@@ -42,7 +42,7 @@ async fn from_init_to_a_chat_release_and_a_rollback_on_a_real_alert() {
     an_alert_ends_in_a_rollback(&cluster.api, &user).await;
 }
 
-async fn the_assistant_reads_and_releases(cluster: &Cluster, user: &Newcomer) {
+async fn the_assistant_reads_and_releases(cluster: &Cluster, user: &NewUser) {
     let (chat, api) = (user.chat(), &cluster.api);
     let finished = async |tool, input| chat.status(&chat.call(tool, input).await).await;
     user.type_in("kubectl create deployment web -n staging --image web:1").await;
@@ -93,7 +93,7 @@ async fn the_assistant_reads_and_releases(cluster: &Cluster, user: &Newcomer) {
             .as_array()
             .unwrap()
             .iter()
-            .map(|it| &it["text"])
+            .map(|line| &line["text"])
             .collect::<Vec<_>>(),
         ["line 2", "line 3", "line 3"],
         "{logs}"
@@ -120,7 +120,7 @@ async fn the_assistant_reads_and_releases(cluster: &Cluster, user: &Newcomer) {
     assert!(!status.to_string().contains("marker-in-the-template"));
 }
 
-async fn the_monitors_own_account_cannot_roll_back(user: &Newcomer) {
+async fn the_monitors_own_account_cannot_roll_back(user: &NewUser) {
     let as_monitor = "kubectl -n production --token \"$(kubectl create token countersign-monitor -n production)\"";
     user.type_in(&format!("{as_monitor} get deployment web")).await;
     for attempt in ["rollout undo deployment/web", "set image deployment/web app=web:1"] {
@@ -135,10 +135,10 @@ async fn the_monitors_own_account_cannot_roll_back(user: &Newcomer) {
 
 /// The YAML block of the monitor's guide that begins with this comment.
 fn from_the_guide(file: &str) -> String {
-    let guide = std::fs::read_to_string(repository("docs/monitor.md")).unwrap();
+    let guide = fs::read_to_string(repository("docs/monitor.md")).unwrap();
     guide
         .split("```yaml\n")
-        .find(|it| it.starts_with(&format!("# {file}")))
+        .find(|block| block.starts_with(&format!("# {file}")))
         .unwrap()
         .split("```")
         .next()
@@ -146,7 +146,7 @@ fn from_the_guide(file: &str) -> String {
         .into()
 }
 
-fn spawn(user: &Newcomer, program: &str, port: u16, arguments: &[&str]) -> Child {
+fn spawn(user: &NewUser, program: &str, port: u16, arguments: &[&str]) -> Child {
     let mut command = Command::new(part(&format!("debian/usr/bin/{program}")));
     command
         .arg(format!("--web.listen-address=127.0.0.1:{port}"))
@@ -159,7 +159,7 @@ fn spawn(user: &Newcomer, program: &str, port: u16, arguments: &[&str]) -> Child
         .unwrap()
 }
 
-async fn an_alert_ends_in_a_rollback(api: &Api, user: &Newcomer) {
+async fn an_alert_ends_in_a_rollback(api: &Api, user: &NewUser) {
     let (home, served) = (&user.home, api.clone());
     let metrics = async move || {
         format!(

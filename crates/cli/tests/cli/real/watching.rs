@@ -1,10 +1,12 @@
 //! A real Prometheus, and a real OTLP collector, Rotel. The MCP server is a stand-in.
 
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::Path;
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 
 use super::{part, repository, start};
@@ -45,9 +47,9 @@ async fn prometheus_scrapes_the_exact_counts_and_every_alert_rule_finds_its_seri
     for (series, count) in COUNTS {
         assert_eq!(query(&format!("countersign_{series}")).await, Some(count), "{series}");
     }
-    let rules = std::fs::read_to_string(rules).unwrap();
-    let words = rules.split(|it: char| !it.is_ascii_lowercase() && it != '_');
-    for name in words.filter(|it| it.starts_with("countersign_")) {
+    let rules = fs::read_to_string(rules).unwrap();
+    let words = rules.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
+    for name in words.filter(|word| word.starts_with("countersign_")) {
         assert!(query(&format!("count({name})")).await.is_some(), "no series is named {name}");
     }
 }
@@ -58,7 +60,7 @@ async fn a_collector_gets_one_trace_from_the_requester_to_the_tool_call_across_a
  {
     let (tools, [port, grpc_port]) = (Tools::start().await, [free_port(), free_port()]);
     let collector = ("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://127.0.0.1:{port}"));
-    let supervisors = tempfile::TempDir::new().unwrap();
+    let supervisors = TempDir::new().unwrap();
     let example = Path::new(PROGRAM).with_file_name("examples/supervisor");
     let (_supervisor, url) =
         start(Command::new(example).arg("127.0.0.1:0").arg(supervisors.path().join("db"))).await;
@@ -72,7 +74,7 @@ async fn a_collector_gets_one_trace_from_the_requester_to_the_tool_call_across_a
     );
     let _collector = spawn(&gate, "collector/rotel/rotel-agent", &arguments);
     eventually("the collector listens", async || {
-        tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()
+        TcpStream::connect(("127.0.0.1", port)).await.is_ok()
     })
     .await;
     let restart = async |gate: &mut Gate| {
@@ -108,17 +110,19 @@ async fn a_collector_gets_one_trace_from_the_requester_to_the_tool_call_across_a
 
     let values = |name: &str| -> BTreeSet<String> {
         let log = gate.read("watcher.log");
-        let pairs = log.lines().filter_map(|it| it.split_once(':'));
-        pairs.filter(|it| it.0.trim() == name).map(|it| it.1.trim().into()).collect()
+        let pairs = log.lines().filter_map(|line| line.split_once(':'));
+        pairs.filter(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().into()).collect()
     };
     let spans = ["send", "receive", "turn", "ask supervisor", "vote", "call tool"];
-    eventually("every span has come", async || spans.iter().all(|it| values("Name").contains(*it)))
-        .await;
+    eventually("every span has come", async || {
+        spans.iter().all(|span| values("Name").contains(*span))
+    })
+    .await;
     let [trace] = &Vec::from_iter(values("Trace ID"))[..] else {
         panic!("{}", gate.read("watcher.log"))
     };
     assert!(tools.calls()[0]["_meta"]["traceparent"].as_str().unwrap().contains(trace));
-    let supervisors_log = std::fs::read(supervisors.path().join("db-wal")).unwrap();
+    let supervisors_log = fs::read(supervisors.path().join("db-wal")).unwrap();
     assert!(
         String::from_utf8_lossy(&supervisors_log).contains(trace),
         "the supervisor's task is in the trace"

@@ -28,7 +28,7 @@ impl Browser {
         let cookie = response
             .headers()
             .get("set-cookie")
-            .map(|it| it.to_str().unwrap().split(';').next().unwrap());
+            .map(|header| header.to_str().unwrap().split(';').next().unwrap());
         Self { cookie: cookie.unwrap_or_default().into() }
     }
 

@@ -2,6 +2,7 @@
 
 use std::process::Stdio;
 
+use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
@@ -19,7 +20,7 @@ impl Chat {
         Self { url: format!("{}/mcp", gate.url), token: token(identity) }
     }
 
-    pub fn request(&self, method: &str, params: Value) -> reqwest::RequestBuilder {
+    pub fn request(&self, method: &str, params: Value) -> RequestBuilder {
         let request = http()
             .post(&self.url)
             .bearer_auth(&self.token)

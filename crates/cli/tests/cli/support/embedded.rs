@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_client::Client;
+use countersign_console::web;
 use countersign_engine::gate_api::Tasks;
 use countersign_engine::store::{AuditQuery, OpenStore};
 use countersign_gate::approvals::Approvals;
@@ -16,7 +17,7 @@ use countersign_server::{Keys, Running, Server, engine_of, with_keys};
 use countersign_trust::Identity;
 use serde_json::json;
 
-use super::{PATIENCE, Tools, digest, eventually, http, needing};
+use super::{TIMEOUT, Tools, digest, eventually, http, needing};
 
 const SKILL: &str = r#"mcp = "kv"
 tool = "set"
@@ -39,8 +40,7 @@ impl Embedded {
         let server = identities()
             .into_iter()
             .fold(server, |server, who| server.bearer(who.name().to_owned(), who));
-        let console =
-            countersign_console::web::Settings { token_login: false, providers: Vec::new() };
+        let console = web::Settings { token_login: false, providers: Vec::new() };
         let server = server.routes(|handle| {
             let approvals = Approvals::new(gate, Tasks::new(engine_of(&handle).clone()));
             countersign_console::routes(approvals, handle, console)
@@ -112,7 +112,7 @@ fn settings(tools: &Tools) -> Settings {
         shadow: false,
         servers: [(
             "kv".into(),
-            settings::Server { transport, timeout: PATIENCE, fingerprint: "kv".into() },
+            settings::Server { transport, timeout: TIMEOUT, fingerprint: "kv".into() },
         )]
         .into(),
         skills: [("kv.set".into(), toml::from_str(SKILL).unwrap())].into(),

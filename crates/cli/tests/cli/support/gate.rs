@@ -6,6 +6,7 @@ use std::process::Stdio;
 
 use countersign_client::{Client, Trust};
 use countersign_protocol::{Message, Task, TaskState};
+use rusqlite::Connection;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -13,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::PATIENCE;
+use super::{TIMEOUT, free_port, http};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_countersign");
 
@@ -50,13 +51,13 @@ impl AsRef<str> for Gate {
     }
 }
 
-pub struct Ran {
+pub struct CommandOutput {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Ran {
+impl CommandOutput {
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout)
@@ -64,7 +65,7 @@ impl Ran {
     }
 }
 
-pub async fn run(command: &mut Command, stdin: &str) -> Ran {
+pub async fn run(command: &mut Command, stdin: &str) -> CommandOutput {
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -74,9 +75,9 @@ pub async fn run(command: &mut Command, stdin: &str) -> Ran {
         .unwrap();
     let _ = child.stdin.take().unwrap().write_all(stdin.as_bytes()).await;
     let output =
-        timeout(PATIENCE, child.wait_with_output()).await.expect("the command ends").unwrap();
+        timeout(TIMEOUT, child.wait_with_output()).await.expect("the command ends").unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ran {
+    CommandOutput {
         code: output.status.code().unwrap(),
         stdout: text(output.stdout),
         stderr: text(output.stderr),
@@ -120,11 +121,12 @@ impl Gate {
     pub async fn replica(&self) -> Self {
         let mut replica = Self::blank();
         fs::create_dir(replica.path("countersign-state")).unwrap();
-        let files =
-            fs::read_dir(&self.folder).unwrap().map(|it| PathBuf::from(it.unwrap().file_name()));
+        let files = fs::read_dir(&self.folder)
+            .unwrap()
+            .map(|entry| PathBuf::from(entry.unwrap().file_name()));
         for name in files
             .chain(["countersign-state/master.key".into()])
-            .filter(|it| self.path(it).is_file() && it != Path::new("log"))
+            .filter(|name| self.path(name).is_file() && name != Path::new("log"))
         {
             fs::copy(self.path(&name), replica.path(&name)).unwrap();
         }
@@ -189,23 +191,23 @@ impl Gate {
         let mut process =
             serve.stdout(Stdio::piped()).stderr(log).kill_on_drop(true).spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
-        let line = timeout(PATIENCE, lines.next_line()).await.expect("the gate starts").unwrap();
+        let line = timeout(TIMEOUT, lines.next_line()).await.expect("the gate starts").unwrap();
         let line = line.unwrap_or_else(|| panic!("the gate did not start: {}", self.read("log")));
         self.url = line.replace("Listening on ", "http://");
         self.process = Some(process);
     }
 
     /// Starts the gate again on a port that it keeps from now on.
-    pub async fn settle(&mut self) {
+    pub async fn pin_port(&mut self) {
         self.edit_config(
             "listen = \"127.0.0.1:0\"",
-            &format!("listen = \"127.0.0.1:{}\"", super::free_port()),
+            &format!("listen = \"127.0.0.1:{}\"", free_port()),
         );
         self.restart().await;
     }
 
     /// Adds lines to one of the usual identities.
-    pub fn amend(&self, identity: &str, lines: &str) {
+    pub fn add_to_identity(&self, identity: &str, lines: &str) {
         let table = format!("[identities.{identity}]\n");
         self.edit_config(&table, &format!("{table}{lines}\n"));
     }
@@ -225,7 +227,7 @@ impl Gate {
 
     pub async fn send(&self, identity: &str, message: impl Into<Message>) -> Task {
         let client = self.client(identity).await;
-        timeout(PATIENCE, client.send(message.into()))
+        timeout(TIMEOUT, client.send(message.into()))
             .await
             .expect("an answer")
             .unwrap()
@@ -247,7 +249,7 @@ impl Gate {
     /// Waits for one of the monitor's tasks to end.
     pub async fn ended(&self, task: &Task) -> Task {
         let events = self.client("monitor").await.subscribe(&task.id).await.unwrap();
-        timeout(PATIENCE, events.finish())
+        timeout(TIMEOUT, events.finish())
             .await
             .expect("the task ends")
             .unwrap()
@@ -257,7 +259,7 @@ impl Gate {
 
     /// Calls the approvals API, and returns the status and the body.
     pub async fn api(&self, identity: &str, path: &str, body: Option<Value>) -> (u16, Value) {
-        let (http, url) = (super::http(), format!("{}/api/approvals{path}", self.url));
+        let (http, url) = (http(), format!("{}/api/approvals{path}", self.url));
         let request = body.map_or_else(|| http.get(&url), |body| http.post(&url).json(&body));
         let response = request.bearer_auth(token(identity)).send().await.unwrap();
         (response.status().as_u16(), response.json().await.unwrap())
@@ -283,19 +285,18 @@ impl Gate {
     }
 
     /// Runs one of the commands that work on the config and the store.
-    pub async fn operate(&self, arguments: &[&str]) -> Ran {
+    pub async fn operate(&self, arguments: &[&str]) -> CommandOutput {
         run(Command::new(PROGRAM).args(arguments).current_dir(&self.folder), "").await
     }
 
     pub async fn metrics(&self, identity: &str) -> String {
-        let scrape =
-            super::http().get(format!("{}/metrics", self.url)).bearer_auth(token(identity));
+        let scrape = http().get(format!("{}/metrics", self.url)).bearer_auth(token(identity));
         scrape.send().await.unwrap().text().await.unwrap()
     }
 
     /// The published JWKS.
     pub async fn keys(&self) -> String {
-        super::http()
+        http()
             .get(format!("{}/.well-known/jwks.json", self.url))
             .send()
             .await
@@ -306,8 +307,8 @@ impl Gate {
     }
 
     /// Runs SQL on the store, as someone who has got at its file might.
-    pub fn tamper(&self, sql: &str) {
-        rusqlite::Connection::open(self.path("countersign-state/countersign.db"))
+    pub fn execute_sql(&self, sql: &str) {
+        Connection::open(self.path("countersign-state/countersign.db"))
             .unwrap()
             .execute_batch(sql)
             .unwrap();
@@ -323,7 +324,7 @@ impl Gate {
         ran.json()
     }
 
-    pub async fn command(&self, identity: &str, arguments: &[&str], stdin: &str) -> Ran {
+    pub async fn command(&self, identity: &str, arguments: &[&str], stdin: &str) -> CommandOutput {
         run(
             Command::new(PROGRAM).args(arguments).args([
                 "-a",

@@ -4,31 +4,36 @@ mod embedded;
 mod gate;
 mod monitor;
 mod provider;
+mod proxy;
 mod receiver;
 mod slack;
 mod store;
 mod tools;
-mod trap;
 
 use std::time::Duration;
 
-pub use countersign_campaign::free_port;
+use axum::Router;
 use countersign_protocol::{Task, TaskState};
+use serde_json::Value;
+use tokio::net::TcpListener;
+use tokio::time::{sleep, timeout};
+
+pub use countersign_campaign::free_port;
 
 pub use self::browser::Browser;
 pub use self::chat::Chat;
 pub use self::embedded::Embedded;
-pub use self::gate::{Gate, PROGRAM, Ran, digest, run, token};
+pub use self::gate::{CommandOutput, Gate, PROGRAM, digest, run, token};
 pub use self::monitor::Monitor;
 pub use self::provider::Provider;
+pub use self::proxy::{Fault, FaultyProxy};
 pub use self::receiver::Receiver;
 pub use self::slack::Slack;
 pub use self::store::{Intercept, intercepted};
 pub use self::tools::{Mode, Tools};
-pub use self::trap::{Mishap, Trap};
 
 /// Only a bound on a test that hangs: nothing asserts on how long anything takes.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Text that would do harm if a page, a terminal or a chat took it for anything but text.
 pub const HOSTILE: &str =
@@ -40,8 +45,8 @@ pub fn http() -> reqwest::Client {
 }
 
 /// Serves on a free loopback port, and returns the base URL.
-pub async fn serve(make: impl FnOnce(&str) -> axum::Router) -> String {
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+pub async fn serve(make: impl FnOnce(&str) -> Router) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(axum::serve(listener, make(&url)).into_future());
     url
@@ -57,15 +62,16 @@ pub const ALLOW_ALL: &str = "permit (principal, action, resource);\n";
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let wait = async {
         while !holds().await {
-            tokio::time::sleep(Duration::from_millis(20)).await;
+            sleep(Duration::from_millis(20)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, wait).await.unwrap_or_else(|_| panic!("never saw that {what}"));
+    timeout(TIMEOUT, wait).await.unwrap_or_else(|_| panic!("never saw that {what}"));
 }
 
 /// A task's state, its reason, and whether it says that the call ran.
 pub fn ending(task: &Task) -> (TaskState, &str, &str) {
-    let ran = task.status.message.as_ref().and_then(|it| it.metadata.get("ran")?.as_str());
+    let ran =
+        task.status.message.as_ref().and_then(|message| message.metadata.get("ran")?.as_str());
     (task.status.state, task.status.reason().unwrap_or_default(), ran.unwrap_or_default())
 }
 
@@ -75,6 +81,8 @@ pub fn assert_completed(task: &Task) {
 }
 
 #[track_caller]
-pub fn artifact<'a>(task: &'a Task, name: &str) -> &'a serde_json::Value {
-    task.artifact(name).and_then(|it| it.data()).unwrap_or_else(|| panic!("no {name} in {task:?}"))
+pub fn artifact<'a>(task: &'a Task, name: &str) -> &'a Value {
+    task.artifact(name)
+        .and_then(|artifact| artifact.data())
+        .unwrap_or_else(|| panic!("no {name} in {task:?}"))
 }

@@ -1,14 +1,15 @@
 //! A `countersign monitor` process, in its gate's folder.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::PathBuf;
 
 use countersign_client::{Client, Trust};
 use countersign_protocol::Message;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
-use super::{Gate, PROGRAM, artifact, eventually, http, token};
+use super::{Gate, PROGRAM, artifact, eventually, free_port, http, token};
 
 pub struct Monitor {
     pub url: String,
@@ -26,7 +27,7 @@ impl Monitor {
         };
         let agent = format!(
             "[agent]\nname = \"monitor\"\ndescription = \"Under test\"\nlisten = \"127.0.0.1:{}\"\n",
-            super::free_port()
+            free_port()
         );
         let (alerts, supervisor) =
             (identity("clerk", "alerts"), identity("oncall", "skill:service.health"));
@@ -40,7 +41,7 @@ impl Monitor {
         monitor
     }
 
-    pub fn signal(&self, signal: rustix::process::Signal) {
+    pub fn signal(&self, signal: Signal) {
         countersign_campaign::signal(self.process.as_ref().unwrap().id().unwrap(), signal).unwrap();
     }
 
@@ -70,15 +71,15 @@ impl Monitor {
     }
 
     pub fn log(&self) -> String {
-        std::fs::read_to_string(self.folder.join("monitor.log")).unwrap_or_default()
+        fs::read_to_string(self.folder.join("monitor.log")).unwrap_or_default()
     }
 
     pub fn events(&self, kind: &str) -> Vec<Value> {
-        let text = std::fs::read_to_string(self.folder.join("events")).unwrap_or_default();
+        let text = fs::read_to_string(self.folder.join("events")).unwrap_or_default();
         let events = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         events
-            .inspect(|it| assert!(it["error"].is_null(), "{it}"))
-            .filter(|it| it["event"] == kind)
+            .inspect(|event| assert!(event["error"].is_null(), "{event}"))
+            .filter(|event| event["event"] == kind)
             .collect()
     }
 

@@ -11,8 +11,10 @@ use countersign_protocol::Timestamp;
 use http::StatusCode;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use parking_lot::Mutex;
-use rcgen::KeyPair;
+use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256};
 use serde_json::{Value, json};
+
+use super::serve;
 
 pub struct Provider {
     pub url: String,
@@ -49,7 +51,7 @@ impl Provider {
     pub async fn start() -> Self {
         let state = Arc::new(State::default());
         let (one, other) = (state.clone(), state.clone());
-        let url = super::serve(|url| {
+        let url = serve(|url| {
             let found = json!({ "issuer": url, "jwks_uri": format!("{url}/jwks") });
             Router::new()
                 .route("/.well-known/openid-configuration", get(async move || one.answer(found)))
@@ -66,7 +68,7 @@ impl Provider {
     }
 
     pub fn rotate(&self) {
-        self.state.keys.lock().push(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
+        self.state.keys.lock().push(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).unwrap());
     }
 
     pub fn set_down(&self, is_down: bool) {

@@ -7,11 +7,12 @@ use axum::extract::{Path, State};
 use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use countersign_trust::random_token;
 use http::HeaderMap;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{Gate, eventually};
+use super::{Gate, eventually, serve};
 
 pub const APP_TOKEN: &str = "xapp-1-marker-app";
 pub const BOT_TOKEN: &str = "xoxb-marker-bot";
@@ -21,7 +22,7 @@ pub struct Slack {
     url: String,
     /// The channel's messages as they are now. A message's `ts` is its index.
     pub messages: Arc<Mutex<Vec<Value>>>,
-    pub whispers: Arc<Mutex<Vec<Value>>>,
+    pub ephemerals: Arc<Mutex<Vec<Value>>>,
     socket: Arc<tokio::sync::Mutex<Option<WebSocket>>>,
 }
 
@@ -29,7 +30,7 @@ impl Slack {
     pub async fn start() -> Self {
         let mut slack = Self::default();
         let routes = Router::new().route("/api/{method}", post(method)).route("/link", get(link));
-        super::serve(|url| {
+        serve(|url| {
             slack.url = url.into();
             routes.with_state(slack.clone())
         })
@@ -44,14 +45,19 @@ impl Slack {
         let table = "[notify.slack]\napp_token = { file = \"app.token\" }\nbot_token = { file = \"bot.token\" }\nchannel = \"C1\"";
         gate.edit_config("[agent]", &format!("{table}\napi_url = \"{}/api\"\n\n[agent]", self.url));
         for name in ["oncall", "backup", "lead"] {
-            gate.amend(name, &format!("slack = \"U0{}\"", name.to_uppercase()));
+            gate.add_to_identity(name, &format!("slack = \"U0{}\"", name.to_uppercase()));
         }
     }
 
     /// Waits until the message at `index` holds these words.
     pub async fn shows(&self, index: usize, words: &str) -> Value {
-        let found =
-            || self.messages.lock().get(index).filter(|it| it.to_string().contains(words)).cloned();
+        let found = || {
+            self.messages
+                .lock()
+                .get(index)
+                .filter(|message| message.to_string().contains(words))
+                .cloned()
+        };
         eventually(&format!("Slack shows {words:?}"), async || found().is_some()).await;
         found().unwrap()
     }
@@ -60,9 +66,9 @@ impl Slack {
         let mut elements = message["blocks"]
             .as_array()?
             .iter()
-            .filter_map(|it| it["elements"].as_array())
+            .filter_map(|block| block["elements"].as_array())
             .flatten();
-        elements.find(|it| it["action_id"] == action)
+        elements.find(|element| element["action_id"] == action)
     }
 
     async fn push(&self, envelope: Value) -> WebSocket {
@@ -74,8 +80,7 @@ impl Slack {
 
     /// Returns once the gate has acknowledged the click.
     pub async fn click(&self, user: &str, message: &Value, action: &str) {
-        let (id, button) =
-            (countersign_trust::random_token(), Self::button(message, action).unwrap());
+        let (id, button) = (random_token(), Self::button(message, action).unwrap());
         let payload = json!({ "type": "block_actions", "user": { "id": user }, "channel": { "id": "C1" }, "actions": [button] });
         let mut socket = self
             .push(json!({ "type": "interactive", "envelope_id": id, "payload": payload }))
@@ -101,7 +106,9 @@ fn is_within_limits(message: &Value) -> bool {
     let blocks = message["blocks"].as_array().unwrap();
     let fits = |block: &Value| {
         let limit = if block["type"] == "header" { 150 } else { 3000 };
-        block["text"]["text"].as_str().is_none_or(|it| (1..=limit).contains(&it.chars().count()))
+        block["text"]["text"]
+            .as_str()
+            .is_none_or(|text| (1..=limit).contains(&text.chars().count()))
     };
     blocks.len() <= 50 && blocks.iter().all(fits)
 }
@@ -135,7 +142,7 @@ async fn method(
             let index: usize = body["ts"].as_str().unwrap().parse().unwrap();
             messages[index] = body;
         }
-        "chat.postEphemeral" => slack.whispers.lock().push(body),
+        "chat.postEphemeral" => slack.ephemerals.lock().push(body),
         _ => return refuse("unknown_method"),
     }
     Json(answer)

@@ -19,37 +19,37 @@ pub trait Intercept: Send + Sync + 'static {
     async fn before_head(&self, _task_id: &str) {}
 
     /// Called with the name of each store method other than `commit` and `head`, before it runs.
-    fn saw(&self, _method: &'static str) {}
+    fn before_call(&self, _method: &'static str) {}
 }
 
 struct Intercepted {
     inner: Arc<dyn Store>,
-    by: Arc<dyn Intercept>,
+    interceptor: Arc<dyn Intercept>,
     _folder: TempDir,
 }
 
-pub fn intercepted(by: Arc<dyn Intercept>) -> OpenStore {
+pub fn intercepted(interceptor: Arc<dyn Intercept>) -> OpenStore {
     let folder = TempDir::new().unwrap();
     let OpenStore { store: inner, key } =
         OpenStore::new(Sqlite::open(folder.path().join("tasks.db")).unwrap());
-    OpenStore { store: Arc::new(Intercepted { inner, by, _folder: folder }), key }
+    OpenStore { store: Arc::new(Intercepted { inner, interceptor, _folder: folder }), key }
 }
 
 impl Store for Intercepted {}
 
 /// Implements a store trait. The methods in braces are kept as they are written. Each one after
-/// them is reported to [`Intercept::saw`], and then forwarded to the real store.
+/// them is reported to [`Intercept::before_call`], and then forwarded to the real store.
 macro_rules! forward {
     (
-        $job:ident { $($written:tt)* }
+        $store_trait:ident { $($written:tt)* }
         $($name:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*
     ) => {
         #[async_trait]
-        impl $job for Intercepted {
+        impl $store_trait for Intercepted {
             $($written)*
 
             $(async fn $name(&self, $($argument: $kind),*) -> Result<$result, StoreError> {
-                self.by.saw(stringify!($name));
+                self.interceptor.before_call(stringify!($name));
                 self.inner.$name($($argument),*).await
             })*
         }
@@ -59,11 +59,11 @@ macro_rules! forward {
 forward! {
     TaskStore {
         async fn commit(&self, write: &TaskWrite) -> Result<(), StoreError> {
-            self.by.commit(&*self.inner, write).await
+            self.interceptor.commit(&*self.inner, write).await
         }
 
         async fn head(&self, task_id: &str) -> Result<Option<Head>, StoreError> {
-            self.by.before_head(task_id).await;
+            self.interceptor.before_head(task_id).await;
             self.inner.head(task_id).await
         }
     }

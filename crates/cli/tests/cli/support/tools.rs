@@ -2,6 +2,7 @@
 //! Reading a key that starts with `absent` is an error.
 
 use std::collections::BTreeMap;
+use std::future::pending;
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -13,6 +14,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::{eventually, serve};
+
 /// How the server treats a call of `set`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
@@ -22,7 +25,7 @@ pub enum Mode {
     /// It writes, and answers only once the mode changes.
     WritesAndHangs,
     /// It takes the call, writes nothing and never answers.
-    Swallows,
+    NeverAnswers,
     /// It starts an event stream for the answer, and has forgotten the session when that is resumed.
     LosesTheSession,
     /// `get` answers only once the mode changes.
@@ -57,7 +60,7 @@ impl Tools {
         };
         let routes =
             Router::new().route("/mcp", post(handle).get(resume)).with_state(tools.clone());
-        Self { url: super::serve(|_| routes).await + "/mcp", ..tools }
+        Self { url: serve(|_| routes).await + "/mcp", ..tools }
     }
 
     /// The tables for the skill `kv.set`, whose own table is left open for `more`.
@@ -81,7 +84,7 @@ impl Tools {
     }
 
     pub async fn wait_for_calls(&self, count: usize) {
-        super::eventually("the tool was called", async || self.calls().len() >= count).await;
+        eventually("the tool was called", async || self.calls().len() >= count).await;
     }
 
     pub fn set_mode(&self, mode: Mode) {
@@ -107,10 +110,11 @@ impl Tools {
             self.values.lock().insert(key.clone(), arguments["value"].clone());
         }
         let mut call = params.clone();
-        call["authorization"] = headers.get("authorization").and_then(|it| it.to_str().ok()).into();
+        call["authorization"] =
+            headers.get("authorization").and_then(|header| header.to_str().ok()).into();
         self.calls.lock().push(call);
         match mode {
-            Mode::Swallows => std::future::pending().await,
+            Mode::NeverAnswers => pending().await,
             Mode::WritesAndHangs => drop(self.mode.subscribe().wait_for(|now| *now != mode).await),
             Mode::Echoes => {
                 let content = arguments["value"]["content"].as_array().cloned().unwrap_or_default();

@@ -1,5 +1,7 @@
 //! A TCP relay that mishandles one request: the first that has a marker in it.
 
+use std::future::pending;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -8,98 +10,100 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::TIMEOUT;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mishap {
+pub enum Fault {
     /// It arrives, and the connection breaks in place of its answer.
-    CutsTheAnswer,
+    DropsConnection,
     /// It arrives, and no answer ever comes.
-    KeepsTheAnswer,
+    WithholdsResponse,
     /// It arrives only once it is released.
-    DelaysTheRequest,
+    DelaysRequest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Stage {
-    Set,
-    Sprung,
+    Waiting,
+    Caught,
     Released,
     Answered,
 }
 
 #[derive(Clone)]
-pub struct Trap {
+pub struct FaultyProxy {
     pub port: u16,
     marker: &'static str,
-    mishap: Mishap,
+    fault: Fault,
     is_used: Arc<AtomicBool>,
     stage: watch::Sender<Stage>,
 }
 
-impl Trap {
+impl FaultyProxy {
     /// Relays to this loopback port.
-    pub async fn before(port: u16, marker: &'static str, mishap: Mishap) -> Self {
+    pub async fn start(port: u16, marker: &'static str, fault: Fault) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let trap = Self {
+        let proxy = Self {
             port: listener.local_addr().unwrap().port(),
             marker,
-            mishap,
+            fault,
             is_used: Arc::default(),
-            stage: watch::Sender::new(Stage::Set),
+            stage: watch::Sender::new(Stage::Waiting),
         };
-        let shared = trap.clone();
+        let shared = proxy.clone();
         tokio::spawn(async move {
-            while let Ok((near, _)) = listener.accept().await {
-                tokio::spawn(shared.clone().relay(near, port));
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(shared.clone().relay(client, port));
             }
         });
-        trap
+        proxy
     }
 
-    pub async fn sprung(&self) {
-        self.reach(Stage::Sprung).await;
+    pub async fn wait_for_request(&self) {
+        self.wait_for_stage(Stage::Caught).await;
     }
 
     /// Lets a delayed request arrive, and waits until the server has answered it.
     pub async fn release(&self) {
         self.stage.send_replace(Stage::Released);
-        self.reach(Stage::Answered).await;
+        self.wait_for_stage(Stage::Answered).await;
     }
 
-    async fn reach(&self, stage: Stage) {
+    async fn wait_for_stage(&self, stage: Stage) {
         let mut stages = self.stage.subscribe();
-        let reached = timeout(super::PATIENCE, stages.wait_for(|now| *now >= stage)).await;
-        assert!(reached.is_ok(), "the trap was never {stage:?}");
+        let reached = timeout(TIMEOUT, stages.wait_for(|now| *now >= stage)).await;
+        assert!(reached.is_ok(), "the request was never {stage:?}");
     }
 
-    async fn relay(self, mut near: TcpStream, port: u16) -> std::io::Result<()> {
-        let mut far = TcpStream::connect(("127.0.0.1", port)).await?;
+    async fn relay(self, mut client: TcpStream, port: u16) -> io::Result<()> {
+        let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
         let (mut request, mut answer) = (vec![0; 1 << 16], vec![0; 1 << 16]);
         let caught = loop {
             tokio::select! {
-                read = near.read(&mut request) => {
+                read = client.read(&mut request) => {
                     let bytes = &request[..read?];
                     let has_marker = String::from_utf8_lossy(bytes).contains(self.marker);
                     match bytes {
                         [] => return Ok(()),
                         _ if has_marker && !self.is_used.swap(true, SeqCst) => break bytes,
-                        _ => far.write_all(bytes).await?,
+                        _ => server.write_all(bytes).await?,
                     }
                 }
-                read = far.read(&mut answer) => match read? {
+                read = server.read(&mut answer) => match read? {
                     0 => return Ok(()),
-                    length => near.write_all(&answer[..length]).await?,
+                    length => client.write_all(&answer[..length]).await?,
                 },
             }
         };
-        if self.mishap == Mishap::DelaysTheRequest {
-            self.stage.send_replace(Stage::Sprung);
-            self.reach(Stage::Released).await;
+        if self.fault == Fault::DelaysRequest {
+            self.stage.send_replace(Stage::Caught);
+            self.wait_for_stage(Stage::Released).await;
         }
-        far.write_all(caught).await?;
-        assert!(far.read(&mut answer).await? > 0, "the server answers");
+        server.write_all(caught).await?;
+        assert!(server.read(&mut answer).await? > 0, "the server answers");
         self.stage.send_replace(Stage::Answered);
-        if self.mishap == Mishap::KeepsTheAnswer {
-            std::future::pending::<()>().await;
+        if self.fault == Fault::WithholdsResponse {
+            pending::<()>().await;
         }
         Ok(())
     }
