@@ -97,7 +97,13 @@ impl World {
     async fn start() -> Self {
         let (tools, provider, rival) =
             (Tools::start().await, Provider::start().await, Provider::start().await);
-        let more = "tenant_claim = \"org\"\n[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]\n[limits]\nmax_requests_per_second = 100000\nmax_failed_logins_per_minute = 100000";
+        let more = "tenant_claim = \"org\"\n\
+                    [push]\n\
+                    allow_http = true\n\
+                    allow_networks = [\"127.0.0.0/8\"]\n\
+                    [limits]\n\
+                    max_requests_per_second = 100000\n\
+                    max_failed_logins_per_minute = 100000";
         let gate = Gate::start(&format!("{}{}{more}", tools.config(""), provider.config())).await;
         let owner = |name: &str, value: Value| {
             provider.token("owner", json!({ "org": "acme", name: value }))

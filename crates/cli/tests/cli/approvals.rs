@@ -8,8 +8,9 @@ use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::crashes::FACT;
-use crate::support::{Gate, Mode, Tools, artifact, assert_completed, ending, eventually, needing};
+use crate::support::{
+    FACT, Gate, Mode, Tools, artifact, assert_completed, ending, eventually, needing,
+};
 
 const TWO_SRE: &str = r#"@approval("2 of sre") permit (principal, action, resource);"#;
 
@@ -48,10 +49,8 @@ async fn a_decision_names_the_digest_of_the_plan_that_was_shown() {
 
     let decide =
         async |ballot| gate.api("oncall", &format!("/{}/decision", other.id), Some(ballot)).await;
-    assert_eq!(
-        decide(json!({ "decision": "approve", "digest": shown["digest"] })).await.1["error"]["reason"],
-        "DIGEST_MISMATCH"
-    );
+    let (_, refusal) = decide(json!({ "decision": "approve", "digest": shown["digest"] })).await;
+    assert_eq!(refusal["error"]["reason"], "DIGEST_MISMATCH");
     assert_eq!(decide(json!({ "decision": "approve" })).await.0, 400);
     assert_eq!(tools.calls().len(), 0);
 }
@@ -275,8 +274,10 @@ async fn todays_rights_and_policy_decide_not_those_at_the_time_of_the_vote() {
 async fn policy_reads_the_target_input_and_facts_but_never_the_claims() {
     let tools = Tools::start().await;
     tools.values.lock().extend([("free".into(), "open".into()), ("taken".into(), "shut".into())]);
-    let policy = r#"permit (principal, action == Action::"kv.set", resource) when { context.facts.current == "open" && context.input.value < 5 };
-                    permit (principal, action, resource) when { context has reason || context has evidence };
+    let policy = r#"permit (principal, action == Action::"kv.set", resource)
+            when { context.facts.current == "open" && context.input.value < 5 };
+                    permit (principal, action, resource)
+            when { context has reason || context has evidence };
                     forbid (principal, action, resource == Target::"nothing");"#;
     let gate = Gate::with_policy(&tools.config(&format!("target = \"key\"\n{FACT}")), policy).await;
     for (key, value) in [("taken", 1), ("free", 5), ("unset", 1)] {

@@ -63,20 +63,29 @@ async fn verify_finds_an_edited_a_removed_and_a_reordered_record_and_a_cut_tail(
         [0; 3]
     );
 
-    gate.execute_sql("CREATE TABLE true_audit AS SELECT n, checkpoint, record FROM audit; CREATE TABLE true_checkpoints AS SELECT * FROM checkpoints");
-    let restore = "DELETE FROM audit; DELETE FROM checkpoints; INSERT INTO checkpoints SELECT * FROM true_checkpoints; INSERT INTO audit (n, checkpoint, record) SELECT * FROM true_audit;";
+    gate.execute_sql(
+        "CREATE TABLE true_audit AS SELECT n, checkpoint, record FROM audit; \
+         CREATE TABLE true_checkpoints AS SELECT * FROM checkpoints",
+    );
+    let restore = "DELETE FROM audit; \
+                   DELETE FROM checkpoints; \
+                   INSERT INTO checkpoints SELECT * FROM true_checkpoints; \
+                   INSERT INTO audit (n, checkpoint, record) SELECT * FROM true_audit;";
     for (change, without_export) in [
         ("UPDATE audit SET record = replace(record, 'oncall', 'backup')", 1),
         ("DELETE FROM audit WHERE n = 4", 1),
         ("DELETE FROM audit WHERE n <= 6", 1),
         ("DELETE FROM audit WHERE record LIKE '%\"refusal\"%'", 1),
         (
-            "UPDATE audit SET record = (SELECT record FROM true_audit t WHERE t.n = 9 - audit.n) WHERE n IN (4, 5)",
+            "UPDATE audit SET record = \
+             (SELECT record FROM true_audit t WHERE t.n = 9 - audit.n) WHERE n IN (4, 5)",
             1,
         ),
         ("DELETE FROM checkpoints WHERE number = 1", 1),
         (
-            "DELETE FROM checkpoints; UPDATE audit SET checkpoint = NULL; DELETE FROM audit WHERE n <= 6",
+            "DELETE FROM checkpoints; \
+             UPDATE audit SET checkpoint = NULL; \
+             DELETE FROM audit WHERE n <= 6",
             1,
         ),
         (
@@ -84,7 +93,9 @@ async fn verify_finds_an_edited_a_removed_and_a_reordered_record_and_a_cut_tail(
             1,
         ),
         (
-            "DELETE FROM checkpoints WHERE number > (SELECT checkpoint FROM audit WHERE n = 6); DELETE FROM audit WHERE n > 6",
+            "DELETE FROM checkpoints \
+             WHERE number > (SELECT checkpoint FROM audit WHERE n = 6); \
+             DELETE FROM audit WHERE n > 6",
             0,
         ),
     ] {

@@ -20,7 +20,14 @@ async fn task(gate: &Gate, report: &Value) -> Task {
 #[tokio::test]
 async fn a_caller_sees_its_own_skills_with_the_operators_hints_and_no_way_to_vote() {
     let tools = Tools::start().await;
-    let more = "[skills.\"kv.wipe\"]\nmcp = \"kv\"\ntool = \"wipe\"\n[skills.\"kv.get\"]\nmcp = \"kv\"\ntool = \"get\"\nread_only = true\nlisted = false";
+    let more = "[skills.\"kv.wipe\"]\n\
+                mcp = \"kv\"\n\
+                tool = \"wipe\"\n\
+                [skills.\"kv.get\"]\n\
+                mcp = \"kv\"\n\
+                tool = \"get\"\n\
+                read_only = true\n\
+                listed = false";
     let gate = Gate::start(&tools.config(more)).await;
     let listed = async |identity| {
         let listed = Chat::new(&gate, identity).rpc("tools/list", json!({})).await;
@@ -63,7 +70,11 @@ async fn a_caller_sees_its_own_skills_with_the_operators_hints_and_no_way_to_vot
 async fn each_revision_with_a_handshake_is_answered_in_kind() {
     let gate = Gate::start(&Tools::start().await.config("")).await;
     for version in ["2025-06-18", "2025-11-25"] {
-        let hello = json!({ "protocolVersion": version, "capabilities": {}, "clientInfo": { "name": "test", "version": "1" } });
+        let hello = json!({
+            "protocolVersion": version,
+            "capabilities": {},
+            "clientInfo": { "name": "test", "version": "1" },
+        });
         let mut request = Chat::new(&gate, "monitor").request("initialize", hello).build().unwrap();
         request.headers_mut().remove("mcp-protocol-version");
         let answer: Value = http().execute(request).await.unwrap().json().await.unwrap();
@@ -78,23 +89,22 @@ async fn a_call_that_needs_approval_returns_at_once_and_is_one_task_however_ofte
     let chat = Chat::new(&gate, "monitor");
     let reports = join_all((0..8).map(|_| chat.call("kv_set", set(1)))).await;
     let first = &reports[0];
-    assert!(
-        reports.iter().all(|report| report["taskId"] == first["taskId"] && report["state"] == "auth-required"),
-        "{reports:?}"
-    );
+    for report in &reports {
+        assert!(
+            report["taskId"] == first["taskId"] && report["state"] == "auth-required",
+            "{reports:?}"
+        );
+    }
     assert_eq!(
         first["consoleUrl"],
         format!("{}/console/requests/{}", gate.url, first["taskId"].as_str().unwrap())
     );
-    assert_eq!(
-        chat.call("task_status", json!({ "taskId": first["taskId"], "waitSeconds": 0 })).await["state"],
-        "auth-required"
-    );
+    let status =
+        chat.call("task_status", json!({ "taskId": first["taskId"], "waitSeconds": 0 })).await;
+    assert_eq!(status["state"], "auth-required");
     let theirs = Chat::new(&gate, "assistant");
-    assert_eq!(
-        theirs.result("task_status", json!({ "taskId": first["taskId"] })).await["content"][0]["text"],
-        "There is no such task."
-    );
+    let hidden = theirs.result("task_status", json!({ "taskId": first["taskId"] })).await;
+    assert_eq!(hidden["content"][0]["text"], "There is no such task.");
     assert_ne!(theirs.call("kv_set", set(1)).await["taskId"], first["taskId"]);
 
     gate.restart().await;
@@ -156,10 +166,8 @@ async fn a_read_is_made_anew_each_time_and_a_denial_is_an_error() {
     let chat = Chat::new(&gate, "monitor");
     for value in [1, 2] {
         tools.values.lock().insert("a".into(), value.into());
-        assert_eq!(
-            chat.call("kv_get", json!({ "key": "a" })).await["result"]["structuredContent"]["value"],
-            value
-        );
+        let read = chat.call("kv_get", json!({ "key": "a" })).await;
+        assert_eq!(read["result"]["structuredContent"]["value"], value);
     }
     let waiting = task(&gate, &chat.call("kv_set", set(1)).await).await;
     gate.vote("oncall", "deny", &waiting).await.unwrap();

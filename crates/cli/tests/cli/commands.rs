@@ -80,7 +80,15 @@ async fn send_can_wait_through_approval_and_a_bad_ending_exits_0_unless_asked() 
         };
         let (sent, denied) = tokio::join!(gate.command("monitor", &arguments, &request), deny);
         assert_eq!((sent.code, denied.code), (code, 0));
-        assert!(sent.stdout.contains("State: rejected\nReason: APPROVAL_DENIED\nMessage: oncall denied the request: not now."), "{}", sent.stdout);
+        assert!(
+            sent.stdout.contains(
+                "State: rejected\n\
+                 Reason: APPROVAL_DENIED\n\
+                 Message: oncall denied the request: not now."
+            ),
+            "{}",
+            sent.stdout
+        );
     }
 }
 

@@ -170,7 +170,11 @@ async fn a_secret_pasted_into_the_config_is_not_echoed() {
         "[tls]\ncert = \"lead.token\"\nkey = \"lead.token\"\nclient_ca = PASTED",
     ];
     let cases = for_any_secret.iter().flat_map(|tables| PASTED.map(|pasted| (*tables, pasted)));
-    let jwks = "[supervisors.x]\nurl = \"http://127.0.0.1:1\"\njwks = PASTED\ngroups = [\"ai\"]\nescalate_to = \"sre\"";
+    let jwks = "[supervisors.x]\n\
+                url = \"http://127.0.0.1:1\"\n\
+                jwks = PASTED\n\
+                groups = [\"ai\"]\n\
+                escalate_to = \"sre\"";
     for (tables, (secret, part)) in cases.chain([(jwks, (whole_key, "marker0secret"))]) {
         let tables = tables.replace("PASTED", &format!("{secret:?}")).replace("BARE", secret);
         let ran = Gate::configure(&tools.config(&tables)).operate(&["serve", "-o", "json"]).await;
@@ -203,7 +207,12 @@ async fn a_secret_pasted_after_a_flag_is_not_echoed() {
 async fn a_credential_pasted_as_a_kubeconfigs_path_is_not_echoed_through_the_server() {
     for (secret, part) in PASTED {
         let gate = Gate::configure(&format!(
-            "[mcp.a]\ncommand = [\"sh\", \"quote.sh\"]\nenv.KUBECONFIG = {secret:?}\n[skills.a]\nmcp = \"a\"\ntool = \"a\""
+            "[mcp.a]\n\
+             command = [\"sh\", \"quote.sh\"]\n\
+             env.KUBECONFIG = {secret:?}\n\
+             [skills.a]\n\
+             mcp = \"a\"\n\
+             tool = \"a\""
         ));
         gate.write("quote.sh", "echo \"Error: ENOENT, open '$KUBECONFIG'\" >&2");
         let ran = run(&mut gate.serve(), "").await;

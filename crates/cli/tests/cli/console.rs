@@ -170,7 +170,13 @@ async fn a_rule_can_name_the_channels_that_count() {
 async fn hostile_text_is_text_on_every_page_and_in_the_terminal() {
     let tools = Tools::start().await;
     let gate = Gate::start(&tools.config("target = \"key\"")).await;
-    let task = gate.ask(json!({ "input": { "key": HOSTILE, "value": { HOSTILE: 1 } }, "reason": HOSTILE, "evidence": [HOSTILE] })).await;
+    let task = gate
+        .ask(json!({
+            "input": { "key": HOSTILE, "value": { HOSTILE: 1 } },
+            "reason": HOSTILE,
+            "evidence": [HOSTILE],
+        }))
+        .await;
     let browser = Browser::sign_in(&gate, &token("oncall")).await;
     let mut pages = vec![browser.get(&gate, "").await.1];
     let mut printed =

@@ -4,11 +4,13 @@ use countersign_protocol::{Message, SendMessageRequest, Task, TaskState::*};
 use futures_util::future::join_all;
 
 use crate::support::{
-    ALLOW_ALL, Gate, Mode, Tools, artifact, assert_completed, ending, eventually,
+    ALLOW_ALL, FACT, Gate, Mode, Tools, artifact, assert_completed, ending, eventually,
 };
 
-const RECONCILE: &str = r#"reconcile = { tool = "get", arguments = { key = { argument = "key" } }, pointer = "/value", equals = { argument = "value" } }"#;
-pub const FACT: &str = r#"facts.current = { tool = "get", arguments = { key = { argument = "key" } }, pointer = "/value" }"#;
+const RECONCILE: &str = concat!(
+    r#"reconcile = { tool = "get", arguments = { key = { argument = "key" } }, "#,
+    r#"pointer = "/value", equals = { argument = "value" } }"#,
+);
 
 #[tokio::test]
 async fn a_task_killed_while_waiting_is_approved_after_the_restart_and_completes() {

@@ -37,7 +37,10 @@ async fn retention_removes_ended_tasks_and_leaves_open_ones_and_the_audit_trail(
 async fn erasure_leaves_no_trace_of_one_callers_payloads_and_every_proof_still_holds() {
     let tools = Tools::start().await;
     let gate = Gate::start(&tools.config("")).await;
-    let request = json!({ "input": { "key": "marker-key", "value": "marker-value ".repeat(2000) }, "reason": "marker-reason" });
+    let request = json!({
+        "input": { "key": "marker-key", "value": "marker-value ".repeat(2000) },
+        "reason": "marker-reason",
+    });
     let (task, open) = (gate.ask(request).await, gate.ask(Tools::request("b", 1)).await);
     let theirs = gate.send("assistant", Tools::request("c", "kept-value")).await;
     let signed = artifact(&gate.approve_and_wait(&task).await, "receipt").clone();
@@ -141,7 +144,8 @@ async fn the_records_of_idle_targets_and_guards_go_and_a_waiting_plan_still_sees
     let waiting = gate.ask(Tools::request("a", 2)).await;
     let days_left = |gate: &Gate| {
         let db = Connection::open(gate.path("countersign-state/countersign.db")).unwrap();
-        let sql = "SELECT round((due / 1000 - unixepoch()) / 86400.0) FROM records WHERE key GLOB 'gate/[tg][au]*' ORDER BY key";
+        let sql = "SELECT round((due / 1000 - unixepoch()) / 86400.0) FROM records \
+                   WHERE key GLOB 'gate/[tg][au]*' ORDER BY key";
         let mut select = db.prepare(sql).unwrap();
         select
             .query_map([], |row| row.get(0))

@@ -3,10 +3,12 @@
 use countersign_protocol::{Task, TaskState::*};
 use serde_json::{Value, json};
 
-use crate::support::{ALLOW_ALL, Browser, Gate, Mode, Tools, assert_completed, ending, token};
+use crate::support::{
+    ALLOW_ALL, Browser, FACT, Gate, Mode, Tools, assert_completed, ending, token,
+};
 
-const FACT: &str = r#"facts.current = { tool = "get", arguments = { key = { argument = "key" } }, pointer = "/value" }"#;
-const IF_OPEN: &str = r#"@id("if-open") permit (principal, action, resource) when { context.facts.current == "open" };"#;
+const IF_OPEN: &str = r#"@id("if-open") permit (principal, action, resource)
+    when { context.facts.current == "open" };"#;
 
 /// All that a requester gets, less what differs between any two requests.
 async fn seen(gate: &Gate, task: &Task) -> Value {
@@ -25,8 +27,10 @@ async fn seen(gate: &Gate, task: &Task) -> Value {
 #[tokio::test]
 async fn a_request_that_no_fact_could_permit_reads_nothing() {
     let tools = Tools::start().await;
-    let policy = r#"permit (principal in Group::"bots", action, resource) when { context.facts.current == "open" && context.input.value < 5 };
-        forbid (principal, action, resource == Target::"vault") when { context.facts has current || context.input.value > 0 };"#;
+    let policy = r#"permit (principal in Group::"bots", action, resource)
+            when { context.facts.current == "open" && context.input.value < 5 };
+        forbid (principal, action, resource == Target::"vault")
+            when { context.facts has current || context.input.value > 0 };"#;
     let gate = Gate::with_policy(&tools.config(&format!("target = \"key\"\n{FACT}")), policy).await;
     for (caller, key, value) in [
         ("assistant", "a", 1),
@@ -54,8 +58,11 @@ async fn a_denial_looks_the_same_whatever_was_read_and_the_operator_sees_why() {
         .map(|(key, value)| (key.into(), value)),
     );
     let policy = format!(
-        r#"{IF_OPEN} @id("barred") forbid (principal, action, resource) when {{ context.facts.current == "barred" }};
-        @id("unread") forbid (principal, action, resource) when {{ context.input.key == "unread" }};"#
+        r#"{IF_OPEN}
+        @id("barred") forbid (principal, action, resource)
+            when {{ context.facts.current == "barred" }};
+        @id("unread") forbid (principal, action, resource)
+            when {{ context.input.key == "unread" }};"#
     );
     let gate = Gate::with_policy(&tools.config(FACT), &policy).await;
     let expected = seen(&gate, &gate.send("monitor", Tools::request("unread", 1)).await).await;

@@ -166,7 +166,14 @@ async fn a_scale_shows_in_the_list_of_services_and_makes_only_another_scale_stal
     assert_eq!(ending(&site.gate.approve_and_wait(&two).await), (Failed, "PLAN_STALE", "no"));
 
     let listed = site.gate.send("assistant", request("services", json!({}))).await;
-    let service = |name, replicas| json!({ "name": name, "id": service_id(name), "replicas": replicas, "detail": "Running" });
+    let service = |name, replicas| {
+        json!({
+            "name": name,
+            "id": service_id(name),
+            "replicas": replicas,
+            "detail": "Running",
+        })
+    };
     assert_eq!(
         artifact(&listed, "result")["services"],
         json!([service("api", 1), service("web", 5)])

@@ -148,7 +148,12 @@ async fn a_monitors_config_is_examined_and_each_of_its_faults_is_found() {
     })
     .await;
     let sound = format!(
-        "[prometheus]\nurl = {prometheus:?}\n[services.web]\nhealth = \"{}/healthz\"\nskill = \"kv.set\"\ninput = {{ key = \"a\", value = 1 }}",
+        "[prometheus]\n\
+         url = {prometheus:?}\n\
+         [services.web]\n\
+         health = \"{}/healthz\"\n\
+         skill = \"kv.set\"\n\
+         input = {{ key = \"a\", value = 1 }}",
         gate.url
     );
     let monitor = Monitor::start(&gate, &sound).await;
@@ -195,14 +200,39 @@ fn account_token(issued: i64, expires: Option<i64>, more: Value) -> String {
 fn kubeconfig(credential: &str) -> String {
     let stale = account_token(-900, Some(-800), json!({}));
     format!(
-        "apiVersion: v1\nclusters: null\ncontexts:\n- context:\n    cluster: c\n    user: admin\n  name: old\n- context:\n    cluster: c\n    user: countersign\n  name: prod\ncurrent-context: prod\nkind: Config\nusers:\n- name: admin\n  user:\n    token: {stale}\n- name: countersign\n  user:\n    {credential}\n"
+        "apiVersion: v1
+clusters: null
+contexts:
+- context:
+    cluster: c
+    user: admin
+  name: old
+- context:
+    cluster: c
+    user: countersign
+  name: prod
+current-context: prod
+kind: Config
+users:
+- name: admin
+  user:
+    token: {stale}
+- name: countersign
+  user:
+    {credential}
+"
     )
 }
 
 #[tokio::test]
 async fn a_kubernetes_token_is_warned_of_before_it_runs_out_and_never_shown() {
     let gate = Gate::configure(
-        "[mcp.cluster]\ncommand = [\"sh\", \"server.sh\"]\nenv = { KUBECONFIG = \"kubeconfig\" }\n[skills.note]\nmcp = \"cluster\"\ntool = \"note\"",
+        "[mcp.cluster]\n\
+         command = [\"sh\", \"server.sh\"]\n\
+         env = { KUBECONFIG = \"kubeconfig\" }\n\
+         [skills.note]\n\
+         mcp = \"cluster\"\n\
+         tool = \"note\"",
     );
     gate.write("server.sh", include_str!("../fixtures/server.sh"));
     gate.write("pod.token", &account_token(0, Some(1), json!({ "pod": { "name": "gate-0" } })));

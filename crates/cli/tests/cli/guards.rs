@@ -32,7 +32,12 @@ async fn twenty_requests_at_once_against_a_budget_of_three_make_exactly_three_ca
 #[tokio::test]
 async fn a_cost_budget_by_caller_asks_for_more_approval_once_it_is_spent() {
     let tools = Tools::start().await;
-    let guard = "cost = 6\n[guards.spend]\nper = \"person\"\nmax_cost = 10\nwindow = \"1h\"\napproval = \"leads\"";
+    let guard = "cost = 6\n\
+                 [guards.spend]\n\
+                 per = \"person\"\n\
+                 max_cost = 10\n\
+                 window = \"1h\"\n\
+                 approval = \"leads\"";
     let gate = Gate::with_policy(&tools.config(guard), ALLOW_ALL).await;
     for caller in ["monitor", "assistant"] {
         assert_completed(&gate.send(caller, Tools::request("a", 1)).await);

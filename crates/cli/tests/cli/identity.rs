@@ -51,7 +51,10 @@ async fn with_the_provider_down_cached_keys_work_and_unknown_ones_fail_until_it_
 async fn one_person_behind_several_identities_fills_one_seat_and_never_on_their_own_request() {
     let (tools, provider) = (Tools::start().await, Provider::start().await);
     let mut gate = Gate::configure(&format!(
-        "{}{}person_claim = \"email\"\ngrants.sre = [\"approve\"]\n[policy]\nfile = \"policy.cedar\"",
+        "{}{}person_claim = \"email\"\n\
+         grants.sre = [\"approve\"]\n\
+         [policy]\n\
+         file = \"policy.cedar\"",
         tools.config(""),
         provider.config()
     ));
@@ -103,10 +106,15 @@ async fn a_stream_ends_when_its_token_expires() {
 }
 
 #[tokio::test]
-async fn the_card_names_what_is_configured_and_an_unlisted_skill_shows_only_to_those_who_may_use_it()
- {
+async fn the_card_names_its_schemes_and_shows_an_unlisted_skill_only_to_those_who_may_use_it() {
     let (tools, provider) = (Tools::start().await, Provider::start().await);
-    let hidden = "[skills.\"kv.wipe\"]\nmcp = \"kv\"\ntool = \"wipe\"\nlisted = false\n[identities.script]\napi_key = { file = \"key\" }\nscopes = [\"skill:kv.wipe\"]\n";
+    let hidden = "[skills.\"kv.wipe\"]\n\
+                  mcp = \"kv\"\n\
+                  tool = \"wipe\"\n\
+                  listed = false\n\
+                  [identities.script]\n\
+                  api_key = { file = \"key\" }\n\
+                  scopes = [\"skill:kv.wipe\"]\n";
     let mut gate = Gate::configure(&format!("{}{}", tools.config(hidden), provider.config()));
     gate.write("key", "the-key-of-the-script\r\n");
     gate.restart().await;
@@ -192,7 +200,12 @@ async fn limits_apply_by_caller_and_say_when_to_come_back() {
     .await;
     let task = gate.ask(Tools::request("a", 1)).await;
     let send = async |token: &str| {
-        let request = json!({ "jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": { "message": Message::from(Tools::request("b", 1)) } });
+        let request = json!({
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": "SendMessage",
+            "params": { "message": Message::from(Tools::request("b", 1)) },
+        });
         let response = http()
             .post(&gate.url)
             .header("a2a-version", "1.0")

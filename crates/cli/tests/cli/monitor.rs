@@ -103,7 +103,13 @@ async fn a_signed_push_brings_the_ending_a_forged_one_does_not_and_no_recovery_i
     monitor.alert("clerk", "firing", 1).await;
     let task = request(&site.gate, &monitor, 1).await;
     monitor.restart().await;
-    let forged = json!({ "statusUpdate": { "taskId": task.id, "contextId": task.context_id, "status": { "state": "TASK_STATE_COMPLETED" } } });
+    let forged = json!({
+        "statusUpdate": {
+            "taskId": task.id,
+            "contextId": task.context_id,
+            "status": { "state": "TASK_STATE_COMPLETED" },
+        },
+    });
     let post = async || {
         http()
             .post(format!("{}/push/web", monitor.url))
@@ -153,7 +159,13 @@ async fn missing_data_is_no_outage_and_a_value_past_its_threshold_is() {
     };
     let url = serve(|_| Router::new().route("/api/v1/query", get(query))).await;
     let watch = format!(
-        "[prometheus]\nurl = {url:?}\n[services.web]\nquery = \"up\"\nbelow = 1\ninterval = \"20ms\"\nfor = \"40ms\""
+        "[prometheus]\n\
+         url = {url:?}\n\
+         [services.web]\n\
+         query = \"up\"\n\
+         below = 1\n\
+         interval = \"20ms\"\n\
+         for = \"40ms\""
     );
     let monitor = Monitor::start(&site.gate, &watch).await;
     eventually("it has asked many times", async || state.lock().1 > 10).await;
@@ -192,7 +204,14 @@ async fn nothing_is_sent_to_a_gate_without_the_skill_or_with_other_keys() {
 #[tokio::test]
 async fn a_mistake_in_its_config_is_named() {
     let gate = Gate::configure("");
-    let head = "[agent]\nname = \"m\"\ndescription = \"d\"\nlisten = \"127.0.0.1:0\"\n[gate]\nurl = \"http://127.0.0.1:1\"\ntoken = { file = \"monitor.token\" }\n[services.web]\n";
+    let head = "[agent]\n\
+                name = \"m\"\n\
+                description = \"d\"\n\
+                listen = \"127.0.0.1:0\"\n\
+                [gate]\n\
+                url = \"http://127.0.0.1:1\"\n\
+                token = { file = \"monitor.token\" }\n\
+                [services.web]\n";
     for (lines, expected) in [
         ("", "nothing says when"),
         ("query = \"up\"", "a threshold go together"),

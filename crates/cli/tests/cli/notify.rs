@@ -168,7 +168,9 @@ async fn events_wait_through_an_outage_and_a_restart_and_arrive_signed_and_in_or
 async fn a_plan_with_a_private_fact_cannot_be_approved_where_the_fact_is_not_shown() {
     let tools = Tools::start().await;
     tools.values.lock().insert("a".into(), "for approvers".into());
-    let (gate, slack) = with_slack(&tools, "[skills.\"kv.set\".facts]\nold = { tool = \"get\", arguments = { key = \"a\" }, private = true }").await;
+    let fact = "[skills.\"kv.set\".facts]\n\
+                old = { tool = \"get\", arguments = { key = \"a\" }, private = true }";
+    let (gate, slack) = with_slack(&tools, fact).await;
     gate.ask(Tools::request("a", 1)).await;
     let message = slack.shows(0, "facts are private").await;
     assert!(

@@ -33,7 +33,13 @@ pub const COUNTS: [(&str, u32); 17] = [
 
 pub async fn scripted_run(tools: &Tools) -> Gate {
     let mut gate = Gate::configure(&tools.config("cost = 3\ntarget = \"key\""));
-    gate.edit_config("[identities.clerk]", "[identities.prometheus]\ntoken = { file = \"p.token\" }\nscopes = [\"observe\"]\n[identities.clerk]");
+    gate.edit_config(
+        "[identities.clerk]",
+        "[identities.prometheus]\n\
+         token = { file = \"p.token\" }\n\
+         scopes = [\"observe\"]\n\
+         [identities.clerk]",
+    );
     gate.write("p.token", &token("prometheus"));
     gate.restart().await;
     let message = Message::from(Tools::request("a", 1));

@@ -15,7 +15,13 @@ async fn check_finds_a_rule_that_cannot_work_and_leaves_no_state_behind() {
     );
     let ran = gate.operate(&["policy", "check"]).await;
     assert_eq!(ran.code, 0, "{}{}", ran.stdout, ran.stderr);
-    gate.write("next.cedar", &format!("{ALLOW_ALL}forbid (principal, action, resource) when {{ context.input.kee == \"root\" }};"));
+    gate.write(
+        "next.cedar",
+        &format!(
+            "{ALLOW_ALL}forbid (principal, action, resource) \
+             when {{ context.input.kee == \"root\" }};"
+        ),
+    );
     let ran = gate.operate(&["policy", "check", "--policy", "next.cedar"]).await;
     assert!(
         ran.code == 1 && ran.stdout.contains("next.cedar:2:") && ran.stdout.contains("kee"),
@@ -39,7 +45,10 @@ async fn explain_names_the_rule_and_replay_lists_what_would_differ_and_neither_c
         gate.send("monitor", Tools::request("dev", 1)).await,
         gate.send("monitor", Tools::request("prod", 1)).await,
     );
-    let rules = "@id(\"prod\") @approval(\"2 of sre\") permit (principal, action, resource == Target::\"prod\");\n@id(\"no-root\") forbid (principal in Group::\"bots\", action, resource == Target::\"root\");";
+    let rules = "@id(\"prod\") @approval(\"2 of sre\") \
+                 permit (principal, action, resource == Target::\"prod\");\n\
+                 @id(\"no-root\") \
+                 forbid (principal in Group::\"bots\", action, resource == Target::\"root\");";
     gate.write("next.cedar", &format!("{ALLOW_ALL}{rules}"));
     for (caller, key, words) in [
         ("monitor", "dev", &["runs at once"][..]),

@@ -42,8 +42,10 @@ enum Step {
 
 fn step() -> impl Strategy<Value = Step> {
     let voter = || 0..VOTERS.len();
+    let approve = (prop::collection::vec(voter(), 1..3), prop::bool::weighted(0.25))
+        .prop_map(|(voters, stale)| Step::Approve { voters, stale });
     prop_oneof![
-        16 => (prop::collection::vec(voter(), 1..3), prop::bool::weighted(0.25)).prop_map(|(voters, stale)| Step::Approve { voters, stale }),
+        16 => approve,
         1 => voter().prop_map(Step::Deny),
         5 => voter().prop_map(Step::Return),
         1 => Just(Step::Cancel),
@@ -184,7 +186,13 @@ async fn no_order_of_events_makes_a_call_without_a_full_quorum_on_its_plan_or_tw
     let (mut seeded, mut calls) = (TestRunner::deterministic(), 0);
     for index in 0..RUNS {
         let (tools, policy) = (Tools::start().await, index % POLICIES.len());
-        let mut gate = Gate::configure(&tools.config("[limits]\nmax_requests_per_second = 100000\n[policy]\nfile = \"policy.cedar\"\nexpiry = \"30m\""));
+        let mut gate = Gate::configure(&tools.config(
+            "[limits]\n\
+             max_requests_per_second = 100000\n\
+             [policy]\n\
+             file = \"policy.cedar\"\n\
+             expiry = \"30m\"",
+        ));
         gate.edit_config("[\"approve\"]\ngroups = []", "[\"approve\"]\ngroups = [\"clerks\"]");
         gate.write("policy.cedar", &needing(POLICIES[policy].0));
         gate.restart().await;

@@ -13,7 +13,9 @@ const ALLOW: &str = "permit (principal, action, resource);";
 #[tokio::test]
 async fn the_card_shows_nothing_internal_and_fixed_arguments_cannot_be_overridden() {
     let tools = Tools::start().await;
-    let skill = "description = \"Sets a flag\"\ndescribe.key = \"The flag\"\nfixed.cluster = \"eu-internal\"";
+    let skill = "description = \"Sets a flag\"\n\
+                 describe.key = \"The flag\"\n\
+                 fixed.cluster = \"eu-internal\"";
     let gate = Gate::with_policy(&tools.config(skill), ALLOW).await;
     let card = gate.client("monitor").await.card().served().to_string();
     for hidden in ["internal", "cluster", "wipe", &tools.url] {
@@ -128,7 +130,12 @@ async fn a_caller_without_the_scope_gets_403_and_no_task() {
     for (identity, status, code) in
         [("monitor", 403, -31403), ("oncall", 403, -31403), ("nobody", 401, -31401)]
     {
-        let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": { "message": Message::from(Tools::request("a", 1)) } });
+        let call = json!({
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": "SendMessage",
+            "params": { "message": Message::from(Tools::request("a", 1)) },
+        });
         let response =
             http.post(&gate.url).bearer_auth(token(identity)).json(&call).send().await.unwrap();
         assert_eq!(

@@ -15,9 +15,18 @@ async fn planted_secrets_reach_no_log_card_error_page_notification_or_byte_of_th
     let (tools, provider, slack) =
         (Tools::start().await, Provider::start().await, Slack::start().await);
     let (pushes, pager) = (Receiver::start().await, Receiver::start().await);
-    let skill = "target = \"key\"\nsecret_arguments = [\"value\"]\nsecret_results = [\"stored\"]\nfacts.old = { tool = \"get\", arguments = { key = { argument = \"key\" } }, secret = true }";
+    let skill = "target = \"key\"\n\
+                 secret_arguments = [\"value\"]\n\
+                 secret_results = [\"stored\"]\n\
+                 facts.old = { tool = \"get\", arguments = { key = { argument = \"key\" } }, \
+                 secret = true }";
     let mut gate = Gate::configure(&format!(
-        "{}{}[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]\n[notify.webhooks.pager]\nurl = {{ file = \"pager.url\" }}\nheaders.x-key = {{ file = \"pager.key\" }}",
+        "{}{}[push]\n\
+         allow_http = true\n\
+         allow_networks = [\"127.0.0.0/8\"]\n\
+         [notify.webhooks.pager]\n\
+         url = {{ file = \"pager.url\" }}\n\
+         headers.x-key = {{ file = \"pager.key\" }}",
         tools.config(skill),
         provider.config()
     ));
@@ -35,7 +44,11 @@ async fn planted_secrets_reach_no_log_card_error_page_notification_or_byte_of_th
     let mut request = Tools::request("db", value.clone());
     request["reason"] = "replace it with marker-field".into();
     let task = gate.ask(request).await;
-    let push = json!({ "url": pushes.url, "token": "marker-push-token", "authentication": { "scheme": "Bearer", "credentials": "marker-push-credential" } });
+    let push = json!({
+        "url": pushes.url,
+        "token": "marker-push-token",
+        "authentication": { "scheme": "Bearer", "credentials": "marker-push-credential" },
+    });
     let monitor = gate.client("monitor").await;
     monitor
         .create_push_config(
@@ -156,7 +169,11 @@ async fn a_result_that_fails_a_check_is_withheld_and_the_task_says_that_the_call
 async fn the_config_limits_a_results_media_types_links_and_size() {
     let tools = Tools::start().await;
     tools.set_mode(Mode::Echoes);
-    let limits = "secret_arguments = [\"value\"]\n[artifacts]\nmedia_types = [\"image/*\"]\nurl_hosts = [\"*.example.com\"]\nmax_bytes = 5000";
+    let limits = "secret_arguments = [\"value\"]\n\
+                  [artifacts]\n\
+                  media_types = [\"image/*\"]\n\
+                  url_hosts = [\"*.example.com\"]\n\
+                  max_bytes = 5000";
     let gate = Gate::with_policy(&tools.config(limits), ALLOW_ALL).await;
     let link = |uri| json!({ "type": "resource_link", "name": "log", "uri": uri });
     for (block, why) in [

@@ -17,8 +17,14 @@ use crate::support::{
     token,
 };
 
-const HELLO: &str = r#"{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"dump","version":"1"}}"#;
-const TOOLS: &str = r#"{"tools":[{"name":"dump","inputSchema":{"type":"object"}},{"name":"act","inputSchema":{"type":"object"}}]}"#;
+const HELLO: &str = concat!(
+    r#"{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"#,
+    r#""serverInfo":{"name":"dump","version":"1"}}"#,
+);
+const TOOLS: &str = concat!(
+    r#"{"tools":[{"name":"dump","inputSchema":{"type":"object"}},"#,
+    r#"{"name":"act","inputSchema":{"type":"object"}}]}"#,
+);
 
 /// `dump` answers with the file "answer", and notes that in "dumps". The id comes last, as from the
 /// official JavaScript SDK.
@@ -76,7 +82,10 @@ async fn dumping(transport: &str) -> Gate {
         [skills]
         dump = { mcp = "big", tool = "dump", read_only = true }
         whole = { mcp = "big", tool = "act", facts.all = { tool = "dump", optional = true } }
-        part = { mcp = "big", tool = "act", facts.count = { tool = "dump", pointer = "/count", precondition = false } }
+        [skills.part]
+        mcp = "big"
+        tool = "act"
+        facts.count = { tool = "dump", pointer = "/count", precondition = false }
         [policy]
         file = "policy.cedar""#,
     );

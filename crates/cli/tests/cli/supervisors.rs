@@ -72,7 +72,12 @@ impl Supervisor {
 
     async fn gate(&self, tools: &Tools, seats: &str, more: &str) -> Gate {
         let table = format!(
-            "[supervisors.reviewer]\nurl = {:?}\nskills = [\"kv.set\"]\ngroups = [\"guardrail\"]\nescalate_to = \"leads\"\n{more}",
+            "[supervisors.reviewer]\n\
+             url = {:?}\n\
+             skills = [\"kv.set\"]\n\
+             groups = [\"guardrail\"]\n\
+             escalate_to = \"leads\"\n\
+             {more}",
             self.url
         );
         Gate::with_policy(&tools.config(&table), &needing(seats)).await

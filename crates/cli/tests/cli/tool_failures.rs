@@ -140,7 +140,11 @@ async fn a_plan_is_stale_once_its_tools_schema_has_changed_with_or_without_a_res
 #[tokio::test]
 async fn a_busy_stdio_server_and_its_children_die_with_a_gate_that_is_killed() {
     let mut gate = Gate::configure(
-        "[mcp.bell]\ncommand = [\"sh\", \"server.sh\"]\n[skills.ring]\nmcp = \"bell\"\ntool = \"ring\"",
+        "[mcp.bell]\n\
+         command = [\"sh\", \"server.sh\"]\n\
+         [skills.ring]\n\
+         mcp = \"bell\"\n\
+         tool = \"ring\"",
     );
     gate.write("server.sh", include_str!("stdio_server.sh"));
     assert!(Command::new("mkfifo").arg(gate.path("busy")).status().unwrap().success());

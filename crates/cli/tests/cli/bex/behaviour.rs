@@ -20,7 +20,8 @@ async fn an_api_key_works_as_an_oauth_client_and_as_a_bearer_token() {
     site.gate.vote("oncall", "deny", &task).await.unwrap();
 
     let oauth = format!(
-        "oauth = {{ token_url = {:?}, client_id = {:?}, client_secret = {{ file = \"bex.token\" }} }}",
+        "oauth = {{ token_url = {:?}, client_id = {:?}, \
+         client_secret = {{ file = \"bex.token\" }} }}",
         site.platform.token_url(),
         key.id
     );
@@ -125,7 +126,9 @@ async fn a_forbid_on_either_spelling_stops_both_even_after_a_relabel() {
     site.gate.edit_config("[mcp.bex]", "[policy]\nfile = \"policy.cedar\"\n[mcp.bex]");
     for forbidden in ["web", &id] {
         let policy = format!(
-            "permit (principal, action, resource);\nforbid (principal, action, resource) when {{ context.input has service && context.input.service == {forbidden:?} }};"
+            "permit (principal, action, resource);\n\
+             forbid (principal, action, resource) \
+             when {{ context.input has service && context.input.service == {forbidden:?} }};"
         );
         site.gate.write("policy.cedar", &policy);
         site.gate.restart().await;

@@ -15,7 +15,10 @@ const EARLIER_REVISIONS: &str = "deployment.kubernetes.io/revision-history";
 pub struct Cluster(BTreeMap<String, Vec<String>>);
 
 fn template(name: &str, image: &str) -> Value {
-    json!({ "metadata": { "labels": { "app": name } }, "spec": { "containers": [{ "name": "main", "image": image }] } })
+    json!({
+        "metadata": { "labels": { "app": name } },
+        "spec": { "containers": [{ "name": "main", "image": image }] },
+    })
 }
 
 impl Cluster {
@@ -33,11 +36,25 @@ impl Cluster {
             "apiVersion": "apps/v1",
             "kind": "Deployment",
             "metadata": {
-                "name": name, "namespace": "shop", "uid": format!("uid-of-{name}"), "generation": revision,
-                "labels": { "app": name }, "annotations": { REVISION: revision.to_string() },
+                "name": name,
+                "namespace": "shop",
+                "uid": format!("uid-of-{name}"),
+                "generation": revision,
+                "labels": { "app": name },
+                "annotations": { REVISION: revision.to_string() },
             },
-            "spec": { "replicas": 2, "selector": { "matchLabels": { "app": name } }, "template": template(name, self.live(name)) },
-            "status": { "observedGeneration": revision, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2, "availableReplicas": 2 },
+            "spec": {
+                "replicas": 2,
+                "selector": { "matchLabels": { "app": name } },
+                "template": template(name, self.live(name)),
+            },
+            "status": {
+                "observedGeneration": revision,
+                "replicas": 2,
+                "updatedReplicas": 2,
+                "readyReplicas": 2,
+                "availableReplicas": 2,
+            },
         }))
     }
 
@@ -61,8 +78,15 @@ impl Cluster {
                 "apiVersion": "apps/v1",
                 "kind": "ReplicaSet",
                 "metadata": {
-                    "name": format!("{name}-{hash}"), "namespace": "shop", "labels": template["metadata"]["labels"],
-                    "annotations": annotations, "ownerReferences": [{ "kind": "Deployment", "name": name, "uid": format!("uid-of-{name}") }],
+                    "name": format!("{name}-{hash}"),
+                    "namespace": "shop",
+                    "labels": template["metadata"]["labels"],
+                    "annotations": annotations,
+                    "ownerReferences": [{
+                        "kind": "Deployment",
+                        "name": name,
+                        "uid": format!("uid-of-{name}"),
+                    }],
                 },
                 "spec": { "replicas": pods, "template": template },
                 "status": { "replicas": pods, "readyReplicas": pods },
@@ -90,7 +114,13 @@ impl Cluster {
             "yaml" => Some(format!("apiVersion: v1\nitems: {}\nkind: List\n", json!(sets))),
             // The server cuts the items of a list in JSON down to little more than their names.
             "json" => {
-                let short = |set: &Value| json!({ "name": set["metadata"]["name"], "namespace": "shop", "kind": set["kind"] });
+                let short = |set: &Value| {
+                    json!({
+                        "name": set["metadata"]["name"],
+                        "namespace": "shop",
+                        "kind": set["kind"],
+                    })
+                };
                 Some(json!({ "items": sets.iter().map(short).collect::<Value>() }).to_string())
             }
             _ => None,

@@ -200,7 +200,8 @@ async fn a_kubernetes_rollback_can_still_be_approved_in_slack() {
 /// The service does not exist, so a read would have failed.
 #[tokio::test]
 async fn a_rule_about_the_namespace_is_applied_before_any_read() {
-    let rule = r#"@id("shop") forbid (principal, action, resource) when { context.facts.namespace == "shop" };"#;
+    let rule = r#"@id("shop") forbid (principal, action, resource)
+        when { context.facts.namespace == "shop" };"#;
     let site = Site::open(Database::Sqlite, rule).await;
     let task =
         site.gate.send("monitor", Addressing::Cluster.service("absent").rollback("absent")).await;

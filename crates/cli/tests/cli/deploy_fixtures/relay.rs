@@ -35,7 +35,11 @@ fn answer<T: StandIn>(stand_in: &mut T, request: &Value) -> Option<Value> {
     let (id, params) = (request.get("id")?, &request["params"]);
     let result = match request["method"].as_str()? {
         "initialize" => {
-            json!({ "protocolVersion": "2025-06-18", "capabilities": { "tools": {} }, "serverInfo": { "name": "stand-in", "version": "1" } })
+            json!({
+                "protocolVersion": "2025-06-18",
+                "capabilities": { "tools": {} },
+                "serverInfo": { "name": "stand-in", "version": "1" },
+            })
         }
         "tools/list" => json!({ "tools": T::TOOLS.iter().map(describe).collect::<Value>() }),
         "tools/call" => {
@@ -54,5 +58,8 @@ fn answer<T: StandIn>(stand_in: &mut T, request: &Value) -> Option<Value> {
 fn describe((name, required): &(&str, &[&str])) -> Value {
     let properties: Map<_, _> =
         required.iter().map(|&argument| (argument.into(), json!({ "type": "string" }))).collect();
-    json!({ "name": name, "inputSchema": { "type": "object", "properties": properties, "required": required } })
+    json!({
+        "name": name,
+        "inputSchema": { "type": "object", "properties": properties, "required": required },
+    })
 }

@@ -34,7 +34,8 @@ async fn an_approver_signs_in_and_denies_returns_and_approves_on_a_phone_and_a_d
             site.platform.deploys.release(service, &format!("{service}:{release}")).await;
         }
     }
-    let client = "console = { client_id = \"console\", client_secret = { file = \"secret\" }, scopes = [\"openid\", \"offline_access\", \"approve\"] }";
+    let client = "console = { client_id = \"console\", client_secret = { file = \"secret\" }, \
+                  scopes = [\"openid\", \"offline_access\", \"approve\"] }";
     site.gate.edit_config(
         "[agent]",
         &format!("{}{client}\n[policy]\nfile = \"policy.cedar\"\n[agent]", table(&issuer)),

@@ -14,10 +14,16 @@ const MALWARE: &str = "countersign-test-malware";
 
 #[tokio::test]
 #[ignore = "needs real parts"]
-async fn malware_is_withheld_by_the_gate_and_refused_by_the_client_and_so_is_all_that_cannot_be_scanned()
- {
+async fn the_gate_and_the_client_stop_malware_and_the_gate_stops_what_cannot_be_scanned() {
     let tools = Tools::start().await;
-    let mut gate = Gate::configure(&tools.config("[skills.\"kv.get\"]\nmcp = \"kv\"\ntool = \"get\"\n[policy]\nfile = \"policy.cedar\"\n#scan"));
+    let mut gate = Gate::configure(&tools.config(
+        "[skills.\"kv.get\"]\n\
+         mcp = \"kv\"\n\
+         tool = \"get\"\n\
+         [policy]\n\
+         file = \"policy.cedar\"\n\
+         #scan",
+    ));
     let socket = gate.path("clamd.sock").display().to_string();
     let signature: String = MALWARE.bytes().map(|byte| format!("{byte:02x}")).collect();
     gate.write("own.ndb", &format!("Test.Malware:0:*:{signature}\n"));

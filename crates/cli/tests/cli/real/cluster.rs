@@ -70,13 +70,26 @@ impl Cluster {
         )
         .unwrap();
         let mut processes = vec![
-            spawn("etcd", format!("--data-dir etcd --unsafe-no-fsync --listen-client-urls {etcd} --advertise-client-urls {etcd} --listen-peer-urls {peer}")),
-            spawn("kube-apiserver", format!(
-                "--etcd-servers {etcd} --cert-dir certs --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {port}
-                 --token-auth-file tokens.csv --authorization-mode RBAC --endpoint-reconciler-type none
-                 --disable-admission-plugins ServiceAccount --service-cluster-ip-range 10.0.0.0/24 --service-account-issuer https://localhost
-                 --service-account-key-file accounts.key --service-account-signing-key-file accounts.key"
-            )),
+            spawn(
+                "etcd",
+                format!(
+                    "--data-dir etcd --unsafe-no-fsync --listen-client-urls {etcd} \
+                     --advertise-client-urls {etcd} --listen-peer-urls {peer}"
+                ),
+            ),
+            spawn(
+                "kube-apiserver",
+                format!(
+                    "--etcd-servers {etcd} --cert-dir certs --bind-address 127.0.0.1 \
+                     --advertise-address 127.0.0.1 --secure-port {port} \
+                     --token-auth-file tokens.csv --authorization-mode RBAC \
+                     --endpoint-reconciler-type none --disable-admission-plugins ServiceAccount \
+                     --service-cluster-ip-range 10.0.0.0/24 \
+                     --service-account-issuer https://localhost \
+                     --service-account-key-file accounts.key \
+                     --service-account-signing-key-file accounts.key"
+                ),
+            ),
         ];
         let certificate = folder.path().join("certs/apiserver.crt");
         eventually("the API server has made its key", async || {
@@ -96,7 +109,8 @@ impl Cluster {
         .await;
 
         let admin = kubeconfig(&folder, &api.url, "admin-token");
-        let controllers = "--secure-port 0 --leader-elect=false --controllers deployment,replicaset,garbagecollector";
+        let controllers = "--secure-port 0 --leader-elect=false \
+                           --controllers deployment,replicaset,garbagecollector";
         processes.push(spawn(
             "kube-controller-manager",
             format!("--kubeconfig {} {controllers}", admin.display()),
@@ -108,7 +122,8 @@ impl Cluster {
             "create namespace staging".into(),
             format!("apply -f {}", role.display()),
             format!(
-                "create role viewer -n {NAMESPACE} --verb get,list --resource deployments,replicasets"
+                "create role viewer -n {NAMESPACE} --verb get,list \
+                 --resource deployments,replicasets"
             ),
             format!("create rolebinding viewer -n {NAMESPACE} --role viewer --user viewer"),
         ] {
@@ -139,8 +154,16 @@ impl Cluster {
 
 fn kubeconfig(folder: &TempDir, url: &str, token: &str) -> PathBuf {
     let config = json!({
-        "apiVersion": "v1", "kind": "Config", "current-context": "test",
-        "clusters": [{ "name": "test", "cluster": { "server": url, "certificate-authority": folder.path().join("certs/apiserver.crt") } }],
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "test",
+        "clusters": [{
+            "name": "test",
+            "cluster": {
+                "server": url,
+                "certificate-authority": folder.path().join("certs/apiserver.crt"),
+            },
+        }],
         "users": [{ "name": "test", "user": { "token": token } }],
         "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test" } }],
     });
@@ -175,7 +198,12 @@ impl Api {
                     .iter()
                     .any(|image| pod["spec"]["containers"][0]["image"] == **image);
                 if !is_bad && pod["status"]["phase"] != "Running" {
-                    let ready = json!({ "status": { "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] } });
+                    let ready = json!({
+                        "status": {
+                            "phase": "Running",
+                            "conditions": [{ "type": "Ready", "status": "True" }],
+                        },
+                    });
                     let [namespace, name] =
                         ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap());
                     let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/status");
@@ -225,11 +253,24 @@ impl Api {
 
     /// Deploys an image, and waits until it is live or, if it is bad, stuck.
     pub async fn deploy(&self, name: &str, image: &str) {
-        let container = json!({ "name": "app", "image": image, "env": [{ "name": "PASSWORD", "value": "marker-in-the-template" }] });
+        let container = json!({
+            "name": "app",
+            "image": image,
+            "env": [{ "name": "PASSWORD", "value": "marker-in-the-template" }],
+        });
         let labels = json!({ "app": name });
         let deployment = json!({
-            "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": name },
-            "spec": { "replicas": 2, "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": { "containers": [container] } } },
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": { "name": name },
+            "spec": {
+                "replicas": 2,
+                "selector": { "matchLabels": labels },
+                "template": {
+                    "metadata": { "labels": labels },
+                    "spec": { "containers": [container] },
+                },
+            },
         });
         let path = format!("{}?fieldManager=test&force=true", Self::path(name));
         let applied = self

@@ -13,7 +13,10 @@ use crate::support::{Gate, PROGRAM, Tools, assert_completed, http};
 async fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     let tools = Tools::start().await;
     let mut gate = Gate::configure(&tools.config(""));
-    let script = r#"mkdir countersign-state && mount -t tmpfs -o size=8m tmpfs countersign-state && echo $$ >pid && exec "$0" serve"#;
+    let script = concat!(
+        r#"mkdir countersign-state && mount -t tmpfs -o size=8m tmpfs countersign-state && "#,
+        r#"echo $$ >pid && exec "$0" serve"#,
+    );
     let mut serve = Command::new("unshare");
     serve
         .args(["--map-root-user", "--mount", "sh", "-c", script, PROGRAM])

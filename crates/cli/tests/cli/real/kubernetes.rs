@@ -41,7 +41,10 @@ async fn rollbacks_on_a_real_control_plane() {
 }
 
 /// The one skill that the example lacks.
-pub const RELEASE_SKILL: &str = "[skills.\"deploy.release\"]\nmcp = \"cluster\"\nplatform = \"kubernetes\"\nnamespace = \"production\"\n";
+pub const RELEASE_SKILL: &str = "[skills.\"deploy.release\"]\n\
+                                 mcp = \"cluster\"\n\
+                                 platform = \"kubernetes\"\n\
+                                 namespace = \"production\"\n";
 
 pub async fn start_gate(cluster: &Cluster, credential: &str, more: &str) -> Gate {
     let mut gate = configure_gate(cluster, credential, more);

@@ -18,7 +18,12 @@ async fn the_gate_renews_its_token_hides_it_and_says_that_nothing_ran_once_it_ca
     let (mut provider, url) = provider(life.as_secs()).await;
     let tools = Tools::start().await;
     let mut gate = Gate::configure(&tools.config(&format!(
-        "[mcp.kv.oauth]\ntoken_url = \"{url}/token\"\nclient_id = \"gate\"\nclient_secret = {{ file = \"secret\" }}\nscopes = [\"deploy\"]\nresource = \"urn:kv\""
+        "[mcp.kv.oauth]\n\
+         token_url = \"{url}/token\"\n\
+         client_id = \"gate\"\n\
+         client_secret = {{ file = \"secret\" }}\n\
+         scopes = [\"deploy\"]\n\
+         resource = \"urn:kv\""
     )));
     gate.write("secret", "not the secret");
     assert!(run(&mut gate.serve(), "").await.stderr.contains("invalid_client"));

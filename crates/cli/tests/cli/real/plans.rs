@@ -15,7 +15,10 @@ use crate::support::{
 
 const FORBID_PAYMENTS: &str = r#"
 forbid (principal, action in [Action::"deploy.rollback", Action::"deploy.release"], resource)
-when { context.facts.namespace == "production" && context.facts.labels has tier && context.facts.labels.tier == "payments" };
+when {
+    context.facts.namespace == "production" &&
+    context.facts.labels has tier && context.facts.labels.tier == "payments"
+};
 "#;
 
 /// The trials share one control plane. Each has its own Deployment.
@@ -205,14 +208,36 @@ async fn hundreds_of_replica_sets_are_all_read(api: &Api, gate: &Gate) {
     for name in ["old", "other"] {
         api.patch(name, json!({ "spec": { "revisionHistoryLimit": 1000, "paused": true } })).await;
         let mut owner = api.get(name).await;
-        let owner = json!([{ "apiVersion": "apps/v1", "kind": "Deployment", "name": name, "uid": owner["metadata"]["uid"].take(), "controller": true }]);
+        let owner = json!([{
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "name": name,
+            "uid": owner["metadata"]["uid"].take(),
+            "controller": true,
+        }]);
         for revision in (2..302).rev() {
             let hash = format!("{name}{revision}");
             let labels = json!({ "app": "old", "of": name, "pod-template-hash": hash });
-            let container = json!({ "name": "app", "image": format!("{name}:{revision}"), "args": ["x".repeat(8000)] });
+            let container = json!({
+                "name": "app",
+                "image": format!("{name}:{revision}"),
+                "args": ["x".repeat(8000)],
+            });
             let set = json!({
-                "metadata": { "name": format!("{name}-{hash}"), "labels": labels, "ownerReferences": owner, "annotations": { "deployment.kubernetes.io/revision": revision.to_string() } },
-                "spec": { "replicas": 0, "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": { "containers": [container] } } },
+                "metadata": {
+                    "name": format!("{name}-{hash}"),
+                    "labels": labels,
+                    "ownerReferences": owner,
+                    "annotations": { "deployment.kubernetes.io/revision": revision.to_string() },
+                },
+                "spec": {
+                    "replicas": 0,
+                    "selector": { "matchLabels": labels },
+                    "template": {
+                        "metadata": { "labels": labels },
+                        "spec": { "containers": [container] },
+                    },
+                },
             });
             create(api, "replicasets", set).await;
         }

@@ -75,7 +75,10 @@ async fn the_assistant_reads_and_releases(cluster: &Cluster, user: &NewUser) {
     let (_kubelet, url) =
         start(Command::new("node").arg(part("js/kubelet.js")).args(cluster.certificate())).await;
     let port: u16 = url.rsplit(':').next().unwrap().parse().unwrap();
-    let status = json!({ "addresses": [{ "type": "InternalIP", "address": "127.0.0.1" }], "daemonEndpoints": { "kubeletEndpoint": { "Port": port } } });
+    let status = json!({
+        "addresses": [{ "type": "InternalIP", "address": "127.0.0.1" }],
+        "daemonEndpoints": { "kubeletEndpoint": { "Port": port } },
+    });
     api.request(
         Method::POST,
         "/api/v1/nodes",
@@ -121,7 +124,8 @@ async fn the_assistant_reads_and_releases(cluster: &Cluster, user: &NewUser) {
 }
 
 async fn the_monitors_own_account_cannot_roll_back(user: &NewUser) {
-    let as_monitor = "kubectl -n production --token \"$(kubectl create token countersign-monitor -n production)\"";
+    let as_monitor = "kubectl -n production \
+                      --token \"$(kubectl create token countersign-monitor -n production)\"";
     user.type_in(&format!("{as_monitor} get deployment web")).await;
     for attempt in ["rollout undo deployment/web", "set image deployment/web app=web:1"] {
         let ran = user.try_line(&format!("{as_monitor} {attempt}")).await;
@@ -176,8 +180,15 @@ async fn an_alert_ends_in_a_rollback(api: &Api, user: &NewUser) {
         .replacen("listen = ", &format!("listen = \"127.0.0.1:{monitor}\" # "), 1)
         .replace("[gate]", "[gate]\npush = true");
     let more = format!(
-        "query = \"http_error_ratio\"\nabove = 0.05\ninterval = \"1s\"\nfor = \"1h\"\n[prometheus]\nurl = \"http://127.0.0.1:{prometheus}\"\n\
-         [identities.supervisor]\ntoken = {{ file = \"tokens/oncall.token\" }}\nscopes = [\"skill:service.health\"]"
+        "query = \"http_error_ratio\"\n\
+         above = 0.05\n\
+         interval = \"1s\"\n\
+         for = \"1h\"\n\
+         [prometheus]\n\
+         url = \"http://127.0.0.1:{prometheus}\"\n\
+         [identities.supervisor]\n\
+         token = {{ file = \"tokens/oncall.token\" }}\n\
+         scopes = [\"skill:service.health\"]"
     );
     home.write("monitor.toml", &format!("{watch}{more}"));
     let routes = from_the_guide("alertmanager.yml").replace("8441", &monitor.to_string());
@@ -193,8 +204,10 @@ async fn an_alert_ends_in_a_rollback(api: &Api, user: &NewUser) {
     let mut scrape = targets(service);
     scrape["job_name"] = "web".into();
     let config = json!({
-        "global": { "scrape_interval": "1s", "evaluation_interval": "1s" }, "rule_files": ["rules.yml"],
-        "scrape_configs": [scrape], "alerting": { "alertmanagers": [targets(format!("127.0.0.1:{alertmanager}"))] },
+        "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
+        "rule_files": ["rules.yml"],
+        "scrape_configs": [scrape],
+        "alerting": { "alertmanagers": [targets(format!("127.0.0.1:{alertmanager}"))] },
     });
     home.write("prometheus.yml", &config.to_string());
 

@@ -30,10 +30,15 @@ async fn prometheus_scrapes_the_exact_counts_and_every_alert_rule_finds_its_seri
         "authorization": { "credentials_file": "p.token" },
         "static_configs": [{ "targets": [gate.url.trim_start_matches("http://")] }],
     });
-    let config = json!({ "global": { "scrape_interval": "1s" }, "rule_files": [rules], "scrape_configs": [job] });
+    let config = json!({
+        "global": { "scrape_interval": "1s" },
+        "rule_files": [rules],
+        "scrape_configs": [job],
+    });
     gate.write("prometheus.yml", &config.to_string());
     let arguments = format!(
-        "--config.file=prometheus.yml --storage.tsdb.path=series --web.listen-address=127.0.0.1:{port}"
+        "--config.file=prometheus.yml --storage.tsdb.path=series \
+         --web.listen-address=127.0.0.1:{port}"
     );
     let _prometheus = spawn(&gate, "debian/usr/bin/prometheus", &arguments);
     let query = async |expression: &str| {
@@ -56,8 +61,7 @@ async fn prometheus_scrapes_the_exact_counts_and_every_alert_rule_finds_its_seri
 
 #[tokio::test]
 #[ignore = "needs real parts"]
-async fn a_collector_gets_one_trace_from_the_requester_to_the_tool_call_across_a_pause_and_a_restart()
- {
+async fn a_collector_gets_one_trace_from_requester_to_tool_across_a_pause_and_a_restart() {
     let (tools, [port, grpc_port]) = (Tools::start().await, [free_port(), free_port()]);
     let collector = ("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://127.0.0.1:{port}"));
     let supervisors = TempDir::new().unwrap();
@@ -65,12 +69,20 @@ async fn a_collector_gets_one_trace_from_the_requester_to_the_tool_call_across_a
     let (_supervisor, url) =
         start(Command::new(example).arg("127.0.0.1:0").arg(supervisors.path().join("db"))).await;
     let table = format!(
-        "[supervisors.reviewer]\nurl = {url:?}\nskills = [\"kv.set\"]\ngroups = [\"guardrail\"]\nescalate_to = \"sre\"\n[policy]\nfile = \"policy.cedar\""
+        "[supervisors.reviewer]\n\
+         url = {url:?}\n\
+         skills = [\"kv.set\"]\n\
+         groups = [\"guardrail\"]\n\
+         escalate_to = \"sre\"\n\
+         [policy]\n\
+         file = \"policy.cedar\""
     );
     let mut gate = Gate::configure(&tools.config(&table).replace("kv.set", "deploy.rollback"));
     gate.write("policy.cedar", &needing("guardrail and sre"));
     let arguments = format!(
-        "start --otlp-grpc-endpoint 127.0.0.1:{grpc_port} --otlp-http-endpoint 127.0.0.1:{port} --exporter blackhole --debug-log traces --debug-log-verbosity detailed"
+        "start --otlp-grpc-endpoint 127.0.0.1:{grpc_port} \
+         --otlp-http-endpoint 127.0.0.1:{port} --exporter blackhole \
+         --debug-log traces --debug-log-verbosity detailed"
     );
     let _collector = spawn(&gate, "collector/rotel/rotel-agent", &arguments);
     eventually("the collector listens", async || {
@@ -84,7 +96,10 @@ async fn a_collector_gets_one_trace_from_the_requester_to_the_tool_call_across_a
     };
 
     restart(&mut gate).await;
-    let request = json!({ "input": { "key": "a", "value": "marker-payload" }, "evidence": { "errorRate": 0.31 } });
+    let request = json!({
+        "input": { "key": "a", "value": "marker-payload" },
+        "evidence": { "errorRate": 0.31 },
+    });
     let mut send = Command::new(PROGRAM);
     send.args([
         "send",

@@ -54,8 +54,16 @@ impl Chat {
 impl Chat {
     /// What `countersign mcp` answers when it is asked for the tools.
     pub async fn list_over_stdio(relay: &mut Command) -> String {
-        let hello = json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {
-            "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "a", "version": "1" } } });
+        let hello = json!({
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": "initialize",
+            "params": {
+                "protocolVersion": "2025-06-18",
+                "capabilities": {},
+                "clientInfo": { "name": "a", "version": "1" },
+            },
+        });
         let list = json!({ "jsonrpc": "2.0", "id": 2, "method": "tools/list" });
         let mut relay =
             relay.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();

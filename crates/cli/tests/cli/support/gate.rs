@@ -93,11 +93,19 @@ impl Gate {
     /// Writes a config of the usual identities and `tables`, and starts nothing.
     pub fn configure(tables: &str) -> Self {
         let gate = Self::blank();
-        let mut config = "[agent]\nname = \"authority\"\ndescription = \"Under test\"\nlisten = \"127.0.0.1:0\"\n".to_owned();
+        let mut config = "[agent]\n\
+                          name = \"authority\"\n\
+                          description = \"Under test\"\n\
+                          listen = \"127.0.0.1:0\"\n"
+            .to_owned();
         for (name, scopes, groups, tenant) in IDENTITIES {
             gate.write(&format!("{name}.token"), &format!("{}\n", token(name)));
             config += &format!(
-                "\n[identities.{name}]\ntoken = {{ file = \"{name}.token\" }}\nscopes = {scopes:?}\ngroups = {groups:?}\ntenant = {tenant:?}\n"
+                "\n[identities.{name}]\n\
+                 token = {{ file = \"{name}.token\" }}\n\
+                 scopes = {scopes:?}\n\
+                 groups = {groups:?}\n\
+                 tenant = {tenant:?}\n"
             );
         }
         gate.write("countersign.toml", &format!("{config}\n{tables}"));

@@ -30,7 +30,7 @@ pub use self::proxy::{Fault, FaultyProxy};
 pub use self::receiver::Receiver;
 pub use self::slack::Slack;
 pub use self::store::{Intercept, intercepted};
-pub use self::tools::{Mode, Tools};
+pub use self::tools::{FACT, Mode, Tools};
 
 /// Only a bound on a test that hangs: nothing asserts on how long anything takes.
 pub const TIMEOUT: Duration = Duration::from_secs(90);

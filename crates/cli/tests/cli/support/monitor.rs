@@ -22,16 +22,30 @@ impl Monitor {
     pub async fn start(gate: &Gate, tables: &str) -> Self {
         let identity = |name, scope| {
             format!(
-                "[identities.{name}]\ntoken = {{ file = \"{name}.token\" }}\nscopes = [\"{scope}\"]\n"
+                "[identities.{name}]\n\
+                 token = {{ file = \"{name}.token\" }}\n\
+                 scopes = [\"{scope}\"]\n"
             )
         };
         let agent = format!(
-            "[agent]\nname = \"monitor\"\ndescription = \"Under test\"\nlisten = \"127.0.0.1:{}\"\n",
+            "[agent]\n\
+             name = \"monitor\"\n\
+             description = \"Under test\"\n\
+             listen = \"127.0.0.1:{}\"\n",
             free_port()
         );
         let (alerts, supervisor) =
             (identity("clerk", "alerts"), identity("oncall", "skill:service.health"));
-        gate.write("monitor.toml", &format!("{agent}{alerts}{supervisor}[gate]\nurl = {:?}\ntoken = {{ file = \"monitor.token\" }}\n{tables}", gate.url));
+        gate.write(
+            "monitor.toml",
+            &format!(
+                "{agent}{alerts}{supervisor}[gate]\n\
+                 url = {:?}\n\
+                 token = {{ file = \"monitor.token\" }}\n\
+                 {tables}",
+                gate.url
+            ),
+        );
         Self::in_folder(gate.folder.path().into()).await
     }
 
@@ -94,7 +108,12 @@ impl Monitor {
 
     /// Posts one notice, as Alertmanager would. `run` tells one firing of the alert from the next.
     pub async fn alert(&self, identity: &str, status: &str, run: u32) -> u16 {
-        let alert = json!({ "status": status, "fingerprint": "f1", "startsAt": format!("2026-01-01T00:00:0{run}Z"), "labels": { "alertname": "Errors", "service": "web" } });
+        let alert = json!({
+            "status": status,
+            "fingerprint": "f1",
+            "startsAt": format!("2026-01-01T00:00:0{run}Z"),
+            "labels": { "alertname": "Errors", "service": "web" },
+        });
         let request =
             http().post(format!("{}/alertmanager", self.url)).bearer_auth(token(identity));
         request.json(&json!({ "alerts": [alert] })).send().await.unwrap().status().as_u16()

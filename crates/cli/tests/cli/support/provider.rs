@@ -81,7 +81,13 @@ impl Provider {
 
     /// A good token for the gate, with `claims` laid over it.
     pub fn token(&self, subject: &str, claims: Value) -> String {
-        let mut all = json!({ "iss": self.url, "aud": "gate", "sub": subject, "exp": Self::in_seconds(3600), "scope": "skill:* approve" });
+        let mut all = json!({
+            "iss": self.url,
+            "aud": "gate",
+            "sub": subject,
+            "exp": Self::in_seconds(3600),
+            "scope": "skill:* approve",
+        });
         all.as_object_mut().unwrap().extend(claims.as_object().unwrap().clone());
         let keys = self.state.keys.lock();
         let mut header = Header::new(Algorithm::ES256);

@@ -42,7 +42,10 @@ impl Slack {
     pub fn connect(&self, gate: &Gate) {
         gate.write("app.token", APP_TOKEN);
         gate.write("bot.token", BOT_TOKEN);
-        let table = "[notify.slack]\napp_token = { file = \"app.token\" }\nbot_token = { file = \"bot.token\" }\nchannel = \"C1\"";
+        let table = "[notify.slack]\n\
+                     app_token = { file = \"app.token\" }\n\
+                     bot_token = { file = \"bot.token\" }\n\
+                     channel = \"C1\"";
         gate.edit_config("[agent]", &format!("{table}\napi_url = \"{}/api\"\n\n[agent]", self.url));
         for name in ["oncall", "backup", "lead"] {
             gate.add_to_identity(name, &format!("slack = \"U0{}\"", name.to_uppercase()));
@@ -81,7 +84,12 @@ impl Slack {
     /// Returns once the gate has acknowledged the click.
     pub async fn click(&self, user: &str, message: &Value, action: &str) {
         let (id, button) = (random_token(), Self::button(message, action).unwrap());
-        let payload = json!({ "type": "block_actions", "user": { "id": user }, "channel": { "id": "C1" }, "actions": [button] });
+        let payload = json!({
+            "type": "block_actions",
+            "user": { "id": user },
+            "channel": { "id": "C1" },
+            "actions": [button],
+        });
         let mut socket = self
             .push(json!({ "type": "interactive", "envelope_id": id, "payload": payload }))
             .await;

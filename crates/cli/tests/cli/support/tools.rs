@@ -16,6 +16,12 @@ use tokio::sync::watch;
 
 use super::{eventually, serve};
 
+/// A line for a skill's table that reads the key's present value as the fact `current`.
+pub const FACT: &str = concat!(
+    r#"facts.current = { tool = "get", arguments = { key = { argument = "key" } }, "#,
+    r#"pointer = "/value" }"#,
+);
+
 /// How the server treats a call of `set`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
@@ -102,9 +108,8 @@ impl Tools {
             if key.starts_with("absent") {
                 return Err("there is no such key on db7.internal");
             }
-            return Ok(
-                json!({ "content": [], "structuredContent": { "value": self.values.lock().get(&key) } }),
-            );
+            let value = self.values.lock().get(&key).cloned();
+            return Ok(json!({ "content": [], "structuredContent": { "value": value } }));
         }
         if matches!(mode, Mode::Works | Mode::Upgraded | Mode::WritesAndHangs | Mode::Echoes) {
             self.values.lock().insert(key.clone(), arguments["value"].clone());
@@ -130,9 +135,10 @@ impl Tools {
             Mode::Works | Mode::Upgraded | Mode::Down | Mode::LosesTheSession | Mode::ReadsHang => {
             }
         }
-        Ok(
-            json!({ "content": [{ "type": "text", "text": "stored" }], "structuredContent": { "stored": key } }),
-        )
+        Ok(json!({
+            "content": [{ "type": "text", "text": "stored" }],
+            "structuredContent": { "stored": key },
+        }))
     }
 }
 
@@ -146,9 +152,11 @@ async fn handle(
     }
     let result = match request["method"].as_str().unwrap_or_default() {
         _ if request["id"].is_null() => return StatusCode::ACCEPTED.into_response(),
-        "initialize" => Ok(
-            json!({ "protocolVersion": "2025-06-18", "capabilities": { "tools": {} }, "serverInfo": { "name": "kv", "version": "1" } }),
-        ),
+        "initialize" => Ok(json!({
+            "protocolVersion": "2025-06-18",
+            "capabilities": { "tools": {} },
+            "serverInfo": { "name": "kv", "version": "1" },
+        })),
         "tools/list" => {
             let mut catalog = catalog();
             if *tools.mode.borrow() == Mode::Upgraded {
@@ -169,7 +177,11 @@ async fn handle(
     let answer = Json(match result {
         Ok(result) => json!({ "jsonrpc": "2.0", "id": request["id"], "result": result }),
         Err((code, message)) => {
-            json!({ "jsonrpc": "2.0", "id": request["id"], "error": { "code": code, "message": message } })
+            json!({
+                "jsonrpc": "2.0",
+                "id": request["id"],
+                "error": { "code": code, "message": message },
+            })
         }
     });
     ([("mcp-session-id", "1")], answer).into_response()
@@ -185,19 +197,34 @@ async fn resume(headers: HeaderMap) -> StatusCode {
 
 fn catalog() -> Value {
     let key = json!({ "type": "string", "description": "A key on db7.internal" });
-    json!({ "tools": [
-        {
-            "name": "set",
-            "description": "Writes to db7.internal",
-            "inputSchema": {
-                "type": "object",
-                "properties": { "key": key, "value": {}, "ttl": { "type": "integer" }, "cluster": { "$ref": "#/$defs/Cluster" } },
-                "required": ["key", "value"],
-                "$defs": { "Cluster": { "enum": ["eu-internal", "us-internal"] } },
+    json!({
+        "tools": [
+            {
+                "name": "set",
+                "description": "Writes to db7.internal",
+                "inputSchema": {
+                    "type": "object",
+                    "properties": {
+                        "key": key,
+                        "value": {},
+                        "ttl": { "type": "integer" },
+                        "cluster": { "$ref": "#/$defs/Cluster" },
+                    },
+                    "required": ["key", "value"],
+                    "$defs": { "Cluster": { "enum": ["eu-internal", "us-internal"] } },
+                },
+                "outputSchema": {
+                    "type": "object",
+                    "properties": { "stored": { "type": "string" } },
+                    "required": ["stored"],
+                },
             },
-            "outputSchema": { "type": "object", "properties": { "stored": { "type": "string" } }, "required": ["stored"] },
-        },
-        { "name": "get", "inputSchema": { "type": "object", "properties": { "key": key } } },
-        { "name": "wipe", "inputSchema": { "type": "object" }, "annotations": { "readOnlyHint": true } },
-    ]})
+            { "name": "get", "inputSchema": { "type": "object", "properties": { "key": key } } },
+            {
+                "name": "wipe",
+                "inputSchema": { "type": "object" },
+                "annotations": { "readOnlyHint": true },
+            },
+        ],
+    })
 }
