@@ -1,4 +1,4 @@
-//! Who may do what: every operation on every binding, and every route, against every kind of caller.
+//! Who may do what. Each kind of caller tries every operation on every binding, and every route.
 //! The identity provider is a stand-in.
 
 use std::collections::BTreeSet;
@@ -22,8 +22,8 @@ const INTERFACES: [(Binding, Version); 4] = [
     (Binding::JsonRpc, Version::V0_3),
 ];
 
-/// An operation, whether it is about the owner's task, and what these get: a caller with no scope,
-/// another caller, another tenant's caller, and the owner.
+/// Each row is an operation, whether it names the owner's task, and the error for each of: a caller
+/// with no scope, another caller, another tenant's caller, and the owner.
 const OPERATIONS: &[(Operation, bool, [Option<ErrorKind>; 4])] = &[
     (Operation::Send, false, [Some(PermissionDenied), None, None, None]),
     (Operation::SendStreaming, false, [Some(PermissionDenied), None, None, None]),
@@ -46,11 +46,12 @@ const OPERATIONS: &[(Operation, bool, [Option<ErrorKind>; 4])] = &[
 const OWNER_ONLY: [Option<ErrorKind>; 4] =
     [Some(TaskNotFound), Some(TaskNotFound), Some(TaskNotFound), None];
 
-/// The routes that `OPERATIONS` goes through.
+/// The routes of the A2A bindings, which `OPERATIONS` covers.
 const BINDING_ROUTES: [&str; 3] = ["/", "/rest/{*route}", "/lf.a2a.v1.A2AService/{method}"];
 
-/// A route, and the status for: each caller with no good token, one with no scope, another tenant's
-/// approver, the requester, and another person who is an approver. The console sends on with 303.
+/// Each row is a method, a route, and the status for each of: any caller without a valid token, one
+/// with no scope, another tenant's approver, the requester, and another person who is an approver.
+/// A 303 is a redirect by the console.
 const ROUTES: &[(&str, &str, [u16; 5])] = &[
     ("GET", "/.well-known/agent-card.json", [200; 5]),
     ("GET", "/.well-known/jwks.json", [200; 5]),
@@ -58,7 +59,7 @@ const ROUTES: &[(&str, &str, [u16; 5])] = &[
     ("GET", "/readyz", [200; 5]),
     ("GET", "/.well-known/oauth-protected-resource", [200; 5]),
     ("GET", "/.well-known/oauth-protected-resource/mcp", [200; 5]),
-    // None of these tokens was issued for it. `chat.rs` has those that were.
+    // None of these tokens was issued for `/mcp`. `chat.rs` tests tokens that were.
     ("POST", "/mcp", [401; 5]),
     ("GET", "/api/approvals", [401, 403, 200, 200, 200]),
     ("GET", "/api/approvals/{task}", [401, 403, 404, 403, 200]),
@@ -85,7 +86,8 @@ struct World {
     gate: Gate,
     tools: Tools,
     webhook: String,
-    /// None, expired, wrong audience, wrong issuer, another provider's key, and `alg: none`.
+    /// Tokens that must be refused: expired, for another audience, from another issuer, signed with
+    /// another provider's key, unsigned (`alg: none`), and no token at all.
     refused: Vec<Option<String>>,
     unscoped: String,
     other: String,
@@ -128,7 +130,7 @@ impl World {
             refused: bad.into_iter().map(Some).chain([None]).collect(),
             unscoped: provider.token("unscoped", json!({ "org": "acme", "scope": "" })),
             other: provider.token("other", json!({ "org": "acme" })),
-            // The owner's own subject, so that only the tenant sets the two apart.
+            // This has the owner's subject, so that only the tenant tells the two apart.
             stranger: provider.token("owner", json!({ "org": "elsewhere" })),
             owner: good,
         }

@@ -167,7 +167,7 @@ async fn a_second_request_for_a_waiting_change_names_the_first_only_to_its_owner
     assert_completed(&gate.approve_and_wait(&first).await);
     assert_eq!(tools.calls().len(), 1);
 
-    // A request that has ended, however it did, is in nobody's way.
+    // A request that has ended, in any way, does not make a later one a duplicate.
     let later = gate.ask(Tools::request("a", 1)).await;
     gate.client("monitor").await.cancel(&later.id).await.unwrap();
     gate.ask(Tools::request("a", 1)).await;

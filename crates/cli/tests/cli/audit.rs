@@ -3,8 +3,8 @@ use serde_json::Value;
 
 use crate::support::{Gate, Tools};
 
-/// A stopped gate with an approved request, a refused vote and a denied request, and a checkpoint
-/// exported after each request.
+/// Returns a stopped gate and the id of its approved task. Its audit log holds an approved request,
+/// a refused vote and a denied request. A checkpoint was exported after each request.
 async fn with_history() -> (Gate, String) {
     let tools = Tools::start().await;
     let mut gate = Gate::start(&tools.config("")).await;

@@ -19,7 +19,7 @@ pub fn rollback(service: &str) -> Value {
     json!({ "skill": "deploy.rollback", "input": { "service": service } })
 }
 
-/// Asks for a change, approves it, and waits until its status has these words.
+/// Asks for a change, approves it, and waits until its status text contains `words`.
 pub async fn approve_until(gate: &Gate, request: Value, words: &str) -> Task {
     let task = gate.ask(request).await;
     gate.vote("oncall", "approve", &task).await.unwrap();
@@ -34,7 +34,8 @@ pub async fn approve_until(gate: &Gate, request: Value, words: &str) -> Task {
 }
 
 impl Site {
-    /// `dep-1` and `dep-2` were good, and `dep-3`, which is live, is not.
+    /// Starts a platform on which `web` has two good deploys, `dep-1` and `dep-2`, and a broken
+    /// one, `dep-3`, which is live.
     pub async fn start(more: &str) -> Self {
         let platform = Platform::start(PROGRAM.into()).await.unwrap();
         for image in ["web:1", "web:2", "web:3-broken"] {

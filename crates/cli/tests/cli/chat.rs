@@ -1,4 +1,4 @@
-//! `/mcp`, with a client written by hand. `real/chat.rs` has the official ones.
+//! The `/mcp` endpoint, with a minimal client of our own. `real/chat.rs` uses the official clients.
 
 use countersign_protocol::Task;
 use futures_util::future::join_all;
@@ -149,7 +149,7 @@ async fn a_call_sent_again_after_its_answer_was_lost_does_not_run_twice() {
     );
     assert!(again["message"].as_str().unwrap().contains("was not run again"));
 
-    // Going back to an earlier value is a new wish.
+    // Setting an earlier value again, after another change, is a new request and not a retry.
     for value in [2, 1] {
         chat.call("kv_set", set(value)).await;
     }

@@ -83,7 +83,7 @@ async fn plant(State(fault): State<&'static str>, request: Request, next: Next) 
     Response::from_parts(head, text.into())
 }
 
-/// The exit code, and the names of the checks that had this result.
+/// Runs `countersign check`. Returns its exit code and the names of the checks that had `result`.
 async fn check(url: &str, arguments: &[&str], result: &str) -> (i32, Vec<String>) {
     let ran =
         run(Command::new(PROGRAM).args(["check", "-o", "json", "-a", url]).args(arguments), "")
@@ -106,7 +106,8 @@ async fn our_own_agents_pass_on_every_interface() {
     let folder = TempDir::new().unwrap();
     let server = echo(&folder).bind("127.0.0.1:0").await.unwrap();
     let (code, passed) = check(server.url(), &["--bearer", "secret"], "pass").await;
-    // Three of the card, nine on each of four interfaces less 0.3's versions, and their agreement.
+    // There are three checks of the card, nine on each of four interfaces, and one that the
+    // interfaces agree. The 0.3 interface has no check of versions.
     assert_eq!((code, passed.len()), (0, 3 + 9 * 4 - 1 + 1), "{passed:?}");
 
     let tools = Tools::start().await;

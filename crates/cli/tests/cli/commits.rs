@@ -1,4 +1,5 @@
-//! One gated flow in this process, on a store that fails each of its commits in turn.
+//! One request, from sending to its call, on a store that fails each commit in turn. The gate runs
+//! in this process.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -16,13 +17,13 @@ use crate::support::{Embedded, Intercept, TIMEOUT, Tools, eventually, intercepte
 enum Loss {
     /// The write never reaches the database.
     Before,
-    /// It lands, and its answer is lost.
+    /// The write is committed, but the caller gets an error.
     After,
 }
 
 struct Flaky {
     commits: AtomicUsize,
-    /// The first commit that fails, and how many in a row do.
+    /// The index of the first commit that fails, and how many fail in a row.
     failing: (usize, usize),
     loss: Loss,
 }
@@ -40,7 +41,8 @@ impl Intercept for Flaky {
     }
 }
 
-/// Plays the flow with clients that retry, checks the invariants, and returns how many commits it tried.
+/// Runs the request with clients that retry, and checks the invariants. Returns how many commits
+/// were attempted.
 async fn play(failing: (usize, usize), loss: Loss) -> usize {
     let (tools, case) = (Tools::start().await, format!("{failing:?} {loss:?}"));
     let flaky = Arc::new(Flaky { commits: AtomicUsize::new(0), failing, loss });

@@ -143,7 +143,7 @@ async fn a_short_token_is_warned_of_and_not_shown() {
     assert!(log.contains("identities.clerk.token") && !log.contains("hunter2"), "{log}");
 }
 
-/// Secrets as people paste them, each with a part that no message may have.
+/// Secrets in the forms that people paste, each with a part that must appear in no message.
 const PASTED: [(&str, &str); 4] = [
     ("ghp_marker0secret", "marker0secret"),
     ("-marker0secret/Zm9v+YmFy=", "marker0secret"),

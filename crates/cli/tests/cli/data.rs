@@ -70,7 +70,7 @@ async fn erasure_leaves_no_trace_of_one_callers_payloads_and_every_proof_still_h
             .contains("kept-value")
     );
 
-    // Saying that a task is erased lets no other result through.
+    // A task that is marked as erased must still fail verification if its content is forged.
     gate.write("forged.json", &json!(erased).to_string().replace("[erased]", "forged"));
     assert_eq!(
         gate.operate(&[
@@ -130,7 +130,7 @@ async fn a_second_gate_on_one_file_is_refused() {
     assert!(gate.operate(&["serve"]).await.stderr.contains("another server has it open"));
 }
 
-/// The records' times are moved in the store, since they lie days ahead.
+/// The records expire days from now, so the test moves their expiry times in the store.
 #[tokio::test]
 async fn the_records_of_idle_targets_and_guards_go_and_a_waiting_plan_still_sees_a_repeat() {
     let tools = Tools::start().await;
@@ -155,7 +155,7 @@ async fn the_records_of_idle_targets_and_guards_go_and_a_waiting_plan_still_sees
     };
     assert_eq!(days_left(&gate), [Some(30.0), Some(7.0)]);
 
-    // As store format 1 left them.
+    // Store format 1 gave these records no expiry time.
     gate.execute_sql(
         "UPDATE records SET due = NULL; DELETE FROM records WHERE key = 'gate/expiring/1'",
     );

@@ -7,7 +7,8 @@ use tokio::process::Command;
 
 use crate::support::{Browser, CommandOutput, PROGRAM, http, run};
 
-/// `run` reads stderr to its end, and a release shares it, so one left behind would hang this.
+/// Runs the demo in an empty folder. The releases that it starts share its stderr, which `run`
+/// reads to the end, so this hangs if the demo leaves one running.
 async fn demo(arguments: &[&str], answer: &str) -> CommandOutput {
     let folder = TempDir::new().unwrap();
     let ran = run(

@@ -10,7 +10,8 @@ use crate::support::{
 const IF_OPEN: &str = r#"@id("if-open") permit (principal, action, resource)
     when { context.facts.current == "open" };"#;
 
-/// All that a requester gets, less what differs between any two requests.
+/// Everything that the requester can see of a task, without the fields that differ between any two
+/// requests.
 async fn seen(gate: &Gate, task: &Task) -> Value {
     let (mut receipt, message) = (gate.receipt(task).await, task.status.message.as_ref().unwrap());
     for own in ["taskId", "messageId", "requestDigest", "inputDigest", "endedAt"] {

@@ -1,4 +1,4 @@
-//! The deploy skills other than rollback on bex, against our own local platform, which stands in for it.
+//! The deploy skills other than rollback, on bex. Our own local platform stands in for bex.
 
 use countersign_protocol::TaskState::*;
 use countersign_sandbox::service_id;
@@ -147,7 +147,7 @@ async fn a_restart_keeps_the_running_image_and_is_done_once_live_even_across_a_k
     assert_eq!(artifact(&done, "result")["revision"], "dep-4");
     assert_eq!((&*site.serving().await, site.platform.deploys.all().len()), ("web:3-broken", 4));
 
-    // What ran before the restart is the same release.
+    // `dep-3` ran the same release as the restart does, so a rollback skips it.
     let back = site.gate.ask(rollback("web")).await;
     assert_eq!(artifact(&back, "plan")["facts"]["to"]["revision"], "dep-2");
 }

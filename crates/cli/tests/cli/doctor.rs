@@ -18,7 +18,8 @@ async fn run_doctor(gate: &Gate) -> (i32, BTreeMap<String, String>) {
     run_doctor_on(gate, "countersign.toml").await
 }
 
-/// The exit code, and each check's result. Every failure says how to mend it.
+/// Runs `doctor` on a config file, and returns the exit code and each check's result. Asserts that
+/// every failure says how to fix it.
 async fn run_doctor_on(gate: &Gate, file: &str) -> (i32, BTreeMap<String, String>) {
     let ran = gate.operate(&["doctor", "-c", file, "-o", "json"]).await;
     let text = |value: &Value| value.as_str().unwrap().to_owned();
@@ -189,14 +190,15 @@ async fn a_monitors_config_is_examined_and_each_of_its_faults_is_found() {
     assert_eq!(asked.total_size, 0);
 }
 
-/// A service account's token with no valid signature, whose times are so many hours from now.
+/// A service account token with an invalid signature. `issued` and `expires` are in hours from now.
 fn account_token(issued: i64, expires: Option<i64>, more: Value) -> String {
     let at = |hours: i64| Timestamp::now().as_millis() / 1000 + hours * 3600;
     let claims = json!({ "iat": at(issued), "exp": expires.map(at), "kubernetes.io": more });
     format!("e30.{}.marker-signature", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()))
 }
 
-/// As kubectl writes it, with another user whose token ran out long ago.
+/// A kubeconfig laid out as kubectl writes it. It also has a second user, whose token expired long
+/// ago.
 fn kubeconfig(credential: &str) -> String {
     let stale = account_token(-900, Some(-800), json!({}));
     format!(

@@ -1,8 +1,8 @@
-//! Stores as each released format wrote them. A later release must open these very files, so add a
-//! folder for a new format, and never remake an old one.
+//! Stores in each released format. Every later release must open these same files, so add a folder
+//! for a new format, and never regenerate an old one.
 //!
-//! Each holds a completed task, a denied one, and one with the first of its two approvals, whose plan
-//! expires in a hundred years. `fixtures/server.sh` is their MCP server, a stand-in.
+//! Each holds a completed task, a denied one, and one with the first of its two approvals, whose
+//! plan expires in a hundred years. `fixtures/server.sh` is their MCP server, a stand-in.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -64,8 +64,8 @@ async fn completes(mut gate: Gate) {
     assert_eq!(gate.operate(&["audit", "verify"]).await.code, 0);
 }
 
-/// Writes the format that this release has, if it has no fixture yet. The test then fails, so that
-/// the new file is seen and committed.
+/// Writes the fixture for this release's format if it is missing. The test then fails, so that the
+/// new file is seen and committed.
 async fn make_if_missing(file: &Path, store: &str, dump: impl FnOnce(&Gate) -> Vec<u8>) {
     if file.exists() {
         return;

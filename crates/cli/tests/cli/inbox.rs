@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::support::{Embedded, Gate, Intercept, Tools, eventually, http, intercepted, needing};
 
-/// The store's reads that can be of a task.
+/// Records the calls of the store methods that can read a task.
 #[derive(Default)]
 struct Reads(Mutex<Vec<&'static str>>);
 

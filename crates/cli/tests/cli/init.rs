@@ -77,7 +77,7 @@ impl NewUser {
         self.commands().into_iter().find(|line| line.contains(words)).unwrap()
     }
 
-    /// Types the commands up to the one that starts the gate.
+    /// Runs the printed commands, up to and including the one that starts the gate.
     pub async fn start_gate(&self) -> Child {
         for line in self
             .commands()
@@ -105,7 +105,7 @@ impl NewUser {
         self.type_in(&self.command(" approve ").replace("TASK_ID", task_id)).await;
     }
 
-    /// Types the command that asks, and returns the task's id.
+    /// Runs the printed `send` command as `edit` changes it, and returns the task's id.
     pub async fn ask(&self, edit: impl Fn(&str) -> String) -> String {
         let sent: Value = serde_json::from_str(
             &self.type_in(&format!("{} -o json", edit(self.command(" send ")))).await,

@@ -1,4 +1,5 @@
-//! The monitor and a real gate. The platform is our sandbox; Prometheus and Alertmanager are stand-ins.
+//! The monitor and a real gate. The platform is our sandbox. Prometheus and Alertmanager are
+//! stand-ins.
 
 use std::sync::Arc;
 
@@ -262,7 +263,8 @@ async fn a_stale_request_is_made_again_across_a_restart_and_a_denied_one_is_not(
     assert_eq!((tasks(&site.gate).await.len(), site.rollbacks()), (2, 0));
 }
 
-/// Waits for `not-recovered` after the `count`th request, by when any pause before another is over.
+/// Waits for the `not-recovered` event of the `count`th request. By then the monitor would have
+/// sent any retry.
 async fn gives_up(monitor: &Monitor, count: usize) {
     let last = monitor.until("asked", count).await["taskId"].take();
     eventually("the monitor has given up", async || {
@@ -271,7 +273,8 @@ async fn gives_up(monitor: &Monitor, count: usize) {
     .await;
 }
 
-/// A gate that needs no approval, and a monitor whose pauses are short.
+/// Starts a gate that needs no approval and a monitor that pauses only briefly between retries, and
+/// fires an alert.
 async fn start_with_short_pauses(tools: &Tools, mode: Mode) -> (Gate, Monitor) {
     let gate = Gate::with_policy(&tools.config(""), ALLOW_ALL).await;
     tools.set_mode(mode);

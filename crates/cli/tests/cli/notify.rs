@@ -93,7 +93,7 @@ async fn a_requesters_words_mention_nobody_and_a_plan_too_long_to_show_has_no_ap
     );
     assert!(Slack::button(&message, "approve").is_some());
 
-    // Each of these grows past the limit only as it is escaped.
+    // This value exceeds Slack's length limit only once it is escaped.
     let task = gate.ask(Tools::request("a", "<".repeat(1000))).await;
     let message = slack.shows(1, "too long").await;
     assert!(Slack::button(&message, "approve").is_none());

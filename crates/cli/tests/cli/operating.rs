@@ -10,7 +10,7 @@ use crate::support::{
     token,
 };
 
-/// What [`scripted_run`] leaves in the metrics.
+/// The metrics, and their values, after [`scripted_run`].
 pub const COUNTS: [(&str, u32); 17] = [
     (r#"tasks_total{skill="kv.set",outcome="completed"}"#, 2),
     (r#"tasks_total{skill="kv.set",outcome="rejected"}"#, 2),

@@ -14,7 +14,7 @@ use crate::support::{
     eventually, token,
 };
 
-/// What the manual tells a pipeline to pass, less its timeout.
+/// The flags that the manual recommends for a pipeline, except `--timeout`.
 const PIPELINE: [&str; 5] = ["--withdraw", "--rejoin", "--fail", "--message-id", "run-7"];
 
 struct Job {
@@ -34,7 +34,7 @@ impl Job {
         Self { stderr: BufReader::new(process.stderr.take().unwrap()), process }
     }
 
-    /// The next task id that it prints.
+    /// Reads the next task id that the job prints.
     async fn task_id(&mut self) -> String {
         loop {
             let mut line = String::new();
@@ -46,7 +46,7 @@ impl Job {
         }
     }
 
-    /// The next task that it names and that waits for approval.
+    /// Reads the task ids that the job prints until one waits for approval, and returns that task.
     async fn waiting(&mut self, gate: &Gate) -> Task {
         loop {
             let id = self.task_id().await;
@@ -103,7 +103,8 @@ fn assert_succeeded(ran: &CommandOutput, task_id: &str) {
     assert_eq!((ran.code, ran.json()["task"]["id"].as_str()), (0, Some(task_id)), "{}", ran.stderr);
 }
 
-/// Tries ever longer timeouts, until one runs out after the task was named.
+/// Runs `send` until it times out, and returns the task that it left. Tries again with a longer
+/// timeout if no task id was printed in time.
 async fn time_out(tools: &Tools, flags: &[&str]) -> (Gate, Task) {
     for limit in ["1s", "4s", "16s"] {
         let gate = Gate::start(&tools.config("")).await;

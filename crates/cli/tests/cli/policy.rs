@@ -98,7 +98,7 @@ async fn in_shadow_mode_a_request_is_planned_and_decided_and_says_that_nothing_w
     assert_eq!(ending(&gate.approve_and_wait(&task).await), (Completed, "SHADOW", "no"));
     assert_eq!(gate.receipt(&task).await["ran"], "no");
 
-    // Whoever approved that plan was told that it would change nothing.
+    // This plan was made in shadow mode, so its approver was told that it would change nothing.
     gate.edit_config("shadow = true", "");
     gate.restart().await;
     assert_eq!(ending(&gate.approve_and_wait(&later).await).2, "no");

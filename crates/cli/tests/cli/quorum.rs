@@ -27,7 +27,7 @@ const POLICIES: [(&str, &[&[&str]]); 3] = [
 
 #[derive(Clone, Debug)]
 enum Step {
-    /// On the newest plan, or on the one before it.
+    /// The voters approve at the same time: the newest plan or, if `stale`, the one before it.
     Approve {
         voters: Vec<usize>,
         stale: bool,
@@ -55,7 +55,8 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
-/// What the test itself knows of one plan. Each plan writes its own number, so calls tell them apart.
+/// The test's own record of one plan. Each plan writes its own number as the value, so a call shows
+/// which plan it came from.
 #[derive(Default)]
 struct Plan {
     approvals: BTreeSet<&'static str>,
@@ -140,7 +141,8 @@ impl Run {
         self.settled().await;
     }
 
-    /// Makes a plan that runs out while the gate is down, and then offers it every approval.
+    /// Makes a plan that expires while the gate is down, and then has every voter try to approve
+    /// it.
     async fn expire(&mut self) {
         self.gate.edit_config("30m", "1s");
         self.restart().await;

@@ -1,4 +1,4 @@
-//! From a tool to a skill, and from a message to a request.
+//! How a tool becomes a skill, and how a message is read as a request.
 
 use countersign_protocol::{
     ErrorKind, ListTasksRequest, Message, Part, TaskState::*, TraceContext,
@@ -147,7 +147,7 @@ async fn a_caller_without_the_scope_gets_403_and_no_task() {
     let client = gate.client("monitor").await;
     assert_eq!(client.list_tasks(ListTasksRequest::default()).await.unwrap().total_size, 0);
 
-    // Correcting a request is no way round the scope.
+    // The scope is checked for a corrected request too.
     let unclear = gate.send("monitor", "hello").await;
     let refusal = client.send(unclear.follow_up(Tools::request("a", 1))).await.unwrap_err();
     assert_eq!(refusal.kind(), Some(ErrorKind::PermissionDenied));

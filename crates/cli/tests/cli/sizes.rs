@@ -26,8 +26,8 @@ const TOOLS: &str = concat!(
     r#"{"name":"act","inputSchema":{"type":"object"}}]}"#,
 );
 
-/// `dump` answers with the file "answer", and notes that in "dumps". The id comes last, as from the
-/// official JavaScript SDK.
+/// An MCP server whose tool `dump` returns the file "answer" and adds a line to the file "dumps".
+/// The id comes last in each response, as it does from the official JavaScript SDK.
 const STDIO_SERVER: &str = r#"while read -r line; do
     id=$(printf %s "$line" | sed -n 's/^{"jsonrpc":"2.0","id":\([0-9]*\).*/\1/p')
     [ -n "$id" ] || continue
@@ -41,7 +41,7 @@ const STDIO_SERVER: &str = r#"while read -r line; do
     printf ',"jsonrpc":"2.0","id":%s}\n' "$id"
 done"#;
 
-/// The same over HTTP, as an event stream or as one JSON body.
+/// Does what `STDIO_SERVER` does over HTTP, as an event stream or as one JSON body.
 async fn answer(
     State((folder, streams)): State<(PathBuf, bool)>,
     Json(request): Json<Value>,
@@ -66,7 +66,7 @@ async fn answer(
     }
 }
 
-/// A gate that dies if it takes more than 512 MiB.
+/// Starts the gate with a memory limit, so that it dies if it takes more than 512 MiB.
 async fn capped(mut gate: Gate) -> Gate {
     let mut serve = Command::new("sh");
     serve.args(["-c", r#"ulimit -d 524288 && exec "$0" serve"#, PROGRAM]).current_dir(&gate.folder);
@@ -199,7 +199,7 @@ async fn a_large_request_is_stored_once_and_its_small_writes_stay_small() {
     let task = gate.ask(request).await;
     let size = |name: &str| fs::metadata(gate.path("countersign-state").join(name)).unwrap().len();
     gate.execute_sql("PRAGMA wal_checkpoint(TRUNCATE)");
-    // The message, and the plan with its input and its arguments.
+    // The value is stored three times: in the message, and in the plan's input and arguments.
     assert!(size("countersign.db") < 2_000_000, "{}", size("countersign.db"));
 
     gate.send("monitor", task.follow_up("hi")).await;

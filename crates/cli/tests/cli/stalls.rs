@@ -1,5 +1,5 @@
-//! A store that is slow or away at the worst moment. The gate or agent is in this process, and the
-//! MCP server is a stand-in.
+//! A store that is slow or unavailable at the worst moment, such as while a call's intent is being
+//! committed. The gate or agent is in this process, and the MCP server is a stand-in.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -28,15 +28,16 @@ const TOO_LONG: Duration = CheckTime::LIFE.saturating_add(Duration::from_millis(
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stall {
-    /// The intent lands, and its answer takes too long.
+    /// The intent is committed, but the response takes too long.
     SlowAnswer,
-    /// The intent lands, its answer is lost, and the store is then away for too long.
+    /// The intent is committed, the response is lost, and the store is then unavailable for too
+    /// long.
     Outage,
-    /// The same, but the intent is still on its way, and arrives just after the first write that follows.
+    /// Like `Outage`, but the intent is delayed, and reaches the store just after the next write.
     LateArrival,
 }
 
-/// Stalls the first intent.
+/// Stalls the first commit that holds an intent.
 struct Stalling {
     stall: Stall,
     began: Mutex<Option<Instant>>,
@@ -91,7 +92,7 @@ async fn ended(client: &Client, task: &Task) -> Task {
     timeout(TIMEOUT, events.finish()).await.unwrap().unwrap().into_task().unwrap()
 }
 
-/// Approves a request, and does something while its intent is stalled.
+/// Approves a request, runs `meanwhile` while its intent is stalled, and waits for the task to end.
 async fn stalled(
     stall: Stall,
     meanwhile: impl AsyncFnOnce(&Tools, &Embedded),
@@ -151,7 +152,7 @@ async fn serve(agent: Agent, interceptor: Arc<dyn Intercept>) -> (Running, Clien
     (server, client)
 }
 
-/// The intent is in the task's first commit here, which a caller is waiting for.
+/// Here the intent is part of the task's first commit, which a caller is waiting for.
 #[tokio::test(flavor = "multi_thread")]
 async fn the_librarys_once_runs_only_on_fresh_checks() {
     let play = async |stall, stays_allowed: bool| {
@@ -179,7 +180,7 @@ async fn the_librarys_once_runs_only_on_fresh_checks() {
     join_all(cases.into_iter().flatten()).await;
 }
 
-/// Commits one at a time, in the order in which they come, as a database that is a little way off.
+/// Commits slowly, one write at a time in order of arrival, as a remote database would.
 struct SlowCommits(tokio::sync::Mutex<()>);
 
 #[async_trait]
@@ -190,7 +191,7 @@ impl Intercept for SlowCommits {
         store.commit(write).await
     }
 
-    /// So that the turn's next commit is always ahead of a command's.
+    /// Delays reads, so that the turn's next commit always gets ahead of a command's.
     async fn before_head(&self, _: &str) {
         sleep(Duration::from_millis(5)).await;
     }
@@ -212,7 +213,7 @@ async fn a_cancel_gets_past_a_turn_that_always_has_a_commit_on_its_way() {
     assert_eq!(canceled.expect("the cancel lands").unwrap().status.state, Canceled);
 }
 
-/// Holds up one read of a head, from when it is armed until it is let go.
+/// Once armed, blocks the next read of a task's head until it is released.
 #[derive(Default)]
 struct SlowRead {
     is_armed: AtomicBool,

@@ -1,4 +1,5 @@
-//! Supervising agents, written here on our own library. `real::supervisor` runs the examples.
+//! Supervising agents, with one that is built here on our own library. `real::supervisor` runs the
+//! examples.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +17,8 @@ use tokio::sync::watch;
 
 use crate::support::{Gate, Tools, assert_completed, ending, eventually, needing};
 
-/// Answers with the members that the request's value names, once `holding` is false.
+/// A supervisor whose review is dictated by the test: it copies the fields of the request's `value`
+/// into its answer. It does not answer while `holding` is true.
 struct Supervisor {
     server: Option<Running>,
     url: String,

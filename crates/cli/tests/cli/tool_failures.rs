@@ -103,7 +103,8 @@ async fn an_error_from_a_retry_does_not_hide_that_the_first_call_may_have_run() 
 
 #[tokio::test]
 async fn a_key_in_a_url_or_a_secret_of_several_lines_stays_out_of_errors() {
-    // Bound, so nothing else can take the port, and not listening.
+    // The socket is bound but not listening, so connections fail and nothing else can take the
+    // port.
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let closed = socket.local_addr().unwrap();
@@ -150,7 +151,8 @@ async fn a_busy_stdio_server_and_its_children_die_with_a_gate_that_is_killed() {
     assert!(Command::new("mkfifo").arg(gate.path("busy")).status().unwrap().success());
     gate.restart().await;
     gate.vote("oncall", "approve", &gate.ask(json!({})).await).await.unwrap();
-    // Opening the pipe waits for the child, and reading it ends only when the child does.
+    // Opening the pipe blocks until the server's child has opened it. A read ends only when that
+    // child exits.
     let pipe = File::open(gate.path("busy")).await.unwrap().into_std().await;
     let mut pipe = pipe::Receiver::from_file(pipe).unwrap();
     gate.kill().await;

@@ -1,4 +1,4 @@
-//! Where bex does not do what one would assume. Our own local platform stands in for it.
+//! Cases in which bex behaves unexpectedly. Our own local platform stands in for it.
 
 use std::time::Duration;
 
@@ -61,7 +61,7 @@ async fn a_rollback_that_pulls_another_image_under_its_tag_does_not_complete() {
     assert_eq!(ending(&ended), (Failed, "RELEASE_MISMATCH", "yes"));
     assert_eq!(site.serving().await, "web:3-broken");
 
-    // The move is now in the history, so the next rollback gets round it.
+    // The deploy history now shows that the tag moved, so the next rollback avoids the tag.
     assert_completed(&site.gate.approve_and_wait(&site.gate.ask(rollback("web")).await).await);
     assert_eq!(site.serving().await, "web:2");
 }
@@ -82,7 +82,7 @@ async fn a_change_of_settings_is_rolled_back_and_the_approver_is_told_what_retur
         assert_completed(&site.gate.approve_and_wait(&task).await);
         assert_eq!(site.serving().await, "web:4 MODE=fast");
 
-        // Neither the settings that were left nor those that run now are a place to return to.
+        // The next rollback skips both the settings that were rolled back and those that run now.
         assert_completed(&site.gate.approve_and_wait(&site.gate.ask(rollback("web")).await).await);
         assert_eq!(site.serving().await, "web:4");
     }

@@ -1,4 +1,4 @@
-//! A stand-in for bex, where every deploy is live at once. A service goes by its name or its id.
+//! A stand-in for bex, where every deploy is live at once. A service can be given by name or by id.
 
 use std::collections::BTreeMap;
 
@@ -35,7 +35,8 @@ impl Bex {
         });
     }
 
-    /// As when the others have left the pages that the gate reads.
+    /// Simulates a history so long that the earlier deploys are not on the pages that the gate
+    /// reads.
     pub fn forget_all_but_the_live_deploy(&mut self, name: &str) {
         let deploys = self.0.get_mut(name).unwrap();
         deploys.drain(..deploys.len() - 1);
@@ -45,7 +46,7 @@ impl Bex {
         &self.0[name].last().unwrap().image
     }
 
-    /// Newest first.
+    /// The service's deploys as bex lists them, newest first.
     fn deploys(&self, name: &str) -> Vec<Value> {
         let show = |(age, deploy): (usize, &Deploy)| {
             let mut shown = json!({

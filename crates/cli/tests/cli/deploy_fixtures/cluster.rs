@@ -58,7 +58,8 @@ impl Cluster {
         }))
     }
 
-    /// One for each template. A set that returns gets a new revision, and keeps a list of its others.
+    /// One ReplicaSet for each pod template. As in Kubernetes, a set that becomes current again
+    /// gets a new revision, and lists its earlier ones in an annotation.
     fn replica_sets(&self) -> Vec<Value> {
         let mut revisions = BTreeMap::<_, Vec<_>>::new();
         for (name, images) in &self.0 {
@@ -112,7 +113,7 @@ impl Cluster {
         sets.retain(|set| set["metadata"]["labels"]["app"].as_str() == app);
         match arguments["output"].as_str()? {
             "yaml" => Some(format!("apiVersion: v1\nitems: {}\nkind: List\n", json!(sets))),
-            // The server cuts the items of a list in JSON down to little more than their names.
+            // In JSON, the real server returns little more than the name of each item of a list.
             "json" => {
                 let short = |set: &Value| {
                     json!({

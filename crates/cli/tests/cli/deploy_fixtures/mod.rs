@@ -1,7 +1,7 @@
-//! Stores of the deploy skills, as the first release wrote them. A later release must open these
-//! very files, so never remake them. Kubernetes and bex are stand-ins.
+//! Stores with tasks of the deploy skills, as the first release wrote them. Every later release
+//! must open these same files, so never regenerate them. Kubernetes and bex are stand-ins.
 //!
-//! `write` tells what is in them. Plans and cooldowns last a hundred years.
+//! The function `write` shows what they hold. Their plans and cooldowns last a hundred years.
 
 mod bex;
 mod cluster;
@@ -17,7 +17,7 @@ use tokio::process::Command;
 use self::site::{Database, Site};
 use crate::support::{Slack, artifact, assert_completed, ending};
 
-/// A platform, and how the first release was told which service is meant.
+/// A platform, and how the stored requests identify a service on it.
 #[derive(Clone, Copy, Debug)]
 enum Addressing {
     Cluster,
@@ -32,7 +32,7 @@ const ADDRESSINGS: [Addressing; 3] =
 struct Service {
     platform: &'static str,
     name: String,
-    /// The one in the store comes first.
+    /// The ways to identify the service. The one that the stored requests use comes first.
     spellings: Vec<String>,
 }
 
@@ -63,7 +63,8 @@ impl Service {
         json!({ "skill": format!("{}.release", self.platform), "input": input }).into()
     }
 
-    /// Sending this again finds the stored task.
+    /// The rollback request in the fixture. Its message id is fixed, so sending it again returns
+    /// the stored task.
     fn stored_rollback(&self) -> Message {
         self.rollback(&self.spellings[0]).with_id(&self.name)
     }
@@ -96,8 +97,8 @@ async fn write(database: Database) {
         cooling.ship(&site, &["app:old"]);
         carry_out(cooling.release(&cooling.spellings[0], "app:new")).await;
 
-        // The twin has the same history, which the gate had no part in. By its end, the platform
-        // shows nothing against the bad release, so only the store can.
+        // The twin gets the same history, but without the gate. In the end the platform has no sign
+        // that the bad release was rolled back, so the gate can know that only from its store.
         returned.ship(&site, &["app:good", "app:bad"]);
         carry_out(returned.stored_rollback()).await;
         twin.ship(&site, &["app:good", "app:bad", "app:good"]);
@@ -173,7 +174,7 @@ async fn a_forbid_matches_either_spelling(database: Database) {
             let site = Site::open(database, &rules.concat()).await;
             for service in &services {
                 let stored = site.gate.ask(service.stored_rollback()).await;
-                // Whether the vote is refused or counted, it is what makes the gate look again.
+                // The vote makes the gate apply the policy again, whether it is refused or counted.
                 let _ = site.gate.vote("oncall", "approve", &stored).await;
                 assert!(denied(&site.gate.ended(&stored).await), "{service:?} under {rules:?}");
                 for spelling in &service.spellings {
@@ -197,7 +198,7 @@ async fn a_kubernetes_rollback_can_still_be_approved_in_slack() {
     assert_completed(&site.gate.ended(&task).await);
 }
 
-/// The service does not exist, so a read would have failed.
+/// The service does not exist, so any read of it would fail and be logged.
 #[tokio::test]
 async fn a_rule_about_the_namespace_is_applied_before_any_read() {
     let rule = r#"@id("shop") forbid (principal, action, resource)

@@ -1,5 +1,5 @@
-//! Serves a stand-in to a gate through `relay.sh`. A plan binds its server's command or URL, so a
-//! stored one cannot be run against a server on a port that changes.
+//! Serves a stand-in MCP server to a gate through `relay.sh`. A plan is bound to its server's
+//! command or URL, so a stored plan cannot run against a server whose port changes.
 
 use std::fs;
 use std::io;
@@ -13,7 +13,8 @@ use serde_json::{Map, Value, json};
 use crate::support::Gate;
 
 pub trait StandIn: Send + 'static {
-    /// Each tool's name and required arguments. Stored plans bind these, so they cannot change.
+    /// Each tool's name and required arguments. Stored plans are bound to these, so they must not
+    /// change.
     const TOOLS: &[(&str, &[&str])];
 
     fn call(&mut self, tool: &str, arguments: &Value) -> Result<String, String>;

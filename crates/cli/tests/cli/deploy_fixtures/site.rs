@@ -46,7 +46,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// With no store yet, empty platforms, and a gate that has not been started.
+    /// A site with no store, empty platforms, and a gate that has not been started.
     pub async fn blank(database: Database) -> Self {
         let postgres = match database {
             Database::Sqlite => None,
@@ -93,7 +93,7 @@ impl Site {
         fs::write(fixture("platforms.json"), format!("{platforms:#}\n")).unwrap();
     }
 
-    /// A release that does not go through the gate.
+    /// Releases an image directly on the platform, without the gate.
     pub fn release(&self, platform: &str, name: &str, image: &str) {
         match platform {
             "bex" => self.bex.lock().release(name, image, None),

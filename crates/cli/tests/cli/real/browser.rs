@@ -23,7 +23,8 @@ async fn browse(arguments: &[&str]) -> String {
     ran.stdout
 }
 
-/// The screenshots go to `target/screenshots`. Tokens last so short a time that each page renews one.
+/// The screenshots go to `target/screenshots`. The tokens are so short-lived that each page has to
+/// renew one.
 #[tokio::test]
 #[ignore = "needs real parts"]
 async fn an_approver_signs_in_and_denies_returns_and_approves_on_a_phone_and_a_desktop() {

@@ -14,7 +14,7 @@ use crate::bex::Site;
 use crate::deploys;
 use crate::support::{Gate, PROGRAM, TIMEOUT, Tools, http, run, token};
 
-/// Both clients give up on a call after a minute.
+/// Longer than the minute after which both clients give up on a call.
 const APPROVAL_TAKES: Duration = Duration::from_secs(62);
 
 async fn release(

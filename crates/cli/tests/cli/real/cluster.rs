@@ -234,7 +234,7 @@ impl Api {
         assert_eq!(scaled["kind"], "Scale", "{scaled}");
     }
 
-    /// Whether the API server applies a JSON patch.
+    /// Sends a JSON patch, and returns whether the API server applied it.
     pub async fn takes(&self, name: &str, patch: &Value) -> bool {
         let patch = Some(("application/json-patch+json", patch.clone()));
         self.request(Method::PATCH, &Self::path(name), patch).await["kind"] == "Deployment"
@@ -283,7 +283,8 @@ impl Api {
             .await;
     }
 
-    /// The updated, existing and available pods, once the controller has seen the latest change.
+    /// The numbers of updated, existing and available pods. `None` until the controller has seen
+    /// the latest change.
     pub async fn pods(&self, name: &str) -> Option<[u64; 3]> {
         let deployment = self.get(name).await;
         let counts = ["updatedReplicas", "replicas", "availableReplicas"]
@@ -292,7 +293,7 @@ impl Api {
             .then_some(counts)
     }
 
-    /// The image, and the generation, which counts every change to the Deployment.
+    /// The Deployment's image and its generation, which counts every change to it.
     pub async fn release(&self, name: &str) -> (String, u64) {
         let deployment = self.get(name).await;
         let image =

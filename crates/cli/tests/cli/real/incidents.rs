@@ -25,7 +25,7 @@ fn release(service: &str, tag: &str) -> Value {
     request("release", json!({ "service": service, "image": format!("{service}:{tag}") }))
 }
 
-/// Releases an image that never becomes ready, over one that is.
+/// Deploys a good image, and then releases one that never becomes ready.
 async fn release_stuck(api: &Api, gate: &Gate, name: &str) -> Task {
     deploy_all(api, name, &["1"]).await;
     api.bad_images.lock().push(format!("{name}:2"));
@@ -42,7 +42,7 @@ async fn a_bad_release_is_rolled_back_at_once_though_the_deployment_scales_betwe
     gate.write("policy.cedar", &needing("2 of sre"));
     gate.restart().await;
     deploy_all(api, "web", &["1"]).await;
-    // The service's health check stands in for its pods, and follows the image that it names.
+    // A stand-in for the pods' health check. Its answer depends on the Deployment's image.
     let check = async move || match &*served.release("web").await.0 {
         "web:1" => StatusCode::OK,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
@@ -73,7 +73,7 @@ async fn a_bad_release_is_rolled_back_at_once_though_the_deployment_scales_betwe
     assert_eq!(monitor.until("recovered", 1).await["taskId"], id);
 }
 
-/// The trials share one control plane. Each has its own Deployment.
+/// The cases share one control plane. Each has its own Deployment.
 #[tokio::test]
 #[ignore = "needs real parts"]
 async fn rollouts_are_watched_through_scaling_and_deadlines() {
@@ -142,7 +142,8 @@ async fn scaling_neither_stales_a_plan_nor_supersedes_its_rollout(api: &Api, gat
     assert_eq!(api.pods("feed").await, Some([4, 4, 4]));
 }
 
-/// The patch is sent past the gate, as a call that was delayed or repeated would arrive.
+/// The test sends the plan's patch straight to the API server, as a delayed or repeated call would
+/// arrive.
 async fn the_api_server_refuses_a_patch_once_anything_else_was_released(api: &Api, gate: &Gate) {
     let plan = async |name| {
         deploy_all(api, name, &["1", "2"]).await;

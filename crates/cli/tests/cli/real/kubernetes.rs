@@ -16,7 +16,8 @@ use super::{part, repository};
 use crate::bex::rollback;
 use crate::support::{Gate, TIMEOUT, artifact, assert_completed, ending, eventually, token};
 
-/// The trials share one control plane, which takes ten seconds to start. Each has its own Deployment.
+/// The cases share one control plane, which takes ten seconds to start. Each has its own
+/// Deployment.
 #[tokio::test]
 #[ignore = "needs real parts"]
 async fn rollbacks_on_a_real_control_plane() {
@@ -52,7 +53,7 @@ pub async fn start_gate(cluster: &Cluster, credential: &str, more: &str) -> Gate
     gate
 }
 
-/// The example's tables, with the pinned server in place of `npx`.
+/// Configures a gate with the example's tables, and the pinned MCP server in place of `npx`.
 pub fn configure_gate(cluster: &Cluster, credential: &str, more: &str) -> Gate {
     let example = fs::read_to_string(repository("examples/kubernetes/countersign.toml")).unwrap();
     let gate = Gate::configure(&format!("{}{more}", &example[example.find("[mcp.").unwrap()..]));
@@ -195,7 +196,7 @@ async fn a_release_that_a_person_left_is_not_picked(api: &Api, gate: &Gate) {
         (Rejected, "NO_HEALTHY_RELEASE", "no")
     );
 
-    // Going forward again is no verdict on the release that it replaces.
+    // Deploying the newer release again does not mark the one that it replaces as bad.
     deploy_all(api, "wiki", &["2"]).await;
     assert_eq!(
         artifact(&gate.ask(rollback("wiki")).await, "plan")["facts"]["to"]["image"],

@@ -39,7 +39,7 @@ fn part(path: &str) -> PathBuf {
     path
 }
 
-/// Starts a server that prints its URL.
+/// Starts a server, and returns it with the URL that it prints.
 async fn start(command: &mut Command) -> (Child, String) {
     let mut server = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let mut lines = BufReader::new(server.stdout.as_mut().unwrap()).lines();
@@ -51,7 +51,7 @@ async fn start(command: &mut Command) -> (Child, String) {
     }
 }
 
-/// An `oidc-provider` whose tokens last this many seconds.
+/// Starts an `oidc-provider` whose tokens last `life` seconds, and returns it with its URL.
 async fn provider(life: u64) -> (Child, String) {
     start(
         Command::new("node")
@@ -62,7 +62,7 @@ async fn provider(life: u64) -> (Child, String) {
     .await
 }
 
-/// `npx` then finds the pinned versions in this folder, and downloads nothing.
+/// Links the pinned npm packages into the gate's folder, so that `npx` downloads nothing.
 fn link_packages(gate: &Gate) {
     symlink(part("js/node_modules"), gate.path("node_modules")).unwrap();
     fs::copy(part("js/package.json"), gate.path("package.json")).unwrap();

@@ -1,5 +1,6 @@
 //! What a plan for a Deployment says, and to whom, on a real kube-apiserver and through the real
-//! `mcp-server-kubernetes`. Helm, Argo CD and Flux do not run: the test sets the marks that they leave.
+//! `mcp-server-kubernetes`. Helm, Argo CD and Flux do not run: the test sets the labels and
+//! annotations that they would.
 
 use countersign_protocol::TaskState::*;
 use http::Method;
@@ -21,7 +22,7 @@ when {
 };
 "#;
 
-/// The trials share one control plane. Each has its own Deployment.
+/// The cases share one control plane. Each has its own Deployment.
 #[tokio::test]
 #[ignore = "needs real parts"]
 async fn plans_for_deployments() {
@@ -48,7 +49,7 @@ async fn approvers_see_the_difference_and_the_requester_nothing_of_the_template(
     api: &Api,
     gate: &Gate,
 ) {
-    // Each of these could change on its way through YAML, or through the patch's test.
+    // Each of these values could be altered by YAML, or by the `test` operation of the JSON patch.
     let long = "a long  line ".repeat(30);
     let awkward = [
         "a && b <c> é \u{1f600}",
@@ -194,8 +195,9 @@ async fn create(api: &Api, kind: &str, object: Value) {
     assert!(made["metadata"]["uid"].is_string(), "{made}");
 }
 
-/// 300 sets of the Deployment, and 300 of another that its selector also matches. They come to
-/// several times what the MCP server passes on, and the newest revision is the first to be made.
+/// Makes 300 ReplicaSets for the Deployment, and 300 for another that its selector also matches.
+/// Together they are several times the size that the MCP server returns. They are created newest
+/// revision first.
 async fn hundreds_of_replica_sets_are_all_read(api: &Api, gate: &Gate) {
     deploy_all(api, "old", &["1"]).await;
     let (labels, containers) =
@@ -242,7 +244,8 @@ async fn hundreds_of_replica_sets_are_all_read(api: &Api, gate: &Gate) {
             create(api, "replicasets", set).await;
         }
     }
-    // The controller numbers the current set again, which reads as a rollback from revision 301.
+    // The controller gives the current set a new revision, which looks like a rollback from
+    // revision 301.
     eventually("it is numbered last", async || {
         api.get("old").await["metadata"]["annotations"]["deployment.kubernetes.io/revision"]
             == "302"

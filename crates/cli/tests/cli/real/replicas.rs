@@ -150,7 +150,8 @@ async fn a_frozen_replicas_call_is_not_made_again_and_it_changes_nothing_when_it
     );
 }
 
-/// The lease outlasts the test, so only a handover can explain the ending.
+/// The lease is longer than the test, so the other replica can finish the task only after a
+/// handover.
 #[tokio::test]
 #[ignore = "needs real parts"]
 async fn sigterm_fails_readiness_finishes_the_call_and_hands_over_the_wait_for_a_rollout() {
@@ -226,7 +227,7 @@ async fn erasure_and_the_restored_flag_work_on_postgres_too() {
     assert_eq!(ending(&gate.current(&waiting).await), (Failed, "OUTCOME_UNKNOWN", "unknown"));
 }
 
-/// The outage outlasts the lease, the plan and the time for which a check holds.
+/// The outage is longer than the lease, the plan's expiry and the time for which checks stay valid.
 #[tokio::test]
 #[ignore = "needs real parts"]
 async fn an_intent_whose_answer_an_outage_swallowed_is_not_acted_on_afterwards() {

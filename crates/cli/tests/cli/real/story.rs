@@ -1,6 +1,6 @@
-//! The guides for Kubernetes and the monitor, from `init` on: a real control plane, Prometheus and
-//! Alertmanager. With no kubelet, one stand-in serves pods' logs, and another the service's metrics,
-//! which follow the image that the Deployment names.
+//! Follows the guides for Kubernetes and the monitor, from `init` on, with a real control plane,
+//! Prometheus and Alertmanager. There is no kubelet, so one stand-in serves the pods' logs. Another
+//! serves the service's metrics, which depend on the Deployment's image.
 
 use std::fs::{self, File};
 
@@ -24,7 +24,7 @@ async fn from_init_to_a_chat_release_and_a_rollback_on_a_real_alert() {
     link_packages(&user.home);
     cluster.api.deploy("web", "web:1").await;
     user.init("kubernetes --namespace production --staging staging --service web").await;
-    // What the monitor's guide adds for push, on one machine.
+    // The monitor's guide adds this table for push notifications on one machine.
     user.home.edit_config(
         "[policy]",
         "[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]\n\n[policy]",
@@ -137,7 +137,7 @@ async fn the_monitors_own_account_cannot_roll_back(user: &NewUser) {
     }
 }
 
-/// The YAML block of the monitor's guide that begins with this comment.
+/// The YAML block of the monitor's guide whose first line is a comment that names `file`.
 fn from_the_guide(file: &str) -> String {
     let guide = fs::read_to_string(repository("docs/monitor.md")).unwrap();
     guide

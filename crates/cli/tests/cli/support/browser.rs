@@ -23,7 +23,7 @@ impl Browser {
         form(gate, "/login", &[("token", token), ("next", next)])
     }
 
-    /// With no cookie, if the response set none.
+    /// A browser with the cookie that the response set, or with none.
     pub fn after(response: &Response) -> Self {
         let cookie = response
             .headers()

@@ -1,4 +1,4 @@
-//! A chat client that speaks MCP by hand, so that a test sees each request.
+//! A minimal MCP client with no SDK, so that a test controls each request.
 
 use std::process::Stdio;
 
@@ -34,7 +34,7 @@ impl Chat {
         self.request(method, params).send().await.unwrap().json().await.unwrap()
     }
 
-    /// A tool's whole result.
+    /// Calls a tool, and returns its whole result.
     pub async fn result(&self, tool: &str, arguments: Value) -> Value {
         self.rpc("tools/call", json!({ "name": tool, "arguments": arguments })).await["result"]
             .take()
@@ -52,7 +52,7 @@ impl Chat {
 }
 
 impl Chat {
-    /// What `countersign mcp` answers when it is asked for the tools.
+    /// Starts `countersign mcp`, and returns its answer to `tools/list`.
     pub async fn list_over_stdio(relay: &mut Command) -> String {
         let hello = json!({
             "jsonrpc": "2.0",

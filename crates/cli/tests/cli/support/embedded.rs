@@ -1,5 +1,5 @@
 //! A gate in the test's own process, so that its store can be intercepted. Its one skill needs two
-//! of `sre`, has a precondition and has a cooldown. Each identity's token is its name.
+//! approvals from `sre`, and has a precondition and a cooldown. Each identity's token is its name.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +28,7 @@ pub struct Embedded {
     pub server: Running,
     pub storage: OpenStore,
     pub keys: Arc<Keys>,
-    /// The monitor's.
+    /// A client that is signed in as `monitor`.
     pub client: Client,
 }
 
@@ -50,7 +50,7 @@ impl Embedded {
         Self { server, storage, keys, client }
     }
 
-    /// Tries again while the store is away.
+    /// Approves the task's plan, and retries while the store is unavailable.
     pub async fn approve(&self, voter: &str, task: &Task) {
         let url = format!("{}/api/approvals/{}/decision", self.server.url(), task.id);
         let ballot = json!({ "decision": "approve", "digest": digest(task) });

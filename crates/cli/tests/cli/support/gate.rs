@@ -44,7 +44,7 @@ pub struct Gate {
     pub folder: TempDir,
 }
 
-/// A gate stands for its URL.
+/// Lets a gate be passed where its URL is expected.
 impl AsRef<str> for Gate {
     fn as_ref(&self) -> &str {
         &self.url
@@ -85,12 +85,12 @@ pub async fn run(command: &mut Command, stdin: &str) -> CommandOutput {
 }
 
 impl Gate {
-    /// An empty folder.
+    /// A gate with an empty folder and no process.
     pub fn blank() -> Self {
         Self { url: String::new(), process: None, folder: TempDir::new().unwrap() }
     }
 
-    /// Writes a config of the usual identities and `tables`, and starts nothing.
+    /// Writes a config with `IDENTITIES` and `tables`. Does not start the gate.
     pub fn configure(tables: &str) -> Self {
         let gate = Self::blank();
         let mut config = "[agent]\n\
@@ -125,7 +125,7 @@ impl Gate {
         gate
     }
 
-    /// Another process with copies of this one's config and master key.
+    /// Starts another gate with copies of this one's config and master key.
     pub async fn replica(&self) -> Self {
         let mut replica = Self::blank();
         fs::create_dir(replica.path("countersign-state")).unwrap();
@@ -205,7 +205,7 @@ impl Gate {
         self.process = Some(process);
     }
 
-    /// Starts the gate again on a port that it keeps from now on.
+    /// Restarts the gate on a fixed port, so that later restarts keep its URL.
     pub async fn pin_port(&mut self) {
         self.edit_config(
             "listen = \"127.0.0.1:0\"",
@@ -214,7 +214,7 @@ impl Gate {
         self.restart().await;
     }
 
-    /// Adds lines to one of the usual identities.
+    /// Adds lines to the config table of one of `IDENTITIES`.
     pub fn add_to_identity(&self, identity: &str, lines: &str) {
         let table = format!("[identities.{identity}]\n");
         self.edit_config(&table, &format!("{table}{lines}\n"));
@@ -243,7 +243,7 @@ impl Gate {
             .unwrap()
     }
 
-    /// Sends the monitor's request, which must then wait for approval.
+    /// Sends a request as `monitor`, and asserts that it waits for approval.
     pub async fn ask(&self, request: impl Into<Message>) -> Task {
         let task = self.send("monitor", request).await;
         assert_eq!(task.status.state, TaskState::AuthRequired, "{}", task.status.text());
@@ -273,12 +273,13 @@ impl Gate {
         (response.status().as_u16(), response.json().await.unwrap())
     }
 
-    /// Decides the plan that the task was returned with. The error is the refusal's reason.
+    /// Votes on the plan that the task was returned with. The error is the reason code of the
+    /// refusal.
     pub async fn vote(&self, identity: &str, decision: &str, task: &Task) -> Result<(), String> {
         self.cast(identity, task, json!({ "decision": decision })).await
     }
 
-    /// As `vote`, with a ballot that lacks only its digest.
+    /// Like `vote`, but takes a whole ballot and adds the digest to it.
     pub async fn cast(&self, identity: &str, task: &Task, mut ballot: Value) -> Result<(), String> {
         ballot["digest"] = digest(task).into();
         match self.api(identity, &format!("/{}/decision", task.id), Some(ballot)).await {
@@ -314,7 +315,7 @@ impl Gate {
             .unwrap()
     }
 
-    /// Runs SQL on the store, as someone who has got at its file might.
+    /// Runs SQL directly on the store's file, without the gate.
     pub fn execute_sql(&self, sql: &str) {
         Connection::open(self.path("countersign-state/countersign.db"))
             .unwrap()
@@ -322,7 +323,8 @@ impl Gate {
             .unwrap();
     }
 
-    /// The receipt of one of the monitor's tasks, once `receipt verify` has passed it.
+    /// Waits for one of the monitor's tasks to end, checks its receipt with `receipt verify`, and
+    /// returns the receipt.
     pub async fn receipt(&self, task: &Task) -> Value {
         self.write("task.json", &json!(self.ended(task).await).to_string());
         let keys = format!("{}/.well-known/jwks.json", self.url);

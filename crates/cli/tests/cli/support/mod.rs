@@ -35,11 +35,11 @@ pub use self::tools::{FACT, Mode, Tools};
 /// Only a bound on a test that hangs: nothing asserts on how long anything takes.
 pub const TIMEOUT: Duration = Duration::from_secs(90);
 
-/// Text that would do harm if a page, a terminal or a chat took it for anything but text.
+/// Text that does harm if a page, a terminal or a chat interprets it as markup or control codes.
 pub const HOSTILE: &str =
     "<img src=x onerror=alert(1)> \u{1b}[2J \u{202e}gnp.exe <!channel> <@U0LEAD> *bold*";
 
-/// With no roots, which take long to load.
+/// An HTTP client with no root certificates, because they are slow to load.
 pub fn http() -> reqwest::Client {
     countersign_trust::http::builder().tls_certs_only([]).build().unwrap()
 }
@@ -68,7 +68,7 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     timeout(TIMEOUT, wait).await.unwrap_or_else(|_| panic!("never saw that {what}"));
 }
 
-/// A task's state, its reason, and whether it says that the call ran.
+/// A task's state, its reason code, and its `ran` field, which says whether the call was made.
 pub fn ending(task: &Task) -> (TaskState, &str, &str) {
     let ran =
         task.status.message.as_ref().and_then(|message| message.metadata.get("ran")?.as_str());

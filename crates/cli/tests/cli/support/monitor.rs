@@ -18,7 +18,8 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// `tables` begin inside `[gate]`. The gate's `clerk` token is Alertmanager's here, and `oncall` a supervisor's.
+    /// Starts a monitor of `gate`. `tables` is appended to the config inside its `[gate]` table.
+    /// The gate's `clerk` token serves as Alertmanager's, and its `oncall` token as a supervisor's.
     pub async fn start(gate: &Gate, tables: &str) -> Self {
         let identity = |name, scope| {
             format!(
@@ -106,7 +107,8 @@ impl Monitor {
         self.events(kind).swap_remove(count - 1)
     }
 
-    /// Posts one notice, as Alertmanager would. `run` tells one firing of the alert from the next.
+    /// Posts one alert, as Alertmanager would. `run` distinguishes one firing of the alert from the
+    /// next.
     pub async fn alert(&self, identity: &str, status: &str, run: u32) -> u16 {
         let alert = json!({
             "status": status,
@@ -119,7 +121,7 @@ impl Monitor {
         request.json(&json!({ "alerts": [alert] })).send().await.unwrap().status().as_u16()
     }
 
-    /// What the monitor's own skill says of a service.
+    /// Asks the monitor's `service.health` skill about a service.
     pub async fn health(&self, token: &str, service: &str) -> Value {
         let client = Client::builder(&self.url)
             .bearer(token)

@@ -23,7 +23,7 @@ pub struct Provider {
 
 #[derive(Default)]
 struct State {
-    /// The last one signs.
+    /// The last key signs new tokens.
     keys: Mutex<Vec<KeyPair>>,
     is_down: AtomicBool,
 }
@@ -62,7 +62,7 @@ impl Provider {
         provider
     }
 
-    /// Its table, which is left open.
+    /// The provider's table for a gate's config. More keys can be appended to it.
     pub fn config(&self) -> String {
         format!("[oidc.corp]\nissuer = {:?}\naudience = \"gate\"\n", self.url)
     }
@@ -79,7 +79,7 @@ impl Provider {
         Timestamp::now().as_millis() / 1000 + seconds
     }
 
-    /// A good token for the gate, with `claims` laid over it.
+    /// A valid token for the gate. `claims` add to the default claims or replace them.
     pub fn token(&self, subject: &str, claims: Value) -> String {
         let mut all = json!({
             "iss": self.url,

@@ -1,4 +1,4 @@
-//! A TCP relay that mishandles one request: the first that has a marker in it.
+//! A TCP proxy that injects a fault into the first request that contains a marker.
 
 use std::future::pending;
 use std::io;
@@ -14,11 +14,11 @@ use super::TIMEOUT;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
-    /// It arrives, and the connection breaks in place of its answer.
+    /// The server gets the request, and the connection closes instead of returning the response.
     DropsConnection,
-    /// It arrives, and no answer ever comes.
+    /// The server gets the request, and the response never comes.
     WithholdsResponse,
-    /// It arrives only once it is released.
+    /// The server gets the request only after [`FaultyProxy::release`].
     DelaysRequest,
 }
 
@@ -40,7 +40,7 @@ pub struct FaultyProxy {
 }
 
 impl FaultyProxy {
-    /// Relays to this loopback port.
+    /// Starts a proxy to this loopback port.
     pub async fn start(port: u16, marker: &'static str, fault: Fault) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let proxy = Self {

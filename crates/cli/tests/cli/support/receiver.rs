@@ -1,4 +1,4 @@
-//! A webhook that records what it takes.
+//! A webhook receiver that records the requests that it accepts.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -81,7 +81,7 @@ impl Slack {
         socket
     }
 
-    /// Returns once the gate has acknowledged the click.
+    /// Clicks a button as `user`, and waits until the gate has acknowledged the click.
     pub async fn click(&self, user: &str, message: &Value, action: &str) {
         let (id, button) = (random_token(), Self::button(message, action).unwrap());
         let payload = json!({

@@ -1,4 +1,4 @@
-//! A real SQLite store, with a test's own code between it and the engine.
+//! A real SQLite store whose calls from the engine a test can intercept.
 
 use std::sync::Arc;
 

@@ -26,19 +26,21 @@ pub const FACT: &str = concat!(
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
     Works,
-    /// Everything gets 503, as from a proxy whose server is gone.
+    /// Every request gets 503, as from a proxy whose server is gone.
     Down,
     /// It writes, and answers only once the mode changes.
     WritesAndHangs,
     /// It takes the call, writes nothing and never answers.
     NeverAnswers,
-    /// It starts an event stream for the answer, and has forgotten the session when that is resumed.
+    /// It starts an event stream for the answer. When the client resumes the stream, the server no
+    /// longer knows the session.
     LosesTheSession,
     /// `get` answers only once the mode changes.
     ReadsHang,
     ToolError,
     RpcError,
-    /// It writes, and answers with the value as the structured result, and its `content` as the content.
+    /// It writes, and returns the value as the structured result. The value's `content` field
+    /// becomes the result's content.
     Echoes,
     /// It works, and `set` has one more argument.
     Upgraded,
@@ -69,7 +71,7 @@ impl Tools {
         Self { url: serve(|_| routes).await + "/mcp", ..tools }
     }
 
-    /// The tables for the skill `kv.set`, whose own table is left open for `more`.
+    /// The config tables for the skill `kv.set`. `more` is appended inside the skill's table.
     pub fn config(&self, more: &str) -> String {
         format!(
             "[mcp.kv]\nurl = \"{}\"\n\n[skills.\"kv.set\"]\nmcp = \"kv\"\ntool = \"set\"\n{more}\n",
