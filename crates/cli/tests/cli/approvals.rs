@@ -9,9 +9,12 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::support::{
-    FACT, Gate, Mode, Tools, artifact, assert_completed, ending, eventually, needing,
+    FACT, Gate, Mode, Tools, Winner, artifact, assert_completed, ending, eventually, needing,
+    race_both_ways, with_timeout,
 };
 
+/// Lets the rounds of a race follow each other faster than the default rate limit allows.
+const NO_RATE_LIMIT: &str = "[limits]\nmax_requests_per_second = 100000";
 const TWO_SRE: &str = r#"@approval("2 of sre") permit (principal, action, resource);"#;
 
 #[tokio::test]
@@ -55,61 +58,93 @@ async fn a_decision_names_the_digest_of_the_plan_that_was_shown() {
     assert_eq!(tools.calls().len(), 0);
 }
 
+fn calls_for(tools: &Tools, key: &str) -> usize {
+    tools.calls().iter().filter(|call| call["arguments"]["key"] == key).count()
+}
+
 #[tokio::test]
 async fn of_approvals_that_race_one_wins_and_one_call_is_made() {
     let tools = Tools::start().await;
-    let gate = Gate::start(&tools.config("")).await;
-    let task = gate.ask(Tools::request("a", 1)).await;
-    let votes = ["oncall", "oncall", "backup", "backup", "lead", "clerk"]
-        .map(|who| gate.vote(who, "approve", &task));
-    let votes = join_all(votes).await;
-    assert_eq!(votes.iter().filter(|vote| vote.is_ok()).count(), 1, "{votes:?}");
-    assert_completed(&gate.ended(&task).await);
-    assert_eq!(tools.calls().len(), 1);
+    let gate = Gate::start(&tools.config(NO_RATE_LIMIT)).await;
+    let mut rounds = 0;
+    race_both_ways(async |head_start| {
+        rounds += 1;
+        let task = gate.ask(Tools::request("a", rounds)).await;
+        let approve = |voters: [&'static str; 3]| {
+            join_all(voters.map(|voter| gate.vote(voter, "approve", &task)))
+        };
+        let (left, right) = head_start
+            .join(approve(["oncall", "oncall", "lead"]), approve(["backup", "backup", "clerk"]))
+            .await;
+        assert_eq!(left.iter().chain(&right).flatten().count(), 1, "{left:?} {right:?}");
+        assert_completed(&gate.ended(&task).await);
+        assert_eq!(tools.calls().len(), rounds);
+        if left.contains(&Ok(())) { Winner::Left } else { Winner::Right }
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn when_an_approval_races_a_cancel_the_call_is_made_only_if_the_cancel_was_refused() {
     let tools = Tools::start().await;
-    let gate = Gate::start(&tools.config("")).await;
+    let gate = Gate::start(&tools.config(NO_RATE_LIMIT)).await;
     let client = gate.client("monitor").await;
-    for round in 0..25 {
-        let key = format!("k{round}");
+    let mut rounds = 0;
+    race_both_ways(async |head_start| {
+        rounds += 1;
+        let key = format!("k{rounds}");
         let task = gate.ask(Tools::request(&key, 1)).await;
-        let cancel = async {
-            sleep(Duration::from_millis(round * 3)).await;
-            client.cancel(&task.id).await
-        };
-        let (canceled, _) = tokio::join!(cancel, gate.vote("oncall", "approve", &task));
-        let state = gate.ended(&task).await.status.state;
-        let calls = tools.calls().iter().filter(|call| call["arguments"]["key"] == key).count();
+        let (canceled, _) =
+            head_start.join(client.cancel(&task.id), gate.vote("oncall", "approve", &task)).await;
+        let outcome = (gate.ended(&task).await.status.state, calls_for(&tools, &key));
         match canceled {
-            Ok(_) => assert_eq!((state, calls), (Canceled, 0)),
-            Err(refusal) => assert_eq!(
-                (state, calls, refusal.kind()),
-                (Completed, 1, Some(ErrorKind::TaskNotCancelable))
-            ),
+            Ok(_) => {
+                assert_eq!(outcome, (Canceled, 0));
+                Winner::Left
+            }
+            Err(refusal) => {
+                assert_eq!(refusal.kind(), Some(ErrorKind::TaskNotCancelable));
+                assert_eq!(outcome, (Completed, 1));
+                Winner::Right
+            }
         }
-    }
+    })
+    .await;
 }
 
+/// The expiry is a timer, so each round takes as long as the expiry, and `race_both_ways` would be
+/// slow. Instead the rounds run in batches, with head starts spread from zero up to a maximum. The
+/// maximum doubles after each batch, until both outcomes have been seen.
 #[tokio::test]
 async fn when_an_approval_races_the_expiry_the_task_either_expires_uncalled_or_completes() {
+    const EXPIRY: Duration = Duration::from_secs(2);
+    const BATCH: u32 = 12;
     let tools = Tools::start().await;
-    let gate = Gate::start(&tools.config("[policy]\nexpiry = \"1s\"")).await;
-    let rounds = (0..12).map(async |round| {
-        let key = format!("k{round}");
+    let config = format!("{NO_RATE_LIMIT}\n[policy]\nexpiry = \"{}s\"", EXPIRY.as_secs());
+    let gate = Gate::start(&tools.config(&config)).await;
+    let race = async |key: String, head_start: Duration| {
         let task = gate.send("monitor", Tools::request(&key, 1)).await;
-        sleep(Duration::from_millis(600 + round * 50)).await;
+        sleep(EXPIRY - head_start).await;
         let counted = task.status.state == AuthRequired
             && gate.vote("oncall", "approve", &task).await.is_ok();
         let ended = gate.ended(&task).await;
-        match tools.calls().iter().filter(|call| call["arguments"]["key"] == key).count() {
+        match calls_for(&tools, &key) {
             0 => assert_eq!(ending(&ended), (Rejected, "APPROVAL_EXPIRED", "no")),
             calls => assert_eq!((calls, counted, ended.status.state), (1, true, Completed)),
         }
-    });
-    join_all(rounds).await;
+        ended.status.state
+    };
+    let (mut seen, mut max_head_start) = (Vec::new(), Duration::from_millis(400));
+    with_timeout(async {
+        while !(seen.contains(&Completed) && seen.contains(&Rejected)) {
+            let batch = (0..BATCH).map(|round| {
+                race(format!("k{}-{round}", seen.len()), max_head_start * round / BATCH)
+            });
+            seen.extend(join_all(batch).await);
+            max_head_start = EXPIRY.min(max_head_start * 2);
+        }
+    })
+    .await;
 }
 
 #[tokio::test]

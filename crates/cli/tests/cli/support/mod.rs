@@ -5,18 +5,18 @@ mod gate;
 mod monitor;
 mod provider;
 mod proxy;
+#[path = "../../../../a2a/tests/a2a/support/race.rs"]
+mod race;
 mod receiver;
 mod slack;
 mod store;
 mod tools;
-
-use std::time::Duration;
+mod wait;
 
 use axum::Router;
 use countersign_protocol::{Task, TaskState};
 use serde_json::Value;
 use tokio::net::TcpListener;
-use tokio::time::{sleep, timeout};
 
 pub use countersign_campaign::free_port;
 
@@ -27,13 +27,12 @@ pub use self::gate::{CommandOutput, Gate, PROGRAM, digest, run, token};
 pub use self::monitor::Monitor;
 pub use self::provider::Provider;
 pub use self::proxy::{Fault, FaultyProxy};
+pub use self::race::{Winner, race_both_ways};
 pub use self::receiver::Receiver;
 pub use self::slack::Slack;
 pub use self::store::{Intercept, intercepted};
 pub use self::tools::{FACT, Mode, Tools};
-
-/// Only a bound on a test that hangs: nothing asserts on how long anything takes.
-pub const TIMEOUT: Duration = Duration::from_secs(90);
+pub use self::wait::{TIMEOUT, eventually, with_timeout};
 
 /// Text that does harm if a page, a terminal or a chat interprets it as markup or control codes.
 pub const HOSTILE: &str =
@@ -58,15 +57,6 @@ pub fn needing(seats: &str) -> String {
 }
 
 pub const ALLOW_ALL: &str = "permit (principal, action, resource);\n";
-
-pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let wait = async {
-        while !holds().await {
-            sleep(Duration::from_millis(20)).await;
-        }
-    };
-    timeout(TIMEOUT, wait).await.unwrap_or_else(|_| panic!("never saw that {what}"));
-}
 
 /// A task's state, its reason code, and its `ran` field, which says whether the call was made.
 pub fn ending(task: &Task) -> (TaskState, &str, &str) {
