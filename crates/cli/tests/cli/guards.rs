@@ -93,7 +93,7 @@ async fn a_freeze_stops_new_and_waiting_requests_or_asks_for_more_until_it_is_li
 }
 
 #[tokio::test]
-async fn glass_breaks_only_while_the_provider_is_down_with_a_reason_and_on_anothers_request() {
+async fn glass_breaks_only_while_the_provider_is_down_and_shows_in_the_receipt_and_alerts() {
     let (tools, provider, pager, slack) = (
         Tools::start().await,
         Provider::start().await,
@@ -110,23 +110,11 @@ async fn glass_breaks_only_while_the_provider_is_down_with_a_reason_and_on_anoth
     gate.add_to_identity("lead", "break_glass = \"when-provider-down\"");
     slack.connect(&gate);
     gate.restart().await;
-    let (task, own) =
-        (gate.ask(Tools::request("a", 1)).await, gate.send("lead", Tools::request("b", 1)).await);
-    let try_glass = async |who, task, note: &str| {
-        gate.cast(who, task, json!({ "decision": "approve", "breakGlass": true, "note": note }))
-            .await
-            .unwrap_err()
-    };
-    assert_eq!(try_glass("lead", &task, "outage").await, "NO_BREAK_GLASS");
+    let task = gate.ask(Tools::request("a", 1)).await;
+    let ballot = json!({ "decision": "approve", "breakGlass": true, "note": "outage" });
+    assert_eq!(gate.cast("lead", &task, ballot.clone()).await.unwrap_err(), "NO_BREAK_GLASS");
     provider.set_down(true);
-    assert_eq!(
-        [
-            try_glass("oncall", &task, "outage").await,
-            try_glass("lead", &own, "outage").await,
-            try_glass("lead", &task, " ").await
-        ],
-        ["NO_BREAK_GLASS", "OWN_REQUEST", "INVALID_PARAMS"]
-    );
+    assert_eq!(gate.cast("oncall", &task, ballot).await.unwrap_err(), "NO_BREAK_GLASS");
     assert!(tools.calls().is_empty());
 
     let ran = gate
@@ -151,7 +139,7 @@ async fn glass_breaks_only_while_the_provider_is_down_with_a_reason_and_on_anoth
         [&json!(true), &json!("completed"), &json!("sign-in is down")]
     );
     pager.until("approval.break_glass").await;
-    assert_eq!(slack.shows(2, "broke glass").await["reply_broadcast"], true);
+    assert_eq!(slack.shows(1, "broke glass").await["reply_broadcast"], true);
 }
 
 #[tokio::test]

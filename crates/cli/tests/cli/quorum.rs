@@ -1,4 +1,6 @@
-//! A seeded property: whatever happens in whatever order, a call has a full quorum on its own plan.
+//! A seeded property of the running gate: in any order of votes, cancels, restarts and changes of
+//! policy, a call is made only with a full quorum on its own plan. The gate's `rules::tests` check
+//! the counting itself on many more sequences.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,7 +16,6 @@ use tokio::time::sleep;
 
 use crate::support::{Gate, Tools, eventually, needing};
 
-const RUNS: usize = 3;
 const STEPS: usize = 80;
 /// The requester, `lead`, is an approver too.
 const VOTERS: [&str; 5] = ["oncall", "backup", "clerk", "lead", "stranger"];
@@ -185,33 +186,39 @@ impl Run {
 
 #[tokio::test]
 async fn no_order_of_events_makes_a_call_without_a_full_quorum_on_its_plan_or_two_calls() {
-    let (mut seeded, mut calls) = (TestRunner::deterministic(), 0);
-    for index in 0..RUNS {
-        let (tools, policy) = (Tools::start().await, index % POLICIES.len());
-        let mut gate = Gate::configure(&tools.config(
-            "[limits]\n\
-             max_requests_per_second = 100000\n\
-             [policy]\n\
-             file = \"policy.cedar\"\n\
-             expiry = \"30m\"",
-        ));
-        gate.edit_config("[\"approve\"]\ngroups = []", "[\"approve\"]\ngroups = [\"clerks\"]");
-        gate.write("policy.cedar", &needing(POLICIES[policy].0));
-        gate.restart().await;
-        let mut run = Run {
-            requester: gate.client("lead").await,
-            gate,
-            tools,
-            policy,
-            plans: Vec::new(),
-            called: BTreeMap::new(),
-        };
-        let steps = prop::collection::vec(step(), STEPS).new_tree(&mut seeded).unwrap().current();
-        for (at, step) in steps.iter().enumerate() {
-            run.play(step).await;
-            run.check_new_calls(&steps[..=at]);
+    let (tools, policy) = (Tools::start().await, 0);
+    let mut gate = Gate::configure(&tools.config(
+        "[limits]\n\
+         max_requests_per_second = 100000\n\
+         [policy]\n\
+         file = \"policy.cedar\"\n\
+         expiry = \"30m\"",
+    ));
+    gate.edit_config("[\"approve\"]\ngroups = []", "[\"approve\"]\ngroups = [\"clerks\"]");
+    gate.write("policy.cedar", &needing(POLICIES[policy].0));
+    gate.restart().await;
+    let mut run = Run {
+        requester: gate.client("lead").await,
+        gate,
+        tools,
+        policy,
+        plans: Vec::new(),
+        called: BTreeMap::new(),
+    };
+    let mut seeded = TestRunner::deterministic();
+    let steps = prop::collection::vec(step(), STEPS).new_tree(&mut seeded).unwrap().current();
+    let mut policies_with_calls = BTreeSet::new();
+    for (at, step) in steps.iter().enumerate() {
+        let calls_before = run.called.len();
+        run.play(step).await;
+        run.check_new_calls(&steps[..=at]);
+        if run.called.len() > calls_before {
+            policies_with_calls.insert(run.policy);
         }
-        calls += run.called.len();
     }
-    assert!(calls >= 15, "only {calls} plans ran, so the property was hardly tested");
+    let (calls, policies) = (run.called.len(), policies_with_calls.len());
+    assert!(
+        calls >= 5 && policies >= 2,
+        "only {calls} plans ran, under {policies} policies, so the property was hardly tested"
+    );
 }

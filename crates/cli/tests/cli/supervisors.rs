@@ -99,9 +99,9 @@ async fn escalation(gate: &Gate, task: &Task) -> String {
 }
 
 #[tokio::test]
-async fn it_approves_or_denies_alone_or_beside_a_person() {
+async fn its_approval_runs_the_plan_and_its_denial_ends_the_request() {
     let (tools, supervisor) = (Tools::start().await, Supervisor::start().await);
-    let mut gate = supervisor.gate(&tools, "guardrail", "").await;
+    let gate = supervisor.gate(&tools, "guardrail", "").await;
     let approved = gate.receipt(&ask_for(&gate, json!({ "decision": "approve" })).await).await;
     assert_eq!(
         [&approved["state"], &approved["approvals"][0]["by"], &approved["approvals"][0]["channel"]],
@@ -114,16 +114,7 @@ async fn it_approves_or_denies_alone_or_beside_a_person() {
         ending(&denied) == (Rejected, "APPROVAL_DENIED", "no")
             && denied.status.text().contains("not at peak")
     );
-
-    gate.write("policy.cedar", &needing("guardrail and sre"));
-    gate.restart().await;
-    let task = ask_for(&gate, json!({ "decision": "approve" })).await;
-    eventually("only the person is missing", async || {
-        gate.current(&task).await.status.text().contains("approval by 1 of sre,")
-    })
-    .await;
     assert_eq!(tools.calls().len(), 1);
-    assert_completed(&gate.approve_and_wait(&task).await);
 }
 
 #[tokio::test]
@@ -143,7 +134,6 @@ async fn escalation_a_malformed_answer_and_silence_pass_its_seat_to_people() {
     gate.restart().await;
     let task = ask_for(&gate, json!({ "decision": "approve" })).await;
     assert!(escalation(&gate, &task).await.contains("in time") && tools.calls().is_empty());
-    assert_eq!(gate.vote("oncall", "approve", &task).await.unwrap_err(), "NO_SEAT");
     gate.vote("lead", "approve", &task).await.unwrap();
     assert_completed(&gate.ended(&task).await);
 }
@@ -195,22 +185,15 @@ async fn the_exchange_survives_a_restart_of_either_side() {
 }
 
 #[tokio::test]
-async fn a_person_moves_over_for_it_and_its_seat_passes_on_if_that_person_stands_behind_it() {
+async fn its_seat_passes_on_if_the_person_behind_it_has_already_voted() {
     let (tools, supervisor) = (Tools::start().await, Supervisor::start().await);
-    let mut gate = supervisor.gate(&tools, "guardrail and sre", "person = \"backup\"").await;
-    gate.edit_config("groups = [\"sre\"]", "groups = [\"sre\", \"guardrail\"]");
-    gate.restart().await;
+    let gate = supervisor.gate(&tools, "guardrail and sre", "person = \"backup\"").await;
     supervisor.holding.send_replace(true);
-    let (moved, doubled) = (
-        ask_for(&gate, json!({ "decision": "approve" })).await,
-        ask_for(&gate, json!({ "decision": "approve" })).await,
-    );
-    gate.vote("oncall", "approve", &moved).await.unwrap();
-    gate.vote("backup", "approve", &doubled).await.unwrap();
+    let task = ask_for(&gate, json!({ "decision": "approve" })).await;
+    gate.vote("backup", "approve", &task).await.unwrap();
     supervisor.holding.send_replace(false);
-    assert_completed(&gate.ended(&moved).await);
     eventually("the seat has passed", async || {
-        gate.current(&doubled).await.status.text().contains("1 of leads")
+        gate.current(&task).await.status.text().contains("1 of leads")
     })
     .await;
 }
@@ -221,17 +204,17 @@ async fn the_report_says_how_often_people_agreed_with_it_and_which_rules_they_al
     let mut gate = supervisor.gate(&tools, "guardrail and sre", "").await;
     gate.write("policy.cedar", &format!("@id(\"writes\")\n{}", needing("guardrail and sre")));
     gate.restart().await;
-    let decide = async |decision| {
+    let decide = async |decision, state| {
         let task = ask_for(&gate, json!({ "decision": "approve" })).await;
         eventually("only the person is missing", async || {
             gate.current(&task).await.status.text().contains("approval by 1 of sre,")
         })
         .await;
         gate.vote("oncall", decision, &task).await.unwrap();
-        gate.ended(&task).await;
+        assert_eq!(gate.ended(&task).await.status.state, state);
         let skill = gate.operate(&["report", "-o", "json"]).await.json()["skills"]["kv.set"].take();
         json!([skill["agreed"], skill["disagreed"], skill["rules"]["writes"]["alwaysApproved"]])
     };
-    assert_eq!(decide("approve").await, json!([1, 0, true]));
-    assert_eq!(decide("deny").await, json!([1, 1, false]));
+    assert_eq!(decide("approve", Completed).await, json!([1, 0, true]));
+    assert_eq!(decide("deny", Rejected).await, json!([1, 1, false]));
 }

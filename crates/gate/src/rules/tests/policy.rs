@@ -41,10 +41,11 @@ fn a_policy_reads_the_target_the_input_and_the_facts() {
         when { context.facts.current == "open" && context.input.value < 5 };
         forbid (principal, action, resource == Target::"vault");"#;
     for (target, value, current, is_permitted) in [
-        ("web", 4, "open", true),
-        ("web", 5, "open", false),
-        ("web", 4, "shut", false),
-        ("vault", 4, "open", false),
+        ("web", 4, Some("open"), true),
+        ("web", 5, Some("open"), false),
+        ("web", 4, Some("shut"), false),
+        ("web", 4, None, false),
+        ("vault", 4, Some("open"), false),
     ] {
         let mut plan = Plan { target: Some(target.into()), ..plan(json!({ "value": value })) };
         plan.facts.insert("current".into(), current.into());

@@ -49,7 +49,8 @@ fn approver(name: &str, groups: &[&str]) -> Identity {
     Identity::new(name).with_scopes(["approve", "skill:*"]).with_groups(groups.iter().copied())
 }
 
-/// `laptop` is a second identity of `oncall`, and `assistant` one of `lead`. `root` may break glass.
+/// `laptop` is a second identity of `oncall`, and `assistant` is one of `lead`. Only `root` may
+/// break glass.
 fn identities() -> Vec<Identity> {
     vec![
         Identity::new("monitor").with_scopes(["skill:*"]),

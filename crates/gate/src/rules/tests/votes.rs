@@ -1,5 +1,7 @@
 //! Who may vote, and what each vote changes.
 
+use countersign_trust::Identity;
+
 use super::scene::{ALLOW, Scene, needing};
 use crate::model::Decision::{Approve, Deny, Escalate, Return};
 use crate::model::{Ballot, Channel, Decision};
@@ -121,8 +123,14 @@ fn breaking_glass_skips_every_seat_but_no_forbid_and_only_for_those_who_may() {
 
 #[test]
 fn a_supervisor_fills_its_own_seat_or_passes_it_to_people() {
-    let rows: [(&str, &[Step], &str); 5] = [
+    let rows: [(&str, &[Step], &str); 7] = [
         ("guardrail", &[("bot", Approve, "decided")], "run"),
+        (
+            "guardrail and sre",
+            &[("bot", Approve, "1 of sre"), ("oncall", Approve, "decided")],
+            "run",
+        ),
+        ("guardrail", &[("bot", Escalate, "1 of sre"), ("clerk", Approve, "NO_SEAT")], "1 of sre"),
         ("guardrail", &[("bot", Deny, "decided")], "APPROVAL_DENIED"),
         ("sre", &[("bot", Approve, "NO_SEAT"), ("bot", Escalate, "NO_SEAT")], "1 of sre"),
         ("guardrail", &[("bot", Escalate, "1 of sre"), ("oncall", Approve, "decided")], "run"),
@@ -137,6 +145,16 @@ fn a_supervisor_fills_its_own_seat_or_passes_it_to_people() {
         play(&mut scene, steps);
         assert_eq!(scene.rule(), ruling, "{steps:?}");
     }
+}
+
+#[test]
+fn a_person_who_could_fill_either_seat_leaves_the_supervisor_its_own() {
+    let mut scene = Scene::new(&needing("guardrail and sre"));
+    let oncall = Identity::new("oncall").with_scopes(["approve"]).with_groups(["sre", "guardrail"]);
+    scene.set_member("oncall", Some(oncall));
+    assert_eq!(scene.approve("oncall"), "1 of sre");
+    assert_eq!(scene.approve("bot"), "decided");
+    assert_eq!(scene.rule(), "run");
 }
 
 #[test]
