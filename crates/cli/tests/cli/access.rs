@@ -1,4 +1,4 @@
-//! Who may do what: every operation on every binding, and every route, against every kind of caller.
+//! Who may do what. Each kind of caller tries every operation on every binding, and every route.
 //! The identity provider is a stand-in.
 
 use std::collections::BTreeSet;
@@ -22,8 +22,8 @@ const INTERFACES: [(Binding, Version); 4] = [
     (Binding::JsonRpc, Version::V0_3),
 ];
 
-/// An operation, whether it is about the owner's task, and what these get: a caller with no scope,
-/// another caller, another tenant's caller, and the owner.
+/// Each row is an operation, whether it names the owner's task, and the error for each of: a caller
+/// with no scope, another caller, another tenant's caller, and the owner.
 const OPERATIONS: &[(Operation, bool, [Option<ErrorKind>; 4])] = &[
     (Operation::Send, false, [Some(PermissionDenied), None, None, None]),
     (Operation::SendStreaming, false, [Some(PermissionDenied), None, None, None]),
@@ -46,11 +46,12 @@ const OPERATIONS: &[(Operation, bool, [Option<ErrorKind>; 4])] = &[
 const OWNER_ONLY: [Option<ErrorKind>; 4] =
     [Some(TaskNotFound), Some(TaskNotFound), Some(TaskNotFound), None];
 
-/// The routes that `OPERATIONS` goes through.
+/// The routes of the A2A bindings, which `OPERATIONS` covers.
 const BINDING_ROUTES: [&str; 3] = ["/", "/rest/{*route}", "/lf.a2a.v1.A2AService/{method}"];
 
-/// A route, and the status for: each caller with no good token, one with no scope, another tenant's
-/// approver, the requester, and another person who is an approver. The console sends on with 303.
+/// Each row is a method, a route, and the status for each of: any caller without a valid token, one
+/// with no scope, another tenant's approver, the requester, and another person who is an approver.
+/// A 303 is a redirect by the console.
 const ROUTES: &[(&str, &str, [u16; 5])] = &[
     ("GET", "/.well-known/agent-card.json", [200; 5]),
     ("GET", "/.well-known/jwks.json", [200; 5]),
@@ -58,7 +59,7 @@ const ROUTES: &[(&str, &str, [u16; 5])] = &[
     ("GET", "/readyz", [200; 5]),
     ("GET", "/.well-known/oauth-protected-resource", [200; 5]),
     ("GET", "/.well-known/oauth-protected-resource/mcp", [200; 5]),
-    // None of these tokens was issued for it. `chat.rs` has those that were.
+    // None of these tokens was issued for `/mcp`. `chat.rs` tests tokens that were.
     ("POST", "/mcp", [401; 5]),
     ("GET", "/api/approvals", [401, 403, 200, 200, 200]),
     ("GET", "/api/approvals/{task}", [401, 403, 404, 403, 200]),
@@ -85,7 +86,8 @@ struct World {
     gate: Gate,
     tools: Tools,
     webhook: String,
-    /// None, expired, wrong audience, wrong issuer, another provider's key, and `alg: none`.
+    /// Tokens that must be refused: expired, for another audience, from another issuer, signed with
+    /// another provider's key, unsigned (`alg: none`), and no token at all.
     refused: Vec<Option<String>>,
     unscoped: String,
     other: String,
@@ -97,7 +99,13 @@ impl World {
     async fn start() -> Self {
         let (tools, provider, rival) =
             (Tools::start().await, Provider::start().await, Provider::start().await);
-        let more = "tenant_claim = \"org\"\n[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]\n[limits]\nmax_requests_per_second = 100000\nmax_failed_logins_per_minute = 100000";
+        let more = "tenant_claim = \"org\"\n\
+                    [push]\n\
+                    allow_http = true\n\
+                    allow_networks = [\"127.0.0.0/8\"]\n\
+                    [limits]\n\
+                    max_requests_per_second = 100000\n\
+                    max_failed_logins_per_minute = 100000";
         let gate = Gate::start(&format!("{}{}{more}", tools.config(""), provider.config())).await;
         let owner = |name: &str, value: Value| {
             provider.token("owner", json!({ "org": "acme", name: value }))
@@ -122,7 +130,7 @@ impl World {
             refused: bad.into_iter().map(Some).chain([None]).collect(),
             unscoped: provider.token("unscoped", json!({ "org": "acme", "scope": "" })),
             other: provider.token("other", json!({ "org": "acme" })),
-            // The owner's own subject, so that only the tenant sets the two apart.
+            // This has the owner's subject, so that only the tenant tells the two apart.
             stranger: provider.token("owner", json!({ "org": "elsewhere" })),
             owner: good,
         }
@@ -152,8 +160,12 @@ impl World {
         let builder = Client::builder(&self.gate.url)
             .binding(binding)
             .trust(Trust::default().versions([version]));
-        let client =
-            token.into_iter().fold(builder, |it, token| it.bearer(token)).connect().await.unwrap();
+        let client = token
+            .into_iter()
+            .fold(builder, |builder, token| builder.bearer(token))
+            .connect()
+            .await
+            .unwrap();
         let mut message = if task_id.is_empty() {
             Message::from(Tools::request("b", 2))
         } else {
@@ -202,7 +214,7 @@ impl World {
                 } else {
                     request
                 };
-                token.into_iter().fold(request, |it, token| it.bearer_auth(token))
+                token.into_iter().fold(request, |request, token| request.bearer_auth(token))
             }
         };
         let response = request.send().await.unwrap();
@@ -214,13 +226,15 @@ impl World {
 async fn every_operation_and_route_has_a_row_and_gives_each_caller_what_the_row_says() {
     let world = World::start().await;
     let log = world.gate.read("log");
-    let mounted = log.lines().find(|it| it.contains("mounted")).unwrap();
+    let mounted = log.lines().find(|line| line.contains("mounted")).unwrap();
     let mounted: BTreeSet<_> = mounted
         .split('"')
-        .filter(|it| it.starts_with('/') && !it.contains("__private__"))
+        .filter(|path| path.starts_with('/') && !path.contains("__private__"))
         .collect();
     assert_eq!(mounted, ROUTES.iter().map(|row| row.1).chain(BINDING_ROUTES).collect());
-    assert!(Operation::ALL.iter().all(|it| OPERATIONS.iter().any(|row| row.0 == *it)));
+    assert!(
+        Operation::ALL.iter().all(|operation| OPERATIONS.iter().any(|row| row.0 == *operation))
+    );
 
     for interface in INTERFACES {
         let task = world.owners_task().await;
@@ -236,7 +250,7 @@ async fn every_operation_and_route_has_a_row_and_gives_each_caller_what_the_row_
             for (index, (token, expected)) in world
                 .refused
                 .iter()
-                .map(|it| (it.as_ref(), Some(Unauthenticated)))
+                .map(|token| (token.as_ref(), Some(Unauthenticated)))
                 .chain(signed_in)
                 .enumerate()
             {
@@ -245,7 +259,7 @@ async fn every_operation_and_route_has_a_row_and_gives_each_caller_what_the_row_
                     format!("{operation:?} on {interface:?} by caller {index}"),
                 );
                 assert_eq!(
-                    answer.as_ref().err().map(|it| it.kind()),
+                    answer.as_ref().err().map(|error| error.kind()),
                     expected.map(Some),
                     "{case}: {answer:?}"
                 );
@@ -275,7 +289,7 @@ async fn every_operation_and_route_has_a_row_and_gives_each_caller_what_the_row_
             .into_iter()
             .zip(expected);
         for (index, (token, expected)) in
-            world.refused.iter().map(|it| (it.as_ref(), unknown)).chain(signed_in).enumerate()
+            world.refused.iter().map(|token| (token.as_ref(), unknown)).chain(signed_in).enumerate()
         {
             let ((status, body), case) = (
                 world.request(token, method, route, &task).await,

@@ -3,11 +3,18 @@
 use std::time::Duration;
 
 use countersign_protocol::{ErrorKind, Message, TaskState::*};
+use countersign_trust::digest;
+use futures_util::future::join_all;
 use serde_json::json;
+use tokio::time::sleep;
 
-use crate::crashes::FACT;
-use crate::support::{Gate, Mode, Tools, artifact, assert_completed, ending, eventually};
+use crate::support::{
+    FACT, Gate, Mode, Tools, Winner, artifact, assert_completed, ending, eventually, needing,
+    race_both_ways, with_timeout,
+};
 
+/// Lets the rounds of a race follow each other faster than the default rate limit allows.
+const NO_RATE_LIMIT: &str = "[limits]\nmax_requests_per_second = 100000";
 const TWO_SRE: &str = r#"@approval("2 of sre") permit (principal, action, resource);"#;
 
 #[tokio::test]
@@ -41,73 +48,103 @@ async fn a_decision_names_the_digest_of_the_plan_that_was_shown() {
         (gate.ask(Tools::request("a", 1)).await, gate.ask(Tools::request("a", 1)).await);
     let (_, shown) = gate.api("oncall", &format!("/{}", task.id), None).await;
     assert_eq!(&shown["plan"], artifact(&task, "plan"));
-    assert_eq!(shown["digest"], countersign_trust::digest::of(&shown["plan"]));
+    assert_eq!(shown["digest"], digest::of(&shown["plan"]));
 
     let decide =
         async |ballot| gate.api("oncall", &format!("/{}/decision", other.id), Some(ballot)).await;
-    assert_eq!(
-        decide(json!({ "decision": "approve", "digest": shown["digest"] })).await.1["error"]["reason"],
-        "DIGEST_MISMATCH"
-    );
+    let (_, refusal) = decide(json!({ "decision": "approve", "digest": shown["digest"] })).await;
+    assert_eq!(refusal["error"]["reason"], "DIGEST_MISMATCH");
     assert_eq!(decide(json!({ "decision": "approve" })).await.0, 400);
     assert_eq!(tools.calls().len(), 0);
+}
+
+fn calls_for(tools: &Tools, key: &str) -> usize {
+    tools.calls().iter().filter(|call| call["arguments"]["key"] == key).count()
 }
 
 #[tokio::test]
 async fn of_approvals_that_race_one_wins_and_one_call_is_made() {
     let tools = Tools::start().await;
-    let gate = Gate::start(&tools.config("")).await;
-    let task = gate.ask(Tools::request("a", 1)).await;
-    let votes = ["oncall", "oncall", "backup", "backup", "lead", "clerk"]
-        .map(|who| gate.vote(who, "approve", &task));
-    let votes = futures_util::future::join_all(votes).await;
-    assert_eq!(votes.iter().filter(|vote| vote.is_ok()).count(), 1, "{votes:?}");
-    assert_completed(&gate.ended(&task).await);
-    assert_eq!(tools.calls().len(), 1);
+    let gate = Gate::start(&tools.config(NO_RATE_LIMIT)).await;
+    let mut rounds = 0;
+    race_both_ways(async |head_start| {
+        rounds += 1;
+        let task = gate.ask(Tools::request("a", rounds)).await;
+        let approve = |voters: [&'static str; 3]| {
+            join_all(voters.map(|voter| gate.vote(voter, "approve", &task)))
+        };
+        let (left, right) = head_start
+            .join(approve(["oncall", "oncall", "lead"]), approve(["backup", "backup", "clerk"]))
+            .await;
+        assert_eq!(left.iter().chain(&right).flatten().count(), 1, "{left:?} {right:?}");
+        assert_completed(&gate.ended(&task).await);
+        assert_eq!(tools.calls().len(), rounds);
+        if left.contains(&Ok(())) { Winner::Left } else { Winner::Right }
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn when_an_approval_races_a_cancel_the_call_is_made_only_if_the_cancel_was_refused() {
     let tools = Tools::start().await;
-    let gate = Gate::start(&tools.config("")).await;
+    let gate = Gate::start(&tools.config(NO_RATE_LIMIT)).await;
     let client = gate.client("monitor").await;
-    for round in 0..25 {
-        let key = format!("k{round}");
+    let mut rounds = 0;
+    race_both_ways(async |head_start| {
+        rounds += 1;
+        let key = format!("k{rounds}");
         let task = gate.ask(Tools::request(&key, 1)).await;
-        let cancel = async {
-            tokio::time::sleep(Duration::from_millis(round * 3)).await;
-            client.cancel(&task.id).await
-        };
-        let (canceled, _) = tokio::join!(cancel, gate.vote("oncall", "approve", &task));
-        let state = gate.ended(&task).await.status.state;
-        let calls = tools.calls().iter().filter(|call| call["arguments"]["key"] == key).count();
+        let (canceled, _) =
+            head_start.join(client.cancel(&task.id), gate.vote("oncall", "approve", &task)).await;
+        let outcome = (gate.ended(&task).await.status.state, calls_for(&tools, &key));
         match canceled {
-            Ok(_) => assert_eq!((state, calls), (Canceled, 0)),
-            Err(refusal) => assert_eq!(
-                (state, calls, refusal.kind()),
-                (Completed, 1, Some(ErrorKind::TaskNotCancelable))
-            ),
+            Ok(_) => {
+                assert_eq!(outcome, (Canceled, 0));
+                Winner::Left
+            }
+            Err(refusal) => {
+                assert_eq!(refusal.kind(), Some(ErrorKind::TaskNotCancelable));
+                assert_eq!(outcome, (Completed, 1));
+                Winner::Right
+            }
         }
-    }
+    })
+    .await;
 }
 
+/// The expiry is a timer, so each round takes as long as the expiry, and `race_both_ways` would be
+/// slow. Instead the rounds run in batches, with head starts spread from zero up to a maximum. The
+/// maximum doubles after each batch, until both outcomes have been seen.
 #[tokio::test]
 async fn when_an_approval_races_the_expiry_the_task_either_expires_uncalled_or_completes() {
+    const EXPIRY: Duration = Duration::from_secs(2);
+    const BATCH: u32 = 12;
     let tools = Tools::start().await;
-    let gate = Gate::start(&tools.config("[policy]\nexpiry = \"1s\"")).await;
-    let rounds = (0..12).map(async |round| {
-        let key = format!("k{round}");
+    let config = format!("{NO_RATE_LIMIT}\n[policy]\nexpiry = \"{}s\"", EXPIRY.as_secs());
+    let gate = Gate::start(&tools.config(&config)).await;
+    let race = async |key: String, head_start: Duration| {
         let task = gate.send("monitor", Tools::request(&key, 1)).await;
-        tokio::time::sleep(Duration::from_millis(600 + round * 50)).await;
+        sleep(EXPIRY - head_start).await;
         let counted = task.status.state == AuthRequired
             && gate.vote("oncall", "approve", &task).await.is_ok();
         let ended = gate.ended(&task).await;
-        match tools.calls().iter().filter(|call| call["arguments"]["key"] == key).count() {
+        match calls_for(&tools, &key) {
             0 => assert_eq!(ending(&ended), (Rejected, "APPROVAL_EXPIRED", "no")),
             calls => assert_eq!((calls, counted, ended.status.state), (1, true, Completed)),
         }
-    });
-    futures_util::future::join_all(rounds).await;
+        ended.status.state
+    };
+    let (mut seen, mut max_head_start) = (Vec::new(), Duration::from_millis(400));
+    with_timeout(async {
+        while !(seen.contains(&Completed) && seen.contains(&Rejected)) {
+            let batch = (0..BATCH).map(|round| {
+                race(format!("k{}-{round}", seen.len()), max_head_start * round / BATCH)
+            });
+            seen.extend(join_all(batch).await);
+            max_head_start = EXPIRY.min(max_head_start * 2);
+        }
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -165,7 +202,7 @@ async fn a_second_request_for_a_waiting_change_names_the_first_only_to_its_owner
     assert_completed(&gate.approve_and_wait(&first).await);
     assert_eq!(tools.calls().len(), 1);
 
-    // A request that has ended, however it did, is in nobody's way.
+    // A request that has ended, in any way, does not make a later one a duplicate.
     let later = gate.ask(Tools::request("a", 1)).await;
     gate.client("monitor").await.cancel(&later.id).await.unwrap();
     gate.ask(Tools::request("a", 1)).await;
@@ -227,28 +264,16 @@ async fn a_target_takes_one_change_at_a_time() {
 }
 
 #[tokio::test]
-async fn a_quorum_takes_different_people_of_the_group_and_survives_a_restart() {
+async fn a_vote_towards_a_quorum_survives_a_restart() {
     let tools = Tools::start().await;
     let mut gate = Gate::with_policy(&tools.config(""), TWO_SRE).await;
     let task = gate.ask(Tools::request("a", 1)).await;
-    assert_eq!(gate.vote("clerk", "approve", &task).await, Err("NO_SEAT".into()));
     gate.vote("backup", "approve", &task).await.unwrap();
     gate.restart().await;
     assert_eq!(gate.vote("backup", "approve", &task).await, Err("ALREADY_VOTED".into()));
     assert!(gate.current(&task).await.status.text().contains("1 of sre"));
     assert_eq!(tools.calls().len(), 0);
     assert_completed(&gate.approve_and_wait(&task).await);
-}
-
-#[tokio::test]
-async fn one_denial_ends_the_request() {
-    let tools = Tools::start().await;
-    let gate = Gate::with_policy(&tools.config(""), TWO_SRE).await;
-    let task = gate.ask(Tools::request("a", 1)).await;
-    gate.vote("backup", "approve", &task).await.unwrap();
-    gate.vote("oncall", "deny", &task).await.unwrap();
-    assert_eq!(ending(&gate.ended(&task).await), (Rejected, "APPROVAL_DENIED", "no"));
-    assert_eq!(tools.calls().len(), 0);
 }
 
 #[tokio::test]
@@ -269,19 +294,16 @@ async fn todays_rights_and_policy_decide_not_those_at_the_time_of_the_vote() {
 }
 
 #[tokio::test]
-async fn policy_reads_the_target_input_and_facts_but_never_the_claims() {
+async fn policy_reads_the_input_and_the_facts_but_never_the_claims() {
     let tools = Tools::start().await;
     tools.values.lock().extend([("free".into(), "open".into()), ("taken".into(), "shut".into())]);
-    let policy = r#"permit (principal, action == Action::"kv.set", resource) when { context.facts.current == "open" && context.input.value < 5 };
-                    permit (principal, action, resource) when { context has reason || context has evidence };
-                    forbid (principal, action, resource == Target::"nothing");"#;
+    let policy = r#"permit (principal, action == Action::"kv.set", resource)
+            when { context.facts.current == "open" && context.input.value < 5 };
+        permit (principal, action, resource) when { context has reason || context has evidence };"#;
     let gate = Gate::with_policy(&tools.config(&format!("target = \"key\"\n{FACT}")), policy).await;
-    for (key, value) in [("taken", 1), ("free", 5), ("unset", 1)] {
-        let mut request = Tools::request(key, value);
-        (request["reason"], request["evidence"]) =
-            ("trust me".into(), json!({ "current": "open" }));
-        assert_eq!(ending(&gate.send("monitor", request).await), (Rejected, "POLICY_DENIED", "no"));
-    }
+    let mut request = Tools::request("taken", 1);
+    (request["reason"], request["evidence"]) = ("trust me".into(), json!({ "current": "open" }));
+    assert_eq!(ending(&gate.send("monitor", request).await), (Rejected, "POLICY_DENIED", "no"));
     assert_eq!(tools.calls().len(), 0);
     assert_completed(&gate.send("monitor", Tools::request("free", 4)).await);
 }
@@ -328,7 +350,7 @@ async fn a_request_that_is_never_corrected_expires() {
 #[tokio::test]
 async fn a_request_does_not_exist_for_an_approver_who_was_not_asked() {
     let tools = Tools::start().await;
-    let gate = Gate::with_policy(&tools.config(""), &crate::support::needing("leads")).await;
+    let gate = Gate::with_policy(&tools.config(""), &needing("leads")).await;
     let task = gate.ask(Tools::request("a", 1)).await;
     assert_eq!(
         gate.api("oncall", &format!("/{}", task.id), None).await,

@@ -1,9 +1,10 @@
+use countersign_protocol::Message;
 use serde_json::Value;
 
 use crate::support::{Gate, Tools};
 
-/// A stopped gate with an approved request, a refused vote and a denied request, and a checkpoint
-/// exported after each request.
+/// Returns a stopped gate and the id of its approved task. Its audit log holds an approved request,
+/// a refused vote and a denied request. A checkpoint was exported after each request.
 async fn with_history() -> (Gate, String) {
     let tools = Tools::start().await;
     let mut gate = Gate::start(&tools.config("")).await;
@@ -32,7 +33,7 @@ async fn every_request_refusal_decision_and_call_is_listed() {
             .as_array()
             .unwrap()
             .iter()
-            .map(|it| it["kind"].as_str().unwrap())
+            .map(|record| record["kind"].as_str().unwrap())
             .collect::<Vec<_>>()
             .join(" ")
     };
@@ -62,20 +63,29 @@ async fn verify_finds_an_edited_a_removed_and_a_reordered_record_and_a_cut_tail(
         [0; 3]
     );
 
-    gate.tamper("CREATE TABLE true_audit AS SELECT n, checkpoint, record FROM audit; CREATE TABLE true_checkpoints AS SELECT * FROM checkpoints");
-    let restore = "DELETE FROM audit; DELETE FROM checkpoints; INSERT INTO checkpoints SELECT * FROM true_checkpoints; INSERT INTO audit (n, checkpoint, record) SELECT * FROM true_audit;";
+    gate.execute_sql(
+        "CREATE TABLE true_audit AS SELECT n, checkpoint, record FROM audit; \
+         CREATE TABLE true_checkpoints AS SELECT * FROM checkpoints",
+    );
+    let restore = "DELETE FROM audit; \
+                   DELETE FROM checkpoints; \
+                   INSERT INTO checkpoints SELECT * FROM true_checkpoints; \
+                   INSERT INTO audit (n, checkpoint, record) SELECT * FROM true_audit;";
     for (change, without_export) in [
         ("UPDATE audit SET record = replace(record, 'oncall', 'backup')", 1),
         ("DELETE FROM audit WHERE n = 4", 1),
         ("DELETE FROM audit WHERE n <= 6", 1),
         ("DELETE FROM audit WHERE record LIKE '%\"refusal\"%'", 1),
         (
-            "UPDATE audit SET record = (SELECT record FROM true_audit t WHERE t.n = 9 - audit.n) WHERE n IN (4, 5)",
+            "UPDATE audit SET record = \
+             (SELECT record FROM true_audit t WHERE t.n = 9 - audit.n) WHERE n IN (4, 5)",
             1,
         ),
         ("DELETE FROM checkpoints WHERE number = 1", 1),
         (
-            "DELETE FROM checkpoints; UPDATE audit SET checkpoint = NULL; DELETE FROM audit WHERE n <= 6",
+            "DELETE FROM checkpoints; \
+             UPDATE audit SET checkpoint = NULL; \
+             DELETE FROM audit WHERE n <= 6",
             1,
         ),
         (
@@ -83,18 +93,20 @@ async fn verify_finds_an_edited_a_removed_and_a_reordered_record_and_a_cut_tail(
             1,
         ),
         (
-            "DELETE FROM checkpoints WHERE number > (SELECT checkpoint FROM audit WHERE n = 6); DELETE FROM audit WHERE n > 6",
+            "DELETE FROM checkpoints \
+             WHERE number > (SELECT checkpoint FROM audit WHERE n = 6); \
+             DELETE FROM audit WHERE n > 6",
             0,
         ),
     ] {
-        gate.tamper(&format!("{restore} {change}"));
+        gate.execute_sql(&format!("{restore} {change}"));
         assert_eq!(
             [verify(&[]).await, verify(&["--checkpoint", "last.jws"]).await],
             [without_export, 1],
             "{change}"
         );
     }
-    gate.tamper(restore);
+    gate.execute_sql(restore);
     assert_eq!(verify(&["--checkpoint", "last.jws"]).await, 0);
 }
 
@@ -104,7 +116,7 @@ async fn a_flood_of_refusals_gets_few_records_and_is_still_counted() {
     let gate = Gate::start(&tools.config("[limits]\nmax_requests_per_second = 10000")).await;
     let client = gate.client("clerk").await;
     for _ in 0..256 {
-        client.send(countersign_protocol::Message::from(Tools::request("a", 1))).await.unwrap_err();
+        client.send(Message::from(Tools::request("a", 1))).await.unwrap_err();
     }
     let records = gate
         .operate(&["audit", "list", "--kind", "refusal", "--limit", "999", "-o", "json"])

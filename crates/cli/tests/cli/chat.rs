@@ -1,9 +1,13 @@
-//! `/mcp`, with a client written by hand. `real/chat.rs` has the official ones.
+//! The `/mcp` endpoint, with a minimal client of our own. `real/chat.rs` uses the official clients.
 
 use countersign_protocol::Task;
+use futures_util::future::join_all;
 use serde_json::{Value, json};
+use tokio::process::Command;
 
-use crate::support::{ALLOW_ALL, Chat, Gate, Mode, PROGRAM, Provider, Tools, http};
+use crate::support::{
+    ALLOW_ALL, Browser, Chat, Gate, Mode, PROGRAM, Provider, Tools, digest, http,
+};
 
 fn set(value: i32) -> Value {
     json!({ "key": "a", "value": value })
@@ -16,14 +20,25 @@ async fn task(gate: &Gate, report: &Value) -> Task {
 #[tokio::test]
 async fn a_caller_sees_its_own_skills_with_the_operators_hints_and_no_way_to_vote() {
     let tools = Tools::start().await;
-    let more = "[skills.\"kv.wipe\"]\nmcp = \"kv\"\ntool = \"wipe\"\n[skills.\"kv.get\"]\nmcp = \"kv\"\ntool = \"get\"\nread_only = true\nlisted = false";
+    let more = "[skills.\"kv.wipe\"]\n\
+                mcp = \"kv\"\n\
+                tool = \"wipe\"\n\
+                [skills.\"kv.get\"]\n\
+                mcp = \"kv\"\n\
+                tool = \"get\"\n\
+                read_only = true\n\
+                listed = false";
     let gate = Gate::start(&tools.config(more)).await;
     let listed = async |identity| {
         let listed = Chat::new(&gate, identity).rpc("tools/list", json!({})).await;
         let tools = listed["result"]["tools"].as_array().unwrap().iter();
         tools
-            .map(|it| {
-                format!("{} {}", it["name"].as_str().unwrap(), it["annotations"]["readOnlyHint"])
+            .map(|tool| {
+                format!(
+                    "{} {}",
+                    tool["name"].as_str().unwrap(),
+                    tool["annotations"]["readOnlyHint"]
+                )
             })
             .collect::<Vec<_>>()
     };
@@ -55,7 +70,11 @@ async fn a_caller_sees_its_own_skills_with_the_operators_hints_and_no_way_to_vot
 async fn each_revision_with_a_handshake_is_answered_in_kind() {
     let gate = Gate::start(&Tools::start().await.config("")).await;
     for version in ["2025-06-18", "2025-11-25"] {
-        let hello = json!({ "protocolVersion": version, "capabilities": {}, "clientInfo": { "name": "test", "version": "1" } });
+        let hello = json!({
+            "protocolVersion": version,
+            "capabilities": {},
+            "clientInfo": { "name": "test", "version": "1" },
+        });
         let mut request = Chat::new(&gate, "monitor").request("initialize", hello).build().unwrap();
         request.headers_mut().remove("mcp-protocol-version");
         let answer: Value = http().execute(request).await.unwrap().json().await.unwrap();
@@ -68,25 +87,24 @@ async fn a_call_that_needs_approval_returns_at_once_and_is_one_task_however_ofte
     let tools = Tools::start().await;
     let mut gate = Gate::start(&tools.config("")).await;
     let chat = Chat::new(&gate, "monitor");
-    let reports = futures_util::future::join_all((0..8).map(|_| chat.call("kv_set", set(1)))).await;
+    let reports = join_all((0..8).map(|_| chat.call("kv_set", set(1)))).await;
     let first = &reports[0];
-    assert!(
-        reports.iter().all(|it| it["taskId"] == first["taskId"] && it["state"] == "auth-required"),
-        "{reports:?}"
-    );
+    for report in &reports {
+        assert!(
+            report["taskId"] == first["taskId"] && report["state"] == "auth-required",
+            "{reports:?}"
+        );
+    }
     assert_eq!(
         first["consoleUrl"],
         format!("{}/console/requests/{}", gate.url, first["taskId"].as_str().unwrap())
     );
-    assert_eq!(
-        chat.call("task_status", json!({ "taskId": first["taskId"], "waitSeconds": 0 })).await["state"],
-        "auth-required"
-    );
+    let status =
+        chat.call("task_status", json!({ "taskId": first["taskId"], "waitSeconds": 0 })).await;
+    assert_eq!(status["state"], "auth-required");
     let theirs = Chat::new(&gate, "assistant");
-    assert_eq!(
-        theirs.result("task_status", json!({ "taskId": first["taskId"] })).await["content"][0]["text"],
-        "There is no such task."
-    );
+    let hidden = theirs.result("task_status", json!({ "taskId": first["taskId"] })).await;
+    assert_eq!(hidden["content"][0]["text"], "There is no such task.");
     assert_ne!(theirs.call("kv_set", set(1)).await["taskId"], first["taskId"]);
 
     gate.restart().await;
@@ -131,7 +149,7 @@ async fn a_call_sent_again_after_its_answer_was_lost_does_not_run_twice() {
     );
     assert!(again["message"].as_str().unwrap().contains("was not run again"));
 
-    // Going back to an earlier value is a new wish.
+    // Setting an earlier value again, after another change, is a new request and not a retry.
     for value in [2, 1] {
         chat.call("kv_set", set(value)).await;
     }
@@ -148,10 +166,8 @@ async fn a_read_is_made_anew_each_time_and_a_denial_is_an_error() {
     let chat = Chat::new(&gate, "monitor");
     for value in [1, 2] {
         tools.values.lock().insert("a".into(), value.into());
-        assert_eq!(
-            chat.call("kv_get", json!({ "key": "a" })).await["result"]["structuredContent"]["value"],
-            value
-        );
+        let read = chat.call("kv_get", json!({ "key": "a" })).await;
+        assert_eq!(read["result"]["structuredContent"]["value"], value);
     }
     let waiting = task(&gate, &chat.call("kv_set", set(1)).await).await;
     gate.vote("oncall", "deny", &waiting).await.unwrap();
@@ -217,16 +233,13 @@ async fn a_token_for_mcp_works_nowhere_else_and_no_other_works_there() {
     );
     for chat in [with(json!(resource)), with(json!(["gate", resource]))] {
         assert_eq!(chat.call("kv_set", set(1)).await["state"], "auth-required");
-        let ballot = json!({ "decision": "approve", "digest": crate::support::digest(&waiting) });
+        let ballot = json!({ "decision": "approve", "digest": digest(&waiting) });
         let vote = http()
             .post(format!("{}/api/approvals/{}/decision", gate.url, waiting.id))
             .bearer_auth(&chat.token)
             .json(&ballot);
         assert_eq!(vote.send().await.unwrap().status(), 401);
-        assert_eq!(
-            crate::support::Browser::login(&gate, &chat.token, "").send().await.unwrap().status(),
-            401
-        );
+        assert_eq!(Browser::login(&gate, &chat.token, "").send().await.unwrap().status(), 401);
     }
     assert!(tools.calls().is_empty());
 }
@@ -250,7 +263,7 @@ async fn the_stdio_relay_lists_the_tools_with_or_without_a_timeout_and_names_a_w
         ("--token-file monitor.token --timeout 90s", "kv_set"),
         ("--token-file wrong.token", "check the token"),
     ] {
-        let mut relay = tokio::process::Command::new(PROGRAM);
+        let mut relay = Command::new(PROGRAM);
         relay.args(["mcp", "-a", &gate.url]).args(arguments.split(' ')).current_dir(&gate.folder);
         let answer = Chat::list_over_stdio(&mut relay).await;
         assert!(answer.contains(words), "{arguments}: {answer}");

@@ -1,5 +1,7 @@
 //! Mistakes in the config and the policy.
 
+use std::net::TcpListener;
+
 use serde_json::json;
 
 use crate::support::{Gate, Mode, Tools, assert_completed, run};
@@ -123,7 +125,7 @@ async fn a_second_gate_or_a_master_key_that_does_not_open_the_store_stops_the_st
 
 #[tokio::test]
 async fn a_gate_whose_port_is_taken_leaves_no_store_behind() {
-    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let gate = Gate::configure(&Tools::start().await.config(""));
     gate.edit_config("127.0.0.1:0", &taken.local_addr().unwrap().to_string());
     let ran = gate.operate(&["serve"]).await;
@@ -141,7 +143,7 @@ async fn a_short_token_is_warned_of_and_not_shown() {
     assert!(log.contains("identities.clerk.token") && !log.contains("hunter2"), "{log}");
 }
 
-/// Secrets as people paste them, each with a part that no message may have.
+/// Secrets in the forms that people paste, each with a part that must appear in no message.
 const PASTED: [(&str, &str); 4] = [
     ("ghp_marker0secret", "marker0secret"),
     ("-marker0secret/Zm9v+YmFy=", "marker0secret"),
@@ -168,7 +170,11 @@ async fn a_secret_pasted_into_the_config_is_not_echoed() {
         "[tls]\ncert = \"lead.token\"\nkey = \"lead.token\"\nclient_ca = PASTED",
     ];
     let cases = for_any_secret.iter().flat_map(|tables| PASTED.map(|pasted| (*tables, pasted)));
-    let jwks = "[supervisors.x]\nurl = \"http://127.0.0.1:1\"\njwks = PASTED\ngroups = [\"ai\"]\nescalate_to = \"sre\"";
+    let jwks = "[supervisors.x]\n\
+                url = \"http://127.0.0.1:1\"\n\
+                jwks = PASTED\n\
+                groups = [\"ai\"]\n\
+                escalate_to = \"sre\"";
     for (tables, (secret, part)) in cases.chain([(jwks, (whole_key, "marker0secret"))]) {
         let tables = tables.replace("PASTED", &format!("{secret:?}")).replace("BARE", secret);
         let ran = Gate::configure(&tools.config(&tables)).operate(&["serve", "-o", "json"]).await;
@@ -201,7 +207,12 @@ async fn a_secret_pasted_after_a_flag_is_not_echoed() {
 async fn a_credential_pasted_as_a_kubeconfigs_path_is_not_echoed_through_the_server() {
     for (secret, part) in PASTED {
         let gate = Gate::configure(&format!(
-            "[mcp.a]\ncommand = [\"sh\", \"quote.sh\"]\nenv.KUBECONFIG = {secret:?}\n[skills.a]\nmcp = \"a\"\ntool = \"a\""
+            "[mcp.a]\n\
+             command = [\"sh\", \"quote.sh\"]\n\
+             env.KUBECONFIG = {secret:?}\n\
+             [skills.a]\n\
+             mcp = \"a\"\n\
+             tool = \"a\""
         ));
         gate.write("quote.sh", "echo \"Error: ENOENT, open '$KUBECONFIG'\" >&2");
         let ran = run(&mut gate.serve(), "").await;

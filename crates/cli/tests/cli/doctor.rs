@@ -2,6 +2,8 @@
 //! Kubernetes tokens are stand-ins.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
 
 use axum::routing::get;
 use axum::{Json, Router};
@@ -12,48 +14,52 @@ use serde_json::{Value, json};
 
 use crate::support::{Gate, Mode, Monitor, Provider, Slack, Tools, serve};
 
-async fn examine(gate: &Gate) -> (i32, BTreeMap<String, String>) {
-    examine_file(gate, "countersign.toml").await
+async fn run_doctor(gate: &Gate) -> (i32, BTreeMap<String, String>) {
+    run_doctor_on(gate, "countersign.toml").await
 }
 
-/// The exit code, and each check's result. Every failure says how to mend it.
-async fn examine_file(gate: &Gate, file: &str) -> (i32, BTreeMap<String, String>) {
+/// Runs `doctor` on a config file, and returns the exit code and each check's result. Asserts that
+/// every failure says how to fix it.
+async fn run_doctor_on(gate: &Gate, file: &str) -> (i32, BTreeMap<String, String>) {
     let ran = gate.operate(&["doctor", "-c", file, "-o", "json"]).await;
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let findings = ran.json()["findings"].as_array().unwrap().clone();
     assert!(
-        findings.iter().all(|it| it["result"] != "fail" || it["help"].is_string()),
+        findings.iter().all(|finding| finding["result"] != "fail" || finding["help"].is_string()),
         "{findings:?}"
     );
     (
         ran.code,
         findings
             .iter()
-            .map(|it| {
-                (text(&it["check"]).split(" http").next().unwrap().into(), text(&it["result"]))
+            .map(|finding| {
+                (
+                    text(&finding["check"]).split(" http").next().unwrap().into(),
+                    text(&finding["result"]),
+                )
             })
             .collect(),
     )
 }
 
-fn state(gate: &Gate) -> Vec<(std::path::PathBuf, Vec<u8>)> {
-    let mut files: Vec<_> = std::fs::read_dir(gate.path("countersign-state"))
+fn state(gate: &Gate) -> Vec<(PathBuf, Vec<u8>)> {
+    let mut files: Vec<_> = fs::read_dir(gate.path("countersign-state"))
         .unwrap()
-        .map(|it| it.unwrap().path())
+        .map(|entry| entry.unwrap().path())
         .collect();
     files.sort();
-    files.into_iter().map(|it| (it.clone(), std::fs::read(it).unwrap())).collect()
+    files.into_iter().map(|file| (file.clone(), fs::read(file).unwrap())).collect()
 }
 
 #[tokio::test]
 async fn a_sound_gate_passes_before_during_and_after_a_run_and_nothing_changes() {
     let (tools, provider) = (Tools::start().await, Provider::start().await);
     let mut gate = Gate::configure(&format!("{}{}", tools.config(""), provider.config()));
-    assert_eq!((examine(&gate).await.0, gate.path("countersign-state").exists()), (0, false));
+    assert_eq!((run_doctor(&gate).await.0, gate.path("countersign-state").exists()), (0, false));
 
-    gate.settle().await;
+    gate.pin_port().await;
     gate.ask(Tools::request("a", 1)).await;
-    let (code, results) = examine(&gate).await;
+    let (code, results) = run_doctor(&gate).await;
     assert_eq!(
         results.keys().collect::<Vec<_>>(),
         [
@@ -66,11 +72,11 @@ async fn a_sound_gate_passes_before_during_and_after_a_run_and_nothing_changes()
             "store"
         ]
     );
-    assert!(code == 0 && results.values().all(|it| it == "pass"), "{results:?}");
+    assert!(code == 0 && results.values().all(|result| result == "pass"), "{results:?}");
 
     gate.terminate().await.wait().await.unwrap();
     let before = state(&gate);
-    assert_eq!(examine(&gate).await.1["public URL"], "skip");
+    assert_eq!(run_doctor(&gate).await.1["public URL"], "skip");
     assert!(state(&gate) == before && tools.calls().is_empty());
 }
 
@@ -89,8 +95,9 @@ async fn each_fault_is_found_and_none_hides_another() {
     gate.edit_config("tool = \"set\"", "tool = \"sett\"");
     provider.set_down(true);
     broken.set_mode(Mode::Down);
-    let (code, results) = examine(&gate).await;
-    let failed: Vec<_> = results.iter().filter(|it| it.1 == "fail").map(|it| it.0).collect();
+    let (code, results) = run_doctor(&gate).await;
+    let failed: Vec<_> =
+        results.iter().filter(|(_, result)| *result == "fail").map(|(check, _)| check).collect();
     assert_eq!(
         (code, failed),
         (
@@ -103,7 +110,7 @@ async fn each_fault_is_found_and_none_hides_another() {
     );
 
     gate.write("countersign-state/master.key", &impostor.read("countersign-state/master.key"));
-    assert_eq!(examine(&gate).await.1["store and keys"], "fail");
+    assert_eq!(run_doctor(&gate).await.1["store and keys"], "fail");
 }
 
 #[tokio::test]
@@ -112,9 +119,9 @@ async fn each_of_slacks_tokens_is_tried_and_nothing_is_posted() {
         let (gate, slack) =
             (Gate::configure(&Tools::start().await.config("")), Slack::start().await);
         slack.connect(&gate);
-        assert_eq!(examine(&gate).await.1["Slack"], "pass");
+        assert_eq!(run_doctor(&gate).await.1["Slack"], "pass");
         gate.write(wrong, &format!("{}-revoked", gate.read(wrong)));
-        assert_eq!(examine(&gate).await.1["Slack"], "fail");
+        assert_eq!(run_doctor(&gate).await.1["Slack"], "fail");
         assert!(slack.messages.lock().is_empty());
     }
 }
@@ -142,16 +149,21 @@ async fn a_monitors_config_is_examined_and_each_of_its_faults_is_found() {
     })
     .await;
     let sound = format!(
-        "[prometheus]\nurl = {prometheus:?}\n[services.web]\nhealth = \"{}/healthz\"\nskill = \"kv.set\"\ninput = {{ key = \"a\", value = 1 }}",
+        "[prometheus]\n\
+         url = {prometheus:?}\n\
+         [services.web]\n\
+         health = \"{}/healthz\"\n\
+         skill = \"kv.set\"\n\
+         input = {{ key = \"a\", value = 1 }}",
         gate.url
     );
     let monitor = Monitor::start(&gate, &sound).await;
-    let (code, results) = examine_file(&gate, "monitor.toml").await;
+    let (code, results) = run_doctor_on(&gate, "monitor.toml").await;
     assert_eq!(
         results.keys().collect::<Vec<_>>(),
         ["config", "gate", "keys", "measurement of web", "public URL", "request for web", "store"]
     );
-    assert!(code == 0 && results.values().all(|it| it == "pass"), "{results:?}");
+    assert!(code == 0 && results.values().all(|result| result == "pass"), "{results:?}");
     drop(monitor);
 
     gate.write("unknown.token", "a token that the gate has never seen");
@@ -168,7 +180,7 @@ async fn a_monitors_config_is_examined_and_each_of_its_faults_is_found() {
         (&health, "query = \"up\"\nbelow = 1", "measurement of web", "fail"),
     ] {
         gate.write("faulty.toml", &config.replacen(from, to, 1));
-        let (code, results) = examine_file(&gate, "faulty.toml").await;
+        let (code, results) = run_doctor_on(&gate, "faulty.toml").await;
         assert_eq!((code, &*results[check]), (i32::from(result == "fail"), result), "{to}");
     }
     gate.write("faulty.toml", &config.replace("health =", "helth ="));
@@ -178,25 +190,51 @@ async fn a_monitors_config_is_examined_and_each_of_its_faults_is_found() {
     assert_eq!(asked.total_size, 0);
 }
 
-/// A service account's token with no valid signature, whose times are so many hours from now.
+/// A service account token with an invalid signature. `issued` and `expires` are in hours from now.
 fn account_token(issued: i64, expires: Option<i64>, more: Value) -> String {
     let at = |hours: i64| Timestamp::now().as_millis() / 1000 + hours * 3600;
     let claims = json!({ "iat": at(issued), "exp": expires.map(at), "kubernetes.io": more });
     format!("e30.{}.marker-signature", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()))
 }
 
-/// As kubectl writes it, with another user whose token ran out long ago.
+/// A kubeconfig laid out as kubectl writes it. It also has a second user, whose token expired long
+/// ago.
 fn kubeconfig(credential: &str) -> String {
     let stale = account_token(-900, Some(-800), json!({}));
     format!(
-        "apiVersion: v1\nclusters: null\ncontexts:\n- context:\n    cluster: c\n    user: admin\n  name: old\n- context:\n    cluster: c\n    user: countersign\n  name: prod\ncurrent-context: prod\nkind: Config\nusers:\n- name: admin\n  user:\n    token: {stale}\n- name: countersign\n  user:\n    {credential}\n"
+        "apiVersion: v1
+clusters: null
+contexts:
+- context:
+    cluster: c
+    user: admin
+  name: old
+- context:
+    cluster: c
+    user: countersign
+  name: prod
+current-context: prod
+kind: Config
+users:
+- name: admin
+  user:
+    token: {stale}
+- name: countersign
+  user:
+    {credential}
+"
     )
 }
 
 #[tokio::test]
 async fn a_kubernetes_token_is_warned_of_before_it_runs_out_and_never_shown() {
     let gate = Gate::configure(
-        "[mcp.cluster]\ncommand = [\"sh\", \"server.sh\"]\nenv = { KUBECONFIG = \"kubeconfig\" }\n[skills.note]\nmcp = \"cluster\"\ntool = \"note\"",
+        "[mcp.cluster]\n\
+         command = [\"sh\", \"server.sh\"]\n\
+         env = { KUBECONFIG = \"kubeconfig\" }\n\
+         [skills.note]\n\
+         mcp = \"cluster\"\n\
+         tool = \"note\"",
     );
     gate.write("server.sh", include_str!("../fixtures/server.sh"));
     gate.write("pod.token", &account_token(0, Some(1), json!({ "pod": { "name": "gate-0" } })));
@@ -209,7 +247,10 @@ async fn a_kubernetes_token_is_warned_of_before_it_runs_out_and_never_shown() {
         let mut findings = findings.as_array().unwrap().iter();
         (
             ran.code,
-            findings.find(|it| it["check"] == "Kubernetes token of cluster").unwrap().clone(),
+            findings
+                .find(|finding| finding["check"] == "Kubernetes token of cluster")
+                .unwrap()
+                .clone(),
         )
     };
     for (credential, result, words) in [

@@ -1,14 +1,14 @@
-//! Stores as each released format wrote them. A later release must open these very files, so add a
-//! folder for a new format, and never remake an old one.
+//! Stores in each released format. Every later release must open these same files, so add a folder
+//! for a new format, and never regenerate an old one.
 //!
-//! Each holds a completed task, a denied one, and one with the first of its two approvals, whose plan
-//! expires in a hundred years. `fixtures/server.sh` is their MCP server, a stand-in.
+//! Each holds a completed task, a denied one, and one with the first of its two approvals, whose
+//! plan expires in a hundred years. `fixtures/server.sh` is their MCP server, a stand-in.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use countersign_campaign::Postgres;
-use countersign_protocol::{Message, TaskState::*};
+use countersign_protocol::{Message, TaskPushNotificationConfig, TaskState::*};
 use serde_json::json;
 
 use crate::support::{Browser, Gate, assert_completed, token};
@@ -45,7 +45,7 @@ async fn completes(mut gate: Gate) {
         gate.send("monitor", request("waiting")).await,
     ];
     assert_eq!(
-        [&done, &denied, &waiting].map(|it| it.status.state),
+        [&done, &denied, &waiting].map(|task| task.status.state),
         [Completed, Rejected, AuthRequired]
     );
     assert_eq!(gate.client("monitor").await.list_push_configs(&waiting.id).await.unwrap().len(), 1);
@@ -64,8 +64,8 @@ async fn completes(mut gate: Gate) {
     assert_eq!(gate.operate(&["audit", "verify"]).await.code, 0);
 }
 
-/// Writes the format that this release has, if it has no fixture yet. The test then fails, so that
-/// the new file is seen and committed.
+/// Writes the fixture for this release's format if it is missing. The test then fails, so that the
+/// new file is seen and committed.
 async fn make_if_missing(file: &Path, store: &str, dump: impl FnOnce(&Gate) -> Vec<u8>) {
     if file.exists() {
         return;
@@ -82,8 +82,7 @@ async fn make_if_missing(file: &Path, store: &str, dump: impl FnOnce(&Gate) -> V
             gate.vote(voter, decision, &task).await.unwrap();
         }
         if name == "waiting" {
-            let config =
-                countersign_protocol::TaskPushNotificationConfig::new("http://127.0.0.1:1/");
+            let config = TaskPushNotificationConfig::new("http://127.0.0.1:1/");
             gate.edit_config(
                 "[policy]",
                 "[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]\n[policy]",

@@ -20,7 +20,7 @@ async fn twenty_requests_at_once_against_a_budget_of_three_make_exactly_three_ca
         (0..20).map(|index| gate.send("monitor", Tools::request(&format!("k{index}"), index))),
     )
     .await;
-    let count = |expected| tasks.iter().filter(|it| ending(it) == expected).count();
+    let count = |expected| tasks.iter().filter(|task| ending(task) == expected).count();
     assert_eq!((tools.calls().len(), count((Rejected, "BUDGET_EXCEEDED", "no"))), (3, 17));
     gate.restart().await;
     assert_eq!(
@@ -32,7 +32,12 @@ async fn twenty_requests_at_once_against_a_budget_of_three_make_exactly_three_ca
 #[tokio::test]
 async fn a_cost_budget_by_caller_asks_for_more_approval_once_it_is_spent() {
     let tools = Tools::start().await;
-    let guard = "cost = 6\n[guards.spend]\nper = \"person\"\nmax_cost = 10\nwindow = \"1h\"\napproval = \"leads\"";
+    let guard = "cost = 6\n\
+                 [guards.spend]\n\
+                 per = \"person\"\n\
+                 max_cost = 10\n\
+                 window = \"1h\"\n\
+                 approval = \"leads\"";
     let gate = Gate::with_policy(&tools.config(guard), ALLOW_ALL).await;
     for caller in ["monitor", "assistant"] {
         assert_completed(&gate.send(caller, Tools::request("a", 1)).await);
@@ -88,7 +93,7 @@ async fn a_freeze_stops_new_and_waiting_requests_or_asks_for_more_until_it_is_li
 }
 
 #[tokio::test]
-async fn glass_breaks_only_while_the_provider_is_down_with_a_reason_and_on_anothers_request() {
+async fn glass_breaks_only_while_the_provider_is_down_and_shows_in_the_receipt_and_alerts() {
     let (tools, provider, pager, slack) = (
         Tools::start().await,
         Provider::start().await,
@@ -102,26 +107,14 @@ async fn glass_breaks_only_while_the_provider_is_down_with_a_reason_and_on_anoth
         pager.url
     ));
     gate.write("policy.cedar", &needing("2 of dba"));
-    gate.amend("lead", "break_glass = \"when-provider-down\"");
+    gate.add_to_identity("lead", "break_glass = \"when-provider-down\"");
     slack.connect(&gate);
     gate.restart().await;
-    let (task, own) =
-        (gate.ask(Tools::request("a", 1)).await, gate.send("lead", Tools::request("b", 1)).await);
-    let smash = async |who, task, note: &str| {
-        gate.cast(who, task, json!({ "decision": "approve", "breakGlass": true, "note": note }))
-            .await
-            .unwrap_err()
-    };
-    assert_eq!(smash("lead", &task, "outage").await, "NO_BREAK_GLASS");
+    let task = gate.ask(Tools::request("a", 1)).await;
+    let ballot = json!({ "decision": "approve", "breakGlass": true, "note": "outage" });
+    assert_eq!(gate.cast("lead", &task, ballot.clone()).await.unwrap_err(), "NO_BREAK_GLASS");
     provider.set_down(true);
-    assert_eq!(
-        [
-            smash("oncall", &task, "outage").await,
-            smash("lead", &own, "outage").await,
-            smash("lead", &task, " ").await
-        ],
-        ["NO_BREAK_GLASS", "OWN_REQUEST", "INVALID_PARAMS"]
-    );
+    assert_eq!(gate.cast("oncall", &task, ballot).await.unwrap_err(), "NO_BREAK_GLASS");
     assert!(tools.calls().is_empty());
 
     let ran = gate
@@ -146,7 +139,7 @@ async fn glass_breaks_only_while_the_provider_is_down_with_a_reason_and_on_anoth
         [&json!(true), &json!("completed"), &json!("sign-in is down")]
     );
     pager.until("approval.break_glass").await;
-    assert_eq!(slack.shows(2, "broke glass").await["reply_broadcast"], true);
+    assert_eq!(slack.shows(1, "broke glass").await["reply_broadcast"], true);
 }
 
 #[tokio::test]

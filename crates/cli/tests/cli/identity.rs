@@ -2,11 +2,13 @@
 
 use countersign_client::Client;
 use countersign_protocol::{ErrorKind, ListTasksRequest, Message, TaskState};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::process::Command;
+use tokio::time::timeout;
 
 use crate::support::{
-    Gate, PROGRAM, Provider, Tools, assert_completed, digest, eventually, http, needing, run, token,
+    Gate, PROGRAM, Provider, TIMEOUT, Tools, assert_completed, digest, eventually, http, needing,
+    run, token,
 };
 
 async fn inbox_status(gate: &Gate, token: &str) -> u16 {
@@ -49,13 +51,16 @@ async fn with_the_provider_down_cached_keys_work_and_unknown_ones_fail_until_it_
 async fn one_person_behind_several_identities_fills_one_seat_and_never_on_their_own_request() {
     let (tools, provider) = (Tools::start().await, Provider::start().await);
     let mut gate = Gate::configure(&format!(
-        "{}{}person_claim = \"email\"\ngrants.sre = [\"approve\"]\n[policy]\nfile = \"policy.cedar\"",
+        "{}{}person_claim = \"email\"\n\
+         grants.sre = [\"approve\"]\n\
+         [policy]\n\
+         file = \"policy.cedar\"",
         tools.config(""),
         provider.config()
     ));
     gate.write("policy.cedar", &needing("2 of sre"));
-    gate.amend("monitor", "person = \"owner@example.com\"");
-    gate.amend("oncall", "person = \"oncall@example.com\"");
+    gate.add_to_identity("monitor", "person = \"owner@example.com\"");
+    gate.add_to_identity("oncall", "person = \"oncall@example.com\"");
     gate.restart().await;
     let task = gate.ask(Tools::request("a", 1)).await;
     let approve = async |email: &str| {
@@ -96,20 +101,20 @@ async fn a_stream_ends_when_its_token_expires() {
         lasting.send(Message::from(Tools::request("a", 1))).await.unwrap().into_task().unwrap();
     let brief =
         gate.client_with(&provider.token("bot", json!({ "exp": Provider::in_seconds(5) }))).await;
-    let ended = tokio::time::timeout(
-        crate::support::PATIENCE,
-        brief.subscribe(&task.id).await.unwrap().finish(),
-    )
-    .await
-    .unwrap();
+    let ended = timeout(TIMEOUT, brief.subscribe(&task.id).await.unwrap().finish()).await.unwrap();
     assert_eq!(ended.unwrap_err().kind(), Some(ErrorKind::Unauthenticated));
 }
 
 #[tokio::test]
-async fn the_card_names_what_is_configured_and_an_unlisted_skill_shows_only_to_those_who_may_use_it()
- {
+async fn the_card_names_its_schemes_and_shows_an_unlisted_skill_only_to_those_who_may_use_it() {
     let (tools, provider) = (Tools::start().await, Provider::start().await);
-    let hidden = "[skills.\"kv.wipe\"]\nmcp = \"kv\"\ntool = \"wipe\"\nlisted = false\n[identities.script]\napi_key = { file = \"key\" }\nscopes = [\"skill:kv.wipe\"]\n";
+    let hidden = "[skills.\"kv.wipe\"]\n\
+                  mcp = \"kv\"\n\
+                  tool = \"wipe\"\n\
+                  listed = false\n\
+                  [identities.script]\n\
+                  api_key = { file = \"key\" }\n\
+                  scopes = [\"skill:kv.wipe\"]\n";
     let mut gate = Gate::configure(&format!("{}{}", tools.config(hidden), provider.config()));
     gate.write("key", "the-key-of-the-script\r\n");
     gate.restart().await;
@@ -118,7 +123,7 @@ async fn the_card_names_what_is_configured_and_an_unlisted_skill_shows_only_to_t
     assert!(
         ["httpAuthSecurityScheme", "apiKeySecurityScheme", &provider.url]
             .iter()
-            .all(|it| schemes.contains(it)),
+            .all(|scheme| schemes.contains(scheme)),
         "{schemes}"
     );
     assert!(
@@ -135,7 +140,7 @@ async fn the_card_names_what_is_configured_and_an_unlisted_skill_shows_only_to_t
             .card()
             .skills
             .iter()
-            .map(|it| it.id.clone())
+            .map(|skill| skill.id.clone())
             .collect::<Vec<_>>()
     };
     assert_eq!(skills(gate.client("monitor").await).await, ["kv.set", "kv.wipe"]);
@@ -164,12 +169,12 @@ async fn another_callers_context_and_page_token_are_as_if_they_did_not_exist() {
     let gate = Gate::start(&tools.config("")).await;
     let (task, _) =
         (gate.ask(Tools::request("a", 1)).await, gate.ask(Tools::request("b", 1)).await);
-    let list = async |who, request: serde_json::Value| {
+    let list = async |who, request: Value| {
         gate.client(who)
             .await
             .list_tasks(serde_json::from_value::<ListTasksRequest>(request).unwrap())
             .await
-            .map_err(|it| it.to_string())
+            .map_err(|error| error.to_string())
     };
     let page = list("monitor", json!({ "pageSize": 1 })).await.unwrap().next_page_token;
     assert_eq!(
@@ -195,7 +200,12 @@ async fn limits_apply_by_caller_and_say_when_to_come_back() {
     .await;
     let task = gate.ask(Tools::request("a", 1)).await;
     let send = async |token: &str| {
-        let request = json!({ "jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": { "message": Message::from(Tools::request("b", 1)) } });
+        let request = json!({
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": "SendMessage",
+            "params": { "message": Message::from(Tools::request("b", 1)) },
+        });
         let response = http()
             .post(&gate.url)
             .header("a2a-version", "1.0")

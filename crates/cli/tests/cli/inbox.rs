@@ -10,17 +10,17 @@ use serde_json::Value;
 
 use crate::support::{Embedded, Gate, Intercept, Tools, eventually, http, intercepted, needing};
 
-/// The store's reads that can be of a task.
+/// Records the calls of the store methods that can read a task.
 #[derive(Default)]
 struct Reads(Mutex<Vec<&'static str>>);
 
 #[async_trait]
 impl Intercept for Reads {
     async fn before_head(&self, _: &str) {
-        self.saw("head");
+        self.before_call("head");
     }
 
-    fn saw(&self, method: &'static str) {
+    fn before_call(&self, method: &'static str) {
         if ["head", "log", "list", "open_tasks"].contains(&method) {
             self.0.lock().push(method);
         }

@@ -1,4 +1,5 @@
-//! The monitor and a real gate. The platform is our sandbox; Prometheus and Alertmanager are stand-ins.
+//! The monitor and a real gate. The platform is our sandbox. Prometheus and Alertmanager are
+//! stand-ins.
 
 use std::sync::Arc;
 
@@ -6,6 +7,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use countersign_protocol::{Task, TaskState};
 use parking_lot::Mutex;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::bex::Site;
@@ -18,7 +20,7 @@ const ON_ALERTS: &str = "[services.web]\nalert = { service = \"web\" }\n";
 async fn site() -> Site {
     let mut site =
         Site::start("[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]").await;
-    site.gate.settle().await;
+    site.gate.pin_port().await;
     site
 }
 
@@ -102,7 +104,13 @@ async fn a_signed_push_brings_the_ending_a_forged_one_does_not_and_no_recovery_i
     monitor.alert("clerk", "firing", 1).await;
     let task = request(&site.gate, &monitor, 1).await;
     monitor.restart().await;
-    let forged = json!({ "statusUpdate": { "taskId": task.id, "contextId": task.context_id, "status": { "state": "TASK_STATE_COMPLETED" } } });
+    let forged = json!({
+        "statusUpdate": {
+            "taskId": task.id,
+            "contextId": task.context_id,
+            "status": { "state": "TASK_STATE_COMPLETED" },
+        },
+    });
     let post = async || {
         http()
             .post(format!("{}/push/web", monitor.url))
@@ -152,7 +160,13 @@ async fn missing_data_is_no_outage_and_a_value_past_its_threshold_is() {
     };
     let url = serve(|_| Router::new().route("/api/v1/query", get(query))).await;
     let watch = format!(
-        "[prometheus]\nurl = {url:?}\n[services.web]\nquery = \"up\"\nbelow = 1\ninterval = \"20ms\"\nfor = \"40ms\""
+        "[prometheus]\n\
+         url = {url:?}\n\
+         [services.web]\n\
+         query = \"up\"\n\
+         below = 1\n\
+         interval = \"20ms\"\n\
+         for = \"40ms\""
     );
     let monitor = Monitor::start(&site.gate, &watch).await;
     eventually("it has asked many times", async || state.lock().1 > 10).await;
@@ -178,7 +192,10 @@ async fn nothing_is_sent_to_a_gate_without_the_skill_or_with_other_keys() {
         let monitor = Monitor::start(gate, &format!("{pin}{ON_ALERTS}")).await;
         monitor.alert("clerk", "firing", 1).await;
         eventually("the monitor has tried", async || {
-            monitor.log().lines().any(|it| it.contains("tried again") && it.contains(expected))
+            monitor
+                .log()
+                .lines()
+                .any(|line| line.contains("tried again") && line.contains(expected))
         })
         .await;
         assert!(tasks(gate).await.is_empty());
@@ -188,7 +205,14 @@ async fn nothing_is_sent_to_a_gate_without_the_skill_or_with_other_keys() {
 #[tokio::test]
 async fn a_mistake_in_its_config_is_named() {
     let gate = Gate::configure("");
-    let head = "[agent]\nname = \"m\"\ndescription = \"d\"\nlisten = \"127.0.0.1:0\"\n[gate]\nurl = \"http://127.0.0.1:1\"\ntoken = { file = \"monitor.token\" }\n[services.web]\n";
+    let head = "[agent]\n\
+                name = \"m\"\n\
+                description = \"d\"\n\
+                listen = \"127.0.0.1:0\"\n\
+                [gate]\n\
+                url = \"http://127.0.0.1:1\"\n\
+                token = { file = \"monitor.token\" }\n\
+                [services.web]\n";
     for (lines, expected) in [
         ("", "nothing says when"),
         ("query = \"up\"", "a threshold go together"),
@@ -212,7 +236,7 @@ async fn sighup_takes_up_a_new_token_and_a_bad_file_changes_nothing() {
         [(&*token("successor"), "reloaded the identities"), ("", "nothing was reloaded")]
     {
         site.gate.write("clerk.token", text);
-        monitor.signal(rustix::process::Signal::HUP);
+        monitor.signal(Signal::HUP);
         eventually(words, async || monitor.log().contains(words)).await;
         assert_eq!(monitor.alert("clerk", "resolved", 1).await, 401);
         assert!(monitor.alert("successor", "resolved", 1).await < 300);
@@ -239,7 +263,8 @@ async fn a_stale_request_is_made_again_across_a_restart_and_a_denied_one_is_not(
     assert_eq!((tasks(&site.gate).await.len(), site.rollbacks()), (2, 0));
 }
 
-/// Waits for `not-recovered` after the `count`th request, by when any pause before another is over.
+/// Waits for the `not-recovered` event of the `count`th request. By then the monitor would have
+/// sent any retry.
 async fn gives_up(monitor: &Monitor, count: usize) {
     let last = monitor.until("asked", count).await["taskId"].take();
     eventually("the monitor has given up", async || {
@@ -248,8 +273,9 @@ async fn gives_up(monitor: &Monitor, count: usize) {
     .await;
 }
 
-/// A gate that needs no approval, and a monitor whose pauses are short.
-async fn hasty(tools: &Tools, mode: Mode) -> (Gate, Monitor) {
+/// Starts a gate that needs no approval and a monitor that pauses only briefly between retries, and
+/// fires an alert.
+async fn start_with_short_pauses(tools: &Tools, mode: Mode) -> (Gate, Monitor) {
     let gate = Gate::with_policy(&tools.config(""), ALLOW_ALL).await;
     tools.set_mode(mode);
     let ask = "skill = \"kv.set\"\ninput = { key = \"a\", value = 1 }\nrecover_within = \"1s\"";
@@ -261,7 +287,7 @@ async fn hasty(tools: &Tools, mode: Mode) -> (Gate, Monitor) {
 #[tokio::test]
 async fn a_platform_that_stays_down_is_asked_six_times_however_often_the_monitor_restarts() {
     let tools = Tools::start().await;
-    let (gate, mut monitor) = hasty(&tools, Mode::Down).await;
+    let (gate, mut monitor) = start_with_short_pauses(&tools, Mode::Down).await;
     for count in 1..=3 {
         eventually("it has asked", async || tasks(&gate).await.len() >= count).await;
         monitor.restart().await;
@@ -281,7 +307,7 @@ async fn a_platform_that_stays_down_is_asked_six_times_however_often_the_monitor
 async fn a_call_that_ran_or_may_have_is_not_asked_for_again() {
     for (mode, ran) in [(Mode::ToolError, "yes"), (Mode::LosesTheSession, "unknown")] {
         let tools = Tools::start().await;
-        let (gate, monitor) = hasty(&tools, mode).await;
+        let (gate, monitor) = start_with_short_pauses(&tools, mode).await;
         gives_up(&monitor, 1).await;
         let all = tasks(&gate).await;
         assert_eq!((all.len(), ending(&all[0]).2, tools.calls().len()), (1, ran, 1));

@@ -15,7 +15,13 @@ async fn check_finds_a_rule_that_cannot_work_and_leaves_no_state_behind() {
     );
     let ran = gate.operate(&["policy", "check"]).await;
     assert_eq!(ran.code, 0, "{}{}", ran.stdout, ran.stderr);
-    gate.write("next.cedar", &format!("{ALLOW_ALL}forbid (principal, action, resource) when {{ context.input.kee == \"root\" }};"));
+    gate.write(
+        "next.cedar",
+        &format!(
+            "{ALLOW_ALL}forbid (principal, action, resource) \
+             when {{ context.input.kee == \"root\" }};"
+        ),
+    );
     let ran = gate.operate(&["policy", "check", "--policy", "next.cedar"]).await;
     assert!(
         ran.code == 1 && ran.stdout.contains("next.cedar:2:") && ran.stdout.contains("kee"),
@@ -39,7 +45,10 @@ async fn explain_names_the_rule_and_replay_lists_what_would_differ_and_neither_c
         gate.send("monitor", Tools::request("dev", 1)).await,
         gate.send("monitor", Tools::request("prod", 1)).await,
     );
-    let rules = "@id(\"prod\") @approval(\"2 of sre\") permit (principal, action, resource == Target::\"prod\");\n@id(\"no-root\") forbid (principal in Group::\"bots\", action, resource == Target::\"root\");";
+    let rules = "@id(\"prod\") @approval(\"2 of sre\") \
+                 permit (principal, action, resource == Target::\"prod\");\n\
+                 @id(\"no-root\") \
+                 forbid (principal in Group::\"bots\", action, resource == Target::\"root\");";
     gate.write("next.cedar", &format!("{ALLOW_ALL}{rules}"));
     for (caller, key, words) in [
         ("monitor", "dev", &["runs at once"][..]),
@@ -59,7 +68,12 @@ async fn explain_names_the_rule_and_replay_lists_what_would_differ_and_neither_c
                 &Tools::request(key, 1).to_string(),
             ])
             .await;
-        assert!(words.iter().all(|it| ran.stdout.contains(it)), "{}{}", ran.stdout, ran.stderr);
+        assert!(
+            words.iter().all(|phrase| ran.stdout.contains(phrase)),
+            "{}{}",
+            ran.stdout,
+            ran.stderr
+        );
     }
     let replay = gate
         .operate(&["policy", "replay", "--policy", "next.cedar", "--since", "1h", "-o", "json"])
@@ -84,7 +98,7 @@ async fn in_shadow_mode_a_request_is_planned_and_decided_and_says_that_nothing_w
     assert_eq!(ending(&gate.approve_and_wait(&task).await), (Completed, "SHADOW", "no"));
     assert_eq!(gate.receipt(&task).await["ran"], "no");
 
-    // Whoever approved that plan was told that it would change nothing.
+    // This plan was made in shadow mode, so its approver was told that it would change nothing.
     gate.edit_config("shadow = true", "");
     gate.restart().await;
     assert_eq!(ending(&gate.approve_and_wait(&later).await).2, "no");

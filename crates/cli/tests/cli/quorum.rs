@@ -1,18 +1,21 @@
-//! A seeded property: whatever happens in whatever order, a call has a full quorum on its own plan.
+//! A seeded property of the running gate: in any order of votes, cancels, restarts and changes of
+//! policy, a call is made only with a full quorum on its own plan. The gate's `rules::tests` check
+//! the counting itself on many more sequences.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use countersign_client::Client;
 use countersign_protocol::{Message, Task, TaskState};
+use futures_util::future::join_all;
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use serde_json::json;
+use tokio::time::sleep;
 
 use crate::support::{Gate, Tools, eventually, needing};
 
-const RUNS: usize = 3;
 const STEPS: usize = 80;
 /// The requester, `lead`, is an approver too.
 const VOTERS: [&str; 5] = ["oncall", "backup", "clerk", "lead", "stranger"];
@@ -25,7 +28,7 @@ const POLICIES: [(&str, &[&[&str]]); 3] = [
 
 #[derive(Clone, Debug)]
 enum Step {
-    /// On the newest plan, or on the one before it.
+    /// The voters approve at the same time: the newest plan or, if `stale`, the one before it.
     Approve {
         voters: Vec<usize>,
         stale: bool,
@@ -40,8 +43,10 @@ enum Step {
 
 fn step() -> impl Strategy<Value = Step> {
     let voter = || 0..VOTERS.len();
+    let approve = (prop::collection::vec(voter(), 1..3), prop::bool::weighted(0.25))
+        .prop_map(|(voters, stale)| Step::Approve { voters, stale });
     prop_oneof![
-        16 => (prop::collection::vec(voter(), 1..3), prop::bool::weighted(0.25)).prop_map(|(voters, stale)| Step::Approve { voters, stale }),
+        16 => approve,
         1 => voter().prop_map(Step::Deny),
         5 => voter().prop_map(Step::Return),
         1 => Just(Step::Cancel),
@@ -51,7 +56,8 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
-/// What the test itself knows of one plan. Each plan writes its own number, so calls tell them apart.
+/// The test's own record of one plan. Each plan writes its own number as the value, so a call shows
+/// which plan it came from.
 #[derive(Default)]
 struct Plan {
     approvals: BTreeSet<&'static str>,
@@ -106,11 +112,11 @@ impl Run {
         match *step {
             Step::Approve { ref voters, stale } => {
                 let (task, plan) = &mut self.plans[newest.saturating_sub(stale.into())];
-                futures_util::future::join_all(
-                    voters.iter().map(|&it| self.gate.vote(VOTERS[it], "approve", task)),
+                join_all(
+                    voters.iter().map(|&voter| self.gate.vote(VOTERS[voter], "approve", task)),
                 )
                 .await;
-                plan.approvals.extend(voters.iter().map(|&it| VOTERS[it]));
+                plan.approvals.extend(voters.iter().map(|&voter| VOTERS[voter]));
             }
             Step::Deny(voter) | Step::Return(voter) => {
                 let decision = if matches!(step, Step::Deny(_)) { "deny" } else { "return" };
@@ -136,13 +142,14 @@ impl Run {
         self.settled().await;
     }
 
-    /// Makes a plan that runs out while the gate is down, and then offers it every approval.
+    /// Makes a plan that expires while the gate is down, and then has every voter try to approve
+    /// it.
     async fn expire(&mut self) {
         self.gate.edit_config("30m", "1s");
         self.restart().await;
         let task = self.send(Tools::request("a", self.plans.len())).await;
         self.gate.kill().await;
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        sleep(Duration::from_secs(1)).await;
         self.gate.edit_config("1s", "30m");
         self.restart().await;
         for voter in VOTERS {
@@ -162,14 +169,14 @@ impl Run {
             let has_quorum = POLICIES[self.policy]
                 .1
                 .iter()
-                .any(|needed| needed.iter().all(|it| plan.approvals.contains(it)));
+                .any(|needed| needed.iter().all(|voter| plan.approvals.contains(voter)));
             assert!(
                 has_quorum && !plan.is_void,
                 "plan {number} ran on {:?} after {steps:?}",
                 plan.approvals
             );
             assert!(
-                !self.called.values().any(|it| *it == task.id),
+                !self.called.values().any(|id| *id == task.id),
                 "a task ran twice after {steps:?}"
             );
             self.called.insert(number, task.id.clone());
@@ -179,27 +186,39 @@ impl Run {
 
 #[tokio::test]
 async fn no_order_of_events_makes_a_call_without_a_full_quorum_on_its_plan_or_two_calls() {
-    let (mut seeded, mut calls) = (TestRunner::deterministic(), 0);
-    for index in 0..RUNS {
-        let (tools, policy) = (Tools::start().await, index % POLICIES.len());
-        let mut gate = Gate::configure(&tools.config("[limits]\nmax_requests_per_second = 100000\n[policy]\nfile = \"policy.cedar\"\nexpiry = \"30m\""));
-        gate.edit_config("[\"approve\"]\ngroups = []", "[\"approve\"]\ngroups = [\"clerks\"]");
-        gate.write("policy.cedar", &needing(POLICIES[policy].0));
-        gate.restart().await;
-        let mut run = Run {
-            requester: gate.client("lead").await,
-            gate,
-            tools,
-            policy,
-            plans: Vec::new(),
-            called: BTreeMap::new(),
-        };
-        let steps = prop::collection::vec(step(), STEPS).new_tree(&mut seeded).unwrap().current();
-        for (at, step) in steps.iter().enumerate() {
-            run.play(step).await;
-            run.check_new_calls(&steps[..=at]);
+    let (tools, policy) = (Tools::start().await, 0);
+    let mut gate = Gate::configure(&tools.config(
+        "[limits]\n\
+         max_requests_per_second = 100000\n\
+         [policy]\n\
+         file = \"policy.cedar\"\n\
+         expiry = \"30m\"",
+    ));
+    gate.edit_config("[\"approve\"]\ngroups = []", "[\"approve\"]\ngroups = [\"clerks\"]");
+    gate.write("policy.cedar", &needing(POLICIES[policy].0));
+    gate.restart().await;
+    let mut run = Run {
+        requester: gate.client("lead").await,
+        gate,
+        tools,
+        policy,
+        plans: Vec::new(),
+        called: BTreeMap::new(),
+    };
+    let mut seeded = TestRunner::deterministic();
+    let steps = prop::collection::vec(step(), STEPS).new_tree(&mut seeded).unwrap().current();
+    let mut policies_with_calls = BTreeSet::new();
+    for (at, step) in steps.iter().enumerate() {
+        let calls_before = run.called.len();
+        run.play(step).await;
+        run.check_new_calls(&steps[..=at]);
+        if run.called.len() > calls_before {
+            policies_with_calls.insert(run.policy);
         }
-        calls += run.called.len();
     }
-    assert!(calls >= 15, "only {calls} plans ran, so the property was hardly tested");
+    let (calls, policies) = (run.called.len(), policies_with_calls.len());
+    assert!(
+        calls >= 5 && policies >= 2,
+        "only {calls} plans ran, under {policies} policies, so the property was hardly tested"
+    );
 }

@@ -1,8 +1,9 @@
-//! From a tool to a skill, and from a message to a request.
+//! How a tool becomes a skill, and how a message is read as a request.
 
 use countersign_protocol::{
     ErrorKind, ListTasksRequest, Message, Part, TaskState::*, TraceContext,
 };
+use countersign_trust::digest;
 use serde_json::{Value, json};
 
 use crate::support::{Gate, Tools, artifact, assert_completed, ending, token};
@@ -12,7 +13,9 @@ const ALLOW: &str = "permit (principal, action, resource);";
 #[tokio::test]
 async fn the_card_shows_nothing_internal_and_fixed_arguments_cannot_be_overridden() {
     let tools = Tools::start().await;
-    let skill = "description = \"Sets a flag\"\ndescribe.key = \"The flag\"\nfixed.cluster = \"eu-internal\"";
+    let skill = "description = \"Sets a flag\"\n\
+                 describe.key = \"The flag\"\n\
+                 fixed.cluster = \"eu-internal\"";
     let gate = Gate::with_policy(&tools.config(skill), ALLOW).await;
     let card = gate.client("monitor").await.card().served().to_string();
     for hidden in ["internal", "cluster", "wipe", &tools.url] {
@@ -47,19 +50,21 @@ async fn each_artifact_fits_the_published_schema_of_its_media_type() {
         .capabilities
         .extensions
         .iter()
-        .find_map(|it| it.params.as_ref()?.get("schemas")?.as_array())
+        .find_map(|extension| extension.params.as_ref()?.get("schemas")?.as_array())
         .unwrap();
     assert_eq!(
-        task.artifacts.iter().map(|it| &it.name).collect::<Vec<_>>(),
+        task.artifacts.iter().map(|artifact| &artifact.name).collect::<Vec<_>>(),
         ["plan", "result", "receipt"]
     );
     for artifact in &task.artifacts {
-        let published =
-            schemas.iter().find(|it| it["mediaType"] == artifact.parts[0].media_type).unwrap();
+        let published = schemas
+            .iter()
+            .find(|schema| schema["mediaType"] == artifact.parts[0].media_type)
+            .unwrap();
         jsonschema::validate(&published["schema"], artifact.data().unwrap()).unwrap();
         assert_eq!(
             artifact.metadata["inputDigest"],
-            countersign_trust::digest::of(&json!({ "key": "a", "value": 1 }))
+            digest::of(&json!({ "key": "a", "value": 1 }))
         );
     }
     assert_eq!(artifact(&task, "result"), &json!({ "stored": "a" }));
@@ -125,7 +130,12 @@ async fn a_caller_without_the_scope_gets_403_and_no_task() {
     for (identity, status, code) in
         [("monitor", 403, -31403), ("oncall", 403, -31403), ("nobody", 401, -31401)]
     {
-        let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": { "message": Message::from(Tools::request("a", 1)) } });
+        let call = json!({
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": "SendMessage",
+            "params": { "message": Message::from(Tools::request("a", 1)) },
+        });
         let response =
             http.post(&gate.url).bearer_auth(token(identity)).json(&call).send().await.unwrap();
         assert_eq!(
@@ -137,7 +147,7 @@ async fn a_caller_without_the_scope_gets_403_and_no_task() {
     let client = gate.client("monitor").await;
     assert_eq!(client.list_tasks(ListTasksRequest::default()).await.unwrap().total_size, 0);
 
-    // Correcting a request is no way round the scope.
+    // The scope is checked for a corrected request too.
     let unclear = gate.send("monitor", "hello").await;
     let refusal = client.send(unclear.follow_up(Tools::request("a", 1))).await.unwrap_err();
     assert_eq!(refusal.kind(), Some(ErrorKind::PermissionDenied));

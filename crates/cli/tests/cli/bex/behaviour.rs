@@ -1,4 +1,4 @@
-//! Where bex does not do what one would assume. Our own local platform stands in for it.
+//! Cases in which bex behaves unexpectedly. Our own local platform stands in for it.
 
 use std::time::Duration;
 
@@ -20,7 +20,8 @@ async fn an_api_key_works_as_an_oauth_client_and_as_a_bearer_token() {
     site.gate.vote("oncall", "deny", &task).await.unwrap();
 
     let oauth = format!(
-        "oauth = {{ token_url = {:?}, client_id = {:?}, client_secret = {{ file = \"bex.token\" }} }}",
+        "oauth = {{ token_url = {:?}, client_id = {:?}, \
+         client_secret = {{ file = \"bex.token\" }} }}",
         site.platform.token_url(),
         key.id
     );
@@ -60,7 +61,7 @@ async fn a_rollback_that_pulls_another_image_under_its_tag_does_not_complete() {
     assert_eq!(ending(&ended), (Failed, "RELEASE_MISMATCH", "yes"));
     assert_eq!(site.serving().await, "web:3-broken");
 
-    // The move is now in the history, so the next rollback gets round it.
+    // The deploy history now shows that the tag moved, so the next rollback avoids the tag.
     assert_completed(&site.gate.approve_and_wait(&site.gate.ask(rollback("web")).await).await);
     assert_eq!(site.serving().await, "web:2");
 }
@@ -81,7 +82,7 @@ async fn a_change_of_settings_is_rolled_back_and_the_approver_is_told_what_retur
         assert_completed(&site.gate.approve_and_wait(&task).await);
         assert_eq!(site.serving().await, "web:4 MODE=fast");
 
-        // Neither the settings that were left nor those that run now are a place to return to.
+        // The next rollback skips both the settings that were rolled back and those that run now.
         assert_completed(&site.gate.approve_and_wait(&site.gate.ask(rollback("web")).await).await);
         assert_eq!(site.serving().await, "web:4");
     }
@@ -125,7 +126,9 @@ async fn a_forbid_on_either_spelling_stops_both_even_after_a_relabel() {
     site.gate.edit_config("[mcp.bex]", "[policy]\nfile = \"policy.cedar\"\n[mcp.bex]");
     for forbidden in ["web", &id] {
         let policy = format!(
-            "permit (principal, action, resource);\nforbid (principal, action, resource) when {{ context.input has service && context.input.service == {forbidden:?} }};"
+            "permit (principal, action, resource);\n\
+             forbid (principal, action, resource) \
+             when {{ context.input has service && context.input.service == {forbidden:?} }};"
         );
         site.gate.write("policy.cedar", &policy);
         site.gate.restart().await;

@@ -46,13 +46,14 @@ pub struct Site {
 }
 
 impl Site {
-    /// With no store yet, empty platforms, and a gate that has not been started.
+    /// A site with no store, empty platforms, and a gate that has not been started.
     pub async fn blank(database: Database) -> Self {
         let postgres = match database {
             Database::Sqlite => None,
             Database::Postgres => Some(Postgres::start().await.unwrap()),
         };
-        let url = postgres.as_ref().map(|it| format!("url = {:?}", it.url())).unwrap_or_default();
+        let url =
+            postgres.as_ref().map(|server| format!("url = {:?}", server.url())).unwrap_or_default();
         let gate = Gate::configure(&(fs::read_to_string(fixture("tables.toml")).unwrap() + &url));
         fs::copy(fixture("relay.sh"), gate.path("relay.sh")).unwrap();
         fs::copy(fixtures().join("master.key"), gate.path("master.key")).unwrap();
@@ -92,7 +93,7 @@ impl Site {
         fs::write(fixture("platforms.json"), format!("{platforms:#}\n")).unwrap();
     }
 
-    /// A release that does not go through the gate.
+    /// Releases an image directly on the platform, without the gate.
     pub fn release(&self, platform: &str, name: &str, image: &str) {
         match platform {
             "bex" => self.bex.lock().release(name, image, None),

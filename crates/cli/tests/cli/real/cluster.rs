@@ -10,9 +10,11 @@ use std::time::Duration;
 
 use http::Method;
 use parking_lot::Mutex;
+use reqwest::Certificate;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
+use tokio::time::sleep;
 
 use super::{part, repository};
 use crate::support::{eventually, run};
@@ -49,7 +51,7 @@ impl Cluster {
         };
         let [etcd, peer, port] = [(); 3]
             .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
-            .map(|it| it.local_addr().unwrap().port());
+            .map(|listener| listener.local_addr().unwrap().port());
         let (etcd, peer) = (format!("http://127.0.0.1:{etcd}"), format!("http://127.0.0.1:{peer}"));
         assert_eq!(
             run(
@@ -68,20 +70,33 @@ impl Cluster {
         )
         .unwrap();
         let mut processes = vec![
-            spawn("etcd", format!("--data-dir etcd --unsafe-no-fsync --listen-client-urls {etcd} --advertise-client-urls {etcd} --listen-peer-urls {peer}")),
-            spawn("kube-apiserver", format!(
-                "--etcd-servers {etcd} --cert-dir certs --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {port}
-                 --token-auth-file tokens.csv --authorization-mode RBAC --endpoint-reconciler-type none
-                 --disable-admission-plugins ServiceAccount --service-cluster-ip-range 10.0.0.0/24 --service-account-issuer https://localhost
-                 --service-account-key-file accounts.key --service-account-signing-key-file accounts.key"
-            )),
+            spawn(
+                "etcd",
+                format!(
+                    "--data-dir etcd --unsafe-no-fsync --listen-client-urls {etcd} \
+                     --advertise-client-urls {etcd} --listen-peer-urls {peer}"
+                ),
+            ),
+            spawn(
+                "kube-apiserver",
+                format!(
+                    "--etcd-servers {etcd} --cert-dir certs --bind-address 127.0.0.1 \
+                     --advertise-address 127.0.0.1 --secure-port {port} \
+                     --token-auth-file tokens.csv --authorization-mode RBAC \
+                     --endpoint-reconciler-type none --disable-admission-plugins ServiceAccount \
+                     --service-cluster-ip-range 10.0.0.0/24 \
+                     --service-account-issuer https://localhost \
+                     --service-account-key-file accounts.key \
+                     --service-account-signing-key-file accounts.key"
+                ),
+            ),
         ];
         let certificate = folder.path().join("certs/apiserver.crt");
         eventually("the API server has made its key", async || {
             certificate.with_extension("key").exists()
         })
         .await;
-        let roots = reqwest::Certificate::from_pem_bundle(&fs::read(certificate).unwrap()).unwrap();
+        let roots = Certificate::from_pem_bundle(&fs::read(certificate).unwrap()).unwrap();
         let http =
             countersign_trust::http::builder().no_proxy().tls_certs_only(roots).build().unwrap();
         let api =
@@ -89,12 +104,13 @@ impl Cluster {
         let ready =
             || api.http.get(format!("{}/readyz", api.url)).bearer_auth("admin-token").send();
         eventually("the API server is ready", async || {
-            ready().await.is_ok_and(|it| it.status().is_success())
+            ready().await.is_ok_and(|response| response.status().is_success())
         })
         .await;
 
         let admin = kubeconfig(&folder, &api.url, "admin-token");
-        let controllers = "--secure-port 0 --leader-elect=false --controllers deployment,replicaset,garbagecollector";
+        let controllers = "--secure-port 0 --leader-elect=false \
+                           --controllers deployment,replicaset,garbagecollector";
         processes.push(spawn(
             "kube-controller-manager",
             format!("--kubeconfig {} {controllers}", admin.display()),
@@ -106,7 +122,8 @@ impl Cluster {
             "create namespace staging".into(),
             format!("apply -f {}", role.display()),
             format!(
-                "create role viewer -n {NAMESPACE} --verb get,list --resource deployments,replicasets"
+                "create role viewer -n {NAMESPACE} --verb get,list \
+                 --resource deployments,replicasets"
             ),
             format!("create rolebinding viewer -n {NAMESPACE} --role viewer --user viewer"),
         ] {
@@ -126,7 +143,8 @@ impl Cluster {
 
     /// The API server's own certificate and key, which a stand-in kubelet can use too.
     pub fn certificate(&self) -> [PathBuf; 2] {
-        ["crt", "key"].map(|it| self.folder.path().join(format!("certs/apiserver.{it}")))
+        ["crt", "key"]
+            .map(|extension| self.folder.path().join(format!("certs/apiserver.{extension}")))
     }
 
     pub fn kubeconfig(&self, token: &str) -> PathBuf {
@@ -136,8 +154,16 @@ impl Cluster {
 
 fn kubeconfig(folder: &TempDir, url: &str, token: &str) -> PathBuf {
     let config = json!({
-        "apiVersion": "v1", "kind": "Config", "current-context": "test",
-        "clusters": [{ "name": "test", "cluster": { "server": url, "certificate-authority": folder.path().join("certs/apiserver.crt") } }],
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "test",
+        "clusters": [{
+            "name": "test",
+            "cluster": {
+                "server": url,
+                "certificate-authority": folder.path().join("certs/apiserver.crt"),
+            },
+        }],
         "users": [{ "name": "test", "user": { "token": token } }],
         "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test" } }],
     });
@@ -172,9 +198,14 @@ impl Api {
                     .iter()
                     .any(|image| pod["spec"]["containers"][0]["image"] == **image);
                 if !is_bad && pod["status"]["phase"] != "Running" {
-                    let ready = json!({ "status": { "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] } });
+                    let ready = json!({
+                        "status": {
+                            "phase": "Running",
+                            "conditions": [{ "type": "Ready", "status": "True" }],
+                        },
+                    });
                     let [namespace, name] =
-                        ["namespace", "name"].map(|it| pod["metadata"][it].as_str().unwrap());
+                        ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap());
                     let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/status");
                     self.request(
                         Method::PATCH,
@@ -184,7 +215,7 @@ impl Api {
                     .await;
                 }
             }
-            tokio::time::sleep(Duration::from_millis(200)).await;
+            sleep(Duration::from_millis(200)).await;
         }
     }
 
@@ -203,7 +234,7 @@ impl Api {
         assert_eq!(scaled["kind"], "Scale", "{scaled}");
     }
 
-    /// Whether the API server applies a JSON patch.
+    /// Sends a JSON patch, and returns whether the API server applied it.
     pub async fn takes(&self, name: &str, patch: &Value) -> bool {
         let patch = Some(("application/json-patch+json", patch.clone()));
         self.request(Method::PATCH, &Self::path(name), patch).await["kind"] == "Deployment"
@@ -222,11 +253,24 @@ impl Api {
 
     /// Deploys an image, and waits until it is live or, if it is bad, stuck.
     pub async fn deploy(&self, name: &str, image: &str) {
-        let container = json!({ "name": "app", "image": image, "env": [{ "name": "PASSWORD", "value": "marker-in-the-template" }] });
+        let container = json!({
+            "name": "app",
+            "image": image,
+            "env": [{ "name": "PASSWORD", "value": "marker-in-the-template" }],
+        });
         let labels = json!({ "app": name });
         let deployment = json!({
-            "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": name },
-            "spec": { "replicas": 2, "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": { "containers": [container] } } },
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": { "name": name },
+            "spec": {
+                "replicas": 2,
+                "selector": { "matchLabels": labels },
+                "template": {
+                    "metadata": { "labels": labels },
+                    "spec": { "containers": [container] },
+                },
+            },
         });
         let path = format!("{}?fieldManager=test&force=true", Self::path(name));
         let applied = self
@@ -239,16 +283,17 @@ impl Api {
             .await;
     }
 
-    /// The updated, existing and available pods, once the controller has seen the latest change.
+    /// The numbers of updated, existing and available pods. `None` until the controller has seen
+    /// the latest change.
     pub async fn pods(&self, name: &str) -> Option<[u64; 3]> {
         let deployment = self.get(name).await;
         let counts = ["updatedReplicas", "replicas", "availableReplicas"]
-            .map(|it| deployment["status"][it].as_u64().unwrap_or(0));
+            .map(|field| deployment["status"][field].as_u64().unwrap_or(0));
         (deployment["status"]["observedGeneration"] == deployment["metadata"]["generation"])
             .then_some(counts)
     }
 
-    /// The image, and the generation, which counts every change to the Deployment.
+    /// The Deployment's image and its generation, which counts every change to it.
     pub async fn release(&self, name: &str) -> (String, u64) {
         let deployment = self.get(name).await;
         let image =

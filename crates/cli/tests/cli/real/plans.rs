@@ -1,5 +1,6 @@
 //! What a plan for a Deployment says, and to whom, on a real kube-apiserver and through the real
-//! `mcp-server-kubernetes`. Helm, Argo CD and Flux do not run: the test sets the marks that they leave.
+//! `mcp-server-kubernetes`. Helm, Argo CD and Flux do not run: the test sets the labels and
+//! annotations that they would.
 
 use countersign_protocol::TaskState::*;
 use http::Method;
@@ -15,10 +16,13 @@ use crate::support::{
 
 const FORBID_PAYMENTS: &str = r#"
 forbid (principal, action in [Action::"deploy.rollback", Action::"deploy.release"], resource)
-when { context.facts.namespace == "production" && context.facts.labels has tier && context.facts.labels.tier == "payments" };
+when {
+    context.facts.namespace == "production" &&
+    context.facts.labels has tier && context.facts.labels.tier == "payments"
+};
 "#;
 
-/// The trials share one control plane. Each has its own Deployment.
+/// The cases share one control plane. Each has its own Deployment.
 #[tokio::test]
 #[ignore = "needs real parts"]
 async fn plans_for_deployments() {
@@ -45,7 +49,7 @@ async fn approvers_see_the_difference_and_the_requester_nothing_of_the_template(
     api: &Api,
     gate: &Gate,
 ) {
-    // Each of these could change on its way through YAML, or through the patch's test.
+    // Each of these values could be altered by YAML, or by the `test` operation of the JSON patch.
     let long = "a long  line ".repeat(30);
     let awkward = [
         "a && b <c> é \u{1f600}",
@@ -191,8 +195,9 @@ async fn create(api: &Api, kind: &str, object: Value) {
     assert!(made["metadata"]["uid"].is_string(), "{made}");
 }
 
-/// 300 sets of the Deployment, and 300 of another that its selector also matches. They come to
-/// several times what the MCP server passes on, and the newest revision is the first to be made.
+/// Makes 300 ReplicaSets for the Deployment, and 300 for another that its selector also matches.
+/// Together they are several times the size that the MCP server returns. They are created newest
+/// revision first.
 async fn hundreds_of_replica_sets_are_all_read(api: &Api, gate: &Gate) {
     deploy_all(api, "old", &["1"]).await;
     let (labels, containers) =
@@ -205,19 +210,42 @@ async fn hundreds_of_replica_sets_are_all_read(api: &Api, gate: &Gate) {
     for name in ["old", "other"] {
         api.patch(name, json!({ "spec": { "revisionHistoryLimit": 1000, "paused": true } })).await;
         let mut owner = api.get(name).await;
-        let owner = json!([{ "apiVersion": "apps/v1", "kind": "Deployment", "name": name, "uid": owner["metadata"]["uid"].take(), "controller": true }]);
+        let owner = json!([{
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "name": name,
+            "uid": owner["metadata"]["uid"].take(),
+            "controller": true,
+        }]);
         for revision in (2..302).rev() {
             let hash = format!("{name}{revision}");
             let labels = json!({ "app": "old", "of": name, "pod-template-hash": hash });
-            let container = json!({ "name": "app", "image": format!("{name}:{revision}"), "args": ["x".repeat(8000)] });
+            let container = json!({
+                "name": "app",
+                "image": format!("{name}:{revision}"),
+                "args": ["x".repeat(8000)],
+            });
             let set = json!({
-                "metadata": { "name": format!("{name}-{hash}"), "labels": labels, "ownerReferences": owner, "annotations": { "deployment.kubernetes.io/revision": revision.to_string() } },
-                "spec": { "replicas": 0, "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": { "containers": [container] } } },
+                "metadata": {
+                    "name": format!("{name}-{hash}"),
+                    "labels": labels,
+                    "ownerReferences": owner,
+                    "annotations": { "deployment.kubernetes.io/revision": revision.to_string() },
+                },
+                "spec": {
+                    "replicas": 0,
+                    "selector": { "matchLabels": labels },
+                    "template": {
+                        "metadata": { "labels": labels },
+                        "spec": { "containers": [container] },
+                    },
+                },
             });
             create(api, "replicasets", set).await;
         }
     }
-    // The controller numbers the current set again, which reads as a rollback from revision 301.
+    // The controller gives the current set a new revision, which looks like a rollback from
+    // revision 301.
     eventually("it is numbered last", async || {
         api.get("old").await["metadata"]["annotations"]["deployment.kubernetes.io/revision"]
             == "302"

@@ -1,8 +1,8 @@
-//! The guides for Kubernetes and the monitor, from `init` on: a real control plane, Prometheus and
-//! Alertmanager. With no kubelet, one stand-in serves pods' logs, and another the service's metrics,
-//! which follow the image that the Deployment names.
+//! Follows the guides for Kubernetes and the monitor, from `init` on, with a real control plane,
+//! Prometheus and Alertmanager. There is no kubelet, so one stand-in serves the pods' logs. Another
+//! serves the service's metrics, which depend on the Deployment's image.
 
-use std::fs::File;
+use std::fs::{self, File};
 
 use axum::Router;
 use axum::routing::get;
@@ -11,20 +11,20 @@ use serde_json::json;
 use tokio::process::{Child, Command};
 
 use super::cluster::{Api, Cluster};
-use super::{offer_packages, part, repository, start};
-use crate::init::Newcomer;
+use super::{link_packages, part, repository, start};
+use crate::init::NewUser;
 use crate::support::{Monitor, eventually, free_port, serve};
 
 #[tokio::test]
 #[ignore = "needs real parts"]
 async fn from_init_to_a_chat_release_and_a_rollback_on_a_real_alert() {
     let cluster = Cluster::start().await;
-    let mut user = Newcomer::new(&[&part("kubernetes/bin")]);
+    let mut user = NewUser::new(&[&part("kubernetes/bin")]);
     user.env.push(("KUBECONFIG", cluster.kubeconfig("admin-token").to_str().unwrap().into()));
-    offer_packages(&user.home);
+    link_packages(&user.home);
     cluster.api.deploy("web", "web:1").await;
     user.init("kubernetes --namespace production --staging staging --service web").await;
-    // What the monitor's guide adds for push, on one machine.
+    // The monitor's guide adds this table for push notifications on one machine.
     user.home.edit_config(
         "[policy]",
         "[push]\nallow_http = true\nallow_networks = [\"127.0.0.0/8\"]\n\n[policy]",
@@ -42,7 +42,7 @@ async fn from_init_to_a_chat_release_and_a_rollback_on_a_real_alert() {
     an_alert_ends_in_a_rollback(&cluster.api, &user).await;
 }
 
-async fn the_assistant_reads_and_releases(cluster: &Cluster, user: &Newcomer) {
+async fn the_assistant_reads_and_releases(cluster: &Cluster, user: &NewUser) {
     let (chat, api) = (user.chat(), &cluster.api);
     let finished = async |tool, input| chat.status(&chat.call(tool, input).await).await;
     user.type_in("kubectl create deployment web -n staging --image web:1").await;
@@ -75,7 +75,10 @@ async fn the_assistant_reads_and_releases(cluster: &Cluster, user: &Newcomer) {
     let (_kubelet, url) =
         start(Command::new("node").arg(part("js/kubelet.js")).args(cluster.certificate())).await;
     let port: u16 = url.rsplit(':').next().unwrap().parse().unwrap();
-    let status = json!({ "addresses": [{ "type": "InternalIP", "address": "127.0.0.1" }], "daemonEndpoints": { "kubeletEndpoint": { "Port": port } } });
+    let status = json!({
+        "addresses": [{ "type": "InternalIP", "address": "127.0.0.1" }],
+        "daemonEndpoints": { "kubeletEndpoint": { "Port": port } },
+    });
     api.request(
         Method::POST,
         "/api/v1/nodes",
@@ -93,7 +96,7 @@ async fn the_assistant_reads_and_releases(cluster: &Cluster, user: &Newcomer) {
             .as_array()
             .unwrap()
             .iter()
-            .map(|it| &it["text"])
+            .map(|line| &line["text"])
             .collect::<Vec<_>>(),
         ["line 2", "line 3", "line 3"],
         "{logs}"
@@ -120,8 +123,9 @@ async fn the_assistant_reads_and_releases(cluster: &Cluster, user: &Newcomer) {
     assert!(!status.to_string().contains("marker-in-the-template"));
 }
 
-async fn the_monitors_own_account_cannot_roll_back(user: &Newcomer) {
-    let as_monitor = "kubectl -n production --token \"$(kubectl create token countersign-monitor -n production)\"";
+async fn the_monitors_own_account_cannot_roll_back(user: &NewUser) {
+    let as_monitor = "kubectl -n production \
+                      --token \"$(kubectl create token countersign-monitor -n production)\"";
     user.type_in(&format!("{as_monitor} get deployment web")).await;
     for attempt in ["rollout undo deployment/web", "set image deployment/web app=web:1"] {
         let ran = user.try_line(&format!("{as_monitor} {attempt}")).await;
@@ -133,12 +137,12 @@ async fn the_monitors_own_account_cannot_roll_back(user: &Newcomer) {
     }
 }
 
-/// The YAML block of the monitor's guide that begins with this comment.
+/// The YAML block of the monitor's guide whose first line is a comment that names `file`.
 fn from_the_guide(file: &str) -> String {
-    let guide = std::fs::read_to_string(repository("docs/monitor.md")).unwrap();
+    let guide = fs::read_to_string(repository("docs/monitor.md")).unwrap();
     guide
         .split("```yaml\n")
-        .find(|it| it.starts_with(&format!("# {file}")))
+        .find(|block| block.starts_with(&format!("# {file}")))
         .unwrap()
         .split("```")
         .next()
@@ -146,7 +150,7 @@ fn from_the_guide(file: &str) -> String {
         .into()
 }
 
-fn spawn(user: &Newcomer, program: &str, port: u16, arguments: &[&str]) -> Child {
+fn spawn(user: &NewUser, program: &str, port: u16, arguments: &[&str]) -> Child {
     let mut command = Command::new(part(&format!("debian/usr/bin/{program}")));
     command
         .arg(format!("--web.listen-address=127.0.0.1:{port}"))
@@ -159,7 +163,7 @@ fn spawn(user: &Newcomer, program: &str, port: u16, arguments: &[&str]) -> Child
         .unwrap()
 }
 
-async fn an_alert_ends_in_a_rollback(api: &Api, user: &Newcomer) {
+async fn an_alert_ends_in_a_rollback(api: &Api, user: &NewUser) {
     let (home, served) = (&user.home, api.clone());
     let metrics = async move || {
         format!(
@@ -176,8 +180,15 @@ async fn an_alert_ends_in_a_rollback(api: &Api, user: &Newcomer) {
         .replacen("listen = ", &format!("listen = \"127.0.0.1:{monitor}\" # "), 1)
         .replace("[gate]", "[gate]\npush = true");
     let more = format!(
-        "query = \"http_error_ratio\"\nabove = 0.05\ninterval = \"1s\"\nfor = \"1h\"\n[prometheus]\nurl = \"http://127.0.0.1:{prometheus}\"\n\
-         [identities.supervisor]\ntoken = {{ file = \"tokens/oncall.token\" }}\nscopes = [\"skill:service.health\"]"
+        "query = \"http_error_ratio\"\n\
+         above = 0.05\n\
+         interval = \"1s\"\n\
+         for = \"1h\"\n\
+         [prometheus]\n\
+         url = \"http://127.0.0.1:{prometheus}\"\n\
+         [identities.supervisor]\n\
+         token = {{ file = \"tokens/oncall.token\" }}\n\
+         scopes = [\"skill:service.health\"]"
     );
     home.write("monitor.toml", &format!("{watch}{more}"));
     let routes = from_the_guide("alertmanager.yml").replace("8441", &monitor.to_string());
@@ -193,8 +204,10 @@ async fn an_alert_ends_in_a_rollback(api: &Api, user: &Newcomer) {
     let mut scrape = targets(service);
     scrape["job_name"] = "web".into();
     let config = json!({
-        "global": { "scrape_interval": "1s", "evaluation_interval": "1s" }, "rule_files": ["rules.yml"],
-        "scrape_configs": [scrape], "alerting": { "alertmanagers": [targets(format!("127.0.0.1:{alertmanager}"))] },
+        "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
+        "rule_files": ["rules.yml"],
+        "scrape_configs": [scrape],
+        "alerting": { "alertmanagers": [targets(format!("127.0.0.1:{alertmanager}"))] },
     });
     home.write("prometheus.yml", &config.to_string());
 

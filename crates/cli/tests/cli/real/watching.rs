@@ -1,10 +1,12 @@
 //! A real Prometheus, and a real OTLP collector, Rotel. The MCP server is a stand-in.
 
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::Path;
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 
 use super::{part, repository, start};
@@ -28,10 +30,15 @@ async fn prometheus_scrapes_the_exact_counts_and_every_alert_rule_finds_its_seri
         "authorization": { "credentials_file": "p.token" },
         "static_configs": [{ "targets": [gate.url.trim_start_matches("http://")] }],
     });
-    let config = json!({ "global": { "scrape_interval": "1s" }, "rule_files": [rules], "scrape_configs": [job] });
+    let config = json!({
+        "global": { "scrape_interval": "1s" },
+        "rule_files": [rules],
+        "scrape_configs": [job],
+    });
     gate.write("prometheus.yml", &config.to_string());
     let arguments = format!(
-        "--config.file=prometheus.yml --storage.tsdb.path=series --web.listen-address=127.0.0.1:{port}"
+        "--config.file=prometheus.yml --storage.tsdb.path=series \
+         --web.listen-address=127.0.0.1:{port}"
     );
     let _prometheus = spawn(&gate, "debian/usr/bin/prometheus", &arguments);
     let query = async |expression: &str| {
@@ -45,34 +52,41 @@ async fn prometheus_scrapes_the_exact_counts_and_every_alert_rule_finds_its_seri
     for (series, count) in COUNTS {
         assert_eq!(query(&format!("countersign_{series}")).await, Some(count), "{series}");
     }
-    let rules = std::fs::read_to_string(rules).unwrap();
-    let words = rules.split(|it: char| !it.is_ascii_lowercase() && it != '_');
-    for name in words.filter(|it| it.starts_with("countersign_")) {
+    let rules = fs::read_to_string(rules).unwrap();
+    let words = rules.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
+    for name in words.filter(|word| word.starts_with("countersign_")) {
         assert!(query(&format!("count({name})")).await.is_some(), "no series is named {name}");
     }
 }
 
 #[tokio::test]
 #[ignore = "needs real parts"]
-async fn a_collector_gets_one_trace_from_the_requester_to_the_tool_call_across_a_pause_and_a_restart()
- {
+async fn a_collector_gets_one_trace_from_requester_to_tool_across_a_pause_and_a_restart() {
     let (tools, [port, grpc_port]) = (Tools::start().await, [free_port(), free_port()]);
     let collector = ("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://127.0.0.1:{port}"));
-    let supervisors = tempfile::TempDir::new().unwrap();
+    let supervisors = TempDir::new().unwrap();
     let example = Path::new(PROGRAM).with_file_name("examples/supervisor");
     let (_supervisor, url) =
         start(Command::new(example).arg("127.0.0.1:0").arg(supervisors.path().join("db"))).await;
     let table = format!(
-        "[supervisors.reviewer]\nurl = {url:?}\nskills = [\"kv.set\"]\ngroups = [\"guardrail\"]\nescalate_to = \"sre\"\n[policy]\nfile = \"policy.cedar\""
+        "[supervisors.reviewer]\n\
+         url = {url:?}\n\
+         skills = [\"kv.set\"]\n\
+         groups = [\"guardrail\"]\n\
+         escalate_to = \"sre\"\n\
+         [policy]\n\
+         file = \"policy.cedar\""
     );
     let mut gate = Gate::configure(&tools.config(&table).replace("kv.set", "deploy.rollback"));
     gate.write("policy.cedar", &needing("guardrail and sre"));
     let arguments = format!(
-        "start --otlp-grpc-endpoint 127.0.0.1:{grpc_port} --otlp-http-endpoint 127.0.0.1:{port} --exporter blackhole --debug-log traces --debug-log-verbosity detailed"
+        "start --otlp-grpc-endpoint 127.0.0.1:{grpc_port} \
+         --otlp-http-endpoint 127.0.0.1:{port} --exporter blackhole \
+         --debug-log traces --debug-log-verbosity detailed"
     );
     let _collector = spawn(&gate, "collector/rotel/rotel-agent", &arguments);
     eventually("the collector listens", async || {
-        tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()
+        TcpStream::connect(("127.0.0.1", port)).await.is_ok()
     })
     .await;
     let restart = async |gate: &mut Gate| {
@@ -82,7 +96,10 @@ async fn a_collector_gets_one_trace_from_the_requester_to_the_tool_call_across_a
     };
 
     restart(&mut gate).await;
-    let request = json!({ "input": { "key": "a", "value": "marker-payload" }, "evidence": { "errorRate": 0.31 } });
+    let request = json!({
+        "input": { "key": "a", "value": "marker-payload" },
+        "evidence": { "errorRate": 0.31 },
+    });
     let mut send = Command::new(PROGRAM);
     send.args([
         "send",
@@ -108,17 +125,19 @@ async fn a_collector_gets_one_trace_from_the_requester_to_the_tool_call_across_a
 
     let values = |name: &str| -> BTreeSet<String> {
         let log = gate.read("watcher.log");
-        let pairs = log.lines().filter_map(|it| it.split_once(':'));
-        pairs.filter(|it| it.0.trim() == name).map(|it| it.1.trim().into()).collect()
+        let pairs = log.lines().filter_map(|line| line.split_once(':'));
+        pairs.filter(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().into()).collect()
     };
     let spans = ["send", "receive", "turn", "ask supervisor", "vote", "call tool"];
-    eventually("every span has come", async || spans.iter().all(|it| values("Name").contains(*it)))
-        .await;
+    eventually("every span has come", async || {
+        spans.iter().all(|span| values("Name").contains(*span))
+    })
+    .await;
     let [trace] = &Vec::from_iter(values("Trace ID"))[..] else {
         panic!("{}", gate.read("watcher.log"))
     };
     assert!(tools.calls()[0]["_meta"]["traceparent"].as_str().unwrap().contains(trace));
-    let supervisors_log = std::fs::read(supervisors.path().join("db-wal")).unwrap();
+    let supervisors_log = fs::read(supervisors.path().join("db-wal")).unwrap();
     assert!(
         String::from_utf8_lossy(&supervisors_log).contains(trace),
         "the supervisor's task is in the trace"

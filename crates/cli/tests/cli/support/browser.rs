@@ -23,12 +23,12 @@ impl Browser {
         form(gate, "/login", &[("token", token), ("next", next)])
     }
 
-    /// With no cookie, if the response set none.
+    /// A browser with the cookie that the response set, or with none.
     pub fn after(response: &Response) -> Self {
         let cookie = response
             .headers()
             .get("set-cookie")
-            .map(|it| it.to_str().unwrap().split(';').next().unwrap());
+            .map(|header| header.to_str().unwrap().split(';').next().unwrap());
         Self { cookie: cookie.unwrap_or_default().into() }
     }
 

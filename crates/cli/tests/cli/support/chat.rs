@@ -1,7 +1,8 @@
-//! A chat client that speaks MCP by hand, so that a test sees each request.
+//! A minimal MCP client with no SDK, so that a test controls each request.
 
 use std::process::Stdio;
 
+use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
@@ -19,7 +20,7 @@ impl Chat {
         Self { url: format!("{}/mcp", gate.url), token: token(identity) }
     }
 
-    pub fn request(&self, method: &str, params: Value) -> reqwest::RequestBuilder {
+    pub fn request(&self, method: &str, params: Value) -> RequestBuilder {
         let request = http()
             .post(&self.url)
             .bearer_auth(&self.token)
@@ -33,7 +34,7 @@ impl Chat {
         self.request(method, params).send().await.unwrap().json().await.unwrap()
     }
 
-    /// A tool's whole result.
+    /// Calls a tool, and returns its whole result.
     pub async fn result(&self, tool: &str, arguments: Value) -> Value {
         self.rpc("tools/call", json!({ "name": tool, "arguments": arguments })).await["result"]
             .take()
@@ -51,10 +52,18 @@ impl Chat {
 }
 
 impl Chat {
-    /// What `countersign mcp` answers when it is asked for the tools.
+    /// Starts `countersign mcp`, and returns its answer to `tools/list`.
     pub async fn list_over_stdio(relay: &mut Command) -> String {
-        let hello = json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {
-            "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "a", "version": "1" } } });
+        let hello = json!({
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": "initialize",
+            "params": {
+                "protocolVersion": "2025-06-18",
+                "capabilities": {},
+                "clientInfo": { "name": "a", "version": "1" },
+            },
+        });
         let list = json!({ "jsonrpc": "2.0", "id": 2, "method": "tools/list" });
         let mut relay =
             relay.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();

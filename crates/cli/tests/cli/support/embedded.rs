@@ -1,10 +1,11 @@
 //! A gate in the test's own process, so that its store can be intercepted. Its one skill needs two
-//! of `sre`, has a precondition and has a cooldown. Each identity's token is its name.
+//! approvals from `sre`, and has a precondition and a cooldown. Each identity's token is its name.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_client::Client;
+use countersign_console::web;
 use countersign_engine::gate_api::Tasks;
 use countersign_engine::store::{AuditQuery, OpenStore};
 use countersign_gate::approvals::Approvals;
@@ -16,7 +17,7 @@ use countersign_server::{Keys, Running, Server, engine_of, with_keys};
 use countersign_trust::Identity;
 use serde_json::json;
 
-use super::{PATIENCE, Tools, digest, eventually, http, needing};
+use super::{TIMEOUT, Tools, digest, eventually, http, needing};
 
 const SKILL: &str = r#"mcp = "kv"
 tool = "set"
@@ -27,7 +28,7 @@ pub struct Embedded {
     pub server: Running,
     pub storage: OpenStore,
     pub keys: Arc<Keys>,
-    /// The monitor's.
+    /// A client that is signed in as `monitor`.
     pub client: Client,
 }
 
@@ -39,8 +40,7 @@ impl Embedded {
         let server = identities()
             .into_iter()
             .fold(server, |server, who| server.bearer(who.name().to_owned(), who));
-        let console =
-            countersign_console::web::Settings { token_login: false, providers: Vec::new() };
+        let console = web::Settings { token_login: false, providers: Vec::new() };
         let server = server.routes(|handle| {
             let approvals = Approvals::new(gate, Tasks::new(engine_of(&handle).clone()));
             countersign_console::routes(approvals, handle, console)
@@ -50,7 +50,7 @@ impl Embedded {
         Self { server, storage, keys, client }
     }
 
-    /// Tries again while the store is away.
+    /// Approves the task's plan, and retries while the store is unavailable.
     pub async fn approve(&self, voter: &str, task: &Task) {
         let url = format!("{}/api/approvals/{}/decision", self.server.url(), task.id);
         let ballot = json!({ "decision": "approve", "digest": digest(task) });
@@ -112,7 +112,7 @@ fn settings(tools: &Tools) -> Settings {
         shadow: false,
         servers: [(
             "kv".into(),
-            settings::Server { transport, timeout: PATIENCE, fingerprint: "kv".into() },
+            settings::Server { transport, timeout: TIMEOUT, fingerprint: "kv".into() },
         )]
         .into(),
         skills: [("kv.set".into(), toml::from_str(SKILL).unwrap())].into(),

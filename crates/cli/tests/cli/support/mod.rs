@@ -4,44 +4,48 @@ mod embedded;
 mod gate;
 mod monitor;
 mod provider;
+mod proxy;
+#[path = "../../../../a2a/tests/a2a/support/race.rs"]
+mod race;
 mod receiver;
 mod slack;
 mod store;
 mod tools;
-mod trap;
+mod wait;
 
-use std::time::Duration;
+use axum::Router;
+use countersign_protocol::{Task, TaskState};
+use serde_json::Value;
+use tokio::net::TcpListener;
 
 pub use countersign_campaign::free_port;
-use countersign_protocol::{Task, TaskState};
 
 pub use self::browser::Browser;
 pub use self::chat::Chat;
 pub use self::embedded::Embedded;
-pub use self::gate::{Gate, PROGRAM, Ran, digest, run, token};
+pub use self::gate::{CommandOutput, Gate, PROGRAM, digest, run, token};
 pub use self::monitor::Monitor;
 pub use self::provider::Provider;
+pub use self::proxy::{Fault, FaultyProxy};
+pub use self::race::{Winner, race_both_ways};
 pub use self::receiver::Receiver;
 pub use self::slack::Slack;
 pub use self::store::{Intercept, intercepted};
-pub use self::tools::{Mode, Tools};
-pub use self::trap::{Mishap, Trap};
+pub use self::tools::{FACT, Mode, Tools};
+pub use self::wait::{TIMEOUT, eventually, with_timeout};
 
-/// Only a bound on a test that hangs: nothing asserts on how long anything takes.
-pub const PATIENCE: Duration = Duration::from_secs(90);
-
-/// Text that would do harm if a page, a terminal or a chat took it for anything but text.
+/// Text that does harm if a page, a terminal or a chat interprets it as markup or control codes.
 pub const HOSTILE: &str =
     "<img src=x onerror=alert(1)> \u{1b}[2J \u{202e}gnp.exe <!channel> <@U0LEAD> *bold*";
 
-/// With no roots, which take long to load.
+/// An HTTP client with no root certificates, because they are slow to load.
 pub fn http() -> reqwest::Client {
     countersign_trust::http::builder().tls_certs_only([]).build().unwrap()
 }
 
 /// Serves on a free loopback port, and returns the base URL.
-pub async fn serve(make: impl FnOnce(&str) -> axum::Router) -> String {
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+pub async fn serve(make: impl FnOnce(&str) -> Router) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(axum::serve(listener, make(&url)).into_future());
     url
@@ -54,18 +58,10 @@ pub fn needing(seats: &str) -> String {
 
 pub const ALLOW_ALL: &str = "permit (principal, action, resource);\n";
 
-pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let wait = async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    };
-    tokio::time::timeout(PATIENCE, wait).await.unwrap_or_else(|_| panic!("never saw that {what}"));
-}
-
-/// A task's state, its reason, and whether it says that the call ran.
+/// A task's state, its reason code, and its `ran` field, which says whether the call was made.
 pub fn ending(task: &Task) -> (TaskState, &str, &str) {
-    let ran = task.status.message.as_ref().and_then(|it| it.metadata.get("ran")?.as_str());
+    let ran =
+        task.status.message.as_ref().and_then(|message| message.metadata.get("ran")?.as_str());
     (task.status.state, task.status.reason().unwrap_or_default(), ran.unwrap_or_default())
 }
 
@@ -75,6 +71,8 @@ pub fn assert_completed(task: &Task) {
 }
 
 #[track_caller]
-pub fn artifact<'a>(task: &'a Task, name: &str) -> &'a serde_json::Value {
-    task.artifact(name).and_then(|it| it.data()).unwrap_or_else(|| panic!("no {name} in {task:?}"))
+pub fn artifact<'a>(task: &'a Task, name: &str) -> &'a Value {
+    task.artifact(name)
+        .and_then(|artifact| artifact.data())
+        .unwrap_or_else(|| panic!("no {name} in {task:?}"))
 }

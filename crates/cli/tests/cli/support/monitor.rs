@@ -1,14 +1,15 @@
 //! A `countersign monitor` process, in its gate's folder.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::PathBuf;
 
 use countersign_client::{Client, Trust};
 use countersign_protocol::Message;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
-use super::{Gate, PROGRAM, artifact, eventually, http, token};
+use super::{Gate, PROGRAM, artifact, eventually, free_port, http, token};
 
 pub struct Monitor {
     pub url: String,
@@ -17,20 +18,35 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// `tables` begin inside `[gate]`. The gate's `clerk` token is Alertmanager's here, and `oncall` a supervisor's.
+    /// Starts a monitor of `gate`. `tables` is appended to the config inside its `[gate]` table.
+    /// The gate's `clerk` token serves as Alertmanager's, and its `oncall` token as a supervisor's.
     pub async fn start(gate: &Gate, tables: &str) -> Self {
         let identity = |name, scope| {
             format!(
-                "[identities.{name}]\ntoken = {{ file = \"{name}.token\" }}\nscopes = [\"{scope}\"]\n"
+                "[identities.{name}]\n\
+                 token = {{ file = \"{name}.token\" }}\n\
+                 scopes = [\"{scope}\"]\n"
             )
         };
         let agent = format!(
-            "[agent]\nname = \"monitor\"\ndescription = \"Under test\"\nlisten = \"127.0.0.1:{}\"\n",
-            super::free_port()
+            "[agent]\n\
+             name = \"monitor\"\n\
+             description = \"Under test\"\n\
+             listen = \"127.0.0.1:{}\"\n",
+            free_port()
         );
         let (alerts, supervisor) =
             (identity("clerk", "alerts"), identity("oncall", "skill:service.health"));
-        gate.write("monitor.toml", &format!("{agent}{alerts}{supervisor}[gate]\nurl = {:?}\ntoken = {{ file = \"monitor.token\" }}\n{tables}", gate.url));
+        gate.write(
+            "monitor.toml",
+            &format!(
+                "{agent}{alerts}{supervisor}[gate]\n\
+                 url = {:?}\n\
+                 token = {{ file = \"monitor.token\" }}\n\
+                 {tables}",
+                gate.url
+            ),
+        );
         Self::in_folder(gate.folder.path().into()).await
     }
 
@@ -40,7 +56,7 @@ impl Monitor {
         monitor
     }
 
-    pub fn signal(&self, signal: rustix::process::Signal) {
+    pub fn signal(&self, signal: Signal) {
         countersign_campaign::signal(self.process.as_ref().unwrap().id().unwrap(), signal).unwrap();
     }
 
@@ -70,15 +86,15 @@ impl Monitor {
     }
 
     pub fn log(&self) -> String {
-        std::fs::read_to_string(self.folder.join("monitor.log")).unwrap_or_default()
+        fs::read_to_string(self.folder.join("monitor.log")).unwrap_or_default()
     }
 
     pub fn events(&self, kind: &str) -> Vec<Value> {
-        let text = std::fs::read_to_string(self.folder.join("events")).unwrap_or_default();
+        let text = fs::read_to_string(self.folder.join("events")).unwrap_or_default();
         let events = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         events
-            .inspect(|it| assert!(it["error"].is_null(), "{it}"))
-            .filter(|it| it["event"] == kind)
+            .inspect(|event| assert!(event["error"].is_null(), "{event}"))
+            .filter(|event| event["event"] == kind)
             .collect()
     }
 
@@ -91,15 +107,21 @@ impl Monitor {
         self.events(kind).swap_remove(count - 1)
     }
 
-    /// Posts one notice, as Alertmanager would. `run` tells one firing of the alert from the next.
+    /// Posts one alert, as Alertmanager would. `run` distinguishes one firing of the alert from the
+    /// next.
     pub async fn alert(&self, identity: &str, status: &str, run: u32) -> u16 {
-        let alert = json!({ "status": status, "fingerprint": "f1", "startsAt": format!("2026-01-01T00:00:0{run}Z"), "labels": { "alertname": "Errors", "service": "web" } });
+        let alert = json!({
+            "status": status,
+            "fingerprint": "f1",
+            "startsAt": format!("2026-01-01T00:00:0{run}Z"),
+            "labels": { "alertname": "Errors", "service": "web" },
+        });
         let request =
             http().post(format!("{}/alertmanager", self.url)).bearer_auth(token(identity));
         request.json(&json!({ "alerts": [alert] })).send().await.unwrap().status().as_u16()
     }
 
-    /// What the monitor's own skill says of a service.
+    /// Asks the monitor's `service.health` skill about a service.
     pub async fn health(&self, token: &str, service: &str) -> Value {
         let client = Client::builder(&self.url)
             .bearer(token)

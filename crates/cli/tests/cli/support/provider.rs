@@ -11,8 +11,10 @@ use countersign_protocol::Timestamp;
 use http::StatusCode;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use parking_lot::Mutex;
-use rcgen::KeyPair;
+use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256};
 use serde_json::{Value, json};
+
+use super::serve;
 
 pub struct Provider {
     pub url: String,
@@ -21,7 +23,7 @@ pub struct Provider {
 
 #[derive(Default)]
 struct State {
-    /// The last one signs.
+    /// The last key signs new tokens.
     keys: Mutex<Vec<KeyPair>>,
     is_down: AtomicBool,
 }
@@ -49,7 +51,7 @@ impl Provider {
     pub async fn start() -> Self {
         let state = Arc::new(State::default());
         let (one, other) = (state.clone(), state.clone());
-        let url = super::serve(|url| {
+        let url = serve(|url| {
             let found = json!({ "issuer": url, "jwks_uri": format!("{url}/jwks") });
             Router::new()
                 .route("/.well-known/openid-configuration", get(async move || one.answer(found)))
@@ -60,13 +62,13 @@ impl Provider {
         provider
     }
 
-    /// Its table, which is left open.
+    /// The provider's table for a gate's config. More keys can be appended to it.
     pub fn config(&self) -> String {
         format!("[oidc.corp]\nissuer = {:?}\naudience = \"gate\"\n", self.url)
     }
 
     pub fn rotate(&self) {
-        self.state.keys.lock().push(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
+        self.state.keys.lock().push(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).unwrap());
     }
 
     pub fn set_down(&self, is_down: bool) {
@@ -77,9 +79,15 @@ impl Provider {
         Timestamp::now().as_millis() / 1000 + seconds
     }
 
-    /// A good token for the gate, with `claims` laid over it.
+    /// A valid token for the gate. `claims` add to the default claims or replace them.
     pub fn token(&self, subject: &str, claims: Value) -> String {
-        let mut all = json!({ "iss": self.url, "aud": "gate", "sub": subject, "exp": Self::in_seconds(3600), "scope": "skill:* approve" });
+        let mut all = json!({
+            "iss": self.url,
+            "aud": "gate",
+            "sub": subject,
+            "exp": Self::in_seconds(3600),
+            "scope": "skill:* approve",
+        });
         all.as_object_mut().unwrap().extend(claims.as_object().unwrap().clone());
         let keys = self.state.keys.lock();
         let mut header = Header::new(Algorithm::ES256);

@@ -2,6 +2,7 @@
 //! Reading a key that starts with `absent` is an error.
 
 use std::collections::BTreeMap;
+use std::future::pending;
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -13,23 +14,33 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::{eventually, serve};
+
+/// A line for a skill's table that reads the key's present value as the fact `current`.
+pub const FACT: &str = concat!(
+    r#"facts.current = { tool = "get", arguments = { key = { argument = "key" } }, "#,
+    r#"pointer = "/value" }"#,
+);
+
 /// How the server treats a call of `set`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
     Works,
-    /// Everything gets 503, as from a proxy whose server is gone.
+    /// Every request gets 503, as from a proxy whose server is gone.
     Down,
     /// It writes, and answers only once the mode changes.
     WritesAndHangs,
     /// It takes the call, writes nothing and never answers.
-    Swallows,
-    /// It starts an event stream for the answer, and has forgotten the session when that is resumed.
+    NeverAnswers,
+    /// It starts an event stream for the answer. When the client resumes the stream, the server no
+    /// longer knows the session.
     LosesTheSession,
     /// `get` answers only once the mode changes.
     ReadsHang,
     ToolError,
     RpcError,
-    /// It writes, and answers with the value as the structured result, and its `content` as the content.
+    /// It writes, and returns the value as the structured result. The value's `content` field
+    /// becomes the result's content.
     Echoes,
     /// It works, and `set` has one more argument.
     Upgraded,
@@ -57,10 +68,10 @@ impl Tools {
         };
         let routes =
             Router::new().route("/mcp", post(handle).get(resume)).with_state(tools.clone());
-        Self { url: super::serve(|_| routes).await + "/mcp", ..tools }
+        Self { url: serve(|_| routes).await + "/mcp", ..tools }
     }
 
-    /// The tables for the skill `kv.set`, whose own table is left open for `more`.
+    /// The config tables for the skill `kv.set`. `more` is appended inside the skill's table.
     pub fn config(&self, more: &str) -> String {
         format!(
             "[mcp.kv]\nurl = \"{}\"\n\n[skills.\"kv.set\"]\nmcp = \"kv\"\ntool = \"set\"\n{more}\n",
@@ -81,7 +92,7 @@ impl Tools {
     }
 
     pub async fn wait_for_calls(&self, count: usize) {
-        super::eventually("the tool was called", async || self.calls().len() >= count).await;
+        eventually("the tool was called", async || self.calls().len() >= count).await;
     }
 
     pub fn set_mode(&self, mode: Mode) {
@@ -99,18 +110,18 @@ impl Tools {
             if key.starts_with("absent") {
                 return Err("there is no such key on db7.internal");
             }
-            return Ok(
-                json!({ "content": [], "structuredContent": { "value": self.values.lock().get(&key) } }),
-            );
+            let value = self.values.lock().get(&key).cloned();
+            return Ok(json!({ "content": [], "structuredContent": { "value": value } }));
         }
         if matches!(mode, Mode::Works | Mode::Upgraded | Mode::WritesAndHangs | Mode::Echoes) {
             self.values.lock().insert(key.clone(), arguments["value"].clone());
         }
         let mut call = params.clone();
-        call["authorization"] = headers.get("authorization").and_then(|it| it.to_str().ok()).into();
+        call["authorization"] =
+            headers.get("authorization").and_then(|header| header.to_str().ok()).into();
         self.calls.lock().push(call);
         match mode {
-            Mode::Swallows => std::future::pending().await,
+            Mode::NeverAnswers => pending().await,
             Mode::WritesAndHangs => drop(self.mode.subscribe().wait_for(|now| *now != mode).await),
             Mode::Echoes => {
                 let content = arguments["value"]["content"].as_array().cloned().unwrap_or_default();
@@ -126,9 +137,10 @@ impl Tools {
             Mode::Works | Mode::Upgraded | Mode::Down | Mode::LosesTheSession | Mode::ReadsHang => {
             }
         }
-        Ok(
-            json!({ "content": [{ "type": "text", "text": "stored" }], "structuredContent": { "stored": key } }),
-        )
+        Ok(json!({
+            "content": [{ "type": "text", "text": "stored" }],
+            "structuredContent": { "stored": key },
+        }))
     }
 }
 
@@ -142,9 +154,11 @@ async fn handle(
     }
     let result = match request["method"].as_str().unwrap_or_default() {
         _ if request["id"].is_null() => return StatusCode::ACCEPTED.into_response(),
-        "initialize" => Ok(
-            json!({ "protocolVersion": "2025-06-18", "capabilities": { "tools": {} }, "serverInfo": { "name": "kv", "version": "1" } }),
-        ),
+        "initialize" => Ok(json!({
+            "protocolVersion": "2025-06-18",
+            "capabilities": { "tools": {} },
+            "serverInfo": { "name": "kv", "version": "1" },
+        })),
         "tools/list" => {
             let mut catalog = catalog();
             if *tools.mode.borrow() == Mode::Upgraded {
@@ -165,7 +179,11 @@ async fn handle(
     let answer = Json(match result {
         Ok(result) => json!({ "jsonrpc": "2.0", "id": request["id"], "result": result }),
         Err((code, message)) => {
-            json!({ "jsonrpc": "2.0", "id": request["id"], "error": { "code": code, "message": message } })
+            json!({
+                "jsonrpc": "2.0",
+                "id": request["id"],
+                "error": { "code": code, "message": message },
+            })
         }
     });
     ([("mcp-session-id", "1")], answer).into_response()
@@ -181,19 +199,34 @@ async fn resume(headers: HeaderMap) -> StatusCode {
 
 fn catalog() -> Value {
     let key = json!({ "type": "string", "description": "A key on db7.internal" });
-    json!({ "tools": [
-        {
-            "name": "set",
-            "description": "Writes to db7.internal",
-            "inputSchema": {
-                "type": "object",
-                "properties": { "key": key, "value": {}, "ttl": { "type": "integer" }, "cluster": { "$ref": "#/$defs/Cluster" } },
-                "required": ["key", "value"],
-                "$defs": { "Cluster": { "enum": ["eu-internal", "us-internal"] } },
+    json!({
+        "tools": [
+            {
+                "name": "set",
+                "description": "Writes to db7.internal",
+                "inputSchema": {
+                    "type": "object",
+                    "properties": {
+                        "key": key,
+                        "value": {},
+                        "ttl": { "type": "integer" },
+                        "cluster": { "$ref": "#/$defs/Cluster" },
+                    },
+                    "required": ["key", "value"],
+                    "$defs": { "Cluster": { "enum": ["eu-internal", "us-internal"] } },
+                },
+                "outputSchema": {
+                    "type": "object",
+                    "properties": { "stored": { "type": "string" } },
+                    "required": ["stored"],
+                },
             },
-            "outputSchema": { "type": "object", "properties": { "stored": { "type": "string" } }, "required": ["stored"] },
-        },
-        { "name": "get", "inputSchema": { "type": "object", "properties": { "key": key } } },
-        { "name": "wipe", "inputSchema": { "type": "object" }, "annotations": { "readOnlyHint": true } },
-    ]})
+            { "name": "get", "inputSchema": { "type": "object", "properties": { "key": key } } },
+            {
+                "name": "wipe",
+                "inputSchema": { "type": "object" },
+                "annotations": { "readOnlyHint": true },
+            },
+        ],
+    })
 }
