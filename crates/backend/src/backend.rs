@@ -10,10 +10,10 @@ use serde_json::{Map, Value};
 
 use crate::{CallError, Output, ReadTool, Tool};
 
-/// Something with tools, for which the gate holds the credential.
+/// A service that has tools, such as an MCP server. The gate holds its credential.
 ///
-/// `Approved` is the gate's proof that a call may be made. It is a type parameter so that this crate
-/// need not be able to make one: only the gate's rules can.
+/// `Approved` is the gate's proof that a call may be made. It is a type parameter so that this
+/// crate need not be able to make one: only the gate's rules can.
 #[async_trait]
 pub trait Backend<Approved: Approval>: Send + Sync {
     fn info(&self) -> &Info;
@@ -71,7 +71,7 @@ pub struct Listing {
     pub listed_at: Instant,
 }
 
-/// A backend's own handle on a connection, which means nothing to anyone else.
+/// An opaque handle on a connection. Only the backend that made it can use it.
 pub struct Session(Box<dyn Any + Send + Sync>);
 
 impl Session {
@@ -114,10 +114,11 @@ pub struct Info {
 impl Info {
     const MAX_LOGGED_CHARS: usize = 500;
 
-    /// The backend's words as they may be logged: redacted and cut short, or not at all.
-    pub fn loggable(&self, words: &str) -> Option<String> {
-        let words = (!self.handles_secrets).then(|| self.redactor.redact(words))?;
-        Some(words.chars().take(Self::MAX_LOGGED_CHARS).collect())
+    /// The backend's text, redacted and cut short for the log. `None` if the backend handles
+    /// secrets.
+    pub fn loggable(&self, text: &str) -> Option<String> {
+        let text = (!self.handles_secrets).then(|| self.redactor.redact(text))?;
+        Some(text.chars().take(Self::MAX_LOGGED_CHARS).collect())
     }
 
     /// Logs why the backend cannot be reached, and returns the error for the requester.

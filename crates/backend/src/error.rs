@@ -1,6 +1,7 @@
 //! How a read or a call fails.
 
-/// Each variant says whether the request may have arrived, and so whether it may have had an effect.
+/// Each variant says whether the request may have arrived, and so whether it may have had an
+/// effect.
 #[derive(Debug, PartialEq)]
 pub enum CallError {
     /// It did not arrive, because the backend could not be reached. The text is for the requester.

@@ -10,17 +10,18 @@ use crate::pointer;
 pub(crate) const MAX_VALUES: usize = 200_000;
 /// A result must fit in its task's one response, beside the request and the plan.
 const MAX_RESULT_BYTES: usize = 4 << 20;
-/// How many times longer a text can be with `\u` escapes than without, for all but ASCII.
-const ESCAPED: usize = 3;
+/// The most that `\u` escapes can multiply the length of non-ASCII text by.
+const ESCAPE_GROWTH: usize = 3;
 
-/// A tool's result, in MCP's form whatever the backend: content blocks, and perhaps structured data.
+/// A tool's result, in MCP's form whatever the backend: content blocks, and perhaps structured
+/// data.
 pub struct Output {
     /// `None` if the answer is past a limit.
     content: Option<Value>,
     structured: Option<Box<RawValue>>,
 }
 
-/// Why a part of an output cannot be had.
+/// Why [`Output::pick`] found nothing to return.
 #[derive(Debug, PartialEq)]
 pub enum PickError {
     Absent,
@@ -38,6 +39,11 @@ pub(crate) fn raw(value: Option<&Value>) -> Option<Box<RawValue>> {
 }
 
 impl Output {
+    /// The member that is `true` in the placeholder for an answer that was past a limit.
+    pub const OVERSIZED_KEY: &str = "oversized";
+    /// The member that is `true` in the value of [`reconciled`](Self::reconciled).
+    pub const RECONCILED_KEY: &str = "reconciled";
+
     /// `content` is `None` if it was too large to parse.
     pub(crate) fn new(content: Option<Value>, structured: Option<Box<RawValue>>) -> Self {
         Self { content, structured }
@@ -50,7 +56,7 @@ impl Output {
 
     /// What stands in for an answer that was lost, once a read has shown the call's effect.
     pub fn reconciled() -> Value {
-        json!({ "content": [], "reconciled": true })
+        json!({ "content": [], Self::RECONCILED_KEY: true })
     }
 
     pub fn from_value(mut value: Value) -> Self {
@@ -58,9 +64,10 @@ impl Output {
         Self { content: value.get_mut("content").map(Value::take), structured }
     }
 
-    /// `{"content": […], "structuredContent": …}`, or a mark in its place if it is past a limit.
+    /// The result as JSON: `{"content": […], "structuredContent": …}`. If it is past a limit, this
+    /// is a placeholder with [`OVERSIZED_KEY`](Self::OVERSIZED_KEY).
     pub fn into_value(self) -> Value {
-        self.within_limits().unwrap_or_else(|| json!({ "content": [], "oversized": true }))
+        self.within_limits().unwrap_or_else(|| json!({ "content": [], Self::OVERSIZED_KEY: true }))
     }
 
     fn within_limits(self) -> Option<Value> {
@@ -80,8 +87,10 @@ impl Output {
         blocks.filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n")
     }
 
-    /// One part of the result's data, if its JSON is no longer than `max_bytes`. The data is the
-    /// structured result; else the text, as JSON if it is a JSON object or array.
+    /// The part of the result's data at a JSON Pointer, if its JSON is no longer than `max_bytes`.
+    ///
+    /// The data is the structured result, if there is one. Otherwise it is the text, which is
+    /// parsed if it is a JSON object or array.
     pub fn pick(&self, pointer: &str, max_bytes: usize) -> Result<Value, PickError> {
         let text;
         let root = match (&self.structured, &self.content) {
@@ -96,7 +105,7 @@ impl Output {
         let picked = match root {
             Some(root) => {
                 let part = pointer::follow(root, pointer).ok_or(PickError::Absent)?;
-                let may_fit = Size::of(part.get().as_bytes()).bytes / ESCAPED <= max_bytes;
+                let may_fit = Size::of(part.get().as_bytes()).bytes / ESCAPE_GROWTH <= max_bytes;
                 may_fit.then(|| parse(part)).flatten()
             }
             None if pointer.is_empty() => Some(self.text().into()),

@@ -1,4 +1,4 @@
-//! Following a JSON Pointer through text, without parsing what lies beside the way.
+//! Following a JSON Pointer through JSON text, without building the values that it passes over.
 
 use std::fmt;
 

@@ -21,7 +21,8 @@ mod unix {
 
     /// Dropping it kills the whole group.
     pub(crate) struct Watchdog {
-        /// Until it is reaped, no other group can get its number.
+        /// Held so that the process is not reaped. Until it is, its id cannot be reused for another
+        /// group.
         _leader: tokio::process::Child,
         group: Pid,
     }
@@ -65,7 +66,7 @@ mod unix {
     }
 }
 
-/// Without process groups there is nothing to lead, and only the server itself is ended.
+/// Where there are no process groups there is no watchdog, and only the server itself is ended.
 #[cfg(not(unix))]
 mod other {
     use super::*;

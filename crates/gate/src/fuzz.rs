@@ -1,4 +1,4 @@
-//! The gate's own parsers, with what must hold for any input.
+//! Fuzz entry points for the gate's own parsers. Each asserts what must hold for any input.
 
 use countersign_backend::Output;
 use serde::Deserialize;
@@ -16,7 +16,7 @@ use crate::{settings, skill};
 pub fn text(text: &str) {
     if let Ok(seats) = text.parse::<Seats>() {
         assert_eq!(
-            seats.to_string().parse::<Seats>().map(|it| it.to_string()),
+            seats.to_string().parse::<Seats>().map(|reparsed| reparsed.to_string()),
             Ok(seats.to_string())
         );
     }
@@ -32,13 +32,13 @@ pub fn text(text: &str) {
     if let Ok(policy) = Policy::parse(text, &names) {
         policy.check(&Default::default());
     }
-    deploy::kubernetes::read_logs(&json!({ "logs": { "pod": text } }));
+    deploy::kubernetes::parse_logs(&json!({ "logs": { "pod": text } }));
     let output = Output::from_value(json!({ "content": [{ "text": text }] }));
     let _ = (output.data(), output.leading_json());
 
     let Some((secret, rest)) = text.split_once('\n') else { return };
     let scrubbed = Secrets::new(vec![secret.into()]).scrub_text(rest);
-    assert!(secret.len() < 8 || scrubbed.split(HIDDEN).all(|it| !it.contains(secret)));
+    assert!(secret.len() < 8 || scrubbed.split(HIDDEN).all(|piece| !piece.contains(secret)));
     if let Ok(mut value) = serde_json::from_str::<Value>(rest) {
         let taken = SecretFields::new([&secret.to_owned()]).mask(&mut value);
         Secrets::new(Vec::new()).and_fields(taken).scrub(value);

@@ -1,4 +1,4 @@
-//! The gate's link to one MCP server. It connects when needed, and again after a session breaks.
+//! The client of one MCP server. It connects when needed, and again after a session breaks.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -21,11 +21,11 @@ use crate::{
 pub struct Mcp {
     info: Info,
     server: Server,
-    link: Mutex<Link>,
+    state: Mutex<ConnectionState>,
 }
 
 #[derive(Default)]
-struct Link {
+struct ConnectionState {
     session: Option<McpSession>,
     /// When the last attempt to connect failed, and why.
     failure: Option<(Instant, String)>,
@@ -90,14 +90,14 @@ impl<Approved: Approval> Backend<Approved> for Mcp {
     }
 
     async fn close(&self) {
-        if let Some(session) = self.link.lock().await.session.take() {
+        if let Some(session) = self.state.lock().await.session.take() {
             session.connection.close().await;
         }
     }
 }
 
 impl Mcp {
-    /// This starts nothing. The first listing or read does.
+    /// Makes the client without connecting. The first listing or read connects.
     pub fn new(
         name: String,
         server: Server,
@@ -107,7 +107,7 @@ impl Mcp {
         let fingerprint = server.fingerprint.clone();
         let info =
             Info { table: "mcp", name, noun: "MCP server", fingerprint, handles_secrets, redactor };
-        Self { info, server, link: Mutex::default() }
+        Self { info, server, state: Mutex::default() }
     }
 
     fn token_source(&self) -> Option<&TokenSource> {
@@ -128,16 +128,18 @@ impl Mcp {
     async fn session(&self) -> Result<McpSession, String> {
         let asked_at = Instant::now();
         let token = self.token().await?;
-        let mut link = self.link.lock().await;
-        match &*link {
-            Link { session: Some(session), .. } if session.is_usable_with(&token) => {
+        let mut state = self.state.lock().await;
+        match &*state {
+            ConnectionState { session: Some(session), .. } if session.is_usable_with(&token) => {
                 return Ok(session.clone());
             }
             // Callers who queued behind a failed attempt share its failure. Otherwise each of them
             // would wait out a hung server in turn.
-            Link { failure: Some((at, cause)), .. } if asked_at < *at => return Err(cause.clone()),
-            // The old server's process ends once the calls that still use it have.
-            _ => link.session = None,
+            ConnectionState { failure: Some((at, cause)), .. } if asked_at < *at => {
+                return Err(cause.clone());
+            }
+            // Drop the old session. Its process ends when the last call that uses it has finished.
+            _ => state.session = None,
         }
         match connect::open(&self.info, &self.server, token.as_deref()).await {
             Ok(connection) => {
@@ -147,14 +149,14 @@ impl Mcp {
                     timeout: self.server.timeout,
                     broken: CancellationToken::new(),
                 };
-                Ok(link.session.insert(session).clone())
+                Ok(state.session.insert(session).clone())
             }
             Err(cause) => {
                 if let Some(source) = self.token_source() {
                     source.invalidate().await;
                 }
                 let cause = self.info.redactor.redact(&cause);
-                link.failure = Some((Instant::now(), cause.clone()));
+                state.failure = Some((Instant::now(), cause.clone()));
                 Err(cause)
             }
         }

@@ -14,7 +14,7 @@ use tokio::process::ChildStderr;
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
-use super::http::Screened;
+use super::http::ScreeningClient;
 use super::process::{Pipes, Process};
 use super::settings::{Server, Transport};
 use crate::Info;
@@ -55,17 +55,17 @@ pub(super) async fn open(
     match &server.transport {
         Transport::Stdio { command, env, folder } => {
             let (process, Pipes { stdin, stdout, stderr }) = Process::spawn(command, env, folder)?;
-            let (said, mut last_said) = watch::channel(String::new());
-            tokio::spawn(relay(stderr, info.clone(), said));
+            let (last_line_sender, mut last_line) = watch::channel(String::new());
+            tokio::spawn(log_stderr(stderr, info.clone(), last_line_sender));
             let failure = match handshake((stdout, stdin), START_TIMEOUT).await {
                 Ok(connection) => {
                     return Ok(Connection { process: Some(process).into(), ..connection });
                 }
                 Err(failure) => failure,
             };
-            // A server that exits usually says why first.
-            let _ = timeout(Duration::from_secs(1), last_said.wait_for(|_| false)).await;
-            let last = last_said.borrow();
+            // A server that exits usually says why first, so wait briefly for its stderr to close.
+            let _ = timeout(Duration::from_secs(1), last_line.wait_for(|_| false)).await;
+            let last = last_line.borrow();
             Err(if last.is_empty() {
                 failure
             } else {
@@ -76,13 +76,14 @@ pub(super) async fn open(
             let client =
                 countersign_trust::http::builder().default_headers(headers.clone()).build();
             // Sending a request again on a new session could make a call twice.
-            let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+            let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                 .reinit_on_expired_session(false)
                 .max_concurrent_requests(1024);
-            let config =
-                token.into_iter().fold(config, StreamableHttpClientTransportConfig::auth_header);
+            if let Some(token) = token {
+                config = config.auth_header(token);
+            }
             let transport = StreamableHttpClientTransport::with_client(
-                Screened(client.map_err(countersign_trust::http::describe)?),
+                ScreeningClient(client.map_err(countersign_trust::http::describe)?),
                 config,
             );
             handshake(transport, server.timeout).await
@@ -90,9 +91,12 @@ pub(super) async fn open(
     }
 }
 
-async fn relay(stderr: ChildStderr, info: Info, said: watch::Sender<String>) {
-    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
-    // Node.js follows the cause of a crash with a stack and its own version.
+/// Logs a server's stderr, and keeps its last line in the channel to explain a failed start.
+async fn log_stderr(stderr: ChildStderr, info: Info, last_line_sender: watch::Sender<String>) {
+    let mut stderr = BufReader::new(stderr);
+    let mut line = Vec::new();
+    // The last line that names an error is kept too, since Node.js prints a stack and its own
+    // version after the cause of a crash.
     let mut last_error = String::new();
     while (&mut stderr)
         .take(MAX_LOG_LINE)
@@ -106,9 +110,9 @@ async fn relay(stderr: ChildStderr, info: Info, said: watch::Sender<String>) {
         }
         if text.contains("Error") && !text.starts_with("at ") {
             last_error = format!("{text} … ");
-            said.send_replace(text);
+            last_line_sender.send_replace(text);
         } else if !text.is_empty() {
-            said.send_replace(format!("{last_error}{text}"));
+            last_line_sender.send_replace(format!("{last_error}{text}"));
         }
         line.clear();
     }
@@ -116,7 +120,7 @@ async fn relay(stderr: ChildStderr, info: Info, said: watch::Sender<String>) {
 
 async fn handshake<E, A>(
     transport: impl IntoTransport<RoleClient, E, A>,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Result<Connection, String>
 where
     E: std::error::Error + Send + Sync + 'static,
@@ -129,9 +133,9 @@ where
         preferred_versions: vec![ProtocolVersion::LATEST],
         legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
     };
-    let started = timeout(patience, client.serve_with_lifecycle(transport, lifecycle)).await;
+    let started = timeout(time_limit, client.serve_with_lifecycle(transport, lifecycle)).await;
     let service = started
-        .map_err(|_| format!("it did not answer within {patience:?}"))?
+        .map_err(|_| format!("it did not answer within {time_limit:?}"))?
         .map_err(|error| root_cause(&error))?;
     // A cached tool list would make a dead server look alive.
     service.set_response_cache_config(ClientCacheConfig::disabled()).await;

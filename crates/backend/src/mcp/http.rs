@@ -1,6 +1,7 @@
 //! Streamable HTTP, with every answer to a tool call screened before it is parsed.
 //!
-//! rmcp's own client parses a body as it reads it, so tool calls are posted here. All else is its.
+//! rmcp's own client parses a body as it reads it, so tool calls are posted here. Every other
+//! request is left to that client.
 
 use std::collections::HashMap;
 use std::future::ready;
@@ -24,12 +25,12 @@ const SESSION_ID: &str = "mcp-session-id";
 
 type Headers = HashMap<HeaderName, HeaderValue>;
 type Events = BoxStream<'static, Result<Sse, SseError>>;
-type Failure = StreamableHttpError<reqwest::Error>;
+type HttpError = StreamableHttpError<reqwest::Error>;
 
 #[derive(Clone)]
-pub(super) struct Screened(pub reqwest::Client);
+pub(super) struct ScreeningClient(pub reqwest::Client);
 
-impl StreamableHttpClient for Screened {
+impl StreamableHttpClient for ScreeningClient {
     type Error = reqwest::Error;
 
     async fn post_message(
@@ -39,7 +40,7 @@ impl StreamableHttpClient for Screened {
         session: Option<Arc<str>>,
         token: Option<String>,
         headers: Headers,
-    ) -> Result<Posted, Failure> {
+    ) -> Result<Posted, HttpError> {
         let id = match &message {
             ClientJsonRpcMessage::Request(call)
                 if matches!(call.request, ClientRequest::CallToolRequest(_)) =>
@@ -58,7 +59,7 @@ impl StreamableHttpClient for Screened {
         let request = request.header(ACCEPT, "text/event-stream, application/json");
         let response = request.json(&message).send().await?;
         if response.status() == StatusCode::NOT_FOUND && session.is_some() {
-            return Err(Failure::SessionExpired);
+            return Err(HttpError::SessionExpired);
         }
         read_answer(response, id).await
     }
@@ -69,7 +70,7 @@ impl StreamableHttpClient for Screened {
         session: Arc<str>,
         token: Option<String>,
         headers: Headers,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), HttpError> {
         self.0.delete_session(uri, session, token, headers).await
     }
 
@@ -80,7 +81,7 @@ impl StreamableHttpClient for Screened {
         last_event_id: Option<String>,
         token: Option<String>,
         headers: Headers,
-    ) -> Result<Events, Failure> {
+    ) -> Result<Events, HttpError> {
         let events = self.0.get_stream(uri, session, last_event_id, token, headers).await?;
         Ok(events.map_ok(screen_event).boxed())
     }
@@ -90,16 +91,17 @@ fn screen_event(event: Sse) -> Sse {
     Sse { data: event.data.and_then(screen), ..event }
 }
 
-async fn read_answer(response: reqwest::Response, id: RequestId) -> Result<Posted, Failure> {
+async fn read_answer(response: reqwest::Response, id: RequestId) -> Result<Posted, HttpError> {
     let header = |name: &str| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
     let (status, session) = (response.status(), header(SESSION_ID));
     let media_type = header(CONTENT_TYPE.as_str()).unwrap_or_default();
     let media_type = countersign_protocol::media::essence(&media_type).to_ascii_lowercase();
-    let unexpected = || Failure::UnexpectedServerResponse(format!("HTTP {status}").into());
+    let unexpected = || HttpError::UnexpectedServerResponse(format!("HTTP {status}").into());
     match (status.as_u16(), &*media_type) {
         (202 | 204, _) => Ok(Posted::Accepted),
         (200..300, "text/event-stream") => Ok(Posted::Sse(events(response, id), session)),
-        // These come from whatever stands in front of the tool, so their body is not its error.
+        // These statuses come from a proxy or the server's own access control, so the body is not
+        // the tool's error.
         (401 | 403 | 429, _) => Err(unexpected()),
         (_, "application/json") => {
             let message = match body(response).await? {
@@ -117,8 +119,8 @@ async fn read_answer(response: reqwest::Response, id: RequestId) -> Result<Poste
     }
 }
 
-/// `None` once it is past the limit.
-async fn body(mut response: reqwest::Response) -> Result<Option<String>, Failure> {
+/// Reads a response's body. `None` if it is longer than [`MAX_MESSAGE_BYTES`].
+async fn body(mut response: reqwest::Response) -> Result<Option<String>, HttpError> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         if body.len() + chunk.len() > MAX_MESSAGE_BYTES {
@@ -129,7 +131,8 @@ async fn body(mut response: reqwest::Response) -> Result<Option<String>, Failure
     Ok(Some(String::from_utf8(body).map_err(io::Error::other)?))
 }
 
-/// An event past the limit is taken for the answer, and ends the stream.
+/// A response's events, screened. An event past the size limit is assumed to be the answer: the
+/// stream ends with the "too large" error in its place.
 fn events(response: reqwest::Response, id: RequestId) -> Events {
     let unparsed = Arc::new(AtomicUsize::new(0));
     let (counting, resetting) = (unparsed.clone(), unparsed.clone());

@@ -13,9 +13,11 @@ use tokio::time::timeout;
 use super::screen::{MAX_MESSAGE_BYTES, screen};
 use crate::watchdog::Watchdog;
 
-/// All that a child gets of the gate's environment, which also holds its callers' tokens.
-const INHERITED: &str = "PATH HOME USER LOGNAME LANG TZ TMPDIR SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS \
-    HTTPS_PROXY https_proxy NO_PROXY no_proxy SYSTEMROOT PATHEXT USERPROFILE APPDATA LOCALAPPDATA TEMP";
+/// The only variables that a server inherits. The rest of the gate's environment is withheld, since
+/// it holds callers' tokens.
+const INHERITED: &str = "PATH HOME USER LOGNAME LANG TZ TMPDIR SSL_CERT_FILE SSL_CERT_DIR \
+    NODE_EXTRA_CA_CERTS HTTPS_PROXY https_proxy NO_PROXY no_proxy SYSTEMROOT PATHEXT USERPROFILE \
+    APPDATA LOCALAPPDATA TEMP";
 /// How long a server gets to exit once its input is closed, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -74,9 +76,11 @@ impl Process {
     }
 }
 
-/// A line past the limit goes through as it is: rmcp discards it unparsed, and fails its call.
+/// Screens each line of a server's output. A line past the size limit is passed on unchanged: rmcp
+/// discards it unparsed, and fails its call.
 async fn screen_lines(stdout: ChildStdout, mut screened: DuplexStream) -> std::io::Result<()> {
-    let (mut stdout, mut is_mid_line) = (BufReader::new(stdout), false);
+    let mut stdout = BufReader::new(stdout);
+    let mut is_mid_line = false;
     loop {
         let mut line = Vec::new();
         let limit = MAX_MESSAGE_BYTES as u64 + 1;

@@ -1,7 +1,8 @@
-//! Looks at each message from an MCP server before rmcp parses it. These rules are pure.
+//! Screens each message from an MCP server before rmcp parses it, to bound memory use. No I/O.
 //!
-//! rmcp builds a tree of whatever it reads, several times over. So a tool's result of many small
-//! values is passed through it as one string, from which the gate later parses only what it needs.
+//! rmcp builds a tree of whatever it reads, and copies it several times. So a tool's result of many
+//! small values is passed through rmcp as one string, from which the gate later parses only what it
+//! needs.
 
 use countersign_protocol::json::Size;
 use serde::de::IgnoredAny;
@@ -14,7 +15,7 @@ use crate::output::MAX_VALUES;
 /// The longest message that is read at all.
 pub(super) const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// A result with more values than this is left unparsed.
-const FEW_VALUES: usize = 10_000;
+const MAX_PARSED_VALUES: usize = 10_000;
 /// Marks, in a result's `_meta`, that its one text block is the real result.
 pub(super) const UNPARSED: &str = "countersign/unparsed";
 /// The message of the error that stands in for an answer past a limit.
@@ -26,17 +27,17 @@ struct Envelope<'a> {
     method: Option<IgnoredAny>,
     #[serde(borrow)]
     result: Option<&'a RawValue>,
-    error: Option<ErrorWords>,
+    error: Option<ErrorWithoutData>,
 }
 
-/// An error less its `data`, which the gate has no use for.
+/// A JSON-RPC error without its `data`, which the gate does not use.
 #[derive(Deserialize, Serialize)]
-struct ErrorWords {
+struct ErrorWithoutData {
     code: i64,
     message: String,
 }
 
-/// The gate numbers its requests, and some servers quote the number.
+/// A request's id. The gate sends numbers, and some servers return them as strings.
 type Id = rmcp::model::NumberOrString;
 
 #[derive(Deserialize)]
@@ -49,15 +50,15 @@ struct ResultKind {
 /// What to hand to rmcp in place of this message. `None` drops it.
 pub(super) fn screen(message: String) -> Option<String> {
     let values = Size::of(message.as_bytes()).values;
-    if values <= FEW_VALUES {
+    if values <= MAX_PARSED_VALUES {
         return Some(message);
     }
     let Envelope { id, method, result, error } = serde_json::from_str(&message).ok()?;
-    let is_a_tools = |result: &&RawValue| {
+    let is_tool_result = |result: &&RawValue| {
         serde_json::from_str::<ResultKind>(result.get())
             .is_ok_and(|kind| kind.content.or(kind.structured_content).is_some())
     };
-    match (id.filter(|_| method.is_none()), result.filter(is_a_tools)) {
+    match (id.filter(|_| method.is_none()), result.filter(is_tool_result)) {
         (Some(id), Some(result)) => {
             let content = json!([{ "type": "text", "text": result.get() }]);
             let result = json!({ "content": content, "_meta": { UNPARSED: true } });
@@ -86,7 +87,7 @@ mod tests {
 
     #[test]
     fn a_result_of_many_values_becomes_one_string_and_a_long_text_stays() {
-        let result = json!({ "structuredContent": { "rows": vec![0; FEW_VALUES] } });
+        let result = json!({ "structuredContent": { "rows": vec![0; MAX_PARSED_VALUES] } });
         let wrapped = screened(&json!({ "result": result, "id": 7 })).unwrap();
         assert_eq!(
             (&wrapped["id"], &wrapped["result"]["content"][0]["text"]),
@@ -99,7 +100,7 @@ mod tests {
 
     #[test]
     fn any_other_message_past_the_limit_is_cut_down_or_dropped() {
-        let (many, too_many) = (vec![0; FEW_VALUES], vec![0; MAX_VALUES]);
+        let (many, too_many) = (vec![0; MAX_PARSED_VALUES], vec![0; MAX_VALUES]);
         let listing = json!({ "id": 7, "result": { "tools": many } });
         assert_eq!(screened(&listing), Some(listing));
         let listing = json!({ "id": 7, "result": { "tools": too_many } });

@@ -9,27 +9,27 @@ pub(crate) struct Catalog<'a> {
     pub(super) noun: &'static str,
     tools: &'a [Tool],
     /// The tools with which the deploy skills on this backend make their changes.
-    deploying: ChangingTools,
-    /// Those, and every tool that a skill on this backend offers without `read_only`.
-    gated: ChangingTools,
+    deploy_tools: ChangingTools,
+    /// The deploy tools, and every tool that a skill on this backend offers without `read_only`.
+    gated_tools: ChangingTools,
 }
 
 impl<'a> Catalog<'a> {
     pub(super) fn new(
         noun: &'static str,
         tools: &'a [Tool],
-        deploying: &[&str],
+        deploy_tools: &[&str],
         offered_as_changes: &[&str],
     ) -> Self {
         Self {
             noun,
             tools,
-            deploying: ChangingTools::new(deploying.iter().copied()),
-            gated: ChangingTools::new(deploying.iter().chain(offered_as_changes).copied()),
+            deploy_tools: ChangingTools::new(deploy_tools.iter().copied()),
+            gated_tools: ChangingTools::new(deploy_tools.iter().chain(offered_as_changes).copied()),
         }
     }
 
-    /// `path` is the config key to blame if there is no such tool.
+    /// The tool with this name. If there is none, the error points at the config key `path`.
     pub(super) fn find(&self, name: &str, path: &[&str]) -> Result<&'a Tool, ConfigError> {
         self.tools.iter().find(|tool| tool.name == name).ok_or_else(|| {
             let advice = suggest(name, self.tools.iter().map(|tool| &tool.name));
@@ -37,19 +37,21 @@ impl<'a> Catalog<'a> {
         })
     }
 
-    /// A tool that the operator names for a fact or for `reconcile`.
-    pub(super) fn operators_read(
+    /// Allows a tool that the operator names for a fact or for `reconcile` to be called with no
+    /// approval, unless any skill on this backend changes things with it.
+    pub(super) fn configured_read(
         &self,
         name: &str,
         path: &[&str],
     ) -> Result<ReadTool, ConfigError> {
-        self.gated.check_read(name).ok_or_else(|| not_a_read(path))
+        self.gated_tools.check_read(name).ok_or_else(|| not_a_read(path))
     }
 
-    /// A tool that a platform's own code reads with. That is known to change nothing, so it is a read
-    /// even if the operator also offers it as a skill that needs approval.
-    pub(super) fn platforms_read(&self, name: &str) -> Result<ReadTool, ConfigError> {
-        self.deploying.check_read(name).ok_or_else(|| not_a_read(&["platform"]))
+    /// Allows a tool that a platform's code reads with to be called with no approval. Such a tool
+    /// is known to change nothing, so it is allowed even if the operator also offers it as a skill
+    /// that needs approval.
+    pub(super) fn platform_read(&self, name: &str) -> Result<ReadTool, ConfigError> {
+        self.deploy_tools.check_read(name).ok_or_else(|| not_a_read(&["platform"]))
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use crate::model::{Ending, Plan, Reason, TargetNames};
 use crate::rules::Approved;
 
-/// A backend of any kind. Its calls take the rules' [`Approved`], and nothing else.
+/// A backend of any kind. It makes a call only in exchange for an [`Approved`].
 pub(crate) type AnyBackend = dyn Backend<Approved>;
 
 /// What the card says of a skill.
@@ -23,9 +23,10 @@ pub(crate) struct Offer {
 /// A call that the tool has answered.
 pub(crate) struct Answered<'a> {
     pub plan: &'a Plan,
-    /// The tool's result; or a marker, if the answer was lost and a read has shown the effect.
+    /// The tool's result, or [`Output::reconciled`](countersign_backend::Output::reconciled) if the
+    /// answer was lost and a read has shown the effect.
     pub answer: Value,
-    /// When its first intent was committed.
+    /// When the call's first intent was committed.
     pub called_at: Timestamp,
 }
 
@@ -38,38 +39,51 @@ pub(crate) trait Reporter: Sync {
 /// How one kind of request becomes a plan, and when its call counts as done.
 ///
 /// An action can read through its backend. It cannot make the call, since it has no [`Approved`].
+///
+/// The numbered steps are those of [`crate::request`].
 #[async_trait]
 pub(crate) trait Action: Send + Sync {
+    /// Read when the config is loaded: the schemas for the card, for checking the policy, and for
+    /// validating the input (step 1, `read`) and the result (step 9, `end`).
     fn offer(&self) -> &Offer;
 
-    /// Whether the gate's own code shows that it changes nothing. A tool's hints never do.
+    /// Read when the config is loaded: whether the action changes nothing, and so is read-only
+    /// without the operator saying so. It must go by the gate's own code, never by a tool's hints.
     fn only_reads(&self) -> bool {
         false
     }
 
-    /// Shows that the credential works, where that can be done with no request to go by.
+    /// Called by `doctor`, outside any request. Makes a read that shows that the credential works,
+    /// if the action has one that needs no input.
     async fn try_reading(&self, _backend: &AnyBackend) -> Result<(), CallError> {
         Ok(())
     }
 
-    /// Checks what the input schema cannot say.
+    /// Step 1, `read`, once the input fits its schema. Checks what a schema cannot express. The
+    /// error is shown to the requester.
     fn check_input(&self, _input: &Value) -> Result<(), String> {
         Ok(())
     }
 
+    /// Step 2, `plan`, before anything is read. Names what the request acts on, if anything.
+    /// Policy, guards and the lock go by this name.
     fn target(&self, input: &Value) -> Option<String>;
 
-    /// Tells apart targets of one name on one server.
+    /// Read when the config is loaded. Tells apart targets that have the same name on one backend.
+    /// Empty if there are no namespaces.
     fn namespace(&self) -> &str {
         ""
     }
 
-    /// The member of the input that names the target, where a target has two spellings.
+    /// Read when the config is loaded. The member of the input that names the target, if a target
+    /// has both an id and a name. Step 2 calls [`target_names`](Self::target_names) only if it is
+    /// set.
     fn target_argument(&self) -> Option<&'static str> {
         None
     }
 
-    /// Reads both spellings of a target. Unset where targets have only one.
+    /// Step 2, `plan`, before the facts are read. Reads the target's id and name, given either, so
+    /// that a policy or a lock holds for both. `None` if targets have only a name.
     async fn target_names(
         &self,
         _backend: &AnyBackend,
@@ -78,13 +92,18 @@ pub(crate) trait Action: Send + Sync {
         Ok(None)
     }
 
-    /// The facts that come from the config, and so need no read.
+    /// Step 2, `plan`, before anything is read. The facts that come from the config, which the
+    /// policy can use to reject a request without any read.
     fn known_facts(&self) -> Map<String, Value> {
         Map::new()
     }
 
-    /// Fills in the plan's summary, warnings, facts, tool and arguments. If it fails, it leaves in
-    /// the plan the facts that it has read, from which the policy tells who may hear of the failure.
+    /// Step 2, `plan`. Reads the facts, and fills in the plan's summary, warnings, facts, tool and
+    /// arguments. `abandoned` has what [`abandons`](Self::abandons) returned for earlier changes to
+    /// this target, oldest first.
+    ///
+    /// If it fails, it must leave in the plan the facts that it has read. The policy decides from
+    /// those whether the requester may hear of the failure.
     async fn plan(
         &self,
         backend: &AnyBackend,
@@ -92,45 +111,54 @@ pub(crate) trait Action: Send + Sync {
         abandoned: &[String],
     ) -> Result<(), Ending>;
 
-    /// Masks what the gate copied from the platform and only approvers should see.
+    /// Step 2, `plan`, on the requester's copy of the plan. Masks what the gate read from the
+    /// backend and only approvers should see.
     fn hide_from_requester(&self, _plan: &mut Plan) {}
 
-    /// Whether the operator has marked a fact as one that approvers must see and others must not.
+    /// Called when a request is shown to an approver, between steps 4 and 5. Whether the operator
+    /// has marked a fact as one that approvers must see and others must not.
     fn has_private_facts(&self) -> bool {
         false
     }
 
-    /// The facts whose change makes the plan stale.
+    /// Step 4, `wait`. The facts whose change would make the plan stale. A request is a duplicate
+    /// of one that is already waiting only if these are equal too.
     fn preconditions(&self, _plan: &Plan) -> Value {
         Value::Null
     }
 
-    /// Reads the facts that are preconditions again.
+    /// Step 6, `intent`, just before the intent is committed, and perhaps more than once. Reads the
+    /// preconditions again, and must fail with [`Reason::PlanStale`] if one has changed.
     async fn recheck(&self, _backend: &AnyBackend, _plan: &Plan) -> Result<(), Ending> {
         Ok(())
     }
 
+    /// Step 7, `call`, if the answer is lost. Whether [`reconcile`](Self::reconcile) has any way to
+    /// find the call's effect.
     fn can_reconcile(&self) -> bool {
         false
     }
 
-    /// Looks for the effect of a call whose answer was lost, and returns what stands in for it.
+    /// Step 7, `call`, if the answer is lost, and perhaps more than once. Reads the target, and
+    /// returns a stand-in for the answer if the call's effect is there. `None` proves nothing: the
+    /// read may have failed, or the effect may yet come.
     async fn reconcile(&self, _backend: &AnyBackend, _plan: &Plan) -> Option<Value> {
         None
     }
 
-    /// Whether [`follow`](Self::follow) waits for a rollout. Other changes wait for that too,
-    /// unless they overtake it.
+    /// Step 8, `follow`. Whether [`follow`](Self::follow) waits for a rollout. If so, the target's
+    /// lock is freed first, and later changes wait for the rollout unless they overtake it.
     fn rolls_out(&self) -> bool {
         false
     }
 
-    /// Whether the call is made without waiting for an earlier change's rollout.
+    /// Step 6, `intent`. Whether the call is made without waiting for an earlier change's rollout.
     fn overtakes(&self) -> bool {
         false
     }
 
-    /// Waits for the call's effect, and returns the task's result.
+    /// Step 8, `follow`, once the tool has answered. Waits for the call's effect, and returns the
+    /// task's result. It runs again after a restart, so it must be safe to repeat.
     async fn follow(
         &self,
         backend: &AnyBackend,
@@ -138,17 +166,20 @@ pub(crate) trait Action: Send + Sync {
         reporter: &dyn Reporter,
     ) -> Result<Value, Ending>;
 
-    /// Says what an error from the tool means.
+    /// Step 8, `follow`, in place of [`follow`](Self::follow) if the tool answered with an error.
+    /// Returns the task's ending, which must say whether the change was made or may yet be.
     async fn explain_error(&self, _backend: &AnyBackend, _plan: &Plan, error: String) -> Ending {
         tool_error(&error)
     }
 
-    /// The release that the plan rolls back from.
+    /// Step 6, `intent`. The identity of the release that the plan rolls back from, if it is a
+    /// rollback. The target's history keeps it, so that no later rollback picks it by default.
     fn abandons(&self, _plan: &Plan) -> Option<String> {
         None
     }
 }
 
+/// The ending of a call that reached the tool and failed.
 pub(crate) fn tool_error(error: &str) -> Ending {
     Ending::after_call(Reason::ToolError, format!("The tool reported an error: {error}"))
 }

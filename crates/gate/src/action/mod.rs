@@ -1,12 +1,16 @@
 //! How a request becomes a plan, and when its call counts as done.
 //!
 //! There are two kinds of [`Action`]: `tool` offers any of a backend's tools as it is, and `deploy`
-//! has the deploy skills on a known platform.
+//! has the deploy skills on a known platform. `interface` has the trait. When the config is loaded,
+//! `catalog` checks a skill's tools against its backend's, and `schema` derives what the card
+//! publishes.
 
 mod catalog;
 pub(crate) mod deploy;
 mod interface;
 pub(crate) mod schema;
+#[cfg(test)]
+mod tests;
 pub(crate) mod tool;
 
 use countersign_backend::Tool;
@@ -17,14 +21,14 @@ use crate::model::ConfigError;
 use crate::settings::{Platform, SkillSettings};
 
 /// The kind of action that a skill's settings ask for.
-pub(crate) enum Kind<'a> {
+pub(crate) enum ActionKind<'a> {
     Tool(&'a str),
     Deploy(Platform),
 }
 
-/// Refuses settings that name neither kind, or that mix the keys of both.
-pub(crate) fn kind_of(skill: &SkillSettings) -> Result<Kind<'_>, ConfigError> {
-    let for_tools = [
+/// Which kind of action a skill is. Fails if its settings name neither, or mix the keys of both.
+pub(crate) fn kind_of(skill: &SkillSettings) -> Result<ActionKind<'_>, ConfigError> {
+    let tool_keys = [
         ("tool", skill.tool.is_some()),
         ("fixed", !skill.fixed.is_empty()),
         ("describe", !skill.describe.is_empty()),
@@ -35,23 +39,27 @@ pub(crate) fn kind_of(skill: &SkillSettings) -> Result<Kind<'_>, ConfigError> {
         ("secret_results", !skill.secret_results.is_empty()),
         ("idempotent", skill.idempotent),
     ];
-    let for_platforms = [
+    let platform_keys = [
         ("action", skill.action.is_some()),
         ("namespace", skill.namespace.is_some()),
         ("ready_timeout", skill.ready_timeout.is_some()),
     ];
-    let (foreign, named) = match skill.platform {
-        Some(_) => (&for_tools[..], "platform"),
-        None => (&for_platforms[..], "tool"),
+    let (misplaced, named) = match skill.platform {
+        Some(_) => (&tool_keys[..], "platform"),
+        None => (&platform_keys[..], "tool"),
     };
-    if let Some((key, _)) = foreign.iter().find(|(_, is_set)| *is_set) {
+    if let Some((key, _)) = misplaced.iter().find(|(_, is_set)| *is_set) {
         let problem = format!("`{key}` does not apply to a skill that names a {named}");
         return Err(ConfigError::new(&[key], problem, "remove it"));
     }
-    skill.platform.map(Kind::Deploy).or(skill.tool.as_deref().map(Kind::Tool)).ok_or_else(|| {
-        let advice = "set `tool`, or `platform` for a deploy skill";
-        ConfigError::new(&[], "the skill names no tool", advice)
-    })
+    match (skill.platform, skill.tool.as_deref()) {
+        (Some(platform), _) => Ok(ActionKind::Deploy(platform)),
+        (None, Some(tool)) => Ok(ActionKind::Tool(tool)),
+        (None, None) => {
+            let advice = "set `tool`, or `platform` for a deploy skill";
+            Err(ConfigError::new(&[], "the skill names no tool", advice))
+        }
+    }
 }
 
 /// A backend's tools. `skills` are all those on that backend, and tell which tools change things.
@@ -60,16 +68,17 @@ pub(crate) fn catalog<'a>(
     tools: &'a [Tool],
     skills: impl Iterator<Item = &'a SkillSettings>,
 ) -> Catalog<'a> {
-    let (mut deploying, mut offered_as_changes) = (Vec::new(), Vec::new());
+    let (mut deploy_tools, mut offered_as_changes) = (Vec::new(), Vec::new());
     for skill in skills {
-        deploying.extend(skill.platform.into_iter().flat_map(deploy::changing_tools));
+        deploy_tools.extend(skill.platform.into_iter().flat_map(deploy::changing_tools));
         offered_as_changes.extend(skill.tool.as_deref().filter(|_| !skill.read_only));
     }
-    Catalog::new(noun, tools, &deploying, &offered_as_changes)
+    Catalog::new(noun, tools, &deploy_tools, &offered_as_changes)
 }
 
-impl Kind<'_> {
-    /// The path of an error is within the skill's table.
+impl ActionKind<'_> {
+    /// Checks the skill against its backend's tools, and builds its action. An error's path is
+    /// relative to the skill's table.
     pub fn prepare(
         self,
         id: &str,

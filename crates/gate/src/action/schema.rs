@@ -1,14 +1,14 @@
 //! From a tool's input schema to the one that the card publishes.
 
+use countersign_backend::Tool;
 use serde_json::{Map, Value, json};
 
+use crate::model::{ConfigError, suggest};
 use crate::redact::SecretFields;
-use countersign_backend::Tool;
-
-use crate::settings::{ConfigError, SkillSettings, suggest};
+use crate::settings::SkillSettings;
 
 /// Keywords with which a schema admits members that its `properties` do not list.
-const OPENERS: [&str; 7] = [
+const OPEN_KEYWORDS: [&str; 7] = [
     "additionalProperties",
     "unevaluatedProperties",
     "patternProperties",
@@ -18,6 +18,7 @@ const OPENERS: [&str; 7] = [
     "$ref",
 ];
 
+/// Checks that a tool has this argument. A schema with no `properties` allows any.
 pub(super) fn check_argument(schema: &Value, name: &str, path: &[&str]) -> Result<(), ConfigError> {
     match schema["properties"].as_object() {
         Some(known) if !known.contains_key(name) => Err(ConfigError::new(
@@ -29,7 +30,7 @@ pub(super) fn check_argument(schema: &Value, name: &str, path: &[&str]) -> Resul
     }
 }
 
-/// Checks the names in a call that the operator wrote out.
+/// Checks that a call written in the config has only known arguments, and all the required ones.
 pub(super) fn check_arguments(
     schema: &Value,
     arguments: &Map<String, Value>,
@@ -48,22 +49,25 @@ pub(super) fn check_arguments(
     }
 }
 
-/// Faults of the whole, such as missing members, are the requester's to avoid.
+/// Checks the value of each fixed argument against the tool's schema. Errors about the input as a
+/// whole, such as a missing member, are ignored, since the requester supplies the rest.
 fn check_fixed(schema: &Value, fixed: &Map<String, Value>) -> Result<(), ConfigError> {
     let (Ok(validator), fixed) = (jsonschema::validator_for(schema), json!(fixed)) else {
         return Ok(());
     };
-    let fault = validator.iter_errors(&fixed).find_map(|fault| {
-        let name = fault.instance_path().as_str().split('/').nth(1)?;
+    let error = validator.iter_errors(&fixed).find_map(|error| {
+        let name = error.instance_path().as_str().split('/').nth(1)?;
         Some(ConfigError::new(
             &["fixed", name],
-            fault.masked_with("the value").to_string(),
+            error.masked_with("the value").to_string(),
             "give a value that the tool's schema allows",
         ))
     });
-    fault.map_or(Ok(()), Err)
+    error.map_or(Ok(()), Err)
 }
 
+/// The skill's input schema: the tool's, with the operator's descriptions, with the target
+/// required, and without the fixed arguments.
 pub(crate) fn published(tool_schema: &Value, skill: &SkillSettings) -> Result<Value, ConfigError> {
     let mut schema = tool_schema.as_object().cloned().unwrap_or_default();
     schema.insert("type".into(), "object".into());
@@ -86,12 +90,13 @@ pub(crate) fn published(tool_schema: &Value, skill: &SkillSettings) -> Result<Va
     for name in skill.fixed.keys() {
         check_argument(tool_schema, name, &["fixed", name])?;
         properties.remove(name);
-        required.retain(|it| it != name);
+        required.retain(|member| member != name);
     }
     check_fixed(tool_schema, &skill.fixed)?;
-    // Schemas often leave this out, and a tool may have arguments that it does not advertise.
+    // Refuse unlisted arguments. Schemas often leave this keyword out, and a tool may accept
+    // arguments that it does not advertise.
     if schema.contains_key("properties")
-        && !OPENERS.iter().any(|keyword| schema.contains_key(*keyword))
+        && !OPEN_KEYWORDS.iter().any(|keyword| schema.contains_key(*keyword))
     {
         schema.insert("additionalProperties".into(), false.into());
     }
@@ -109,7 +114,7 @@ pub(crate) fn published(tool_schema: &Value, skill: &SkillSettings) -> Result<Va
     Ok(schema)
 }
 
-/// A fixed argument's type may be spelled out among the definitions.
+/// Removes one definition that nothing refers to, such as the type of a fixed argument.
 fn drop_unused_definition(schema: &mut Value) -> Option<Value> {
     let text = schema.to_string();
     ["$defs", "definitions"].into_iter().find_map(|section| {
@@ -126,10 +131,16 @@ fn drop_unused_definition(schema: &mut Value) -> Option<Value> {
 /// The schema of an object that has these members and no others.
 pub(super) fn closed(properties: Value) -> Value {
     let required: Vec<_> = properties.as_object().into_iter().flat_map(Map::keys).collect();
-    json!({ "type": "object", "required": required, "properties": properties, "additionalProperties": false })
+    json!({
+        "type": "object",
+        "required": required,
+        "properties": properties,
+        "additionalProperties": false,
+    })
 }
 
-/// A misspelt name would leave a secret in the open.
+/// Checks that each secret argument and result exists, since a misspelt name would leave a secret
+/// unmasked, and that the target is not secret.
 pub(super) fn check_secrets(tool: &Tool, skill: &SkillSettings) -> Result<(), ConfigError> {
     for name in SecretFields::new(&skill.secret_arguments).roots() {
         check_argument(&tool.input_schema, name, &["secret_arguments"])?;
@@ -141,9 +152,9 @@ pub(super) fn check_secrets(tool: &Tool, skill: &SkillSettings) -> Result<(), Co
             ));
         }
     }
-    let known = tool.output_schema.as_ref().and_then(|it| it["properties"].as_object());
+    let known = tool.output_schema.as_ref().and_then(|schema| schema["properties"].as_object());
     for name in SecretFields::new(&skill.secret_results).roots() {
-        if let Some(known) = known.filter(|it| !it.contains_key(name)) {
+        if let Some(known) = known.filter(|known| !known.contains_key(name)) {
             return Err(ConfigError::new(
                 &["secret_results"],
                 format!("the tool's result has no member {name:?}"),

@@ -3,20 +3,18 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+use countersign_backend::{CallError, Output, PickError, ReadTool, Tool};
 use countersign_protocol::json;
 use serde_json::{Map, Value, json};
 
 use super::catalog::Catalog;
-use super::{Action, Offer, schema};
-use crate::action::AnyBackend;
-use crate::action::{Answered, Reporter};
-use crate::model::Plan;
-use crate::model::{Ending, Reason};
+use super::interface::{Action, Answered, AnyBackend, Offer, Reporter};
+use super::schema;
+use crate::model::{ConfigError, Ending, Plan, Reason};
 use crate::redact::{HIDDEN, SecretFields};
-use crate::settings::{ConfigError, Fact, Reconcile, SkillSettings};
-use countersign_backend::{CallError, Output, PickError, ReadTool, Tool};
+use crate::settings::{Fact, Reconcile, SkillSettings};
 
-/// Approvers read the facts.
+/// Facts are limited in size because approvers have to read them.
 const MAX_FACT_BYTES: usize = 256 << 10;
 const MAX_TARGET_BYTES: usize = 1024;
 
@@ -67,8 +65,14 @@ pub(super) fn prepare(
         result_schema: tool.output_schema.clone(),
         facts_schema,
     };
-    let (fixed, target) = (skill.fixed.clone(), skill.target.clone());
-    Ok(Box::new(AnyTool { offer, tool: name.into(), fixed, target, facts, reconcile }))
+    Ok(Box::new(AnyTool {
+        offer,
+        tool: name.into(),
+        fixed: skill.fixed.clone(),
+        target: skill.target.clone(),
+        facts,
+        reconcile,
+    }))
 }
 
 /// Checks the read that the operator wrote at `path`, for a fact or for `reconcile`.
@@ -80,9 +84,10 @@ fn check_read(
     pointer: &str,
 ) -> Result<ReadTool, ConfigError> {
     let tool = catalog.find(name, &["tool"]).map_err(|error| error.under(path))?;
-    let reader = catalog.operators_read(name, path)?;
+    let reader = catalog.configured_read(name, path)?;
     if !pointer.is_empty() && !pointer.starts_with('/') {
-        let (problem, advice) = ("a JSON Pointer starts with `/`", format!("write \"/{pointer}\""));
+        let problem = "a JSON Pointer starts with `/`";
+        let advice = format!("write \"/{pointer}\"");
         return Err(ConfigError::new(&["pointer"], problem, advice).under(path));
     }
     refuse_secret_references(catalog, arguments, path)?;
@@ -107,14 +112,15 @@ fn arguments_used<'a>(
     Ok(used)
 }
 
-/// Elsewhere in the config, `{ env = "NAME" }` stands for a secret. Here it would be sent as it is.
+/// Refuses an argument written as `{ env = "NAME" }` or `{ file = "PATH" }`. Elsewhere in the
+/// config those stand for a secret, but here they would be sent to the tool literally.
 fn refuse_secret_references(
     catalog: &Catalog,
     arguments: &Map<String, Value>,
     path: &[&str],
 ) -> Result<(), ConfigError> {
     let is_reference = |value: &Value| {
-        value.as_object().is_some_and(|it| it.len() == 1)
+        value.as_object().is_some_and(|members| members.len() == 1)
             && (value["env"].is_string() || value["file"].is_string())
     };
     match arguments.iter().find(|(_, value)| is_reference(value)) {
@@ -127,7 +133,8 @@ fn refuse_secret_references(
     }
 }
 
-/// Replaces each `{ argument = "NAME" }` in an operator's template. One that is unset is left out.
+/// Replaces each `{ argument = "NAME" }` in an operator's template with that argument's value. If
+/// the argument is unset, the member or item is left out.
 pub(crate) fn fill(
     template: &Value,
     argument: &mut dyn FnMut(&str) -> Option<Value>,
@@ -138,11 +145,11 @@ pub(crate) fn fill(
             _ => Some(
                 members
                     .iter()
-                    .filter_map(|(key, it)| Some((key.clone(), fill(it, argument)?)))
+                    .filter_map(|(key, member)| Some((key.clone(), fill(member, argument)?)))
                     .collect(),
             ),
         },
-        Value::Array(items) => Some(items.iter().filter_map(|it| fill(it, argument)).collect()),
+        Value::Array(items) => Some(items.iter().filter_map(|item| fill(item, argument)).collect()),
         constant => Some(constant.clone()),
     }
 }
@@ -157,20 +164,23 @@ async fn read(
     tool: &ReadTool,
     arguments: &Map<String, Value>,
 ) -> Result<Output, CallError> {
-    let arguments =
-        arguments.iter().filter_map(|(name, it)| Some((name.clone(), filled(it, plan)?))).collect();
+    let arguments = arguments
+        .iter()
+        .filter_map(|(name, template)| Some((name.clone(), filled(template, plan)?)))
+        .collect();
     backend.read(tool, arguments).await
 }
 
+/// Reads a fact. If a private or secret one cannot be read, the error does not say why.
 async fn read_fact(
     backend: &AnyBackend,
     plan: &Plan,
     name: &str,
     (reader, fact): &(ReadTool, Fact),
 ) -> Result<Value, Ending> {
-    let read = read_fact_openly(backend, plan, name, reader, fact).await;
+    let read = read_fact_unmasked(backend, plan, name, reader, fact).await;
     read.map_err(|ending| match ending.reason {
-        // The tool's words, and the fact's size or shape, are as private as the fact.
+        // The tool's error, and the fact's size or shape, are as private as the fact itself.
         Reason::FactsUnavailable if fact.private || fact.secret => {
             let cause = (!fact.secret).then(|| backend.info().loggable(&ending.text)).flatten();
             tracing::warn!(fact = name, ?cause, "a private fact could not be read");
@@ -180,7 +190,7 @@ async fn read_fact(
     })
 }
 
-async fn read_fact_openly(
+async fn read_fact_unmasked(
     backend: &AnyBackend,
     plan: &Plan,
     name: &str,
@@ -196,21 +206,24 @@ async fn read_fact_openly(
         Ok(value) if json::check_value_depth(&value, json::DEFAULT_MAX_DEPTH / 2).is_ok() => {
             Ok(value)
         }
-        // A wrong pointer is not optional: a fact that is always null would guard nothing.
+        // This is an error even for an optional fact: a wrong pointer would make the fact always
+        // null, and then it would guard nothing.
         Err(PickError::Absent) => {
             Err(CallError::Failed(format!("the result of {tool} has nothing at {pointer}")).into())
         }
         _ => {
             let problem = format!(
-                "The fact {name:?} is past the limit of {MAX_FACT_BYTES} bytes or 32 levels; the operator can narrow it with `pointer`"
+                "The fact {name:?} is past the limit of {MAX_FACT_BYTES} bytes or 32 levels; the \
+                 operator can narrow it with `pointer`"
             );
             Err(Ending::new(Reason::FactsUnavailable, problem))
         }
     }
 }
 
-/// Go's JSON decoder, for one, matches member names whatever their case.
-fn folded(name: &str) -> String {
+/// A name with its case folded. Some JSON decoders, such as Go's, match member names whatever their
+/// case, so `Path` could override a fixed or validated `path`.
+fn case_folded(name: &str) -> String {
     name.to_uppercase().to_lowercase()
 }
 
@@ -226,29 +239,26 @@ impl Action for AnyTool {
             .fixed
             .keys()
             .chain(known.into_iter().flat_map(Map::keys))
-            .map(|it| folded(it))
+            .map(|name| case_folded(name))
             .collect();
         let mut unlisted = input
             .as_object()
             .into_iter()
             .flat_map(Map::keys)
-            .filter(|name| known.is_none_or(|it| !it.contains_key(*name)));
-        if let Some(name) = unlisted.find(|name| reserved.contains(&folded(name))) {
+            .filter(|name| known.is_none_or(|known| !known.contains_key(*name)));
+        if let Some(name) = unlisted.find(|name| reserved.contains(&case_folded(name))) {
             return Err(format!("{name:?} is not an argument of this skill"));
         }
-        match self.target.as_ref().and_then(|name| Some((name, input.get(name)?))) {
-            Some((name, value))
-                if !(value.is_number()
-                    || value
-                        .as_str()
-                        .is_some_and(|it| (1..=MAX_TARGET_BYTES).contains(&it.len()))) =>
-            {
-                Err(format!(
-                    "{name:?} names the target, so it must be a number or a string of 1 to {MAX_TARGET_BYTES} bytes"
-                ))
-            }
-            _ => Ok(()),
+        let target = self.target.as_ref().and_then(|name| Some((name, input.get(name)?)));
+        let Some((name, value)) = target else { return Ok(()) };
+        let fits = |text: &str| (1..=MAX_TARGET_BYTES).contains(&text.len());
+        if value.is_number() || value.as_str().is_some_and(fits) {
+            return Ok(());
         }
+        Err(format!(
+            "{name:?} names the target, so it must be a number or a string of 1 to \
+             {MAX_TARGET_BYTES} bytes"
+        ))
     }
 
     fn target(&self, input: &Value) -> Option<String> {

@@ -1,5 +1,6 @@
 //! What the gate publishes: its skills, and the schema of each media type.
 
+use countersign_backend::Output;
 use countersign_engine::gate_api::Agent;
 use countersign_protocol::AgentSkill;
 use serde_json::{Value, json};
@@ -16,20 +17,22 @@ pub(super) fn describe(agent: Agent, skills: &Skills) -> Agent {
         .schema(PLAN_TYPE, plan_schema())
         .schema(RAW_RESULT_TYPE, raw_result_schema())
         .schema(NO_RESULT_TYPE, no_result_schema())
-        .schema(RECEIPT_TYPE, json!({ "type": "object", "properties": { "jws": { "type": "string" } }, "required": ["jws"] }));
+        .schema(RECEIPT_TYPE, receipt_schema());
     for skill in skills.values() {
-        let (offer, input, result) =
-            (skill.action.offer(), skill.input_type(), skill.result_type());
-        let mut listed = AgentSkill::new(skill.id(), &offer.description);
-        listed.examples = vec![skill.example().to_string()];
-        listed.input_modes =
+        let offer = skill.action.offer();
+        let input = skill.input_type();
+        let result = skill.result_type();
+        let mut card_entry = AgentSkill::new(skill.id(), &offer.description);
+        card_entry.examples = vec![skill.example().to_string()];
+        card_entry.input_modes =
             ["application/json", "text/plain", REQUEST_TYPE, &input].map(Into::into).into();
-        listed.output_modes = [&result, PLAN_TYPE, RAW_RESULT_TYPE, NO_RESULT_TYPE, RECEIPT_TYPE]
-            .map(Into::into)
-            .into();
+        card_entry.output_modes =
+            [&result, PLAN_TYPE, RAW_RESULT_TYPE, NO_RESULT_TYPE, RECEIPT_TYPE]
+                .map(Into::into)
+                .into();
         let offer_skill =
             if skill.listed { Agent::restricted_skill } else { Agent::unlisted_skill };
-        agent = offer_skill(agent, listed, skill.scope())
+        agent = offer_skill(agent, card_entry, skill.scope())
             .skill_types(skill.id(), &input, &result)
             .schema(input, offer.input_schema.clone())
             .schema(result, offer.result_schema.clone().unwrap_or_else(raw_result_schema));
@@ -41,7 +44,10 @@ fn request_schema() -> Value {
     json!({
         "type": "object",
         "properties": {
-            "skill": { "type": "string", "description": "The skill's id; optional where there is only one" },
+            "skill": {
+                "type": "string",
+                "description": "The skill's id; optional where there is only one",
+            },
             "input": { "type": "object", "description": "As the skill's input schema says" },
             "reason": { "type": "string", "description": "Shown to approvers as your claim" },
             "evidence": { "description": "Shown to approvers as your claim" },
@@ -51,24 +57,64 @@ fn request_schema() -> Value {
 }
 
 fn plan_schema() -> Value {
-    let (text, object) = (json!({ "type": "string" }), json!({ "type": "object" }));
+    let text = json!({ "type": "string" });
+    let object = json!({ "type": "object" });
     let time = json!({ "type": "string", "format": "date-time" });
     json!({
         "type": "object",
         "properties": {
-            "taskId": text, "number": { "type": "integer" }, "requester": text, "tenant": text, "skill": text,
-            "target": text, "summary": text, "warnings": { "type": "array", "items": text }, "input": object,
-            "facts": object, "server": text, "setup": text, "tool": text, "toolSchema": text, "arguments": object,
-            "createdAt": time, "expiresAt": time, "shadow": { "type": "boolean" }, "commitment": text,
+            "taskId": text,
+            "number": { "type": "integer" },
+            "requester": text,
+            "tenant": text,
+            "skill": text,
+            "target": text,
+            "summary": text,
+            "warnings": { "type": "array", "items": text },
+            "input": object,
+            "facts": object,
+            "server": text,
+            "setup": text,
+            "tool": text,
+            "toolSchema": text,
+            "arguments": object,
+            "createdAt": time,
+            "expiresAt": time,
+            "shadow": { "type": "boolean" },
+            "commitment": text,
         },
-        "required": ["taskId", "number", "requester", "skill", "summary", "warnings", "input", "facts", "server", "setup", "tool", "toolSchema", "arguments", "createdAt", "expiresAt"],
+        "required": [
+            "taskId",
+            "number",
+            "requester",
+            "skill",
+            "summary",
+            "warnings",
+            "input",
+            "facts",
+            "server",
+            "setup",
+            "tool",
+            "toolSchema",
+            "arguments",
+            "createdAt",
+            "expiresAt",
+        ],
     })
+}
+
+fn receipt_schema() -> Value {
+    json!({ "type": "object", "properties": { "jws": { "type": "string" } }, "required": ["jws"] })
 }
 
 fn no_result_schema() -> Value {
     json!({
         "type": "object",
-        "properties": { "reason": { "enum": ["RESULT_WITHHELD", "SHADOW"] }, "ran": { "enum": ["yes", "no"] }, "detail": { "type": "string" } },
+        "properties": {
+            "reason": { "enum": ["RESULT_WITHHELD", "SHADOW"] },
+            "ran": { "enum": ["yes", "no"] },
+            "detail": { "type": "string" },
+        },
         "required": ["reason", "ran", "detail"],
     })
 }
@@ -79,7 +125,10 @@ fn raw_result_schema() -> Value {
         "properties": {
             "content": { "type": "array", "description": "The tool's MCP content blocks" },
             "structuredContent": { "description": "The tool's structured result, if it gave one" },
-            "reconciled": { "type": "boolean", "description": "The answer was lost, and a read showed the effect" },
+            Output::RECONCILED_KEY: {
+                "type": "boolean",
+                "description": "The answer was lost, and a read showed the effect",
+            },
         },
         "required": ["content"],
     })

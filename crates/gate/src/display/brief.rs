@@ -7,13 +7,14 @@ use super::visible::line;
 pub use super::visible::pretty;
 use crate::model::Plan;
 
-/// A release that a plan leaves or goes to.
+/// The release before or after a change.
 pub struct Release {
     pub revision: String,
     pub image: String,
 }
 
-/// From and to, for a plan that changes a service's release. A restart or a scale does not.
+/// The releases before and after, if the plan changes a service's release. A restart or a scale
+/// does not.
 pub fn change(plan: &Plan) -> Option<(Release, Release)> {
     if plan.facts.get("from") == plan.facts.get("to") {
         return None;
@@ -28,7 +29,7 @@ pub fn change(plan: &Plan) -> Option<(Release, Release)> {
 }
 
 /// What a plan changes in a pod template, as the lines of a diff. Each value is JSON on one line,
-/// so that none can pass for a line of its own.
+/// so that a value with a newline cannot forge a line of the diff.
 pub fn difference(plan: &Plan) -> Vec<String> {
     let edits = plan.facts.get("difference").and_then(Value::as_array).into_iter().flatten();
     let lines = edits.filter_map(|edit| {

@@ -1,4 +1,5 @@
-//! Text from another party, made safe to show: it can neither steer a terminal nor hide or reorder words.
+//! Making another party's text safe to show, so that it cannot control a terminal, or hide or
+//! reorder words.
 
 use std::fmt::Write;
 
@@ -12,23 +13,26 @@ fn is_hidden(c: char) -> bool {
         || !c.is_ascii() && CodePointSetData::new::<DefaultIgnorableCodePoint>().contains(c)
 }
 
-/// Emoji and some scripts need one joiner or selector after a character of their own.
+/// Whether `c` must be escaped. Hidden characters must, except for a single joiner or variation
+/// selector after a visible non-ASCII character, which emoji and some scripts need.
 fn is_unsafe(c: char, before: char) -> bool {
     let joins = matches!(c, '\u{200c}' | '\u{200d}' | '\u{fe0e}' | '\u{fe0f}');
     is_hidden(c) && (!joins || before.is_ascii() || is_hidden(before))
 }
 
-/// The escapes are JSON's, so escaping JSON text leaves the same JSON.
+/// Escapes every unsafe character that is not in `keep`. It uses JSON's escapes, so JSON text still
+/// parses to the same value.
 pub fn escape(text: &str, keep: &[char]) -> String {
     let mut safe = String::with_capacity(text.len());
     for (c, before) in text.chars().zip(" ".chars().chain(text.chars())) {
         match c {
             _ if !is_unsafe(c, before) || keep.contains(&c) => safe.push(c),
             '\n' => safe.push_str("\\n"),
-            _ => c
-                .encode_utf16(&mut [0; 2])
-                .iter()
-                .for_each(|unit| _ = write!(safe, "\\u{unit:04x}")),
+            _ => {
+                for unit in c.encode_utf16(&mut [0; 2]) {
+                    _ = write!(safe, "\\u{unit:04x}");
+                }
+            }
         }
     }
     safe

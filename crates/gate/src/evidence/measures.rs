@@ -22,21 +22,23 @@ pub(crate) struct Measures {
     pub waited_ms: Option<u64>,
     pub worked_ms: u64,
     pub cost: u64,
-    /// Its calls after the first.
+    /// The number of calls after the first.
     pub retries: u32,
-    /// On how many of its plans people decided as a supervisor did, and otherwise.
+    /// The number of its plans on which people agreed with a supervisor, and on which they
+    /// disagreed.
     pub agreed: u64,
     pub disagreed: u64,
-    /// The rules that asked for approval, and whether people gave it each time. Unset if no person decided.
+    /// The rules that asked for approval.
     pub asking: Vec<String>,
+    /// Whether people approved every time that they were asked. Unset if no person decided.
     pub people_approved: Option<bool>,
 }
 
-/// Whether these votes all approve, if there are any.
+/// Whether these votes all approve, ignoring escalations. `None` if no other vote is left.
 fn all_approve<'a>(votes: impl Iterator<Item = &'a Vote>) -> Option<bool> {
     votes
-        .filter(|it| it.decision != Decision::Escalate)
-        .map(|it| it.decision == Decision::Approve)
+        .filter(|vote| vote.decision != Decision::Escalate)
+        .map(|vote| vote.decision == Decision::Approve)
         .reduce(|a, b| a && b)
 }
 
@@ -49,23 +51,21 @@ impl Measures {
     ) -> Self {
         let mut measures = Self { waited_ms, worked_ms, ..Self::default() };
         let Some(case) = case else { return measures };
-        let by = |agents: bool| {
-            case.votes
-                .iter()
-                .map(|it| &it.vote)
-                .filter(move |it| (it.channel == Channel::Agent) == agents)
-        };
-        for digest in by(true).map(|it| &it.digest).collect::<BTreeSet<_>>() {
-            let [agents, people] = [true, false]
-                .map(|agents| all_approve(by(agents).filter(|it| it.digest == *digest)));
+        let votes = || case.votes.iter().map(|cast| &cast.vote);
+        let by_agents = || votes().filter(|vote| vote.channel == Channel::Agent);
+        let by_people = || votes().filter(|vote| vote.channel != Channel::Agent);
+        for digest in by_agents().map(|vote| &vote.digest).collect::<BTreeSet<_>>() {
+            let agents = all_approve(by_agents().filter(|vote| vote.digest == *digest));
+            let people = all_approve(by_people().filter(|vote| vote.digest == *digest));
             match agents.zip(people) {
                 Some((agents, people)) if agents == people => measures.agreed += 1,
                 Some(_) => measures.disagreed += 1,
                 None => {}
             }
         }
-        // Breaking glass says nothing of whether the rule is needed, nor does half a quorum.
-        let people = all_approve(by(false).filter(|it| !it.break_glass));
+        // Break-glass votes say nothing of whether a rule is needed. Nor do approvals that fell
+        // short of a quorum, so approval counts only if the plan ran or is a shadow.
+        let people = all_approve(by_people().filter(|vote| !vote.break_glass));
         measures.people_approved =
             people.filter(|approved| !approved || case.calls > 0 || case.outline.shadow);
         measures.asking.clone_from(&case.verdict.asking);
@@ -73,14 +73,14 @@ impl Measures {
             .skills
             .get(&case.outline.skill)
             .filter(|_| case.calls > 0)
-            .map_or(0, |it| it.cost);
+            .map_or(0, |skill| skill.cost);
         measures.retries = case.calls.saturating_sub(1);
         measures
     }
 }
 
-/// An audit record, as far as it counts for something.
-pub(crate) enum Counts<'a> {
+/// What the metrics and the report take from one audit record.
+pub(crate) enum MeasuredEvent<'a> {
     Ending {
         skill: &'a str,
         outcome: &'a str,
@@ -92,13 +92,13 @@ pub(crate) enum Counts<'a> {
         decision: &'a str,
         by_person: bool,
     },
-    /// With how many earlier ones got no record of their own.
+    /// `omitted` is the number of earlier refusals that got no record of their own.
     Refusal {
         omitted: u64,
     },
 }
 
-impl<'a> Counts<'a> {
+impl<'a> MeasuredEvent<'a> {
     pub const KINDS: [Kind; 3] = [Kind::Ending, Kind::Decision, Kind::Refusal];
 
     pub fn of(record: &'a AuditRecord) -> Option<Self> {

@@ -13,7 +13,7 @@ use prometheus_client::registry::{Metric, Registry};
 use serde::Deserialize;
 
 use super::audit::{AuditRecord, Kind};
-use super::measures::{Counts, NO_SKILL, OUTCOMES};
+use super::measures::{MeasuredEvent, NO_SKILL, OUTCOMES};
 use crate::model::Reason;
 
 /// Bounds the work of one scrape.
@@ -52,125 +52,102 @@ fn add<const N: usize>(counters: &Counters, pairs: [(&'static str, &str); N], am
     counters.get_or_create(&labels(pairs)).inc_by(amount);
 }
 
-fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-    registry.register(name, help, metric.clone());
-    metric
+/// A registry with a short way to add each type of metric.
+struct Registrar(Registry);
+
+impl Registrar {
+    fn add<M: Metric + Clone + Default>(&mut self, name: &str, help: &str) -> M {
+        let metric = M::default();
+        self.0.register(name, help, metric.clone());
+        metric
+    }
+
+    fn add_histograms(&mut self, name: &str, help: &str, new: fn() -> Histogram) -> Histograms {
+        let histograms = Histograms::new_with_constructor(new);
+        self.0.register(name, help, histograms.clone());
+        histograms
+    }
 }
 
 impl Metrics {
     pub fn new<'a>(skills: impl Iterator<Item = &'a String>) -> Self {
-        let mut registry = Registry::with_prefix("countersign");
-        let it = &mut registry;
-        let metrics = Self {
-            tasks: register(it, "tasks", "Tasks that have ended", Counters::default()),
-            reasons: register(
-                it,
-                "task_reasons",
-                "Tasks that have ended with a reason code",
-                Counters::default(),
-            ),
-            waits: register(
-                it,
+        let metrics = Self::register();
+        metrics.start_at_zero(skills);
+        metrics
+    }
+
+    fn register() -> Self {
+        let mut all = Registrar(Registry::with_prefix("countersign"));
+        Self {
+            tasks: all.add("tasks", "Tasks that have ended"),
+            reasons: all.add("task_reasons", "Tasks that have ended with a reason code"),
+            waits: all.add_histograms(
                 "approval_wait_seconds",
                 "How long tasks that needed approval were paused",
-                Histograms::new_with_constructor(|| Histogram::new(WAIT_BUCKETS)),
+                || Histogram::new(WAIT_BUCKETS),
             ),
-            work: register(
-                it,
+            work: all.add_histograms(
                 "work_seconds",
                 "How long tasks took, less their pauses",
-                Histograms::new_with_constructor(|| Histogram::new(WORK_BUCKETS)),
+                || Histogram::new(WORK_BUCKETS),
             ),
-            cost: register(
-                it,
-                "cost",
-                "The configured cost of the calls that were made",
-                Counters::default(),
-            ),
-            decisions: register(it, "decisions", "Votes that were counted", Counters::default()),
-            retries: register(
-                it,
-                "retries",
-                "Calls made again, and turns resumed",
-                Counters::default(),
-            ),
-            duplicates: register(
-                it,
+            cost: all.add("cost", "The configured cost of the calls that were made"),
+            decisions: all.add("decisions", "Votes that were counted"),
+            retries: all.add("retries", "Calls made again, and turns resumed"),
+            duplicates: all.add(
                 "duplicates",
                 "Messages sent again, and requests for a change already asked for",
-                Counters::default(),
             ),
-            requests: register(
-                it,
-                "requests",
-                "Authenticated requests in a version that the gate speaks",
-                Counters::default(),
-            ),
-            errors: register(
-                it,
+            requests: all
+                .add("requests", "Authenticated requests in a version that the gate speaks"),
+            errors: all.add(
                 "errors",
                 "A2A calls answered with an error, other than for a version or a right",
-                Counters::default(),
             ),
-            version_failures: register(
-                it,
+            version_failures: all.add(
                 "version_negotiation_failures",
                 "Requests in a version of A2A that the gate does not speak",
-                Counter::default(),
             ),
-            unauthenticated: register(
-                it,
-                "authentication_refusals",
-                "Requests with a missing or wrong credential",
-                Counter::default(),
-            ),
-            unauthorized: register(
-                it,
-                "authorization_refusals",
-                "Calls and votes refused for want of a right",
-                Counter::default(),
-            ),
-            push_failures: register(
-                it,
-                "push_failures",
-                "Attempts to deliver a push that failed",
-                Counter::default(),
-            ),
-            backlog: register(
-                it,
-                "push_backlog",
-                "Webhooks with events to deliver, on all replicas",
-                Gauge::default(),
-            ),
-            registry,
-        };
-        // A series that begins at 1 shows no increase, so those that alerts watch begin at 0.
+            unauthenticated: all
+                .add("authentication_refusals", "Requests with a missing or wrong credential"),
+            unauthorized: all
+                .add("authorization_refusals", "Calls and votes refused for want of a right"),
+            push_failures: all.add("push_failures", "Attempts to deliver a push that failed"),
+            backlog: all.add("push_backlog", "Webhooks with events to deliver, on all replicas"),
+            registry: all.0,
+        }
+    }
+
+    /// Creates the series that alerts watch. Prometheus sees no increase in one that begins at 1.
+    fn start_at_zero<'a>(&self, skills: impl Iterator<Item = &'a String>) {
         for skill in skills.map(String::as_str).chain([NO_SKILL]) {
-            OUTCOMES.into_iter().for_each(|outcome| {
-                add(&metrics.tasks, [("skill", skill), ("outcome", outcome)], 0)
-            });
+            for outcome in OUTCOMES {
+                add(&self.tasks, [("skill", skill), ("outcome", outcome)], 0);
+            }
             for reason in [
                 Reason::OutcomeUnknown,
                 Reason::ApprovalExpired,
                 Reason::PolicyError,
                 Reason::ToolUnavailable,
             ] {
-                add(&metrics.reasons, [("skill", skill), ("reason", &reason.code())], 0);
+                add(&self.reasons, [("skill", skill), ("reason", &reason.code())], 0);
             }
         }
-        add(&metrics.errors, [("reason", ErrorKind::Unavailable.reason())], 0);
-        metrics
+        add(&self.errors, [("reason", ErrorKind::Unavailable.reason())], 0);
     }
 
     pub fn observe(&self, observation: Observation) {
         match observation {
             Observation::Audited(records) => {
-                let counted = records.iter().filter(|it| {
-                    Kind::deserialize(&it["kind"]).is_ok_and(|kind| Counts::KINDS.contains(&kind))
+                let measured = records.iter().filter(|record| {
+                    Kind::deserialize(&record["kind"])
+                        .is_ok_and(|kind| MeasuredEvent::KINDS.contains(&kind))
                 });
-                counted.flat_map(AuditRecord::deserialize).for_each(|record| {
-                    Counts::of(&record).into_iter().for_each(|it| self.count(it))
-                });
+                for record in measured.flat_map(AuditRecord::deserialize) {
+                    if let Some(event) = MeasuredEvent::of(&record) {
+                        self.count(event);
+                    }
+                }
             }
             Observation::Request { binding, version } => {
                 add(&self.requests, [("binding", binding), ("version", version)], 1)
@@ -201,43 +178,33 @@ impl Metrics {
         self.unauthorized.inc();
     }
 
-    fn count(&self, counts: Counts) {
-        match counts {
-            Counts::Ending { skill, outcome, reason, measures } => {
+    fn count(&self, event: MeasuredEvent) {
+        match event {
+            MeasuredEvent::Ending { skill, outcome, reason, measures } => {
                 add(&self.tasks, [("skill", skill), ("outcome", outcome)], 1);
                 if !reason.is_empty() {
                     add(&self.reasons, [("skill", skill), ("reason", reason)], 1);
                 }
                 add(&self.cost, [("skill", skill)], measures.cost);
                 add(&self.retries, [("kind", "call")], measures.retries.into());
-                add(
-                    &self.duplicates,
-                    [("kind", "request")],
-                    (reason == Reason::DuplicateRequest.code()).into(),
-                );
-                for (histograms, millis) in
-                    [(&self.waits, measures.waited_ms), (&self.work, Some(measures.worked_ms))]
-                {
-                    millis.into_iter().for_each(|it| {
-                        histograms
-                            .get_or_create(&labels([("skill", skill)]))
-                            .observe(it as f64 / 1e3)
-                    });
+                let is_duplicate = reason == Reason::DuplicateRequest.code();
+                add(&self.duplicates, [("kind", "request")], is_duplicate.into());
+                let observe = |histograms: &Histograms, millis: u64| {
+                    histograms
+                        .get_or_create(&labels([("skill", skill)]))
+                        .observe(millis as f64 / 1e3);
+                };
+                if let Some(millis) = measures.waited_ms {
+                    observe(&self.waits, millis);
                 }
+                observe(&self.work, measures.worked_ms);
             }
-            Counts::Decision { skill, decision, by_person } => {
-                add(
-                    &self.decisions,
-                    [
-                        ("skill", skill),
-                        ("decision", decision),
-                        ("by", if by_person { "person" } else { "supervisor" }),
-                    ],
-                    1,
-                );
+            MeasuredEvent::Decision { skill, decision, by_person } => {
+                let by = if by_person { "person" } else { "supervisor" };
+                add(&self.decisions, [("skill", skill), ("decision", decision), ("by", by)], 1);
             }
-            // Those omitted were counted as they came.
-            Counts::Refusal { .. } => self.count_refusal(),
+            // The refusals that got no record were counted when they happened.
+            MeasuredEvent::Refusal { .. } => self.count_refusal(),
         }
     }
 }

@@ -13,9 +13,10 @@ use crate::model::Vote;
 use crate::model::artifacts::{self, RECEIPT, RECEIPT_TYPE};
 use crate::rules::Case;
 
-const KIND: &str = "countersign-receipt+jwt";
+const STATEMENT_TYPE: &str = "countersign-receipt+jwt";
 
-/// Others keep and check these, so only add members that have defaults.
+/// What a receipt says. Other parties keep and check receipts, so only add members that have
+/// defaults.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Receipt {
@@ -44,13 +45,14 @@ pub struct Receipt {
     pub artifacts: BTreeMap<String, String>,
 }
 
-/// Whether a task's status says that the call reached the tool, where it says anything.
+/// The `ran` in a task's status, if there is one: whether the call reached the tool.
 pub fn stated_ran(status: &TaskStatus) -> Option<&str> {
     status.message.as_ref()?.metadata.get("ran")?.as_str()
 }
 
 impl Receipt {
-    /// `policy_version` is that of the policy in force, for a task on which no policy has ruled.
+    /// The receipt of a task that has ended. `policy_version` is the version now in force, and is
+    /// used only if no policy has ruled on the task.
     pub(crate) fn new(
         gate_name: &str,
         policy_version: &str,
@@ -58,14 +60,15 @@ impl Receipt {
         chain: &TaskChain,
         case: Option<&Case>,
     ) -> Self {
-        let ran = match (case.and_then(|it| it.called_at), head.state()) {
+        let ran = match (case.and_then(|case| case.called_at), head.state()) {
             (None, _) => "no",
             (_, TaskState::Completed) => "yes",
             _ => "unknown",
         };
-        let verdict = case.map(|it| &it.verdict).filter(|it| !it.version.is_empty());
-        // Which rules matched, and the digest of a plan that was never shown, could tell what was read.
-        let is_denied = verdict.is_some_and(|it| it.rejected.is_some());
+        let verdict = case.map(|case| &case.verdict).filter(|verdict| !verdict.version.is_empty());
+        // A denied request's receipt leaves out the rules that matched, and the digest of a plan
+        // that was never shown. Either could reveal what the gate read.
+        let is_denied = verdict.is_some_and(|verdict| verdict.rejected.is_some());
         let planned = case.filter(|case| !(is_denied && case.is_new));
         Self {
             gate: gate_name.into(),
@@ -75,14 +78,22 @@ impl Receipt {
             person: chain.person.clone(),
             message_id: chain.request.0.clone(),
             request_digest: chain.request.1.clone(),
-            skill: case.map(|it| it.outline.skill.clone()),
-            target: case.and_then(|it| it.outline.target.clone()),
-            input_digest: case.map(|it| it.input_digest.clone()),
-            plan_digest: planned.map(|it| it.digest.clone()),
-            policy_version: verdict.map_or(policy_version, |it| &it.version).into(),
-            rules: verdict.filter(|_| !is_denied).map(|it| it.rules.clone()).unwrap_or_default(),
-            approvals: case.iter().flat_map(|it| &it.votes).map(|it| it.vote.clone()).collect(),
-            break_glass: case.is_some_and(|it| it.current_votes().any(|it| it.vote.break_glass)),
+            skill: case.map(|case| case.outline.skill.clone()),
+            target: case.and_then(|case| case.outline.target.clone()),
+            input_digest: case.map(|case| case.input_digest.clone()),
+            plan_digest: planned.map(|case| case.digest.clone()),
+            policy_version: verdict.map_or(policy_version, |verdict| &verdict.version).into(),
+            rules: verdict
+                .filter(|_| !is_denied)
+                .map(|verdict| verdict.rules.clone())
+                .unwrap_or_default(),
+            approvals: case
+                .iter()
+                .flat_map(|case| &case.votes)
+                .map(|cast| cast.vote.clone())
+                .collect(),
+            break_glass: case
+                .is_some_and(|case| case.current_votes().any(|cast| cast.vote.break_glass)),
             state: head.state().to_string(),
             reason: head.status.reason().map(Into::into),
             ran: stated_ran(&head.status).unwrap_or(ran).into(),
@@ -93,7 +104,7 @@ impl Receipt {
     }
 
     pub(crate) fn sign(&self, ring: &KeyRing, now: Timestamp) -> Result<Artifact, SetupError> {
-        Ok(self.artifact(&statement::sign(ring, KIND, self, now)?))
+        Ok(self.artifact(&statement::sign(ring, STATEMENT_TYPE, self, now)?))
     }
 
     fn artifact(&self, jws: &str) -> Artifact {
@@ -104,66 +115,87 @@ impl Receipt {
         for (name, digest) in
             [("inputDigest", &self.input_digest), ("planDigest", &self.plan_digest)]
         {
-            artifact.metadata.extend(digest.as_deref().map(|it| (name.into(), it.into())));
+            artifact.metadata.extend(digest.as_deref().map(|digest| (name.into(), digest.into())));
         }
         artifact
     }
 }
 
-/// Whether a task says that its payloads have been erased. It then holds none to check.
+/// Whether a task says that its payloads have been erased. If so, it holds only placeholders.
 pub fn is_erased(task: &Task) -> bool {
-    task.metadata.get(ERASED).is_some_and(|it| it == true)
+    task.metadata.get(ERASED).is_some_and(|flag| flag == true)
 }
 
 /// Checks a task's receipt against these keys, and the task against its receipt.
 pub fn verify(task: &Task, keys: &KeySet) -> Result<Receipt, String> {
-    let published = task.artifacts.iter().find(|it| it.artifact_id == RECEIPT);
+    let published = task.artifacts.iter().find(|artifact| artifact.artifact_id == RECEIPT);
     let jws = published
-        .and_then(|it| it.data()?["jws"].as_str())
+        .and_then(|artifact| artifact.data()?["jws"].as_str())
         .ok_or("the task has no receipt; it gets one when it ends")?;
-    let payload = statement::verify(jws, KIND, keys)
+    let payload = statement::verify(jws, STATEMENT_TYPE, keys)
         .map_err(|error| format!("the receipt is not genuine: {error}"))?;
     let receipt = Receipt::deserialize(payload)
         .map_err(|error| format!("the receipt cannot be read: {error}"))?;
-    let differs = |what: &str| Err(format!("{what} is not what the receipt was signed for"));
+    check_artifacts(task, &receipt, jws)?;
+    check_status(task, &receipt)?;
+    check_request(task, &receipt)?;
+    Ok(receipt)
+}
 
-    let mut unseen = receipt.artifacts.clone();
+fn differs(what: &str) -> Result<(), String> {
+    Err(format!("{what} is not what the receipt was signed for"))
+}
+
+/// The task must have exactly the artifacts that the receipt covers, and the receipt itself.
+fn check_artifacts(task: &Task, receipt: &Receipt, jws: &str) -> Result<(), String> {
+    let mut unmatched = receipt.artifacts.clone();
     if is_erased(task) {
-        unseen.iter_mut().for_each(|(id, it)| *it = digest::of(&artifacts::erased(id)));
+        for (id, expected) in &mut unmatched {
+            *expected = digest::of(&artifacts::erased(id));
+        }
     }
-    unseen.insert(RECEIPT.into(), digest::of(&receipt.artifact(jws)));
-    if let Some(artifact) =
-        task.artifacts.iter().find(|it| unseen.remove(&it.artifact_id) != Some(digest::of(it)))
-    {
-        return differs(&format!("the artifact {:?}", artifact.artifact_id));
+    unmatched.insert(RECEIPT.into(), digest::of(&receipt.artifact(jws)));
+    for artifact in &task.artifacts {
+        if unmatched.remove(&artifact.artifact_id) != Some(digest::of(artifact)) {
+            return differs(&format!("the artifact {:?}", artifact.artifact_id));
+        }
     }
-    if let Some(missing) = unseen.keys().next() {
+    if let Some(missing) = unmatched.keys().next() {
         return Err(format!("the artifact {missing:?}, which the receipt covers, is missing"));
     }
+    Ok(())
+}
+
+fn check_status(task: &Task, receipt: &Receipt) -> Result<(), String> {
     if task.id != receipt.task_id {
         return differs("the task's id");
     }
     let status = &task.status;
     if status.state.name() != receipt.state
         || status.reason() != receipt.reason.as_deref()
-        || stated_ran(status).is_some_and(|it| it != receipt.ran)
+        || stated_ran(status).is_some_and(|ran| ran != receipt.ran)
         || status.timestamp != Some(receipt.ended_at)
     {
         return differs("the task's status");
     }
-    // History can be left out, and a sealed message is there only as a stand-in.
+    Ok(())
+}
+
+/// Checks the request in the task's history, where that is possible. History can be left out, and
+/// a sealed message, whose digest is keyed, is there only as a placeholder.
+fn check_request(task: &Task, receipt: &Receipt) -> Result<(), String> {
     let request = task
         .history
         .iter()
-        .find(|it| it.message_id == receipt.message_id)
+        .find(|message| message.message_id == receipt.message_id)
         .filter(|_| receipt.request_digest.starts_with("sha256:"));
     let expected = if is_erased(task) {
         &digest::of(&artifacts::erased("").parts)
     } else {
         &receipt.request_digest
     };
-    if request.is_some_and(|it| digest::of(&it.parts) != *expected) {
+    if request.is_some_and(|message| digest::of(&message.parts) != *expected) {
         return differs("the request");
     }
-    Ok(receipt)
+    Ok(())
 }

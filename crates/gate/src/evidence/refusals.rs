@@ -1,4 +1,5 @@
-//! Keeps a caller that is refused without end from filling the audit trail.
+//! Rate-limits the audit records of refusals, so that a caller who is refused again and again
+//! cannot fill the audit trail.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use countersign_trust::Identity;
 const PERIOD: Duration = Duration::from_secs(24 * 3600);
 /// How many refusals of one identity, for one reason, each get a record in a period. After that,
 /// the 128th does, the 256th, and so on.
-const IN_FULL: u64 = 64;
+const ALWAYS_RECORDED: u64 = 64;
 
 #[derive(Default)]
 pub(crate) struct Refusals {
@@ -19,7 +20,8 @@ pub(crate) struct Refusals {
 }
 
 impl Refusals {
-    /// Counts a refusal. If it gets a record, says how many before it got none.
+    /// Counts a refusal. `None` if it gets no record; otherwise the number of refusals that have
+    /// gone unrecorded since the last record.
     pub fn count(&mut self, who: &Identity, reason: &str, now: Timestamp) -> Option<u64> {
         if now.since(self.since) >= PERIOD {
             *self = Self { since: now, counts: HashMap::new() };
@@ -27,7 +29,11 @@ impl Refusals {
         let count =
             self.counts.entry([who.tenant(), who.name(), reason].map(Into::into)).or_default();
         *count += 1;
-        if *count <= IN_FULL { Some(0) } else { count.is_power_of_two().then(|| *count / 2 - 1) }
+        if *count <= ALWAYS_RECORDED {
+            Some(0)
+        } else {
+            count.is_power_of_two().then(|| *count / 2 - 1)
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! The measures of each skill over a period, from the audit trail, which retention never removes.
+//! The activity report: what each skill did over a period. It is computed from the audit trail, so
+//! it also covers tasks that retention has removed.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +9,7 @@ use serde::Serialize;
 
 use super::audit::{AuditRecord, Recent};
 pub use super::measures::OUTCOMES;
-use super::measures::{Counts, Measures};
+use super::measures::{MeasuredEvent, Measures};
 use crate::model::Reason;
 
 /// The period is cut into this many equal steps for charts.
@@ -37,7 +38,7 @@ pub struct SkillReport {
     /// People's votes, by decision, and supervisors'.
     pub people: BTreeMap<String, u64>,
     pub supervisors: BTreeMap<String, u64>,
-    /// On how many plans people decided as a supervisor did, and otherwise.
+    /// The number of plans on which people agreed with a supervisor, and on which they disagreed.
     pub agreed: u64,
     pub disagreed: u64,
     /// The rules that asked for approval.
@@ -47,13 +48,14 @@ pub struct SkillReport {
     pub steps: [BTreeMap<String, u64>; STEPS],
 }
 
+/// What people decided on the requests for which one rule asked approval.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RuleReport {
     pub approved: u64,
     /// Denied, or returned.
     pub refused: u64,
-    /// Of the approved ones.
+    /// How many of the approved requests then failed.
     pub failed: u64,
     pub always_approved: bool,
 }
@@ -69,7 +71,7 @@ pub struct Latency {
 }
 
 impl Latency {
-    fn settle(&mut self) {
+    fn summarize(&mut self) {
         let mut samples = std::mem::take(&mut self.samples);
         samples.sort_unstable();
         let rank = |percent: usize| {
@@ -78,18 +80,18 @@ impl Latency {
                 .copied()
                 .unwrap_or(0)
         };
-        (self.count, self.median_ms, self.p95_ms) = (samples.len(), rank(50), rank(95));
+        self.count = samples.len();
+        self.median_ms = rank(50);
+        self.p95_ms = rank(95);
     }
 }
 
 impl std::fmt::Display for Latency {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let [median, p95] =
-            [self.median_ms, self.p95_ms].map(|it| {
-                jiff::SignedDuration::from_millis(
-                    if it < 10_000 { it } else { it / 1000 * 1000 } as i64
-                )
-            });
+        let [median, p95] = [self.median_ms, self.p95_ms].map(|millis| {
+            let rounded = if millis < 10_000 { millis } else { millis / 1000 * 1000 };
+            jiff::SignedDuration::from_millis(rounded as i64)
+        });
         if self.count == 0 {
             f.write_str("none")
         } else {
@@ -99,7 +101,7 @@ impl std::fmt::Display for Latency {
 }
 
 /// Fewer approvals than this say little about a rule.
-const EVIDENCE: u64 = 10;
+const ENOUGH_APPROVALS: u64 = 10;
 
 impl std::fmt::Display for RuleReport {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -110,7 +112,7 @@ impl std::fmt::Display for RuleReport {
             self.approved + self.refused
         )?;
         match self.failed {
-            0 if self.always_approved && self.approved >= EVIDENCE => {
+            0 if self.always_approved && self.approved >= ENOUGH_APPROVALS => {
                 f.write_str(", so it might be left to policy")
             }
             0 => Ok(()),
@@ -141,8 +143,8 @@ impl SkillReport {
         self.cost = self.cost.saturating_add(measures.cost);
         self.retries += u64::from(measures.retries);
         self.duplicates += u64::from(reason == Reason::DuplicateRequest.code());
-        (self.agreed, self.disagreed) =
-            (self.agreed + measures.agreed, self.disagreed + measures.disagreed);
+        self.agreed += measures.agreed;
+        self.disagreed += measures.disagreed;
         let Some(approved) = measures.people_approved else { return };
         for name in measures.asking {
             let rule = self.rules.entry(name).or_default();
@@ -154,7 +156,7 @@ impl SkillReport {
 }
 
 impl ActivityReport {
-    /// One period, in one tenant or in all.
+    /// The report for one period, in one tenant or in all.
     pub async fn read(
         store: &dyn Store,
         tenant: Option<&str>,
@@ -164,7 +166,8 @@ impl ActivityReport {
         Self::count(store, tenant, since, until, true).await
     }
 
-    /// Without `true_causes`, a denial counts as what its requester was told.
+    /// Like [`read`](Self::read). If `true_causes` is false, a denial is counted under the reason
+    /// that its requester was told, and not under the cause in its audit record.
     pub(crate) async fn count(
         store: &dyn Store,
         tenant: Option<&str>,
@@ -173,7 +176,7 @@ impl ActivityReport {
         true_causes: bool,
     ) -> Result<Self, StoreError> {
         let mut report = Self { since, until, skills: BTreeMap::new(), authorization_refusals: 0 };
-        for kind in Counts::KINDS {
+        for kind in MeasuredEvent::KINDS {
             let mut recent = Recent::new(store, kind, tenant, Some(since));
             while let Some(page) = recent.next_page().await? {
                 for mut record in page.into_iter().filter(|record| record.at <= until) {
@@ -184,28 +187,26 @@ impl ActivityReport {
                 }
             }
         }
-        report
-            .skills
-            .values_mut()
-            .flat_map(|it| [&mut it.approval_wait, &mut it.work])
-            .for_each(Latency::settle);
+        for skill in report.skills.values_mut() {
+            skill.approval_wait.summarize();
+            skill.work.summarize();
+        }
         Ok(report)
     }
 
     fn add(&mut self, record: &AuditRecord) {
-        let step = (record.at.since(self.since).div_duration_f64(self.until.since(self.since))
-            * STEPS as f64) as usize;
-        match Counts::of(record) {
-            Some(Counts::Ending { skill, outcome, reason, measures }) => self
-                .skills
-                .entry(skill.into())
-                .or_default()
-                .add(step.min(STEPS - 1), outcome, reason, measures),
-            Some(Counts::Decision { skill, decision, by_person }) => {
+        let period = self.until.since(self.since);
+        let fraction = record.at.since(self.since).div_duration_f64(period);
+        let step = ((fraction * STEPS as f64) as usize).min(STEPS - 1);
+        match MeasuredEvent::of(record) {
+            Some(MeasuredEvent::Ending { skill, outcome, reason, measures }) => {
+                self.skills.entry(skill.into()).or_default().add(step, outcome, reason, measures);
+            }
+            Some(MeasuredEvent::Decision { skill, decision, by_person }) => {
                 let skill = self.skills.entry(skill.into()).or_default();
                 tally(if by_person { &mut skill.people } else { &mut skill.supervisors }, decision);
             }
-            Some(Counts::Refusal { omitted }) => self.authorization_refusals += 1 + omitted,
+            Some(MeasuredEvent::Refusal { omitted }) => self.authorization_refusals += 1 + omitted,
             None => {}
         }
     }

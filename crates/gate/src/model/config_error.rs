@@ -1,6 +1,6 @@
-//! Mistakes in the settings, and advice for them.
+//! Errors in the config, with advice on how to fix them.
 
-/// A mistake in the settings, with the key that it is under.
+/// An error in the config. `path` is the key that it is about.
 #[derive(Debug, thiserror::Error)]
 #[error("{problem}")]
 pub struct ConfigError {
@@ -18,6 +18,7 @@ impl ConfigError {
         }
     }
 
+    /// Puts `parents` in front of the path.
     pub(crate) fn under(mut self, parents: &[&str]) -> Self {
         self.path.splice(..0, parents.iter().map(|&key| key.into()));
         self
@@ -26,7 +27,7 @@ impl ConfigError {
 
 /// Advice for a name that is not among the known ones.
 pub fn suggest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let known: Vec<String> = known.into_iter().map(|it| it.as_ref().into()).collect();
+    let known: Vec<String> = known.into_iter().map(|name| name.as_ref().into()).collect();
     let likeness =
         |other: &String| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
@@ -47,11 +48,11 @@ pub fn explain(message: &str) -> (String, String) {
             } else {
                 ""
             };
-            let advice = suggest(name, known);
-            (
-                format!("unknown key `{name}`"),
-                if advice.ends_with('?') { advice } else { advice + dotted },
-            )
+            let mut advice = suggest(name, known);
+            if !advice.ends_with('?') {
+                advice += dotted;
+            }
+            (format!("unknown key `{name}`"), advice)
         }
         Some((name, known)) if message.starts_with("unknown variant") => {
             (format!("unknown value `{name}`"), suggest(name, known))

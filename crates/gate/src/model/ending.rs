@@ -39,7 +39,8 @@ impl Reason {
         json::to_value(&self).as_str().unwrap_or_default().into()
     }
 
-    /// Whether the task ends as rejected, because the gate or a person said no, and not as failed.
+    /// Whether the task ends as rejected, because the gate or a person said no. Otherwise it ends
+    /// as failed.
     pub fn is_rejection(self) -> bool {
         use Reason::*;
         matches!(

@@ -17,9 +17,9 @@ impl std::str::FromStr for Span {
         let span = text
             .trim()
             .parse::<jiff::Span>()
-            .and_then(|it| it.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
-        let span = span.ok().and_then(|it| Duration::try_from(it).ok());
-        span.filter(|it| !it.is_zero()).map(Self).ok_or(
+            .and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
+        let span = span.ok().and_then(|signed| Duration::try_from(signed).ok());
+        span.filter(|duration| !duration.is_zero()).map(Self).ok_or(
             "expected a length of time above zero, such as \"90s\", \"30m\", \"48h\" or \"30d\"",
         )
     }

@@ -1,4 +1,4 @@
-//! Decisions, as they are asked for and as they are kept.
+//! Approvers' decisions: as they are sent, and as they are stored.
 
 use std::fmt;
 
@@ -28,7 +28,7 @@ impl Decision {
     }
 }
 
-/// The way by which a decision came.
+/// How a decision reached the gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Channel {

@@ -29,8 +29,9 @@ pub struct Erasure {
 
 fn blank(message: &mut Message) {
     let mut blank = Message::from("[erased]").with_id(&message.message_id);
-    (blank.role, blank.task_id, blank.context_id) =
-        (message.role, message.task_id.clone(), message.context_id.clone());
+    blank.role = message.role;
+    blank.task_id = message.task_id.clone();
+    blank.context_id = message.context_id.clone();
     blank.metadata = ["reason", "ran"]
         .into_iter()
         .filter_map(|name| message.metadata.remove_entry(name))
@@ -42,8 +43,9 @@ fn blank_status(status: &mut TaskStatus) {
     status.message.iter_mut().for_each(blank);
 }
 
-/// The log keeps its length, so the numbers of its events stay true.
-fn erasure(mut head: Head, mut entries: Vec<Entry>) -> TaskWrite {
+/// The write that replaces a task's contents with placeholders, except for its receipt. The log
+/// keeps its length, so its events keep their numbers.
+fn erasing_write(mut head: Head, mut entries: Vec<Entry>) -> TaskWrite {
     for entry in &mut entries {
         match entry {
             Entry::Chunk { artifact, .. } if artifact.artifact_id == RECEIPT => {}
@@ -60,8 +62,10 @@ fn erasure(mut head: Head, mut entries: Vec<Entry>) -> TaskWrite {
         }
     }
     blank_status(&mut head.status);
-    (head.erased, head.version, head.terms, head.trace) =
-        (true, head.version + 1, Default::default(), None);
+    head.erased = true;
+    head.version += 1;
+    head.terms = Default::default();
+    head.trace = None;
     let webhooks = std::mem::take(&mut head.webhooks)
         .into_iter()
         .map(|id| WebhookChange::Remove { id })
@@ -76,7 +80,8 @@ fn erasure(mut head: Head, mut entries: Vec<Entry>) -> TaskWrite {
     }
 }
 
-/// Running it again goes on from where it was cut off.
+/// Erases every ended task that `caller` owns in `tenant`, and audits that as done `by` this
+/// operator. If it is interrupted, running it again finishes the job.
 pub async fn erase(
     storage: &OpenStore,
     tenant: &str,
@@ -90,19 +95,20 @@ pub async fn erase(
         ..TaskQuery::default()
     };
     let mut done = Erasure::default();
-    // A task that changes during a pass moves ahead of it, so the next pass looks at what has changed.
+    // The list is ordered by time of update, so a task that changes during a pass can be missed.
+    // Each further pass covers the tasks updated since the last began, until one finds nothing new.
     loop {
-        let (began, before) = (Timestamp::now(), (done.erased, done.open.len()));
-        pass(storage, query.clone(), by, &mut done).await?;
-        if query.updated_from.replace(began - CLOCK_SKEW).is_some()
-            && before == (done.erased, done.open.len())
-        {
+        let began = Timestamp::now();
+        let before = (done.erased, done.open.len());
+        erase_matching(storage, query.clone(), by, &mut done).await?;
+        let is_repeat = query.updated_from.replace(began - CLOCK_SKEW).is_some();
+        if is_repeat && before == (done.erased, done.open.len()) {
             return storage.store.scrub().await.map(|()| done);
         }
     }
 }
 
-async fn pass(
+async fn erase_matching(
     storage: &OpenStore,
     mut query: TaskQuery,
     by: &str,
@@ -112,7 +118,7 @@ async fn pass(
         && let Some(last) = heads.last()
     {
         query.after = Some((last.updated(), last.id.clone()));
-        for head in heads.into_iter().filter(|it| !it.erased) {
+        for head in heads.into_iter().filter(|head| !head.erased) {
             if !head.state().is_terminal() {
                 done.open.insert(head.id);
                 continue;
@@ -124,7 +130,8 @@ async fn pass(
     Ok(())
 }
 
-/// The erasure joins the task's own audit chain. False if the task has gone, or been erased, meanwhile.
+/// Erases one task, and adds a record of that to its audit chain. False if the task has been
+/// removed or erased in the meantime.
 async fn erase_task(
     OpenStore { store, key }: &OpenStore,
     mut head: Head,
@@ -133,15 +140,11 @@ async fn erase_task(
     loop {
         let details = json!({ "about": head.id, "caller": head.owner.name });
         let record = AuditRecord::new(Kind::Erasure, Timestamp::now(), details).by(by);
-        let (chain, entries) =
-            (TaskChain::of(&head)?, store.log(&head.id, 0, head.seq, usize::MAX).await?);
-        let mut write = erasure(head, entries);
-        chain.append(
-            &mut write,
-            vec![record],
-            key,
-            store.checkpoint(None).await?.as_ref().map(CheckpointId::of),
-        );
+        let chain = TaskChain::of(&head)?;
+        let entries = store.log(&head.id, 0, head.seq, usize::MAX).await?;
+        let mut write = erasing_write(head, entries);
+        let newest = store.checkpoint(None).await?.as_ref().map(CheckpointId::of);
+        chain.append(&mut write, vec![record], key, newest);
         match store.commit(&write).await {
             Err(StoreError::HeadChanged) => {}
             committed => return committed.map(|()| true),

@@ -1,4 +1,4 @@
-//! The fields that an operator marks secret. These rules are pure.
+//! The fields that an operator marks secret. No I/O.
 //!
 //! A plan is masked by position and never by value. Otherwise a requester could hide any part of a
 //! call from its approvers, by repeating that part as the secret.
@@ -6,7 +6,8 @@
 use countersign_engine::gate_api::HIDDEN;
 use serde_json::Value;
 
-/// JSON Pointers to secret members. On the way, an array stands for each of its items.
+/// The paths of secret members. Where a path meets an array and gives no index, it applies to every
+/// item.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SecretFields(Vec<Vec<String>>);
 
@@ -15,7 +16,7 @@ impl SecretFields {
     pub fn new<'a>(names: impl IntoIterator<Item = &'a String>) -> Self {
         let path = |name: &String| match name.strip_prefix('/') {
             Some(pointer) => {
-                pointer.split('/').map(|it| it.replace("~1", "/").replace("~0", "~")).collect()
+                pointer.split('/').map(|step| step.replace("~1", "/").replace("~0", "~")).collect()
             }
             None => vec![name.clone()],
         };
@@ -43,11 +44,11 @@ fn mask(value: &mut Value, path: &[String], taken: &mut Vec<Value>) {
     match (path.split_first(), value) {
         (_, Value::Null) => {}
         (Some((step, rest)), Value::Array(items)) => match step.parse::<usize>() {
-            Ok(index) => items.get_mut(index).into_iter().for_each(|it| mask(it, rest, taken)),
-            Err(_) => items.iter_mut().for_each(|it| mask(it, path, taken)),
+            Ok(index) => items.get_mut(index).into_iter().for_each(|item| mask(item, rest, taken)),
+            Err(_) => items.iter_mut().for_each(|item| mask(item, path, taken)),
         },
         (Some((step, rest)), Value::Object(members)) => {
-            members.get_mut(step).into_iter().for_each(|it| mask(it, rest, taken))
+            members.get_mut(step).into_iter().for_each(|member| mask(member, rest, taken))
         }
         // Text where an object was expected may hold the secret in any form.
         (_, secret) => taken.push(std::mem::replace(secret, HIDDEN.into())),
@@ -64,14 +65,24 @@ mod tests {
     fn a_field_is_masked_by_name_by_pointer_and_in_every_item() {
         let fields =
             SecretFields::new(&["a/b", "/users/pin", "/env/key", "absent"].map(String::from));
-        let mut value = json!({ "a/b": { "x": 1 }, "users": [{ "name": "ann", "pin": 1234 }, { "pin": "p" }], "env": "key=k", "open": "p" });
+        let mut value = json!({
+            "a/b": { "x": 1 },
+            "users": [{ "name": "ann", "pin": 1234 }, { "pin": "p" }],
+            "env": "key=k",
+            "open": "p",
+        });
         assert_eq!(
             fields.mask(&mut value),
             [json!({ "x": 1 }), json!(1234), json!("p"), json!("key=k")]
         );
         assert_eq!(
             value,
-            json!({ "a/b": HIDDEN, "users": [{ "name": "ann", "pin": HIDDEN }, { "pin": HIDDEN }], "env": HIDDEN, "open": "p" })
+            json!({
+                "a/b": HIDDEN,
+                "users": [{ "name": "ann", "pin": HIDDEN }, { "pin": HIDDEN }],
+                "env": HIDDEN,
+                "open": "p",
+            })
         );
     }
 }

@@ -10,14 +10,17 @@ use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 
-/// A shorter value is too likely to be an ordinary word.
-const SHORTEST: usize = 8;
-/// The same for a secret field, whose value is struck only from its own task.
-const SHORTEST_FIELD: usize = 4;
+/// A shorter secret is not redacted, since it is too likely to be an ordinary word.
+const MIN_SECRET_BYTES: usize = 8;
+/// The minimum for a secret field's value. It is lower because that value is redacted only within
+/// its own task.
+const MIN_FIELD_BYTES: usize = 4;
 /// Bounds the work that one request can ask for. The longest values are the ones kept.
 const MAX_FIELD_VALUES: usize = 256;
-const SHORTEST_LINE: usize = 16;
-/// A token is renewed before its life ends, so older ones than these have expired.
+/// The minimum for one line of a secret to be redacted on its own.
+const MIN_LINE_BYTES: usize = 16;
+/// How many issued tokens are remembered. Each is renewed before its life ends, so any older than
+/// these have expired.
 const MAX_ISSUED: usize = 256;
 
 #[derive(Clone)]
@@ -29,7 +32,7 @@ pub(crate) struct Secrets {
 
 impl Secrets {
     pub fn new(secrets: Vec<SecretString>) -> Self {
-        Self { configured: forms(secrets, SHORTEST).into(), issued: Arc::default() }
+        Self { configured: forms(secrets, MIN_SECRET_BYTES).into(), issued: Arc::default() }
     }
 
     /// These secrets, and the strings and numbers within some secret fields.
@@ -44,8 +47,9 @@ impl Secrets {
                 Value::Null | Value::Bool(_) => {}
             }
         }
-        let added = forms(texts, SHORTEST_FIELD).into_iter().take(MAX_FIELD_VALUES);
-        // Ours go first, or a requester could split one of them up with a secret of its choosing.
+        let added = forms(texts, MIN_FIELD_BYTES).into_iter().take(MAX_FIELD_VALUES);
+        // The gate's own secrets are replaced first. Otherwise a requester could send part of one
+        // as a secret field, and the rest of it would no longer match.
         Self {
             configured: self.configured.iter().cloned().chain(added).collect(),
             issued: self.issued.clone(),
@@ -56,23 +60,30 @@ impl Secrets {
         let issued = self.issued.read();
         let secrets = issued
             .iter()
-            .map(AsRef::as_ref)
+            .map(|token| &**token)
             .chain(self.configured.iter().map(ExposeSecret::expose_secret));
-        secrets.fold(text.to_owned(), |text, secret: &str| {
-            if text.contains(secret) { text.replace(secret, HIDDEN) } else { text }
-        })
+        let mut text = text.to_owned();
+        for secret in secrets {
+            if text.contains(secret) {
+                text = text.replace(secret, HIDDEN);
+            }
+        }
+        text
     }
 
     pub fn scrub_members(&self, members: Map<String, Value>) -> Map<String, Value> {
-        members.into_iter().map(|(name, it)| (self.scrub_text(&name), self.scrub(it))).collect()
+        members
+            .into_iter()
+            .map(|(name, value)| (self.scrub_text(&name), self.scrub(value)))
+            .collect()
     }
 
     pub fn scrub(&self, value: Value) -> Value {
         match value {
             Value::String(text) => self.scrub_text(&text).into(),
-            Value::Array(items) => items.into_iter().map(|it| self.scrub(it)).collect(),
+            Value::Array(items) => items.into_iter().map(|item| self.scrub(item)).collect(),
             Value::Object(members) => self.scrub_members(members).into(),
-            Value::Number(it) if self.scrub_text(&it.to_string()) != it.to_string() => {
+            Value::Number(number) if self.scrub_text(&number.to_string()) != number.to_string() => {
                 HIDDEN.into()
             }
             other => other,
@@ -87,7 +98,7 @@ impl Redactor for Secrets {
 
     fn learn(&self, token: &Arc<str>) {
         let mut issued = self.issued.write();
-        if token.len() >= SHORTEST && !issued.contains(token) {
+        if token.len() >= MIN_SECRET_BYTES && !issued.contains(token) {
             issued.push_back(token.clone());
             if issued.len() > MAX_ISSUED {
                 issued.pop_front();
@@ -102,10 +113,11 @@ fn forms(secrets: Vec<SecretString>, shortest: usize) -> Vec<SecretString> {
     // A secret of several lines, such as a kubeconfig, is echoed line by line or quoted as JSON.
     for secret in secrets.iter().map(ExposeSecret::expose_secret) {
         let quoted = Value::from(secret).to_string();
-        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
-        let all =
-            lines.chain([secret, &quoted[1..quoted.len() - 1]]).filter(|it| it.len() >= shortest);
-        forms.extend(all.map(|it| (Reverse(it.len()), it.to_owned())));
+        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE_BYTES);
+        let all = lines
+            .chain([secret, &quoted[1..quoted.len() - 1]])
+            .filter(|form| form.len() >= shortest);
+        forms.extend(all.map(|form| (Reverse(form.len()), form.to_owned())));
     }
     forms.into_iter().map(|(_, form)| form.into()).collect()
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 /// A value that shows a schema's shape: its required members, with placeholders.
 pub(crate) fn sample(schema: &Value, name: &str) -> Value {
     let given = [&schema["examples"][0], &schema["default"], &schema["const"], &schema["enum"][0]];
-    if let Some(given) = given.into_iter().find(|it| !it.is_null()) {
+    if let Some(given) = given.into_iter().find(|value| !value.is_null()) {
         return given.clone();
     }
     match schema["type"].as_str().or(schema["type"][0].as_str()) {

@@ -1,26 +1,22 @@
-//! A change to a service: an exact from → to, which is done only once it is live.
+//! The action behind a release, a rollback, a restart and a scale. Its plan names the exact state
+//! before and after, and it is done only once the change is live.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
+use countersign_backend::{CallError, Output};
 use countersign_protocol::{Timestamp, json};
 use serde_json::{Map, Value, json};
 
 use super::draft::ChangeDraft;
-use super::facts;
-use super::input::service;
+use super::input::service_name;
 use super::json::object;
 use super::planned::{Facts, PlannedChange};
-use super::platform::{Job, Platform, Progress};
-use super::{release, restart, rollback, scale};
-use crate::action::AnyBackend;
-use crate::action::{Action, Offer, tool_error};
-use crate::action::{Answered, Reporter};
-use crate::model::Plan;
-use crate::model::TargetNames;
-use crate::model::{Ending, Reason};
+use super::platform::{Operation, Platform, Progress};
+use super::{facts, release, restart, rollback, scale};
+use crate::action::{Action, Answered, AnyBackend, Offer, Reporter, tool_error};
+use crate::model::{Ending, Plan, Reason, TargetNames};
 use crate::settings::PlatformAction;
-use countersign_backend::{CallError, Output};
 
 const FIRST_POLL: Duration = Duration::from_millis(100);
 const SLOWEST_POLL: Duration = Duration::from_secs(3);
@@ -32,9 +28,19 @@ pub(super) struct DeployChange {
     pub ready_timeout: Duration,
 }
 
-fn result(PlannedChange { action, plan, facts }: PlannedChange, job: &Job, made: String) -> Value {
-    let revision = if action == PlatformAction::Rollback { facts.to.revision } else { made };
-    let mut result = json!({ "jobId": job.id, "service": service(plan), "fromRevision": facts.from.revision, "revision": revision, "completedAt": Timestamp::now() });
+/// The task's result. A rollback reports the revision that it was asked to return to, even if the
+/// platform has given that release a new one.
+fn result(planned: PlannedChange, operation: &Operation, live_revision: String) -> Value {
+    let PlannedChange { action, plan, facts } = planned;
+    let revision =
+        if action == PlatformAction::Rollback { facts.to.revision } else { live_revision };
+    let mut result = json!({
+        "jobId": operation.id,
+        "service": service_name(plan),
+        "fromRevision": facts.from.revision,
+        "revision": revision,
+        "completedAt": Timestamp::now(),
+    });
     if let Some(replicas) = facts.replicas {
         result["replicas"] = replicas.to.into();
     }
@@ -85,29 +91,33 @@ impl Action for DeployChange {
         plan: &mut Plan,
         abandoned: &[String],
     ) -> Result<(), Ending> {
-        let (platform, name) = (&*self.platform, service(plan).to_owned());
-        let survey = platform.survey(backend, &name, &mut plan.facts).await?;
+        let platform = &*self.platform;
+        let name = service_name(plan).to_owned();
+        let state = platform.read_state(backend, &name, &mut plan.facts).await?;
         let ChangeDraft { summary, warnings, facts, call } = match self.action {
-            PlatformAction::Release => release::plan(platform, plan, &survey, abandoned)?,
-            PlatformAction::Restart => restart::plan(platform, plan, &survey),
-            PlatformAction::Scale => scale::plan(platform, plan, &survey)?,
-            _ => rollback::plan(platform, plan, &survey, abandoned)?,
+            PlatformAction::Release => release::plan(platform, plan, &state, abandoned)?,
+            PlatformAction::Restart => restart::plan(platform, plan, &state),
+            PlatformAction::Scale => scale::plan(platform, plan, &state)?,
+            _ => rollback::plan(platform, plan, &state, abandoned)?,
         };
-        (plan.summary, plan.warnings) = (summary, [warnings, call.warnings].concat());
-        // An id tells an approver nothing, so a requester could hide a service behind one.
-        plan.warnings.extend(survey.name.map(|known| format!("{name} is the service {known}.")));
-        (plan.tool, plan.arguments) = (call.tool.into(), object(call.arguments));
-        plan.facts.extend(object(json::to_value(&Facts { state: call.state, ..facts })));
+        plan.summary = summary;
+        plan.warnings = [warnings, call.warnings].concat();
+        // Name a service that was asked for by its id. An id tells an approver nothing, so a
+        // requester could hide a service behind one.
+        plan.warnings.extend(state.name.map(|known| format!("{name} is the service {known}.")));
+        plan.tool = call.tool.into();
+        plan.arguments = object(call.arguments);
+        plan.facts.extend(object(json::to_value(&Facts { snapshot: call.snapshot, ..facts })));
         plan.facts.extend(call.facts);
         Ok(())
     }
 
     fn hide_from_requester(&self, plan: &mut Plan) {
-        self.platform.hide(plan);
+        self.platform.hide_from_requester(plan);
     }
 
     fn preconditions(&self, plan: &Plan) -> Value {
-        self.platform.precondition(PlannedChange::new(self.action, plan).facts.state)
+        self.platform.precondition(PlannedChange::new(self.action, plan).facts.snapshot)
     }
 
     async fn recheck(&self, backend: &AnyBackend, plan: &Plan) -> Result<(), Ending> {
@@ -118,7 +128,7 @@ impl Action for DeployChange {
             Reason::PlanStale,
             format!(
                 "{} has been changed since the plan was made; ask again for a new plan",
-                service(plan)
+                service_name(plan)
             ),
         ))
     }
@@ -128,19 +138,17 @@ impl Action for DeployChange {
     }
 
     async fn reconcile(&self, backend: &AnyBackend, plan: &Plan) -> Option<Value> {
-        let job = self
-            .platform
-            .find_job(backend, &PlannedChange::new(self.action, plan), None)
-            .await
-            .ok()?;
-        job.map(|_| Output::reconciled())
+        let planned = PlannedChange::new(self.action, plan);
+        let operation = self.platform.find_operation(backend, &planned, None).await.ok()?;
+        operation.map(|_| Output::reconciled())
     }
 
     fn rolls_out(&self) -> bool {
         true
     }
 
-    /// A rollback is the cure for a bad rollout, and a scale leaves a rollout as it is.
+    /// A rollback must not wait for the bad rollout that it replaces, and a scale does not disturb
+    /// a rollout.
     fn overtakes(&self) -> bool {
         matches!(self.action, PlatformAction::Rollback | PlatformAction::Scale)
     }
@@ -151,19 +159,26 @@ impl Action for DeployChange {
         Answered { plan, answer, called_at }: Answered<'_>,
         reporter: &dyn Reporter,
     ) -> Result<Value, Ending> {
-        let (planned, answer) = (PlannedChange::new(self.action, plan), Output::from_value(answer));
-        let (change, deadline) = (planned.noun(), called_at + self.ready_timeout);
-        let (mut job, mut said, mut pause) = (None, String::new(), FIRST_POLL);
+        let planned = PlannedChange::new(self.action, plan);
+        let answer = Output::from_value(answer);
+        let change = planned.noun();
+        let deadline = called_at + self.ready_timeout;
+        let mut operation = None;
+        let mut last_reported = String::new();
+        let mut pause = FIRST_POLL;
         loop {
-            if job.is_none() {
-                job = self.platform.find_job(backend, &planned, Some(&answer)).await.ok().flatten();
+            if operation.is_none() {
+                let found = self.platform.find_operation(backend, &planned, Some(&answer)).await;
+                operation = found.ok().flatten();
             }
-            let progress = match &job {
-                Some(job) => self.platform.progress(backend, &planned, job).await.ok(),
+            let progress = match &operation {
+                Some(operation) => self.platform.progress(backend, &planned, operation).await.ok(),
                 None => None,
             };
-            let (reason, text) = match progress.zip(job.as_ref()) {
-                Some((Progress::Live(made), job)) => return Ok(result(planned, job, made)),
+            let (reason, text) = match progress.zip(operation.as_ref()) {
+                Some((Progress::Live(live_revision), operation)) => {
+                    return Ok(result(planned, operation, live_revision));
+                }
                 Some((Progress::Ended(reason, text), _)) => {
                     return Err(Ending::after_call(reason, text));
                 }
@@ -184,22 +199,24 @@ impl Action for DeployChange {
                     format!("After {:?}, {text}", self.ready_timeout),
                 ));
             }
-            if said != text {
+            if last_reported != text {
                 let news =
                     format!("The call was made, and {text}. The gate waits until {deadline}.");
                 reporter.report(news).await;
-                said = text;
+                last_reported = text;
             }
             tokio::time::sleep(pause).await;
             pause = SLOWEST_POLL.min(pause * 3 / 2);
         }
     }
 
-    /// An error can come after the change was made, as when `kubectl` loses its own answer.
+    /// Reads the platform before it blames the tool. An error can come after the change was made,
+    /// as when `kubectl` loses the API server's answer.
     async fn explain_error(&self, backend: &AnyBackend, plan: &Plan, error: String) -> Ending {
         let planned = PlannedChange::new(self.action, plan);
-        let (change, error) = (planned.noun(), self.platform.publishable_error(error));
-        match self.platform.find_job(backend, &planned, None).await {
+        let change = planned.noun();
+        let error = self.platform.publishable_error(error);
+        match self.platform.find_operation(backend, &planned, None).await {
             Ok(None) => Ending {
                 may_still_land: true,
                 ..tool_error(&format!("{error}. The platform shows no {change} so far"))

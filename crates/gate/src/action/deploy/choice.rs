@@ -1,4 +1,4 @@
-//! Which release "the last healthy one" is. These rules are pure.
+//! Choosing the release that a rollback returns to: "the last healthy one". No I/O.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,8 @@ pub(super) struct Release {
     /// Equal for releases that run the same thing, whatever their revisions.
     pub identity: String,
     pub image: String,
-    /// The identities under which the gate may have stored it, when it knew less of it.
+    /// Other identities that the gate may have stored for this release, before it knew the
+    /// release's digest or settings.
     #[serde(skip)]
     pub aliases: Vec<String>,
 }
@@ -22,12 +23,14 @@ impl Release {
     }
 }
 
-/// What the platform shows of an earlier release's health, with the words that say so.
+/// What the platform shows of an earlier release's health. Each variant has the evidence in words.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Health {
+pub(super) enum PastHealth {
+    /// The platform shows that it was healthy.
     Shown(String),
-    /// Nothing speaks against it.
+    /// The platform has no record either way.
     Presumed(String),
+    /// It failed, or a rollback replaced it.
     Bad(String),
 }
 
@@ -38,44 +41,71 @@ pub(super) struct Choice<'a> {
     pub warnings: Vec<String>,
 }
 
-/// `earlier` is newest first, and `abandoned` holds the identities that we have rolled back from.
+/// Chooses the release to return to: the revision `named`, or else the last healthy one. It is
+/// never one that runs the same thing as `current`.
+///
+/// `earlier` is newest first. `abandoned` has the identities that the gate has rolled back from,
+/// which are chosen only by name.
 pub(super) fn choose<'a>(
     current: &Release,
-    earlier: &'a [(Release, Health)],
+    earlier: &'a [(Release, PastHealth)],
     abandoned: &[String],
     named: Option<&str>,
 ) -> Result<Choice<'a>, Ending> {
     let different = || earlier.iter().filter(|(release, _)| release.identity != current.identity);
     let (release, health) = match named {
-        Some(named) => different().find(|(release, _)| release.revision == named).ok_or_else(|| {
-            let known: Vec<_> = different().map(|(release, _)| release.revision.as_str()).collect();
-            Ending::new(Reason::UnknownRevision, format!("The revision {named:?} is not an earlier release that differs from the current one; those are {known:?}"))
-        })?,
-        None => {
-            let fresh = || different().filter(|(release, _)| !release.is_among(abandoned));
-            let shown = fresh().find(|(_, health)| matches!(health, Health::Shown(_)));
-            shown.or_else(|| fresh().find(|(_, health)| matches!(health, Health::Presumed(_)))).ok_or_else(|| {
-                let text = "No earlier release counts as healthy: each has failed, has been rolled back from, or is the same as the current one. Name a `revision` to choose one anyway";
-                Ending::new(Reason::NoHealthyRelease, text)
-            })?
-        }
+        Some(named) => find_named(different(), named)?,
+        None => find_last_healthy(different(), abandoned)?,
     };
-    let (why, doubt) = match health {
-        Health::Shown(why) => (why, None),
-        Health::Presumed(why) => (
+    let (why, health_warning) = match health {
+        PastHealth::Shown(why) => (why, None),
+        PastHealth::Presumed(why) => (
             why,
             Some(format!("The platform has no record of revision {}'s health.", release.revision)),
         ),
-        Health::Bad(why) => {
+        PastHealth::Bad(why) => {
             (why, Some(format!("Revision {} does not count as healthy: {why}.", release.revision)))
         }
     };
-    let returns = release
+    let abandoned_warning = release
         .is_among(abandoned)
         .then(|| format!("The gate has rolled back from revision {} before.", release.revision));
     let why =
         if named.is_some() { format!("the requester named it, and {why}") } else { why.clone() };
-    Ok(Choice { release, why, warnings: doubt.into_iter().chain(returns).collect() })
+    Ok(Choice {
+        release,
+        why,
+        warnings: health_warning.into_iter().chain(abandoned_warning).collect(),
+    })
+}
+
+fn find_named<'a>(
+    mut candidates: impl Iterator<Item = &'a (Release, PastHealth)> + Clone,
+    named: &str,
+) -> Result<&'a (Release, PastHealth), Ending> {
+    let known: Vec<_> = candidates.clone().map(|(release, _)| release.revision.as_str()).collect();
+    candidates.find(|(release, _)| release.revision == named).ok_or_else(|| {
+        let text = format!(
+            "The revision {named:?} is not an earlier release that differs from the current \
+             one; those are {known:?}"
+        );
+        Ending::new(Reason::UnknownRevision, text)
+    })
+}
+
+/// The newest release that is shown to be healthy, or else the newest that is presumed to be.
+fn find_last_healthy<'a>(
+    candidates: impl Iterator<Item = &'a (Release, PastHealth)> + Clone,
+    abandoned: &[String],
+) -> Result<&'a (Release, PastHealth), Ending> {
+    let mut eligible = candidates.filter(|(release, _)| !release.is_among(abandoned));
+    let shown = eligible.clone().find(|(_, health)| matches!(health, PastHealth::Shown(_)));
+    let presumed = || eligible.find(|(_, health)| matches!(health, PastHealth::Presumed(_)));
+    shown.or_else(presumed).ok_or_else(|| {
+        let text = "No earlier release counts as healthy: each has failed, has been rolled back \
+             from, or is the same as the current one. Name a `revision` to choose one anyway";
+        Ending::new(Reason::NoHealthyRelease, text)
+    })
 }
 
 #[cfg(test)]
@@ -86,7 +116,7 @@ mod tests {
         Release { revision: revision.to_string(), identity: identity.into(), ..Release::default() }
     }
 
-    type Earlier = (u32, &'static str, fn(String) -> Health);
+    type Earlier = (u32, &'static str, fn(String) -> PastHealth);
 
     fn pick(
         earlier: &[Earlier],
@@ -97,7 +127,7 @@ mod tests {
             .iter()
             .map(|(n, identity, health)| (release(*n, identity), health("why".into())))
             .collect();
-        let abandoned: Vec<String> = abandoned.iter().map(|&it| it.into()).collect();
+        let abandoned: Vec<String> = abandoned.iter().map(|&identity| identity.into()).collect();
         let choice = choose(&release(9, "now"), &earlier, &abandoned, named)
             .map_err(|ending| ending.reason)?;
         Ok((choice.release.revision.clone(), choice.warnings.len()))
@@ -105,16 +135,22 @@ mod tests {
 
     #[test]
     fn shown_health_beats_a_newer_release_of_which_nothing_is_known() {
-        let earlier: [Earlier; 3] =
-            [(3, "c", Health::Bad), (2, "b", Health::Presumed), (1, "a", Health::Shown)];
+        let earlier: [Earlier; 3] = [
+            (3, "c", PastHealth::Bad),
+            (2, "b", PastHealth::Presumed),
+            (1, "a", PastHealth::Shown),
+        ];
         assert_eq!(pick(&earlier, &[], None), Ok(("1".into(), 0)));
         assert_eq!(pick(&earlier[..2], &[], None), Ok(("2".into(), 1)));
     }
 
     #[test]
-    fn a_release_that_we_left_is_never_picked_under_any_revision_but_can_be_named() {
-        let earlier: [Earlier; 3] =
-            [(8, "now", Health::Shown), (7, "bad", Health::Shown), (2, "bad", Health::Shown)];
+    fn an_abandoned_release_is_never_picked_under_any_revision_but_can_be_named() {
+        let earlier: [Earlier; 3] = [
+            (8, "now", PastHealth::Shown),
+            (7, "bad", PastHealth::Shown),
+            (2, "bad", PastHealth::Shown),
+        ];
         assert_eq!(pick(&earlier, &["bad"], None), Err(Reason::NoHealthyRelease));
         assert_eq!(pick(&earlier, &["bad"], Some("2")), Ok(("2".into(), 1)));
         assert_eq!(pick(&earlier, &[], Some("8")), Err(Reason::UnknownRevision));

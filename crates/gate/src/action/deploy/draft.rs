@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use super::planned::Facts;
 use super::platform::PlatformCall;
 
-/// What one kind of change plans.
+/// The parts of a plan that differ from one kind of change to another.
 pub(super) struct ChangeDraft {
     pub summary: String,
-    /// These go before the call's own.
+    /// Shown before the warnings in `call`.
     pub warnings: Vec<String>,
-    /// Less the state, which is the call's.
+    /// The snapshot is left unset here, and is taken from `call`.
     pub facts: Facts,
     pub call: PlatformCall,
 }
@@ -19,7 +19,13 @@ pub(super) fn result_schema() -> Value {
     let text = json!({ "type": "string" });
     json!({
         "type": "object",
-        "properties": { "jobId": text, "service": text, "fromRevision": text, "revision": text, "completedAt": { "type": "string", "format": "date-time" } },
+        "properties": {
+            "jobId": text,
+            "service": text,
+            "fromRevision": text,
+            "revision": text,
+            "completedAt": { "type": "string", "format": "date-time" },
+        },
         "required": ["jobId", "service", "fromRevision", "revision", "completedAt"],
     })
 }

@@ -8,7 +8,7 @@ use crate::action::schema::closed;
 
 /// The facts that need no read, which are all that a read-only skill has.
 pub(super) fn configured(platform: &dyn Platform) -> Map<String, Value> {
-    let namespace = Some(platform.namespace()).filter(|it| !it.is_empty());
+    let namespace = Some(platform.namespace()).filter(|name| !name.is_empty());
     namespace.map(|name| ("namespace".into(), name.into())).into_iter().collect()
 }
 
@@ -20,12 +20,12 @@ pub(super) fn schema_of_read(platform: &dyn Platform) -> Value {
     closed(configured_schemas(platform).into())
 }
 
-/// `more` has the schemas of the facts that only this action has.
-pub(super) fn schema_of_change(platform: &dyn Platform, more: Value) -> Value {
+/// The schema of a change's facts. `extra` has the schemas of those that only this action has.
+pub(super) fn schema_of_change(platform: &dyn Platform, extra: Value) -> Value {
     let text = json!({ "type": "string" });
     let release = closed(json!({ "revision": text, "identity": text, "image": text }));
     let common = json!({ "from": release, "to": release, "state": {} });
     let mut schemas = configured_schemas(platform);
-    schemas.extend([common, platform.more_facts(), more].into_iter().flat_map(object));
+    schemas.extend([common, platform.extra_facts(), extra].into_iter().flat_map(object));
     closed(schemas.into())
 }

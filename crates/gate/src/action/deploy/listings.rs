@@ -1,4 +1,4 @@
-//! Logs and lists of services, in the form that every platform gives them.
+//! Logs and lists of services, in the form that each platform's answer is parsed into.
 
 use serde::Serialize;
 

@@ -1,4 +1,24 @@
-//! The deploy skills, apart from any platform.
+//! The deploy skills: services, status, logs, release, rollback, restart and scale.
+//!
+//! The skills are written once, against the [`Platform`] trait. `kubernetes` and `bex` implement
+//! it.
+//!
+//! | Files | What they have |
+//! |---|---|
+//! | `services`, `status`, `logs` | An [`Action`] for each skill that only reads |
+//! | `change` | The one [`Action`] for all four changes, from plan to live release |
+//! | `release`, `rollback`, `restart`, `scale` | Each change's schemas and its `draft` plan |
+//! | `choice` | Which release a rollback returns to |
+//! | `planned` | The facts that a change's plan stores |
+//! | `input`, `facts` | The schemas that the skills share |
+//! | `platform`, `listings` | The trait, and the values that cross it |
+//! | `json` | Lenient reading of a platform's JSON |
+//!
+//! To add a platform:
+//!
+//! 1. Add a variant to [`settings::Platform`]. 2. Implement [`Platform`] in a new folder. Get each
+//!    tool that it reads with from    [`Catalog::platform_read`]. 3. Construct it in
+//!    [`new_platform`], and list the tools that change things in [`changing_tools`].
 
 mod bex;
 mod change;
@@ -23,8 +43,8 @@ use self::change::DeployChange;
 use self::platform::Platform;
 use super::catalog::Catalog;
 use super::{Action, Offer};
-
-use crate::settings::{self, ConfigError, PlatformAction, SkillSettings};
+use crate::model::ConfigError;
+use crate::settings::{self, PlatformAction, SkillSettings};
 
 /// The tools with which a platform's skills change things. No read may name one of them.
 pub(super) fn changing_tools(platform: settings::Platform) -> &'static [&'static str] {
@@ -34,6 +54,23 @@ pub(super) fn changing_tools(platform: settings::Platform) -> &'static [&'static
     }
 }
 
+fn new_platform(
+    platform: settings::Platform,
+    skill: &SkillSettings,
+    catalog: &Catalog,
+) -> Result<Box<dyn Platform>, ConfigError> {
+    match (platform, skill.namespace.as_deref()) {
+        (settings::Platform::Kubernetes, namespace) => {
+            Ok(Box::new(kubernetes::Kubernetes::new(namespace.unwrap_or("default"), catalog)?))
+        }
+        (settings::Platform::Bex, None) => Ok(Box::new(bex::Bex::new(catalog)?)),
+        (settings::Platform::Bex, Some(_)) => {
+            Err(ConfigError::new(&["namespace"], "bex has no namespaces", "remove it"))
+        }
+    }
+}
+
+/// Builds a deploy skill's action. With no `action` setting, an id such as `deploy.logs` names it.
 pub(super) fn prepare(
     id: &str,
     skill: &SkillSettings,
@@ -41,28 +78,20 @@ pub(super) fn prepare(
     catalog: &Catalog,
 ) -> Result<Box<dyn Action>, ConfigError> {
     use PlatformAction::*;
-    let named = || serde_json::from_value(id.strip_prefix("deploy.")?.into()).ok();
-    let action = skill.action.or_else(named).ok_or_else(|| {
+    let from_id = || serde_json::from_value(id.strip_prefix("deploy.")?.into()).ok();
+    let action = skill.action.or_else(from_id).ok_or_else(|| {
         ConfigError::new(
             &[],
             "the skill does not say what it does on the platform",
-            "set `action` to \"services\", \"status\", \"logs\", \"release\", \"rollback\", \"restart\" or \"scale\"",
+            "set `action` to \"services\", \"status\", \"logs\", \"release\", \"rollback\", \
+             \"restart\" or \"scale\"",
         )
     })?;
-    let platform: Box<dyn Platform> = match (platform, &skill.namespace) {
-        (settings::Platform::Kubernetes, namespace) => Box::new(kubernetes::Kubernetes::new(
-            namespace.as_deref().unwrap_or("default"),
-            catalog,
-        )?),
-        (settings::Platform::Bex, None) => Box::new(bex::Bex::new(catalog)?),
-        (settings::Platform::Bex, Some(_)) => {
-            return Err(ConfigError::new(&["namespace"], "bex has no namespaces", "remove it"));
-        }
-    };
+    let platform = new_platform(platform, skill, catalog)?;
     for tool in platform.tools(action) {
-        catalog.find(tool, &["platform"]).map_err(|mistake| ConfigError {
+        catalog.find(tool, &["platform"]).map_err(|error| ConfigError {
             advice: "check that `mcp` names this platform's MCP server".into(),
-            ..mistake
+            ..error
         })?;
     }
     let offer = match action {
@@ -74,8 +103,11 @@ pub(super) fn prepare(
         Restart => restart::offer(&*platform),
         Scale => scale::offer(&*platform),
     };
-    let within =
-        skill.namespace.as_ref().map(|it| format!(", in the namespace {it}")).unwrap_or_default();
+    let within = skill
+        .namespace
+        .as_ref()
+        .map(|name| format!(", in the namespace {name}"))
+        .unwrap_or_default();
     let description = skill.description.clone().unwrap_or(offer.description + &within);
     let offer = Offer { description, ..offer };
     Ok(match action {
@@ -87,7 +119,7 @@ pub(super) fn prepare(
             ));
         }
         Services => {
-            let list = catalog.platforms_read(platform.tools(Services)[0])?;
+            let list = catalog.platform_read(platform.tools(Services)[0])?;
             Box::new(services::Services { offer, platform, list })
         }
         Status => Box::new(status::Status { offer, platform }),
@@ -100,7 +132,7 @@ pub(super) fn prepare(
             ));
         }
         Release | Rollback | Restart | Scale => {
-            let ready_timeout = skill.ready_timeout.map_or(platform.ready_timeout(), |it| it.0);
+            let ready_timeout = skill.ready_timeout.map_or(platform.ready_timeout(), |span| span.0);
             Box::new(DeployChange { offer, action, platform, ready_timeout })
         }
     })

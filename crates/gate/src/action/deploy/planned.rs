@@ -14,14 +14,16 @@ pub(super) struct Facts {
     pub from: Release,
     /// A new release has no revision yet. A restart and a scale stay on `from`.
     pub to: Release,
-    /// Set for a rollback alone.
+    /// Set only for a rollback.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub why_healthy: Option<String>,
-    /// Set for a scale alone.
+    /// Set only for a scale.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replicas: Option<Replicas>,
-    /// Holds the precondition.
-    pub state: Value,
+    /// The values that the call depends on, in the platform's own form. The precondition is taken
+    /// from them.
+    #[serde(rename = "state")]
+    pub snapshot: Value,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -38,7 +40,8 @@ pub(super) struct PlannedChange<'a> {
 }
 
 impl<'a> PlannedChange<'a> {
-    /// Facts that cannot be read match no platform's state, so the plan is stale.
+    /// Reads the facts back from the plan. If they cannot be read they are left empty, which
+    /// matches no service, so the plan is stale.
     pub fn new(action: PlatformAction, plan: &'a Plan) -> Self {
         Self { action, plan, facts: Facts::deserialize(&plan.facts).unwrap_or_default() }
     }
@@ -47,6 +50,7 @@ impl<'a> PlannedChange<'a> {
         self.plan.arguments.get(name).unwrap_or(&Value::Null)
     }
 
+    /// What messages call this change.
     pub fn noun(&self) -> &'static str {
         match self.action {
             PlatformAction::Rollback => "rollback",

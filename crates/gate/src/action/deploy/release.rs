@@ -2,25 +2,28 @@
 
 use serde_json::{Value, json};
 
-use super::choice::{Health, Release};
+use super::choice::{PastHealth, Release};
 use super::draft::{self, ChangeDraft};
 use super::facts;
-use super::input::{input_schema, service};
+use super::input::{input_schema, service_name};
 use super::planned::Facts;
 use super::platform::{Platform, ServiceState};
 use crate::action::Offer;
-use crate::model::Ending;
-use crate::model::Plan;
+use crate::model::{Ending, Plan};
 use crate::settings::PlatformAction;
 
 pub(super) fn offer(platform: &dyn Platform) -> Offer {
     let image = json!({
-        "type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9._:/@-]*$", "maxLength": 512,
-        "description": "The whole name of the image, with its tag or digest", "examples": ["registry.example.com/app-x:1.4"],
+        "type": "string",
+        "pattern": "^[A-Za-z0-9][A-Za-z0-9._:/@-]*$",
+        "maxLength": 512,
+        "description": "The whole name of the image, with its tag or digest",
+        "examples": ["registry.example.com/app-x:1.4"],
     });
     let mut schema =
-        input_schema([json!({ "image": image }), platform.more_input(PlatformAction::Release)]);
-    // Some chat clients refuse a schema with `oneOf` at its top, so `check_input` says the rest.
+        input_schema([json!({ "image": image }), platform.extra_input(PlatformAction::Release)]);
+    // Where a commit can replace the image, `check_input` requires one of the two. The schema
+    // cannot, since some chat clients refuse a top-level `oneOf`.
     if schema["properties"].get("commit").is_none() {
         schema["required"] = json!(["service", "image"]);
     }
@@ -40,42 +43,48 @@ pub(super) fn check_input(input: &Value) -> Result<(), String> {
     Ok(())
 }
 
-pub(super) fn plan(
-    platform: &dyn Platform,
-    plan: &Plan,
-    survey: &ServiceState,
+/// A warning, if the same image has run before and failed or was rolled back from.
+fn earlier_failure_warning(
+    state: &ServiceState,
+    input: &Value,
+    to: &Release,
     abandoned: &[String],
-) -> Result<ChangeDraft, Ending> {
-    let (to, call) = platform.release(survey, &plan.input)?;
-    let ServiceState { current: from, earlier, failed, .. } = survey;
+) -> Option<String> {
     // A commit may be named by the start of its hash.
     let is_same = |release: &Release| {
         release.image == to.image
-            || plan.input.get("commit").is_some() && release.identity.starts_with(&to.identity)
+            || input.get("commit").is_some() && release.identity.starts_with(&to.identity)
     };
-    let doubt =
-        earlier.iter().filter(|(release, _)| is_same(release)).find_map(|(release, health)| {
-            match health {
-                Health::Bad(why) => Some((release, why.as_str())),
-                _ => {
-                    release.is_among(abandoned).then_some((release, "the gate rolled back from it"))
-                }
-            }
-        });
-    let doubt =
-        doubt.or_else(|| Some((failed.iter().find(|it| is_same(it))?, "it never became live")));
-    let doubt = doubt.map(|(release, why)| {
-        format!("Revision {} ran the same image, and {why}.", release.revision)
+    let mut same = state.earlier.iter().filter(|(release, _)| is_same(release));
+    let went_bad = same.find_map(|(release, health)| match health {
+        PastHealth::Bad(why) => Some((release, why.as_str())),
+        _ => release.is_among(abandoned).then_some((release, "the gate rolled back from it")),
     });
+    let (release, why) = match went_bad {
+        Some(found) => found,
+        None => (state.failed.iter().find(|release| is_same(release))?, "it never became live"),
+    };
+    Some(format!("Revision {} ran the same image, and {why}.", release.revision))
+}
+
+pub(super) fn plan(
+    platform: &dyn Platform,
+    plan: &Plan,
+    state: &ServiceState,
+    abandoned: &[String],
+) -> Result<ChangeDraft, Ending> {
+    let (to, call) = platform.release(state, &plan.input)?;
+    let from = &state.current;
+    let warning = earlier_failure_warning(state, &plan.input, &to, abandoned);
     Ok(ChangeDraft {
         summary: format!(
             "Release {}: revision {} ({}) → {}",
-            service(plan),
+            service_name(plan),
             from.revision,
             from.image,
             to.image
         ),
-        warnings: doubt.into_iter().collect(),
+        warnings: warning.into_iter().collect(),
         facts: Facts { from: from.clone(), to, ..Facts::default() },
         call,
     })

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::draft::{self, ChangeDraft};
 use super::facts;
-use super::input::{input_schema, service};
+use super::input::{input_schema, service_name};
 use super::planned::Facts;
 use super::platform::{Platform, ServiceState};
 use crate::action::Offer;
@@ -12,24 +12,26 @@ use crate::model::Plan;
 
 pub(super) fn offer(platform: &dyn Platform) -> Offer {
     Offer {
-        description: "Replaces a service's instances with new ones of the same release, and waits until those are live".into(),
+        description: "Replaces a service's instances with new ones of the same release, and \
+            waits until those are live"
+            .into(),
         input_schema: input_schema([]),
         result_schema: Some(draft::result_schema()),
         facts_schema: facts::schema_of_change(platform, json!({})),
     }
 }
 
-pub(super) fn plan(platform: &dyn Platform, plan: &Plan, survey: &ServiceState) -> ChangeDraft {
-    let current = &survey.current;
+pub(super) fn plan(platform: &dyn Platform, plan: &Plan, state: &ServiceState) -> ChangeDraft {
+    let current = &state.current;
     ChangeDraft {
         summary: format!(
             "Restart {}: revision {} ({})",
-            service(plan),
+            service_name(plan),
             current.revision,
             current.image
         ),
         warnings: Vec::new(),
         facts: Facts { from: current.clone(), to: current.clone(), ..Facts::default() },
-        call: platform.restart(survey),
+        call: platform.restart(state),
     }
 }

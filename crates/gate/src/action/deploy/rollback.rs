@@ -2,18 +2,20 @@
 
 use serde_json::json;
 
-use super::choice::{self, Health};
+use super::choice::{self, PastHealth};
 use super::draft::{self, ChangeDraft};
 use super::facts;
-use super::input::{input_schema, service};
+use super::input::{input_schema, service_name};
 use super::planned::Facts;
 use super::platform::{Platform, ServiceState};
 use crate::action::Offer;
-use crate::model::Plan;
-use crate::model::{Ending, Reason};
+use crate::model::{Ending, Plan, Reason};
 
 pub(super) fn offer(platform: &dyn Platform) -> Offer {
-    let revision = json!({ "type": ["string", "integer"], "description": "The release to return to; by default, the last healthy one" });
+    let revision = json!({
+        "type": ["string", "integer"],
+        "description": "The release to return to; by default, the last healthy one",
+    });
     Offer {
         description: "Returns a service to its last healthy release, and waits until that is live"
             .into(),
@@ -29,27 +31,31 @@ pub(super) fn offer(platform: &dyn Platform) -> Offer {
 pub(super) fn plan(
     platform: &dyn Platform,
     plan: &Plan,
-    survey: &ServiceState,
+    state: &ServiceState,
     abandoned: &[String],
 ) -> Result<ChangeDraft, Ending> {
-    let mut earlier = survey.earlier.clone();
-    // While a release is on its way out, the one that still serves is the first to return to.
-    let from = survey.incoming.as_ref().unwrap_or(&survey.current);
-    if survey.incoming.is_some() {
-        earlier.insert(0, (survey.current.clone(), Health::Shown("it is still live".into())));
+    let mut earlier = state.earlier.clone();
+    // During a rollout, roll back from the incoming release. The one that still serves is then the
+    // first candidate.
+    let from = state.incoming.as_ref().unwrap_or(&state.current);
+    if state.incoming.is_some() {
+        earlier.insert(0, (state.current.clone(), PastHealth::Shown("it is still live".into())));
     }
-    let named =
-        plan.input.get("revision").map(|it| it.as_str().map_or_else(|| it.to_string(), Into::into));
+    let named = plan
+        .input
+        .get("revision")
+        .map(|revision| revision.as_str().map_or_else(|| revision.to_string(), Into::into));
     let choice = choice::choose(from, &earlier, abandoned, named.as_deref())?;
-    let (to, mut warnings) = (choice.release, choice.warnings);
-    if survey.under_way.contains(&to.revision) {
+    let to = choice.release;
+    let mut warnings = choice.warnings;
+    if state.rollbacks_under_way.contains(&to.revision) {
         return Err(Ending::new(
             Reason::DuplicateRequest,
             format!("A rollback to revision {} is already under way on the platform", to.revision),
         ));
     }
-    let last_left = abandoned.last().map_or(&[][..], std::slice::from_ref);
-    if earlier.first().is_some_and(|(previous, _)| previous.is_among(last_left)) {
+    let last_abandoned = abandoned.last().map_or(&[][..], std::slice::from_ref);
+    if earlier.first().is_some_and(|(previous, _)| previous.is_among(last_abandoned)) {
         warnings.push(
             "The current release follows a rollback by the gate. This goes further back.".into(),
         );
@@ -57,14 +63,14 @@ pub(super) fn plan(
     Ok(ChangeDraft {
         summary: format!(
             "Roll back {}: revision {} ({}) → revision {} ({})",
-            service(plan),
+            service_name(plan),
             from.revision,
             from.image,
             to.revision,
             to.image
         ),
         warnings,
-        call: platform.roll_back(survey, to),
+        call: platform.roll_back(state, to),
         facts: Facts {
             from: from.clone(),
             to: to.clone(),

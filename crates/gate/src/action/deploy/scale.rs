@@ -4,18 +4,17 @@ use serde_json::json;
 
 use super::draft::{self, ChangeDraft};
 use super::facts;
-use super::input::{input_schema, service};
+use super::input::{input_schema, service_name};
 use super::planned::{Facts, Replicas};
 use super::platform::{Platform, ServiceState};
 use crate::action::Offer;
 use crate::action::schema::closed;
-use crate::model::Plan;
-use crate::model::{Ending, Reason};
+use crate::model::{Ending, Plan, Reason};
 use crate::settings::PlatformAction;
 
 pub(super) fn offer(platform: &dyn Platform) -> Offer {
     let number = json!({ "type": "integer" });
-    let mut input = input_schema([platform.more_input(PlatformAction::Scale)]);
+    let mut input = input_schema([platform.extra_input(PlatformAction::Scale)]);
     input["required"] = json!(["service", "replicas"]);
     input["properties"]["replicas"]["description"] = "How many instances to run".into();
     input["properties"]["replicas"]["examples"] = json!([3]);
@@ -36,24 +35,25 @@ pub(super) fn offer(platform: &dyn Platform) -> Offer {
 pub(super) fn plan(
     platform: &dyn Platform,
     plan: &Plan,
-    survey: &ServiceState,
+    state: &ServiceState,
 ) -> Result<ChangeDraft, Ending> {
+    let from = state.replicas;
     // Clients that go through protobuf send every number as a double.
-    let (from, to) = (survey.replicas, plan.input["replicas"].as_f64().unwrap_or_default() as u64);
+    let to = plan.input["replicas"].as_f64().unwrap_or_default() as u64;
     if from == to {
-        let text = format!("{} is already scaled to {to}", service(plan));
+        let text = format!("{} is already scaled to {to}", service_name(plan));
         return Err(Ending::new(Reason::NoChange, text));
     }
     let stops = (to == 0).then(|| "This stops the service: no instance will be left.".into());
     Ok(ChangeDraft {
-        summary: format!("Scale {}: {from} → {to} instances", service(plan)),
+        summary: format!("Scale {}: {from} → {to} instances", service_name(plan)),
         warnings: stops.into_iter().collect(),
         facts: Facts {
-            from: survey.current.clone(),
-            to: survey.current.clone(),
+            from: state.current.clone(),
+            to: state.current.clone(),
             replicas: Some(Replicas { from, to }),
             ..Facts::default()
         },
-        call: platform.scale(survey, to),
+        call: platform.scale(state, to),
     })
 }

@@ -1,25 +1,22 @@
 //! Listing the services that the other skills can name.
 
 use async_trait::async_trait;
+use countersign_backend::{CallError, Output, ReadTool};
 use serde_json::{Map, Value, json};
 
 use super::facts;
 use super::json::object;
 use super::platform::Platform;
-use crate::action::AnyBackend;
 use crate::action::schema::closed;
-use crate::action::{Action, Offer, tool_error};
-use crate::action::{Answered, Reporter};
-use crate::model::Ending;
-use crate::model::Plan;
-use countersign_backend::{CallError, Output, ReadTool};
+use crate::action::{Action, Answered, AnyBackend, Offer, Reporter, tool_error};
+use crate::model::{Ending, Plan};
 
 const MAX_SERVICES: usize = 1000;
 
 pub(super) struct Services {
     pub offer: Offer,
     pub platform: Box<dyn Platform>,
-    /// The tool that lists them.
+    /// The tool that lists the services.
     pub list: ReadTool,
 }
 
@@ -57,7 +54,7 @@ impl Action for Services {
     }
 
     async fn try_reading(&self, backend: &AnyBackend) -> Result<(), CallError> {
-        backend.read(&self.list, object(self.platform.ask_for_services())).await.map(drop)
+        backend.read(&self.list, object(self.platform.services_arguments())).await.map(drop)
     }
 
     fn known_facts(&self) -> Map<String, Value> {
@@ -67,7 +64,7 @@ impl Action for Services {
     async fn plan(&self, _: &AnyBackend, plan: &mut Plan, _: &[String]) -> Result<(), Ending> {
         plan.summary = "List the services".into();
         plan.tool = self.list.name().into();
-        plan.arguments = object(self.platform.ask_for_services());
+        plan.arguments = object(self.platform.services_arguments());
         Ok(())
     }
 
@@ -79,7 +76,7 @@ impl Action for Services {
     ) -> Result<Value, Ending> {
         let mut services = self
             .platform
-            .read_services(&Output::from_value(answer))
+            .parse_services(&Output::from_value(answer))
             .ok_or_else(|| tool_error("its answer is too large, or is not a list of services"))?;
         services.sort_by(|one, other| one.name.cmp(&other.name));
         let truncated = services.len() > MAX_SERVICES;

@@ -1,22 +1,18 @@
 //! Reading a service's current release, its health and its history.
 
 use async_trait::async_trait;
+use countersign_backend::{CallError, Output};
 use serde_json::{Map, Value, json};
 
-use super::choice::Health;
+use super::choice::PastHealth;
 use super::facts;
-use super::input::{input_schema, service};
+use super::input::{input_schema, service_name};
 use super::json::object;
 use super::platform::{Platform, ServiceState};
-use crate::action::AnyBackend;
 use crate::action::schema::closed;
-use crate::action::{Action, Offer};
-use crate::action::{Answered, Reporter};
-use crate::model::Ending;
-use crate::model::Plan;
-use crate::model::TargetNames;
+use crate::action::{Action, Answered, AnyBackend, Offer, Reporter};
+use crate::model::{Ending, Plan, TargetNames};
 use crate::settings::PlatformAction;
-use countersign_backend::{CallError, Output};
 
 const MAX_HISTORY: usize = 20;
 
@@ -28,9 +24,12 @@ pub(super) struct Status {
 pub(super) fn offer(platform: &dyn Platform) -> Offer {
     let text = json!({ "type": "string" });
     let release = |health: &[&str]| {
-        closed(
-            json!({ "revision": text, "image": text, "health": { "enum": health }, "detail": text }),
-        )
+        closed(json!({
+            "revision": text,
+            "image": text,
+            "health": { "enum": health },
+            "detail": text,
+        }))
     };
     Offer {
         description: "Shows a service's current release, its health, and the releases before it"
@@ -39,7 +38,11 @@ pub(super) fn offer(platform: &dyn Platform) -> Offer {
         result_schema: Some(closed(json!({
             "service": text,
             "current": release(&["healthy", "deploying", "unhealthy"]),
-            "history": { "type": "array", "items": release(&["healthy", "unknown", "unhealthy"]), "description": "Newest first" },
+            "history": {
+                "type": "array",
+                "items": release(&["healthy", "unknown", "unhealthy"]),
+                "description": "Newest first",
+            },
         }))),
         facts_schema: facts::schema_of_read(platform),
     }
@@ -84,11 +87,9 @@ impl Action for Status {
     }
 
     async fn plan(&self, _: &AnyBackend, plan: &mut Plan, _: &[String]) -> Result<(), Ending> {
-        plan.summary = format!("Read the status of {}", service(plan));
-        (plan.tool, plan.arguments) = (
-            self.platform.tools(PlatformAction::Status)[0].into(),
-            object(self.platform.look(service(plan))),
-        );
+        plan.summary = format!("Read the status of {}", service_name(plan));
+        plan.tool = self.platform.tools(PlatformAction::Status)[0].into();
+        plan.arguments = object(self.platform.status_arguments(service_name(plan)));
         Ok(())
     }
 
@@ -98,23 +99,33 @@ impl Action for Status {
         Answered { plan, answer, .. }: Answered<'_>,
         _: &dyn Reporter,
     ) -> Result<Value, Ending> {
-        let survey = self.platform.survey_from(backend, Output::from_value(answer)).await;
-        let ServiceState { current, condition: (health, detail), earlier, .. } =
-            survey.map_err(|error| {
+        let state = self.platform.state_from_status(backend, Output::from_value(answer)).await;
+        let ServiceState { current, health, health_detail: detail, earlier, .. } =
+            state.map_err(|error| {
                 let Ending { reason, text, .. } = error.into();
                 Ending::after_call(reason, text)
             })?;
         let history = earlier.iter().take(MAX_HISTORY).map(|(release, health)| {
             let (health, detail) = match health {
-                Health::Shown(why) => ("healthy", why),
-                Health::Presumed(why) => ("unknown", why),
-                Health::Bad(why) => ("unhealthy", why),
+                PastHealth::Shown(why) => ("healthy", why),
+                PastHealth::Presumed(why) => ("unknown", why),
+                PastHealth::Bad(why) => ("unhealthy", why),
             };
-            json!({ "revision": release.revision, "image": release.image, "health": health, "detail": detail })
+            json!({
+                "revision": release.revision,
+                "image": release.image,
+                "health": health,
+                "detail": detail,
+            })
         });
         Ok(json!({
-            "service": service(plan),
-            "current": { "revision": current.revision, "image": current.image, "health": health, "detail": detail },
+            "service": service_name(plan),
+            "current": {
+                "revision": current.revision,
+                "image": current.image,
+                "health": health,
+                "detail": detail,
+            },
             "history": history.collect::<Value>(),
         }))
     }

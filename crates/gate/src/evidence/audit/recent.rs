@@ -3,14 +3,14 @@
 use countersign_engine::gate_api::store::{AuditQuery, Store, StoreError};
 use countersign_protocol::Timestamp;
 
-use super::{AuditRecord, Kind};
+use super::record::{AuditRecord, Kind};
 
 const PAGE: usize = 1000;
 
 /// The records of one kind from some time on, newest first.
 pub(crate) struct Recent<'a> {
     store: &'a dyn Store,
-    /// Unset once there are no more.
+    /// The query for the next page. Unset once there are no more.
     next: Option<AuditQuery>,
     since: Option<Timestamp>,
 }
@@ -22,9 +22,13 @@ impl<'a> Recent<'a> {
         tenant: Option<&str>,
         since: Option<Timestamp>,
     ) -> Self {
-        let (kind, tenant) = (Some(kind.to_string()), tenant.map(Into::into));
-        let query =
-            AuditQuery { kind, tenant, newest_first: true, limit: PAGE, ..AuditQuery::default() };
+        let query = AuditQuery {
+            kind: Some(kind.to_string()),
+            tenant: tenant.map(Into::into),
+            newest_first: true,
+            limit: PAGE,
+            ..AuditQuery::default()
+        };
         Self { store, next: Some(query), since }
     }
 
@@ -32,10 +36,10 @@ impl<'a> Recent<'a> {
         let Some(query) = self.next.take() else { return Ok(None) };
         let rows = self.store.audit(query.clone()).await?;
         let mut records = rows.iter().map(AuditRecord::read).collect::<Result<Vec<_>, _>>()?;
-        records.retain(|it| Some(it.at) >= self.since);
+        records.retain(|record| Some(record.at) >= self.since);
         // Replicas' clocks differ a little, so only a whole page that is too old ends the search.
         if rows.len() == PAGE && !records.is_empty() {
-            self.next = Some(AuditQuery { after: rows.last().map(|it| it.number), ..query });
+            self.next = Some(AuditQuery { after: rows.last().map(|row| row.number), ..query });
         }
         Ok(Some(records))
     }

@@ -22,10 +22,10 @@ pub enum Kind {
     Decision,
     /// The intent to make the plan's call.
     Call,
-    /// That intent was taken back with the call unmade, since its checks had grown too old.
+    /// The intent was withdrawn before the call was made, because its checks had grown too old.
     Withdrawal,
     Ending,
-    /// A call or a vote was refused for want of a right.
+    /// A request or a vote was refused because its sender lacked the right.
     Refusal,
     Freeze,
     Thaw,
@@ -47,7 +47,10 @@ impl fmt::Display for Kind {
     }
 }
 
-/// This is a stored format, and a new member must be left out of the JSON when it is unset.
+/// One entry in the audit trail.
+///
+/// This is a stored format. A new member must be left out of the JSON when it is unset, or the MACs
+/// of older records would no longer match.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct AuditRecord {
@@ -64,7 +67,8 @@ pub struct AuditRecord {
     /// Makes a record with no task unique, so that a copy of it stands out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// The newest checkpoint when it was written, which can then go only if this record goes too.
+    /// The newest checkpoint when this record was written. That checkpoint then cannot be removed
+    /// unnoticed, unless this record is removed too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after: Option<CheckpointId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -76,7 +80,7 @@ pub struct AuditRecord {
 impl AuditRecord {
     pub(crate) fn new(kind: Kind, at: Timestamp, mut details: Value) -> Self {
         if let Value::Object(members) = &mut details {
-            members.retain(|_, it| !it.is_null());
+            members.retain(|_, value| !value.is_null());
         }
         Self {
             at,
@@ -101,6 +105,7 @@ impl AuditRecord {
         Self { tenant: tenant.into(), ..self }
     }
 
+    /// This record with its `mac` set, which covers every other member.
     pub(crate) fn authenticated(mut self, key: &MasterKey) -> Self {
         self.mac.clear();
         Self { mac: keyed_digest(key, "audit record", &self), ..self }
@@ -129,14 +134,13 @@ impl AuditRecord {
         self.details[name].as_str().unwrap_or_default()
     }
 
-    /// What happened, in a line. Parts of it are other parties' words.
+    /// What happened, in one line. It can quote other parties, so escape it before showing it.
     pub fn describe(&self) -> String {
-        let (by, detail) = (self.by.as_deref().unwrap_or_default(), |name| self.detail(name));
-        let after = |lead: &str, name| {
-            Some(detail(name))
-                .filter(|it| !it.is_empty())
-                .map(|it| format!("{lead}{it}"))
-                .unwrap_or_default()
+        let by = self.by.as_deref().unwrap_or_default();
+        let detail = |name| self.detail(name);
+        let after = |separator: &str, name| match detail(name) {
+            "" => String::new(),
+            text => format!("{separator}{text}"),
         };
         match self.kind {
             Kind::Request => format!("{} sent a message", detail("person")),

@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::checkpoint::CheckpointId;
 use super::record::AuditRecord;
 
-/// What the commit hook carries from one commit of a task to the next, in the head's `note`: where
-/// the chain ends, what is in it already, and what the receipt will cover.
+/// The state that the commit hook carries from one commit of a task to the next, in the head's
+/// `note`: where the task's audit chain ends, what has been audited, and what the receipt will
+/// cover.
 ///
 /// This is a stored format: only add members that have defaults.
 #[derive(Default, Serialize, Deserialize)]
@@ -58,8 +59,8 @@ impl TaskChain {
         }
     }
 
-    /// Adds records to the end of the chain in `write`, and saves itself in that write's head.
-    /// `after` is the newest checkpoint.
+    /// Adds `records` to `write` as the next links of the chain, and saves the chain's new state in
+    /// that write's head. `after` is the newest checkpoint.
     pub fn append(
         mut self,
         write: &mut TaskWrite,

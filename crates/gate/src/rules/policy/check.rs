@@ -1,4 +1,5 @@
-//! Holding a policy against the skills: what it reads must be there, and of the type it expects.
+//! Checking a policy against the skills' schemas: whatever a rule reads must exist, and have the
+//! type that the rule expects.
 
 use cedar_policy::Effect;
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use crate::rules::profile::{SkillProfile, SkillProfiles};
 
 /// What a rule's conditions do with the context.
 #[derive(Default)]
-struct Uses {
+struct ContextUse {
     /// Each path that is read, with the JSON type that it is compared with, if that is known.
     reads: Vec<(Vec<String>, Option<&'static str>)>,
     /// The paths that are tested with `has`.
@@ -19,7 +20,7 @@ struct Uses {
     reads_action: bool,
 }
 
-impl Uses {
+impl ContextUse {
     fn collect(&mut self, expression: &Value, compared_with: Option<&'static str>) {
         if let Some(path) = path(expression) {
             return self.reads.push((path, compared_with));
@@ -33,10 +34,8 @@ impl Uses {
             }
         }
         for (operator, operands) in expression.as_object().into_iter().flatten() {
-            let expected = match (
-                operator.as_str(),
-                operands["right"].get("Value").or(operands["left"].get("Value")),
-            ) {
+            let constant = operands["right"].get("Value").or(operands["left"].get("Value"));
+            let expected = match (operator.as_str(), constant) {
                 ("like", _) | ("==" | "!=", Some(Value::String(_))) => Some("string"),
                 ("<" | "<=" | ">" | ">=" | "==" | "!=", Some(Value::Number(_))) => Some("integer"),
                 ("==" | "!=", Some(Value::Bool(_))) => Some("boolean"),
@@ -49,67 +48,93 @@ impl Uses {
                 None => self.collect(operands, None),
             }
         }
-        expression.as_array().into_iter().flatten().for_each(|it| self.collect(it, None));
+        expression.as_array().into_iter().flatten().for_each(|item| self.collect(item, None));
     }
 }
 
-enum Found {
-    /// With its schema, and the shortest path to a member on the way that may be absent.
-    There(Value, Option<usize>),
-    /// With the length of the path to what is missing, and advice.
-    Missing(usize, String),
+/// What a skill's schemas say of a path below `context`.
+enum Lookup {
+    Present {
+        /// Null if the schemas allow the path without describing it.
+        schema: Value,
+        /// The length of the path up to its first optional member, if it has one.
+        optional_at: Option<usize>,
+    },
+    Missing {
+        /// The length of the path up to the member that does not exist.
+        at: usize,
+        advice: String,
+    },
 }
 
-fn look_up(skill: &SkillProfile, path: &[String]) -> Found {
-    let mut schema = &json!({ "properties": { "input": skill.input_schema, "facts": skill.facts_schema }, "required": ["input", "facts"], "additionalProperties": false });
-    let mut optional = None;
+/// Whether a schema's type is known, and is not the `expected` one. A number may be an integer.
+fn has_other_type(schema: &Value, expected: Option<&str>) -> bool {
+    match (schema["type"].as_str(), expected) {
+        (Some("number"), Some("integer")) => false,
+        (Some(actual), Some(expected)) => actual != expected,
+        _ => false,
+    }
+}
+
+fn look_up(skill: &SkillProfile, path: &[String]) -> Lookup {
+    let context = json!({
+        "properties": { "input": skill.input_schema, "facts": skill.facts_schema },
+        "required": ["input", "facts"],
+        "additionalProperties": false,
+    });
+    let mut schema = &context;
+    let mut optional_at = None;
     for (name, length) in path.iter().zip(1..) {
         let Some(member) = schema["properties"].get(name) else {
             let is_closed = schema["additionalProperties"] == false
-                || schema["type"].as_str().is_some_and(|it| it != "object");
-            let known = schema["properties"].as_object().into_iter().flat_map(|it| it.keys());
+                || schema["type"].as_str().is_some_and(|kind| kind != "object");
+            let known =
+                schema["properties"].as_object().into_iter().flat_map(|members| members.keys());
             return if is_closed {
-                Found::Missing(length, suggest(name, known))
+                Lookup::Missing { at: length, advice: suggest(name, known) }
             } else {
-                Found::There(Value::Null, optional)
+                Lookup::Present { schema: Value::Null, optional_at }
             };
         };
-        if !schema["required"].as_array().is_some_and(|it| it.contains(&json!(name))) {
-            optional.get_or_insert(length);
+        if !schema["required"].as_array().is_some_and(|required| required.contains(&json!(name))) {
+            optional_at.get_or_insert(length);
         }
         schema = member;
     }
-    Found::There(schema.clone(), optional)
+    Lookup::Present { schema: schema.clone(), optional_at }
+}
+
+/// The skills that a rule's `action` scope covers. The rule is in Cedar's JSON form.
+fn covered_skills<'a>(rule: &Value, skills: &'a SkillProfiles) -> Vec<&'a SkillProfile> {
+    let action = &rule["action"];
+    let named = action["entities"]
+        .as_array()
+        .map_or(std::slice::from_ref(&action["entity"]), Vec::as_slice);
+    let is_covered = |skill: &&SkillProfile| {
+        action["op"] == "All" || named.iter().any(|entity| entity["id"] == *skill.id)
+    };
+    skills.values().map(|skill| &**skill).filter(is_covered).collect()
 }
 
 impl Policy {
+    /// The warnings from loading, and all that is wrong with the rules for these skills, in the
+    /// order of the file.
     pub(crate) fn check(&self, skills: &SkillProfiles) -> Vec<Finding> {
-        let (mut findings, mut permitted) = (self.warnings.clone(), Vec::new());
+        let mut findings = self.warnings.clone();
+        let mut permitted = Vec::new();
         for rule in self.rules.policies() {
-            let (form, offset) =
-                (rule.to_json().unwrap_or_default(), self.details[rule.id()].offset);
-            let action = &form["action"];
-            let named = action["entities"]
-                .as_array()
-                .map_or(std::slice::from_ref(&action["entity"]), Vec::as_slice);
-            let covered: Vec<_> = skills
-                .values()
-                .map(|skill| &**skill)
-                .filter(|skill| {
-                    action["op"] == "All" || named.iter().any(|it| it["id"] == *skill.id)
-                })
-                .collect();
-            let mut uses = Uses::default();
-            uses.collect(&form["conditions"], None);
-            for (error, problem, advice) in uses.faults(&covered) {
-                let finding = Finding { offset, error, problem, advice };
+            let json = rule.to_json().unwrap_or_default();
+            let covered = covered_skills(&json, skills);
+            let mut context_use = ContextUse::default();
+            context_use.collect(&json["conditions"], None);
+            for finding in context_use.findings(&covered, self.details[rule.id()].offset) {
                 if !findings.contains(&finding) {
                     findings.push(finding);
                 }
             }
-            permitted.extend(
-                covered.into_iter().filter(|_| rule.effect() == Effect::Permit).map(|it| &it.id),
-            );
+            if rule.effect() == Effect::Permit {
+                permitted.extend(covered.into_iter().map(|skill| &skill.id));
+            }
         }
         findings.extend(skills.keys().filter(|id| !permitted.contains(id)).map(|id| Finding {
             offset: 0,
@@ -117,36 +142,62 @@ impl Policy {
             problem: format!("no rule permits {id}, so every request for it is rejected"),
             advice: "add a `permit`, or remove the skill".into(),
         }));
-        findings.sort_by_key(|it| it.offset);
+        findings.sort_by_key(|finding| finding.offset);
         findings
     }
 }
 
-impl Uses {
-    /// Whether each is an error, the problem, and the advice.
-    fn faults(&self, skills: &[&SkillProfile]) -> Vec<(bool, String, String)> {
-        let mut faults = Vec::new();
+impl ContextUse {
+    /// What is wrong with each path that the rule at `offset` uses, for each of its skills.
+    fn findings(&self, skills: &[&SkillProfile], offset: usize) -> Vec<Finding> {
+        let read = self.reads.iter().map(|(path, expected)| (path, *expected));
         let tested = self.tests.iter().map(|path| (path, None));
-        for (path, expected) in self.reads.iter().map(|(path, it)| (path, *it)).chain(tested) {
-            let name = format!("context.{}", path.join("."));
-            let is_tested = |length: usize| self.tests.iter().any(|it| it[..] == path[..length]);
-            let found: Vec<_> =
-                skills.iter().map(|skill| (&skill.id, look_up(skill, path))).collect();
-            let is_nowhere = found.iter().all(|(_, it)| matches!(it, Found::Missing(..)));
-            faults.extend(found.into_iter().filter_map(|(skill, found)| match found {
-                Found::Missing(_, advice) if is_nowhere => Some((true, format!("{skill} has no {name}"), advice)),
-                Found::Missing(length, _) if !is_tested(length) && !self.reads_action => {
-                    Some((true, format!("{skill} has no {name}, so this rule can reject its requests with POLICY_ERROR"), "name the actions that the rule is for, or test with `has` first".into()))
-                }
-                Found::There(schema, _) if schema["type"].as_str().zip(expected).is_some_and(|(is, used)| is != used && (is, used) != ("number", "integer")) => {
-                    Some((true, format!("{name} of {skill} is of type {}, and the rule takes it for {:?}", schema["type"], expected?), "compare it with a value of its own type".into()))
-                }
-                Found::There(_, Some(length)) if !is_tested(length) => {
-                    Some((false, format!("{name} is optional in {skill}, and a request without it is rejected with POLICY_ERROR"), "test with `has` first".into()))
-                }
-                _ => None,
-            }));
-        }
-        faults
+        read.chain(tested)
+            .flat_map(|(path, expected)| self.check_path(path, expected, skills, offset))
+            .collect()
+    }
+
+    fn check_path(
+        &self,
+        path: &[String],
+        expected: Option<&str>,
+        skills: &[&SkillProfile],
+        offset: usize,
+    ) -> Vec<Finding> {
+        let name = format!("context.{}", path.join("."));
+        let is_tested = |length: usize| self.tests.iter().any(|test| test[..] == path[..length]);
+        let error = |problem, advice| Finding { offset, error: true, problem, advice };
+        let lookups: Vec<_> =
+            skills.iter().map(|skill| (&skill.id, look_up(skill, path))).collect();
+        let is_nowhere = lookups.iter().all(|(_, lookup)| matches!(lookup, Lookup::Missing { .. }));
+        let findings = lookups.into_iter().filter_map(|(skill, lookup)| match lookup {
+            Lookup::Missing { advice, .. } if is_nowhere => {
+                Some(error(format!("{skill} has no {name}"), advice))
+            }
+            Lookup::Missing { at, .. } if !is_tested(at) && !self.reads_action => {
+                let problem = format!(
+                    "{skill} has no {name}, so this rule can reject its requests with POLICY_ERROR"
+                );
+                let advice = "name the actions that the rule is for, or test with `has` first";
+                Some(error(problem, advice.into()))
+            }
+            Lookup::Present { schema, .. } if has_other_type(&schema, expected) => {
+                let problem = format!(
+                    "{name} of {skill} is of type {}, and the rule takes it for {:?}",
+                    schema["type"], expected?
+                );
+                Some(error(problem, "compare it with a value of its own type".into()))
+            }
+            Lookup::Present { optional_at: Some(at), .. } if !is_tested(at) => {
+                let problem = format!(
+                    "{name} is optional in {skill}, and a request without it is \
+                     rejected with POLICY_ERROR"
+                );
+                let advice = "test with `has` first".into();
+                Some(Finding { offset, error: false, problem, advice })
+            }
+            _ => None,
+        });
+        findings.collect()
     }
 }

@@ -1,7 +1,7 @@
-//! What a policy makes of a request before the gate has read anything for it.
+//! Partial evaluation: what a rule can still come to while some of the request is unread.
 //!
-//! Each rule is taken apart at its `&&`, `||`, `!` and `if`. Cedar evaluates the parts that need
-//! nothing unread, and any other part may be true or false.
+//! Each rule is split at its `&&`, `||`, `!` and `if`. Cedar evaluates the parts that need nothing
+//! unread, and any other part is taken to be either true or false.
 
 use cedar_policy::{Authorizer, Decision, Entities, PolicySet, Request};
 use serde_json::{Value, json};
@@ -10,11 +10,12 @@ use serde_json::{Value, json};
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Unread<'a> {
     pub facts: &'a [&'a str],
-    /// The member of the input that names the target, while the target's other spelling is unknown.
+    /// The member of the input that names the target. Set while only one of the target's id and
+    /// name is known.
     pub target_argument: Option<&'a str>,
 }
 
-/// The ways in which an expression can come out.
+/// The results that an expression may still have: true, false or an error.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Possible {
     pub holds: bool,
@@ -37,19 +38,22 @@ impl Possible {
     }
 }
 
-/// Whether one rule applies.
+/// A rule's scope and conditions, as a tree of `if`s over tests.
 pub(super) enum Condition {
     Constant(bool),
     If(Box<[Condition; 3]>),
     Test(Box<Test>),
 }
 
+/// An expression that is not split further.
 pub(super) struct Test {
-    /// A policy of one `permit` that has only this test. Unset if Cedar would not take it back.
-    alone: Option<PolicySet>,
+    /// A policy of one `permit` that has only this test. Unset if Cedar could not build one, and
+    /// then the test may be either true or false.
+    as_policy: Option<PolicySet>,
     /// The paths below `context` that it reads. The resource is the path `["resource"]`.
     reads: Vec<Vec<String>>,
-    /// Whether it compares with a constant, so that if it holds for one spelling, it holds.
+    /// Whether it is an `==` with a constant. If that is true of either the target's id or its
+    /// name, it is true of the target.
     is_equality: bool,
 }
 
@@ -57,12 +61,12 @@ impl Condition {
     /// From a rule in Cedar's JSON form.
     pub fn of(rule: &Value) -> Self {
         let scope = |names: &[&str], reads| {
-            let mut alone = permit(json!([]));
-            names.iter().for_each(|name| alone[name] = rule[name].clone());
-            Self::Test(Box::new(Test { alone: policy(alone), reads, is_equality: true }))
+            let mut as_policy = permit(json!([]));
+            names.iter().for_each(|name| as_policy[name] = rule[name].clone());
+            Self::Test(Box::new(Test { as_policy: policy(as_policy), reads, is_equality: true }))
         };
         let names_a_target = rule["resource"]["op"] != "All";
-        let target = names_a_target.then(|| vec!["resource".to_owned()]).into_iter().collect();
+        let target = if names_a_target { vec![vec!["resource".to_owned()]] } else { Vec::new() };
         let clauses = rule["conditions"].as_array().into_iter().flatten().map(|clause| {
             let body = Self::of_expression(&clause["body"]);
             if clause["kind"] == "unless" { body.negated() } else { body }
@@ -80,14 +84,14 @@ impl Condition {
             }
             Some("!") => part("!", "arg").negated(),
             Some(name @ "if-then-else") => {
-                Self::If(["if", "then", "else"].map(|it| part(name, it)).into())
+                Self::If(["if", "then", "else"].map(|branch| part(name, branch)).into())
             }
             _ => {
                 let mut reads = Vec::new();
                 collect_reads(expression, &mut reads);
                 let equality = &expression["=="];
                 Self::Test(Box::new(Test {
-                    alone: policy(permit(json!([{ "kind": "when", "body": expression }]))),
+                    as_policy: policy(permit(json!([{ "kind": "when", "body": expression }]))),
                     reads,
                     is_equality: ["left", "right"]
                         .iter()
@@ -105,6 +109,7 @@ impl Condition {
         Self::If([self, Self::Constant(false), Self::Constant(true)].into())
     }
 
+    /// Whether any part of it depends on something unread.
     pub fn needs(&self, unread: Unread) -> bool {
         match self {
             Self::Constant(_) => false,
@@ -132,7 +137,7 @@ impl Condition {
 }
 
 impl Test {
-    /// Whether it reads this path, something within it, or something that holds it.
+    /// Whether it reads this path, one of its descendants or one of its ancestors.
     fn touches(&self, path: &[&str]) -> bool {
         self.reads.iter().any(|read| read.iter().zip(path).all(|(ours, theirs)| ours == theirs))
     }
@@ -149,10 +154,10 @@ impl Test {
 
     fn possible(&self, request: &Request, entities: &Entities, unread: Unread) -> Possible {
         let either = Possible::HOLDS.or(Possible::FAILS);
-        let Some(alone) = self.alone.as_ref().filter(|_| !self.needs_facts(unread)) else {
+        let Some(as_policy) = self.as_policy.as_ref().filter(|_| !self.needs_facts(unread)) else {
             return either;
         };
-        let response = Authorizer::new().is_authorized(request, alone, entities);
+        let response = Authorizer::new().is_authorized(request, as_policy, entities);
         let found = match response.decision() {
             Decision::Allow => Possible::HOLDS,
             Decision::Deny if response.diagnostics().errors().next().is_some() => Possible::ERRS,
@@ -165,7 +170,13 @@ impl Test {
 
 fn permit(conditions: Value) -> Value {
     let all = json!({ "op": "All" });
-    json!({ "effect": "permit", "principal": all, "action": all, "resource": all, "conditions": conditions })
+    json!({
+        "effect": "permit",
+        "principal": all,
+        "action": all,
+        "resource": all,
+        "conditions": conditions,
+    })
 }
 
 fn policy(rule: Value) -> Option<PolicySet> {

@@ -42,8 +42,8 @@ pub(crate) fn of(plan: &Plan) -> Result<Context, Error> {
 fn record(members: &Map<String, Value>) -> Result<Expression, Error> {
     let members = members
         .iter()
-        .filter(|(_, it)| !it.is_null())
-        .map(|(name, it)| Ok((name.clone(), value(it)?)));
+        .filter(|(_, member)| !member.is_null())
+        .map(|(name, member)| Ok((name.clone(), value(member)?)));
     Ok(Expression::new_record(members.collect::<Result<Vec<_>, Error>>()?)?)
 }
 
@@ -53,10 +53,14 @@ fn value(json: &Value) -> Result<Expression, Error> {
         Value::String(text) => Expression::new_string(text.clone()),
         Value::Object(members) => record(members)?,
         Value::Array(items) => Expression::new_set(
-            items.iter().filter(|it| !it.is_null()).map(value).collect::<Result<Vec<_>, _>>()?,
+            items
+                .iter()
+                .filter(|item| !item.is_null())
+                .map(value)
+                .collect::<Result<Vec<_>, _>>()?,
         ),
-        // A number that fits neither type becomes text: comparing it is then an error, which denies.
-        // Rounding it or leaving it out could slip past a `forbid`.
+        // A number that fits neither type becomes text: comparing it is then an error, which
+        // denies. Rounding it or leaving it out could slip past a `forbid`.
         number => match (number.as_i64(), number.as_f64().and_then(decimal)) {
             (Some(integer), _) => Expression::new_long(integer),
             (None, Some(decimal)) => Expression::new_decimal(decimal),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use cedar_policy::{Effect, PolicySet};
+use cedar_policy::{Effect, EntityUid, PolicySet};
 use countersign_trust::digest;
 use miette::Diagnostic;
 
@@ -14,7 +14,7 @@ use crate::rules::seats::Seats;
 const ANNOTATIONS: [&str; 3] = ["approval", "channels", "id"];
 const ENTITY_TYPES: [&str; 4] = ["Caller", "Group", "Action", "Target"];
 
-/// A mistake in a policy, with the byte offset that it is at.
+/// An error that stops a policy from loading, with its byte offset in the file.
 #[derive(Debug, thiserror::Error)]
 #[error("{problem}")]
 pub struct PolicyError {
@@ -23,7 +23,7 @@ pub struct PolicyError {
     pub advice: String,
 }
 
-/// What the config defines, and so what a policy can mean.
+/// The names that the config defines, and that a policy can therefore refer to.
 #[derive(Default)]
 pub struct KnownNames<'a> {
     pub skills: Vec<&'a str>,
@@ -31,83 +31,91 @@ pub struct KnownNames<'a> {
     pub groups: Vec<&'a str>,
     /// The groups that have an approver.
     pub staffed: Vec<&'a str>,
-    /// A provider's callers and groups are known only from its tokens.
+    /// Whether there is an identity provider. Its callers and groups are known only from its
+    /// tokens, so they cannot be checked here.
     pub has_providers: bool,
 }
 
-impl KnownNames<'_> {
-    /// A problem and its advice, for each group of these seats that nobody is in.
-    fn unstaffed(&self, seats: &Seats) -> Vec<(String, String)> {
-        let empty = seats.groups().filter(|it| !self.has_providers && !self.staffed.contains(it));
-        empty
-            .map(|it| (format!("the group {it:?} has no approver"), suggest(it, &self.staffed)))
-            .collect()
+/// Something in a rule that may be wrong, but does not stop the policy from loading.
+struct Warning {
+    problem: String,
+    advice: String,
+}
+
+/// An error in one rule, not yet located in the file.
+struct RuleError {
+    /// The text in the rule that the error points at.
+    at: String,
+    problem: String,
+    advice: String,
+}
+
+impl RuleError {
+    fn new(at: impl Into<String>, problem: impl Into<String>, advice: impl Into<String>) -> Self {
+        Self { at: at.into(), problem: problem.into(), advice: advice.into() }
     }
 
-    /// The same for a guard's or a freeze's seats. Those that cannot be read are refused elsewhere.
+    /// `rule` is the rule's text, and `source` the file's.
+    fn locate(self, rule: &str, source: &str) -> PolicyError {
+        let offset = source.find(rule).map_or(0, |start| start + rule.find(&self.at).unwrap_or(0));
+        PolicyError { offset, problem: self.problem, advice: self.advice }
+    }
+}
+
+impl KnownNames<'_> {
+    /// A warning for each group of these seats that has no approver.
+    fn unstaffed(&self, seats: &Seats) -> Vec<Warning> {
+        let empty =
+            seats.groups().filter(|group| !self.has_providers && !self.staffed.contains(group));
+        let warn = |group| Warning {
+            problem: format!("the group {group:?} has no approver"),
+            advice: suggest(group, &self.staffed),
+        };
+        empty.map(warn).collect()
+    }
+
+    /// A problem and its advice, for each group of a guard's or a freeze's seats that has no
+    /// approver. Seats that cannot be parsed give none, since they are refused elsewhere.
     pub fn warnings_about(&self, seats: &str) -> Vec<(String, String)> {
-        seats.parse().map(|it| self.unstaffed(&it)).unwrap_or_default()
+        let warnings = seats.parse().map(|seats| self.unstaffed(&seats)).unwrap_or_default();
+        warnings.into_iter().map(|Warning { problem, advice }| (problem, advice)).collect()
     }
 }
 
 impl Policy {
     pub fn parse(source: &str, names: &KnownNames) -> Result<Self, PolicyError> {
-        let rules: PolicySet = source.parse().map_err(|error: cedar_policy::ParseErrors| {
-            let label = error.labels().and_then(|mut labels| labels.next());
-            let advice = error
-                .help()
-                .map(|it| it.to_string())
-                .or(label.as_ref().and_then(|it| it.label().map(Into::into)));
-            PolicyError {
-                offset: label.map_or(0, |it| it.offset()),
-                problem: error.to_string(),
-                advice: advice
-                    .unwrap_or("a rule looks like `permit (principal, action, resource);`".into()),
-            }
-        })?;
-        let locate = |rule: String, word: &str, problem: String, advice: String| {
-            let offset = source.find(&rule).map_or(0, |start| start + rule.find(word).unwrap_or(0));
-            PolicyError { offset, problem, advice }
-        };
+        let rules: PolicySet = source.parse().map_err(|errors| syntax_error(&errors))?;
         if let Some(template) = rules.templates().next() {
-            return Err(locate(
-                template.to_string(),
-                "?",
-                "a template never applies".into(),
-                "name the caller or target in place of the `?` slot".into(),
-            ));
+            let advice = "name the caller or target in place of the `?` slot";
+            let error = RuleError::new("?", "a template never applies", advice);
+            return Err(error.locate(&template.to_string(), source));
         }
-        let (mut details, mut findings) = (HashMap::new(), Vec::new());
+        let mut details = HashMap::new();
+        let mut warnings = Vec::new();
         for rule in rules.policies() {
-            let mut warnings = Vec::new();
-            let seats = check(rule, names, &mut warnings).map_err(|(word, problem, advice)| {
-                locate(rule.to_string(), &word, problem, advice)
-            })?;
-            let offset = source.find(&rule.to_string()).unwrap_or(0);
-            warnings.extend(seats.iter().flat_map(|it| names.unstaffed(it)));
-            findings.extend(warnings.into_iter().map(|(problem, advice)| Finding {
-                offset,
-                error: false,
-                problem,
-                advice,
-            }));
+            let text = rule.to_string();
+            let (seats, rule_warnings) =
+                check_rule(rule, names).map_err(|error| error.locate(&text, source))?;
+            let offset = source.find(&text).unwrap_or(0);
+            for Warning { problem, advice } in rule_warnings {
+                warnings.push(Finding { offset, error: false, problem, advice });
+            }
             let line = || format!("line {}", source[..offset].matches('\n').count() + 1);
             let name = rule.annotation("id").map_or_else(line, Into::into);
-            details.insert(
-                rule.id().clone(),
-                RuleDetails { name, offset, seats, condition: condition(rule) },
-            );
+            let condition = condition(rule);
+            details.insert(rule.id().clone(), RuleDetails { name, offset, seats, condition });
         }
         let version = digest::of(&source.lines().collect::<Vec<_>>());
-        Ok(Self { source: source.into(), rules, details, warnings: findings, version })
+        Ok(Self { source: source.into(), rules, details, warnings, version })
     }
 
-    /// This policy with a target's name wherever it quotes that target's id, if it does anywhere.
+    /// A copy of this policy in which each quoted id of the target is replaced by its name. `None`
+    /// if the policy never quotes that id.
     pub(super) fn with_name_for_id(&self, TargetNames { id, name }: &TargetNames) -> Option<Self> {
         let [id, name] = [id, name].map(|text| format!("\"{}\"", text.escape_default()));
         let source = self.source.contains(&id).then(|| self.source.replace(&id, &name))?;
         let rules: PolicySet = source.parse().ok()?;
-        // Cedar numbers rules in their order, so each has the id that it had.
+        // Cedar numbers rules by position, so each rule has the same id in the copy.
         let details = rules.policies().map(|rule| {
             let RuleDetails { name, offset, seats, .. } = self.details.get(rule.id())?;
             let (name, seats) = (name.clone(), seats.clone());
@@ -125,88 +133,103 @@ fn condition(rule: &cedar_policy::Policy) -> Condition {
     Condition::of(&rule.to_json().unwrap_or_default())
 }
 
-/// A rule's seats; or the word at fault, the problem and the advice.
-fn check(
+fn syntax_error(errors: &cedar_policy::ParseErrors) -> PolicyError {
+    let label = errors.labels().and_then(|mut labels| labels.next());
+    let help = errors.help().map(|help| help.to_string());
+    let advice = help.or(label.as_ref().and_then(|label| label.label().map(Into::into)));
+    PolicyError {
+        offset: label.map_or(0, |label| label.offset()),
+        problem: errors.to_string(),
+        advice: advice
+            .unwrap_or("a rule looks like `permit (principal, action, resource);`".into()),
+    }
+}
+
+/// Checks a rule's annotations and names. Returns the seats that it asks for, and its warnings.
+fn check_rule(
     rule: &cedar_policy::Policy,
     names: &KnownNames,
-    warnings: &mut Vec<(String, String)>,
-) -> Result<Option<Seats>, (String, String, String)> {
+) -> Result<(Option<Seats>, Vec<Warning>), RuleError> {
     if let Some((name, _)) = rule.annotations().find(|(name, _)| !ANNOTATIONS.contains(name)) {
-        return Err((
-            format!("@{name}"),
-            format!("unknown annotation `@{name}`"),
-            suggest(name, ANNOTATIONS),
-        ));
+        let problem = format!("unknown annotation `@{name}`");
+        return Err(RuleError::new(format!("@{name}"), problem, suggest(name, ANNOTATIONS)));
     }
+    let mut warnings = Vec::new();
     for entity in rule.entity_literals() {
-        let (kind, id) = (entity.type_name().to_string(), entity.id().unescaped());
-        if !ENTITY_TYPES.contains(&kind.as_str()) {
-            return Err((
-                format!("{kind}::"),
-                format!("unknown entity type `{kind}`"),
-                suggest(&kind, ENTITY_TYPES),
-            ));
-        }
-        let (what, known) = match kind.as_str() {
-            "Action" => ("skill", &names.skills),
-            "Caller" => ("identity", &names.callers),
-            "Group" => ("group", &names.groups),
-            _ => continue,
-        };
-        if known.contains(&id) {
-            continue;
-        }
-        // A rule may outlive a caller or wait for a group, but a near miss is a typo that lifts the rule.
-        let is_near = |name: &&str| {
-            strsim::damerau_levenshtein(&name.to_lowercase(), &id.to_lowercase()) <= 1
-        };
-        let may_be_a_providers = names.has_providers && (kind == "Group" || id.contains('#'));
-        if kind == "Action" || !may_be_a_providers && known.iter().any(is_near) {
-            return Err((
-                entity.to_string(),
-                format!("there is no {what} {id:?}"),
-                suggest(id, known),
-            ));
-        }
-        if !may_be_a_providers || known.iter().any(is_near) {
-            warnings.push((format!("the config has no {what} {id:?}"), suggest(id, known)));
-        }
+        warnings.extend(check_entity(&entity, names)?);
     }
-    let channels = rule
-        .annotation("channels")
-        .map(channels)
-        .transpose()
-        .map_err(|(problem, advice)| ("@channels".into(), problem, advice))?;
-    let Some(text) = rule.annotation("approval") else {
-        let alone = |_| {
-            Err((
-                "@channels".into(),
-                "`@channels` limits approvals, and this rule asks for none".into(),
-                "add `@approval`".into(),
-            ))
-        };
-        return channels.map_or(Ok(None), alone);
+    let seats = parse_seats(rule)?;
+    warnings.extend(seats.iter().flat_map(|seats| names.unstaffed(seats)));
+    Ok((seats, warnings))
+}
+
+/// Checks that an entity that a rule names is in the config.
+///
+/// An unknown skill is an error. An unknown caller or group is only a warning, since a rule may
+/// outlive a caller or be written before its group. But a name one edit from a known one is an
+/// error, since that is a typo which would disable the rule. A name that could come from an
+/// identity provider is judged one level more leniently.
+fn check_entity(entity: &EntityUid, names: &KnownNames) -> Result<Option<Warning>, RuleError> {
+    let kind = entity.type_name().to_string();
+    let id = entity.id().unescaped();
+    if !ENTITY_TYPES.contains(&kind.as_str()) {
+        let problem = format!("unknown entity type `{kind}`");
+        return Err(RuleError::new(format!("{kind}::"), problem, suggest(&kind, ENTITY_TYPES)));
+    }
+    let (what, known) = match kind.as_str() {
+        "Action" => ("skill", &names.skills),
+        "Caller" => ("identity", &names.callers),
+        "Group" => ("group", &names.groups),
+        _ => return Ok(None),
     };
-    let at_annotation =
-        |problem: String, advice: &str| ("@approval".into(), problem, advice.into());
+    if known.contains(&id) {
+        return Ok(None);
+    }
+    let is_near_miss = known
+        .iter()
+        .any(|name| strsim::damerau_levenshtein(&name.to_lowercase(), &id.to_lowercase()) <= 1);
+    let may_be_from_provider = names.has_providers && (kind == "Group" || id.contains('#'));
+    if kind == "Action" || !may_be_from_provider && is_near_miss {
+        let problem = format!("there is no {what} {id:?}");
+        return Err(RuleError::new(entity.to_string(), problem, suggest(id, known)));
+    }
+    Ok((!may_be_from_provider || is_near_miss).then(|| Warning {
+        problem: format!("the config has no {what} {id:?}"),
+        advice: suggest(id, known),
+    }))
+}
+
+/// The seats of a rule's `@approval`, limited to its `@channels`.
+fn parse_seats(rule: &cedar_policy::Policy) -> Result<Option<Seats>, RuleError> {
+    let channels = rule.annotation("channels").map(parse_channels).transpose()?;
+    let Some(text) = rule.annotation("approval") else {
+        if channels.is_some() {
+            let problem = "`@channels` limits approvals, and this rule asks for none";
+            return Err(RuleError::new("@channels", problem, "add `@approval`"));
+        }
+        return Ok(None);
+    };
+    let error = |problem: String, advice: &str| RuleError::new("@approval", problem, advice);
     if rule.effect() == Effect::Forbid {
-        return Err(at_annotation(
-            "a `forbid` cannot be approved".into(),
-            "put `@approval` on a `permit`",
-        ));
+        return Err(error("a `forbid` cannot be approved".into(), "put `@approval` on a `permit`"));
     }
     let advice =
         "write seats as `[N of] GROUP`, joined by `and`: @approval(\"2 of sre and guardrail\")";
-    let seats: Seats = text.parse().map_err(|problem| at_annotation(problem, advice))?;
-    Ok(Some(channels.iter().fold(seats, Seats::only_by)))
+    let seats: Seats = text.parse().map_err(|problem| error(problem, advice))?;
+    Ok(Some(match &channels {
+        Some(channels) => seats.only_by(channels),
+        None => seats,
+    }))
 }
 
-/// Reads names joined by commas; or gives the problem and the advice.
-fn channels(text: &str) -> Result<BTreeSet<Channel>, (String, String)> {
-    let names = Channel::ALL.map(|it| it.to_string());
+/// Parses the names of channels, joined by commas.
+fn parse_channels(text: &str) -> Result<BTreeSet<Channel>, RuleError> {
+    let names = Channel::ALL.map(|channel| channel.to_string());
     let find = |name: &str| {
-        let found = Channel::ALL.into_iter().find(|it| it.to_string() == name);
-        found.ok_or_else(|| (format!("{name:?} is not a channel"), suggest(name, &names)))
+        let found = Channel::ALL.into_iter().find(|channel| channel.to_string() == name);
+        found.ok_or_else(|| {
+            RuleError::new("@channels", format!("{name:?} is not a channel"), suggest(name, &names))
+        })
     };
     text.split(',').map(str::trim).map(find).collect()
 }

@@ -1,18 +1,19 @@
-//! What a service's deploys say. These rules are pure.
+//! Reading releases and their health out of a service's deploys. No I/O.
 
 use std::collections::HashMap;
 
+use countersign_backend::{CallError, Output};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::action::deploy::choice::{Health, Release};
+use crate::action::deploy::choice::{PastHealth, Release};
 use crate::action::deploy::json::{count, text};
-use crate::action::deploy::platform::{Condition, ServiceState};
-use countersign_backend::{CallError, Output};
+use crate::action::deploy::platform::{CurrentHealth, ServiceState};
 
 /// The triggers of a deploy that applies new settings.
 const SETTINGS_TRIGGERS: [&str; 2] = ["service_updated", "blueprint_sync"];
-/// In an identity, this parts what runs from the deploy that last changed its settings.
+/// Separates the two halves of an identity: what runs, and the deploy that last changed its
+/// settings.
 const WITH_SETTINGS: char = '+';
 
 #[derive(Deserialize)]
@@ -39,7 +40,7 @@ impl Deploy {
         text(&self.image["ref"])
     }
 
-    /// What that name led to. Empty until the deploy has been live.
+    /// The digest that the reference resolved to. Empty until the deploy has been live.
     pub fn digest(&self) -> &str {
         text(&self.image["sha"])
     }
@@ -70,7 +71,7 @@ impl Deploy {
     }
 
     pub fn is_rollback(&self) -> bool {
-        self.rollback_of.as_ref().is_some_and(|it| !it.is_empty())
+        self.rollback_of.as_ref().is_some_and(|target| !target.is_empty())
     }
 
     pub fn changes_settings(&self) -> bool {
@@ -99,11 +100,11 @@ pub(super) fn digest_of(release: &Release) -> Option<&str> {
     release.identity.split(WITH_SETTINGS).next().filter(|runs| runs.starts_with("sha256:"))
 }
 
-pub(super) fn read<T: for<'a> Deserialize<'a>>(
+pub(super) fn parse<T: for<'a> Deserialize<'a>>(
     value: Option<&Value>,
     tool: &str,
 ) -> Result<T, CallError> {
-    value.and_then(|it| T::deserialize(it).ok()).ok_or_else(|| {
+    value.and_then(|value| T::deserialize(value).ok()).ok_or_else(|| {
         CallError::Failed(format!(
             "the answer of {tool} does not have the shape that bex documents"
         ))
@@ -111,21 +112,23 @@ pub(super) fn read<T: for<'a> Deserialize<'a>>(
 }
 
 /// A list that some versions of bex wrap in an object, under `name`.
-pub(super) fn listed(answer: &Output, name: &str) -> Result<Vec<Value>, CallError> {
-    read(
-        answer.leading_json().as_ref().map(|it| it.get(name).unwrap_or(it)),
+pub(super) fn parse_list(answer: &Output, name: &str) -> Result<Vec<Value>, CallError> {
+    parse(
+        answer.leading_json().as_ref().map(|json| json.get(name).unwrap_or(json)),
         &format!("list_{name}"),
     )
 }
 
-/// The deploys of `records`, which are newest first.
+/// Parses a service's deploys, which are newest first, and works out the settings that each ran
+/// with.
 ///
-/// Changed settings stay saved whatever becomes of their deploy, and every later one applies them.
-/// A rollback alone runs with others: those of its target.
+/// A change of settings stays saved even if its deploy fails, and every later deploy applies it.
+/// The exception is a rollback, which runs with the settings of its target.
 pub(super) fn history(records: &[Value]) -> Result<Vec<Deploy>, CallError> {
-    let deploys = records.iter().map(|record| read(Some(record), "list_deploys"));
+    let deploys = records.iter().map(|record| parse(Some(record), "list_deploys"));
     let mut deploys: Vec<Deploy> = deploys.collect::<Result<_, _>>()?;
-    let (mut saved, mut ran_with) = (None, HashMap::new());
+    let mut saved = None;
+    let mut ran_with = HashMap::new();
     for deploy in deploys.iter_mut().rev() {
         if deploy.changes_settings() {
             saved = Some(deploy.id.clone());
@@ -139,32 +142,39 @@ pub(super) fn history(records: &[Value]) -> Result<Vec<Deploy>, CallError> {
     Ok(deploys)
 }
 
-/// A deploy that has moved on a step since the plan is shipping, and may be someone's hotfix.
-pub(super) fn state(deploys: &[Deploy]) -> Value {
+/// A plan's snapshot of the deploys. It includes the status of each open one, so the plan goes
+/// stale if one advances: that deploy is shipping, and may be someone's hotfix.
+pub(super) fn snapshot(deploys: &[Deploy]) -> Value {
     let open: Vec<_> = deploys
         .iter()
-        .filter(|it| it.is_open())
+        .filter(|deploy| deploy.is_open())
         .map(|deploy| format!("{} {}", deploy.id, deploy.status))
         .collect();
-    json!({ "latest": deploys.first().map(|it| &it.id), "live": live(deploys).map(|it| &it.id), "open": open })
+    json!({
+        "latest": deploys.first().map(|deploy| &deploy.id),
+        "live": live(deploys).map(|deploy| &deploy.id),
+        "open": open,
+    })
 }
 
 pub(super) fn live(deploys: &[Deploy]) -> Option<&Deploy> {
     deploys.iter().find(|deploy| deploy.status == "live")
 }
 
-fn condition(current: &Deploy, deploys: &[Deploy]) -> (Condition, String) {
-    match (deploys.iter().find(|it| it.is_open()), deploys.first()) {
-        (Some(open), _) => (Condition::Deploying, format!("deploy {} is {}", open.id, open.status)),
+fn current_health(current: &Deploy, deploys: &[Deploy]) -> (CurrentHealth, String) {
+    match (deploys.iter().find(|deploy| deploy.is_open()), deploys.first()) {
+        (Some(open), _) => {
+            (CurrentHealth::Deploying, format!("deploy {} is {}", open.id, open.status))
+        }
         _ if current.status != "live" => (
-            Condition::Unhealthy,
+            CurrentHealth::Unhealthy,
             format!("no deploy is live; {} is {}", current.id, current.status),
         ),
         (_, Some(newest)) if newest.id != current.id => (
-            Condition::Healthy,
+            CurrentHealth::Healthy,
             format!("it is live; the newer deploy {} is {}", newest.id, newest.status),
         ),
-        _ => (Condition::Healthy, "it passed bex's checks and is live".into()),
+        _ => (CurrentHealth::Healthy, "it passed bex's checks and is live".into()),
     }
 }
 
@@ -175,53 +185,63 @@ fn incoming(deploys: &[Deploy]) -> Option<Release> {
         .iter()
         .find(|deploy| deploy.status == "update_in_progress" && !deploy.is_rollback())?;
     let mut release = deploy.release();
-    // It has no digest yet, and to give up its name would be to give up the live release too.
+    // It has no digest yet, so its identity would be the image's name. Abandoning that name would
+    // abandon the live release too, so use the deploy's id.
     if release.image == live.image {
         release.identity = deploy.id.clone();
     }
     Some(release)
 }
 
-/// `service` is null where it was not read.
-pub(super) fn survey(service: Value, records: Vec<Value>) -> Result<ServiceState, CallError> {
+/// Builds a service's state from bex's records. `service` is null for a status, which reads only
+/// the deploys.
+pub(super) fn service_state(
+    service: Value,
+    records: Vec<Value>,
+) -> Result<ServiceState, CallError> {
     let deploys = history(&records)?;
-    let at = deploys.iter().position(|it| it.status == "live").unwrap_or(0);
+    let at = deploys.iter().position(|deploy| deploy.status == "live").unwrap_or(0);
     let current =
         deploys.get(at).ok_or_else(|| CallError::Failed("the service has no deploys".into()))?;
-    let earlier: Vec<_> = deploys[at + 1..].iter().filter(|it| it.was_live()).collect();
-    // What someone else rolled back from is no better than what we did.
+    let earlier: Vec<_> = deploys[at + 1..].iter().filter(|deploy| deploy.was_live()).collect();
+    // A release that anyone rolled back from counts as bad, as it would if the gate had done so.
     let successors = std::iter::once(current).chain(earlier.iter().copied());
-    let left: Vec<_> = earlier
+    let rolled_back_from: Vec<_> = earlier
         .iter()
         .zip(successors)
         .filter(|(_, next)| next.is_rollback())
         .map(|(deploy, _)| deploy.release().identity)
         .collect();
-    let health = |release: &Release| {
-        let latest_return =
+    let past_health = |release: &Release| {
+        let latest_rollback =
             deploys.iter().find(|deploy| deploy.rollback_of.as_ref() == Some(&release.revision));
-        if left.contains(&release.identity) {
-            Health::Bad("a rollback replaced it".into())
-        } else if latest_return.is_some_and(Deploy::has_failed) {
-            Health::Bad("the last rollback to it failed".into())
+        if rolled_back_from.contains(&release.identity) {
+            PastHealth::Bad("a rollback replaced it".into())
+        } else if latest_rollback.is_some_and(Deploy::has_failed) {
+            PastHealth::Bad("the last rollback to it failed".into())
         } else {
-            Health::Shown(
+            PastHealth::Shown(
                 "it passed bex's checks and was live until a newer deploy replaced it".into(),
             )
         }
     };
-    let open = deploys.iter().filter(|it| it.is_open());
+    let open = deploys.iter().filter(|deploy| deploy.is_open());
+    let (health, health_detail) = current_health(current, &deploys);
     Ok(ServiceState {
         name: None,
         current: current.release(),
-        condition: condition(current, &deploys),
+        health,
+        health_detail,
         incoming: incoming(&deploys),
         replicas: replicas(&service),
-        earlier: earlier.iter().map(|it| (it.release(), health(&it.release()))).collect(),
-        failed: deploys.iter().filter(|it| it.has_failed()).map(Deploy::release).collect(),
-        under_way: open.filter_map(|deploy| deploy.rollback_of.clone()).collect(),
-        source: service,
-        records,
+        earlier: earlier
+            .iter()
+            .map(|deploy| (deploy.release(), past_health(&deploy.release())))
+            .collect(),
+        failed: deploys.iter().filter(|deploy| deploy.has_failed()).map(Deploy::release).collect(),
+        rollbacks_under_way: open.filter_map(|deploy| deploy.rollback_of.clone()).collect(),
+        raw_service: service,
+        raw_releases: records,
     })
 }
 
@@ -235,7 +255,12 @@ mod tests {
 
     #[test]
     fn a_release_still_matches_the_identities_that_were_stored_without_its_settings_or_digest() {
-        let record = json!({ "id": "dep-2", "status": "live", "trigger": "service_updated", "image": { "ref": "web:1", "sha": "sha256:a" } });
+        let record = json!({
+            "id": "dep-2",
+            "status": "live",
+            "trigger": "service_updated",
+            "image": { "ref": "web:1", "sha": "sha256:a" },
+        });
         let release = history(&[record]).ok().unwrap()[0].release();
         for (stored, matches) in [
             ("sha256:a", true),

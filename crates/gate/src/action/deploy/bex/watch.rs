@@ -1,4 +1,4 @@
-//! Following a call until its effect is live. These rules are pure.
+//! Following a call until its effect is live. No I/O.
 
 use serde_json::Value;
 
@@ -10,9 +10,13 @@ use crate::action::deploy::platform::Progress;
 use crate::model::Reason;
 use crate::settings::PlatformAction;
 
-/// The deploy that the plan's call opened or canceled, if the history shows one.
-pub(super) fn job<'a>(planned: &PlannedChange, deploys: &'a [Deploy]) -> Option<&'a Deploy> {
-    let (named, to) = (text(planned.argument("deployId")), &planned.facts.to);
+/// The deploy that the plan's call started or canceled, if the history shows one.
+pub(super) fn find_deploy<'a>(
+    planned: &PlannedChange,
+    deploys: &'a [Deploy],
+) -> Option<&'a Deploy> {
+    let named = text(planned.argument("deployId"));
+    let to = &planned.facts.to;
     if planned.plan.tool == CANCEL {
         return deploys.iter().find(|deploy| deploy.id == named && deploy.status == "canceled");
     }
@@ -22,23 +26,25 @@ pub(super) fn job<'a>(planned: &PlannedChange, deploys: &'a [Deploy]) -> Option<
         (RESTART, _) => {
             [deploy.reference(), deploy.commit()].contains(&&*to.image)
                 || digest_of(to).is_some_and(|digest| deploy.reference().ends_with(digest))
-                // bex names neither for a build whose commit it could not look up.
+                // A build whose commit bex could not look up has neither an image nor a commit.
                 || to.image == to.revision
         }
         (_, Value::String(commit)) => deploy.commit().starts_with(commit),
         _ => *planned.argument("imageUrl") == deploy.reference(),
     };
     let since_plan =
-        deploys.iter().take_while(|deploy| planned.facts.state["latest"] != *deploy.id);
+        deploys.iter().take_while(|deploy| planned.facts.snapshot["latest"] != *deploy.id);
     since_plan.filter(carries_out).last()
 }
 
-/// `deploys` is the service's history.
+/// How far `deploy` has got. `deploys` is the service's history, newest first.
 pub(super) fn progress(planned: &PlannedChange, deploy: &Deploy, deploys: &[Deploy]) -> Progress {
-    let (job, change, to) = (&deploy.id, planned.noun(), &planned.facts.to);
-    let mut newer = deploys.iter().take_while(|other| other.id != *job).peekable();
+    let id = &deploy.id;
+    let change = planned.noun();
+    let to = &planned.facts.to;
+    let mut newer = deploys.iter().take_while(|other| other.id != *id).peekable();
     let superseded = |by: &str| {
-        Progress::Ended(Reason::ReleaseSuperseded, format!("{by} replaced the {change}, {job}"))
+        Progress::Ended(Reason::ReleaseSuperseded, format!("{by} replaced the {change}, {id}"))
     };
     match &*deploy.status {
         "canceled" if planned.plan.tool == CANCEL => match live(deploys) {
@@ -49,19 +55,20 @@ pub(super) fn progress(planned: &PlannedChange, deploy: &Deploy, deploys: &[Depl
             Some(wanted) if !["", wanted].contains(&deploy.digest()) => Progress::Ended(
                 Reason::ReleaseMismatch,
                 format!(
-                    "The {change}, {job}, is live with another image: {} now leads to {}, and {} ran {wanted}",
+                    "The {change}, {id}, is live with another image: {} now leads \
+                     to {}, and {} ran {wanted}",
                     deploy.reference(),
                     deploy.digest(),
                     to.revision
                 ),
             ),
-            _ => Progress::Live(job.clone()),
+            _ => Progress::Live(id.clone()),
         },
         "deactivated" => superseded("A newer deploy"),
         "canceled" if newer.peek().is_some() => superseded("A newer deploy"),
         "canceled" => Progress::Ended(
             Reason::ReleaseCanceled,
-            format!("The {change}, {job}, was canceled on bex"),
+            format!("The {change}, {id}, was canceled on bex"),
         ),
         status if deploy.has_failed() => Progress::Ended(
             Reason::ReleaseNotReady,
@@ -70,16 +77,16 @@ pub(super) fn progress(planned: &PlannedChange, deploy: &Deploy, deploys: &[Depl
                 deploy.failure_reason.as_deref().unwrap_or(status)
             ),
         ),
-        // bex lets this deploy run on, but whatever becomes of it, it will not stay.
+        // bex lets this deploy finish, but the rollback behind it will then replace it.
         _ if newer.any(|other| other.is_rollback() && other.is_open()) => {
             superseded("A rollback that waits behind it has")
         }
         _ if deploy.is_queued() => Progress::Queued,
-        status => Progress::Rolling(format!("deploy {job} is {status}")),
+        status => Progress::Rolling(format!("deploy {id} is {status}")),
     }
 }
 
-/// A scale opens no deploy, so it goes by the service's count and phase.
+/// How far a scale has got. It starts no deploy, so this goes by the service's count and phase.
 pub(super) fn scaling(planned: &PlannedChange, service: &Value, wanted: u64) -> Progress {
     match (replicas(service), text(&service["phase"])) {
         (other, _) if other != wanted => Progress::Ended(

@@ -1,4 +1,4 @@
-//! The difference between two pod templates. These rules are pure.
+//! The difference between two pod templates. No I/O.
 
 use std::collections::BTreeSet;
 
@@ -33,7 +33,7 @@ fn compare(path: String, from: &Value, to: &Value, edits: &mut Vec<Edit>) {
         }
     } else if let Some((old, new)) = names(from).zip(names(to)) {
         let item = |list: &Value, names: &[&str], name: &str| {
-            names.iter().position(|it| *it == name).map_or(Value::Null, |at| list[at].clone())
+            names.iter().position(|other| *other == name).map_or(Value::Null, |at| list[at].clone())
         };
         for name in old.iter().chain(new.iter().filter(|name| !old.contains(name))) {
             compare(
@@ -44,7 +44,9 @@ fn compare(path: String, from: &Value, to: &Value, edits: &mut Vec<Edit>) {
             );
         }
         // Order matters to init containers, and to variables that refer to others.
-        if !old.iter().filter(|it| new.contains(it)).eq(new.iter().filter(|it| old.contains(it))) {
+        let old_order = old.iter().filter(|name| new.contains(name));
+        let new_order = new.iter().filter(|name| old.contains(name));
+        if !old_order.eq(new_order) {
             edits.push(Edit { path: format!("{path} (order)"), from: old.into(), to: new.into() });
         }
     } else {
@@ -67,8 +69,14 @@ mod tests {
 
     #[test]
     fn items_are_matched_by_name_and_other_lists_are_shown_whole() {
-        let from = json!({ "args": ["a"], "env": [{ "name": "A", "value": "1" }, { "name": "B" }, { "name": "C" }] });
-        let to = json!({ "args": ["a", "b"], "env": [{ "name": "D" }, { "name": "C" }, { "name": "A", "value": "2" }] });
+        let from = json!({
+            "args": ["a"],
+            "env": [{ "name": "A", "value": "1" }, { "name": "B" }, { "name": "C" }],
+        });
+        let to = json!({
+            "args": ["a", "b"],
+            "env": [{ "name": "D" }, { "name": "C" }, { "name": "A", "value": "2" }],
+        });
         assert_eq!(
             json!(difference(&from, &to)),
             json!([

@@ -1,15 +1,16 @@
-//! Keeping a Deployment's contents from the requester. These rules are pure.
+//! Keeping a Deployment's contents from the requester. No I/O.
 //!
 //! A template can hold secrets in its environment and commands, and the requester may have no right
-//! to read it. A digest of it would confirm guesses, so those go too. The images are still named.
+//! to read it. Its digests are hidden too, since they would confirm a guess. The images are still
+//! named.
 
-use crate::redact::HIDDEN;
 use serde_json::Value;
 
 use super::patch::TEMPLATE;
 use crate::model::Plan;
+use crate::redact::HIDDEN;
 
-/// Each fact that is hidden, with a JSON Pointer to the part of it.
+/// Each fact that is hidden, with a JSON Pointer to the part to hide.
 const HIDDEN_FACTS: [(&str, &str); 5] = [
     ("difference", ""),
     ("labels", ""),
@@ -19,7 +20,7 @@ const HIDDEN_FACTS: [(&str, &str); 5] = [
 ];
 
 /// The words after which kubectl quotes the API server, which may quote the object.
-const QUOTES: [&str; 5] =
+const QUOTE_MARKERS: [&str; 5] =
     ["denied the request", "denied request", "is invalid", "is forbidden", "Error from server"];
 
 pub(super) fn hide_template(plan: &mut Plan) {
@@ -36,15 +37,17 @@ pub(super) fn hide_template(plan: &mut Plan) {
 
 /// Cuts a patch's error where the API server may begin to quote the template.
 pub(super) fn publishable_error(error: String) -> String {
-    // A warning comes from admission too.
+    // Warnings come from admission control too, so they can also quote the object.
     let lines: Vec<_> = error.lines().filter(|line| !line.starts_with("Warning:")).collect();
-    let Some(at) = lines.iter().position(|line| QUOTES.iter().any(|words| line.contains(words)))
+    let Some(at) =
+        lines.iter().position(|line| QUOTE_MARKERS.iter().any(|words| line.contains(words)))
     else {
         return lines.join("\n");
     };
     let line = lines[at];
-    let ends = QUOTES.iter().filter_map(|words| Some((line.find(words)? + words.len(), *words)));
-    // "Error from server" only opens the line, so it counts when nothing else does.
+    let ends =
+        QUOTE_MARKERS.iter().filter_map(|words| Some((line.find(words)? + words.len(), *words)));
+    // "Error from server" is a general prefix, so cut there only if no other marker is found.
     let end = ends.min_by_key(|(end, words)| (*words == "Error from server", *end));
     let (kept, rest) = line.split_at(end.map_or(0, |(end, _)| end));
     // RBAC's refusal names only the account, the verb and the resource.

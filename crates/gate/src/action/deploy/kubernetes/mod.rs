@@ -1,12 +1,16 @@
 //! Deployments on Kubernetes, through `mcp-server-kubernetes`.
+//!
+//! This file implements [`Platform`]. `reads` and `replica_sets` fetch objects, and the other files
+//! do no I/O: `objects` interprets them, `patch` builds each call, `watch` follows its rollout,
+//! `difference` and `managers` inform approvers, and `hiding` keeps the template from requesters.
 
 mod difference;
 mod hiding;
+mod managers;
 mod objects;
-mod owners;
 mod patch;
 mod reads;
-mod sets;
+mod replica_sets;
 mod watch;
 
 use std::time::Duration;
@@ -15,16 +19,16 @@ use async_trait::async_trait;
 use countersign_protocol::Timestamp;
 use serde_json::{Map, Value, json};
 
-use self::objects::{condition, is_observed, release, template};
+use self::objects::{current_health, is_observed, release, template};
 pub(super) use self::reads::Kubernetes;
 use self::reads::{GET, resource};
 use super::choice::Release;
-use super::input::service;
+use super::input::service_name;
 use super::json::{count, items, object, text};
 use super::listings::Service;
 use super::listings::{Line, Logs};
 use super::planned::PlannedChange;
-use super::platform::{Job, Platform, PlatformCall, Progress, ServiceState};
+use super::platform::{Operation, Platform, PlatformCall, Progress, ServiceState};
 use crate::action::AnyBackend;
 use crate::model::Plan;
 use crate::model::{Ending, Reason};
@@ -35,21 +39,24 @@ pub(super) const CHANGING_TOOLS: [&str; 1] = [patch::TOOL];
 /// The default of a Deployment's own `progressDeadlineSeconds`.
 const READY_TIMEOUT: Duration = Duration::from_secs(600);
 /// The pauses in which planning waits for the controller to see the latest change.
-const SETTLING: [Duration; 3] =
+const OBSERVATION_PAUSES: [Duration; 3] =
     [Duration::from_millis(100), Duration::from_millis(400), Duration::from_millis(1500)];
 
 impl Kubernetes {
-    async fn survey_of(
+    async fn state_of(
         &self,
         backend: &AnyBackend,
         deployment: Value,
     ) -> Result<ServiceState, CallError> {
-        let sets = self.replica_sets(backend, &deployment).await?;
-        let (mut current, wanted) = (release(&deployment), template(&deployment));
-        // Until the controller has seen a new template, the annotation is the previous release's.
+        let replica_sets = self.replica_sets(backend, &deployment).await?;
+        let mut current = release(&deployment);
+        let wanted = template(&deployment);
+        // The revision is taken from the ReplicaSet with this template. Until the controller has
+        // seen a new template there is none, and the Deployment's annotation is the previous
+        // release's.
         current.revision = "pending".into();
         let mut earlier = Vec::new();
-        for (set, health) in sets.iter().zip(objects::health(&sets)).rev() {
+        for (set, health) in replica_sets.iter().zip(objects::past_health(&replica_sets)).rev() {
             if template(set) == wanted {
                 current.revision = release(set).revision;
             } else {
@@ -57,17 +64,19 @@ impl Kubernetes {
             }
         }
         earlier.reverse();
+        let (health, health_detail) = current_health(&deployment);
         Ok(ServiceState {
             name: None,
             current,
-            condition: condition(&deployment),
+            health,
+            health_detail,
             incoming: None,
             replicas: count(&deployment["spec"]["replicas"]),
-            source: deployment,
-            records: sets,
+            raw_service: deployment,
+            raw_releases: replica_sets,
             earlier,
             failed: Vec::new(),
-            under_way: Vec::new(),
+            rollbacks_under_way: Vec::new(),
         })
     }
 }
@@ -90,25 +99,32 @@ impl Platform for Kubernetes {
         READY_TIMEOUT
     }
 
-    fn more_input(&self, action: PlatformAction) -> Value {
+    fn extra_input(&self, action: PlatformAction) -> Value {
         match action {
             PlatformAction::Scale => {
                 json!({ "replicas": { "type": "integer", "minimum": 0, "maximum": i32::MAX } })
             }
             _ => {
-                json!({ "container": { "type": "string", "pattern": "^[a-z0-9][a-z0-9-]*$", "maxLength": 63, "description": "Which container, where a pod has several" } })
+                json!({
+                    "container": {
+                        "type": "string",
+                        "pattern": "^[a-z0-9][a-z0-9-]*$",
+                        "maxLength": 63,
+                        "description": "Which container, where a pod has several",
+                    },
+                })
             }
         }
     }
 
-    fn more_facts(&self) -> Value {
+    fn extra_facts(&self) -> Value {
         json!({
             "labels": { "type": "object", "additionalProperties": { "type": "string" } },
             "difference": { "type": "array" },
         })
     }
 
-    fn hide(&self, plan: &mut Plan) {
+    fn hide_from_requester(&self, plan: &mut Plan) {
         hiding::hide_template(plan);
     }
 
@@ -121,27 +137,28 @@ impl Platform for Kubernetes {
         resource(&backend.read(&self.get, object(query)).await?).map(drop)
     }
 
-    fn look(&self, service: &str) -> Value {
+    fn status_arguments(&self, service: &str) -> Value {
         self.query("deployment", ("name", service), "json")
     }
 
-    async fn survey_from(
+    async fn state_from_status(
         &self,
         backend: &AnyBackend,
-        seen: Output,
+        answer: Output,
     ) -> Result<ServiceState, CallError> {
-        self.survey_of(backend, resource(&seen)?).await
+        self.state_of(backend, resource(&answer)?).await
     }
 
-    async fn survey(
+    async fn read_state(
         &self,
         backend: &AnyBackend,
         service: &str,
         facts: &mut Map<String, Value>,
     ) -> Result<ServiceState, CallError> {
         let mut deployment = self.deployment(backend, service).await?;
-        // The controller is about to number a new template, which would make the plan stale.
-        for pause in SETTLING {
+        // Wait for the controller to give a new template its revision. A plan made before that
+        // would be stale at once.
+        for pause in OBSERVATION_PAUSES {
             if is_observed(&deployment) {
                 break;
             }
@@ -149,20 +166,21 @@ impl Platform for Kubernetes {
             deployment = self.deployment(backend, service).await?;
         }
         facts.insert("labels".into(), object(deployment["metadata"]["labels"].clone()).into());
-        self.survey_of(backend, deployment).await
+        self.state_of(backend, deployment).await
     }
 
     fn release(
         &self,
-        survey: &ServiceState,
+        state: &ServiceState,
         input: &Value,
     ) -> Result<(Release, PlatformCall), Ending> {
-        let (deployment, image) = (&survey.source, &input["image"]);
+        let deployment = &state.raw_service;
+        let image = &input["image"];
         let names: Vec<_> = items(&deployment["spec"]["template"]["spec"]["containers"])
             .map(|container| text(&container["name"]))
             .collect();
         let index = match input["container"].as_str() {
-            Some(named) => names.iter().position(|it| *it == named),
+            Some(named) => names.iter().position(|name| *name == named),
             None => (names.len() == 1).then_some(0),
         };
         let index = index.ok_or_else(|| {
@@ -180,21 +198,21 @@ impl Platform for Kubernetes {
         Ok((Release { revision: String::new(), ..release(&changed) }, call))
     }
 
-    fn roll_back(&self, survey: &ServiceState, to: &Release) -> PlatformCall {
-        let set = survey.records.iter().find(|set| release(set) == *to);
-        patch::set_template(&survey.source, &template(set.unwrap_or(&survey.source)))
+    fn roll_back(&self, state: &ServiceState, to: &Release) -> PlatformCall {
+        let set = state.raw_releases.iter().find(|set| release(set) == *to);
+        patch::set_template(&state.raw_service, &template(set.unwrap_or(&state.raw_service)))
     }
 
-    fn restart(&self, survey: &ServiceState) -> PlatformCall {
-        patch::restart(&survey.source, Timestamp::now())
+    fn restart(&self, state: &ServiceState) -> PlatformCall {
+        patch::restart(&state.raw_service, Timestamp::now())
     }
 
-    fn scale(&self, survey: &ServiceState, replicas: u64) -> PlatformCall {
-        patch::scale(&survey.source, replicas)
+    fn scale(&self, state: &ServiceState, replicas: u64) -> PlatformCall {
+        patch::scale(&state.raw_service, replicas)
     }
 
-    fn precondition(&self, state: Value) -> Value {
-        patch::precondition(state)
+    fn precondition(&self, snapshot: Value) -> Value {
+        patch::precondition(snapshot)
     }
 
     async fn is_unchanged(
@@ -202,52 +220,57 @@ impl Platform for Kubernetes {
         backend: &AnyBackend,
         planned: &PlannedChange<'_>,
     ) -> Result<bool, CallError> {
-        let deployment = self.deployment(backend, service(planned.plan)).await?;
-        Ok(patch::still_applies(&planned.facts.state, &deployment))
+        let deployment = self.deployment(backend, service_name(planned.plan)).await?;
+        Ok(patch::still_applies(&planned.facts.snapshot, &deployment))
     }
 
-    async fn find_job(
+    async fn find_operation(
         &self,
         backend: &AnyBackend,
         planned: &PlannedChange<'_>,
         answer: Option<&Output>,
-    ) -> Result<Option<Job>, CallError> {
-        let deployment = self.deployment(backend, service(planned.plan)).await?;
-        Ok(watch::job(planned, &deployment, answer.is_some()))
+    ) -> Result<Option<Operation>, CallError> {
+        let deployment = self.deployment(backend, service_name(planned.plan)).await?;
+        Ok(watch::operation(planned, &deployment, answer.is_some()))
     }
 
     async fn progress(
         &self,
         backend: &AnyBackend,
         planned: &PlannedChange<'_>,
-        job: &Job,
+        operation: &Operation,
     ) -> Result<Progress, CallError> {
-        let deployment = self.deployment(backend, service(planned.plan)).await?;
+        let deployment = self.deployment(backend, service_name(planned.plan)).await?;
         let timed_out_set = match watch::timed_out_set(&deployment) {
             Some(name) => self.get(backend, "replicaset", name).await.ok(),
             None => None,
         };
-        Ok(watch::progress(planned, job, &deployment, timed_out_set.as_ref()))
+        Ok(watch::progress(planned, operation, &deployment, timed_out_set.as_ref()))
     }
 
-    fn ask_for_logs(&self, input: &Value, lines: usize) -> Value {
-        let mut arguments = object(
-            json!({ "resourceType": "deployment", "name": input["service"], "namespace": self.namespace, "tail": lines, "timestamps": true }),
-        );
-        arguments.extend(input.get("container").map(|it| ("container".into(), it.clone())));
+    fn logs_arguments(&self, input: &Value, lines: usize) -> Value {
+        let mut arguments = object(json!({
+            "resourceType": "deployment",
+            "name": input["service"],
+            "namespace": self.namespace,
+            "tail": lines,
+            "timestamps": true,
+        }));
+        arguments.extend(input.get("container").map(|name| ("container".into(), name.clone())));
         arguments.into()
     }
 
-    fn read_logs(&self, answer: &Value) -> Logs {
-        read_logs(answer)
+    fn parse_logs(&self, answer: &Value) -> Logs {
+        parse_logs(answer)
     }
 
-    /// A list of whole Deployments can be more than the server passes on, and kubectl's table cannot.
-    fn ask_for_services(&self) -> Value {
+    /// Asks for kubectl's table, since a list of whole Deployments can exceed the server's limit on
+    /// the size of an answer.
+    fn services_arguments(&self) -> Value {
         json!({ "resourceType": "deployment", "namespace": self.namespace, "output": "wide" })
     }
 
-    fn read_services(&self, answer: &Output) -> Option<Vec<Service>> {
+    fn parse_services(&self, answer: &Output) -> Option<Vec<Service>> {
         let table = answer.data().ok()?;
         let rows = table.as_str()?.lines().skip(1).map(|row| {
             let mut cells = row.split_whitespace();
@@ -263,8 +286,9 @@ impl Platform for Kubernetes {
     }
 }
 
-/// In place of a log that it could not read, the server puts an error, which has no timestamp.
-pub(crate) fn read_logs(answer: &Value) -> Logs {
+/// Parses the answer of `kubectl_logs`. For a pod whose log it could not read, the server gives an
+/// error in place of the log. That starts with `Error: `, where a log starts with a timestamp.
+pub(crate) fn parse_logs(answer: &Value) -> Logs {
     let mut logs = Logs::default();
     for (pod, log) in answer["logs"].as_object().into_iter().flatten() {
         if let Some(error) = text(log).strip_prefix("Error: ") {

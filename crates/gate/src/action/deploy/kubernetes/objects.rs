@@ -1,13 +1,13 @@
-//! What Deployments and ReplicaSets say. These rules are pure.
+//! Reading releases, health and progress out of Deployments and ReplicaSets. No I/O.
 
 use std::collections::HashMap;
 
 use countersign_trust::digest;
 use serde_json::Value;
 
-use crate::action::deploy::choice::{Health, Release};
+use crate::action::deploy::choice::{PastHealth, Release};
 use crate::action::deploy::json::{count, items, text};
-use crate::action::deploy::platform::{Condition, Progress};
+use crate::action::deploy::platform::{CurrentHealth, Progress};
 
 pub(super) const REVISION: &str = "deployment.kubernetes.io/revision";
 const EARLIER_REVISIONS: &str = "deployment.kubernetes.io/revision-history";
@@ -30,15 +30,17 @@ pub(super) fn template(object: &Value) -> Value {
     template
 }
 
-/// Whether kubectl can take the Deployment's template through YAML, as it does every JSON patch.
-/// It refuses some control characters, and takes a few others for line breaks and folds them.
+/// Whether the Deployment's template is unchanged by conversion to YAML, which kubectl does to
+/// every JSON patch. It refuses some control characters, and folds a few others as line breaks.
 pub(super) fn survives_yaml(deployment: &Value) -> bool {
     let is_lost =
         |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}');
     !deployment["spec"]["template"].to_string().contains(is_lost)
 }
 
-/// A rollback renumbers a revision and a restart makes a new one, so the template is the identity.
+/// The release that a Deployment or ReplicaSet runs. Its identity is a digest of the template
+/// without the restart annotation. The revision would not do, since a rollback renumbers it and a
+/// restart makes a new one.
 pub(super) fn release(object: &Value) -> Release {
     let template = template(object);
     let mut annotations =
@@ -54,29 +56,36 @@ pub(super) fn release(object: &Value) -> Release {
     }
 }
 
-/// Every revision that a ReplicaSet has been, oldest first. It gets a new one each time it returns.
+/// Every revision number that a ReplicaSet has had, oldest first. It gets a new one each time the
+/// Deployment returns to its template.
 pub(super) fn revisions(set: &Value) -> Vec<u64> {
     let annotations = &set["metadata"]["annotations"];
     text(&annotations[EARLIER_REVISIONS])
         .split(',')
         .chain([text(&annotations[REVISION])])
-        .filter_map(|it| it.parse().ok())
+        .filter_map(|revision| revision.parse().ok())
         .collect()
 }
 
 /// The health of each of a Deployment's ReplicaSets.
-pub(super) fn health(sets: &[Value]) -> Vec<Health> {
+pub(super) fn past_health(sets: &[Value]) -> Vec<PastHealth> {
     let histories: Vec<_> = sets.iter().map(revisions).collect();
-    // For each revision, the one as which its template first ran.
+    // Maps each revision to the first revision that had the same template.
     let first_run: HashMap<_, _> =
         histories.iter().flat_map(|own| own.iter().map(|revision| (*revision, own[0]))).collect();
     let health = |(set, own): (&Value, &Vec<u64>)| {
         let successor = own.last().and_then(|last| first_run.get(&last.saturating_add(1)));
+        if successor.is_some_and(|first| *first < own[0]) {
+            return PastHealth::Bad("a rollback replaced it".into());
+        }
         match (count(&set["status"]["readyReplicas"]), count(&set["spec"]["replicas"])) {
-            _ if successor.is_some_and(|first| *first < own[0]) => Health::Bad("a rollback replaced it".into()),
-            (0, 0) => Health::Presumed("it came before the current release and was scaled down, which leaves no record of its health".into()),
-            (0, wanted) => Health::Bad(format!("none of its {wanted} pods is ready")),
-            (ready, _) => Health::Shown(format!("it has {ready} ready pods now")),
+            (0, 0) => PastHealth::Presumed(
+                "it came before the current release and was scaled down, which \
+                 leaves no record of its health"
+                    .into(),
+            ),
+            (0, wanted) => PastHealth::Bad(format!("none of its {wanted} pods is ready")),
+            (ready, _) => PastHealth::Shown(format!("it has {ready} ready pods now")),
         }
     };
     sets.iter().zip(&histories).map(health).collect()
@@ -85,17 +94,14 @@ pub(super) fn health(sets: &[Value]) -> Vec<Health> {
 /// How far the Deployment's present template has got.
 pub(super) fn rollout(deployment: &Value) -> Progress {
     let status = &deployment["status"];
-    let [wanted, all, updated, available] = [
-        &deployment["spec"]["replicas"],
-        &status["replicas"],
-        &status["updatedReplicas"],
-        &status["availableReplicas"],
-    ]
-    .map(count);
-    let seen = is_observed(deployment);
-    if seen && updated == wanted && all == wanted && available >= wanted {
+    let wanted = count(&deployment["spec"]["replicas"]);
+    let all = count(&status["replicas"]);
+    let updated = count(&status["updatedReplicas"]);
+    let available = count(&status["availableReplicas"]);
+    let observed = is_observed(deployment);
+    if observed && updated == wanted && all == wanted && available >= wanted {
         Progress::Live(release(deployment).revision)
-    } else if !seen || deployment["spec"]["paused"] == true {
+    } else if !observed || deployment["spec"]["paused"] == true {
         Progress::Queued
     } else {
         Progress::Rolling(format!(
@@ -104,19 +110,20 @@ pub(super) fn rollout(deployment: &Value) -> Progress {
     }
 }
 
-pub(super) fn condition(deployment: &Value) -> (Condition, String) {
-    let is_moving = items(&deployment["status"]["conditions"]).any(|it| {
-        it["type"] == "Progressing"
-            && it["status"] == "True"
-            && it["reason"] != "NewReplicaSetAvailable"
+/// The health of the Deployment's current release, and the reason in words.
+pub(super) fn current_health(deployment: &Value) -> (CurrentHealth, String) {
+    let is_moving = items(&deployment["status"]["conditions"]).any(|condition| {
+        condition["type"] == "Progressing"
+            && condition["status"] == "True"
+            && condition["reason"] != "NewReplicaSetAvailable"
     });
     match rollout(deployment) {
         Progress::Live(_) => (
-            Condition::Healthy,
+            CurrentHealth::Healthy,
             format!("all {} pods are available", count(&deployment["spec"]["replicas"])),
         ),
-        Progress::Rolling(detail) if is_moving => (Condition::Deploying, detail),
-        Progress::Rolling(detail) => (Condition::Unhealthy, detail),
-        _ => (Condition::Deploying, "the rollout is paused, or has not begun".into()),
+        Progress::Rolling(detail) if is_moving => (CurrentHealth::Deploying, detail),
+        Progress::Rolling(detail) => (CurrentHealth::Unhealthy, detail),
+        _ => (CurrentHealth::Deploying, "the rollout is paused, or has not begun".into()),
     }
 }

@@ -1,16 +1,16 @@
-//! The patches that change a Deployment, and the preconditions in them. These rules are pure.
+//! The patches that change a Deployment, and the preconditions in them. No I/O.
 //!
 //! `kubectl rollout undo` toggles between two releases, so a repeat brings the bad one back. Each
 //! call here is a JSON patch that first tests what it replaces, so the API server refuses a replay
-//! or a race. The generation is only a last resort, since an autoscaler changes it.
+//! or a race. A patch tests the generation only as a last resort, since an autoscaler changes it.
 
 use countersign_protocol::Timestamp;
 use countersign_trust::digest;
 use serde_json::{Value, json};
 
 use super::difference::difference;
+use super::managers;
 use super::objects::{RESTARTED_AT, REVISION, survives_yaml, template};
-use super::owners;
 use crate::action::deploy::json::object;
 use crate::action::deploy::platform::PlatformCall;
 
@@ -19,23 +19,24 @@ pub(super) const TEMPLATE: &str = "/spec/template";
 const REPLICAS: &str = "/spec/replicas";
 const POD_ANNOTATIONS: &str = "/spec/template/metadata/annotations";
 
-/// A plan's state: the uid, the generation, and these other members.
-fn state(deployment: &Value, members: &[&str]) -> Value {
+/// A plan's snapshot of the Deployment: its uid, its generation, and the other `members` named.
+fn snapshot(deployment: &Value, members: &[&str]) -> Value {
     let metadata = &deployment["metadata"];
-    let mut state = object(json!({
+    let mut snapshot = object(json!({
         "uid": metadata["uid"],
         "generation": metadata["generation"],
         "template": digest::of(&deployment["spec"]["template"]),
         "revision": metadata["annotations"][REVISION],
         "replicas": deployment["spec"]["replicas"],
     }));
-    state.retain(|name, _| name == "uid" || name == "generation" || members.contains(&&**name));
-    state.into()
+    snapshot.retain(|name, _| name == "uid" || name == "generation" || members.contains(&&**name));
+    snapshot.into()
 }
 
-/// The generation counts only in a plan that has nothing finer, whose patch tests it.
-pub(super) fn precondition(state: Value) -> Value {
-    let mut members = object(state);
+/// The part of a snapshot that must not change. The generation is left out if the snapshot has the
+/// template or the replicas, because the patch then tests those instead.
+pub(super) fn precondition(snapshot: Value) -> Value {
+    let mut members = object(snapshot);
     if members.contains_key("template") || members.contains_key("replicas") {
         members.remove("generation");
     }
@@ -45,7 +46,7 @@ pub(super) fn precondition(state: Value) -> Value {
 pub(super) fn still_applies(planned: &Value, deployment: &Value) -> bool {
     let members: Vec<_> =
         planned.as_object().into_iter().flatten().map(|(name, _)| name.as_str()).collect();
-    precondition(state(deployment, &members)) == precondition(planned.clone())
+    precondition(snapshot(deployment, &members)) == precondition(planned.clone())
 }
 
 fn step(op: &str, path: &str, value: &Value) -> Value {
@@ -60,17 +61,28 @@ fn arguments(deployment: &Value, steps: impl IntoIterator<Item = Value>) -> Valu
     let metadata = &deployment["metadata"];
     let patch: Value =
         [step("test", "/metadata/uid", &metadata["uid"])].into_iter().chain(steps).collect();
-    json!({ "resourceType": "deployment", "name": metadata["name"], "namespace": metadata["namespace"], "patchType": "json", "patchData": patch })
+    json!({
+        "resourceType": "deployment",
+        "name": metadata["name"],
+        "namespace": metadata["namespace"],
+        "patchType": "json",
+        "patchData": patch,
+    })
 }
 
-/// The call in which `edit` turns the Deployment's template into `wanted`.
+/// The call that applies `edit`, which turns the Deployment's template into `wanted`.
 ///
-/// The template's test refuses a newer release, even one that the controller has yet to see. The
-/// revision's refuses a template that was replaced and has come back. Where kubectl would garble the
-/// template, the generation stands in for both.
-fn roll_out(deployment: &Value, edit: Value, wanted: &Value, owners: Vec<String>) -> PlatformCall {
-    let (spec, revision) =
-        (&deployment["spec"], deployment["metadata"]["annotations"].get(REVISION));
+/// The patch tests the template, which catches a newer release even before the controller has seen
+/// it. It also tests the revision, which catches a template that was replaced and has come back. If
+/// kubectl would garble the template, it tests the generation in place of both.
+fn roll_out(
+    deployment: &Value,
+    edit: Value,
+    wanted: &Value,
+    manager_warnings: Vec<String>,
+) -> PlatformCall {
+    let spec = &deployment["spec"];
+    let revision = deployment["metadata"]["annotations"].get(REVISION);
     let same_revision =
         revision.map(|number| step("test", &pointer("/metadata/annotations", REVISION), number));
     let (tests, members): (Vec<_>, &[_]) = if survives_yaml(deployment) {
@@ -94,41 +106,43 @@ fn roll_out(deployment: &Value, edit: Value, wanted: &Value, owners: Vec<String>
     PlatformCall {
         tool: TOOL,
         arguments: arguments(deployment, tests.into_iter().chain([edit])),
-        state: state(deployment, members),
-        warnings: obstacles.chain(owners).collect(),
+        snapshot: snapshot(deployment, members),
+        warnings: obstacles.chain(manager_warnings).collect(),
         facts: object(json!({ "difference": difference(&template(deployment), wanted) })),
     }
 }
 
 pub(super) fn set_template(deployment: &Value, wanted: &Value) -> PlatformCall {
-    roll_out(deployment, step("replace", TEMPLATE, wanted), wanted, owners::warnings(deployment))
+    roll_out(deployment, step("replace", TEMPLATE, wanted), wanted, managers::warnings(deployment))
 }
 
-/// `wanted` is the template with its new image.
+/// The call that sets one container's image. `wanted` is the template with the new image.
 pub(super) fn set_image(deployment: &Value, container: usize, wanted: &Value) -> PlatformCall {
     let path = format!("{TEMPLATE}/spec/containers/{container}/image");
     let edit = step("replace", &path, &wanted["spec"]["containers"][container]["image"]);
-    roll_out(deployment, edit, wanted, owners::warnings(deployment))
+    roll_out(deployment, edit, wanted, managers::warnings(deployment))
 }
 
-/// Stamps the template, as `kubectl rollout restart` does.
+/// The call that puts the time in the template's annotations, as `kubectl rollout restart` does.
 pub(super) fn restart(deployment: &Value, now: Timestamp) -> PlatformCall {
-    let (stamp, mut wanted) = (json!(now), template(deployment));
+    let stamp = json!(now);
+    let mut wanted = template(deployment);
     let edit = match deployment.pointer(POD_ANNOTATIONS) {
         Some(Value::Object(_)) => step("add", &pointer(POD_ANNOTATIONS, RESTARTED_AT), &stamp),
         _ => step("add", POD_ANNOTATIONS, &json!({ RESTARTED_AT: stamp })),
     };
     wanted["metadata"]["annotations"][RESTARTED_AT] = stamp;
-    roll_out(deployment, edit, &wanted, owners::warnings_of_restart(deployment))
+    roll_out(deployment, edit, &wanted, managers::warnings_of_restart(deployment))
 }
 
-/// The stamp that a restart's patch sets.
+/// The timestamp that a restart's patch sets.
 pub(super) fn restart_stamp(patch: &Value) -> Option<&Value> {
     let value = patch.as_array()?.last()?.get("value")?;
     Some(value.get(RESTARTED_AT).unwrap_or(value))
 }
 
-/// It tests the count, or an approved 2 → 5 could take a service down from 10.
+/// The call that sets the replicas. It tests the old number first, or an approved 2 → 5 could scale
+/// a service down from 10.
 pub(super) fn scale(deployment: &Value, replicas: u64) -> PlatformCall {
     let steps = [
         step("test", REPLICAS, &deployment["spec"]["replicas"]),
@@ -137,8 +151,8 @@ pub(super) fn scale(deployment: &Value, replicas: u64) -> PlatformCall {
     PlatformCall {
         tool: TOOL,
         arguments: arguments(deployment, steps),
-        state: state(deployment, &["replicas"]),
-        warnings: owners::warnings(deployment),
+        snapshot: snapshot(deployment, &["replicas"]),
+        warnings: managers::warnings(deployment),
         facts: object(json!({ "difference": [] })),
     }
 }

@@ -17,11 +17,18 @@ pub(crate) struct Kubernetes {
 
 impl Kubernetes {
     pub fn new(namespace: &str, catalog: &Catalog) -> Result<Self, ConfigError> {
-        Ok(Self { namespace: namespace.into(), get: catalog.platforms_read(GET)? })
+        Ok(Self { namespace: namespace.into(), get: catalog.platform_read(GET)? })
     }
 
+    /// The arguments of a `kubectl_get`. `filter` is the argument that selects objects, and its
+    /// value.
     pub(super) fn query(&self, kind: &str, filter: (&str, &str), output: &str) -> Value {
-        json!({ "resourceType": kind, "namespace": self.namespace, "output": output, filter.0: filter.1 })
+        json!({
+            "resourceType": kind,
+            "namespace": self.namespace,
+            "output": output,
+            filter.0: filter.1,
+        })
     }
 
     pub(super) async fn get(

@@ -1,4 +1,4 @@
-//! Following a patch until its effect is live. These rules are pure.
+//! Following a patch until its effect is live. No I/O.
 
 use countersign_protocol::Timestamp;
 use serde_json::Value;
@@ -7,13 +7,19 @@ use super::objects::{RESTARTED_AT, is_observed, release, rollout, template};
 use super::patch;
 use crate::action::deploy::json::{count, items, text};
 use crate::action::deploy::planned::PlannedChange;
-use crate::action::deploy::platform::{Job, Progress};
+use crate::action::deploy::platform::{Operation, Progress};
 use crate::model::Reason;
 use crate::settings::PlatformAction;
 
-/// The job, if the patch is known to have been taken or the Deployment shows it.
-pub(super) fn job(planned: &PlannedChange, deployment: &Value, was_taken: bool) -> Option<Job> {
-    let (metadata, now) = (&deployment["metadata"], release(deployment));
+/// The patch's operation, if the API server is known to have accepted the patch or the Deployment
+/// shows its effect.
+pub(super) fn operation(
+    planned: &PlannedChange,
+    deployment: &Value,
+    was_accepted: bool,
+) -> Option<Operation> {
+    let metadata = &deployment["metadata"];
+    let now = release(deployment);
     let is_shown = match (planned.facts.replicas, planned.action) {
         (Some(replicas), _) => deployment["spec"]["replicas"] == replicas.to,
         (_, PlatformAction::Restart) => {
@@ -23,22 +29,24 @@ pub(super) fn job(planned: &PlannedChange, deployment: &Value, was_taken: bool) 
         _ => now.identity == planned.facts.to.identity,
     };
     let [namespace, name] = ["namespace", "name"].map(|member| text(&metadata[member]));
-    (was_taken || is_shown).then(|| Job {
+    (was_accepted || is_shown).then(|| Operation {
         id: format!("{namespace}/{name}@{}", count(&metadata["generation"])),
-        rewritten: is_rewritten(planned, deployment).then_some(now.identity),
+        actual_identity: template_is_from_patch(planned, deployment).then_some(now.identity),
     })
 }
 
-/// Whether the template is the patch's own, whatever an admission webhook has made of it.
-fn is_rewritten(planned: &PlannedChange, deployment: &Value) -> bool {
-    let (state, now) = (&planned.facts.state, release(deployment));
-    if count(&deployment["metadata"]["generation"]) == count(&state["generation"]) + 1 {
+/// Whether the Deployment's template came from this patch, even if an admission webhook changed it.
+fn template_is_from_patch(planned: &PlannedChange, deployment: &Value) -> bool {
+    let snapshot = &planned.facts.snapshot;
+    let now = release(deployment);
+    if count(&deployment["metadata"]["generation"]) == count(&snapshot["generation"]) + 1 {
         return true;
     }
-    // Scaling moves the generation too. That leaves the revision, which two patches in quick
-    // succession can share, so the images must also be the planned ones: pinned, or from a mirror.
+    // Scaling also raises the generation, so fall back on the revision. Two patches in quick
+    // succession can share a revision, so the images must also be the planned ones, though they may
+    // be pinned to a digest or come from a mirror.
     let is_next = matches!(
-        (now.revision.parse::<u64>(), text(&state["revision"]).parse::<u64>()),
+        (now.revision.parse::<u64>(), text(&snapshot["revision"]).parse::<u64>()),
         (Ok(now), Ok(then)) if now == then + u64::from(is_observed(deployment)) || now == then + 1
     );
     let has_image = |wanted: &str| {
@@ -66,9 +74,9 @@ pub(super) fn timed_out_set(deployment: &Value) -> Option<&str> {
     Some(message.strip_prefix("ReplicaSet \"")?.split_once('"')?.0)
 }
 
-/// Whether the controller has given up on this change. Its verdict on an earlier template stays
-/// until some pod makes progress, so the condition alone does not show that.
-fn is_given_up(planned: &PlannedChange, deployment: &Value, timed_out: Option<&Value>) -> bool {
+/// Whether this change has missed the Deployment's progress deadline. The condition alone does not
+/// show that: one set for an earlier template stays until some pod makes progress.
+fn has_timed_out(planned: &PlannedChange, deployment: &Value, timed_out: Option<&Value>) -> bool {
     let Some(condition) = deadline_exceeded(deployment) else { return false };
     if timed_out_set(deployment).is_some() && planned.action != PlatformAction::Scale {
         return timed_out.is_some_and(|set| template(set) == template(deployment));
@@ -77,7 +85,8 @@ fn is_given_up(planned: &PlannedChange, deployment: &Value, timed_out: Option<&V
     given_at.is_ok_and(|at| at > planned.plan.created_at)
 }
 
-/// A rollout may be under way beside the scale, so pods of any template count.
+/// How far a scale has got. A rollout may be under way at the same time, so pods of any template
+/// count.
 fn scaling(deployment: &Value, wanted: u64) -> Progress {
     let [all, updated, available] = ["replicas", "updatedReplicas", "availableReplicas"]
         .map(|member| count(&deployment["status"][member]));
@@ -94,33 +103,37 @@ fn scaling(deployment: &Value, wanted: u64) -> Progress {
     }
 }
 
-/// `timed_out` is the ReplicaSet that [`timed_out_set`] names.
+/// How far the change has got. `timed_out` is the ReplicaSet that [`timed_out_set`] names.
 pub(super) fn progress(
     planned: &PlannedChange,
-    job: &Job,
+    operation: &Operation,
     deployment: &Value,
     timed_out: Option<&Value>,
 ) -> Progress {
-    let (facts, now, change) = (&planned.facts, release(deployment), planned.noun());
+    let facts = &planned.facts;
+    let now = release(deployment);
+    let change = planned.noun();
     let superseded = |by: String| {
         let text = format!("{by} replaced the {change} before it was live");
         Progress::Ended(Reason::ReleaseSuperseded, text)
     };
     let progress = match facts.replicas {
-        _ if deployment["metadata"]["uid"] != facts.state["uid"] => {
+        _ if deployment["metadata"]["uid"] != facts.snapshot["uid"] => {
             superseded("A new Deployment of the same name".into())
         }
         Some(replicas) if deployment["spec"]["replicas"] != replicas.to => {
             superseded(format!("A scale to {}", deployment["spec"]["replicas"]))
         }
         Some(replicas) => scaling(deployment, replicas.to),
-        None if now.identity == facts.to.identity || job.rewritten == Some(now.identity) => {
+        None if now.identity == facts.to.identity
+            || operation.actual_identity == Some(now.identity) =>
+        {
             rollout(deployment)
         }
         None => superseded(format!("Another release ({})", now.image)),
     };
     match progress {
-        Progress::Rolling(detail) if is_given_up(planned, deployment, timed_out) => {
+        Progress::Rolling(detail) if has_timed_out(planned, deployment, timed_out) => {
             Progress::Ended(
                 Reason::ReleaseNotReady,
                 format!("Kubernetes gave up on the {change} at its progress deadline: {detail}"),
@@ -139,25 +152,38 @@ mod tests {
     use crate::action::deploy::planned::Facts;
     use crate::model::Plan;
 
-    /// One of its two pods is updated.
+    /// A Deployment in mid-rollout: one of its two pods is updated.
     fn deployment(image: &str, generation: u64, revision: &str) -> Value {
         json!({
-            "metadata": { "uid": "u", "generation": generation, "annotations": { REVISION: revision } },
-            "spec": { "replicas": 2, "template": { "spec": { "containers": [{ "image": image }] } } },
-            "status": { "observedGeneration": generation, "replicas": 3, "updatedReplicas": 1, "availableReplicas": 2 },
+            "metadata": {
+                "uid": "u",
+                "generation": generation,
+                "annotations": { REVISION: revision },
+            },
+            "spec": {
+                "replicas": 2,
+                "template": { "spec": { "containers": [{ "image": image }] } },
+            },
+            "status": {
+                "observedGeneration": generation,
+                "replicas": 3,
+                "updatedReplicas": 1,
+                "availableReplicas": 2,
+            },
         })
     }
 
-    /// What becomes of a release of `web:2`, planned at generation 1, that is first seen as `first`.
+    /// Why a release of `web:2`, planned at generation 1, has ended, if it has. The Deployment was
+    /// `first` just after the patch, and is `now` at the latest poll.
     fn ending(first: &Value, now: &Value, timed_out: Option<&Value>) -> Option<Reason> {
         let facts = Facts {
             to: release(&deployment("web:2", 0, "")),
-            state: json!({ "uid": "u", "generation": 1, "revision": "1" }),
+            snapshot: json!({ "uid": "u", "generation": 1, "revision": "1" }),
             ..Facts::default()
         };
         let planned =
             PlannedChange { action: PlatformAction::Release, plan: &Plan::default(), facts };
-        match progress(&planned, &job(&planned, first, true)?, now, timed_out) {
+        match progress(&planned, &operation(&planned, first, true)?, now, timed_out) {
             Progress::Ended(reason, _) => Some(reason),
             _ => None,
         }
@@ -176,7 +202,14 @@ mod tests {
     #[test]
     fn a_deadline_that_an_earlier_template_missed_ends_nothing() {
         let mut now = deployment("web:2", 2, "2");
-        now["status"]["conditions"] = json!([{ "type": "Progressing", "reason": "ProgressDeadlineExceeded", "message": "ReplicaSet \"web-a\" has timed out progressing.", "lastUpdateTime": "2026-01-01T00:00:00Z" }]);
+        now["status"]["conditions"] = json!([
+            {
+                "type": "Progressing",
+                "reason": "ProgressDeadlineExceeded",
+                "message": "ReplicaSet \"web-a\" has timed out progressing.",
+                "lastUpdateTime": "2026-01-01T00:00:00Z",
+            },
+        ]);
         assert_eq!(ending(&now, &now, Some(&deployment("web:1", 1, "1"))), None);
         assert_eq!(ending(&now, &now, Some(&now)), Some(Reason::ReleaseNotReady));
     }

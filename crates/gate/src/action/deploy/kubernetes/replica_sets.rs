@@ -1,23 +1,23 @@
 //! Reading a Deployment's ReplicaSets, however many there are.
 //!
-//! The server's JSON lists leave out annotations and templates, so these are read as YAML. It fails
-//! on an answer over 1 MiB, so a list that is too long is read in parts.
+//! The MCP server's JSON lists leave out annotations and templates, so lists are read as YAML. The
+//! server fails on an answer over 1 MiB, so a list that is too long is read in batches.
 
 use std::cmp::Reverse;
 
+use countersign_backend::CallError;
 use serde_json::Value;
 
 use super::objects::{HASH, revisions, survives_yaml};
 use super::reads::{GET, Kubernetes};
 use crate::action::AnyBackend;
 use crate::action::deploy::json::{items, object, text};
-use countersign_backend::CallError;
 
-/// How many sets the first part asks for.
-const LARGEST_PART: usize = 128;
+/// How many ReplicaSets the first batch asks for.
+const LARGEST_BATCH: usize = 128;
 
 impl Kubernetes {
-    /// Newest first.
+    /// The ReplicaSets that the Deployment owns, newest first.
     pub(super) async fn replica_sets(
         &self,
         backend: &AnyBackend,
@@ -27,12 +27,12 @@ impl Kubernetes {
         let mut sets = if survives_yaml(deployment) {
             match self.sets_at_once(backend, &selector).await {
                 Err(CallError::Failed(_)) => {
-                    self.sets_in_parts(backend, &selector, LARGEST_PART).await?
+                    self.sets_in_batches(backend, &selector, LARGEST_BATCH).await?
                 }
                 all => all?,
             }
         } else {
-            self.sets_in_parts(backend, &selector, 1).await?
+            self.sets_in_batches(backend, &selector, 1).await?
         };
         sets.retain(|set| {
             items(&set["metadata"]["ownerReferences"])
@@ -64,9 +64,10 @@ impl Kubernetes {
         parse_list(text(&self.list(backend, selector, "yaml").await?))
     }
 
-    /// Halves a part that fails, down to one set, which is read by name and as JSON. A failure that
-    /// has nothing to do with the sets fails the list of their names first.
-    async fn sets_in_parts(
+    /// Lists the names, and then reads the ReplicaSets in batches. A batch that fails is halved,
+    /// down to a single ReplicaSet, which is read by name and as JSON. A failure that has nothing
+    /// to do with their size or contents shows in the list of names, before any halving.
+    async fn sets_in_batches(
         &self,
         backend: &AnyBackend,
         selector: &str,
@@ -75,21 +76,26 @@ impl Kubernetes {
         let listed = self.list(backend, selector, "name").await?;
         let names: Vec<_> =
             text(&listed).lines().filter_map(|line| line.rsplit('/').next()).collect();
-        let (mut sets, mut left, mut size) = (Vec::new(), &names[..], largest);
+        let mut sets = Vec::new();
+        let mut left = &names[..];
+        let mut size = largest;
         while !left.is_empty() {
-            let (part, rest) = left.split_at(size.min(left.len()));
-            if let [name] = part {
+            let (batch, rest) = left.split_at(size.min(left.len()));
+            if let [name] = batch {
                 sets.push(self.get(backend, "replicaset", name).await?);
-                (left, size) = (rest, largest);
+                left = rest;
+                size = largest;
                 continue;
             }
-            let hashes: Vec<_> = part.iter().filter_map(|name| name.rsplit('-').next()).collect();
+            let hashes: Vec<_> = batch.iter().filter_map(|name| name.rsplit('-').next()).collect();
             let narrower = format!("{selector},{HASH} in ({})", hashes.join(","));
             match self.sets_at_once(backend, &narrower).await {
-                Err(CallError::Failed(_)) => size = part.len() / 2,
+                Err(CallError::Failed(_)) => size = batch.len() / 2,
                 found => {
-                    // Another Deployment's set can have the same hash, and be in another part.
-                    let is_asked_for = |set: &Value| part.contains(&text(&set["metadata"]["name"]));
+                    // Another Deployment's ReplicaSet can have the same hash, and be in another
+                    // batch.
+                    let is_asked_for =
+                        |set: &Value| batch.contains(&text(&set["metadata"]["name"]));
                     sets.extend(found?.into_iter().filter(is_asked_for));
                     left = rest;
                 }
@@ -99,7 +105,8 @@ impl Kubernetes {
     }
 }
 
-/// The parser's error is not quoted, since it shows the text around the fault.
+/// The items of a list in YAML. The parser's error is dropped, since it quotes the text around the
+/// fault.
 fn parse_list(yaml: &str) -> Result<Vec<Value>, CallError> {
     let options = serde_saphyr::options! { strict_booleans: true };
     let mut list: Value = serde_saphyr::from_str_with_options(yaml, options).unwrap_or_default();
