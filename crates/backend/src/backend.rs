@@ -35,15 +35,14 @@ pub trait Backend<Approved: Approval>: Send + Sync {
     ///
     /// ```compile_fail,E0382
     /// # use countersign_backend::{Approval, Backend, Session};
-    /// async fn twice<A: Approval>(backend: &dyn Backend<A>, on: [Session; 2], approved: A) {
-    ///     let [first, second] = on;
-    ///     let _ = backend.call(first, approved, None).await;
-    ///     let _ = backend.call(second, approved, None).await;
+    /// async fn twice<A: Approval>(backend: &dyn Backend<A>, session: &Session, approved: A) {
+    ///     let _ = backend.call(session, approved, None).await;
+    ///     let _ = backend.call(session, approved, None).await;
     /// }
     /// ```
     async fn call(
         &self,
-        session: Session,
+        session: &Session,
         approved: Approved,
         trace: Option<&TraceContext>,
     ) -> Result<Output, CallError>;
@@ -72,6 +71,9 @@ pub struct Listing {
 }
 
 /// An opaque handle on a connection. Only the backend that made it can use it.
+///
+/// Dropping the last handle can end the backend's process. After a call with no answer, keep it for
+/// as long as the call should have to finish.
 pub struct Session(Box<dyn Any + Send + Sync>);
 
 impl Session {
@@ -81,8 +83,8 @@ impl Session {
     }
 
     /// What was passed to [`new`](Self::new), unless that was of another type.
-    pub fn into_inner<T: Any>(self) -> Option<T> {
-        self.0.downcast().ok().map(|connection| *connection)
+    pub fn connection<T: Any>(&self) -> Option<&T> {
+        self.0.downcast_ref()
     }
 }
 

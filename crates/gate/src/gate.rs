@@ -156,7 +156,7 @@ impl Gate {
         }
     }
 
-    /// The rules in force now. Hold on to them for one ruling, and no longer.
+    /// The rules in force now. Take them anew for each ruling, after its reads.
     pub(crate) fn rules(&self) -> Arc<Rulebook> {
         self.rules.read().clone()
     }

@@ -39,7 +39,7 @@ pub struct Settings {
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename = "Skill")]
 pub struct SkillSettings {
     pub mcp: String,
     pub description: Option<String>,

@@ -78,11 +78,11 @@ impl<Approved: Approval> Backend<Approved> for Mcp {
 
     async fn call(
         &self,
-        session: Session,
+        session: &Session,
         approved: Approved,
         trace: Option<&TraceContext>,
     ) -> Result<Output, CallError> {
-        let Some(session) = session.into_inner::<McpSession>() else {
+        let Some(session) = session.connection::<McpSession>() else {
             return Err(self.info.unavailable("the session is another backend's"));
         };
         let Call { tool, arguments } = approved.into_call();

@@ -89,6 +89,25 @@ async fn a_stdio_server_gets_only_its_own_secret_and_is_started_again_after_it_e
 }
 
 #[tokio::test]
+async fn a_stdio_server_may_finish_a_late_call_while_the_gate_looks_for_its_effect() {
+    let config = r#"[mcp.bell]
+        command = ["sh", "server.sh"]
+        timeout = "3s"
+        [skills.ring]
+        mcp = "bell"
+        tool = "ring"
+        reconcile = { tool = "listen", equals = "ringing" }"#;
+    let mut gate = Gate::configure(config);
+    gate.write("server.sh", include_str!("stdio_server.sh"));
+    gate.write("slow", "");
+    gate.restart().await;
+    let task = gate.approve_and_wait(&gate.ask(json!({})).await).await;
+    assert_completed(&task);
+    assert_eq!(artifact(&task, "result")["reconciled"], true);
+    assert_eq!((gate.read("calls").lines().count(), gate.read("reads").lines().count()), (1, 3));
+}
+
+#[tokio::test]
 async fn an_error_from_a_retry_does_not_hide_that_the_first_call_may_have_run() {
     let tools = Tools::start().await;
     let mut gate = Gate::start(&tools.config("idempotent = true")).await;

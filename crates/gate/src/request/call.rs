@@ -1,7 +1,7 @@
 //! Step 7: the call, and what the gate does if its answer is lost. Next is `follow`.
 //!
 //! A call whose answer was lost may have run. The gate reads the target to look for its effect, but
-//! finding none proves nothing, so it calls again only if the operator declared the skill
+//! finding none proves nothing, so it calls again only if the skill is read-only or declared
 //! idempotent. Otherwise the task ends as OUTCOME_UNKNOWN.
 
 use std::time::Duration;
@@ -24,20 +24,23 @@ const RECOVERY_PAUSES: [Duration; 3] =
     [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(2)];
 
 pub(super) struct Called {
-    /// Its lock is still held.
+    /// With its lock held, unless an earlier attempt freed that to watch the rollout.
     pub target: Target,
     /// The error is the ending of a call whose outcome is unknown.
     pub result: Result<CallResult, Ending>,
+    /// The session that took the call, kept until the effect has been followed. Dropping it can end
+    /// the backend's process, which may still be at work. Unset after a restart.
+    pub session: Option<Session>,
 }
 
 pub(super) async fn make(context: Context<'_>, case: &mut Case, intended: Intended) -> Called {
     let (Intended { approved, session, target }, plan) = (intended, context.plan);
     tracing::info!(skill = plan.skill, tool = plan.tool, digest = case.digest, "making the call");
-    let result = match send(context, session, approved).await {
+    let result = match send(context, &session, approved).await {
         Ok(result) => Ok(result),
         Err(how_lost) => recover(context, case, &how_lost).await,
     };
-    Called { target, result }
+    Called { target, result, session: Some(session) }
 }
 
 /// Goes on from an intent that an earlier attempt committed before a restart cut it off.
@@ -74,13 +77,13 @@ pub(super) async fn resume<'a>(
         Some(result) => Ok(result),
         None => recover(context, case, RESTARTED).await,
     };
-    Ok((context, Called { target, result }))
+    Ok((context, Called { target, result, session: None }))
 }
 
 /// The one place where the gate makes a call. The error says how the answer was lost.
 async fn send(
     context: Context<'_>,
-    session: Session,
+    session: &Session,
     approved: Approved,
 ) -> Result<CallResult, String> {
     let Context { turn, skill, plan, .. } = context;
@@ -117,7 +120,8 @@ async fn recover(
         {
             tracing::info!("making the idempotent call again");
             // An error from a retry says nothing of the first call, so only a result counts.
-            if let Ok(answered @ CallResult::Answered(_)) = send(context, session, approved).await {
+            if let Ok(answered @ CallResult::Answered(_)) = send(context, &session, approved).await
+            {
                 return Ok(answered);
             }
         }

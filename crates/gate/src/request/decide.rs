@@ -20,7 +20,7 @@ pub(super) enum Decided {
     Wait { open: Seats, unpublished: Option<Artifact> },
 }
 
-/// A plan that the rules reject is never published. `shown` is the plan as its requester sees it.
+/// A new plan that is rejected here is not published. `shown` is the plan as its requester sees it.
 pub(super) async fn decide(
     gate: &Gate,
     turn: &Turn,

@@ -97,7 +97,7 @@ async fn result_artifact(
     mut secrets: Secrets,
     mut result: Value,
 ) -> Result<Artifact, String> {
-    if result["oversized"] == true {
+    if result[Output::OVERSIZED_KEY] == true {
         return Err(TOO_LARGE.into());
     }
     let mut inspection = Inspection::new(gate.artifacts.clone());
@@ -106,7 +106,7 @@ async fn result_artifact(
     let content = Artifact::new("content", parts.ok_or("has content that cannot be decoded")?);
     inspection.chunk(&content, false, true).await.map_err(|why| why.to_string())?;
 
-    let has_answer = result["reconciled"] != true;
+    let has_answer = result[Output::RECONCILED_KEY] != true;
     if has_answer && skill.result_validator.is_some() && typed(skill, &result).is_none() {
         return Err("does not fit the schema that the tool declares".into());
     }

@@ -49,7 +49,7 @@ pub(crate) async fn handle_turn(gate: &Gate, turn: &Turn) -> Result<Outcome, Han
         Err(Stop::Ends(ending)) => end::without_result(&ending, &secrets),
         Err(Stop::Interrupted(error)) => return Err(error),
     };
-    // However the turn ends, the case is saved: the next turn or the receipt is made from it.
+    // The case is saved with every outcome, since the next turn or the receipt is made from it.
     Ok(with_saved(outcome, case.as_ref().map(records::case::to_saved).unwrap_or_default()))
 }
 

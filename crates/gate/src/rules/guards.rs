@@ -15,7 +15,7 @@ use crate::model::{ConfigError, Ending, Reason, Span, suggest};
 
 // A `[guards.NAME]` table.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename = "Guard")]
 pub struct GuardSettings {
     /// By default, every skill that is not read-only.
     pub skills: Option<Vec<String>>,
