@@ -65,8 +65,8 @@ impl Relay {
         self.state.is_down.store(false, SeqCst);
     }
 
-    /// Lets the next intent commit, then drops its answer and acts as [`take_down`](Self::take_down)
-    /// does. The receiver resolves at that moment.
+    /// Lets the next intent commit, then drops its answer and acts as
+    /// [`take_down`](Self::take_down) does. The receiver resolves at that moment.
     pub fn drop_next_intent_response(&self) -> oneshot::Receiver<()> {
         let (sender, receiver) = oneshot::channel();
         *self.state.on_answer_lost.lock() = Some(sender);

@@ -32,8 +32,8 @@ pub struct Gate {
     pub(crate) skills: Skills,
     backends: Backends,
     pub(crate) guards: Vec<Guard>,
-    /// See [`Settings::audiences`].
-    pub(crate) audiences: BTreeMap<String, String>,
+    /// See [`Settings::notifier_tenants`].
+    pub(crate) notifier_tenants: BTreeMap<String, String>,
     pub(crate) artifacts: Arc<ArtifactPolicy>,
     pub(crate) expiry: Duration,
     pub(crate) secrets: Secrets,
@@ -77,7 +77,7 @@ impl Gate {
             skills,
             backends,
             guards,
-            audiences: settings.audiences,
+            notifier_tenants: settings.notifier_tenants,
             artifacts: Arc::new(settings.artifacts),
             expiry: settings.expiry,
             secrets,

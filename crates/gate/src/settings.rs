@@ -23,7 +23,7 @@ pub struct Settings {
     pub supervisors: Vec<Supervisor>,
     pub guards: BTreeMap<String, GuardSettings>,
     /// Who is told of waiting requests: the name of each webhook or chat, with its tenant.
-    pub audiences: BTreeMap<String, String>,
+    pub notifier_tenants: BTreeMap<String, String>,
     /// What plans and tools' results must satisfy.
     pub artifacts: ArtifactPolicy,
     /// Whether every skill is a dry run, which does everything but its call.
@@ -38,6 +38,7 @@ pub struct Settings {
     pub secrets: Vec<SecretString>,
 }
 
+// A `[skills.ID]` table. `countersign schema` prints it under the name `Skill`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename = "Skill")]
 pub struct SkillSettings {

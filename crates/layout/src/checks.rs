@@ -120,8 +120,9 @@ fn the_gate_reaches_the_engine_only_through_its_named_interface() {
     assert_none(faults.map(|(name, _)| name), "import from countersign_engine::gate_api");
 }
 
-/// A hidden item is public in fact and unpromised by the docs. Internals go in a function or a type
-/// that the library does not re-export. A conversion into a public type cannot, so it may be hidden.
+/// A hidden item is still public, though the docs do not promise it. Put internals in a function or
+/// a type that the library does not re-export. A conversion into a public type cannot be moved
+/// there, so it alone may be hidden.
 #[test]
 fn nothing_but_a_conversion_is_hidden_from_the_documentation() {
     let faults = all_files().filter(|(_, text)| {

@@ -271,7 +271,7 @@ impl File {
                 providers,
                 supervisors,
                 guards: self.guards,
-                audiences: self.notify.audiences(),
+                notifier_tenants: self.notify.notifier_tenants(),
                 artifacts: self.artifacts.for_the_gate(),
                 shadow: self.policy.shadow,
                 servers,

@@ -61,7 +61,7 @@ fn webhook_name(name: &str) -> String {
 
 impl NotifyTable {
     /// The tenant that each notifier hears about, by the notifier's name.
-    pub fn audiences(&self) -> BTreeMap<String, String> {
+    pub fn notifier_tenants(&self) -> BTreeMap<String, String> {
         let webhooks = self
             .webhooks
             .iter()
@@ -74,8 +74,8 @@ impl NotifyTable {
     /// Warns of a notifier whose tenant has nobody in it, and of an identity that could break glass
     /// with no notifier to announce it.
     pub fn warn_of_gaps(&self, members: &[Member], providers: &[Oidc]) {
-        let audiences = self.audiences();
-        for (name, tenant) in &audiences {
+        let notifier_tenants = self.notifier_tenants();
+        for (name, tenant) in &notifier_tenants {
             if !members.iter().any(|member| member.identity.tenant() == tenant)
                 && !providers.iter().any(|provider| serves_tenant(provider, tenant))
             {
@@ -88,7 +88,7 @@ impl NotifyTable {
         }
         for Member { identity, .. } in members.iter().filter(|member| member.break_glass.is_some())
         {
-            if !audiences.values().any(|tenant| tenant == identity.tenant()) {
+            if !notifier_tenants.values().any(|tenant| tenant == identity.tenant()) {
                 tracing::warn!(
                     identity = identity.name(),
                     "its tenant has no [notify], so only the log would announce that it broke glass"

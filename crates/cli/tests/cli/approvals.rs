@@ -14,7 +14,7 @@ use crate::support::{
 };
 
 /// Lets the rounds of a race follow each other faster than the default rate limit allows.
-const NO_RATE_LIMIT: &str = "[limits]\nmax_requests_per_second = 100000";
+pub const NO_RATE_LIMIT: &str = "[limits]\nmax_requests_per_second = 100000";
 const TWO_SRE: &str = r#"@approval("2 of sre") permit (principal, action, resource);"#;
 
 #[tokio::test]

@@ -1,9 +1,13 @@
 //! The `/mcp` endpoint, with a minimal client of our own. `real/chat.rs` uses the official clients.
 
+use std::pin::pin;
+use std::time::Duration;
+
 use countersign_protocol::Task;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::process::Command;
+use tokio::time::timeout;
 
 use crate::support::{
     ALLOW_ALL, Browser, Chat, Gate, Mode, PROGRAM, Provider, Tools, digest, http,
@@ -113,10 +117,10 @@ async fn a_call_that_needs_approval_returns_at_once_and_is_one_task_however_ofte
         chat.call("kv_set", json!({ "value": 1, "key": "a" })).await["taskId"],
         first["taskId"]
     );
-    let (done, voted) = tokio::join!(
-        chat.result("task_status", json!({ "taskId": waiting.id })),
-        gate.vote("oncall", "approve", &waiting)
-    );
+    let mut status = pin!(chat.result("task_status", json!({ "taskId": waiting.id })));
+    assert!(timeout(Duration::from_millis(300), &mut status).await.is_err(), "it waits for a vote");
+    let voted = gate.vote("oncall", "approve", &waiting).await;
+    let done = status.await;
     assert_eq!(
         (voted, &done["structuredContent"]["result"], tools.calls().len()),
         (Ok(()), &json!({ "stored": "a" }), 1)

@@ -1,7 +1,7 @@
 //! The lifecycle of a task, as pure transitions.
 //!
-//! A transition changes a draft, which is a [`TaskWrite`](crate::store::TaskWrite) that has not been
-//! committed. It is handed the time, and reads no clock, store or id source. A transition that
+//! A transition changes a draft, which is a [`TaskWrite`](crate::store::TaskWrite) that has not
+//! been committed. It is handed the time, and reads no clock, store or id source. A transition that
 //! returns an error has changed nothing.
 //!
 //! | File | Holds |

@@ -13,7 +13,7 @@ use crate::records::{self, payload};
 use crate::request::plan::{self, Planner};
 use crate::request::read::{self, Request};
 use crate::rules::policy::{Finding, Forecast, PolicyAnswer, Question};
-use crate::rules::{Case, Hold, Rulebook, Seats, Verdict, ruling};
+use crate::rules::{Case, Grounds, Hold, Rulebook, Seats, ruling};
 
 /// What a request would get.
 #[derive(Debug, Serialize)]
@@ -115,7 +115,7 @@ impl Gate {
         let open = ruling::open_seats(&rules, &mut case, answer, &guards.usage(), Timestamp::now());
         Ok(Explanation {
             summary: case.outline.summary,
-            ruling: TrialRuling::new(&open, case.verdict.rules),
+            ruling: TrialRuling::new(&open, case.grounds.rules),
             why: open.err().map(|ending| ending.text),
             holds: case.holds,
             shadow: skill.shadow,
@@ -149,11 +149,11 @@ impl Gate {
 /// What the policy says of a past request. `None` if that cannot be known.
 fn ask_again(rules: &Rulebook, case: &Case, plan: &Plan) -> Option<PolicyAnswer> {
     let skill =
-        rules.skills.get(&case.outline.skill).filter(|_| !case.verdict.version.is_empty())?;
+        rules.skills.get(&case.outline.skill).filter(|_| !case.grounds.version.is_empty())?;
     let (requester, target_names) = (&case.requester, case.target_names.as_ref());
     let question = Question { skill, requester, plan, target_names };
     let policy = rules.policy.as_ref();
-    if !case.verdict.unread {
+    if !case.grounds.rejected_before_facts {
         return Some(question.ask(policy));
     }
     match question.forecast(policy) {
@@ -168,7 +168,7 @@ impl Replay {
         self.requests += 1;
         let Some(answer) = answer else { return self.skipped += 1 };
         let now = TrialRuling::new(&answer.seats, answer.rules);
-        let Verdict { seats, rejected, rules, .. } = case.verdict;
+        let Grounds { seats, rejected, rules, .. } = case.grounds;
         let was = match rejected {
             None => TrialRuling::permitted(seats, rules),
             Some(code) => TrialRuling { outcome: "reject", detail: code, rules },

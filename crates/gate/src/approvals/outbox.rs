@@ -34,7 +34,7 @@ pub trait Follower: Send + Sync {
     ) -> Result<Option<Timestamp>, String>;
 }
 
-/// By name: those in `Settings::audiences`, and
+/// By name: those in `Settings::notifier_tenants`, and
 /// [`supervisor_follower`](super::supervisor_follower).
 pub type Followers = BTreeMap<String, Arc<dyn Follower>>;
 

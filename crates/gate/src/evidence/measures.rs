@@ -68,7 +68,7 @@ impl Measures {
         let people = all_approve(by_people().filter(|vote| !vote.break_glass));
         measures.people_approved =
             people.filter(|approved| !approved || case.calls > 0 || case.outline.shadow);
-        measures.asking.clone_from(&case.verdict.asking);
+        measures.asking.clone_from(&case.grounds.asking);
         measures.cost = rules
             .skills
             .get(&case.outline.skill)

@@ -65,11 +65,11 @@ impl Receipt {
             (_, TaskState::Completed) => "yes",
             _ => "unknown",
         };
-        let verdict = case.map(|case| &case.verdict).filter(|verdict| !verdict.version.is_empty());
+        let grounds = case.map(|case| &case.grounds).filter(|grounds| !grounds.version.is_empty());
         // A denied request's receipt leaves out the rules that matched, and the digest of a plan
         // that was never shown. Either could reveal what the gate read.
-        let is_denied = verdict.is_some_and(|verdict| verdict.rejected.is_some());
-        let planned = case.filter(|case| !(is_denied && case.is_new));
+        let is_denied = grounds.is_some_and(|grounds| grounds.rejected.is_some());
+        let planned = case.filter(|case| !(is_denied && case.has_never_waited));
         Self {
             gate: gate_name.into(),
             task_id: head.id.clone(),
@@ -82,10 +82,10 @@ impl Receipt {
             target: case.and_then(|case| case.outline.target.clone()),
             input_digest: case.map(|case| case.input_digest.clone()),
             plan_digest: planned.map(|case| case.digest.clone()),
-            policy_version: verdict.map_or(policy_version, |verdict| &verdict.version).into(),
-            rules: verdict
+            policy_version: grounds.map_or(policy_version, |grounds| &grounds.version).into(),
+            rules: grounds
                 .filter(|_| !is_denied)
-                .map(|verdict| verdict.rules.clone())
+                .map(|grounds| grounds.rules.clone())
                 .unwrap_or_default(),
             approvals: case
                 .iter()

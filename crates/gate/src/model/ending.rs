@@ -43,21 +43,14 @@ impl Reason {
     /// as failed.
     pub fn is_rejection(self) -> bool {
         use Reason::*;
-        matches!(
-            self,
-            PolicyDenied
-                | PolicyError
-                | ApprovalDenied
-                | ApprovalExpired
-                | DuplicateRequest
-                | NoHealthyRelease
-                | UnknownRevision
-                | UnknownContainer
-                | NoChange
-                | Cooldown
-                | BudgetExceeded
-                | Frozen
-        )
+        match self {
+            PolicyDenied | PolicyError | ApprovalDenied | ApprovalExpired | DuplicateRequest
+            | NoHealthyRelease | UnknownRevision | UnknownContainer | NoChange | Cooldown
+            | BudgetExceeded | Frozen => true,
+            PlanRefused | PlanStale | TargetBusy | FactsUnavailable | ToolUnavailable
+            | ToolError | OutcomeUnknown | ReleaseQueued | ReleaseSuperseded | ReleaseCanceled
+            | ReleaseNotReady | ReleaseMismatch => false,
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use countersign_protocol::{Timestamp, json};
 use countersign_trust::Identity;
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -29,7 +30,9 @@ impl Decision {
 }
 
 /// How a decision reached the gate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, VariantArray,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Channel {
     Console,
@@ -38,10 +41,6 @@ pub enum Channel {
     Slack,
     /// A supervising agent's answer.
     Agent,
-}
-
-impl Channel {
-    pub(crate) const ALL: [Self; 4] = [Self::Console, Self::Api, Self::Slack, Self::Agent];
 }
 
 impl fmt::Display for Channel {

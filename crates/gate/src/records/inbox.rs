@@ -49,7 +49,7 @@ pub fn update(
             groups.map(|group| format!("{}{age}/{}", prefix(&plan.tenant, group), plan.task_id)),
         );
         if wanted != *keys {
-            write.records.push(marker(&case.cached_seats.rules));
+            write.records.push(marker(&case.cached_seats.rulebook_version));
         }
     }
     write.records.extend(keys.difference(&wanted).map(RecordWrite::delete));

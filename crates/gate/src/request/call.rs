@@ -28,8 +28,8 @@ pub(super) struct Called {
     pub target: Target,
     /// The error is the ending of a call whose outcome is unknown.
     pub result: Result<CallResult, Ending>,
-    /// The session that took the call, kept until the effect has been followed. Dropping it can end
-    /// the backend's process, which may still be at work. Unset after a restart.
+    /// The session that took the first call, kept until the effect has been followed. Dropping it
+    /// can end the backend's process, which may still be at work. Unset after a restart.
     pub session: Option<Session>,
 }
 
@@ -55,25 +55,26 @@ pub(super) async fn resume<'a>(
     // The engine has withdrawn the artifacts of the attempt that was cut off.
     turn.artifact(case.plan_artifact(shown)).await?;
     let log = IntentLog::new(turn);
-    let kept = match log.earlier(EFFECT) {
-        Some(Effect::Done(kept)) => Some(kept),
+    let result_in_head = match log.earlier(EFFECT) {
+        Some(Effect::Done(in_head)) => Some(in_head),
         _ => None,
     };
-    let skill = gate.skill_of(plan).map_err(|Ending { reason, text, .. }| match kept {
-        Some(_) => {
-            let answered =
-                "The tool answered, but the gate was restarted before it had seen the effect";
-            Ending::after_call(reason, format!("{answered}. {text}"))
-        }
-        None => Ending::unknown(format!("{RESTARTED}. {text}")),
-    })?;
+    let skill =
+        gate.skill_of(plan).map_err(|Ending { reason, text, .. }| match result_in_head {
+            Some(_) => {
+                let answered =
+                    "The tool answered, but the gate was restarted before it had seen the effect";
+                Ending::after_call(reason, format!("{answered}. {text}"))
+            }
+            None => Ending::unknown(format!("{RESTARTED}. {text}")),
+        })?;
     let context = Context { gate, turn, skill, plan };
     let target = context.read_target(case).await?;
-    let stored = match kept {
-        Some(kept) => call_result::load(&gate.storage, &plan.task_id, kept).await?,
+    let earlier_result = match result_in_head {
+        Some(in_head) => call_result::load(&gate.storage, &plan.task_id, in_head).await?,
         None => None,
     };
-    let result = match stored {
+    let result = match earlier_result {
         Some(result) => Ok(result),
         None => recover(context, case, RESTARTED).await,
     };

@@ -51,8 +51,8 @@ impl CommitHook for Gate {
         }
         let CommitAudit { mut chain, records, .. } = audit;
 
-        let is_returned = write.head.state() == TaskState::InputRequired;
-        if chain.has_waited && (is_returned || !records.is_empty()) {
+        let awaits_correction = write.head.state() == TaskState::InputRequired;
+        if chain.has_waited && (awaits_correction || !records.is_empty()) {
             tell_followers(self, rules, write, case, now);
         }
         inbox::update(&rules.roster, write, case, &mut chain.inbox);
@@ -80,12 +80,12 @@ fn tell_followers(
     now: Timestamp,
 ) {
     let (task_id, tenant) = (&write.head.id, &write.head.owner.tenant);
-    let people = gate.audiences.iter().filter(|(_, theirs)| *theirs == tenant);
+    let notifiers = gate.notifier_tenants.iter().filter(|(_, theirs)| *theirs == tenant);
     let agents = rules.roster.supervisors.iter().filter(|(_, agent)| {
         agent.identity.tenant() == tenant
             && case.is_some_and(|case| agent.skills.contains(&case.outline.skill))
     });
-    let followers = people
+    let followers = notifiers
         .map(|(name, _)| name.clone())
         .chain(agents.map(|(name, _)| supervisor_follower(name)));
     for follower in followers {
@@ -147,7 +147,7 @@ impl CommitAudit<'_> {
 
     /// Audits whatever the case has gained since the last commit: a plan, votes or an intent.
     fn case(&mut self, case: &Case) {
-        let Case { outline: plan, digest, verdict, .. } = case;
+        let Case { outline: plan, digest, grounds, .. } = case;
         if self.chain.plans < plan.number {
             let details = json!({
                 "number": plan.number,
@@ -169,8 +169,8 @@ impl CommitAudit<'_> {
                 "server": plan.server,
                 "tool": plan.tool,
                 "attempt": case.calls,
-                "policy": verdict.version,
-                "rules": verdict.rules,
+                "policy": grounds.version,
+                "rules": grounds.rules,
             });
             self.push(Kind::Call, None, details);
         } else if self.chain.calls > case.calls {
@@ -212,9 +212,9 @@ impl CommitAudit<'_> {
             Measures::of(rules, case, waited_ms, took_ms.saturating_sub(chain.waited_ms));
         let (groups, voters) = case.map(Case::deciders).unwrap_or_default();
         // A denied requester's receipt leaves out the rules and the true cause. The audit has both.
-        let deciding_rules = case.map_or(&[][..], |case| &case.verdict.rules);
+        let deciding_rules = case.map_or(&[][..], |case| &case.grounds.rules);
         let cause = case
-            .and_then(|case| case.verdict.rejected.as_ref())
+            .and_then(|case| case.grounds.rejected.as_ref())
             .filter(|cause| Some(*cause) != receipt.reason.as_ref());
         let details = json!({
             "state": receipt.state,

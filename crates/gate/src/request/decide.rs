@@ -28,7 +28,7 @@ pub(super) async fn decide(
     shown: Plan,
     exact: &Plan,
 ) -> Result<Decided, Stop> {
-    let unpublished = case.is_new.then(|| case.plan_artifact(&shown));
+    let unpublished = case.has_never_waited.then(|| case.plan_artifact(&shown));
     // A plan can be a few megabytes.
     drop(shown);
     let guards = gate.read_guards(case, exact).await?;

@@ -43,7 +43,7 @@ pub(super) async fn effect(
             let answered = Answered { plan, answer, called_at: case.called_at.unwrap_or_default() };
             match log.or_hand_over(skill.action.follow(&*skill.backend, answered, turn)).await? {
                 Ok(live) => Ok(live),
-                Err(ending) => Err(blame_rollback(context, case, ending).await?),
+                Err(ending) => Err(superseded_if_rolled_back(context, case, ending).await?),
             }
         }
         Ok(CallResult::Failed(error)) => {
@@ -56,14 +56,18 @@ pub(super) async fn effect(
         return Ok(Followed { result, unlock });
     }
     if result.as_ref().is_err_and(|ending| ending.may_still_land) {
-        note_doubt(context, case).await?;
+        mark_may_still_land(context, case).await?;
     }
     Ok(Followed { result, unlock: Vec::new() })
 }
 
 /// Corrects "the rollout was canceled" to "a rollback replaced it", if the gate made that rollback.
 /// Some rollbacks work by canceling a rollout, and the platform does not say who canceled it.
-async fn blame_rollback(context: Context<'_>, case: &Case, ending: Ending) -> Result<Ending, Stop> {
+async fn superseded_if_rolled_back(
+    context: Context<'_>,
+    case: &Case,
+    ending: Ending,
+) -> Result<Ending, Stop> {
     if ending.reason == Reason::ReleaseCanceled && context.read_target(case).await?.was_overtaken()
     {
         let text = "A rollback replaced this change before it was live";
@@ -72,13 +76,13 @@ async fn blame_rollback(context: Context<'_>, case: &Case, ending: Ending) -> Re
     Ok(ending)
 }
 
-/// Has later plans warn that this change may yet land. It waits while another task holds the lock,
-/// because that task will overwrite the target's record when it frees it.
-async fn note_doubt(context: Context<'_>, case: &Case) -> Result<(), Stop> {
+/// Records that this change may still land, so that later plans warn of it. It waits while another
+/// task holds the lock, because that task will overwrite the target's record when it frees it.
+async fn mark_may_still_land(context: Context<'_>, case: &Case) -> Result<(), Stop> {
     let log = context.intent_log();
     loop {
         let target = context.read_target(case).await?;
-        if !target.is_locked() && log.write(target.note_doubt(Timestamp::now())).await? {
+        if !target.is_locked() && log.write(target.mark_may_still_land(Timestamp::now())).await? {
             return Ok(());
         }
         log.or_hand_over(sleep(LOCK_POLL)).await?;

@@ -51,8 +51,9 @@ pub(super) async fn commit_first(
     mut listing: Option<Listing>,
 ) -> Result<Next, Stop> {
     let Context { gate, skill, plan, .. } = context;
-    // The target may have been renamed while the plan waited. And a plan from store format 1 has
-    // only the name that its requester used.
+    // Only a plan that this turn made comes with a listing. Any other needs its target's names read
+    // again: the target may have been renamed meanwhile, and a plan from store format 1 has only
+    // the name that its requester used.
     if listing.is_none() {
         let known = case.target_names.as_ref().map(|names| &names.id).or(plan.target.as_ref());
         case.target_names = read_target_names(skill, known.map(String::as_str)).await?;

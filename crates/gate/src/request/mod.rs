@@ -5,15 +5,18 @@
 //! | 1 | `read` | The message becomes a skill and a valid input | |
 //! | 2 | `plan` | The gate reads facts, and makes the exact call into a plan | |
 //! | 3 | `decide` | Policy, guards and votes say: run, wait or reject | |
-//! | 4 | `wait` | The task pauses in auth-required, and the turn ends | The plan and the pause |
+//! | 4 | `wait` | The task pauses in auth-required; the turn ends | A reservation, then the pause |
 //! | 5 | `vote` | The deciding vote starts a new turn, which runs step 3 again | Each vote |
 //! | 6 | `intent` | Everything is checked once more, and the target is locked | The intent |
 //! | 7 | `call` | The backend makes the call, once | |
 //! | 8 | `follow` | The gate waits until the effect is live | The call's result |
 //! | 9 | `end` | The result, or the reason that there is none, becomes the outcome | The ending |
 //!
-//! A request that needs no approval skips steps 4 and 5. `commit_hook` adds audit records to each
-//! of these commits, and the receipt to the last. `context` has the few types that the steps share.
+//! [`handle_turn`] runs every step but the votes, which come from `approvals` while no turn runs. A
+//! request that needs no approval skips steps 4 and 5, and step 3 commits its plan.
+//!
+//! `commit_hook` adds audit records and inbox and outbox entries to these commits, and the receipt
+//! to the last. `context` has the few types that the steps share.
 
 mod call;
 mod commit_hook;

@@ -20,10 +20,10 @@ use crate::model::{Claims, Ending, Payload, Plan, Reason, TargetNames};
 use crate::records::payload;
 use crate::redact::Secrets;
 use crate::rules::policy::{self, Forecast, Policy, PolicyAnswer, Question};
-use crate::rules::{Case, Verdict};
+use crate::rules::{Case, Grounds};
 use crate::skill::Skill;
 
-/// How long planning waits for a backend's tools, before it goes by those of the gate's start.
+/// How long planning waits for a backend's tools, before it uses those listed at startup.
 const LISTING_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Planned<'a> {
@@ -146,7 +146,7 @@ impl Planner<'_> {
                 });
             forecast = self.question(plan, &names).forecast(policy);
         }
-        let is_permitted = match forecast {
+        let is_already_permitted = match forecast {
             Forecast::Rejects(answer) => {
                 return Ok(self.deny(plan, names, answer, Reading::NotBegun));
             }
@@ -157,13 +157,14 @@ impl Planner<'_> {
         let target = gate.read_target(skill, plan, names.as_ref()).await?;
         let repeat = target.refuse_repeat(target.changes());
         // Only a permitted requester may learn that someone is making the same change.
-        if is_permitted {
+        if is_already_permitted {
             repeat.clone()?;
         }
         if read.is_ok() {
             read = skill.action.plan(&*skill.backend, plan, &target.history.abandoned).await;
         }
-        if !is_permitted && let Some(answer) = rejection(self.question(plan, &names), policy, &read)
+        if !is_already_permitted
+            && let Some(answer) = rejection(self.question(plan, &names), policy, &read)
         {
             let reading = if read.is_ok() { Reading::Done } else { Reading::Failed };
             return Ok(self.deny(plan, names, answer, reading));
@@ -229,10 +230,15 @@ impl Planner<'_> {
             ..plan.outline()
         };
         let case = self.case_showing(skill.for_approvers(&asked_for, &gate.secrets), plan);
-        let (rejected, unread) = (Some(cause.reason.code()), reading != Reading::Done);
-        let verdict = Verdict { version, rules, rejected, unread, ..Verdict::default() };
+        let grounds = Grounds {
+            version,
+            rules,
+            rejected: Some(cause.reason.code()),
+            rejected_before_facts: reading != Reading::Done,
+            ..Grounds::default()
+        };
         let ending = if reading == Reading::NotBegun { cause } else { policy::denial() };
-        (Case { verdict, target_names, ..case }, Err(ending))
+        (Case { grounds, target_names, ..case }, Err(ending))
     }
 
     /// A new case whose published plan is `shown`. `exact` is sealed in it, if that differs.
@@ -247,7 +253,7 @@ impl Planner<'_> {
         let case = Case {
             digest: digest::of(&shown),
             input_digest,
-            is_new: true,
+            has_never_waited: true,
             requester: self.requester.clone(),
             ..Case::default()
         };

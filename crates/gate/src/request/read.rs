@@ -32,14 +32,20 @@ pub(super) enum Start {
 /// Tells from the task's case and from what woke it where this turn starts.
 pub(super) fn start(case: Option<&Case>, wake: &Wake) -> Result<Start, Ending> {
     let expired = |text| Err(Ending::new(Reason::ApprovalExpired, text));
-    match (case.map(|case| case.vote_to(Decision::Return)), wake) {
-        (None, Wake::Expired) => expired("No corrected request came in time"),
-        (None, _) | (Some(Some(_)), Wake::Message) => Ok(Start::Request),
-        (Some(Some(_)), Wake::Expired) => {
-            expired("The request was returned, and no corrected one came in time")
-        }
-        (Some(Some(vote)), _) => Ok(Start::Returned(vote.clone())),
-        (Some(None), _) => Ok(Start::StoredPlan),
+    let Some(case) = case else {
+        return match wake {
+            Wake::Expired => expired("No corrected request came in time"),
+            _ => Ok(Start::Request),
+        };
+    };
+    // A plan that has expired or been denied is loaded too. Its ruling, in `decide`, ends the task.
+    let Some(returned) = case.first_vote_with(Decision::Return) else {
+        return Ok(Start::StoredPlan);
+    };
+    match wake {
+        Wake::Message => Ok(Start::Request),
+        Wake::Expired => expired("The request was returned, and no corrected one came in time"),
+        _ => Ok(Start::Returned(returned.clone())),
     }
 }
 

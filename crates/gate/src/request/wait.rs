@@ -26,15 +26,16 @@ pub(super) async fn for_approval(
     let Context { gate, skill, plan, .. } = context;
     let time_left = plan.expires_at.since(Timestamp::now());
     let pause = Outcome::need_auth(prompt(case, open), ()).expires_in(time_left);
-    if case.is_new {
+    if case.has_never_waited {
         if plan.target.is_some() {
             let (log, preconditions) = (context.intent_log(), skill.action.preconditions(plan));
+            // The outer error is the store's, and the inner one is the ending of a duplicate.
             let key = reservation::reserve(&gate.storage, &log, plan, &preconditions).await??;
             case.reservation = Some(key);
         }
         tracing::info!(skill = plan.skill, digest = case.digest, "waiting for approval");
         case.mark_published();
-        case.is_new = false;
+        case.has_never_waited = false;
     }
     Ok(match unpublished {
         Some(artifact) => pause.with_artifact(artifact),

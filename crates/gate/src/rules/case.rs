@@ -28,14 +28,15 @@ pub(crate) struct Case {
     pub unstored: Option<Box<StoredPayload>>,
     /// True until the plan first waits for approval. While it is true, a turn that is cut off loses
     /// the plan's artifact, so the next attempt publishes it again.
-    #[serde(default)]
-    pub is_new: bool,
+    #[serde(default, rename = "isNew")]
+    pub has_never_waited: bool,
     #[serde(default, rename = "spellings", skip_serializing_if = "Option::is_none")]
     pub target_names: Option<TargetNames>,
     pub requester: Identity,
     /// Every vote on this task, including those on its earlier plans.
     pub votes: Vec<CastVote>,
-    pub verdict: Verdict,
+    #[serde(rename = "verdict")]
+    pub grounds: Grounds,
     #[serde(default, rename = "demand")]
     pub cached_seats: CachedSeats,
     /// The seats that guards and the freeze added at the last ruling.
@@ -52,9 +53,10 @@ pub(crate) struct Case {
     pub calls: u32,
 }
 
-/// The policy's last answer on a case, for its receipt and the audit trail.
+/// The grounds of a case's last ruling: what the policy said. They are kept for its receipt and
+/// the audit trail.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Verdict {
+pub(crate) struct Grounds {
     /// The policy's version. Empty if it has not been asked.
     pub version: String,
     /// The names of the rules that decided.
@@ -66,8 +68,8 @@ pub(crate) struct Verdict {
     /// The reason code, if it rejected the request.
     pub rejected: Option<String>,
     /// Whether it rejected before all the facts had been read.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub unread: bool,
+    #[serde(default, rename = "unread", skip_serializing_if = "std::ops::Not::not")]
+    pub rejected_before_facts: bool,
     /// Every group that has been asked to decide. An empty name stands for any approver.
     pub groups: Vec<String>,
 }
@@ -78,7 +80,8 @@ pub(crate) struct Verdict {
 #[serde(default)]
 pub(crate) struct CachedSeats {
     /// The version of the rulebook that they were last checked against.
-    pub rules: String,
+    #[serde(rename = "rules")]
+    pub rulebook_version: String,
     /// The cache key: a digest of all that the seats depend on, other than the plan.
     #[serde(rename = "basis")]
     pub key: String,
@@ -109,14 +112,14 @@ impl Case {
     }
 
     /// The first vote on the present plan with this decision.
-    pub fn vote_to(&self, decision: Decision) -> Option<&Vote> {
+    pub fn first_vote_with(&self, decision: Decision) -> Option<&Vote> {
         self.current_votes().map(|cast| &cast.vote).find(|vote| vote.decision == decision)
     }
 
     /// The groups that were asked to decide, and the names of the identities that voted.
     pub fn deciders(&self) -> (Vec<String>, Vec<String>) {
         let voters = self.votes.iter().map(|cast| cast.vote.by.clone()).collect();
-        (self.verdict.groups.clone(), voters)
+        (self.grounds.groups.clone(), voters)
     }
 
     /// An artifact whose metadata names the input and the plan that it came from.

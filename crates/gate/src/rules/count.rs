@@ -79,8 +79,8 @@ pub(crate) fn check_ballot(ballot: &Ballot, channel: Channel) -> Result<(), Erro
     Err(Error::invalid_field(field, problem))
 }
 
-/// When this voter may break glass, unless they never may. It takes a credential of the gate's own,
-/// which a click in Slack does not have.
+/// The condition under which this voter may break glass. Refuses one who never may. Breaking glass
+/// takes a credential of the gate's own, which a click in Slack does not have.
 pub(crate) fn check_break_glass(roster: &Roster, voter: &Voter) -> Result<BreakGlass, Refusal> {
     let has_credential = matches!(voter.channel, Channel::Console | Channel::Api);
     let allowed = roster.break_glass(&voter.identity).filter(|_| has_credential);

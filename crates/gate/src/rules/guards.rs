@@ -13,7 +13,7 @@ use super::profile::SkillProfiles;
 use super::seats::Seats;
 use crate::model::{ConfigError, Ending, Reason, Span, suggest};
 
-// A `[guards.NAME]` table.
+// A `[guards.NAME]` table. `countersign schema` prints it under the name `Guard`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename = "Guard")]
 pub struct GuardSettings {

@@ -29,7 +29,7 @@ mod seats;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::case::{CachedSeats, Case, Verdict};
+pub(crate) use self::case::{CachedSeats, Case, Grounds};
 pub use self::guards::Hold;
 pub use self::profile::scope_of;
 pub(crate) use self::profile::{SkillProfile, SkillProfiles};

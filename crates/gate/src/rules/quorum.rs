@@ -71,8 +71,8 @@ impl Quorum {
     /// Records in the case which groups have been asked. Their members may look at it afterwards.
     pub fn record_groups(&self, case: &mut Case) {
         for group in self.needed.groups() {
-            if !case.verdict.groups.iter().any(|asked| asked == group) {
-                case.verdict.groups.push(group.into());
+            if !case.grounds.groups.iter().any(|asked| asked == group) {
+                case.grounds.groups.push(group.into());
             }
         }
     }

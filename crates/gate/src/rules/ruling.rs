@@ -38,7 +38,7 @@ pub(crate) fn rule(
     usage: &Usage,
     now: Timestamp,
 ) -> Result<Ruling, Ending> {
-    if let Some(denial) = case.vote_to(Decision::Deny) {
+    if let Some(denial) = case.first_vote_with(Decision::Deny) {
         let note = denial.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
         let text = format!("{} denied the request{note}", denial.person);
         return Err(Ending::new(Reason::ApprovalDenied, text));
@@ -66,12 +66,12 @@ pub(crate) fn open_seats(
     usage: &Usage,
     now: Timestamp,
 ) -> Result<Seats, Ending> {
-    case.verdict.version = answer.version;
-    case.verdict.rules = answer.rules;
-    case.verdict.asking = answer.asking;
-    case.verdict.rejected = answer.seats.as_ref().err().map(|ending| ending.reason.code());
+    case.grounds.version = answer.version;
+    case.grounds.rules = answer.rules;
+    case.grounds.asking = answer.asking;
+    case.grounds.rejected = answer.seats.as_ref().err().map(|ending| ending.reason.code());
     let seats = answer.seats?;
-    case.verdict.seats = seats.to_string();
+    case.grounds.seats = seats.to_string();
     case.holds = usage.holds(now)?;
     let quorum = Quorum::new(&rules.roster, case, seats);
     quorum.record_groups(case);
@@ -98,7 +98,7 @@ fn ask_policy(rules: &Rulebook, case: &Case, exact: &Plan) -> Result<PolicyAnswe
 pub(crate) fn revalidate_seats(rules: &Rulebook, case: &mut Case) -> bool {
     let still_hold = case.cached_seats.key == cache_key(rules, case);
     if still_hold {
-        case.cached_seats.rules.clone_from(&rules.version);
+        case.cached_seats.rulebook_version.clone_from(&rules.version);
     }
     still_hold
 }
@@ -111,7 +111,7 @@ pub(crate) fn recompute_seats(rules: &Rulebook, case: &mut Case, exact: Option<&
 
 fn cache_seats(rules: &Rulebook, case: &mut Case, answer: Option<&PolicyAnswer>) {
     case.cached_seats = CachedSeats {
-        rules: rules.version.clone(),
+        rulebook_version: rules.version.clone(),
         key: cache_key(rules, case),
         seats: answer.and_then(|answer| answer.seats.clone().ok()),
     };

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use countersign_trust::Identity;
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 use crate::model::Channel;
 
@@ -50,7 +51,7 @@ impl Voter {
 
 impl Need {
     fn of(count: usize) -> Self {
-        Self { count, channels: Channel::ALL.into() }
+        Self { count, channels: Channel::VARIANTS.iter().copied().collect() }
     }
 }
 
@@ -199,7 +200,7 @@ impl fmt::Display for Seats {
             let names: Vec<_> = channels.iter().map(Channel::to_string).collect();
             match names.len() {
                 0 => format!("{who} (by no channel that every rule allows)"),
-                all if all == Channel::ALL.len() => who,
+                all if all == Channel::VARIANTS.len() => who,
                 _ => format!("{who} (by {})", names.join(" or ")),
             }
         });

@@ -12,10 +12,11 @@ use rustix::process::Signal;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
+use crate::approvals::NO_RATE_LIMIT;
 use crate::bex::{Site, rollback};
 use crate::support::{
-    ALLOW_ALL, Browser, Chat, Gate, Mode, Receiver, TIMEOUT, Tools, assert_completed, ending,
-    eventually, http, needing, token,
+    ALLOW_ALL, Browser, Chat, Gate, Mode, Receiver, TIMEOUT, Tools, Winner, assert_completed,
+    ending, eventually, http, needing, race_both_ways, token,
 };
 
 fn store(database: &Postgres, lease: &str) -> String {
@@ -59,9 +60,8 @@ async fn each_step_of_a_request_can_be_on_another_replica() {
     let stream = one.client("monitor").await.subscribe(&task.id).await.unwrap();
 
     let browser = Browser::sign_in(&one, &token("backup")).await;
-    let (first, second) = tokio::join!(one.vote("oncall", "approve", task), async {
-        browser.decision(&other, task, "approve", "").await.send().await
-    });
+    let first = one.vote("oncall", "approve", task).await;
+    let second = browser.decision(&other, task, "approve", "").await.send().await;
     assert_eq!((first, second.unwrap().status().as_u16()), (Ok(()), 303));
     assert_completed(&stream.finish().await.unwrap().into_task().unwrap());
     assert_eq!(
@@ -94,6 +94,28 @@ async fn each_step_of_a_request_can_be_on_another_replica() {
     one.kill().await;
     fs::remove_file(one.path("countersign-state/master.key")).unwrap();
     assert!(one.operate(&["serve"]).await.stderr.contains("the master key does not open"));
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn votes_that_race_on_two_replicas_both_count_and_make_one_call() {
+    let (database, tools) = (Postgres::start().await.unwrap(), Tools::start().await);
+    let more = format!("{}{NO_RATE_LIMIT}", store(&database, "60s"));
+    let (one, other) = pair(&tools.config(&more), &needing("2 of sre")).await;
+    let mut rounds = 0;
+    race_both_ways(async |head_start| {
+        rounds += 1;
+        let task = one.ask(Tools::request("a", rounds)).await;
+        let votes = head_start
+            .join(one.vote("oncall", "approve", &task), other.vote("backup", "approve", &task))
+            .await;
+        assert_eq!(votes, (Ok(()), Ok(())));
+        assert_completed(&one.ended(&task).await);
+        let approvals = &one.receipt(&task).await["approvals"];
+        assert_eq!((approvals.as_array().unwrap().len(), tools.calls().len()), (2, rounds));
+        if approvals[0]["by"] == "oncall" { Winner::Left } else { Winner::Right }
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -107,7 +107,7 @@ fn settings(tools: &Tools) -> Settings {
         providers: Vec::new(),
         supervisors: Vec::new(),
         guards: [("once".into(), toml::from_str("cooldown = '1h'").unwrap())].into(),
-        audiences: Default::default(),
+        notifier_tenants: Default::default(),
         artifacts: Default::default(),
         shadow: false,
         servers: [(

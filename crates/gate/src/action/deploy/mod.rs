@@ -16,9 +16,11 @@
 //!
 //! To add a platform:
 //!
-//! 1. Add a variant to [`settings::Platform`]. 2. Implement [`Platform`] in a new folder. Get each
-//!    tool that it reads with from    [`Catalog::platform_read`]. 3. Construct it in
-//!    [`new_platform`], and list the tools that change things in [`changing_tools`].
+//! 1. Add a variant to [`settings::Platform`].
+//! 2. Implement [`Platform`] in a new folder. Get each tool that it reads with from
+//!    [`Catalog::platform_read`].
+//! 3. Construct it in [`new_platform`], and list the tools that change things in
+//!    [`changing_tools`].
 
 mod bex;
 mod change;

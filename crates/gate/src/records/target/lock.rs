@@ -159,7 +159,7 @@ impl Target {
     }
 
     /// Notes that the change may yet take effect, on condition that the records are unchanged.
-    pub fn note_doubt(&self, now: Timestamp) -> Vec<RecordWrite> {
+    pub fn mark_may_still_land(&self, now: Timestamp) -> Vec<RecordWrite> {
         self.put_if_unchanged(&History { doubt_since: Some(now), ..self.history.clone() })
     }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use cedar_policy::{Effect, EntityUid, PolicySet};
 use countersign_trust::digest;
 use miette::Diagnostic;
+use strum::VariantArray;
 
 use super::condition::Condition;
 use super::parsed::{Finding, Policy, RuleDetails};
@@ -224,9 +225,9 @@ fn parse_seats(rule: &cedar_policy::Policy) -> Result<Option<Seats>, RuleError> 
 
 /// Parses the names of channels, joined by commas.
 fn parse_channels(text: &str) -> Result<BTreeSet<Channel>, RuleError> {
-    let names = Channel::ALL.map(|channel| channel.to_string());
+    let names: Vec<_> = Channel::VARIANTS.iter().map(Channel::to_string).collect();
     let find = |name: &str| {
-        let found = Channel::ALL.into_iter().find(|channel| channel.to_string() == name);
+        let found = Channel::VARIANTS.iter().copied().find(|channel| channel.to_string() == name);
         found.ok_or_else(|| {
             RuleError::new("@channels", format!("{name:?} is not a channel"), suggest(name, &names))
         })

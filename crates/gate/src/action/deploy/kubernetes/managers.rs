@@ -53,7 +53,8 @@ pub(super) fn warnings(deployment: &Value) -> Vec<String> {
     managers(deployment).map(|(who, next)| format!("{who} {next}")).collect()
 }
 
-/// The warnings for a restart, which changes nothing that a manager sets and so cannot be undone.
+/// The warnings for a restart. It changes nothing that a manager sets, but a manager may remove its
+/// annotation.
 pub(super) fn warnings_of_restart(deployment: &Value) -> Vec<String> {
     let next = "If it removes the restart's annotation, the pods restart again.";
     managers(deployment).map(|(who, _)| format!("{who} {next}")).collect()
