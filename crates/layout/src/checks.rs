@@ -138,7 +138,8 @@ fn every_source_file_that_the_architecture_page_names_exists() {
     let named: Vec<_> =
         page.split('`').skip(1).step_by(2).filter(|code| code.ends_with(".rs")).collect();
     assert!(!named.is_empty());
-    let paths: Vec<_> = all_files().map(|(path, _)| path.replace("/src/", "/")).collect();
+    let spellings = |path: String| [format!("/{}", path.replace("/src/", "/")), format!("/{path}")];
+    let paths: Vec<_> = all_files().flat_map(|(path, _)| spellings(path)).collect();
     let exists = |name: &&str| paths.iter().any(|path| path.ends_with(&format!("/{name}")));
     assert_none(named.into_iter().filter(|name| !exists(name)).map(Into::into), "these have moved");
 }
