@@ -17,7 +17,7 @@ pub(super) enum Decided {
     Proceed,
     /// A new plan's artifact is still `unpublished`, so that it lands in the same commit as the
     /// pause.
-    Wait { open: Seats, unpublished: Option<Artifact> },
+    Wait { open: Seats, unpublished: Option<Box<Artifact>> },
 }
 
 /// A new plan that is rejected here is not published. `shown` is the plan as its requester sees it.
@@ -28,7 +28,7 @@ pub(super) async fn decide(
     shown: Plan,
     exact: &Plan,
 ) -> Result<Decided, Stop> {
-    let unpublished = case.has_never_waited.then(|| case.plan_artifact(&shown));
+    let unpublished = case.has_never_waited.then(|| Box::new(case.plan_artifact(&shown)));
     // A plan can be a few megabytes.
     drop(shown);
     let guards = gate.read_guards(case, exact).await?;
@@ -44,7 +44,7 @@ pub(super) async fn decide(
         return Ok(Decided::Wait { open, unpublished });
     }
     if let Some(artifact) = unpublished {
-        turn.artifact(artifact).await?;
+        turn.artifact(*artifact).await?;
         case.mark_published();
     }
     Ok(Decided::Proceed)

@@ -21,7 +21,7 @@ pub(super) async fn for_approval(
     context: Context<'_>,
     case: &mut Case,
     open: &Seats,
-    unpublished: Option<Artifact>,
+    unpublished: Option<Box<Artifact>>,
 ) -> Result<Outcome, Stop> {
     let Context { gate, skill, plan, .. } = context;
     let time_left = plan.expires_at.since(Timestamp::now());
@@ -38,7 +38,7 @@ pub(super) async fn for_approval(
         case.has_never_waited = false;
     }
     Ok(match unpublished {
-        Some(artifact) => pause.with_artifact(artifact),
+        Some(artifact) => pause.with_artifact(*artifact),
         None => pause,
     })
 }
