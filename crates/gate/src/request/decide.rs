@@ -9,8 +9,7 @@ use countersign_trust::Inspection;
 use super::context::Stop;
 use crate::gate::Gate;
 use crate::model::{Ending, Plan, Reason};
-use crate::rules::ruling::{self, Ruling};
-use crate::rules::{Case, Seats};
+use crate::rules::{Case, Seats, ruling};
 
 pub(super) enum Decided {
     /// The plan is published, and may go on to its intent, which is ruled on again.
@@ -32,15 +31,12 @@ pub(super) async fn decide(
     // A plan can be a few megabytes.
     drop(shown);
     let guards = gate.read_guards(case, exact).await?;
-    let open = match ruling::rule(&gate.rules(), case, exact, &guards.usage(), Timestamp::now())? {
-        Ruling::Wait(open) => Some(open),
-        Ruling::Run(_) => None,
-    };
+    let open = ruling::review(&gate.rules(), case, exact, &guards.usage(), Timestamp::now())?;
     if let Some(artifact) = &unpublished {
         let checked = Inspection::new(gate.artifacts.clone()).chunk(artifact, false, true).await;
         checked.map_err(|why| Ending::new(Reason::PlanRefused, format!("The plan {why}")))?;
     }
-    if let Some(open) = open {
+    if !open.is_empty() {
         return Ok(Decided::Wait { open, unpublished });
     }
     if let Some(artifact) = unpublished {

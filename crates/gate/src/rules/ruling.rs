@@ -38,6 +38,22 @@ pub(crate) fn rule(
     usage: &Usage,
     now: Timestamp,
 ) -> Result<Ruling, Ending> {
+    let open = review(rules, case, exact, usage, now)?;
+    if !open.is_empty() {
+        return Ok(Ruling::Wait(open));
+    }
+    Ok(Ruling::Run(Approved(Call { tool: exact.tool.clone(), arguments: exact.arguments.clone() })))
+}
+
+/// All of a [ruling](rule) but its [`Approved`], for a caller that is not about to make the call.
+/// Returns the seats that are still open, which are none if the plan may run.
+pub(crate) fn review(
+    rules: &Rulebook,
+    case: &mut Case,
+    exact: &Plan,
+    usage: &Usage,
+    now: Timestamp,
+) -> Result<Seats, Ending> {
     if let Some(denial) = case.first_vote_with(Decision::Deny) {
         let note = denial.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
         let text = format!("{} denied the request{note}", denial.person);
@@ -50,11 +66,7 @@ pub(crate) fn rule(
     }
     let answer = ask_policy(rules, case, exact);
     cache_seats(rules, case, answer.as_ref().ok());
-    let open = open_seats(rules, case, answer?, usage, now)?;
-    if !open.is_empty() {
-        return Ok(Ruling::Wait(open));
-    }
-    Ok(Ruling::Run(Approved(Call { tool: exact.tool.clone(), arguments: exact.arguments.clone() })))
+    open_seats(rules, case, answer?, usage, now)
 }
 
 /// The seats that the policy and the guards ask for and that no vote fills. It records the grounds

@@ -80,11 +80,11 @@ pub(super) fn choose<'a>(
 }
 
 fn find_named<'a>(
-    mut candidates: impl Iterator<Item = &'a (Release, PastHealth)> + Clone,
+    candidates: impl Iterator<Item = &'a (Release, PastHealth)> + Clone,
     named: &str,
 ) -> Result<&'a (Release, PastHealth), Ending> {
-    let known: Vec<_> = candidates.clone().map(|(release, _)| release.revision.as_str()).collect();
-    candidates.find(|(release, _)| release.revision == named).ok_or_else(|| {
+    candidates.clone().find(|(release, _)| release.revision == named).ok_or_else(|| {
+        let known: Vec<_> = candidates.map(|(release, _)| release.revision.as_str()).collect();
         let text = format!(
             "The revision {named:?} is not an earlier release that differs from the current \
              one; those are {known:?}"
