@@ -13,7 +13,9 @@ use countersign_protocol::{
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 
-use crate::support::{Browser, Gate, Provider, Receiver, Tools, digest, http};
+use crate::support::{
+    Browser, Gate, NO_RATE_LIMIT, Provider, Receiver, Tools, digest, http, mounted_paths,
+};
 
 const INTERFACES: [(Binding, Version); 4] = [
     (Binding::JsonRpc, Version::V1_0),
@@ -99,13 +101,14 @@ impl World {
     async fn start() -> Self {
         let (tools, provider, rival) =
             (Tools::start().await, Provider::start().await, Provider::start().await);
-        let more = "tenant_claim = \"org\"\n\
-                    [push]\n\
-                    allow_http = true\n\
-                    allow_networks = [\"127.0.0.0/8\"]\n\
-                    [limits]\n\
-                    max_requests_per_second = 100000\n\
-                    max_failed_logins_per_minute = 100000";
+        let more = format!(
+            "tenant_claim = \"org\"\n\
+             [push]\n\
+             allow_http = true\n\
+             allow_networks = [\"127.0.0.0/8\"]\n\
+             {NO_RATE_LIMIT}\n\
+             max_failed_logins_per_minute = 100000"
+        );
         let gate = Gate::start(&format!("{}{}{more}", tools.config(""), provider.config())).await;
         let owner = |name: &str, value: Value| {
             provider.token("owner", json!({ "org": "acme", name: value }))
@@ -226,11 +229,7 @@ impl World {
 async fn every_operation_and_route_has_a_row_and_gives_each_caller_what_the_row_says() {
     let world = World::start().await;
     let log = world.gate.read("log");
-    let mounted = log.lines().find(|line| line.contains("mounted")).unwrap();
-    let mounted: BTreeSet<_> = mounted
-        .split('"')
-        .filter(|path| path.starts_with('/') && !path.contains("__private__"))
-        .collect();
+    let mounted: BTreeSet<_> = mounted_paths(&log).collect();
     assert_eq!(mounted, ROUTES.iter().map(|row| row.1).chain(BINDING_ROUTES).collect());
     assert!(
         Operation::ALL.iter().all(|operation| OPERATIONS.iter().any(|row| row.0 == *operation))

@@ -9,12 +9,10 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::support::{
-    FACT, Gate, Mode, Tools, Winner, artifact, assert_completed, ending, eventually, needing,
-    race_both_ways, with_timeout,
+    FACT, Gate, Mode, NO_RATE_LIMIT, Tools, Winner, artifact, assert_completed, ending, eventually,
+    needing, race_both_ways, with_timeout,
 };
 
-/// Lets the rounds of a race follow each other faster than the default rate limit allows.
-pub const NO_RATE_LIMIT: &str = "[limits]\nmax_requests_per_second = 100000";
 const TWO_SRE: &str = r#"@approval("2 of sre") permit (principal, action, resource);"#;
 
 #[tokio::test]
@@ -58,10 +56,6 @@ async fn a_decision_names_the_digest_of_the_plan_that_was_shown() {
     assert_eq!(tools.calls().len(), 0);
 }
 
-fn calls_for(tools: &Tools, key: &str) -> usize {
-    tools.calls().iter().filter(|call| call["arguments"]["key"] == key).count()
-}
-
 #[tokio::test]
 async fn of_approvals_that_race_one_wins_and_one_call_is_made() {
     let tools = Tools::start().await;
@@ -96,7 +90,7 @@ async fn when_an_approval_races_a_cancel_the_call_is_made_only_if_the_cancel_was
         let task = gate.ask(Tools::request(&key, 1)).await;
         let (canceled, _) =
             head_start.join(client.cancel(&task.id), gate.vote("oncall", "approve", &task)).await;
-        let outcome = (gate.ended(&task).await.status.state, calls_for(&tools, &key));
+        let outcome = (gate.ended(&task).await.status.state, tools.calls_for(&key));
         match canceled {
             Ok(_) => {
                 assert_eq!(outcome, (Canceled, 0));
@@ -128,7 +122,7 @@ async fn when_an_approval_races_the_expiry_the_task_either_expires_uncalled_or_c
         let counted = task.status.state == AuthRequired
             && gate.vote("oncall", "approve", &task).await.is_ok();
         let ended = gate.ended(&task).await;
-        match calls_for(&tools, &key) {
+        match tools.calls_for(&key) {
             0 => assert_eq!(ending(&ended), (Rejected, "APPROVAL_EXPIRED", "no")),
             calls => assert_eq!((calls, counted, ended.status.state), (1, true, Completed)),
         }

@@ -4,11 +4,10 @@ use countersign_client::Client;
 use countersign_protocol::{ErrorKind, ListTasksRequest, Message, TaskState};
 use serde_json::{Value, json};
 use tokio::process::Command;
-use tokio::time::timeout;
 
 use crate::support::{
-    Gate, PROGRAM, Provider, TIMEOUT, Tools, assert_completed, digest, eventually, http, needing,
-    run, token,
+    Gate, PROGRAM, Provider, Tools, assert_completed, digest, eventually, http, needing, run,
+    token, with_timeout,
 };
 
 async fn inbox_status(gate: &Gate, token: &str) -> u16 {
@@ -101,7 +100,7 @@ async fn a_stream_ends_when_its_token_expires() {
         lasting.send(Message::from(Tools::request("a", 1))).await.unwrap().into_task().unwrap();
     let brief =
         gate.client_with(&provider.token("bot", json!({ "exp": Provider::in_seconds(5) }))).await;
-    let ended = timeout(TIMEOUT, brief.subscribe(&task.id).await.unwrap().finish()).await.unwrap();
+    let ended = with_timeout(brief.subscribe(&task.id).await.unwrap().finish()).await;
     assert_eq!(ended.unwrap_err().kind(), Some(ErrorKind::Unauthenticated));
 }
 

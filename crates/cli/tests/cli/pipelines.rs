@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use crate::support::{
     ALLOW_ALL, CommandOutput, Fault, FaultyProxy, Gate, Mode, PROGRAM, TIMEOUT, Tools, ending,
-    eventually, token,
+    eventually, token, with_timeout,
 };
 
 /// The flags that the manual recommends for a pipeline, except `--timeout`.
@@ -65,7 +65,7 @@ impl Job {
     }
 
     async fn end(mut self) -> CommandOutput {
-        let output = timeout(TIMEOUT, self.process.wait_with_output()).await.unwrap().unwrap();
+        let output = with_timeout(self.process.wait_with_output()).await.unwrap();
         let mut stderr = String::new();
         self.stderr.read_to_string(&mut stderr).await.unwrap();
         let stdout = String::from_utf8(output.stdout).unwrap();

@@ -14,7 +14,7 @@ use proptest::test_runner::TestRunner;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::support::{Gate, Tools, eventually, needing};
+use crate::support::{Gate, NO_RATE_LIMIT, Tools, eventually, needing};
 
 const STEPS: usize = 80;
 /// The requester, `lead`, is an approver too.
@@ -187,13 +187,10 @@ impl Run {
 #[tokio::test]
 async fn no_order_of_events_makes_a_call_without_a_full_quorum_on_its_plan_or_two_calls() {
     let (tools, policy) = (Tools::start().await, 0);
-    let mut gate = Gate::configure(&tools.config(
-        "[limits]\n\
-         max_requests_per_second = 100000\n\
-         [policy]\n\
-         file = \"policy.cedar\"\n\
-         expiry = \"30m\"",
-    ));
+    let mut gate =
+        Gate::configure(&tools.config(&format!(
+            "{NO_RATE_LIMIT}\n[policy]\nfile = \"policy.cedar\"\nexpiry = \"30m\""
+        )));
     gate.edit_config("[\"approve\"]\ngroups = []", "[\"approve\"]\ngroups = [\"clerks\"]");
     gate.write("policy.cedar", &needing(POLICIES[policy].0));
     gate.restart().await;

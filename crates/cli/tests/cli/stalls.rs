@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::support::{
     Embedded, Intercept, Mode, TIMEOUT, Tools, artifact, assert_completed, ending, eventually,
-    intercepted,
+    intercepted, with_timeout,
 };
 
 const TOO_LONG: Duration = CheckTime::LIFE.saturating_add(Duration::from_millis(500));
@@ -89,7 +89,7 @@ async fn ask(gate: &Embedded, key: &str, value: u32) -> Task {
 
 async fn ended(client: &Client, task: &Task) -> Task {
     let events = client.subscribe(&task.id).await.unwrap();
-    timeout(TIMEOUT, events.finish()).await.unwrap().unwrap().into_task().unwrap()
+    with_timeout(events.finish()).await.unwrap().into_task().unwrap()
 }
 
 /// Approves a request, runs `meanwhile` while its intent is stalled, and waits for the task to end.

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::Value;
 use tokio::process::Command;
 
-use crate::support::{Gate, PROGRAM, Tools, http, run, token};
+use crate::support::{Gate, PROGRAM, Tools, http, mounted_paths, run, token};
 
 type Lines = BTreeSet<String>;
 
@@ -121,10 +121,8 @@ async fn config_keys_are_as_promised() {
 
 /// The paths are those that the server logs as mounted, and their methods those that it allows.
 async fn routes(server: &str, url: &str, log: &str) -> Lines {
-    let mounted = log.lines().find(|line| line.contains("mounted")).unwrap();
     let mut lines = Lines::new();
-    let is_ours = |text: &&str| text.starts_with('/') && !text.contains("__private");
-    for path in mounted.split('"').filter(is_ours) {
+    for path in mounted_paths(log) {
         let probe =
             http().request(http::Method::TRACE, format!("{url}{path}")).send().await.unwrap();
         let methods =

@@ -7,12 +7,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{part, provider, repository};
 use crate::bex::Site;
 use crate::deploys;
-use crate::support::{Gate, PROGRAM, TIMEOUT, Tools, http, run, token};
+use crate::support::{Gate, PROGRAM, Tools, http, run, token, with_timeout};
 
 /// Longer than the minute after which both clients give up on a call.
 const APPROVAL_TAKES: Duration = Duration::from_secs(62);
@@ -37,7 +37,7 @@ async fn release(
     let mut lines = BufReader::new(client.stdout.take().unwrap()).lines();
     let mut next = async || {
         serde_json::from_str::<Value>(
-            &timeout(TIMEOUT, lines.next_line()).await.unwrap().unwrap().expect(service),
+            &with_timeout(lines.next_line()).await.unwrap().expect(service),
         )
         .unwrap()
     };

@@ -10,13 +10,12 @@ use countersign_protocol::{
 use futures_util::future::join_all;
 use rustix::process::Signal;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use crate::approvals::NO_RATE_LIMIT;
 use crate::bex::{Site, rollback};
 use crate::support::{
-    ALLOW_ALL, Browser, Chat, Gate, Mode, Receiver, TIMEOUT, Tools, Winner, assert_completed,
-    ending, eventually, http, needing, race_both_ways, token,
+    ALLOW_ALL, Browser, Chat, Gate, Mode, NO_RATE_LIMIT, Receiver, Tools, Winner, assert_completed,
+    ending, eventually, http, needing, race_both_ways, token, with_timeout,
 };
 
 fn store(database: &Postgres, lease: &str) -> String {
@@ -163,13 +162,7 @@ async fn a_frozen_replicas_call_is_not_made_again_and_it_changes_nothing_when_it
             .is_ok()
     })
     .await;
-    assert_eq!(
-        (
-            one.current(&task).await,
-            tools.calls().iter().filter(|call| call["arguments"]["key"] == "a").count()
-        ),
-        (ended, 1)
-    );
+    assert_eq!((one.current(&task).await, tools.calls_for("a")), (ended, 1));
 }
 
 /// The lease is longer than the test, so the other replica can finish the task only after a
@@ -269,7 +262,7 @@ async fn an_intent_whose_answer_an_outage_swallowed_is_not_acted_on_afterwards()
 
     let (task, lost) = (gate.ask(Tools::request("a", 1)).await, relay.drop_next_intent_response());
     let _ = gate.vote("oncall", "approve", &task).await;
-    timeout(TIMEOUT, lost).await.unwrap().unwrap();
+    with_timeout(lost).await.unwrap();
     tools.values.lock().insert("a".into(), 7.into());
     assert_eq!(operator.operate(&["freeze"]).await.code, 0);
     sleep(Duration::from_secs(11)).await;

@@ -58,6 +58,15 @@ pub fn needing(seats: &str) -> String {
 
 pub const ALLOW_ALL: &str = "permit (principal, action, resource);\n";
 
+/// A `[limits]` table for a test that sends requests faster than the default rate limit allows.
+pub const NO_RATE_LIMIT: &str = "[limits]\nmax_requests_per_second = 100000";
+
+/// The paths that a server's log says it has mounted, without the router's own.
+pub fn mounted_paths(log: &str) -> impl Iterator<Item = &str> {
+    let mounted = log.lines().find(|line| line.contains("mounted")).unwrap();
+    mounted.split('"').filter(|path| path.starts_with('/') && !path.contains("__private__"))
+}
+
 /// A task's state, its reason code, and its `ran` field, which says whether the call was made.
 pub fn ending(task: &Task) -> (TaskState, &str, &str) {
     let ran =

@@ -91,6 +91,11 @@ impl Tools {
         self.reads.lock().clone()
     }
 
+    /// How many calls of `set` have named this key.
+    pub fn calls_for(&self, key: &str) -> usize {
+        self.calls().iter().filter(|call| call["arguments"]["key"] == key).count()
+    }
+
     pub async fn wait_for_calls(&self, count: usize) {
         eventually("the tool was called", async || self.calls().len() >= count).await;
     }
