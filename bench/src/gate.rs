@@ -13,15 +13,24 @@ use crate::wire::{Binding, Connection, Target, message};
 const CALLS: usize = 100;
 const WAITING: usize = 100_000;
 
-/// Starts a gate. Only its limits for each caller differ from the defaults.
+/// Starts a gate with one skill, on the MCP server at this address.
 async fn start(tools: &str, policy: &str) -> Result<(Server, Target)> {
+    let backend = format!(
+        "mcp.tools.url = 'http://{tools}/'
+         skills.act = {{ mcp = 'tools', tool = 'act' }}"
+    );
+    start_with(&backend, policy).await
+}
+
+/// Starts a gate with these lines in its config. Only its limits for each caller differ from the
+/// defaults.
+pub async fn start_with(backend: &str, policy: &str) -> Result<(Server, Target)> {
     let folder = folder()?;
     let address = format!("127.0.0.1:{}", free_port());
     let config = format!(
         "agent = {{ name = 'gate', description = 'Under load', listen = '{address}' }}
          identities.caller = {{ token = {{ file = 'token' }}, scopes = ['skill:*'] }}
-         mcp.tools.url = 'http://{tools}/'
-         skills.act = {{ mcp = 'tools', tool = 'act' }}
+         {backend}
          policy.file = 'policy.cedar'
          limits = {{ max_requests_per_second = 1000000, max_open_tasks = 1000000 }}"
     );

@@ -3,6 +3,7 @@
 mod error;
 mod gate;
 mod load;
+mod mcp;
 mod report;
 mod scale;
 mod server;
@@ -13,8 +14,8 @@ mod wire;
 
 use crate::error::Result;
 
-const PARTS: [&str; 8] =
-    ["tasks", "get", "streams", "overload", "postgres", "gate", "waiting", "scale"];
+const PARTS: [&str; 9] =
+    ["tasks", "get", "streams", "overload", "postgres", "gate", "mcp", "waiting", "scale"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
@@ -33,6 +34,7 @@ async fn main() -> Result {
             "overload" => throughput::overload().await?,
             "postgres" => throughput::postgres().await?,
             "gate" => gate::overhead().await?,
+            "mcp" => mcp::reads().await?,
             "waiting" => gate::waiting().await?,
             _ => scale::all().await?,
         }

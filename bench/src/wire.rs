@@ -41,6 +41,8 @@ enum Sender {
 pub struct Connection {
     sender: Sender,
     target: Target,
+    /// Sent with every request.
+    pub headers: hyper::HeaderMap,
 }
 
 /// The server said to try again later.
@@ -81,12 +83,15 @@ impl Connection {
             tokio::spawn(connection);
             Sender::Http1(sender)
         };
-        Ok(Self { sender, target: target.clone() })
+        Ok(Self { sender, target: target.clone(), headers: Default::default() })
     }
 
     pub async fn post(&mut self, path: &str, body: Vec<u8>) -> Result<Response<Incoming>> {
         let Target { address, token, .. } = &self.target;
         let mut request = Request::builder().method("POST").header("a2a-version", "1.0");
+        for (name, value) in &self.headers {
+            request = request.header(name, value);
+        }
         if let Some(token) = token {
             request = request.header("authorization", format!("Bearer {token}"));
         }

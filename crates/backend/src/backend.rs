@@ -2,13 +2,11 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::time::Instant;
 
 use async_trait::async_trait;
-use countersign_protocol::TraceContext;
 use serde_json::{Map, Value};
 
-use crate::{CallError, Output, ReadTool, Tool};
+use crate::{CallContext, CallError, Output, ReadTool, ToolList};
 
 /// A service that has tools, such as an MCP server. The gate holds its credential.
 ///
@@ -18,16 +16,32 @@ use crate::{CallError, Output, ReadTool, Tool};
 pub trait Backend<Approved: Approval>: Send + Sync {
     fn info(&self) -> &Info;
 
-    /// Asks for the tools, connecting first if need be. The error is the cause, which can name
-    /// internal hosts, so it is for the operator alone.
-    async fn list(&self) -> Result<Listing, String>;
+    /// The tools, from the last listing if that is fresh enough. An unchanged list is the same
+    /// `Arc`. The error is the cause, which can name internal hosts, so it is for the operator
+    /// alone.
+    async fn list(&self, freshness: Freshness) -> Result<Arc<ToolList>, String>;
+
+    /// A session that has just shown that it is alive, connecting first if need be. The error is as
+    /// for [`list`](Self::list).
+    async fn open(&self) -> Result<Session, String>;
 
     /// Uses a tool that changes nothing. It needs no approval, and may be sent more than once.
+    /// Dropping the future cancels it.
+    async fn read_for(
+        &self,
+        tool: &ReadTool,
+        arguments: Map<String, Value>,
+        context: &CallContext,
+    ) -> Result<Output, CallError>;
+
+    /// A read that the gate makes for itself, such as that of a fact.
     async fn read(
         &self,
         tool: &ReadTool,
         arguments: Map<String, Value>,
-    ) -> Result<Output, CallError>;
+    ) -> Result<Output, CallError> {
+        self.read_for(tool, arguments, &CallContext::default()).await
+    }
 
     /// Makes the approved call, at once and at most once: it must neither connect anew nor retry.
     ///
@@ -36,15 +50,15 @@ pub trait Backend<Approved: Approval>: Send + Sync {
     /// ```compile_fail,E0382
     /// # use countersign_backend::{Approval, Backend, Session};
     /// async fn twice<A: Approval>(backend: &dyn Backend<A>, session: &Session, approved: A) {
-    ///     let _ = backend.call(session, approved, None).await;
-    ///     let _ = backend.call(session, approved, None).await;
+    ///     let _ = backend.call(session, approved, &Default::default()).await;
+    ///     let _ = backend.call(session, approved, &Default::default()).await;
     /// }
     /// ```
     async fn call(
         &self,
         session: &Session,
         approved: Approved,
-        trace: Option<&TraceContext>,
+        context: &CallContext,
     ) -> Result<Output, CallError>;
 
     /// Closes its connections, and ends the processes that it started.
@@ -62,12 +76,16 @@ pub struct Call {
     pub arguments: Map<String, Value>,
 }
 
-/// A backend's tools, as it has just listed them.
-pub struct Listing {
-    pub tools: Vec<Tool>,
-    /// The session that answered. A call on it does not have to wait for a connection.
-    pub session: Session,
-    pub listed_at: Instant,
+/// How sure it must be that a list of tools is still right. A backend that announces its changes
+/// is asked again only after one, whichever of these is wanted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Freshness {
+    /// The last listing will do, even if the backend has changed since.
+    Any,
+    /// A backend that announces nothing is asked again after a minute.
+    Recent,
+    /// A backend that announces nothing is asked now.
+    Current,
 }
 
 /// An opaque handle on a connection. Only the backend that made it can use it.
@@ -92,6 +110,9 @@ impl Session {
 pub trait Redactor: Send + Sync {
     /// The text with every known secret replaced.
     fn redact(&self, text: &str) -> String;
+
+    /// The same for every name and value in some JSON.
+    fn redact_json(&self, value: Value) -> Value;
 
     /// Adds a token that the gate has just been issued to the known secrets.
     fn learn(&self, token: &Arc<str>);

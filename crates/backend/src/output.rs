@@ -1,8 +1,10 @@
 //! What a tool returned. Its size is checked before any of it is parsed.
 
+use std::collections::BTreeMap;
+
 use countersign_protocol::json::{self, Size};
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::pointer;
 
@@ -15,10 +17,13 @@ const ESCAPE_GROWTH: usize = 3;
 
 /// A tool's result, in MCP's form whatever the backend: content blocks, and perhaps structured
 /// data.
+#[derive(Default)]
 pub struct Output {
-    /// `None` if the answer is past a limit.
+    /// `None` if the answer is past a limit, or cannot be decoded.
     content: Option<Value>,
     structured: Option<Box<RawValue>>,
+    /// The result's other members, such as `isError` and `_meta`.
+    rest: Map<String, Value>,
 }
 
 /// Why [`Output::pick`] found nothing to return.
@@ -34,24 +39,48 @@ pub(crate) fn parse(text: &RawValue) -> Option<Value> {
     fits.then(|| serde_json::from_str(text.get()).ok())?
 }
 
-pub(crate) fn raw(value: Option<&Value>) -> Option<Box<RawValue>> {
+fn raw(value: Option<&Value>) -> Option<Box<RawValue>> {
     to_raw_value(value?).ok()
 }
 
 impl Output {
-    /// The member that is `true` in the placeholder for an answer that was past a limit.
+    /// The member that is `true` in the placeholder for an answer that could not be read whole.
     pub const OVERSIZED_KEY: &str = "oversized";
     /// The member that is `true` in the value of [`reconciled`](Self::reconciled).
     pub const RECONCILED_KEY: &str = "reconciled";
 
-    /// `content` is `None` if it was too large to parse.
-    pub(crate) fn new(content: Option<Value>, structured: Option<Box<RawValue>>) -> Self {
-        Self { content, structured }
+    /// An answer that came, and could not be read whole.
+    pub(crate) fn unreadable() -> Self {
+        Self::default()
     }
 
-    /// An answer that came, and was too large to read.
-    pub(crate) fn oversized() -> Self {
-        Self { content: None, structured: None }
+    /// Reads a result. Its structured data stays text, so that a part of it can be picked however
+    /// large the whole is.
+    pub(crate) fn of_result(result: &RawValue) -> Self {
+        let Ok(mut members) = serde_json::from_str::<BTreeMap<String, &RawValue>>(result.get())
+        else {
+            return Self::unreadable();
+        };
+        let structured = members.remove("structuredContent").filter(|data| data.get() != "null");
+        let content = members.remove("content").map_or(Some(Value::Null), parse);
+        let content = content.map(|content| match content {
+            Value::Array(_) => content,
+            Value::Null => json!([]),
+            Value::Object(_) => json!([content]),
+            Value::String(text) => json!([{ "type": "text", "text": text }]),
+            other => json!([{ "type": "text", "text": other.to_string() }]),
+        });
+        members.retain(|name, _| name != Self::OVERSIZED_KEY && name != Self::RECONCILED_KEY);
+        let rest = to_raw_value(&members).ok().and_then(|rest| parse(&rest));
+        let (content, rest) = match rest {
+            Some(Value::Object(rest)) => (content, rest),
+            _ => (None, Map::new()),
+        };
+        Self { content, structured: structured.map(RawValue::to_owned), rest }
+    }
+
+    pub(crate) fn rest_mut(&mut self) -> &mut Map<String, Value> {
+        &mut self.rest
     }
 
     /// What stands in for an answer that was lost, once a read has shown the call's effect.
@@ -61,28 +90,42 @@ impl Output {
 
     pub fn from_value(mut value: Value) -> Self {
         let structured = raw(value.get("structuredContent"));
-        Self { content: value.get_mut("content").map(Value::take), structured }
+        Self { content: value.get_mut("content").map(Value::take), structured, rest: Map::new() }
     }
 
-    /// The result as JSON: `{"content": […], "structuredContent": …}`. If it is past a limit, this
-    /// is a placeholder with [`OVERSIZED_KEY`](Self::OVERSIZED_KEY).
+    /// Drops all of the result but its content and its structured data.
+    pub fn bare(self) -> Self {
+        Self { rest: Map::new(), ..self }
+    }
+
+    /// The result as JSON: `{"content": […], "structuredContent": …}`. If it is past a limit for a
+    /// task, this is a placeholder with [`OVERSIZED_KEY`](Self::OVERSIZED_KEY).
     pub fn into_value(self) -> Value {
-        self.within_limits().unwrap_or_else(|| json!({ "content": [], Self::OVERSIZED_KEY: true }))
+        let whole = self.into_whole().filter(|whole| whole.to_string().len() <= MAX_RESULT_BYTES);
+        whole.unwrap_or_else(|| json!({ "content": [], Self::OVERSIZED_KEY: true }))
     }
 
-    fn within_limits(self) -> Option<Value> {
-        let mut result = json!({});
+    /// The result as JSON, of any length that can be parsed. `None` if it cannot be.
+    pub fn into_whole(self) -> Option<Value> {
+        let mut result = Value::Object(self.rest);
         result["content"] = self.content?;
         if let Some(structured) = self.structured {
             result["structuredContent"] = parse(&structured)?;
         }
-        let text = result.to_string();
-        let is_shallow = json::check_depth(text.as_bytes(), json::DEFAULT_MAX_DEPTH - 16).is_ok();
-        (text.len() <= MAX_RESULT_BYTES && is_shallow).then_some(result)
+        json::check_value_depth(&result, json::DEFAULT_MAX_DEPTH - 16).ok().map(|()| result)
+    }
+
+    /// All that the result says in words or data, for an error's message.
+    pub fn describe(&self) -> String {
+        let text = self.text();
+        let is_in_text = |data: &Value| serde_json::from_str(&text).ok().as_ref() == Some(data);
+        let data = self.structured.as_deref().and_then(parse).filter(|data| !is_in_text(data));
+        let data = data.map(|data| data.to_string()).unwrap_or_default();
+        format!("{} {data}", text.trim()).trim().into()
     }
 
     /// The text of all its content blocks.
-    pub(crate) fn text(&self) -> String {
+    fn text(&self) -> String {
         let blocks = self.content.iter().filter_map(Value::as_array).flatten();
         blocks.filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n")
     }

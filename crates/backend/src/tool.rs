@@ -1,28 +1,85 @@
 //! A backend's tools, and which of them may be used without approval.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Deref;
 
 use countersign_trust::digest;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
+
+use crate::normal_form::normal_form;
 
 /// A tool as its backend describes it. This is a stored format.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Tool {
     pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
     pub input_schema: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub output_schema: Option<Value>,
-    /// The backend's own hints, such as `readOnlyHint`. The gate decides nothing by them.
-    #[serde(default)]
+    /// The backend's own hints, such as `readOnlyHint`. The gate allows nothing by them.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
     pub annotations: Value,
+    /// Its title, its icons and whatever else the gate only passes on.
+    #[serde(flatten)]
+    pub rest: Map<String, Value>,
 }
 
 impl Tool {
-    /// Changes when the tool's input or output schema does.
+    /// Changes when what the tool's input or output schema accepts does, and not when the same
+    /// schema is only written in another way.
     pub fn schema_digest(&self) -> String {
-        digest::of(&(&self.input_schema, &self.output_schema))
+        digest::of(&(normal_form(&self.input_schema), self.output_schema.as_ref().map(normal_form)))
+    }
+
+    /// Whether a plan's digest is of this tool's schemas. A plan from store format 1 has the digest
+    /// of the schemas as they were written.
+    pub fn has_schema(&self, digest: &str) -> bool {
+        self.schema_digest() == digest
+            || digest::of(&(&self.input_schema, &self.output_schema)) == digest
+    }
+}
+
+/// A backend's tools in the order of its list, each name once.
+#[derive(Debug, Default, PartialEq)]
+pub struct ToolList {
+    tools: Vec<Tool>,
+    places: HashMap<String, usize>,
+}
+
+impl ToolList {
+    pub fn named(&self, name: &str) -> Option<&Tool> {
+        self.places.get(name).map(|place| &self.tools[*place])
+    }
+}
+
+/// Of two tools with one name, the first is kept.
+impl Extend<Tool> for ToolList {
+    fn extend<T: IntoIterator<Item = Tool>>(&mut self, tools: T) {
+        for tool in tools {
+            if !self.places.contains_key(&tool.name) {
+                self.places.insert(tool.name.clone(), self.tools.len());
+                self.tools.push(tool);
+            }
+        }
+    }
+}
+
+impl FromIterator<Tool> for ToolList {
+    fn from_iter<T: IntoIterator<Item = Tool>>(tools: T) -> Self {
+        let mut list = Self::default();
+        list.extend(tools);
+        list
+    }
+}
+
+impl Deref for ToolList {
+    type Target = [Tool];
+
+    fn deref(&self) -> &[Tool] {
+        &self.tools
     }
 }
 
@@ -40,7 +97,7 @@ impl ChangingTools {
     }
 }
 
-/// The name of a tool that passed [`ChangingTools::check_read`] when the config was loaded.
+/// The name of a tool that passed [`ChangingTools::check_read`] when its skill was set up.
 ///
 /// ```
 /// # use countersign_backend::{ChangingTools, ReadTool};

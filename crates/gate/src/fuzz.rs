@@ -8,7 +8,7 @@ use crate::action::{deploy, schema, tool};
 use crate::display::visible;
 use crate::model::Plan;
 use crate::redact::{HIDDEN, SecretFields, Secrets};
-use crate::request::end;
+use crate::request::result;
 use crate::rules::Seats;
 use crate::rules::policy::{self, KnownNames, Policy};
 use crate::{settings, skill};
@@ -24,7 +24,7 @@ pub fn text(text: &str) {
     assert!(!shown.contains(char::is_control) && visible::line(&shown) == shown);
     let _ = (text.parse::<settings::Span>(), settings::explain(text));
     let names = KnownNames {
-        skills: vec!["s"],
+        skills: vec!["s".into(), "m.*".into()],
         groups: vec!["sre"],
         staffed: vec!["sre"],
         ..KnownNames::default()
@@ -35,6 +35,7 @@ pub fn text(text: &str) {
     deploy::kubernetes::parse_logs(&json!({ "logs": { "pod": text } }));
     let output = Output::from_value(json!({ "content": [{ "text": text }] }));
     let _ = (output.data(), output.leading_json());
+    countersign_backend::mcp::fuzz(text.as_bytes());
 
     let Some((secret, rest)) = text.split_once('\n') else { return };
     let scrubbed = Secrets::new(vec![secret.into()]).scrub_text(rest);
@@ -47,8 +48,9 @@ pub fn text(text: &str) {
 
 pub fn value(value: &Value) {
     let plan = Plan { input: json!({ "it": value }), ..Plan::default() };
-    policy::context::of(&plan).expect("any JSON has a Cedar form");
-    let _ = (skill::sample(value, "input"), end::part_of(value), tool::fill(value, &mut |_| None));
+    policy::context::of(&plan, false).expect("any JSON has a Cedar form");
+    let _ =
+        (skill::sample(value, "input"), result::part_of(value), tool::fill(value, &mut |_| None));
     let skill = json!({ "mcp": "m", "fixed": { "a": 1 }, "describe": { "b": "words" } });
     for skill in [skill, json!({ "mcp": "m" })] {
         let _ = schema::published(

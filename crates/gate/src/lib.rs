@@ -17,6 +17,7 @@
 //! | `gate` | [`Gate`], which holds all of the above |
 //! | `request` | One request's way, a file for each step |
 //! | [`agent`] | The gate as an A2A agent: its card, and who is let in |
+//! | [`proxy`] | An exposed MCP server as one caller may see and use it |
 //! | [`approvals`] | What the console, the API, Slack and supervisors call to show and to vote |
 //! | [`admin`] | What an operator does: freeze, restore, `doctor`, policy trials |
 //!
@@ -32,6 +33,7 @@ pub mod evidence;
 pub mod fuzz;
 mod gate;
 mod model;
+pub mod proxy;
 mod records;
 pub mod redact;
 mod request;
@@ -39,7 +41,7 @@ mod rules;
 pub mod settings;
 mod skill;
 
-pub use gate::Gate;
+pub use gate::{Gate, Switchboard};
 pub use model::{Claims, Plan, REQUEST_TYPE};
 pub use rules::policy::{Finding, KnownNames, Policy, PolicyError};
-pub use rules::{Hold, scope_of};
+pub use rules::{Hold, is_known, scope_of};

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use countersign_backend::Wants;
 pub use countersign_backend::mcp::{Server, Transport};
 use countersign_trust::{ArtifactPolicy, Oidc};
 use schemars::JsonSchema;
@@ -30,6 +31,8 @@ pub struct Settings {
     pub shadow: bool,
     /// The MCP servers, by name.
     pub servers: BTreeMap<String, Server>,
+    /// Those of them that are served whole, by name.
+    pub exposed: BTreeMap<String, Exposure>,
     pub skills: BTreeMap<String, SkillSettings>,
     pub policy: Option<Policy>,
     /// How long a plan can be approved and started.
@@ -38,8 +41,16 @@ pub struct Settings {
     pub secrets: Vec<SecretString>,
 }
 
+/// How a backend is served whole. Each list has names, in which `*` stands for any text.
+#[derive(Clone, Debug, Default)]
+pub struct Exposure {
+    pub read_only: Vec<String>,
+    /// Tools, resources' URIs and prompts.
+    pub hide: Vec<String>,
+}
+
 // A `[skills.ID]` table. `countersign schema` prints it under the name `Skill`.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename = "Skill")]
 pub struct SkillSettings {
     pub mcp: String,
@@ -68,6 +79,7 @@ pub struct SkillSettings {
     #[serde(default)]
     pub facts: BTreeMap<String, Fact>,
     pub reconcile: Option<Reconcile>,
+    pub success: Option<Success>,
     #[serde(default)]
     pub read_only: bool,
     #[serde(default)]
@@ -147,6 +159,15 @@ pub struct Reconcile {
     pub tool: String,
     #[serde(default)]
     pub arguments: Map<String, Value>,
+    #[serde(default)]
+    pub pointer: String,
+    pub equals: Value,
+}
+
+/// What a result must hold, for a tool that reports its failures as ordinary results.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Success {
     #[serde(default)]
     pub pointer: String,
     pub equals: Value,

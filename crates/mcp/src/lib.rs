@@ -1,24 +1,38 @@
-//! The gate as an MCP server, for chat clients. It keeps no sessions, so any replica can answer.
+//! The gate as an MCP server: its skills at `/mcp`, and each exposed server at `/mcp/NAME`.
 //!
-//! A tool call passes through these modules in order.
+//! Each module imports only from those above it.
 //!
 //! | Module | What it does |
 //! |---|---|
-//! | `endpoint` | Authenticates the HTTP request, and passes it on as a `request` |
-//! | `handler` | Finds the tool among those that `tools` describes |
-//! | `call` | Makes the A2A calls, and waits for the task |
+//! | `session` | A session's id, and the little that is stored of it |
+//! | `request` | Reads a JSON-RPC message of any revision |
+//! | `reply` | Answers as JSON, or as a stream once there is something to say first |
+//! | `lines` | Takes a running call's progress, logs and questions to its caller |
 //! | `repeats` | Tells a retry from a new request |
-//! | `result` | Turns the task into the tool's result |
+//! | `context` | One request, with all that serving it needs |
+//! | `opening` | Opens a task for a call, or finds the one that the call repeats |
+//! | `tasks` | The MCP Tasks extension |
+//! | `skills` | The methods of `/mcp` |
+//! | `exposed` | The methods of `/mcp/NAME` |
+//! | `endpoint` | The routes, and the checks of origin and credential |
+//!
+//! Tasks, repeats and sessions are in the store, so any replica can answer. Only what passes during
+//! a call, in `lines`, is in one process.
 //!
 //! Internal to Countersign: use the `countersign` binary.
 
-mod call;
+mod context;
 mod endpoint;
-mod handler;
+mod exposed;
+mod lines;
+mod opening;
 mod repeats;
+mod reply;
 mod request;
-mod result;
-mod tools;
+mod session;
+mod skills;
+mod tasks;
 
 pub use self::endpoint::{PATH, routes};
-pub use self::tools::server_config;
+pub use self::reply::{greeting_without_gate, in_revision, tool_error};
+pub use self::session::new_session_id;

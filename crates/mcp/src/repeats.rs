@@ -16,15 +16,22 @@
 //!
 //! Once the caller has fetched the outcome by the task's id, it has no call left to retry, and the
 //! record is deleted.
+//!
+//! At `/mcp/NAME` a call gets the tool's own result, which could not say that it is an earlier
+//! call's. So case 3 does not apply there: the record is deleted as the result is handed over.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_backend::Wants;
 use countersign_engine::Engine;
 use countersign_engine::store::{RecordWrite, StoreError};
 use countersign_gate::agent::OfferedSkill;
 use countersign_gate::evidence::receipt::stated_ran;
 use countersign_protocol::{Task, TaskState, Timestamp, new_id};
-use countersign_trust::{Identity, keyed_digest};
+use countersign_trust::{Identity, keyed_digest, seal, unseal};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -36,6 +43,7 @@ const UNREPORTED_WINDOW: Duration = Duration::from_secs(3600);
 /// How long a record outlasts its plan's expiry.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(24 * 3600);
 const CALL_PREFIX: &str = "console/call/1/";
+const EXTRAS_PURPOSE: &str = "extras of an MCP call";
 const LAST_CHANGE_PREFIX: &str = "console/latest-change/1/";
 
 /// The record for one caller, tool and arguments. This is a stored format.
@@ -46,6 +54,41 @@ struct CallRecord {
     /// When a response first carried the task's outcome.
     #[serde(rename = "toldAt")]
     reported_at: Option<Timestamp>,
+    /// The first call's [`Extras`], encrypted, unless it had none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    extras: Option<String>,
+}
+
+/// What a call's message holds beside its skill and input. A retry may differ in these, and must
+/// still send the first call's message. This is a stored format.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Extras {
+    pub reason: Option<String>,
+    /// Set at `/mcp/NAME`.
+    pub wants: Option<Wants>,
+}
+
+/// The message ids whose outcomes this process has handed over, and whose records it is still
+/// deleting, by their calls' digests.
+#[derive(Clone, Default)]
+pub(crate) struct HandedOver(Arc<Mutex<HashMap<String, String>>>);
+
+impl HandedOver {
+    /// Makes the next identical call a new request. The record is deleted while the response is on
+    /// its way, and not before: after a crash between the two, a retry would run the call again.
+    pub fn add(&self, engine: &Arc<Engine>, message_id: &str) {
+        let (all, store, id) = (self.clone(), engine.clone(), message_id.to_owned());
+        self.0.lock().insert(digest_in(&id).into(), id.clone());
+        engine.spawn(async move {
+            forget_message(&store, &id).await;
+            all.0.lock().retain(|_, handed_over| *handed_over != id);
+        });
+    }
+}
+
+fn digest_in(message_id: &str) -> &str {
+    message_id.split('/').next().unwrap_or_default()
 }
 
 /// What the store remembers of one caller's identical calls: the same tool, with the same
@@ -58,6 +101,9 @@ pub(crate) struct CallHistory<'a> {
     /// read-only skill, where a second run does no harm.
     last_change_key: Option<String>,
     lifetime: Duration,
+    extras: Extras,
+    /// The id of an identical call whose record is about to go.
+    handed_over: Option<String>,
 }
 
 /// The message id to send, with the version of the record that holds it.
@@ -71,6 +117,10 @@ pub(crate) struct MessageId {
 impl MessageId {
     pub fn as_str(&self) -> &str {
         &self.call.message_id
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
     }
 }
 
@@ -100,16 +150,30 @@ impl<'a> CallHistory<'a> {
         skill: &OfferedSkill,
         input: &Value,
         expiry: Duration,
+        extras: Extras,
+        handed_over: &HandedOver,
     ) -> Self {
         let (key, who) = (engine.key(), (caller.tenant(), caller.name()));
-        let last_change_key = (!skill.read_only)
+        let last_change_key = (!skill.is_read_only())
             .then(|| format!("{LAST_CHANGE_PREFIX}{}", keyed_digest(key, "caller", &who)));
+        let digest = keyed_digest(key, "call", &(who, skill.id(), input));
+        let handed_over = handed_over.0.lock().get(&digest).cloned();
         Self {
             engine,
-            digest: keyed_digest(key, "call", &(who, skill.id, input)),
+            digest,
             last_change_key,
             lifetime: expiry + EXPIRY_MARGIN,
+            extras,
+            handed_over,
         }
+    }
+
+    /// The extras of the call that made this id.
+    pub fn extras_of(&self, id: &MessageId) -> Extras {
+        let sealed = id.call.extras.as_ref();
+        sealed
+            .and_then(|sealed| unseal(self.engine.key(), EXTRAS_PURPOSE, sealed).ok())
+            .unwrap_or_default()
     }
 
     fn put(&self, call: &CallRecord, version: u64, lifetime: Duration) -> RecordWrite {
@@ -126,14 +190,17 @@ impl<'a> CallHistory<'a> {
                 self.engine.store().record(&format!("{CALL_PREFIX}{}", self.digest)).await?;
             let version = match stored.map(|record| record.read::<CallRecord>()).transpose()? {
                 Some((version, call))
-                    if stale.is_none_or(|stale| stale.as_str() != call.message_id) =>
+                    if stale.is_none_or(|stale| stale.as_str() != call.message_id)
+                        && self.handed_over.as_ref() != Some(&call.message_id) =>
                 {
                     return Ok(MessageId { version, call, is_new: false });
                 }
                 other => other.map_or(0, |(version, _)| version),
             };
             let message_id = format!("{}/{}", self.digest, new_id());
-            let call = CallRecord { message_id, reported_at: None };
+            let extras = Some(&self.extras).filter(|extras| **extras != Extras::default());
+            let extras = extras.map(|extras| seal(self.engine.key(), EXTRAS_PURPOSE, extras));
+            let call = CallRecord { message_id, reported_at: None, extras };
             let now = Timestamp::now();
             let last_change = self
                 .last_change_key
@@ -161,6 +228,10 @@ impl<'a> CallHistory<'a> {
         if id.is_new || !status.state.is_terminal() {
             return Ok(true);
         }
+        let is_exposed = self.extras.wants.is_some();
+        if is_exposed && (status.state == TaskState::Canceled || id.call.reported_at.is_some()) {
+            return Ok(false);
+        }
         let last_change = match &self.last_change_key {
             Some(key) => {
                 self.engine.store().record(key).await?.map(|record| record.read()).transpose()?
@@ -178,6 +249,15 @@ impl<'a> CallHistory<'a> {
         ))
     }
 
+    /// Notes that another call waits for this id's task, which [`is_last_call`] then tells the
+    /// earlier ones on any replica.
+    pub async fn rejoin(&self, id: &mut MessageId) {
+        let write = self.put(&id.call, id.version, self.lifetime);
+        if self.engine.store().write_records(&[write], &[]).await.is_ok() {
+            id.version += 1;
+        }
+    }
+
     /// Records the time at which the task's outcome was first reported to the caller.
     pub async fn mark_reported(&self, id: MessageId) {
         if id.call.reported_at.is_none() {
@@ -187,14 +267,29 @@ impl<'a> CallHistory<'a> {
     }
 }
 
+/// Whether no call has rejoined this message's task since the one that left its record at
+/// `version`.
+pub(crate) async fn is_last_call(engine: &Engine, message_id: &str, version: u64) -> bool {
+    let record = engine.store().record(&format!("{CALL_PREFIX}{}", digest_in(message_id))).await;
+    record.is_ok_and(|record| record.is_some_and(|record| record.version == version))
+}
+
+/// The id of the message that opened a task.
+pub(crate) fn first_message_id(task: &Task) -> &str {
+    task.history.first().map_or("", |message| &message.message_id)
+}
+
 /// Deletes the record of the call that opened this task, so that the next identical call runs anew.
 /// A caller that has asked for an ended task by its id has no call left to retry.
 pub(crate) async fn forget(engine: &Engine, task: &Task) {
-    let Some(id) = task.history.first().map(|message| &message.message_id) else { return };
-    let key = format!("{CALL_PREFIX}{}", id.split('/').next().unwrap_or_default());
+    forget_message(engine, first_message_id(task)).await;
+}
+
+async fn forget_message(engine: &Engine, id: &str) {
+    let key = format!("{CALL_PREFIX}{}", digest_in(id));
     if let Ok(Some(record)) = engine.store().record(&key).await
         && let Ok((version, CallRecord { message_id, .. })) = record.read()
-        && message_id == *id
+        && message_id == id
     {
         write_best_effort(engine, RecordWrite::delete(key).expecting(version)).await;
     }

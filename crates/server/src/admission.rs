@@ -35,6 +35,16 @@ pub(crate) struct Admission {
     failures: Option<DefaultKeyedRateLimiter<Option<IpAddr>>>,
 }
 
+/// The credentials that came with a request.
+pub(crate) fn presented(request: &Parts, is_confined: bool) -> RequestCredentials<'_> {
+    RequestCredentials {
+        authorization: request.headers.get(AUTHORIZATION).map(|value| value.as_bytes()),
+        api_key: request.headers.get(API_KEY_HEADER).map(|value| value.as_bytes()),
+        certificate: request.extensions.get::<Peer>().and_then(|peer| peer.certificate.as_deref()),
+        is_confined,
+    }
+}
+
 impl Admission {
     pub fn new(
         authenticator: Authenticator,
@@ -81,12 +91,7 @@ impl Admission {
                 || request.extensions.get::<ConnectInfo<SocketAddr>>().map(|info| info.ip());
             peer.map(|peer| peer.address).or_else(mounted).map(network_of)
         };
-        let presented = RequestCredentials {
-            authorization: request.headers.get(AUTHORIZATION).map(|value| value.as_bytes()),
-            api_key: request.headers.get(API_KEY_HEADER).map(|value| value.as_bytes()),
-            certificate: peer.and_then(|peer| peer.certificate.as_deref()),
-            is_confined,
-        };
+        let presented = presented(request, is_confined);
         let refused = |_: &Error| {
             if let Some(hook) = &self.commit_hook {
                 hook.observe(Observation::AuthenticationRefused);

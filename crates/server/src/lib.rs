@@ -21,7 +21,7 @@ mod service_access;
 mod socket;
 mod tls;
 
-pub use binding::with_status;
+pub use binding::{escape_line_breaks, with_status};
 pub use error::ServeError;
 pub use handle::{Handle, engine_of};
 pub use keys::Keys;

@@ -6,6 +6,7 @@ use countersign_trust::{Caller, Credential, Identity, SetupError};
 use http::HeaderMap;
 use http::request::Parts;
 
+use crate::admission::presented;
 use crate::binding::RequestBody;
 use crate::handle::Handle;
 use crate::service::CallOutput;
@@ -20,6 +21,12 @@ impl ServiceAccess<'_> {
     /// route accepts only those issued for it, and no other route accepts those.
     pub async fn admit_confined(self, request: &Parts) -> Result<Caller, Error> {
         self.0.service.admission.admit_confined(request).await
+    }
+
+    /// Checks again the credential of a request that [`admit_confined`](Self::admit_confined) let
+    /// in, for a stream that stays open. It counts toward no limit.
+    pub async fn readmit_confined(self, request: &Parts) -> Result<Caller, Error> {
+        self.0.service.admission.authenticator().authenticate(presented(request, true)).await
     }
 
     /// Replaces the server's credentials with these. Its card does not change.

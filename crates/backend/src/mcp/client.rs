@@ -1,97 +1,147 @@
-//! The client of one MCP server. It connects when needed, and again after a session breaks.
+//! The client of one MCP server. It connects when needed, and again after a connection breaks.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
 use async_trait::async_trait;
-use countersign_protocol::{TraceContext, json};
 use countersign_trust::TokenSource;
-use serde_json::{Map, Value};
-use tokio::sync::Mutex;
-use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
+use parking_lot::RwLock;
+use serde_json::{Map, Value, json};
+use tokio::sync::{Mutex, broadcast};
 
-use super::connect;
-use super::session::McpSession;
+use super::connect::Connector;
+use super::connection::{Connection, Exchange, Greeting, output_of};
+use super::http::Lost;
+use super::listing::Listing;
+use super::peer::{Change, Shared};
 use super::settings::{Server, Transport};
+use super::watch::{self, Subscription, Subscriptions};
+use super::wire;
 use crate::{
-    Approval, Backend, Call, CallError, Info, Listing, Output, ReadTool, Redactor, Session,
+    Approval, Backend, Call, CallContext, CallError, Freshness, Info, Output, ReadTool, Redactor,
+    Session, ToolList,
 };
 
 pub struct Mcp {
-    info: Info,
-    server: Server,
+    connector: Connector,
     state: Mutex<ConnectionState>,
+    listing: RwLock<Option<Listing>>,
+    /// Held while the tools are listed, so that callers share one listing.
+    is_listing: Mutex<()>,
+    subscriptions: Subscriptions,
+    /// Whether any caller has asked for log messages.
+    is_logging: AtomicBool,
 }
 
 #[derive(Default)]
 struct ConnectionState {
-    session: Option<McpSession>,
+    connection: Option<Arc<Connection>>,
     /// When the last attempt to connect failed, and why.
     failure: Option<(Instant, String)>,
+}
+
+/// The requests that only ask what a server has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Query {
+    Resources,
+    Templates,
+    Prompts,
+    Completion,
+}
+
+impl Query {
+    pub const ALL: [Self; 4] = [Self::Resources, Self::Templates, Self::Prompts, Self::Completion];
+
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::Resources => "resources/list",
+            Self::Templates => "resources/templates/list",
+            Self::Prompts => "prompts/list",
+            Self::Completion => "completion/complete",
+        }
+    }
 }
 
 #[async_trait]
 impl<Approved: Approval> Backend<Approved> for Mcp {
     fn info(&self) -> &Info {
-        &self.info
+        &self.shared().info
     }
 
-    /// A session that does not answer is replaced, once.
-    async fn list(&self) -> Result<Listing, String> {
-        let mut tries = 0;
+    /// A connection that does not answer is replaced, once.
+    async fn list(&self, freshness: Freshness) -> Result<Arc<ToolList>, String> {
+        if let Some(tools) = self.last_tools().filter(|_| freshness == Freshness::Any) {
+            return Ok(tools);
+        }
+        let (asked_at, mut is_retry) = (Instant::now(), false);
         loop {
-            let session = self.session().await?;
-            let cause = match timeout(session.timeout, session.connection.list_all_tools()).await {
-                Ok(Ok(tools)) => {
-                    let tools = json::from_value(&json::to_value(&tools));
-                    let tools = tools.map_err(|error| error.to_string())?;
-                    let session = Session::new(session);
-                    return Ok(Listing { tools, session, listed_at: Instant::now() });
-                }
-                Ok(Err(error)) => self.info.redactor.redact(&error.to_string()),
-                Err(_) => format!("it did not list its tools within {:?}", session.timeout),
+            let connection = self.connection().await?;
+            let _one_at_a_time = self.is_listing.lock().await;
+            let last = self.listing.read().clone();
+            let listed = match last {
+                Some(last) if last.is_fresh(&connection, freshness, asked_at) => Ok(last),
+                // Whoever listed before this has found the connection dead.
+                _ if !connection.is_alive() => Err("it has stopped answering".into()),
+                last => Listing::fetch(&connection, last).await,
             };
-            session.broken.cancel();
-            tries += 1;
-            if tries == 2 {
-                return Err(cause);
+            match listed {
+                Ok(listing) => return Ok(self.listing.write().insert(listing).tools.clone()),
+                Err(_) if !is_retry => is_retry = true,
+                Err(cause) => return Err(self.redact(&cause)),
             }
         }
     }
 
-    /// A read that gets no answer is sent once more, on a new session.
-    async fn read(
+    /// A connection that does not answer is replaced, once.
+    async fn open(&self) -> Result<Session, String> {
+        let mut is_retry = false;
+        loop {
+            let connection = self.connection().await?;
+            let method = if connection.greeting.is_stateless { "server/discover" } else { "ping" };
+            let is_brittle = self.connector.is_brittle.load(SeqCst);
+            // Any answer will do, even that there is no such method.
+            let lost =
+                if is_brittle { None } else { connection.request(method, json!({})).await.err() };
+            match lost {
+                None => return Ok(Session::new(connection)),
+                // Some proxies let only calls through. The call will show whether this one does.
+                Some(Lost::Refused(status)) if status == 403 => {
+                    return Ok(Session::new(connection));
+                }
+                Some(lost) if is_retry => {
+                    return Err(self.redact(&lost.describe(self.shared().timeout)));
+                }
+                Some(lost) => self.note(&lost).await,
+            }
+            is_retry = true;
+        }
+    }
+
+    async fn read_for(
         &self,
         tool: &ReadTool,
         arguments: Map<String, Value>,
+        context: &CallContext,
     ) -> Result<Output, CallError> {
-        let read = || async {
-            let session = self.session().await.map_err(|cause| self.info.unavailable(&cause))?;
-            session.call_tool(&self.info, tool.name(), arguments.clone(), None).await
-        };
-        match read().await {
-            Err(CallError::NotSent(_) | CallError::NoAnswer(_)) => read().await,
-            answered => answered,
-        }
+        let params = json!({ "name": tool.name(), "arguments": Value::Object(arguments) });
+        self.read_by("tools/call", params, context).await
     }
 
     async fn call(
         &self,
         session: &Session,
         approved: Approved,
-        trace: Option<&TraceContext>,
+        context: &CallContext,
     ) -> Result<Output, CallError> {
-        let Some(session) = session.connection::<McpSession>() else {
-            return Err(self.info.unavailable("the session is another backend's"));
-        };
         let Call { tool, arguments } = approved.into_call();
-        session.call_tool(&self.info, &tool, arguments, trace).await
+        let params = json!({ "name": tool, "arguments": Value::Object(arguments) });
+        self.call_on(session, "tools/call", params, context).await
     }
 
     async fn close(&self) {
-        if let Some(session) = self.state.lock().await.session.take() {
-            session.connection.close().await;
+        if let Some(connection) = self.state.lock().await.connection.take() {
+            connection.close().await;
         }
     }
 }
@@ -100,65 +150,215 @@ impl Mcp {
     /// Makes the client without connecting. The first listing or read connects.
     pub fn new(
         name: String,
-        server: Server,
+        Server { transport, timeout, fingerprint, relay }: Server,
         handles_secrets: bool,
         redactor: Arc<dyn Redactor>,
     ) -> Self {
-        let fingerprint = server.fingerprint.clone();
         let info =
             Info { table: "mcp", name, noun: "MCP server", fingerprint, handles_secrets, redactor };
-        Self { info, server, state: Mutex::default() }
+        let changes = broadcast::Sender::new(256);
+        let shared = Arc::new(Shared { info, relay, timeout, tools_epoch: 0.into(), changes });
+        Self {
+            connector: Connector { shared, transport, is_brittle: false.into() },
+            state: Mutex::default(),
+            listing: RwLock::default(),
+            is_listing: Mutex::default(),
+            subscriptions: Subscriptions::default(),
+            is_logging: false.into(),
+        }
+    }
+
+    /// What the server says of itself.
+    pub async fn greeting(&self) -> Result<Greeting, CallError> {
+        Ok(self.available().await?.greeting.clone())
+    }
+
+    /// The result is neither filtered nor redacted.
+    pub async fn query(
+        &self,
+        query: Query,
+        params: Value,
+        context: &CallContext,
+    ) -> Result<Output, CallError> {
+        // A completion holds a caller's text, which the server may log.
+        if query == Query::Completion {
+            return self.read_by(query.method(), params, context).await;
+        }
+        let mut is_retry = false;
+        loop {
+            let connection = self.available().await?;
+            match connection.request(query.method(), params.clone()).await {
+                Ok(answer) => return output_of(answer),
+                Err(Lost::NotSent(_) | Lost::Broke(_)) if !is_retry => is_retry = true,
+                Err(lost) => return Err(connection.error_of(lost)),
+            }
+        }
+    }
+
+    /// What the server announces from now on, on this connection or a later one.
+    pub fn changes(&self) -> broadcast::Receiver<Change> {
+        self.shared().changes.subscribe()
+    }
+
+    pub async fn subscribe(&self, uri: &str) -> Result<Arc<Subscription>, CallError> {
+        self.subscriptions.add(&self.available().await?, uri).await
+    }
+
+    /// Has the server log at every level from now on. Each caller's own level is the gate's to
+    /// apply, since they all share the connection.
+    pub async fn enable_logs(&self) {
+        if !self.is_logging.swap(true, SeqCst)
+            && let Ok(connection) = self.connection().await
+        {
+            enable_logs(&connection).await;
+        }
+    }
+
+    pub(super) fn shared(&self) -> &Shared {
+        &self.connector.shared
+    }
+
+    fn redact(&self, cause: &str) -> String {
+        self.shared().info.redactor.redact(cause)
+    }
+
+    fn last_tools(&self) -> Option<Arc<ToolList>> {
+        self.listing.read().as_ref().map(|listing| listing.tools.clone())
+    }
+
+    /// A read that gets no answer is sent once more, on a new connection. One that times out is
+    /// not if it is a caller's, who has waited long enough.
+    pub(super) async fn read_by(
+        &self,
+        method: &str,
+        params: Value,
+        context: &CallContext,
+    ) -> Result<Output, CallError> {
+        let mut is_retry = false;
+        loop {
+            let connection = self.available().await?;
+            let exchange = self.exchange(&connection, method, params.clone(), context, true);
+            let lost = match connection.call(exchange).await {
+                Ok(answered) => return answered,
+                Err(lost) => lost,
+            };
+            self.note(&lost).await;
+            let has_waited = matches!(lost, Lost::TimedOut) && context.caller.is_some();
+            if is_retry || has_waited || connection.is_alive() {
+                return Err(connection.error_of(lost));
+            }
+            is_retry = true;
+        }
+    }
+
+    pub(super) async fn call_on(
+        &self,
+        session: &Session,
+        method: &str,
+        params: Value,
+        context: &CallContext,
+    ) -> Result<Output, CallError> {
+        let Some(connection) = session.connection::<Arc<Connection>>() else {
+            return Err(self.shared().info.unavailable("the session is another backend's"));
+        };
+        match connection.call(self.exchange(connection, method, params, context, false)).await {
+            Ok(answered) => answered,
+            Err(lost) => {
+                self.note(&lost).await;
+                Err(connection.error_of(lost))
+            }
+        }
+    }
+
+    fn exchange<'a>(
+        &self,
+        connection: &Connection,
+        method: &'a str,
+        params: Value,
+        context: &'a CallContext,
+        is_read: bool,
+    ) -> Exchange<'a> {
+        let needs_headers = connection.greeting.is_stateless && method == "tools/call";
+        let headers = self.last_tools().filter(|_| needs_headers).and_then(|tools| {
+            let tool = tools.named(params["name"].as_str()?)?;
+            Some(wire::argument_headers(&tool.input_schema, &params["arguments"]))
+        });
+        Exchange { method, params, headers: headers.unwrap_or_default(), context, is_read }
     }
 
     fn token_source(&self) -> Option<&TokenSource> {
-        match &self.server.transport {
+        match &self.connector.transport {
             Transport::Http { tokens, .. } => tokens.as_deref(),
             Transport::Stdio { .. } => None,
+        }
+    }
+
+    /// Gives up a token that the server has refused.
+    async fn note(&self, lost: &Lost) {
+        if let (Lost::Refused(http::StatusCode::UNAUTHORIZED), Some(source)) =
+            (lost, self.token_source())
+        {
+            source.invalidate().await;
         }
     }
 
     async fn token(&self) -> Result<Option<Arc<str>>, String> {
         let Some(source) = self.token_source() else { return Ok(None) };
         let token = source.token().await.map_err(|error| error.to_string())?;
-        self.info.redactor.learn(&token);
+        self.shared().info.redactor.learn(&token);
         Ok(Some(token))
     }
 
-    /// The present session, or a new one if that has broken or its token has been renewed.
-    async fn session(&self) -> Result<McpSession, String> {
+    async fn available(&self) -> Result<Arc<Connection>, CallError> {
+        self.connection().await.map_err(|cause| self.shared().info.unavailable(&cause))
+    }
+
+    /// The present connection, or a new one if that has broken or its token has been renewed.
+    async fn connection(&self) -> Result<Arc<Connection>, String> {
         let asked_at = Instant::now();
         let token = self.token().await?;
         let mut state = self.state.lock().await;
         match &*state {
-            ConnectionState { session: Some(session), .. } if session.is_usable_with(&token) => {
-                return Ok(session.clone());
+            ConnectionState { connection: Some(open), .. } if open.is_usable_with(&token) => {
+                return Ok(open.clone());
             }
             // Callers who queued behind a failed attempt share its failure. Otherwise each of them
             // would wait out a hung server in turn.
             ConnectionState { failure: Some((at, cause)), .. } if asked_at < *at => {
                 return Err(cause.clone());
             }
-            // Drop the old session. Its process ends when the last call that uses it has finished.
-            _ => state.session = None,
+            // Drop the old one. Its process ends when the last call that uses it has finished.
+            _ => state.connection = None,
         }
-        match connect::open(&self.info, &self.server, token.as_deref()).await {
-            Ok(connection) => {
-                let session = McpSession {
-                    connection: Arc::new(connection),
-                    token,
-                    timeout: self.server.timeout,
-                    broken: CancellationToken::new(),
-                };
-                Ok(state.session.insert(session).clone())
-            }
+        match Box::pin(self.connect(token)).await {
+            Ok(connection) => Ok(state.connection.insert(connection.into()).clone()),
             Err(cause) => {
                 if let Some(source) = self.token_source() {
                     source.invalidate().await;
                 }
-                let cause = self.info.redactor.redact(&cause);
                 state.failure = Some((Instant::now(), cause.clone()));
                 Err(cause)
             }
         }
+    }
+
+    async fn connect(&self, token: Option<Arc<str>>) -> Result<Connection, String> {
+        let connection = self.connector.open(token).await?;
+        watch::start(&connection).await;
+        if self.is_logging.load(SeqCst) {
+            enable_logs(&connection).await;
+        }
+        // The server may be another version now.
+        self.shared().tools_epoch.fetch_add(1, SeqCst);
+        let _ = self.shared().changes.send(Change::List("tools"));
+        Ok(connection)
+    }
+}
+
+/// A stateless server is told the level in each request instead.
+async fn enable_logs(connection: &Connection) {
+    let Greeting { is_stateless, capabilities, .. } = &connection.greeting;
+    if !is_stateless && capabilities["logging"].is_object() {
+        let _ = connection.request("logging/setLevel", json!({ "level": "debug" })).await;
     }
 }

@@ -1,147 +1,218 @@
-//! Starting or reaching an MCP server.
+//! Starting or reaching an MCP server, and finding out which revision it speaks.
+//!
+//! The gate first probes with `server/discover`, which only the stateless revision has. An older
+//! server should answer that with an error, but some ignore it and some exit. All then get
+//! `initialize`.
 
-use std::ops::Deref;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use countersign_trust::http::root_cause;
-use rmcp::model::{ClientConfig, Implementation, ProtocolVersion};
-use rmcp::service::RunningService;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::transport::{IntoTransport, StreamableHttpClientTransport};
-use rmcp::{ClientCacheConfig, ClientLifecycleMode, ClientServiceExt, Peer, RoleClient};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::process::ChildStderr;
-use tokio::sync::{Mutex, watch};
+use countersign_trust::http::{builder, describe, secret_header};
+use futures_util::FutureExt;
+use http::HeaderMap;
+use serde_json::{Value, json};
 use tokio::time::timeout;
+use url::Url;
 
-use super::http::ScreeningClient;
-use super::process::{Pipes, Process};
-use super::settings::{Server, Transport};
-use crate::Info;
+use super::connection::{Connection, Greeting, capabilities, request};
+use super::http::{HttpLink, Lost};
+use super::incoming::Answer;
+use super::peer::{Link, Peer, Shared};
+use super::process::Process;
+use super::settings::Transport;
+use super::wire;
+use crate::output::parse;
 
 /// Long enough for `npx` or `uvx` to download a server on its first start.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
-const MAX_LOG_LINE: u64 = 16 << 10;
+/// How long a server on stdio may leave the probe unanswered before it gets `initialize` too.
+const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 
-pub(super) struct Connection {
-    peer: Peer<RoleClient>,
-    service: Mutex<RunningService<RoleClient, ClientConfig>>,
-    /// Unset for a server on HTTP.
-    process: Mutex<Option<Process>>,
+pub(super) struct Connector {
+    pub shared: Arc<Shared>,
+    pub transport: Transport,
+    /// Whether the server has ignored the probe, or exited at it. It is then not probed again, and
+    /// is not pinged either.
+    pub is_brittle: AtomicBool,
 }
 
-impl Connection {
-    pub async fn close(&self) {
-        let _ = self.service.lock().await.close_with_timeout(Duration::from_secs(5)).await;
-        if let Some(process) = self.process.lock().await.take() {
-            process.end().await;
-        }
-    }
+enum Failure {
+    Lost(Lost),
+    Answered(String),
 }
 
-impl Deref for Connection {
-    type Target = Peer<RoleClient>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.peer
-    }
-}
-
-pub(super) async fn open(
-    info: &Info,
-    server: &Server,
-    token: Option<&str>,
-) -> Result<Connection, String> {
-    match &server.transport {
-        Transport::Stdio { command, env, folder } => {
-            let (process, Pipes { stdin, stdout, stderr }) = Process::spawn(command, env, folder)?;
-            let (last_line_sender, mut last_line) = watch::channel(String::new());
-            tokio::spawn(log_stderr(stderr, info.clone(), last_line_sender));
-            let failure = match handshake((stdout, stdin), START_TIMEOUT).await {
-                Ok(connection) => {
-                    return Ok(Connection { process: Some(process).into(), ..connection });
+impl Connector {
+    /// The error is redacted.
+    pub async fn open(&self, token: Option<Arc<str>>) -> Result<Connection, String> {
+        match &self.transport {
+            Transport::Stdio { command, env, folder } => {
+                let mut probes = !self.is_brittle.load(SeqCst);
+                loop {
+                    let spawned = Process::spawn(command, env, folder, &self.shared);
+                    let (process, peer) = spawned.map_err(|cause| self.redact(&cause))?;
+                    let closes = peer.closed.clone().drop_guard();
+                    let greeted = timeout(START_TIMEOUT, self.greet_on_stdio(&peer, probes)).await;
+                    match greeted.unwrap_or(Err(Failure::Lost(Lost::TimedOut))) {
+                        Ok(greeting) => {
+                            closes.disarm();
+                            return Ok(Connection::new(peer, greeting, Some(process), None));
+                        }
+                        Err(Failure::Lost(Lost::Broke(_) | Lost::NotSent(_))) if probes => {
+                            probes = false;
+                        }
+                        Err(failure) => {
+                            self.is_brittle.store(false, SeqCst);
+                            let cause = self.describe(failure, START_TIMEOUT);
+                            return Err(process.explain(cause).await);
+                        }
+                    }
                 }
-                Err(failure) => failure,
-            };
-            // A server that exits usually says why first, so wait briefly for its stderr to close.
-            let _ = timeout(Duration::from_secs(1), last_line.wait_for(|_| false)).await;
-            let last = last_line.borrow();
-            Err(if last.is_empty() {
-                failure
-            } else {
-                format!("{failure}; its last words were {:?}", *last)
-            })
-        }
-        Transport::Http { url, headers, .. } => {
-            let client =
-                countersign_trust::http::builder().default_headers(headers.clone()).build();
-            // Sending a request again on a new session could make a call twice.
-            let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-                .reinit_on_expired_session(false)
-                .max_concurrent_requests(1024);
-            if let Some(token) = token {
-                config = config.auth_header(token);
             }
-            let transport = StreamableHttpClientTransport::with_client(
-                ScreeningClient(client.map_err(countersign_trust::http::describe)?),
-                config,
-            );
-            handshake(transport, server.timeout).await
+            Transport::Http { url, headers, .. } => self.open_http(url, headers, token).await,
         }
+    }
+
+    async fn greet_on_stdio(&self, peer: &Arc<Peer>, probes: bool) -> Result<Greeting, Failure> {
+        let mut is_brittle = true;
+        let greeting = if probes {
+            let mut probe = pin!(discover(peer));
+            match timeout(PROBE_PATIENCE, &mut probe).await {
+                Ok(Ok(greeting)) => return Ok(greeting),
+                Ok(Err(lost @ Failure::Lost(_))) => return Err(lost),
+                Ok(Err(Failure::Answered(_))) => return initialize(peer).await,
+                // It may only be slow to start, and then it answers both.
+                Err(_) => match initialize(peer).await {
+                    Err(refusal @ Failure::Answered(_)) => {
+                        let probed = timeout(PROBE_PATIENCE, probe).await;
+                        return probed.ok().and_then(Result::ok).ok_or(refusal);
+                    }
+                    greeted => {
+                        is_brittle = probe.now_or_never().is_none();
+                        greeted?
+                    }
+                },
+            }
+        } else {
+            initialize(peer).await?
+        };
+        self.is_brittle.store(is_brittle, SeqCst);
+        Ok(greeting)
+    }
+
+    async fn open_http(
+        &self,
+        url: &Url,
+        headers: &HeaderMap,
+        token: Option<Arc<str>>,
+    ) -> Result<Connection, String> {
+        let mut headers = headers.clone();
+        let bearer = token.as_ref().map(|token| format!("Bearer {token}"));
+        headers.extend(bearer.and_then(|bearer| secret_header("authorization", &bearer)));
+        let link = HttpLink::new(builder().build().map_err(describe)?, url.clone(), headers);
+        let peer = Peer::new(self.shared.clone(), Link::Http(link));
+        let Link::Http(link) = &peer.link else { unreachable!("it was made with this link") };
+        let time_limit = self.shared.timeout;
+        link.set_version(wire::STATELESS);
+        if let Ok(Ok(greeting)) = timeout(time_limit / 2, discover(&peer)).await {
+            return Ok(Connection::new(peer, greeting, None, token));
+        }
+        link.reset();
+        let failure = match timeout(time_limit, initialize(&peer)).await {
+            Ok(Ok(greeting)) => return Ok(Connection::new(peer, greeting, None, token)),
+            Ok(Err(failure)) => failure,
+            Err(_) => Failure::Lost(Lost::TimedOut),
+        };
+        Err(match failure {
+            Failure::Lost(Lost::Redirected { adds_slash: true }) => format!(
+                "it redirects to the same path with a slash at its end, and the gate follows no \
+                 redirect; use {}",
+                shown(url, &format!("{}/", url.path())).unwrap_or("that URL".into())
+            ),
+            Failure::Lost(Lost::Refused(_) | Lost::Broke(_))
+                if timeout(PROBE_PATIENCE, link.is_old_transport()).await == Ok(true) =>
+            {
+                let folder =
+                    url.path().trim_end_matches('/').rsplit_once('/').unwrap_or_default().0;
+                format!(
+                    "it speaks only the old HTTP+SSE transport at this URL; use the server's \
+                     Streamable HTTP URL, which is usually {}",
+                    shown(url, &format!("{folder}/mcp")).unwrap_or("at /mcp".into())
+                )
+            }
+            failure => self.describe(failure, time_limit),
+        })
+    }
+
+    fn describe(&self, failure: Failure, time_limit: Duration) -> String {
+        self.redact(&match failure {
+            Failure::Lost(lost) => lost.describe(time_limit),
+            Failure::Answered(cause) => cause,
+        })
+    }
+
+    fn redact(&self, cause: &str) -> String {
+        self.shared.info.redactor.redact(cause)
     }
 }
 
-/// Logs a server's stderr, and keeps its last line in the channel to explain a failed start.
-async fn log_stderr(stderr: ChildStderr, info: Info, last_line_sender: watch::Sender<String>) {
-    let mut stderr = BufReader::new(stderr);
-    let mut line = Vec::new();
-    // The last line that names an error is kept too, since Node.js prints a stack and its own
-    // version after the cause of a crash.
-    let mut last_error = String::new();
-    while (&mut stderr)
-        .take(MAX_LOG_LINE)
-        .read_until(b'\n', &mut line)
-        .await
-        .is_ok_and(|read| read > 0)
-    {
-        let text = info.redactor.redact(String::from_utf8_lossy(&line).trim());
-        if !info.handles_secrets {
-            tracing::debug!(server = info.name, ?text, "the MCP server wrote to stderr");
-        }
-        if text.contains("Error") && !text.starts_with("at ") {
-            last_error = format!("{text} … ");
-            last_line_sender.send_replace(text);
-        } else if !text.is_empty() {
-            last_line_sender.send_replace(format!("{last_error}{text}"));
-        }
-        line.clear();
-    }
-}
-
-async fn handshake<E, A>(
-    transport: impl IntoTransport<RoleClient, E, A>,
-    time_limit: Duration,
-) -> Result<Connection, String>
-where
-    E: std::error::Error + Send + Sync + 'static,
-{
-    let client = ClientConfig::new(
-        Default::default(),
-        Implementation::new("countersign", env!("CARGO_PKG_VERSION")),
-    );
-    let lifecycle = ClientLifecycleMode::Auto {
-        preferred_versions: vec![ProtocolVersion::LATEST],
-        legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
+/// The URL with another path, unless any of it could be a key. Some servers have one in their path
+/// or their query.
+fn shown(url: &Url, path: &str) -> Option<String> {
+    let is_word = |step: &str| {
+        step.len() <= 3 || step.len() <= 12 && step.bytes().all(|byte| byte.is_ascii_lowercase())
     };
-    let started = timeout(time_limit, client.serve_with_lifecycle(transport, lifecycle)).await;
-    let service = started
-        .map_err(|_| format!("it did not answer within {time_limit:?}"))?
-        .map_err(|error| root_cause(&error))?;
-    // A cached tool list would make a dead server look alive.
-    service.set_response_cache_config(ClientCacheConfig::disabled()).await;
-    Ok(Connection {
-        peer: service.peer().clone(),
-        service: Mutex::new(service),
-        process: None.into(),
-    })
+    let is_harmless = url.query().is_none() && path.split('/').all(is_word);
+    is_harmless.then(|| format!("{}{path}", url.origin().ascii_serialization()))
+}
+
+fn result_of(answer: Result<Answer, Lost>) -> Result<Value, Failure> {
+    let result = match answer.map_err(Failure::Lost)? {
+        Answer::Result(result) => parse(&result).filter(Value::is_object),
+        Answer::Error(error) => return Err(Failure::Answered(error.message)),
+        Answer::Unreadable => None,
+    };
+    result.ok_or_else(|| Failure::Answered("its greeting cannot be read".into()))
+}
+
+async fn discover(peer: &Arc<Peer>) -> Result<Greeting, Failure> {
+    let mut result = result_of(request(peer, true, "server/discover", json!({})).await)?;
+    let versions = result["supportedVersions"].as_array();
+    if !versions.is_some_and(|versions| versions.contains(&wire::STATELESS.into())) {
+        return Err(Failure::Answered("it has no revision of MCP that the gate speaks".into()));
+    }
+    let server_info = result["_meta"][wire::SERVER_INFO].clone();
+    Ok(Greeting::new(true, server_info, &mut result))
+}
+
+async fn initialize(peer: &Arc<Peer>) -> Result<Greeting, Failure> {
+    let params = json!({
+        "protocolVersion": wire::LAST_WITH_HANDSHAKE,
+        "capabilities": capabilities(peer.shared.relay.unwrap_or_default()),
+        "clientInfo": wire::implementation(),
+    });
+    let mut result = result_of(request(peer, false, "initialize", params).await)?;
+    if let Link::Http(link) = &peer.link {
+        link.set_version(result["protocolVersion"].as_str().unwrap_or(wire::LAST_WITH_HANDSHAKE));
+    }
+    peer.tell(wire::notification("notifications/initialized", &json!({}))).await;
+    Ok(Greeting::new(false, result["serverInfo"].take(), &mut result))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_is_shown_only_if_no_part_of_it_could_be_a_key() {
+        for (url, expected) in [
+            ("https://ann:pw@tools.example/v1/mcp", Some("https://tools.example/v1/mcp")),
+            ("https://tools.example/mcp?key=1", None),
+            ("https://tools.example/s/aB3dE9xQ/mcp", None),
+        ] {
+            let url: Url = url.parse().unwrap();
+            assert_eq!(shown(&url, url.path()).as_deref(), expected);
+        }
+    }
 }

@@ -1,151 +1,296 @@
-//! Streamable HTTP, with every answer to a tool call screened before it is parsed.
-//!
-//! rmcp's own client parses a body as it reads it, so tool calls are posted here. Every other
-//! request is left to that client.
+//! Streamable HTTP: posting a message, and reading whatever comes back.
 
-use std::collections::HashMap;
-use std::future::ready;
-use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
-use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
-use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderName, HeaderValue, StatusCode};
-use rmcp::model::{ClientJsonRpcMessage, ClientRequest, RequestId, ServerJsonRpcMessage};
-use rmcp::transport::streamable_http_client::{
-    StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse as Posted,
-};
-use sse_stream_of_rmcp::{Error as SseError, Sse, SseStream};
+use countersign_protocol::media;
+use countersign_trust::http::{describe, read_body};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use http::header::{ACCEPT, CONTENT_TYPE, LOCATION};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use parking_lot::Mutex;
+use reqwest::{Client, RequestBuilder, Response};
+use sse_stream::{Sse, SseStream};
+use url::Url;
 
-use super::screen::{MAX_MESSAGE_BYTES, oversized, screen};
+use super::incoming::{Answer, Incoming, MAX_MESSAGE_BYTES};
+use super::wire::{self, EVENT_STREAM, SESSION_HEADER};
+use crate::RpcError;
 
-const SESSION_ID: &str = "mcp-session-id";
+/// The pause before a stream is resumed, unless the server names another.
+const RESUME_PAUSE: Duration = Duration::from_millis(500);
 
-type Headers = HashMap<HeaderName, HeaderValue>;
-type Events = BoxStream<'static, Result<Sse, SseError>>;
-type HttpError = StreamableHttpError<reqwest::Error>;
+/// Why a request has no answer. Each text is a cause for the operator, and may hold a secret.
+#[derive(Debug)]
+pub(super) enum Lost {
+    NotSent(String),
+    /// It was turned away with this status.
+    Refused(StatusCode),
+    /// It was redirected, to the same path with a slash or elsewhere.
+    Redirected {
+        adds_slash: bool,
+    },
+    /// It may have arrived.
+    Broke(String),
+    TimedOut,
+}
 
-#[derive(Clone)]
-pub(super) struct ScreeningClient(pub reqwest::Client);
+impl Lost {
+    pub fn describe(self, time_limit: Duration) -> String {
+        match self {
+            Self::NotSent(cause) | Self::Broke(cause) => cause,
+            Self::Refused(status) => format!("it answered HTTP {status}"),
+            Self::Redirected { .. } => "it redirects, and the gate follows no redirect".into(),
+            Self::TimedOut => format!("it did not answer within {time_limit:?}"),
+        }
+    }
+}
 
-impl StreamableHttpClient for ScreeningClient {
-    type Error = reqwest::Error;
+pub(super) struct HttpLink {
+    client: Client,
+    pub url: Url,
+    /// The headers of every request: the token, and once they are known, the session and revision.
+    headers: Mutex<HeaderMap>,
+}
 
-    async fn post_message(
+/// Takes each message as it arrives.
+pub(super) type Receiver<'a> = &'a (dyn Fn(Incoming) + Sync);
+
+/// Where a stream of events can be resumed.
+#[derive(Default)]
+pub(super) struct Cursor {
+    last_id: Option<String>,
+    pause: Option<Duration>,
+}
+
+impl HttpLink {
+    pub fn new(client: Client, url: Url, headers: HeaderMap) -> Self {
+        Self { client, url, headers: headers.into() }
+    }
+
+    pub fn set_version(&self, version: &str) {
+        if let Ok(version) = HeaderValue::from_str(version) {
+            self.headers.lock().insert(wire::VERSION_HEADER, version);
+        }
+    }
+
+    /// Forgets what a failed probe has left behind.
+    pub fn reset(&self) {
+        let mut headers = self.headers.lock();
+        headers.remove(wire::VERSION_HEADER);
+        headers.remove(SESSION_HEADER);
+    }
+
+    fn has_session(&self) -> bool {
+        self.headers.lock().contains_key(SESSION_HEADER)
+    }
+
+    fn request(&self, method: Method) -> RequestBuilder {
+        self.client.request(method, self.url.clone()).headers(self.headers.lock().clone())
+    }
+
+    fn post(&self, message: String) -> RequestBuilder {
+        let request = self.request(Method::POST).header(ACCEPT, wire::ACCEPT_BOTH);
+        request.header(CONTENT_TYPE, "application/json").body(message)
+    }
+
+    pub async fn tell(&self, message: String, time_limit: Duration) {
+        let _ = self.post(message).timeout(time_limit).send().await;
+    }
+
+    /// The request that ends the session, if there is one.
+    pub fn farewell(&self) -> Option<RequestBuilder> {
+        let request = self.request(Method::DELETE).timeout(Duration::from_secs(2));
+        self.headers.lock().remove(SESSION_HEADER).map(|_| request)
+    }
+
+    /// Posts the request `id`, and passes on all that comes back. It returns when nothing more can
+    /// come, with what to make of that if the answer was not among it.
+    pub async fn exchange(
         &self,
-        uri: Arc<str>,
-        message: ClientJsonRpcMessage,
-        session: Option<Arc<str>>,
-        token: Option<String>,
-        headers: Headers,
-    ) -> Result<Posted, HttpError> {
-        let id = match &message {
-            ClientJsonRpcMessage::Request(call)
-                if matches!(call.request, ClientRequest::CallToolRequest(_)) =>
-            {
-                call.id.clone()
-            }
-            _ => return self.0.post_message(uri, message, session, token, headers).await,
+        id: u64,
+        message: String,
+        headers: HeaderMap,
+        receive: Receiver<'_>,
+    ) -> Lost {
+        let had_session = self.has_session();
+        let response = match self.post(message).headers(headers).send().await {
+            Ok(response) => response,
+            Err(error) if error.is_connect() => return Lost::NotSent(describe(error)),
+            Err(error) => return Lost::Broke(describe(error)),
         };
-        let mut request = self.0.post(&*uri).headers(headers.into_iter().collect());
-        if let Some(token) = token {
-            request = request.bearer_auth(token);
+        if !response.status().is_success() {
+            return self.read_failure(id, response, had_session, receive).await;
         }
-        if let Some(session) = &session {
-            request = request.header(SESSION_ID, &**session);
+        if let Some(session) = response.headers().get(SESSION_HEADER).filter(|_| !had_session) {
+            self.headers.lock().insert(SESSION_HEADER, session.clone());
         }
-        let request = request.header(ACCEPT, "text/event-stream, application/json");
-        let response = request.json(&message).send().await?;
-        if response.status() == StatusCode::NOT_FOUND && session.is_some() {
-            return Err(HttpError::SessionExpired);
+        match &*media_type(&response) {
+            EVENT_STREAM => self.read_and_resume(id, response, receive).await,
+            "application/json" if response.status() == StatusCode::OK => {
+                let message = match read_body(response, MAX_MESSAGE_BYTES).await {
+                    Ok(body) => body.ok().and_then(|body| Incoming::read(&body)),
+                    Err(error) => return Lost::Broke(describe(error)),
+                };
+                let answer = match message {
+                    Some(Incoming::Answer { answer, .. }) => answer,
+                    _ => Answer::Unreadable,
+                };
+                receive(Incoming::Answer { id: Some(id), answer });
+                Lost::Broke("its answer was not taken".into())
+            }
+            _ => Lost::Broke(format!("HTTP {}, with no JSON and no events", response.status())),
         }
-        read_answer(response, id).await
     }
 
-    async fn delete_session(
+    async fn read_failure(
         &self,
-        uri: Arc<str>,
-        session: Arc<str>,
-        token: Option<String>,
-        headers: Headers,
-    ) -> Result<(), HttpError> {
-        self.0.delete_session(uri, session, token, headers).await
-    }
-
-    async fn get_stream(
-        &self,
-        uri: Arc<str>,
-        session: Option<Arc<str>>,
-        last_event_id: Option<String>,
-        token: Option<String>,
-        headers: Headers,
-    ) -> Result<Events, HttpError> {
-        let events = self.0.get_stream(uri, session, last_event_id, token, headers).await?;
-        Ok(events.map_ok(screen_event).boxed())
-    }
-}
-
-fn screen_event(event: Sse) -> Sse {
-    Sse { data: event.data.and_then(screen), ..event }
-}
-
-async fn read_answer(response: reqwest::Response, id: RequestId) -> Result<Posted, HttpError> {
-    let header = |name: &str| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
-    let (status, session) = (response.status(), header(SESSION_ID));
-    let media_type = header(CONTENT_TYPE.as_str()).unwrap_or_default();
-    let media_type = countersign_protocol::media::essence(&media_type).to_ascii_lowercase();
-    let unexpected = || HttpError::UnexpectedServerResponse(format!("HTTP {status}").into());
-    match (status.as_u16(), &*media_type) {
-        (202 | 204, _) => Ok(Posted::Accepted),
-        (200..300, "text/event-stream") => Ok(Posted::Sse(events(response, id), session)),
-        // These statuses come from a proxy or the server's own access control, so the body is not
-        // the tool's error.
-        (401 | 403 | 429, _) => Err(unexpected()),
-        (_, "application/json") => {
-            let message = match body(response).await? {
-                Some(body) => screen(body).ok_or_else(unexpected)?,
-                None if status.is_success() => oversized(&id).to_string(),
-                None => return Err(unexpected()),
-            };
-            match serde_json::from_str(&message).map_err(|_| unexpected())? {
-                error @ ServerJsonRpcMessage::Error(_) => Ok(Posted::Json(error, session)),
-                answer if status.is_success() => Ok(Posted::Json(answer, session)),
-                _ => Err(unexpected()),
+        id: u64,
+        response: Response,
+        had_session: bool,
+        receive: Receiver<'_>,
+    ) -> Lost {
+        let status = response.status();
+        let session_lost = || Lost::NotSent("it no longer knows the session".into());
+        match status.as_u16() {
+            301 | 302 | 307 | 308 => {
+                let location = response.headers().get(LOCATION).and_then(|to| to.to_str().ok());
+                let location = location.and_then(|to| self.url.join(to).ok());
+                let adds_slash =
+                    location.is_some_and(|to| to.path().strip_suffix('/') == Some(self.url.path()));
+                // A 302 can follow an action, as the answer to a form does.
+                if adds_slash || status != StatusCode::FOUND {
+                    return Lost::Redirected { adds_slash };
+                }
+            }
+            404 if had_session => return session_lost(),
+            // These come from a proxy or from access control, so the body is not the tool's error.
+            401 | 403 | 429 => return Lost::Refused(status),
+            _ => {}
+        }
+        let body = read_body(response, MAX_MESSAGE_BYTES).await.ok().and_then(Result::ok);
+        if let Some(Incoming::Answer { id: named, answer: Answer::Error(error) }) =
+            body.and_then(|body| Incoming::read(&body))
+        {
+            if had_session && status == StatusCode::BAD_REQUEST && is_about_session(&error) {
+                return session_lost();
+            }
+            if named == Some(id) {
+                receive(Incoming::Answer { id: named, answer: Answer::Error(error) });
             }
         }
-        _ => Err(unexpected()),
-    }
-}
-
-/// Reads a response's body. `None` if it is longer than [`MAX_MESSAGE_BYTES`].
-async fn body(mut response: reqwest::Response) -> Result<Option<String>, HttpError> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        if body.len() + chunk.len() > MAX_MESSAGE_BYTES {
-            return Ok(None);
+        match status.as_u16() {
+            404 | 405 | 413 => Lost::Refused(status),
+            _ => Lost::Broke(format!("HTTP {status}")),
         }
-        body.extend_from_slice(&chunk);
     }
-    Ok(Some(String::from_utf8(body).map_err(io::Error::other)?))
+
+    /// Reads a request's stream. A server may close it, and send the rest on another.
+    async fn read_and_resume(&self, id: u64, mut stream: Response, receive: Receiver<'_>) -> Lost {
+        let mut cursor = Cursor::default();
+        loop {
+            if !read_events(stream, &mut cursor, receive).await {
+                receive(Incoming::Answer { id: Some(id), answer: Answer::Unreadable });
+            }
+            if cursor.last_id.is_none() {
+                return Lost::Broke("its stream ended".into());
+            }
+            tokio::time::sleep(cursor.pause.unwrap_or(RESUME_PAUSE)).await;
+            stream = match self.open_stream(&cursor).await {
+                Ok(stream) => stream,
+                Err(status) => return Lost::Broke(format!("cannot resume its stream: {status:?}")),
+            };
+        }
+    }
+
+    /// Opens the server's own stream, or resumes one. The error is the status, if there was one.
+    pub async fn open_stream(&self, cursor: &Cursor) -> Result<Response, Option<StatusCode>> {
+        let mut request = self.request(Method::GET).header(ACCEPT, EVENT_STREAM);
+        if let Some(last_id) = &cursor.last_id {
+            request = request.header("last-event-id", last_id);
+        }
+        let response = request.send().await.map_err(|_| None)?;
+        let is_stream = response.status().is_success() && media_type(&response) == EVENT_STREAM;
+        if is_stream { Ok(response) } else { Err(Some(response.status())) }
+    }
+
+    /// Whether the URL is of the HTTP+SSE transport of 2024, whose stream first names an endpoint.
+    pub async fn is_old_transport(&self) -> bool {
+        let Ok(stream) = self.open_stream(&Cursor::default()).await else { return false };
+        let first = pin!(events(stream, MAX_MESSAGE_BYTES)).next().await;
+        first.and_then(Result::ok).is_some_and(|event| event.event.as_deref() == Some("endpoint"))
+    }
 }
 
-/// A response's events, screened. An event past the size limit is assumed to be the answer: the
-/// stream ends with the "too large" error in its place.
-fn events(response: reqwest::Response, id: RequestId) -> Events {
+/// Servers that follow the JavaScript SDK's examples say with a 400, and not a 404, that they do
+/// not know a session.
+fn is_about_session(error: &RpcError) -> bool {
+    [-32000, RpcError::INVALID_REQUEST].contains(&error.code)
+        && error.message.to_lowercase().contains("session id")
+        || error.message == "Bad Request: Server not initialized"
+}
+
+fn media_type(response: &Response) -> String {
+    let header = response.headers().get(CONTENT_TYPE).and_then(|header| header.to_str().ok());
+    media::essence(header.unwrap_or_default()).to_ascii_lowercase()
+}
+
+/// Passes on a stream's messages until it ends. False if it ended at an event that cannot be read.
+pub(super) async fn read_events(
+    stream: Response,
+    cursor: &mut Cursor,
+    receive: Receiver<'_>,
+) -> bool {
+    let mut events = pin!(events(stream, MAX_MESSAGE_BYTES));
+    while let Some(event) = events.next().await {
+        let Ok(Sse { data, id, retry, .. }) = event else {
+            return event.is_err_and(|cut| cut == Cut::Broke);
+        };
+        cursor.last_id = id.or(cursor.last_id.take());
+        cursor.pause = retry.map(Duration::from_millis).or(cursor.pause);
+        data.and_then(|data| Incoming::read(data.as_bytes())).into_iter().for_each(receive);
+    }
+    true
+}
+
+/// Why a stream of events stops before its end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cut {
+    /// The connection broke.
+    Broke,
+    /// An event is malformed, or too long.
+    Unreadable,
+}
+
+/// A response's server-sent events, each of at most about `max_bytes`. An error is the last item.
+pub fn events(response: Response, max_bytes: usize) -> impl Stream<Item = Result<Sse, Cut>> {
     let unparsed = Arc::new(AtomicUsize::new(0));
-    let (counting, resetting) = (unparsed.clone(), unparsed.clone());
+    let counting = unparsed.clone();
     let bytes = response.bytes_stream().try_take_while(move |chunk| {
-        ready(Ok(counting.fetch_add(chunk.len(), Relaxed) + chunk.len() <= MAX_MESSAGE_BYTES))
+        // A chunk that holds only a comment keeps an idle stream open, and is part of no event.
+        let is_comment = chunk.starts_with(b":") && chunk.ends_with(b"\n") && chunk.len() < 64;
+        let added = if is_comment { 0 } else { chunk.len() };
+        std::future::ready(Ok(counting.fetch_add(added, Relaxed) + added <= max_bytes))
     });
-    let events = SseStream::from_bytes_stream(bytes).map_ok(move |event| {
-        resetting.store(0, Relaxed);
-        screen_event(event)
-    });
-    let cut_short = futures_util::stream::once(async move {
-        let is_too_large = unparsed.load(Relaxed) > MAX_MESSAGE_BYTES;
-        is_too_large.then(|| Ok(Sse::default().data(oversized(&id).to_string())))
-    });
-    events.chain(cut_short.filter_map(ready)).boxed()
+    async_stream::stream! {
+        for await event in SseStream::from_bytes_stream(bytes) {
+            match event {
+                _ if unparsed.load(Relaxed) > max_bytes => break,
+                Ok(event) => {
+                    unparsed.store(0, Relaxed);
+                    yield Ok(event);
+                }
+                Err(error) => {
+                    let is_broken = matches!(error, sse_stream::Error::Body(_));
+                    yield Err(if is_broken { Cut::Broke } else { Cut::Unreadable });
+                    return;
+                }
+            }
+        }
+        if unparsed.load(Relaxed) > max_bytes {
+            yield Err(Cut::Unreadable);
+        }
+    }
 }

@@ -101,20 +101,26 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
     restore::end_open_tasks(&gate).await.map_err(Failure::other)?;
 
     let server = with_keys(Server::new(gate.agent(), storage.into_storage()), keys);
-    let served = gate.clone();
+    let (served, retention) = (gate.clone(), config.store.retention);
     let mut server = with_confined_route(server, countersign_mcp::PATH)
         .webhooks(config.webhooks)
-        .routes(|handle| {
+        .routes(move |handle| {
             let approvals = approvals(served.clone(), &handle);
-            countersign_console::routes(approvals.clone(), handle.clone(), config.console)
-                .merge(countersign_mcp::routes(approvals, handle.clone(), providers))
+            countersign_console::routes(approvals, handle.clone(), config.console)
+                .merge(countersign_mcp::routes(
+                    served.clone(),
+                    handle.clone(),
+                    providers,
+                    retention,
+                ))
                 .merge(probes::routes(served, handle))
         });
-    if let Some(retention) = config.store.retention {
+    if let Some(retention) = retention {
         server = server.retention(retention);
     }
     let server = config.listener.bind(server).await?;
     engine_of(server.handle()).spawn(upkeep::keep_checkpointing(gate.clone()));
+    engine_of(server.handle()).spawn(upkeep::follow_tools(gate.clone()));
     engine_of(server.handle()).spawn(upkeep::run(approvals(gate.clone(), server.handle())));
     start_outbox(approvals(gate.clone(), server.handle()), server.handle(), config.notify)?;
     Ok(Serving { server, gate, drain, started_with: reload::restart_only_part(&sources.config) })

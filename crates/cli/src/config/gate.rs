@@ -39,6 +39,7 @@ struct File {
     #[serde(default)]
     oidc: BTreeMap<String, OidcTable>,
     mcp: BTreeMap<String, McpTable>,
+    #[serde(default)]
     skills: BTreeMap<String, SkillSettings>,
     #[serde(default)]
     policy: PolicyTable,
@@ -138,8 +139,10 @@ pub fn schema() -> schemars::Schema {
 }
 
 impl File {
-    fn skill_ids(&self) -> Vec<&str> {
-        self.skills.keys().map(String::as_str).collect()
+    /// Each skill's id, and `NAME.*` for each exposed server.
+    fn skill_names(&self) -> Vec<String> {
+        let exposed = self.mcp.iter().filter(|(_, table)| table.expose);
+        self.skills.keys().cloned().chain(exposed.map(|(name, _)| format!("{name}.*"))).collect()
     }
 
     fn names(&self) -> KnownNames<'_> {
@@ -149,7 +152,7 @@ impl File {
             .filter(|identity| identity.scopes.iter().any(|scope| scope == APPROVE_SCOPE));
         let granted = self.oidc.values().flat_map(|provider| provider.grants.keys());
         KnownNames {
-            skills: self.skill_ids(),
+            skills: self.skill_names(),
             callers: self.identities.keys().map(String::as_str).collect(),
             groups: self
                 .identities
@@ -189,7 +192,7 @@ impl File {
     }
 
     fn available(&self) -> Available {
-        let skills = self.skills.keys().map(|id| scope_of(id));
+        let skills = self.skill_names().into_iter().map(|name| scope_of(&name));
         Available {
             scopes: skills
                 .chain(
@@ -205,11 +208,11 @@ impl File {
     fn resolve(self, folder: &Path, policy: Option<Policy>) -> Result<Config, ConfigError> {
         let mut secrets = SecretReader::new(folder);
         let listen = self.agent.address(self.tls.is_some())?;
-        if self.skills.is_empty() {
+        if self.skill_names().is_empty() {
             return Err(ConfigError::new(
                 &["skills"],
                 "there are no skills",
-                "add a table [skills.NAME]",
+                "add a table [skills.NAME], or `expose = true` to a server",
             ));
         }
         let identities = identities::resolve(&self.identities, &self.available(), &mut secrets)?;
@@ -244,7 +247,7 @@ impl File {
                     "name a group of people only",
                 ));
             }
-            table.resolve(name, &self.skill_ids(), &mut secrets)
+            table.resolve(name, &self.skill_names(), &mut secrets)
         });
         let (supervisors, supervisor_clients) = supervisors.collect::<Result<_, _>>()?;
         Ok(Config {
@@ -275,6 +278,11 @@ impl File {
                 artifacts: self.artifacts.for_the_gate(),
                 shadow: self.policy.shadow,
                 servers,
+                exposed: self
+                    .mcp
+                    .iter()
+                    .filter_map(|(name, table)| Some((name.clone(), table.exposure()?)))
+                    .collect(),
                 skills: self.skills,
                 policy,
                 expiry: self.policy.expiry.map_or(DEFAULT_EXPIRY, |span| span.0),

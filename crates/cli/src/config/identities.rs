@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use countersign_gate::approvals::APPROVE_SCOPE;
+use countersign_gate::is_known;
 use countersign_gate::settings::{BreakGlass, ConfigError, Member, suggest};
 use countersign_trust::{Authenticator, Credential, Identity};
 use schemars::JsonSchema;
@@ -47,7 +48,7 @@ impl Available {
                 "the scope `admin` grants nothing; operators' commands need the config file instead"
             );
         }
-        match scopes.iter().find(|scope| !self.scopes.contains(scope)) {
+        match scopes.iter().find(|scope| !is_known(scope, &self.scopes)) {
             Some(unknown) => Err(ConfigError::new(
                 path,
                 format!("unknown scope {unknown:?}"),

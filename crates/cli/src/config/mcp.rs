@@ -1,10 +1,10 @@
 //! The `[mcp.NAME]` tables.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use countersign_gate::settings::{ConfigError, Server, Span, Transport};
+use countersign_gate::settings::{ConfigError, Exposure, Server, Span, Transport, Wants};
 use countersign_trust::{TokenSource, digest};
 use schemars::JsonSchema;
 use secrecy::SecretString;
@@ -19,10 +19,12 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct McpTable {
-    command: Option<Vec<String>>,
+    command: Option<Vec<Setting>>,
+    /// The folder that the command runs in. By default, the config's.
+    cwd: Option<PathBuf>,
     #[serde(default)]
     env: BTreeMap<String, Setting>,
-    url: Option<String>,
+    url: Option<Setting>,
     token: Option<Secret>,
     oauth: Option<OAuthTable>,
     #[serde(default)]
@@ -30,13 +32,42 @@ pub struct McpTable {
     #[serde(default)]
     allow_http: bool,
     timeout: Option<Span>,
+    /// Whether the whole server is served at `/mcp/NAME`.
+    #[serde(default)]
+    pub expose: bool,
+    /// The tools that change nothing. `*` stands for any text.
+    #[serde(default)]
+    read_only: Vec<String>,
+    /// The tools, resources' URIs and prompts that no caller gets.
+    #[serde(default)]
+    hide: Vec<String>,
+    /// What the server may ask of a caller.
+    #[serde(default)]
+    relay: Vec<Relayed>,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Relayed {
+    Sampling,
+    Elicitation,
 }
 
 impl McpTable {
+    pub fn exposure(&self) -> Option<Exposure> {
+        self.expose.then(|| Exposure { read_only: self.read_only.clone(), hide: self.hide.clone() })
+    }
+
     pub fn resolve(&self, name: &str, secrets: &mut SecretReader) -> Result<Server, ConfigError> {
         let invalid = |key, problem: &str, advice: &str| {
             Err(ConfigError::new(&["mcp", name, key], problem, advice))
         };
+        let is_set = [!self.read_only.is_empty(), !self.hide.is_empty(), !self.relay.is_empty()];
+        let mut exposure_keys = ["read_only", "hide", "relay"].into_iter().zip(is_set);
+        if let Some((key, _)) = exposure_keys.find(|(_, is_set)| *is_set && !self.expose) {
+            let problem = format!("`{key}` applies only to a server that is exposed");
+            return invalid(key, &problem, "add `expose = true`, or remove it");
+        }
         let transport = match (&self.command, &self.url) {
             _ if self.token.is_some() && self.oauth.is_some() => {
                 return invalid(
@@ -65,15 +96,31 @@ impl McpTable {
                     "use `token` or `headers`",
                 );
             }
+            (None, Some(_)) if self.cwd.is_some() => {
+                return invalid(
+                    "cwd",
+                    "`cwd` applies only to a server with a `command`",
+                    "remove it",
+                );
+            }
             (Some(command), None) if !command.is_empty() => {
                 let env = self.env.iter().map(|(key, setting)| {
                     Ok((key.clone(), secrets.setting(setting, &["mcp", name, "env", key])?.into()))
                 });
-                Transport::Stdio {
-                    command: command.clone(),
-                    env: env.collect::<Result<_, ConfigError>>()?,
-                    folder: secrets.folder.into(),
+                let env = env.collect::<Result<_, ConfigError>>()?;
+                let words =
+                    command.iter().map(|word| secrets.setting(word, &["mcp", name, "command"]));
+                let command = words.collect::<Result<_, _>>()?;
+                let folder =
+                    self.cwd.as_ref().map_or(secrets.folder.into(), |cwd| secrets.folder.join(cwd));
+                if !folder.is_dir() {
+                    return invalid(
+                        "cwd",
+                        "there is no such folder",
+                        "the path is relative to the config file",
+                    );
                 }
+                Transport::Stdio { command, env, folder }
             }
             (None, Some(url)) => self.over_http(name, url, secrets)?,
             _ => {
@@ -94,20 +141,29 @@ impl McpTable {
             &self.token,
             &self.oauth,
         ));
+        // Plans from before there was a `cwd` keep their fingerprints.
+        let with_folder = self.cwd.as_ref().map(|cwd| digest::of(&(&fingerprint, cwd)));
+        let relay = Wants {
+            sampling: self.relay.contains(&Relayed::Sampling),
+            elicitation: self.relay.contains(&Relayed::Elicitation),
+            ..Wants::default()
+        };
         Ok(Server {
             transport,
             timeout: self.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0),
-            fingerprint,
+            fingerprint: with_folder.unwrap_or(fingerprint),
+            relay: self.expose.then_some(relay),
         })
     }
 
     fn over_http(
         &self,
         name: &str,
-        url: &str,
+        url: &Setting,
         secrets: &mut SecretReader,
     ) -> Result<Transport, ConfigError> {
-        let url = outbound::url(url, self.allow_http, &["mcp", name, "url"])?;
+        let at = ["mcp", name, "url"];
+        let url = outbound::url(&secrets.setting(url, &at)?, self.allow_http, &at)?;
         // Treat the URL as a secret: a key can sit anywhere in it, and the HTTP library quotes URLs
         // in its errors.
         secrets.seen.push(url.as_str().into());

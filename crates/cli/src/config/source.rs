@@ -37,8 +37,13 @@ impl Source {
         toml::from_str(&self.text).map_err(|error| {
             let (problem, advice) = explain(error.message());
             let offset = error.span().map_or(0, |span| span.start);
-            self.error_at(offset, &problem, &self.paste_advice(offset).unwrap_or(advice))
+            self.syntax_error(offset, &problem, advice)
         })
+    }
+
+    /// `advice` is used unless the line shows the signs of having been pasted.
+    pub fn syntax_error(&self, offset: usize, problem: &str, advice: String) -> Failure {
+        self.error_at(offset, problem, &self.paste_advice(offset).unwrap_or(advice))
     }
 
     /// Advice for a line with what copying from a web page leaves behind and is hard to see: a

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use countersign_gate::is_known;
 use countersign_gate::settings::{ConfigError, Span, Supervisor, suggest};
 use countersign_notify::supervisor;
 use countersign_trust::Identity;
@@ -37,11 +38,11 @@ impl SupervisorTable {
     pub fn resolve(
         &self,
         name: &str,
-        skills: &[&str],
+        skills: &[String],
         secrets: &mut SecretReader,
     ) -> Result<(Supervisor, supervisor::Settings), ConfigError> {
         let at = |key| ["supervisors", name, key];
-        if let Some(unknown) = self.skills.iter().find(|id| !skills.contains(&id.as_str())) {
+        if let Some(unknown) = self.skills.iter().find(|id| !is_known(id, skills)) {
             return Err(ConfigError::new(
                 &at("skills"),
                 format!("there is no skill {unknown:?}"),

@@ -61,8 +61,10 @@ const ROUTES: &[(&str, &str, [u16; 5])] = &[
     ("GET", "/readyz", [200; 5]),
     ("GET", "/.well-known/oauth-protected-resource", [200; 5]),
     ("GET", "/.well-known/oauth-protected-resource/mcp", [200; 5]),
+    ("GET", "/.well-known/oauth-protected-resource/mcp/{name}", [200; 5]),
     // None of these tokens was issued for `/mcp`. `chat.rs` tests tokens that were.
     ("POST", "/mcp", [401; 5]),
+    ("POST", "/mcp/{name}", [401; 5]),
     ("GET", "/api/approvals", [401, 403, 200, 200, 200]),
     ("GET", "/api/approvals/{task}", [401, 403, 404, 403, 200]),
     ("POST", "/api/approvals/{task}/decision", [401, 403, 404, 403, 200]),

@@ -39,7 +39,7 @@ impl<'a> Catalog<'a> {
 
     /// Allows a tool that the operator names for a fact or for `reconcile` to be called with no
     /// approval, unless any skill on this backend changes things with it.
-    pub(super) fn configured_read(
+    pub(crate) fn configured_read(
         &self,
         name: &str,
         path: &[&str],

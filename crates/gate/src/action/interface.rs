@@ -69,6 +69,11 @@ pub(crate) trait Action: Send + Sync {
     /// Policy, guards and the lock go by this name.
     fn target(&self, input: &Value) -> Option<String>;
 
+    /// Read when the config is loaded: whether [`target`](Self::target) can name anything.
+    fn has_target(&self) -> bool {
+        true
+    }
+
     /// Read when the config is loaded. Tells apart targets that have the same name on one backend.
     /// Empty if there are no namespaces.
     fn namespace(&self) -> &str {

@@ -35,6 +35,7 @@ pub(crate) fn kind_of(skill: &SkillSettings) -> Result<ActionKind<'_>, ConfigErr
         ("target", skill.target.is_some()),
         ("facts", !skill.facts.is_empty()),
         ("reconcile", skill.reconcile.is_some()),
+        ("success", skill.success.is_some()),
         ("secret_arguments", !skill.secret_arguments.is_empty()),
         ("secret_results", !skill.secret_results.is_empty()),
         ("idempotent", skill.idempotent),

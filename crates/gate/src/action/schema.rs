@@ -69,6 +69,7 @@ fn check_fixed(schema: &Value, fixed: &Map<String, Value>) -> Result<(), ConfigE
 /// The skill's input schema: the tool's, with the operator's descriptions, with the target
 /// required, and without the fixed arguments.
 pub(crate) fn published(tool_schema: &Value, skill: &SkillSettings) -> Result<Value, ConfigError> {
+    let tool_schema = &with_fixed_as_definitions(tool_schema, &skill.fixed);
     let mut schema = tool_schema.as_object().cloned().unwrap_or_default();
     schema.insert("type".into(), "object".into());
     let mut required = tool_schema["required"].as_array().cloned().unwrap_or_default();
@@ -112,6 +113,46 @@ pub(crate) fn published(tool_schema: &Value, skill: &SkillSettings) -> Result<Va
     let mut schema = Value::Object(schema);
     while drop_unused_definition(&mut schema).is_some() {}
     Ok(schema)
+}
+
+/// Copies to `$defs` the schema of each fixed argument that another refers to, since that argument
+/// is about to be removed. Schema generators write a type once, and refer to its first use.
+fn with_fixed_as_definitions(schema: &Value, fixed: &Map<String, Value>) -> Value {
+    let mut schema = schema.clone();
+    for (name, number) in fixed.keys().zip(1..) {
+        let step = name.replace('~', "~0").replace('/', "~1");
+        let definition = format!("fixed_{number}");
+        let (from, to) = (format!("#/properties/{step}"), format!("#/$defs/{definition}"));
+        let can_define = schema["$defs"].is_null() || schema["$defs"].is_object();
+        if can_define && redirect(&mut schema, &from, &to) {
+            let mut moved = schema["properties"][name].clone();
+            // These are about the fixed argument, and could show its value.
+            if let Value::Object(keywords) = &mut moved {
+                keywords
+                    .retain(|name, _| !["description", "default", "examples"].contains(&&**name));
+            }
+            schema["$defs"][definition] = moved;
+        }
+    }
+    schema
+}
+
+/// Has every reference to `from`, or into it, point to `to`. False if there was none.
+fn redirect(schema: &mut Value, from: &str, to: &str) -> bool {
+    let mut has_any = false;
+    if let Some(Value::String(target)) = schema.get_mut("$ref")
+        && let Some(rest) = target.strip_prefix(from)
+        && (rest.is_empty() || rest.starts_with('/'))
+    {
+        (*target, has_any) = (format!("{to}{rest}"), true);
+    }
+    let visit = |part| has_any |= redirect(part, from, to);
+    match schema {
+        Value::Object(members) => members.values_mut().for_each(visit),
+        Value::Array(items) => items.iter_mut().for_each(visit),
+        _ => {}
+    }
+    has_any
 }
 
 /// Removes one definition that nothing refers to, such as the type of a fixed argument.

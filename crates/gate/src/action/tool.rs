@@ -8,11 +8,11 @@ use countersign_protocol::json;
 use serde_json::{Map, Value, json};
 
 use super::catalog::Catalog;
-use super::interface::{Action, Answered, AnyBackend, Offer, Reporter};
+use super::interface::{Action, Answered, AnyBackend, Offer, Reporter, tool_error};
 use super::schema;
 use crate::model::{ConfigError, Ending, Plan, Reason};
 use crate::redact::{HIDDEN, SecretFields};
-use crate::settings::{Fact, Reconcile, SkillSettings};
+use crate::settings::{Fact, Reconcile, SkillSettings, Success};
 
 /// Facts are limited in size because approvers have to read them.
 const MAX_FACT_BYTES: usize = 256 << 10;
@@ -25,6 +25,29 @@ struct AnyTool {
     target: Option<String>,
     facts: BTreeMap<String, (ReadTool, Fact)>,
     reconcile: Option<(ReadTool, Reconcile)>,
+    success: Option<Success>,
+    has_secret_results: bool,
+}
+
+/// A tool of an exposed backend, with the schema that it has. Its result is not checked against a
+/// schema: the caller has the tool's own, as if there were no gate.
+pub(crate) fn as_it_is(tool: &Tool, target: Option<&str>) -> Box<dyn Action> {
+    let offer = Offer {
+        description: tool.description.clone().unwrap_or_default(),
+        input_schema: tool.input_schema.clone(),
+        result_schema: None,
+        facts_schema: schema::closed(json!({})),
+    };
+    Box::new(AnyTool {
+        offer,
+        tool: tool.name.clone(),
+        fixed: Map::new(),
+        target: target.map(Into::into),
+        facts: BTreeMap::new(),
+        reconcile: None,
+        success: None,
+        has_secret_results: false,
+    })
 }
 
 pub(super) fn prepare(
@@ -53,6 +76,9 @@ pub(super) fn prepare(
         arguments_used(tool, &path, read.arguments.values().chain([&read.equals]))?;
         reconcile = Some((reader, read.clone()));
     }
+    if let Some(success) = &skill.success {
+        check_pointer(&success.pointer, &["success"])?;
+    }
     schema::check_secrets(tool, skill)?;
 
     let mut facts_schema = schema::closed(facts.keys().map(|name| (name, json!({}))).collect());
@@ -72,7 +98,17 @@ pub(super) fn prepare(
         target: skill.target.clone(),
         facts,
         reconcile,
+        success: skill.success.clone(),
+        has_secret_results: !skill.secret_results.is_empty(),
     }))
+}
+
+fn check_pointer(pointer: &str, path: &[&str]) -> Result<(), ConfigError> {
+    if pointer.is_empty() || pointer.starts_with('/') {
+        return Ok(());
+    }
+    let advice = format!("write \"/{pointer}\"");
+    Err(ConfigError::new(&["pointer"], "a JSON Pointer starts with `/`", advice).under(path))
 }
 
 /// Checks the read that the operator wrote at `path`, for a fact or for `reconcile`.
@@ -85,11 +121,7 @@ fn check_read(
 ) -> Result<ReadTool, ConfigError> {
     let tool = catalog.find(name, &["tool"]).map_err(|error| error.under(path))?;
     let reader = catalog.configured_read(name, path)?;
-    if !pointer.is_empty() && !pointer.starts_with('/') {
-        let problem = "a JSON Pointer starts with `/`";
-        let advice = format!("write \"/{pointer}\"");
-        return Err(ConfigError::new(&["pointer"], problem, advice).under(path));
-    }
+    check_pointer(pointer, path)?;
     refuse_secret_references(catalog, arguments, path)?;
     schema::check_arguments(&tool.input_schema, arguments, path)?;
     Ok(reader)
@@ -209,7 +241,7 @@ async fn read_fact_unmasked(
         // This is an error even for an optional fact: a wrong pointer would make the fact always
         // null, and then it would guard nothing.
         Err(PickError::Absent) => {
-            Err(CallError::Failed(format!("the result of {tool} has nothing at {pointer}")).into())
+            Err(CallError::failed(format!("the result of {tool} has nothing at {pointer}")).into())
         }
         _ => {
             let problem = format!(
@@ -259,6 +291,10 @@ impl Action for AnyTool {
             "{name:?} names the target, so it must be a number or a string of 1 to \
              {MAX_TARGET_BYTES} bytes"
         ))
+    }
+
+    fn has_target(&self) -> bool {
+        self.target.is_some()
     }
 
     fn target(&self, input: &Value) -> Option<String> {
@@ -338,6 +374,19 @@ impl Action for AnyTool {
         Answered { answer, .. }: Answered<'_>,
         _: &dyn Reporter,
     ) -> Result<Value, Ending> {
-        Ok(answer)
+        // An answer that was lost or cannot be read says nothing either way.
+        let is_read =
+            answer[Output::RECONCILED_KEY] != true && answer[Output::OVERSIZED_KEY] != true;
+        let Some(Success { pointer, equals }) = self.success.as_ref().filter(|_| is_read) else {
+            return Ok(answer);
+        };
+        let output = Output::from_value(answer.clone());
+        let mut found = output.pick(pointer, usize::MAX).ok();
+        found.iter_mut().for_each(json::whole_doubles_to_integers);
+        if found.as_ref() == Some(equals) {
+            return Ok(answer);
+        }
+        let said = if self.has_secret_results { String::new() } else { output.describe() };
+        Err(tool_error(&format!("its result does not have {equals} at {pointer:?}. {said}")))
     }
 }

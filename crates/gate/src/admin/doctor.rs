@@ -6,12 +6,13 @@ pub use countersign_backend::Tool;
 use countersign_engine::gate_api::store::OpenStore;
 use secrecy::SecretString;
 
-use crate::model::{ConfigError, Ending};
+use crate::model::{ConfigError, Ending, suggest};
 use crate::redact::Secrets;
+use crate::rules::SkillProfiles;
 use crate::rules::guards::{Guard, GuardSettings};
 use crate::rules::policy::{Finding, Policy};
-use crate::settings::{Server, SkillSettings};
-use crate::skill::{self, Backends, Skill, Skills};
+use crate::settings::{Exposure, Server, SkillSettings};
+use crate::skill::{self, Backends, Exposed, Offered, Patterns, Skill, Skills};
 
 /// Makes the checks of a gate's start, but goes on after a failure, so that all can be reported.
 pub struct SetupCheck {
@@ -19,8 +20,16 @@ pub struct SetupCheck {
     settings: BTreeMap<String, SkillSettings>,
     /// Those that have passed.
     skills: Skills,
+    exposed: Vec<(Exposed, Offered)>,
     secrets: Secrets,
     scratch: OpenStore,
+}
+
+/// Something that an operator should know of an exposed backend.
+pub struct Remark {
+    pub text: String,
+    /// Set if it is a warning.
+    pub advice: Option<&'static str>,
 }
 
 impl SetupCheck {
@@ -36,6 +45,7 @@ impl SetupCheck {
             backends: Backends::new(servers, skills, &secrets),
             settings: skills.clone(),
             skills: Skills::new(),
+            exposed: Vec::new(),
             secrets,
             scratch,
         }
@@ -60,7 +70,7 @@ impl SetupCheck {
         self.settings.insert(id.clone(), skill.clone());
         let skill = Skill::prepare(id, &self.settings, &self.backends, &self.scratch).await?;
         let read = skill.action.try_reading(&*skill.backend).await;
-        self.skills.insert(id.clone(), skill);
+        self.skills.insert(id.clone(), skill.into());
         read.map_err(|error| {
             let advice =
                 "check the credential and its rights, and for Kubernetes, that kubectl is on PATH";
@@ -68,26 +78,127 @@ impl SetupCheck {
         })
     }
 
+    /// Checks an exposed backend as a start would, once the skills have been added. Returns what
+    /// its patterns cover, and the ways around its configured skills.
+    pub async fn expose(
+        &mut self,
+        name: &str,
+        exposure: &Exposure,
+    ) -> Result<Vec<Remark>, ConfigError> {
+        let (backend, key) = (self.backends.get(name)?, &self.scratch.key);
+        let exposed = Exposed::new(backend, exposure, &self.settings, &self.skills, false, key)?;
+        let listed = backend.tools_at_start(&*self.scratch.store).await?;
+        let offered = exposed.offer(listed.clone(), key);
+        let mut remarks = coverage(exposure, &offered);
+        let on_it = self.settings.iter().filter(|(_, skill)| skill.backend() == name);
+        remarks.extend(on_it.flat_map(|(id, skill)| ways_around(id, skill, &offered)));
+        for remark in &mut remarks {
+            remark.text = self.secrets.scrub_text(&remark.text);
+        }
+        self.exposed.push((exposed, offered));
+        Ok(remarks)
+    }
+
+    fn profiles(&self) -> SkillProfiles {
+        let exposed = self.exposed.iter().flat_map(|(exposed, offered)| exposed.skills(offered));
+        skill::profiles(self.skills.values().chain(exposed))
+    }
+
     /// A request for one of the skills that have passed.
     pub fn example(&self) -> Option<serde_json::Value> {
-        self.skills.values().next().map(Skill::example)
+        self.skills.values().next().map(|skill| skill.example())
     }
 
-    /// Whether this many skills have passed.
-    pub fn has_skills(&self, count: usize) -> bool {
-        self.skills.len() == count
+    /// Whether this many skills and exposed backends have passed.
+    pub fn has_passed(&self, count: usize) -> bool {
+        self.skills.len() + self.exposed.len() == count
     }
 
+    /// A skill that a guard names must exist today, which a start cannot insist on.
     pub fn check_guard(&self, name: &str, guard: &GuardSettings) -> Result<(), ConfigError> {
-        Guard::new(name, guard, &skill::profiles(&self.skills)).map(drop)
+        let wildcards = self.exposed.iter().map(|(exposed, _)| exposed.wildcard());
+        let names: Vec<_> = self.profiles().into_keys().chain(wildcards).collect();
+        Guard::new(name, guard, &names)?;
+        match guard.skills.iter().flatten().find(|id| !names.contains(id)) {
+            Some(absent) => {
+                let problem = format!("there is no skill {absent:?} today");
+                Err(ConfigError::new(&["guards", name, "skills"], problem, suggest(absent, &names)))
+            }
+            None => Ok(()),
+        }
     }
 
     pub fn check_policy(&self, policy: &Policy) -> Vec<Finding> {
-        policy.check(&skill::profiles(&self.skills))
+        policy.check(&self.profiles())
     }
 
     /// Ends the processes that the backends started.
     pub async fn close(self) {
         self.backends.close().await;
     }
+}
+
+fn names<'a>(tools: impl Iterator<Item = &'a Tool>) -> String {
+    tools.map(|tool| tool.name.as_str()).collect::<Vec<_>>().join(", ")
+}
+
+/// What each pattern covers today, and the tools that are left out.
+fn coverage(exposure: &Exposure, offered: &Offered) -> Vec<Remark> {
+    let mut remarks = Vec::new();
+    for pattern in &exposure.read_only {
+        let patterns = Patterns::new([pattern]);
+        let matched = offered.tools.iter().filter(|tool| patterns.cover(&tool.definition.name));
+        let (reads, others): (Vec<_>, Vec<_>) =
+            matched.partition(|tool| tool.skill.profile.read_only);
+        let [reads, others] =
+            [reads, others].map(|tools| names(tools.into_iter().map(|tool| &tool.definition)));
+        let mut text = match &*reads {
+            "" => format!("read_only {pattern:?} covers no tool"),
+            _ => format!("read_only {pattern:?} covers {reads}"),
+        };
+        if !others.is_empty() {
+            text += &format!(", and not {others}, which its own hint or a skill calls a change");
+        }
+        remarks
+            .push(Remark { text, advice: reads.is_empty().then_some("correct it, or remove it") });
+    }
+    for pattern in &exposure.hide {
+        let patterns = Patterns::new([pattern]);
+        remarks.push(
+            match &*names(offered.listed.iter().filter(|tool| patterns.cover(&tool.name))) {
+                "" => Remark {
+                    text: format!("hide {pattern:?} covers no tool"),
+                    advice: (!pattern.contains([':', '/']))
+                        .then_some("correct it, unless it is for a prompt"),
+                },
+                hidden => {
+                    Remark { text: format!("hide {pattern:?} covers {hidden}"), advice: None }
+                }
+            },
+        );
+    }
+    remarks.extend(offered.left_out.iter().map(|(tool, why)| Remark {
+        text: format!("the tool {tool:?} is left out: {why}"),
+        advice: Some("offer it through a [skills] table, or add it to `hide`"),
+    }));
+    remarks
+}
+
+/// The tools that a configured skill's rules and masks do not apply to, and that may do or show the
+/// same.
+fn ways_around(id: &str, skill: &SkillSettings, offered: &Offered) -> Vec<Remark> {
+    let siblings = |read_only: bool| {
+        let own = offered.tools.iter().filter(|tool| !tool.skill.is_configured);
+        let wanted = own.filter(|tool| read_only || !tool.skill.profile.read_only);
+        names(wanted.map(|tool| &tool.definition))
+    };
+    let hides = skill.has_secrets() || skill.facts.values().any(|fact| fact.private);
+    let (changes, all) = (siblings(false), siblings(true));
+    let ways = [
+        (!skill.read_only && !changes.is_empty())
+            .then(|| format!("rules for {id} do not apply to {changes}, which may do the same")),
+        (hides && !all.is_empty()).then(|| format!("{all} may return what {id} hides")),
+    ];
+    let advice = Some("add those to `hide`, or give them rules of their own");
+    ways.into_iter().flatten().map(|text| Remark { text, advice }).collect()
 }

@@ -60,9 +60,9 @@ async fn abandon(gate: &Gate, tasks: &Tasks, task_id: &str) -> Result<(), Handle
     if let Some(case) = records::case::from_saved(&tasks.head(task_id).await?.saved)?
         && let payload = payload::load(gate.store(), &case).await?
         && let Ok(plan) = payload::exact_plan(&gate.storage.key, &payload)
-        && let Some(skill) = gate.skills.get(&plan.skill)
+        && let Some(skill) = gate.skill(&plan.skill)
     {
-        let target = gate.read_target(skill, &plan, case.target_names.as_ref()).await?;
+        let target = gate.read_target(&skill, &plan, case.target_names.as_ref()).await?;
         target_writes = target.unlock(Some(&ending), Timestamp::now());
     }
     let command = Command::Abandon { message: status_message(&ending, &gate.secrets) };

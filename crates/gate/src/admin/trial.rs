@@ -87,7 +87,8 @@ impl Gate {
         let Request { skill, input, claims } =
             read::request(self, requester, &Message::from(request), &Metadata::new())
                 .map_err(|correction| correction.text())?;
-        requester.require_scope(&skill.scope()).map_err(|error| error.to_string())?;
+        let skill = &*skill;
+        skill.require_scope(requester).map_err(|error| error.to_string())?;
         let mut plan = plan::before_reading(skill, requester, input);
         let mut target_names = None;
         let no_plan = |ending: Ending, plan: &Plan| {
@@ -110,7 +111,7 @@ impl Gate {
         let mut case = Case { target_names, ..case };
         let (rules, target_names) = (self.rules(), case.target_names.as_ref());
         let question = Question { skill: &skill.profile, requester, plan: &plan, target_names };
-        let answer = question.ask(rules.policy.as_ref());
+        let answer = question.ask(rules.policy.as_deref());
         let guards = self.read_guards(&case, &plan).await.map_err(|error| error.to_string())?;
         let open = ruling::open_seats(&rules, &mut case, answer, &guards.usage(), Timestamp::now());
         Ok(Explanation {
@@ -152,7 +153,7 @@ fn ask_again(rules: &Rulebook, case: &Case, plan: &Plan) -> Option<PolicyAnswer>
         rules.skills.get(&case.outline.skill).filter(|_| !case.grounds.version.is_empty())?;
     let (requester, target_names) = (&case.requester, case.target_names.as_ref());
     let question = Question { skill, requester, plan, target_names };
-    let policy = rules.policy.as_ref();
+    let policy = rules.policy.as_deref();
     if !case.grounds.rejected_before_facts {
         return Some(question.ask(policy));
     }

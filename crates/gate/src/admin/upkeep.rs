@@ -1,18 +1,23 @@
-//! What a serving gate does to its store in the background.
+//! What a serving gate does in the background.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_backend::Freshness;
+use countersign_backend::mcp::Change;
 use countersign_engine::gate_api::store::{RecordWrite, StoreError};
 use countersign_protocol::Timestamp;
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 
 use crate::approvals::Approvals;
 use crate::gate::Gate;
 use crate::records::target::History;
 use crate::records::{guard_counts, target};
+use crate::skill::Exposed;
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
+/// Bounds the listings for a server that announces changes without end.
+const LISTING_PAUSE: Duration = Duration::from_millis(100);
 /// This record exists once every target's and guard's record has been given an expiry.
 const ALL_EXPIRE: &str = "gate/expiring/1";
 /// How long the counts of a guard that is no longer in the config are kept.
@@ -25,6 +30,27 @@ pub async fn keep_checkpointing(gate: Arc<Gate>) {
         tokio::time::sleep(CHECKPOINT_INTERVAL).await;
         gate.checkpoint().await;
     }
+}
+
+/// Takes up each exposed backend's tools when it announces a change, until it is dropped.
+pub async fn follow_tools(gate: Arc<Gate>) {
+    let follow = async |exposed: &Exposed| {
+        let mut changes = exposed.server.changes();
+        // A change may have been announced since the gate was prepared.
+        let mut is_due = !exposed.offered().listed.is_empty();
+        loop {
+            if is_due {
+                let has_answered = gate.refresh(exposed, Freshness::Recent).await;
+                tokio::time::sleep(LISTING_PAUSE).await;
+                if !has_answered {
+                    // The attempt's own new connections must not bring on another.
+                    changes = changes.resubscribe();
+                }
+            }
+            is_due = matches!(changes.recv().await, Ok(Change::List("tools")) | Err(_));
+        }
+    };
+    join_all(gate.exposed.values().map(follow)).await;
 }
 
 /// Rebuilds the inbox's index at the start and after each reload, until it is dropped.

@@ -6,11 +6,15 @@ use countersign_protocol::AgentSkill;
 use serde_json::{Value, json};
 
 use crate::model::artifacts::{
-    NO_RESULT_TYPE, PLAN_TYPE, RAW_RESULT_TYPE, RECEIPT_TYPE, REQUEST_TYPE,
+    ANSWER_TYPE, NO_RESULT_TYPE, PLAN_TYPE, RAW_RESULT_TYPE, RECEIPT_TYPE, REQUEST_TYPE,
 };
 use crate::skill::Skills;
 
-pub(super) fn describe(agent: Agent, skills: &Skills) -> Agent {
+pub(super) fn describe<'a>(
+    agent: Agent,
+    skills: &Skills,
+    exposed: impl Iterator<Item = &'a String>,
+) -> Agent {
     let mut agent = agent
         .version(env!("CARGO_PKG_VERSION"))
         .schema(REQUEST_TYPE, request_schema())
@@ -37,7 +41,32 @@ pub(super) fn describe(agent: Agent, skills: &Skills) -> Agent {
             .schema(input, offer.input_schema.clone())
             .schema(result, offer.result_schema.clone().unwrap_or_else(raw_result_schema));
     }
+    // Its tools come and go and the card is signed, so an exposed backend has one entry for all.
+    for name in exposed {
+        let description = format!(
+            "The tools of the MCP server {name}, each as the skill {name}.TOOL. \
+             /mcp/{name} lists them."
+        );
+        let mut card_entry = AgentSkill::new(name, description);
+        let example = json!({ "skill": format!("{name}.TOOL"), "input": {} });
+        card_entry.examples = vec![example.to_string()];
+        card_entry.input_modes =
+            ["application/json", "text/plain", REQUEST_TYPE].map(Into::into).into();
+        card_entry.output_modes =
+            [RAW_RESULT_TYPE, PLAN_TYPE, NO_RESULT_TYPE, RECEIPT_TYPE].map(Into::into).into();
+        agent = agent.skill(card_entry).schema(ANSWER_TYPE, answer_schema());
+    }
     agent
+}
+
+fn answer_schema() -> Value {
+    json!({
+        "type": "object",
+        "properties": {
+            "result": { "type": "object", "description": "The tool's MCP result" },
+            "error": { "type": "object", "description": "The server's JSON-RPC error" },
+        },
+    })
 }
 
 fn request_schema() -> Value {

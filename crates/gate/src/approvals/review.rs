@@ -38,7 +38,7 @@ impl Approvals {
         let Some(supervisor) = self.gate.rules().roster.supervisors.get(name).cloned() else {
             return Ok(None);
         };
-        let voter = Voter { identity: supervisor.identity, channel: Channel::Agent };
+        let voter = Voter { identity: supervisor.identity.clone(), channel: Channel::Agent };
         let head = self.tasks.head(task_id).await?;
         let Ok(mut case) = waiting_case(&head, &voter.identity, Timestamp::now()) else {
             return Ok(None);
@@ -49,7 +49,7 @@ impl Approvals {
             .current_votes()
             .any(|cast| cast.vote.channel == Channel::Agent && cast.vote.by == name);
         let is_asked = !has_answered
-            && supervisor.skills.contains(&case.outline.skill)
+            && supervisor.decides(&case.outline.skill)
             && Quorum::of_waiting(roster, &case).wants(&voter);
         let is_own_request = roster.is_same_person(&voter.identity, &case.requester);
         Ok(is_asked.then_some(PendingReview { head, is_own_request, case }))

@@ -1,4 +1,5 @@
-//! Metrics for Prometheus. Every label's values come from the config or from our own code.
+//! Metrics for Prometheus. Every label's values come from the config, from our own code, or from
+//! the checked names of exposed tools.
 
 use std::time::Duration;
 
@@ -31,6 +32,7 @@ pub(crate) struct Metrics {
     reasons: Counters,
     waits: Histograms,
     work: Histograms,
+    reads: Counters,
     cost: Counters,
     decisions: Counters,
     retries: Counters,
@@ -91,6 +93,7 @@ impl Metrics {
                 "How long tasks took, less their pauses",
                 || Histogram::new(WORK_BUCKETS),
             ),
+            reads: all.add("reads", "Reads that opened no task"),
             cost: all.add("cost", "The configured cost of the calls that were made"),
             decisions: all.add("decisions", "Votes that were counted"),
             retries: all.add("retries", "Calls made again, and turns resumed"),
@@ -119,7 +122,7 @@ impl Metrics {
     }
 
     /// Creates the series that alerts watch. Prometheus sees no increase in one that begins at 1.
-    fn start_at_zero<'a>(&self, skills: impl Iterator<Item = &'a String>) {
+    pub fn start_at_zero<'a>(&self, skills: impl Iterator<Item = &'a String>) {
         for skill in skills.map(String::as_str).chain([NO_SKILL]) {
             for outcome in OUTCOMES {
                 add(&self.tasks, [("skill", skill), ("outcome", outcome)], 0);
@@ -172,6 +175,10 @@ impl Metrics {
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
         text
+    }
+
+    pub fn count_read(&self, skill: &str) {
+        add(&self.reads, [("skill", skill)], 1);
     }
 
     pub fn count_refusal(&self) {

@@ -12,6 +12,9 @@ pub const REQUEST_TYPE: &str = "application/vnd.countersign.request.v1+json";
 pub const PLAN_TYPE: &str = "application/vnd.countersign.plan.v1+json";
 /// The type of a result that does not fit its skill's own schema.
 pub const RAW_RESULT_TYPE: &str = "application/vnd.countersign.tool-result.v1+json";
+/// The type of a part that holds an exposed tool's own answer, as `{"result": …}` or `{"error":
+/// …}`. Beside a typed result, it leaves out the structured data, which that holds.
+pub const ANSWER_TYPE: &str = "application/vnd.countersign.tool-answer.v1+json";
 /// The type of the marker that replaces a result which was withheld, or which a shadow run never
 /// got.
 pub const NO_RESULT_TYPE: &str = "application/vnd.countersign.no-result.v1+json";

@@ -3,6 +3,7 @@
 use countersign_backend::CallError;
 use countersign_protocol::json;
 use serde::Serialize;
+use serde_json::Value;
 
 /// The stable code in `metadata.reason`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -73,13 +74,16 @@ pub(crate) struct Ending {
     pub duplicate_of: Option<String>,
     /// Whether the change may yet happen, after its task has ended.
     pub may_still_land: bool,
+    /// The error as an exposed backend's tool gave it, checked and redacted.
+    pub answer: Option<Box<Value>>,
 }
 
 impl Ending {
     /// An ending before the call.
     pub fn new(reason: Reason, text: impl Into<String>) -> Self {
         let may_still_land = matches!(reason, Reason::OutcomeUnknown | Reason::ReleaseQueued);
-        Self { reason, ran: Ran::No, text: text.into(), duplicate_of: None, may_still_land }
+        let text = text.into();
+        Self { reason, ran: Ran::No, text, duplicate_of: None, may_still_land, answer: None }
     }
 
     /// An ending after the tool took the call.
@@ -99,9 +103,9 @@ impl From<CallError> for Ending {
         match error {
             CallError::Failed(error) => Self::new(
                 Reason::FactsUnavailable,
-                format!("The gate could not read the target: {error}"),
+                format!("The gate could not read the target: {}", error.text),
             ),
-            CallError::NotSent(how) | CallError::NoAnswer(how) => {
+            CallError::NotSent(how) | CallError::Refused(how) | CallError::NoAnswer(how) => {
                 Self::new(Reason::ToolUnavailable, how)
             }
         }

@@ -17,6 +17,8 @@ pub enum CallResult {
     Answered(Value),
     /// The error that the tool reported.
     Failed(String),
+    /// The same from an exposed backend, with the tool's own answer for its caller.
+    FailedWith { text: String, answer: Value },
 }
 
 fn key(task_id: &str) -> String {

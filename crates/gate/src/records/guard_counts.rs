@@ -48,7 +48,7 @@ impl<'a> GuardCounts<'a> {
         let requester = rules.roster.rights_today(&case.requester);
         let person = requester.as_ref().unwrap_or(&case.requester).person();
         let mut counts = Vec::new();
-        for guard in guards.iter().filter(|guard| guard.skills.contains(&skill.id)) {
+        for guard in guards.iter().filter(|guard| guard.counts(skill)) {
             let subjects = match guard.per {
                 Per::Person => vec![digest::of(&(&plan.tenant, person.to_lowercase()))],
                 Per::Target => target::key_names(skill, plan, case.target_names.as_ref()),

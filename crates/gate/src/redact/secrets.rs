@@ -71,6 +71,12 @@ impl Secrets {
         text
     }
 
+    /// Whether a file's bytes hold a secret, which cannot be redacted from them.
+    pub fn is_in(&self, bytes: &[u8]) -> bool {
+        let text = String::from_utf8_lossy(bytes);
+        self.scrub_text(&text) != text
+    }
+
     pub fn scrub_members(&self, members: Map<String, Value>) -> Map<String, Value> {
         members
             .into_iter()
@@ -94,6 +100,10 @@ impl Secrets {
 impl Redactor for Secrets {
     fn redact(&self, text: &str) -> String {
         self.scrub_text(text)
+    }
+
+    fn redact_json(&self, value: Value) -> Value {
+        self.scrub(value)
     }
 
     fn learn(&self, token: &Arc<str>) {

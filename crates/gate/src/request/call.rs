@@ -4,10 +4,12 @@
 //! finding none proves nothing, so it calls again only if the skill is read-only or declared
 //! idempotent. Otherwise the task ends as OUTCOME_UNKNOWN.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_backend::{CallError, Session};
+use countersign_backend::{CallContext, CallError, Session, ToolError};
 use countersign_engine::gate_api::{Effect, IntentLog, Turn, trace};
+use futures_util::FutureExt;
 use tokio::time::sleep;
 use tracing::Instrument;
 
@@ -18,6 +20,7 @@ use crate::model::{Ending, Plan};
 use crate::records::call_result::{self, CallResult};
 use crate::records::target::Target;
 use crate::rules::{Approved, Case};
+use crate::skill::Skill;
 
 /// The pause before each round of recovery: a look at the target, and then perhaps a retry.
 const RECOVERY_PAUSES: [Duration; 3] =
@@ -33,20 +36,42 @@ pub(super) struct Called {
     pub session: Option<Session>,
 }
 
-pub(super) async fn make(context: Context<'_>, case: &mut Case, intended: Intended) -> Called {
-    let (Intended { approved, session, target }, plan) = (intended, context.plan);
+/// The inner error is that of a call which never reached its tool. Its intent has been withdrawn.
+pub(super) async fn make(
+    context: Context<'_>,
+    case: &mut Case,
+    Intended { approved, session, target, intent }: Intended<'_>,
+) -> Result<Result<Called, CallError>, Stop> {
+    let (plan, caller) = (context.plan, caller(context));
     tracing::info!(skill = plan.skill, tool = plan.tool, digest = case.digest, "making the call");
-    let result = match send(context, &session, approved).await {
+    let result = match send(context, &session, approved, caller.clone()).await {
         Ok(result) => Ok(result),
-        Err(how_lost) => recover(context, case, &how_lost).await,
+        Err(CallError::NoAnswer(how_lost)) => recover(context, case, &how_lost, caller).await,
+        Err(not_made) => {
+            (case.called_at, case.calls) = (None, 0);
+            intent.withdraw(context, case).await?;
+            return Ok(Err(not_made));
+        }
     };
-    Called { target, result, session: Some(session) }
+    Ok(Ok(Called { target, result, session: Some(session) }))
+}
+
+/// Whom the call is for. What a tool says while it runs cannot be masked by position, so a skill
+/// with secrets has no listener.
+fn caller(Context { gate, turn, skill, plan }: Context<'_>) -> CallContext {
+    let switchboard = gate.switchboard.get().filter(|_| !skill.profile.has_secrets);
+    CallContext {
+        caller: Some((plan.tenant.clone(), plan.requester.clone())),
+        trace: None,
+        listener: switchboard.and_then(|lines| lines.listener(turn.identity(), turn.message())),
+    }
 }
 
 /// Goes on from an intent that an earlier attempt committed before a restart cut it off.
 pub(super) async fn resume<'a>(
     gate: &'a Gate,
     turn: &'a Turn,
+    skill: &'a Result<Arc<Skill>, Ending>,
     case: &mut Case,
     shown: &Plan,
     plan: &'a Plan,
@@ -59,15 +84,14 @@ pub(super) async fn resume<'a>(
         Some(Effect::Done(in_head)) => Some(in_head),
         _ => None,
     };
-    let skill =
-        gate.skill_of(plan).map_err(|Ending { reason, text, .. }| match result_in_head {
-            Some(_) => {
-                let answered =
-                    "The tool answered, but the gate was restarted before it had seen the effect";
-                Ending::after_call(reason, format!("{answered}. {text}"))
-            }
-            None => Ending::unknown(format!("{RESTARTED}. {text}")),
-        })?;
+    let skill = skill.as_deref().map_err(|Ending { reason, text, .. }| match result_in_head {
+        Some(_) => {
+            let answered =
+                "The tool answered, but the gate was restarted before it had seen the effect";
+            Ending::after_call(*reason, format!("{answered}. {text}"))
+        }
+        None => Ending::unknown(format!("{RESTARTED}. {text}")),
+    })?;
     let context = Context { gate, turn, skill, plan };
     let target = context.read_target(case).await?;
     let earlier_result = match result_in_head {
@@ -76,30 +100,33 @@ pub(super) async fn resume<'a>(
     };
     let result = match earlier_result {
         Some(result) => Ok(result),
-        None => recover(context, case, RESTARTED).await,
+        None => recover(context, case, RESTARTED, caller(context)).await,
     };
     Ok((context, Called { target, result, session: None }))
 }
 
-/// The one place where the gate makes a call. The error says how the answer was lost.
+/// The one place where the gate makes a call. The tool's own error is a result.
 async fn send(
     context: Context<'_>,
     session: &Session,
     approved: Approved,
-) -> Result<CallResult, String> {
+    caller: CallContext,
+) -> Result<CallResult, CallError> {
     let Context { turn, skill, plan, .. } = context;
     let (server, tool) = (&plan.server, &plan.tool);
     let span = tracing::info_span!("call tool", otel.kind = "client", server, tool);
     let call = async {
-        let trace = trace::onward(turn.trace());
-        skill.backend.call(session, approved, trace.as_ref()).await
+        let caller = CallContext { trace: trace::onward(turn.trace()), ..caller };
+        skill.backend.call(session, approved, &caller).await
     };
     match call.instrument(span).await {
-        Ok(output) => Ok(CallResult::Answered(output.into_value())),
-        Err(CallError::Failed(error)) => Ok(CallResult::Failed(error)),
-        // The intent is on disk, so a call that was not sent is treated like any other with no
-        // result.
-        Err(CallError::NoAnswer(how) | CallError::NotSent(how)) => Err(how),
+        Ok(output) if skill.keeps_answer => Ok(CallResult::Answered(output.into_value())),
+        Ok(output) => Ok(CallResult::Answered(output.bare().into_value())),
+        Err(CallError::Failed(ToolError { text, answer })) => Ok(match answer {
+            Some(answer) if skill.keeps_answer => CallResult::FailedWith { text, answer },
+            _ => CallResult::Failed(text),
+        }),
+        Err(error) => Err(error),
     }
 }
 
@@ -107,6 +134,7 @@ async fn recover(
     context: Context<'_>,
     case: &mut Case,
     how_lost: &str,
+    caller: CallContext,
 ) -> Result<CallResult, Ending> {
     let Context { skill, plan, .. } = context;
     let can_look = skill.action.can_reconcile();
@@ -116,13 +144,16 @@ async fn recover(
             tracing::info!("a read shows that the call took effect");
             return Ok(CallResult::Answered(found));
         }
+        let is_canceled =
+            caller.listener.as_ref().is_some_and(|line| line.canceled().now_or_never().is_some());
         if skill.idempotent
+            && !is_canceled
             && let Some((session, approved)) = intent::commit_retry(context, case).await
         {
             tracing::info!("making the idempotent call again");
             // An error from a retry says nothing of the first call, so only a result counts.
-            if let Ok(answered @ CallResult::Answered(_)) = send(context, &session, approved).await
-            {
+            let retried = send(context, &session, approved, caller.clone()).await;
+            if let Ok(answered @ CallResult::Answered(_)) = retried {
                 return Ok(answered);
             }
         }

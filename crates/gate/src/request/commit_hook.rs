@@ -83,7 +83,7 @@ fn tell_followers(
     let notifiers = gate.notifier_tenants.iter().filter(|(_, theirs)| *theirs == tenant);
     let agents = rules.roster.supervisors.iter().filter(|(_, agent)| {
         agent.identity.tenant() == tenant
-            && case.is_some_and(|case| agent.skills.contains(&case.outline.skill))
+            && case.is_some_and(|case| agent.decides(&case.outline.skill))
     });
     let followers = notifiers
         .map(|(name, _)| name.clone())

@@ -12,10 +12,14 @@ use tokio::time::sleep;
 use super::call::Called;
 use super::context::{Context, Stop};
 use super::intent::{EFFECT, LOCK_POLL};
+use super::result;
 use crate::action::{Answered, Reporter};
 use crate::model::{Ending, Reason};
 use crate::records::call_result::{self, CallResult};
 use crate::rules::Case;
+
+/// A tool's own error goes in the task's status, and so in its head. A longer one is kept as text.
+const MAX_ERROR_BYTES: usize = 64 << 10;
 
 pub(super) struct Followed {
     /// The task's result, not yet checked or redacted; or why there is none.
@@ -48,6 +52,12 @@ pub(super) async fn effect(
         }
         Ok(CallResult::Failed(error)) => {
             Err(skill.action.explain_error(&*skill.backend, plan, error).await)
+        }
+        Ok(CallResult::FailedWith { text, answer }) => {
+            let answer = result::checked_error(gate, skill, answer).await;
+            let answer = answer.filter(|answer| answer.to_string().len() <= MAX_ERROR_BYTES);
+            let ending = skill.action.explain_error(&*skill.backend, plan, text).await;
+            Err(Ending { answer: answer.map(Box::new), ..ending })
         }
         Err(unknown) => Err(unknown),
     };

@@ -3,18 +3,18 @@
 //! The intent is a commit that says "this call is about to be made". It takes the target's lock and
 //! counts the change in the guards. From then on the task cannot be canceled, and a restart does
 //! not make the call again. The call must begin within [`CheckTime::LIFE`] of the checks; if the
-//! commit takes longer, the intent is withdrawn.
+//! commit takes longer, the intent is withdrawn. So is that of a call that never reaches its tool.
 
 use std::time::Duration;
 
-use countersign_backend::{Listing, Session};
+use countersign_backend::{Freshness, Session};
 use countersign_engine::gate_api::store::RecordWrite;
 use countersign_engine::gate_api::{CheckTime, HandOver};
 use countersign_protocol::Timestamp;
 use tokio::time::sleep;
 
 use super::context::{Context, Stop};
-use super::plan::read_target_names;
+use super::plan::{freshness_for_new, read_target_names};
 use crate::model::{Ending, Reason};
 use crate::records;
 use crate::records::guard_counts::GuardCounts;
@@ -27,40 +27,49 @@ pub(super) const EFFECT: &str = "call";
 /// How often a task that waits for a target looks at it again.
 pub(super) const LOCK_POLL: Duration = Duration::from_millis(200);
 const STORE_RETRY: Duration = Duration::from_millis(200);
-/// For this long, a listing from planning still shows that the backend is up.
-const LISTING_LIFE: Duration = Duration::from_millis(250);
 
-pub(super) enum Next {
-    Call(Box<Intended>),
+pub(super) enum Next<'a> {
+    Call(Box<Intended<'a>>),
     /// A guard or a change of rights has opened these seats since `decide`. Nothing was committed.
     Wait(Seats),
 }
 
 /// A call whose intent is on disk. It must be made at once.
-pub(super) struct Intended {
+pub(super) struct Intended<'a> {
     pub approved: Approved,
     pub session: Session,
     /// With the lock held.
     pub target: Target,
+    pub intent: Intent<'a>,
+}
+
+/// An intent, with what it takes to withdraw it.
+pub(super) struct Intent<'a> {
+    name: String,
+    guards: GuardCounts<'a>,
+    /// When the guards counted the change.
+    at: Timestamp,
+    /// The writes that put the target back as it was.
+    unlock: Vec<RecordWrite>,
 }
 
 /// Waits for the target to be free, checks everything again, and commits the intent.
-pub(super) async fn commit_first(
-    context: Context<'_>,
+pub(super) async fn commit_first<'a>(
+    context: Context<'a>,
     case: &mut Case,
-    mut listing: Option<Listing>,
-) -> Result<Next, Stop> {
+    is_new: bool,
+) -> Result<Next<'a>, Stop> {
     let Context { gate, skill, plan, .. } = context;
-    // Only a plan that this turn made comes with a listing. Any other needs its target's names read
-    // again: the target may have been renamed meanwhile, and a plan from store format 1 has only
-    // the name that its requester used.
-    if listing.is_none() {
+    // A plan from an earlier turn needs its target's names read again: the target may have been
+    // renamed meanwhile, and a plan from store format 1 has only the name that its requester used.
+    if !is_new {
         let known = case.target_names.as_ref().map(|names| &names.id).or(plan.target.as_ref());
         case.target_names = read_target_names(skill, known.map(String::as_str)).await?;
     }
+    let freshness = if is_new { freshness_for_new(skill) } else { Freshness::Current };
     'recheck: loop {
         let target = wait_for_target(context, case).await?;
-        let session = open_session(context, listing.take()).await?;
+        let session = open_session(context, freshness).await?;
         let checked = recheck_facts(context).await?;
         // Those steps took time, so the ruling is made again. The intent lands only if the guards
         // and the target are still as they were read.
@@ -73,15 +82,11 @@ pub(super) async fn commit_first(
             };
             let mut locked = target.clone();
             let lock = locked.lock(skill.action.abandons(plan));
-            let intent =
-                Intent { name: EFFECT, checked, guards: &guards, lock, unlock: target.restore() };
-            match intent.commit(context, case, now).await? {
+            let intent = Intent { name: EFFECT.into(), guards, at: now, unlock: target.restore() };
+            match intent.commit(context, case, checked, lock).await? {
                 IntentStatus::Committed => {
-                    return Ok(Next::Call(Box::new(Intended {
-                        approved,
-                        session,
-                        target: locked,
-                    })));
+                    let intended = Intended { approved, session, target: locked, intent };
+                    return Ok(Next::Call(Box::new(intended)));
                 }
                 // The turn runs again from the top, so the deadline and the lease are checked too.
                 IntentStatus::TooLate => return Err(HandOver.into()),
@@ -102,16 +107,17 @@ pub(super) async fn commit_retry(
     case: &mut Case,
 ) -> Option<(Session, Approved)> {
     let Context { gate, skill, plan, .. } = context;
-    let session = open_session(context, None).await.ok()?;
+    let session = open_session(context, Freshness::Current).await.ok()?;
     let checked = recheck_facts(context).await.ok()?;
     let guards = gate.read_guards(case, plan).await.ok().filter(|_| !skill.shadow)?.freeze_only();
     // A retry that is refused leaves the case as the first call had it.
     let (mut retried, now) = (case.clone(), Timestamp::now());
     let ruling = ruling::rule(&gate.rules(), &mut retried, plan, &guards.usage(), now);
     let Ok(Ruling::Run(approved)) = ruling else { return None };
-    let name = &format!("{EFFECT} {}", retried.calls + 1);
-    let intent = Intent { name, checked, guards: &guards, lock: Vec::new(), unlock: Vec::new() };
-    if intent.commit(context, &mut retried, now).await.ok()? != IntentStatus::Committed {
+    let name = format!("{EFFECT} {}", retried.calls + 1);
+    let intent = Intent { name, guards, at: now, unlock: Vec::new() };
+    let status = intent.commit(context, &mut retried, checked, Vec::new()).await.ok()?;
+    if status != IntentStatus::Committed {
         return None;
     }
     *case = retried;
@@ -140,14 +146,12 @@ async fn wait_for_target(context: Context<'_>, case: &Case) -> Result<Target, St
 
 /// A session that has just answered, and whose tool is still as it was planned for. Because this
 /// comes before the intent, a backend that is down ends the task with "nothing ran".
-async fn open_session(context: Context<'_>, earlier: Option<Listing>) -> Result<Session, Ending> {
+async fn open_session(context: Context<'_>, freshness: Freshness) -> Result<Session, Ending> {
     let (backend, plan) = (&context.skill.backend, context.plan);
-    let listing = match earlier.filter(|listing| listing.listed_at.elapsed() < LISTING_LIFE) {
-        Some(listing) => listing,
-        None => backend.list().await.map_err(|cause| backend.info().unavailable(&cause))?,
-    };
-    let why_stale = match listing.tools.iter().find(|tool| tool.name == plan.tool) {
-        Some(tool) if tool.schema_digest() == plan.tool_schema => return Ok(listing.session),
+    let unavailable = |cause: String| backend.info().unavailable(&cause);
+    let session = backend.open().await.map_err(unavailable)?;
+    let why_stale = match backend.list(freshness).await.map_err(unavailable)?.named(&plan.tool) {
+        Some(tool) if tool.has_schema(&plan.tool_schema) => return Ok(session),
         Some(_) => "The tool's schema has changed since the plan was made".into(),
         None => format!("The {} no longer has the plan's tool", backend.info().noun),
     };
@@ -173,15 +177,6 @@ async fn recheck_facts(context: Context<'_>) -> Result<CheckTime, Ending> {
     }
 }
 
-struct Intent<'a> {
-    name: &'a str,
-    checked: CheckTime,
-    guards: &'a GuardCounts<'a>,
-    /// The writes that take the target's lock, and those that put the target back as it was.
-    lock: Vec<RecordWrite>,
-    unlock: Vec<RecordWrite>,
-}
-
 #[derive(PartialEq)]
 enum IntentStatus {
     /// The call must begin now.
@@ -193,14 +188,16 @@ enum IntentStatus {
 }
 
 impl Intent<'_> {
-    /// If the intent is committed, `case` counts the call.
+    /// `lock` has the writes that take the target's lock. If the intent is committed,
+    /// `case` counts the call.
     async fn commit(
-        self,
+        &self,
         context: Context<'_>,
         case: &mut Case,
-        now: Timestamp,
+        checked: CheckTime,
+        lock: Vec<RecordWrite>,
     ) -> Result<IntentStatus, Stop> {
-        let Self { name, checked, guards, lock, unlock } = self;
+        let (name, guards, now) = (&self.name, &self.guards, self.at);
         let log = context.intent_log();
         if checked.is_stale() {
             return Ok(IntentStatus::TooLate);
@@ -219,19 +216,27 @@ impl Intent<'_> {
         }
         let age = checked.age();
         tracing::warn!(?age, "the checks are too old, so the call is not made on them");
-        // This must not give up in an outage. The next attempt would find an intent with no result,
-        // and would have to report that the call may have run.
+        self.withdraw(context, case).await?;
+        Ok(IntentStatus::TooLate)
+    }
+
+    /// Withdraws the intent. `case` must be as it was before it.
+    ///
+    /// This does not give up in an outage. The next attempt would find an intent with no result,
+    /// and would have to report that the call may have run.
+    pub async fn withdraw(&self, context: Context<'_>, case: &Case) -> Result<(), Stop> {
         loop {
-            let writes = match guards.take_back(context.gate.store(), now).await {
-                Ok(taken_back) => [taken_back, unlock.clone()].concat(),
+            let writes = match self.guards.take_back(context.gate.store(), self.at).await {
+                Ok(taken_back) => [taken_back, self.unlock.clone()].concat(),
                 Err(error) if error.is_outage() => {
                     sleep(STORE_RETRY).await;
                     continue;
                 }
                 Err(error) => return Err(error.into()),
             };
-            if log.withdraw(name, records::case::to_saved(case), writes).await? {
-                return Ok(IntentStatus::TooLate);
+            let saved = records::case::to_saved(case);
+            if context.intent_log().withdraw(&self.name, saved, writes).await? {
+                return Ok(());
             }
         }
     }

@@ -16,20 +16,24 @@
 //! request that needs no approval skips steps 4 and 5, and step 3 commits its plan.
 //!
 //! `commit_hook` adds audit records and inbox and outbox entries to these commits, and the receipt
-//! to the last. `context` has the few types that the steps share.
+//! to the last. `context` has the few types that the steps share, and `result` checks and redacts
+//! what a tool returns. `direct_read` is the short way of a read that needs no task.
 
 mod call;
 mod commit_hook;
 mod context;
 mod decide;
+pub(crate) mod direct_read;
 pub(crate) mod end;
 mod follow;
 mod intent;
 pub(crate) mod plan;
 pub(crate) mod read;
+pub(crate) mod result;
 pub(crate) mod vote;
 mod wait;
 
+use countersign_backend::CallError;
 use countersign_engine::gate_api::{HandlerError, Outcome, Turn, with_saved};
 
 use self::context::{Context, Stop};
@@ -38,6 +42,7 @@ use self::intent::Next;
 use self::plan::Planned;
 use self::read::Start;
 use crate::gate::Gate;
+use crate::model::Ending;
 use crate::records;
 use crate::redact::Secrets;
 use crate::rules::Case;
@@ -68,28 +73,40 @@ async fn take_steps(
         (Start::Returned(vote), Some(case)) => return Ok(wait::after_return(gate, case, &vote)),
         (Start::StoredPlan, Some(case)) => plan::load(gate, case, secrets).await?,
         (_, case) => {
+            read::catch_up(gate, turn.message(), turn.request_metadata()).await;
             match read::request(gate, turn.identity(), turn.message(), turn.request_metadata()) {
                 Ok(request) => plan::make(gate, turn, request, case, secrets).await?,
                 Err(correction) => return Ok(wait::for_correction(gate, *correction)),
             }
         }
     };
-    let Planned { case, shown, exact, listing } = planned;
+    let Planned { case, shown, exact, is_new } = planned;
+    let skill = gate.skill_of(&exact);
 
     let (context, called) = if case.called_at.is_some() {
-        call::resume(gate, turn, case, &shown, &exact).await?
+        call::resume(gate, turn, &skill, case, &shown, &exact).await?
     } else {
         let decided = decide::decide(gate, turn, case, shown, &exact).await?;
-        let context = Context { gate, turn, skill: gate.skill_of(&exact)?, plan: &exact };
+        let skill = skill.as_deref().map_err(Ending::clone)?;
+        let context = Context { gate, turn, skill, plan: &exact };
         if let Decided::Wait { open, unpublished } = decided {
             return wait::for_approval(context, case, &open, unpublished).await;
         }
         if exact.shadow || context.skill.shadow {
             return Ok(end::in_shadow(case));
         }
-        match intent::commit_first(context, case, listing).await? {
-            Next::Wait(open) => return wait::for_approval(context, case, &open, None).await,
-            Next::Call(intended) => (context, call::make(context, case, *intended).await),
+        let mut may_reconnect = true;
+        loop {
+            let intended = match intent::commit_first(context, case, is_new).await? {
+                Next::Wait(open) => return wait::for_approval(context, case, &open, None).await,
+                Next::Call(intended) => *intended,
+            };
+            match call::make(context, case, intended).await? {
+                Ok(called) => break (context, called),
+                // The backend dropped the session just after the checks.
+                Err(CallError::NotSent(_)) if may_reconnect => may_reconnect = false,
+                Err(not_made) => return Err(Ending::from(not_made).into()),
+            }
         }
     };
 

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use countersign_backend::{Listing, Tool};
+use countersign_backend::{Freshness, Tool, ToolList};
 use countersign_engine::gate_api::Turn;
 use countersign_protocol::{Timestamp, json};
 use countersign_trust::{Identity, digest, keyed_digest};
@@ -31,8 +31,8 @@ pub(super) struct Planned<'a> {
     /// The plan as its requester sees it, and the plan with nothing masked.
     pub shown: Plan,
     pub exact: Plan,
-    /// The backend's tools, if this turn has just listed them. A plan that runs at once reuses it.
-    pub listing: Option<Listing>,
+    /// Whether this turn has made it.
+    pub is_new: bool,
 }
 
 /// The plan that an earlier turn made. `secrets` gains its secret values.
@@ -43,10 +43,11 @@ pub(super) async fn load<'a>(
 ) -> Result<Planned<'a>, Stop> {
     let payload = payload::load(gate.store(), case).await?;
     let exact = payload::exact_plan(&gate.storage.key, &payload)?;
+    gate.catch_up(&exact.skill, false).await;
     if let Ok(skill) = gate.skill_of(&exact) {
         *secrets = skill.secrets_of(&exact, &gate.secrets);
     }
-    Ok(Planned { case, shown: payload.plan, exact, listing: None })
+    Ok(Planned { case, shown: payload.plan, exact, is_new: false })
 }
 
 /// Makes a new plan, whose case replaces `case`. A request that the policy denies gets a case too,
@@ -54,10 +55,11 @@ pub(super) async fn load<'a>(
 pub(super) async fn make<'a>(
     gate: &Gate,
     turn: &Turn,
-    Request { skill, input, claims }: Request<'_>,
+    Request { skill, input, claims }: Request,
     case: &'a mut Option<Case>,
     secrets: &mut Secrets,
 ) -> Result<Planned<'a>, Stop> {
+    let skill = &*skill;
     let mut exact = before_reading(skill, turn.identity(), input);
     exact.task_id = turn.task_id().into();
     exact.number = case.as_ref().map_or(1, |earlier| earlier.outline.number + 1);
@@ -74,8 +76,7 @@ pub(super) async fn make<'a>(
     // The votes on the task's earlier plans stay on record.
     let votes = case.take().map(|earlier| earlier.votes).unwrap_or_default();
     let case = case.insert(Case { votes, ..new_case });
-    let Permitted { shown, listing } = permitted?;
-    Ok(Planned { case, shown, exact, listing })
+    Ok(Planned { case, shown: permitted?, exact, is_new: true })
 }
 
 /// As much of a plan as is known without reading anything.
@@ -112,13 +113,9 @@ pub(crate) struct Planner<'a> {
     pub claims: Claims,
 }
 
-struct Permitted {
-    shown: Plan,
-    listing: Option<Listing>,
-}
-
-/// A request's case; and its plan if the policy permits it, or else its denial.
-type Completed = (Case, Result<Permitted, Ending>);
+/// A request's case; and its plan as its requester sees it if the policy permits it, or else its
+/// denial.
+type Completed = (Case, Result<Plan, Ending>);
 
 /// How far the reading of facts had got when a request was denied.
 #[derive(Clone, Copy, PartialEq)]
@@ -133,7 +130,7 @@ impl Planner<'_> {
     async fn complete(self, plan: &mut Plan) -> Result<Completed, Stop> {
         let Self { gate, skill, .. } = self;
         let rules = gate.rules();
-        let policy = rules.policy.as_ref();
+        let policy = rules.policy.as_deref();
 
         let mut forecast = self.question(plan, &None).forecast(policy);
         let (mut names, mut read) = (None, Ok(()));
@@ -171,12 +168,12 @@ impl Planner<'_> {
         }
         repeat.and(read)?;
 
-        let listing = pin_tool_schema(skill, plan).await;
+        pin_tool_schema(skill, plan).await;
         self.set_times(plan);
         plan.warnings.extend(target.warnings(plan.created_at));
         let (case, shown) = self.open_case(plan);
         let case = Case { changes_seen: target.changes(), target_names: names, ..case };
-        Ok((case, Ok(Permitted { shown, listing })))
+        Ok((case, Ok(shown)))
     }
 
     fn question<'a>(&'a self, plan: &'a Plan, names: &'a Option<TargetNames>) -> Question<'a> {
@@ -286,12 +283,14 @@ fn rejection(
 
 /// Puts in the plan the digest of its tool's schemas as they are now, so that a later change to the
 /// tool makes the plan stale.
-async fn pin_tool_schema(skill: &Skill, plan: &mut Plan) -> Option<Listing> {
-    let listing = timeout(LISTING_PATIENCE, skill.backend.list()).await.ok().and_then(Result::ok);
-    let digest_in =
-        |tools: &[Tool]| tools.iter().find(|tool| tool.name == plan.tool).map(Tool::schema_digest);
+async fn pin_tool_schema(skill: &Skill, plan: &mut Plan) {
+    let listing = timeout(LISTING_PATIENCE, skill.backend.list(freshness_for_new(skill))).await;
+    let digest_in = |tools: &ToolList| tools.named(&plan.tool).map(Tool::schema_digest);
     let at_start = digest_in(&skill.tools_at_start).unwrap_or_default();
-    let now = listing.as_ref().and_then(|listing| digest_in(&listing.tools));
+    let now = listing.ok().and_then(Result::ok).and_then(|tools| digest_in(&tools));
+    // An exposed tool's skill follows its schema, so only a race can leave it behind. Its plan then
+    // keeps the schema that its input was checked against, and is stale.
+    let now = now.filter(|_| skill.is_configured);
     if now.as_ref().is_some_and(|now| *now != at_start) {
         tracing::warn!(
             server = plan.server,
@@ -303,5 +302,9 @@ async fn pin_tool_schema(skill: &Skill, plan: &mut Plan) -> Option<Listing> {
         plan.warnings.push(warning.into());
     }
     plan.tool_schema = now.unwrap_or(at_start);
-    listing
+}
+
+/// How fresh a list of tools a plan needs that has just been made. No read lists them.
+pub(super) fn freshness_for_new(skill: &Skill) -> Freshness {
+    if skill.profile.read_only { Freshness::Any } else { Freshness::Recent }
 }

@@ -1,5 +1,7 @@
 //! Step 1: reading what a requester sent. Next is `plan`.
 
+use std::sync::Arc;
+
 use countersign_engine::gate_api::Wake;
 use countersign_protocol::{Message, Metadata, json, media};
 use countersign_trust::Identity;
@@ -9,6 +11,7 @@ use serde_json::{Value, json};
 use crate::gate::Gate;
 use crate::model::{Claims, Decision, Ending, Reason, Vote};
 use crate::rules::Case;
+use crate::rules::prospect::{Prospect, prospect};
 use crate::skill::Skill;
 
 /// A plan holds its input twice, and its task holds it again; all must fit one response.
@@ -50,25 +53,34 @@ pub(super) fn start(case: Option<&Case>, wake: &Wake) -> Result<Start, Ending> {
 }
 
 /// A request whose input fits its skill's schema.
-pub(crate) struct Request<'a> {
-    pub skill: &'a Skill,
+pub(crate) struct Request {
+    pub skill: Arc<Skill>,
     pub input: Value,
     pub claims: Claims,
 }
 
+/// Has the gate catch up with the tool that a message asks for, if it is an exposed backend's.
+pub(super) async fn catch_up(gate: &Gate, message: &Message, request_metadata: &Metadata) {
+    if !gate.exposed.is_empty()
+        && let Some(id) = Parsed::new(gate, message, request_metadata).named
+    {
+        gate.catch_up(&id, true).await;
+    }
+}
+
 /// The request in a message; or an answer that says what is wrong, with an example to follow.
-pub(crate) fn request<'a>(
-    gate: &'a Gate,
+pub(crate) fn request(
+    gate: &Gate,
     sender: &Identity,
     message: &Message,
     request_metadata: &Metadata,
-) -> Result<Request<'a>, Box<Message>> {
+) -> Result<Request, Box<Message>> {
     let parsed = Parsed::new(gate, message, request_metadata);
-    let skill = parsed.skill;
+    let skill = parsed.skill.clone();
     parsed.validate(gate, sender).map_err(|mut problem| {
         problem.truncate(problem.floor_char_boundary(MAX_PROBLEM_BYTES));
-        let skill = skill.or(usable_skills(gate, sender).next());
-        let example = skill.map(Skill::example).unwrap_or_default();
+        let skill = skill.or_else(|| usable_skills(gate, sender).into_iter().next());
+        let example = skill.map(|skill| skill.example()).unwrap_or_default();
         let text = format!(
             "The request cannot be used: {problem}. Send it again, as JSON like this: {example}"
         );
@@ -87,15 +99,15 @@ struct Envelope {
 }
 
 /// A message, read as far as it could be. The skill may be known though the rest is malformed.
-pub(crate) struct Parsed<'a> {
-    pub skill: Option<&'a Skill>,
-    /// Whether it names a skill at all, known or not.
-    pub names_a_skill: bool,
+pub(crate) struct Parsed {
+    pub skill: Option<Arc<Skill>>,
+    /// The skill that it names, known or not.
+    pub named: Option<String>,
     envelope: Result<Envelope, String>,
 }
 
-impl<'a> Parsed<'a> {
-    pub fn new(gate: &'a Gate, message: &Message, request_metadata: &Metadata) -> Self {
+impl Parsed {
+    pub fn new(gate: &Gate, message: &Message, request_metadata: &Metadata) -> Self {
         // A part with a skill's own media type holds that skill's bare input, with no envelope.
         let typed = message.parts.iter().find(|part| part.as_data().is_some()).and_then(|part| {
             let media_type = media::essence(&part.media_type);
@@ -117,16 +129,17 @@ impl<'a> Parsed<'a> {
             .find_map(|metadata| metadata.get("skillId")?.as_str());
         let named = envelope.as_ref().ok().and_then(|read| read.skill.as_deref()).or(hinted);
         let skill = match named {
-            Some(id) => gate.skills.get(id),
-            None => gate.skills.values().next().filter(|_| gate.skills.len() == 1),
+            Some(id) => gate.skill(id),
+            None => gate.skills.values().next().filter(|_| gate.skills.len() == 1).cloned(),
         };
-        Self { skill, names_a_skill: named.is_some(), envelope }
+        Self { skill, named: named.map(Into::into), envelope }
     }
 
-    pub fn validate(self, gate: &Gate, sender: &Identity) -> Result<Request<'a>, String> {
+    pub fn validate(self, gate: &Gate, sender: &Identity) -> Result<Request, String> {
         let Envelope { input, reason, evidence, .. } = self.envelope?;
         let skill = self.skill.ok_or_else(|| {
-            let ids: Vec<_> = usable_skills(gate, sender).map(Skill::id).collect();
+            let usable = usable_skills(gate, sender);
+            let ids: Vec<_> = usable.iter().map(|skill| skill.id()).collect();
             format!("`skill` must be one of {}", ids.join(", "))
         })?;
         let mut input = input.unwrap_or(json!({}));
@@ -154,8 +167,19 @@ impl<'a> Parsed<'a> {
     }
 }
 
-fn usable_skills<'a>(gate: &'a Gate, sender: &Identity) -> impl Iterator<Item = &'a Skill> {
-    gate.skills.values().filter(|skill| sender.has_scope(&skill.scope()))
+/// The skills whose scope the sender has. Of an exposed backend's, only those that it may be shown.
+pub(crate) fn usable_skills(gate: &Gate, sender: &Identity) -> Vec<Arc<Skill>> {
+    let configured = gate.skills.values().filter(|skill| skill.profile.is_open_to(sender));
+    let mut usable: Vec<_> = configured.cloned().collect();
+    let rules = gate.rules();
+    for exposed in gate.exposed.values() {
+        let offered = exposed.offered();
+        let shown = exposed
+            .skills(&offered)
+            .filter(|skill| prospect(&rules, &skill.profile, sender, None) != Prospect::Never);
+        usable.extend(shown.cloned());
+    }
+    usable
 }
 
 fn json_of(message: &Message) -> Result<Value, String> {

@@ -9,7 +9,7 @@ use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::profile::SkillProfiles;
+use super::profile::{SkillProfile, is_known, stands_for};
 use super::seats::Seats;
 use crate::model::{ConfigError, Ending, Reason, Span, suggest};
 
@@ -40,8 +40,8 @@ pub enum Per {
 /// A cooldown or a budget. A cooldown is a budget of one change.
 pub(crate) struct Guard {
     pub name: String,
-    /// The ids of the skills that it counts.
-    pub skills: Vec<String>,
+    /// See [`GuardSettings::skills`].
+    skills: Option<Vec<String>>,
     pub per: Per,
     pub window: Duration,
     max_changes: Option<u32>,
@@ -107,18 +107,20 @@ fn hold(reason: Reason, why: String, seats: Option<String>) -> Result<Hold, Endi
 }
 
 impl Guard {
+    /// `skills` has the names that it may use: each skill's id, and `NAME.*` for an exposed
+    /// backend.
     pub fn new(
         name: &str,
         settings: &GuardSettings,
-        skills: &SkillProfiles,
+        skills: &[String],
     ) -> Result<Self, ConfigError> {
         let error = |key, problem: &str, advice: &str| {
             ConfigError::new(&["guards", name, key], problem, advice)
         };
         let mut named = settings.skills.iter().flatten();
-        if let Some(unknown) = named.find(|id| !skills.contains_key(*id)) {
+        if let Some(unknown) = named.find(|id| !is_known(id, skills)) {
             let problem = format!("there is no skill {unknown:?}");
-            return Err(error("skills", &problem, &suggest(unknown, skills.keys())));
+            return Err(error("skills", &problem, &suggest(unknown, skills)));
         }
         let has_maximum = settings.max_changes.is_some() || settings.max_cost.is_some();
         let (window, max_changes, per, reason) = match (settings.cooldown, settings.window) {
@@ -138,11 +140,9 @@ impl Guard {
         let approval = approval.map_err(|problem| {
             error("approval", &problem, "write seats as `[N of] GROUP`, joined by `and`")
         })?;
-        let changing = skills.values().filter(|skill| !skill.read_only);
-        let changing = changing.map(|skill| skill.id.clone());
         Ok(Self {
             name: name.into(),
-            skills: settings.skills.clone().unwrap_or_else(|| changing.collect()),
+            skills: settings.skills.clone(),
             per: settings.per.unwrap_or(per),
             window,
             max_changes,
@@ -150,6 +150,13 @@ impl Guard {
             reason,
             approval,
         })
+    }
+
+    pub fn counts(&self, skill: &SkillProfile) -> bool {
+        match &self.skills {
+            Some(names) => names.iter().any(|name| stands_for(name, &skill.id)),
+            None => !skill.read_only,
+        }
     }
 
     /// Those of the changes that still count.

@@ -10,6 +10,7 @@
 //! | `profile` | What do the rules know of a skill? |
 //! | `policy` | Does the policy permit this plan, and which seats does it ask for? |
 //! | `rulebook` | All of the above, as they stand at one moment |
+//! | `prospect` | Could this caller ever use this skill? |
 //! | `guards` | Does a cooldown, a budget or the freeze stop this change, or add seats? |
 //! | `case` | What has been decided about this request so far? |
 //! | `quorum` | Which of its votes still count, and which seats are open? |
@@ -21,6 +22,7 @@ pub mod count;
 pub mod guards;
 pub mod policy;
 mod profile;
+pub mod prospect;
 mod quorum;
 mod roster;
 mod rulebook;
@@ -31,8 +33,8 @@ mod tests;
 
 pub(crate) use self::case::{CachedSeats, Case, Grounds};
 pub use self::guards::Hold;
-pub use self::profile::scope_of;
 pub(crate) use self::profile::{SkillProfile, SkillProfiles};
+pub use self::profile::{is_known, scope_of, stands_for};
 pub(crate) use self::quorum::Quorum;
 pub(crate) use self::roster::Roster;
 pub use self::roster::{APPROVE_SCOPE, BreakGlass, Member, OBSERVE_SCOPE, Supervisor};

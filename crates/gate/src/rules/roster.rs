@@ -6,6 +6,8 @@ use countersign_trust::{Identity, Oidc, oidc};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::profile::stands_for;
+
 /// Lets its holder decide the requests that ask one of its groups.
 pub const APPROVE_SCOPE: &str = "approve";
 /// Lets its holder read every request of its tenant, and decide none.
@@ -36,6 +38,12 @@ pub struct Supervisor {
     pub skills: Vec<String>,
     /// The group of people that gets its seat when it does not decide.
     pub escalate_to: String,
+}
+
+impl Supervisor {
+    pub(crate) fn decides(&self, skill_id: &str) -> bool {
+        self.skills.iter().any(|name| stands_for(name, skill_id))
+    }
 }
 
 pub(crate) struct Roster {

@@ -96,13 +96,13 @@ fn ask_policy(rules: &Rulebook, case: &Case, exact: &Plan) -> Result<PolicyAnswe
     let requester = rules
         .roster
         .rights_today(&case.requester)
-        .filter(|today| today.tenant() == exact.tenant && today.has_scope(&skill.scope()));
+        .filter(|today| today.tenant() == exact.tenant && skill.is_open_to(today));
     let requester = requester.ok_or_else(|| {
         Ending::new(Reason::PolicyDenied, "The requester no longer has the skill's scope")
     })?;
     let target_names = case.target_names.as_ref();
     let question = Question { skill, requester: &requester, plan: exact, target_names };
-    Ok(question.ask(rules.policy.as_ref()))
+    Ok(question.ask(rules.policy.as_deref()))
 }
 
 /// Marks the case's cached seats as checked against these rules, if they still hold. False if they

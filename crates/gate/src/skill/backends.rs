@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use countersign_backend::mcp::{Mcp, Server};
-use countersign_backend::{Info, Tool};
+use countersign_backend::{Freshness, Info, ToolList};
 use countersign_engine::gate_api::store::Store;
+use futures_util::future::join_all;
 use tokio::sync::OnceCell;
 
 use crate::action::AnyBackend;
@@ -19,7 +20,9 @@ pub(crate) struct Backends(BTreeMap<String, Configured>);
 
 pub(crate) struct Configured {
     pub backend: Arc<AnyBackend>,
-    tools: OnceCell<Arc<[Tool]>>,
+    /// The same backend, if it is an MCP server that is exposed.
+    pub exposed: Option<Arc<Mcp>>,
+    tools: OnceCell<Arc<ToolList>>,
 }
 
 impl Backends {
@@ -31,8 +34,10 @@ impl Backends {
         let backends = servers.into_iter().map(|(name, server)| {
             let handles_secrets =
                 skills.values().any(|skill| skill.backend() == name && skill.has_secrets());
-            let mcp = Mcp::new(name.clone(), server, handles_secrets, Arc::new(secrets.clone()));
-            (name, Configured { backend: Arc::new(mcp), tools: OnceCell::new() })
+            let (is_exposed, redactor) = (server.relay.is_some(), Arc::new(secrets.clone()));
+            let mcp = Arc::new(Mcp::new(name.clone(), server, handles_secrets, redactor));
+            let exposed = is_exposed.then(|| mcp.clone());
+            (name, Configured { backend: mcp, exposed, tools: OnceCell::new() })
         });
         Self(backends.collect())
     }
@@ -46,9 +51,7 @@ impl Backends {
     }
 
     pub async fn close(&self) {
-        for configured in self.0.values() {
-            configured.backend.close().await;
-        }
+        join_all(self.0.values().map(|configured| configured.backend.close())).await;
     }
 }
 
@@ -57,21 +60,21 @@ impl Configured {
     ///
     /// If it is down, they are those of the last start. Otherwise one broken backend would keep the
     /// gate, and every waiting task, from coming back.
-    pub async fn tools_at_start(&self, store: &dyn Store) -> Result<&Arc<[Tool]>, ConfigError> {
+    pub async fn tools_at_start(&self, store: &dyn Store) -> Result<&Arc<ToolList>, ConfigError> {
         self.tools.get_or_try_init(|| self.list_or_recall(store)).await
     }
 
-    async fn list_or_recall(&self, store: &dyn Store) -> Result<Arc<[Tool]>, ConfigError> {
+    async fn list_or_recall(&self, store: &dyn Store) -> Result<Arc<ToolList>, ConfigError> {
         let Info { table, name, noun, fingerprint, .. } = self.backend.info();
         let error = |problem: String| {
             let advice = "check the server's command or URL, and its credential";
             ConfigError::new(&[table, name], problem, advice)
         };
-        match self.backend.list().await {
-            Ok(listing) => {
-                let saved = tool_list::save(store, fingerprint, &listing.tools).await;
+        match self.backend.list(Freshness::Current).await {
+            Ok(tools) => {
+                let saved = tool_list::save(store, fingerprint, &tools).await;
                 saved.map_err(|cause| error(cause.to_string()))?;
-                Ok(listing.tools.into())
+                Ok(tools)
             }
             Err(cause) => {
                 let Some(tools) = tool_list::load(store, fingerprint).await else {

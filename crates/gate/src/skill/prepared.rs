@@ -3,31 +3,47 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use countersign_backend::{Info, Tool};
+use countersign_backend::{ChangingTools, Info, ReadTool, Tool, ToolList};
 use countersign_engine::gate_api::store::OpenStore;
-use countersign_trust::{MasterKey, keyed_digest};
+use countersign_protocol::Error;
+use countersign_trust::{Identity, MasterKey, keyed_digest};
 use serde_json::{Value, json};
 
 use super::backends::Backends;
 use super::example::sample;
+use super::patterns::{self, Patterns};
 use crate::action::{self, Action, AnyBackend};
+use crate::model::artifacts::RAW_RESULT_TYPE;
 use crate::model::{ConfigError, Plan};
 use crate::redact::{HIDDEN, SecretFields, Secrets};
-use crate::rules::{SkillProfile, SkillProfiles};
+use crate::rules::{SkillProfile, SkillProfiles, stands_for};
 use crate::settings::SkillSettings;
 
 /// How many of an input's faults one answer lists.
 const MAX_FAULTS: usize = 5;
 
 /// By id.
-pub(crate) type Skills = BTreeMap<String, Skill>;
+pub(crate) type Skills = BTreeMap<String, Arc<Skill>>;
 
 pub(crate) struct Skill {
     pub profile: Arc<SkillProfile>,
     pub action: Box<dyn Action>,
     pub backend: Arc<AnyBackend>,
-    /// The backend's tools when the gate started. The card and the input's schema are from these.
-    pub tools_at_start: Arc<[Tool]>,
+    /// The backend's tools when this was set up. The card and the input's schema are from these.
+    pub tools_at_start: Arc<ToolList>,
+    /// Whether a `[skills]` table names it. Otherwise it is an exposed backend's, and is set up
+    /// anew when its tool changes.
+    pub is_configured: bool,
+    /// Whether it is a deploy skill, whose schemas are the gate's own.
+    pub is_built_in: bool,
+    /// Whether its backend is exposed, so that a caller may want the tool's whole answer.
+    pub keeps_answer: bool,
+    /// Whether the operator has fixed, described or required any of the tool's arguments.
+    pub(super) narrows_input: bool,
+    /// Its tool, if a request needs no facts and may be read with no task.
+    pub direct_read: Option<ReadTool>,
+    /// The targets that are treated as if they did not exist.
+    pub hidden: Patterns,
     /// Whether the public card shows it.
     pub listed: bool,
     /// Whether it does everything but its call.
@@ -37,14 +53,22 @@ pub(crate) struct Skill {
     secret_arguments: SecretFields,
     secret_facts: Vec<String>,
     pub secret_results: SecretFields,
-    input_validator: jsonschema::Validator,
+    /// Unset for an exposed tool whose schema cannot be used, which must then check its own input.
+    input_validator: Option<jsonschema::Validator>,
     /// Unset if the tool declares no schema for its result.
     pub result_validator: Option<jsonschema::Validator>,
 }
 
+/// Where a skill's tool is from.
+pub(super) struct Source<'a> {
+    pub backend: Arc<AnyBackend>,
+    pub tools: &'a Arc<ToolList>,
+    pub is_exposed: bool,
+}
+
 /// What the rules need to know of these skills.
-pub(crate) fn profiles(skills: &Skills) -> SkillProfiles {
-    skills.iter().map(|(id, skill)| (id.clone(), skill.profile.clone())).collect()
+pub(crate) fn profiles<'a>(skills: impl IntoIterator<Item = &'a Arc<Skill>>) -> SkillProfiles {
+    skills.into_iter().map(|skill| (skill.id().into(), skill.profile.clone())).collect()
 }
 
 /// A digest of every setting that decides what a plan means. See [`Plan::setup`].
@@ -100,13 +124,52 @@ impl Skill {
                 )
             })
         };
+        let offer = action.offer();
+        let input_validator = Some(compile(&offer.input_schema)?);
+        let result_validator = offer.result_schema.as_ref().map(compile).transpose()?;
+        let direct_read =
+            settings.tool.as_deref().filter(|_| settings.read_only && settings.facts.is_empty());
+        let direct_read = direct_read.and_then(|tool| catalog.configured_read(tool, &[]).ok());
+        let source = Source { backend, tools, is_exposed: configured.exposed.is_some() };
+        let skill = Self::new(id, settings, action, source, &storage.key);
+        Ok(Self { is_configured: true, direct_read, input_validator, result_validator, ..skill })
+    }
+
+    /// The skill for a tool of an exposed backend that no `[skills]` table names. `settings` has
+    /// what the operator's patterns say of it.
+    pub(super) fn for_exposed(
+        id: &str,
+        tool: &Tool,
+        settings: &SkillSettings,
+        source: Source,
+        key: &MasterKey,
+    ) -> Self {
+        let changing = ChangingTools::new((!settings.read_only).then_some(&*tool.name));
+        let action = action::tool::as_it_is(tool, settings.target.as_deref());
+        Self {
+            direct_read: changing.check_read(&tool.name),
+            input_validator: jsonschema::validator_for(&tool.input_schema).ok(),
+            ..Self::new(id, settings, action, source, key)
+        }
+    }
+
+    fn new(
+        id: &str,
+        settings: &SkillSettings,
+        action: Box<dyn Action>,
+        Source { backend, tools, is_exposed }: Source,
+        key: &MasterKey,
+    ) -> Self {
         let (offer, read_only) = (action.offer(), settings.read_only || action.only_reads());
+        let info = backend.info();
         let profile = SkillProfile {
             id: id.into(),
             backend: info.name.clone(),
-            setup: setup_digest(&storage.key, info, settings),
+            is_grouped: is_exposed && stands_for(&format!("{}.*", info.name), id),
+            setup: setup_digest(key, info, settings),
             namespace: action.namespace().into(),
             target_argument: action.target_argument(),
+            has_target: action.has_target(),
             read_only,
             has_secrets: settings.has_secrets(),
             cost: settings.cost.unwrap_or(1),
@@ -114,20 +177,28 @@ impl Skill {
             facts_schema: offer.facts_schema.clone(),
         };
         let secret_facts = settings.facts.iter().filter(|(_, fact)| fact.secret);
-        Ok(Self {
+        Self {
             profile: Arc::new(profile),
             backend,
             tools_at_start: tools.clone(),
+            is_configured: false,
+            is_built_in: settings.platform.is_some(),
+            keeps_answer: is_exposed,
+            narrows_input: !settings.fixed.is_empty()
+                || !settings.describe.is_empty()
+                || settings.target.is_some(),
+            direct_read: None,
+            hidden: Patterns::default(),
             listed: settings.listed,
             shadow: settings.shadow,
             idempotent: settings.idempotent || read_only,
             secret_arguments: SecretFields::new(&settings.secret_arguments),
             secret_facts: secret_facts.map(|(name, _)| name.clone()).collect(),
             secret_results: SecretFields::new(&settings.secret_results),
-            input_validator: compile(&offer.input_schema)?,
-            result_validator: offer.result_schema.as_ref().map(compile).transpose()?,
+            input_validator: None,
+            result_validator: None,
             action,
-        })
+        }
     }
 
     pub fn id(&self) -> &str {
@@ -138,11 +209,23 @@ impl Skill {
         self.profile.scope()
     }
 
+    /// Refuses an identity that has neither its scope nor its group's.
+    pub fn require_scope(&self, identity: &Identity) -> Result<(), Error> {
+        if self.profile.is_open_to(identity) {
+            Ok(())
+        } else {
+            identity.require_scope(&self.scope())
+        }
+    }
+
     pub fn input_type(&self) -> String {
         format!("application/vnd.countersign.{}.input.v1+json", self.id())
     }
 
     pub fn result_type(&self) -> String {
+        if !self.is_configured {
+            return RAW_RESULT_TYPE.into();
+        }
         format!("application/vnd.countersign.{}.result.v1+json", self.id())
     }
 
@@ -154,14 +237,23 @@ impl Skill {
 
     /// Says what is wrong with an input, without quoting it.
     pub fn validate(&self, input: &Value) -> Result<(), String> {
-        let faults = self.input_validator.iter_errors(input).take(MAX_FAULTS).map(|fault| {
+        if !input.is_object() {
+            return Err("the input is not an object".into());
+        }
+        let faults = self.input_validator.iter().flat_map(|schema| schema.iter_errors(input));
+        let faults = faults.take(MAX_FAULTS).map(|fault| {
             format!("at input{}, {}", fault.instance_path(), fault.masked_with("the value"))
         });
         let faults: Vec<_> = faults.collect();
         if !faults.is_empty() {
             return Err(faults.join("; "));
         }
-        self.action.check_input(input)
+        self.action.check_input(input)?;
+        match self.action.target(input).filter(|_| !self.is_configured) {
+            Some(target) if self.hidden.hide(&target) => Err("there is no such target".into()),
+            Some(target) => patterns::check_normal_form(&target),
+            None => Ok(()),
+        }
     }
 
     /// The plan as approvers see it: without its secret fields or the gate's own credentials.

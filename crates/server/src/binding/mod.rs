@@ -15,3 +15,4 @@ mod well_known;
 pub(crate) use self::body::RequestBody;
 pub use self::response::with_status;
 pub(crate) use self::router::router;
+pub use self::sse::escape_line_breaks;

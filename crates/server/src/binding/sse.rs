@@ -35,7 +35,7 @@ pub(super) fn respond(
 
 /// Escapes Unicode's three extra line breaks. JSON allows them unescaped, but Python splits lines
 /// on them, which would cut the event in two.
-fn escape_line_breaks(json: String) -> String {
+pub fn escape_line_breaks(json: String) -> String {
     if json.is_ascii() {
         return json;
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use countersign_gate::admin::doctor::SetupCheck;
+use countersign_gate::admin::doctor::{Remark, SetupCheck};
 use countersign_gate::settings::{ConfigError, Platform, Settings};
 use countersign_notify::slack::{self, Slack};
 use countersign_notify::supervisor;
@@ -95,7 +95,7 @@ impl Doctor {
     }
 
     async fn tools(&mut self, settings: Settings, sources: &Sources) -> Result {
-        let Settings { servers, skills, secrets, guards, policy, .. } = settings;
+        let Settings { servers, exposed, skills, secrets, guards, policy, .. } = settings;
         let names: Vec<_> = servers.keys().cloned().collect();
         let scratch = tempfile::tempdir().map_err(Failure::other)?;
         let mut setup = SetupCheck::new(
@@ -126,7 +126,22 @@ impl Doctor {
                 Err(error) => self.config_error(&check, &error, sources),
             }
         }
-        if setup.has_skills(skills.len()) {
+        for (name, exposure) in exposed.iter().filter(|(name, _)| !down.contains(name)) {
+            let check = format!("/mcp/{name}");
+            match setup.expose(name, exposure).await {
+                Ok(remarks) => {
+                    self.pass(&check, "its server can be served whole");
+                    for Remark { text, advice } in remarks {
+                        match advice {
+                            Some(advice) => self.add(&check, Level::Warn, text, advice),
+                            None => self.pass(&check, text),
+                        }
+                    }
+                }
+                Err(error) => self.config_error(&check, &error, sources),
+            }
+        }
+        if setup.has_passed(skills.len() + exposed.len()) {
             for error in
                 guards.iter().filter_map(|(name, guard)| setup.check_guard(name, guard).err())
             {

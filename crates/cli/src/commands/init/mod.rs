@@ -1,7 +1,9 @@
 //! `countersign init`: writes a working config, policy and tokens, in a folder that has none.
 //!
-//! `platforms` and `tools` each make the `scaffold` of one kind of gate, and this file writes it.
+//! `platforms`, `tools` and `import` each make the `scaffold` of one kind of gate, and this file
+//! writes it.
 
+mod import;
 mod platforms;
 mod scaffold;
 mod tools;
@@ -15,7 +17,7 @@ use countersign_trust::random_token;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use self::scaffold::{Destination, TOKENS, refuse_existing, shell_word, toml};
+use self::scaffold::{Destination, SECRETS, TOKENS, refuse_existing, shell_word, toml};
 use crate::config;
 use crate::failure::{Failure, Result};
 use crate::files::make_private_folder;
@@ -42,6 +44,9 @@ enum Kind {
     Bex(platforms::Bex),
     /// The tools of any MCP server. This starts the server, and calls none of them
     Mcp(tools::Server),
+    /// Every MCP server in the server list of Claude, Cursor or VS Code, each served whole. This
+    /// also writes a new list beside that one
+    Import(import::Import),
 }
 
 #[derive(Serialize)]
@@ -49,6 +54,7 @@ enum Kind {
 struct Summary {
     files: Vec<PathBuf>,
     commands: Vec<String>,
+    #[serde(skip_serializing_if = "Value::is_null")]
     chat_client: Value,
 }
 
@@ -66,6 +72,7 @@ pub async fn run(args: Args, format: Format) -> Result {
         Kind::Kubernetes(kubernetes) => kubernetes.scaffold(&destination)?,
         Kind::Bex(bex) => bex.scaffold(&destination)?,
         Kind::Mcp(server) => server.scaffold(&folder).await?,
+        Kind::Import(import) => import.scaffold(&destination, &folder).await?,
     };
     let head = format!(
         include_str!("gate.toml"),
@@ -83,18 +90,27 @@ pub async fn run(args: Args, format: Format) -> Result {
             .chain(&scaffold.identities)
             .map(|identity| (destination.token(identity), random_token() + "\n")),
     );
-    files.push((destination.path(TOKENS).join(".gitignore"), "*\n".into()));
+    let secret = |(name, text)| (destination.path(SECRETS).join::<String>(name), text);
+    let has_secrets = !scaffold.secrets.is_empty();
+    let mut private = vec![destination.path(TOKENS)];
+    private.extend(has_secrets.then(|| destination.path(SECRETS)));
+    files.extend(scaffold.secrets.into_iter().map(secret));
+    files.extend(private.iter().map(|folder| (folder.join(".gitignore"), "*\n".into())));
+    let client_file = scaffold.client_file.as_ref().map(|(path, _)| path.clone());
+    files.extend(scaffold.client_file);
     refuse_existing(files.iter().map(|(path, _)| path.as_path()))?;
-    make_private_folder(&destination.path(TOKENS))?;
+    private.iter().try_for_each(|folder| make_private_folder(folder))?;
     // The config is written last, so that a folder that has one also has the other files.
     for (path, text) in files.iter().rev() {
-        create(path, text, path.starts_with(destination.path(TOKENS)))
+        // A client's file can hold the secrets of servers that were not imported.
+        let is_secret = private.iter().chain(&client_file).any(|private| path.starts_with(private));
+        create(path, text, is_secret)
             .map_err(|error| Failure::other(format!("cannot write {}: {error}", path.display())))?;
     }
 
     let as_identity =
         |name| format!("A2ACLI_BEARER=$(cat {}) countersign", shell_word(destination.token(name)));
-    let own = [
+    let mut own = vec![
         format!("countersign serve -c {} &", shell_word(destination.config)),
         format!(
             "{} send -a {} --data {}",
@@ -108,24 +124,33 @@ pub async fn run(args: Args, format: Format) -> Result {
             shell_word(destination.listen.to_string())
         ),
     ];
-    let program = std::env::current_exe().map_err(Failure::other)?;
-    let token = std::path::absolute(destination.token("assistant")).map_err(Failure::other)?;
-    let bridge = json!({
-        "command": program.to_string_lossy(),
-        "args": ["mcp", "-a", destination.listen, "--token-file", token.to_string_lossy()],
-    });
+    if scaffold.example.is_null() {
+        own.truncate(1);
+    }
+    let chat_client = match client_file {
+        Some(_) => Value::Null,
+        None => json!({ "mcpServers": { "countersign": destination.relay(None)? } }),
+    };
     let summary = Summary {
         files: files.into_iter().map(|(path, _)| path).collect(),
-        commands: [scaffold.before, own.into(), scaffold.after].concat(),
-        chat_client: json!({ "mcpServers": { "countersign": bridge } }),
+        commands: [scaffold.before, own, scaffold.after].concat(),
+        chat_client,
     };
     format.print(&summary, |summary| {
         let mut fields = Fields::default();
         let files: Vec<_> = summary.files.iter().map(|path| path.display().to_string()).collect();
         fields.block("Wrote", &files.join("\n"));
-        fields
-            .block("Next", &summary.commands.join("\n"))
-            .json("For a chat client's MCP settings", &summary.chat_client);
+        fields.block("Next", &summary.commands.join("\n"));
+        match &client_file {
+            Some(new) => fields.field(
+                "For the chat client",
+                format!(
+                    "use {} in place of its old file, which still has the secrets",
+                    new.display()
+                ),
+            ),
+            None => fields.json("For a chat client's MCP settings", &summary.chat_client),
+        };
         fields.field(
             "The console",
             format!(

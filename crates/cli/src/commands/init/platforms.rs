@@ -93,6 +93,7 @@ fn common_scaffold(
             "input": { "service": service },
             "reason": "trying the gate",
         }),
+        ..Scaffold::default()
     }
 }
 

@@ -4,12 +4,14 @@ use std::ffi::OsStr;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
 
 /// The folder of the token files, beside the config.
 pub const TOKENS: &str = "tokens";
+/// The folder of the secrets that an import has moved out of a client's file.
+pub const SECRETS: &str = "secrets";
 
 /// The parts of a new setup that depend on the kind of gate.
 #[derive(Default)]
@@ -21,11 +23,15 @@ pub struct Scaffold {
     /// The identities that get a token, beside `assistant` and `oncall`.
     pub identities: Vec<&'static str>,
     pub files: Vec<(&'static str, String)>,
+    /// The name and the text of each file in [`SECRETS`].
+    pub secrets: Vec<(String, String)>,
+    /// A chat client's new server list, and where it goes.
+    pub client_file: Option<(PathBuf, String)>,
     /// The commands to run before the gate starts.
     pub before: Vec<String>,
     /// The commands to run once it has started.
     pub after: Vec<String>,
-    /// A first request to try.
+    /// A first request to try. Null if there is none.
     pub example: Value,
 }
 
@@ -42,6 +48,16 @@ impl Destination<'_> {
 
     pub fn token(&self, identity: &str) -> PathBuf {
         self.path(TOKENS).join(format!("{identity}.token"))
+    }
+
+    /// A chat client's settings for the stdio relay, to the gate's own tools or an exposed server.
+    pub fn relay(&self, server: Option<&str>) -> Result<Value> {
+        let program = std::env::current_exe().map_err(Failure::other)?;
+        let token = std::path::absolute(self.token("assistant")).map_err(Failure::other)?;
+        let (address, token) = (self.listen.to_string(), token.to_string_lossy());
+        let mut args = vec!["mcp", "-a", &address, "--token-file", &token];
+        args.extend(server.into_iter().flat_map(|name| ["--server", name]));
+        Ok(json!({ "command": program.to_string_lossy(), "args": args }))
     }
 }
 

@@ -1,12 +1,17 @@
 // A request that no rule permits is rejected. It runs at once only if no rule that permits it has
 // @approval. `countersign policy explain` shows what a request would get.
 
-// Every call waits for someone in the group sre.
-@id("everything")
-@approval("sre")
-permit (principal, action, resource);
+// What the config calls `read_only` runs at once. So does reading an exposed server's resources and
+// prompts.
+@id("reads")
+permit (principal, action, resource) when { context.read_only };
 
-// To let one skill run at once, end the rule above with
-//     unless { action == Action::"SKILL" };
+// Every other call waits for someone in the group sre.
+@id("changes")
+@approval("sre")
+permit (principal, action, resource) unless { context.read_only };
+
+// To let one change run at once, end the rule above with
+//     unless { context.read_only || action == Action::"SKILL" };
 // and add
 //     permit (principal, action == Action::"SKILL", resource);

@@ -5,13 +5,14 @@ use std::path::Path;
 
 use countersign_gate::admin::doctor::{SetupCheck, Tool};
 use countersign_gate::settings::suggest;
+use tempfile::TempDir;
 
 use super::scaffold::{Scaffold, toml};
 use crate::config::{self, StoreSettings};
 use crate::failure::{Failure, Result};
 use crate::print::{self, line};
 
-const POLICY: &str = include_str!("tools.cedar");
+pub(super) const POLICY: &str = include_str!("tools.cedar");
 
 #[derive(clap::Args)]
 pub struct Server {
@@ -44,6 +45,19 @@ fn to_identifier(text: &str) -> String {
     text.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect()
 }
 
+/// A check of the server that this table describes, and the folder of the check's own store.
+pub(super) async fn try_server(
+    name: &str,
+    table: &str,
+    folder: &Path,
+) -> Result<(SetupCheck, TempDir)> {
+    let scratch = tempfile::tempdir().map_err(Failure::other)?;
+    let (server, secrets) = config::load_server(name, table, folder)?;
+    let storage = StoreSettings::in_folder(scratch.path().into()).open().await?.storage;
+    let servers = [(name.to_owned(), server)].into();
+    Ok((SetupCheck::new(servers, &BTreeMap::new(), secrets, storage), scratch))
+}
+
 impl Server {
     fn table(&self) -> Result<String> {
         // `NAME=VALUE` would put the secret in the config.
@@ -69,11 +83,7 @@ impl Server {
     pub(super) async fn scaffold(&self, folder: &Path) -> Result<Scaffold> {
         let name = to_identifier(&self.name);
         let table = self.table()?;
-        let scratch = tempfile::tempdir().map_err(Failure::other)?;
-        let (server, secrets) = config::load_server(&name, &table, folder)?;
-        let storage = StoreSettings::in_folder(scratch.path().into()).open().await?.storage;
-        let mut setup =
-            SetupCheck::new([(name.clone(), server)].into(), &BTreeMap::new(), secrets, storage);
+        let (mut setup, _scratch) = try_server(&name, &table, folder).await?;
         let skills = self.skills(&mut setup, &name).await;
         let example = setup.example();
         setup.close().await;

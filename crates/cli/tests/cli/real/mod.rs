@@ -5,6 +5,7 @@ mod campaign;
 mod chat;
 mod clamav;
 mod cluster;
+mod exposed;
 mod filesystem;
 mod full_disk;
 mod incidents;

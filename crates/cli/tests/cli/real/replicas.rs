@@ -13,9 +13,10 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::bex::{Site, rollback};
+use crate::exposed::tasks::settled;
 use crate::support::{
-    ALLOW_ALL, Browser, Chat, Gate, Mode, NO_RATE_LIMIT, Receiver, Tools, Winner, assert_completed,
-    ending, eventually, http, needing, race_both_ways, token, with_timeout,
+    ALLOW_ALL, Browser, Chat, Gate, Guest, Mode, NO_RATE_LIMIT, Receiver, Tools, Winner, Workshop,
+    assert_completed, ending, eventually, http, needing, race_both_ways, token, tool, with_timeout,
 };
 
 fn store(database: &Postgres, lease: &str) -> String {
@@ -291,4 +292,23 @@ async fn a_request_that_a_replica_with_the_old_policy_took_is_listed_under_the_n
     old.ask(Tools::request("a", 1)).await;
     old.kill().await;
     assert_eq!((listed("lead").await, listed("oncall").await), (1, 0));
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn an_mcp_task_for_a_new_tool_can_be_opened_approved_and_fetched_on_different_replicas() {
+    let (database, shop) = (Postgres::start().await.unwrap(), Workshop::start().await);
+    let (one, other) = pair(&shop.exposed(&store(&database, "60s")), &needing("sre")).await;
+    shop.change_tools(|tools| tools.push(tool("paint")));
+    eventually("it is offered", async || {
+        Guest::stateless(&other, "monitor").names("tools").await.contains(&"paint".into())
+    })
+    .await;
+    let handle = Guest::with_tasks(&other, "monitor").call("paint", json!({})).await;
+    one.decide(&other.waiting_request().await, "approve").await;
+    for gate in [&one, &other] {
+        let done = settled(&Guest::with_tasks(gate, "monitor"), &handle).await;
+        assert_eq!(done["result"]["content"][0]["text"], "done");
+    }
+    assert_eq!(shop.calls(), 1);
 }

@@ -87,7 +87,7 @@ fn identities() -> [Identity; 4] {
 
 fn settings(tools: &Tools) -> Settings {
     let names = KnownNames {
-        skills: vec!["kv.set"],
+        skills: vec!["kv.set".into()],
         callers: vec![],
         groups: vec!["sre"],
         staffed: vec!["sre"],
@@ -112,9 +112,10 @@ fn settings(tools: &Tools) -> Settings {
         shadow: false,
         servers: [(
             "kv".into(),
-            settings::Server { transport, timeout: TIMEOUT, fingerprint: "kv".into() },
+            settings::Server { transport, timeout: TIMEOUT, fingerprint: "kv".into(), relay: None },
         )]
         .into(),
+        exposed: Default::default(),
         skills: [("kv.set".into(), toml::from_str(SKILL).unwrap())].into(),
         policy: Policy::parse(&needing("2 of sre"), &names).ok(),
         expiry: Duration::from_secs(600),

@@ -14,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::{TIMEOUT, free_port, http};
+use super::{TIMEOUT, eventually, free_port, http};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_countersign");
 
@@ -291,6 +291,33 @@ impl Gate {
     pub async fn approve_and_wait(&self, task: &Task) -> Task {
         self.vote("oncall", "approve", task).await.unwrap();
         self.ended(task).await
+    }
+
+    /// Waits until a request waits for `oncall`, and returns its task's id.
+    pub async fn waiting_request(&self) -> String {
+        let mut id = None;
+        eventually("a request waits", async || {
+            let (_, inbox) = self.api("oncall", "", None).await;
+            id = inbox["approvals"][0]["taskId"].as_str().map(String::from);
+            id.is_some()
+        })
+        .await;
+        id.unwrap()
+    }
+
+    /// Votes as `oncall` on a waiting task's present plan.
+    pub async fn decide(&self, task_id: &str, decision: &str) {
+        let (_, request) = self.api("oncall", &format!("/{task_id}"), None).await;
+        let ballot = json!({ "decision": decision, "digest": request["digest"], "note": "Not so" });
+        let (status, said) =
+            self.api("oncall", &format!("/{task_id}/decision"), Some(ballot)).await;
+        assert_eq!(status, 200, "{said}");
+    }
+
+    /// The audit records of one kind.
+    pub async fn audited(&self, kind: &str) -> Vec<Value> {
+        let listed = self.operate(&["audit", "list", "--kind", kind, "-o", "json"]).await.json();
+        listed.as_array().unwrap().clone()
     }
 
     /// Runs one of the commands that work on the config and the store.

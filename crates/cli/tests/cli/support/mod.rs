@@ -2,6 +2,7 @@ mod browser;
 mod chat;
 mod embedded;
 mod gate;
+mod guest;
 mod monitor;
 mod provider;
 mod proxy;
@@ -12,6 +13,7 @@ mod slack;
 mod store;
 mod tools;
 mod wait;
+mod workshop;
 
 use axum::Router;
 use countersign_protocol::{Task, TaskState};
@@ -24,6 +26,7 @@ pub use self::browser::Browser;
 pub use self::chat::Chat;
 pub use self::embedded::Embedded;
 pub use self::gate::{CommandOutput, Gate, PROGRAM, digest, run, token};
+pub use self::guest::Guest;
 pub use self::monitor::Monitor;
 pub use self::provider::Provider;
 pub use self::proxy::{Fault, FaultyProxy};
@@ -33,6 +36,7 @@ pub use self::slack::Slack;
 pub use self::store::{Intercept, intercepted};
 pub use self::tools::{FACT, Mode, Tools};
 pub use self::wait::{TIMEOUT, eventually, with_timeout};
+pub use self::workshop::{Workshop, tool};
 
 /// Text that does harm if a page, a terminal or a chat interprets it as markup or control codes.
 pub const HOSTILE: &str =

@@ -22,7 +22,8 @@ pub enum Kind {
     Decision,
     /// The intent to make the plan's call.
     Call,
-    /// The intent was withdrawn before the call was made, because its checks had grown too old.
+    /// The intent was withdrawn, because its checks had grown too old, or because the call
+    /// never reached its tool.
     Withdrawal,
     Ending,
     /// A request or a vote was refused because its sender lacked the right.
@@ -31,6 +32,8 @@ pub enum Kind {
     Thaw,
     /// An operator erased a task's payloads.
     Erasure,
+    /// A read that opened no task.
+    Read,
 }
 
 impl std::str::FromStr for Kind {
@@ -151,11 +154,12 @@ impl AuditRecord {
                 Err(_) => format!("{by} decided"),
             },
             Kind::Call => format!("The gate called {} on {}", detail("tool"), detail("server")),
-            Kind::Withdrawal => "That call was not made, since its checks had grown too old".into(),
+            Kind::Withdrawal => "That call was not made, or never reached the tool".into(),
             Kind::Ending => format!("Ended as {}{}", detail("state"), after(", ", "reason")),
             Kind::Refusal => {
                 format!("{by} was refused: {}{}", detail("reason"), after(", ", "message"))
             }
+            Kind::Read => format!("{by} read with {}{}", detail("skill"), after(" on ", "target")),
             Kind::Freeze => format!("{by} froze all changes{}", after(": ", "reason")),
             Kind::Thaw => format!("{by} lifted the freeze"),
             Kind::Erasure => format!("{by} erased the payloads of task {}", detail("about")),

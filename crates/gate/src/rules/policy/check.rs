@@ -1,6 +1,8 @@
 //! Checking a policy against the skills' schemas: whatever a rule reads must exist, and have the
 //! type that the rule expects.
 
+use std::collections::BTreeSet;
+
 use cedar_policy::Effect;
 use serde_json::{Value, json};
 
@@ -78,8 +80,12 @@ fn has_other_type(schema: &Value, expected: Option<&str>) -> bool {
 
 fn look_up(skill: &SkillProfile, path: &[String]) -> Lookup {
     let context = json!({
-        "properties": { "input": skill.input_schema, "facts": skill.facts_schema },
-        "required": ["input", "facts"],
+        "properties": {
+            "input": skill.input_schema,
+            "facts": skill.facts_schema,
+            "read_only": { "type": "boolean" },
+        },
+        "required": ["input", "facts", "read_only"],
         "additionalProperties": false,
     });
     let mut schema = &context;
@@ -111,32 +117,66 @@ fn covered_skills<'a>(rule: &Value, skills: &'a SkillProfiles) -> Vec<&'a SkillP
         .as_array()
         .map_or(std::slice::from_ref(&action["entity"]), Vec::as_slice);
     let is_covered = |skill: &&SkillProfile| {
-        action["op"] == "All" || named.iter().any(|entity| entity["id"] == *skill.id)
+        let mut ids = named.iter().filter_map(|entity| entity["id"].as_str());
+        action["op"] == "All" || ids.any(|id| id == skill.id || Some(id) == skill.group())
     };
     skills.values().map(|skill| &**skill).filter(is_covered).collect()
 }
 
+/// A policy may well permit only some of an exposed backend's tools, so they count as one.
+fn reported_as(skill: &SkillProfile) -> &str {
+    skill.group().unwrap_or(&skill.id)
+}
+
+/// A warning for each tool that a rule names, and that its exposed backend does not offer today.
+fn absent_tools(
+    rule: &cedar_policy::Policy,
+    skills: &SkillProfiles,
+    offset: usize,
+) -> Vec<Finding> {
+    let entities = rule.entity_literals();
+    let actions = entities.iter().filter(|entity| entity.type_name().basename() == "Action");
+    let ids = actions.map(|action| action.id().unescaped());
+    let absent = ids.filter(|id| id.contains(['.', '/']) && !skills.contains_key(*id));
+    let warn = |id| Finding {
+        offset,
+        error: false,
+        problem: format!("there is no skill {id:?} today, so that part of the rule has no effect"),
+        advice: suggest(id, skills.keys()),
+    };
+    absent.map(warn).collect()
+}
+
 impl Policy {
+    /// The tools that the rules name, and that are not among these skills.
+    pub(crate) fn absent_tools(&self, skills: &SkillProfiles) -> Vec<Finding> {
+        let rules = self.rules.policies();
+        rules.flat_map(|rule| absent_tools(rule, skills, self.details[rule.id()].offset)).collect()
+    }
+
     /// The warnings from loading, and all that is wrong with the rules for these skills, in the
     /// order of the file.
     pub(crate) fn check(&self, skills: &SkillProfiles) -> Vec<Finding> {
         let mut findings = self.warnings.clone();
-        let mut permitted = Vec::new();
+        let mut permitted = BTreeSet::new();
         for rule in self.rules.policies() {
             let json = rule.to_json().unwrap_or_default();
             let covered = covered_skills(&json, skills);
             let mut context_use = ContextUse::default();
             context_use.collect(&json["conditions"], None);
-            for finding in context_use.findings(&covered, self.details[rule.id()].offset) {
+            let offset = self.details[rule.id()].offset;
+            let found = context_use.findings(&covered, offset).into_iter();
+            for finding in found.chain(absent_tools(rule, skills, offset)) {
                 if !findings.contains(&finding) {
                     findings.push(finding);
                 }
             }
             if rule.effect() == Effect::Permit {
-                permitted.extend(covered.into_iter().map(|skill| &skill.id));
+                permitted.extend(covered.into_iter().map(reported_as));
             }
         }
-        findings.extend(skills.keys().filter(|id| !permitted.contains(id)).map(|id| Finding {
+        let all: BTreeSet<_> = skills.values().map(|skill| reported_as(skill)).collect();
+        findings.extend(all.difference(&permitted).map(|id| Finding {
             offset: 0,
             error: false,
             problem: format!("no rule permits {id}, so every request for it is rejected"),

@@ -13,6 +13,9 @@ pub(crate) struct Unread<'a> {
     /// The member of the input that names the target. Set while only one of the target's id and
     /// name is known.
     pub target_argument: Option<&'a str>,
+    /// Whether the whole input is unknown, and whether the target is.
+    pub input: bool,
+    pub target: bool,
 }
 
 /// The results that an expression may still have: true, false or an error.
@@ -114,7 +117,7 @@ impl Condition {
         match self {
             Self::Constant(_) => false,
             Self::If(parts) => parts.iter().any(|part| part.needs(unread)),
-            Self::Test(test) => test.needs_facts(unread) || test.needs_other_name(unread),
+            Self::Test(test) => test.needs_values(unread) || test.needs_other_name(unread),
         }
     }
 
@@ -142,8 +145,10 @@ impl Test {
         self.reads.iter().any(|read| read.iter().zip(path).all(|(ours, theirs)| ours == theirs))
     }
 
-    fn needs_facts(&self, unread: Unread) -> bool {
+    fn needs_values(&self, unread: Unread) -> bool {
         unread.facts.iter().any(|name| self.touches(&["facts", name]))
+            || unread.input && self.touches(&["input"])
+            || unread.target && self.touches(&["resource"])
     }
 
     fn needs_other_name(&self, unread: Unread) -> bool {
@@ -154,7 +159,7 @@ impl Test {
 
     fn possible(&self, request: &Request, entities: &Entities, unread: Unread) -> Possible {
         let either = Possible::HOLDS.or(Possible::FAILS);
-        let Some(as_policy) = self.as_policy.as_ref().filter(|_| !self.needs_facts(unread)) else {
+        let Some(as_policy) = self.as_policy.as_ref().filter(|_| !self.needs_values(unread)) else {
             return either;
         };
         let response = Authorizer::new().is_authorized(request, as_policy, entities);

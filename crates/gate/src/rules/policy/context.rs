@@ -3,39 +3,55 @@
 //! The input and the facts are built value by value, because Cedar's own JSON reader would take a
 //! requester's `__entity` or `__extn` member as an instruction.
 
+use std::sync::LazyLock;
+
 use cedar_policy::{
-    Context, Entities, Entity, EntityId, EntityUid, Request, RestrictedExpression as Expression,
+    Context, Entities, Entity, EntityId, EntityTypeName, EntityUid, Request,
+    RestrictedExpression as Expression,
 };
 use countersign_trust::Identity;
 use serde_json::{Map, Value};
 
 use crate::model::Plan;
+use crate::rules::profile::SkillProfile;
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
+pub(super) const ENTITY_TYPES: [&str; 4] = ["Caller", "Group", "Action", "Target"];
 /// A Cedar decimal has four places, and stays below this.
 const DECIMAL_LIMIT: f64 = 9e14;
 
 /// The requester is the principal, the skill is the action, and the target is the resource. A plan
 /// with no target has its skill's id as the resource.
-pub(super) fn request(requester: &Identity, plan: &Plan) -> Result<(Request, Entities), Error> {
-    let principal = uid("Caller", requester.name())?;
-    let groups = requester.groups().iter().map(|group| uid("Group", group));
-    let caller = Entity::new_no_attrs(principal.clone(), groups.collect::<Result<_, _>>()?);
-    let entities = Entities::from_entities([caller], None)?;
-    let action = uid("Action", &plan.skill)?;
-    let resource = uid("Target", plan.target.as_ref().unwrap_or(&plan.skill))?;
-    Ok((Request::new(principal, action, resource, of(plan)?, None)?, entities))
+pub(super) fn request(
+    requester: &Identity,
+    skill: &SkillProfile,
+    plan: &Plan,
+) -> Result<(Request, Entities), Error> {
+    // Cedar parses a type's name with its whole grammar, which is too slow to do for each request.
+    static TYPES: LazyLock<[EntityTypeName; 4]> =
+        LazyLock::new(|| ENTITY_TYPES.map(|name| name.parse().expect("a plain name")));
+    let [caller, group, action, target] = TYPES.each_ref().map(|kind| {
+        move |id: &str| EntityUid::from_type_name_and_id(kind.clone(), EntityId::new(id))
+    });
+    let (principal, asked_for) = (caller(requester.name()), action(&plan.skill));
+    let groups = requester.groups().iter().map(|name| group(name));
+    let entities = [
+        Entity::new_no_attrs(principal.clone(), groups.collect()),
+        Entity::new_no_attrs(asked_for.clone(), skill.group().map(action).into_iter().collect()),
+    ];
+    let resource = target(plan.target.as_ref().unwrap_or(&plan.skill));
+    let request = Request::new(principal, asked_for, resource, of(plan, skill.read_only)?, None)?;
+    Ok((request, Entities::from_entities(entities, None)?))
 }
 
-fn uid(kind: &str, id: &str) -> Result<EntityUid, Error> {
-    Ok(EntityUid::from_type_name_and_id(kind.parse()?, EntityId::new(id)))
-}
-
-/// `context.input` and `context.facts`.
-pub(crate) fn of(plan: &Plan) -> Result<Context, Error> {
-    let input = record(plan.input.as_object().unwrap_or(&Map::new()))?;
-    Ok(Context::from_pairs([("input".into(), input), ("facts".into(), record(&plan.facts)?)])?)
+/// `context.input`, `context.facts` and `context.read_only`.
+pub(crate) fn of(plan: &Plan, read_only: bool) -> Result<Context, Error> {
+    Ok(Context::from_pairs([
+        ("input".into(), record(plan.input.as_object().unwrap_or(&Map::new()))?),
+        ("facts".into(), record(&plan.facts)?),
+        ("read_only".into(), Expression::new_bool(read_only)),
+    ])?)
 }
 
 /// Cedar has no null, so a null member is left out.

@@ -7,6 +7,7 @@ use super::condition::{Possible, Unread};
 use super::context;
 use super::parsed::{Policy, version};
 use crate::model::{Ending, Plan, Reason};
+use crate::rules::profile::SkillProfile;
 use crate::rules::seats::Seats;
 
 pub(crate) struct PolicyAnswer {
@@ -46,11 +47,11 @@ impl Policy {
         &self,
         requester: &Identity,
         plan: &Plan,
-        has_secrets: bool,
+        skill: &SkillProfile,
     ) -> PolicyAnswer {
         // Cedar's errors can quote a value, so they are not logged where one may be secret.
-        let error = |rules, cause| self.error(plan, rules, (!has_secrets).then_some(cause));
-        let response = match context::request(requester, plan) {
+        let error = |rules, cause| self.error(plan, rules, (!skill.has_secrets).then_some(cause));
+        let response = match context::request(requester, skill, plan) {
             Ok((request, entities)) => {
                 Authorizer::new().is_authorized(&request, &self.rules, &entities)
             }
@@ -81,12 +82,12 @@ impl Policy {
         requester: &Identity,
         plan: &Plan,
         unread: Unread,
-        has_secrets: bool,
+        skill: &SkillProfile,
     ) -> Forecast {
         let needs_reading = self.details.values().any(|rule| rule.condition.needs(unread));
-        let request = needs_reading.then(|| context::request(requester, plan));
+        let request = needs_reading.then(|| context::request(requester, skill, plan));
         let Some(Ok((request, entities))) = request else {
-            let answer = self.answer(requester, plan, has_secrets);
+            let answer = self.answer(requester, plan, skill);
             return if answer.seats.is_ok() {
                 Forecast::Permits
             } else {

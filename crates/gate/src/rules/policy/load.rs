@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use cedar_policy::{Effect, EntityUid, PolicySet};
+use cedar_policy::{ActionConstraint, Effect, EntityUid, PolicySet};
 use countersign_trust::digest;
 use miette::Diagnostic;
 use strum::VariantArray;
 
 use super::condition::Condition;
+use super::context::ENTITY_TYPES;
 use super::parsed::{Finding, Policy, RuleDetails};
 use crate::model::{Channel, TargetNames, suggest};
+use crate::rules::profile::is_known;
 use crate::rules::seats::Seats;
 
 const ANNOTATIONS: [&str; 3] = ["approval", "channels", "id"];
-const ENTITY_TYPES: [&str; 4] = ["Caller", "Group", "Action", "Target"];
 
 /// An error that stops a policy from loading, with its byte offset in the file.
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +28,8 @@ pub struct PolicyError {
 /// The names that the config defines, and that a policy can therefore refer to.
 #[derive(Default)]
 pub struct KnownNames<'a> {
-    pub skills: Vec<&'a str>,
+    /// Each skill's id, and `NAME.*` for each exposed backend.
+    pub skills: Vec<String>,
     pub callers: Vec<&'a str>,
     pub groups: Vec<&'a str>,
     /// The groups that have an approver.
@@ -64,6 +66,11 @@ impl RuleError {
 }
 
 impl KnownNames<'_> {
+    /// Whether this is an exposed backend, and so an action group.
+    fn is_group(&self, name: &str) -> bool {
+        self.skills.contains(&format!("{name}.*"))
+    }
+
     /// A warning for each group of these seats that has no approver.
     fn unstaffed(&self, seats: &Seats) -> Vec<Warning> {
         let empty =
@@ -159,6 +166,16 @@ fn check_rule(
     for entity in rule.entity_literals() {
         warnings.extend(check_entity(&entity, names)?);
     }
+    if let ActionConstraint::Eq(action) = rule.action_constraint()
+        && names.is_group(action.id().unescaped())
+    {
+        let problem = format!("{action} is a group of skills, and no request's action equals it");
+        return Err(RuleError::new(
+            action.to_string(),
+            problem,
+            format!("write `action in {action}`"),
+        ));
+    }
     let seats = parse_seats(rule)?;
     warnings.extend(seats.iter().flat_map(|seats| names.unstaffed(seats)));
     Ok((seats, warnings))
@@ -177,13 +194,18 @@ fn check_entity(entity: &EntityUid, names: &KnownNames) -> Result<Option<Warning
         let problem = format!("unknown entity type `{kind}`");
         return Err(RuleError::new(format!("{kind}::"), problem, suggest(&kind, ENTITY_TYPES)));
     }
+    let skills = names.skills.iter().map(String::as_str).collect();
     let (what, known) = match kind.as_str() {
-        "Action" => ("skill", &names.skills),
+        "Action" => ("skill", &skills),
         "Caller" => ("identity", &names.callers),
         "Group" => ("group", &names.groups),
         _ => return Ok(None),
     };
-    if known.contains(&id) {
+    if let Some(group) = id.strip_suffix(".*").filter(|_| kind == "Action") {
+        let advice = format!("write `action in Action::{group:?}`");
+        return Err(RuleError::new(entity.to_string(), "an action's name has no `*`", advice));
+    }
+    if known.contains(&id) || kind == "Action" && (names.is_group(id) || is_known(id, known)) {
         return Ok(None);
     }
     let is_near_miss = known

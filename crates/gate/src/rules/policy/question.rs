@@ -31,21 +31,32 @@ impl Question<'_> {
             };
         };
         self.with_target_named(policy, |policy, plan| {
-            policy.answer(self.requester, plan, self.skill.has_secrets)
+            policy.answer(self.requester, plan, self.skill)
         })
     }
 
     /// What can be said while the plan still lacks some facts, or its target's other name.
     pub fn forecast(self, policy: Option<&Policy>) -> Forecast {
+        self.forecast_without(policy, false)
+    }
+
+    /// What can be said of every request for the skill, whatever its input. If the plan has a
+    /// target, this is of the requests for that one.
+    pub fn forecast_for_any_input(self, policy: Option<&Policy>) -> Forecast {
+        self.forecast_without(policy, true)
+    }
+
+    fn forecast_without(self, policy: Option<&Policy>, input: bool) -> Forecast {
         let Some(policy) = policy else { return Forecast::Permits };
         let offered = self.skill.facts_schema["properties"].as_object();
         let names = offered.into_iter().flat_map(|facts| facts.keys());
         let facts: Vec<_> =
             names.filter(|name| !self.plan.facts.contains_key(*name)).map(String::as_str).collect();
         let target_argument = self.skill.target_argument.filter(|_| self.target_names.is_none());
-        let unread = Unread { facts: &facts, target_argument };
+        let target = input && self.skill.has_target && self.plan.target.is_none();
+        let unread = Unread { facts: &facts, target_argument, input, target };
         self.with_target_named(policy, |policy, plan| {
-            policy.forecast(self.requester, plan, unread, self.skill.has_secrets)
+            policy.forecast(self.requester, plan, unread, self.skill)
         })
     }
 

@@ -12,7 +12,11 @@ use crate::model::ConfigError;
 use crate::rules::guards::{Freeze, Guard, GuardSettings, Per, Spent, Usage};
 
 fn guard(settings: Value) -> Result<Guard, ConfigError> {
-    Guard::new("g", &GuardSettings::deserialize(settings).unwrap(), &skills())
+    Guard::new(
+        "g",
+        &GuardSettings::deserialize(settings).unwrap(),
+        &["set", "get", "files.*"].map(String::from),
+    )
 }
 
 /// `pass`, the seats of the hold, or the reason code.
@@ -56,7 +60,8 @@ fn a_cooldown_is_by_target_a_budget_is_for_the_fleet_and_both_count_only_changes
         (json!({ "cooldown": "1h", "per": "person" }), Per::Person),
     ] {
         let guard = guard(settings).unwrap();
-        assert_eq!((guard.per, guard.skills), (per, vec!["set".to_owned()]));
+        let counted = ["set", "get"].map(|id| guard.counts(&skills()[id]));
+        assert_eq!((guard.per, counted), (per, [true, false]));
     }
 }
 

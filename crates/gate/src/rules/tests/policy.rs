@@ -10,7 +10,7 @@ use crate::rules::policy::{Forecast, KnownNames, Policy, PolicyAnswer, Question}
 
 fn names() -> KnownNames<'static> {
     KnownNames {
-        skills: vec!["scale"],
+        skills: vec!["scale".into()],
         callers: vec!["monitor"],
         groups: vec!["bots"],
         ..KnownNames::default()

@@ -27,7 +27,11 @@ pub fn needing(seats: &str) -> String {
 }
 
 pub fn parse_policy(source: &str) -> Policy {
-    let names = KnownNames { skills: vec!["set"], has_providers: true, ..KnownNames::default() };
+    let names = KnownNames {
+        skills: vec!["set".into(), "files.*".into()],
+        has_providers: true,
+        ..KnownNames::default()
+    };
     Policy::parse(source, &names).unwrap()
 }
 
@@ -131,7 +135,7 @@ impl Scene {
         let mut members = self.members();
         members.retain(|member| member.identity.name() != name);
         members.extend(identity.map(member));
-        let policy = self.rules.policy.take();
+        let policy = self.rules.policy.take().and_then(Arc::into_inner);
         self.rules = self.rules.reloaded(policy, members);
     }
 

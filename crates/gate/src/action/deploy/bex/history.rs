@@ -105,7 +105,7 @@ pub(super) fn parse<T: for<'a> Deserialize<'a>>(
     tool: &str,
 ) -> Result<T, CallError> {
     value.and_then(|value| T::deserialize(value).ok()).ok_or_else(|| {
-        CallError::Failed(format!(
+        CallError::failed(format!(
             "the answer of {tool} does not have the shape that bex documents"
         ))
     })
@@ -201,8 +201,7 @@ pub(super) fn service_state(
 ) -> Result<ServiceState, CallError> {
     let deploys = history(&records)?;
     let at = deploys.iter().position(|deploy| deploy.status == "live").unwrap_or(0);
-    let current =
-        deploys.get(at).ok_or_else(|| CallError::Failed("the service has no deploys".into()))?;
+    let current = deploys.get(at).ok_or_else(|| CallError::failed("the service has no deploys"))?;
     let earlier: Vec<_> = deploys[at + 1..].iter().filter(|deploy| deploy.was_live()).collect();
     // A release that anyone rolled back from counts as bad, as it would if the gate had done so.
     let successors = std::iter::once(current).chain(earlier.iter().copied());

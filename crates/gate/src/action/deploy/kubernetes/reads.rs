@@ -53,5 +53,5 @@ pub(super) fn resource(answer: &Output) -> Result<Value, CallError> {
     answer
         .leading_json()
         .filter(Value::is_object)
-        .ok_or_else(|| CallError::Failed(format!("{GET} did not answer with JSON")))
+        .ok_or_else(|| CallError::failed(format!("{GET} did not answer with JSON")))
 }

@@ -53,7 +53,7 @@ impl Kubernetes {
             .read(&self.get, object(query))
             .await?
             .data()
-            .map_err(|_| CallError::Failed(format!("the answer of {GET} is too large")))
+            .map_err(|_| CallError::failed(format!("the answer of {GET} is too large")))
     }
 
     async fn sets_at_once(
@@ -112,7 +112,7 @@ fn parse_list(yaml: &str) -> Result<Vec<Value>, CallError> {
     let mut list: Value = serde_saphyr::from_str_with_options(yaml, options).unwrap_or_default();
     match list.get_mut("items").map(Value::take) {
         Some(Value::Array(sets)) => Ok(sets),
-        _ => Err(CallError::Failed(format!("{GET} did not answer with a list in YAML"))),
+        _ => Err(CallError::failed(format!("{GET} did not answer with a list in YAML"))),
     }
 }
 

@@ -1,14 +1,17 @@
-//! A gate, put together from its settings.
+//! A gate, put together from its settings. `exposing` has the skills that come and go.
+
+mod exposing;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use countersign_backend::Redactor;
+use countersign_backend::{Listener, Redactor};
 use countersign_engine::gate_api::store::{OpenStore, Store, StoreError};
-use countersign_protocol::Timestamp;
+use countersign_protocol::{Message, Timestamp};
 use countersign_server::Keys;
 use countersign_trust::{ArtifactPolicy, Identity, oidc};
+use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
 use secrecy::ExposeSecret;
 use serde_json::Value;
@@ -16,7 +19,7 @@ use serde_json::Value;
 use crate::evidence::audit::{self, AuditRecord, CheckpointId, Kind};
 use crate::evidence::metrics::Metrics;
 use crate::evidence::refusals::Refusals;
-use crate::model::{ConfigError, Ending, Plan, TargetNames};
+use crate::model::{ConfigError, Ending, Plan, Reason, TargetNames};
 use crate::records::guard_counts::GuardCounts;
 use crate::records::payload;
 use crate::records::target::Target;
@@ -24,12 +27,22 @@ use crate::redact::Secrets;
 use crate::rules::guards::Guard;
 use crate::rules::{Case, Roster, Rulebook, ruling};
 use crate::settings::Settings;
-use crate::skill::{self, Backends, Skill, Skills};
+use crate::skill::{self, Backends, Exposed, Skill, Skills};
+
+/// Finds the MCP client that is waiting for a task's call.
+pub trait Switchboard: Send + Sync {
+    /// `message` is the task's request. `None` if no MCP client sent it.
+    fn listener(&self, requester: &Identity, message: &Message) -> Option<Arc<dyn Listener>>;
+}
 
 pub struct Gate {
     pub(crate) name: String,
     pub(crate) description: String,
+    /// Those that the config names. [`Gate::skill`] finds exposed backends' skills too.
     pub(crate) skills: Skills,
+    /// By name.
+    pub(crate) exposed: BTreeMap<String, Exposed>,
+    pub(crate) switchboard: OnceLock<Arc<dyn Switchboard>>,
     backends: Backends,
     pub(crate) guards: Vec<Guard>,
     /// See [`Settings::notifier_tenants`].
@@ -58,23 +71,35 @@ impl Gate {
         keys: Arc<Keys>,
     ) -> Result<Arc<Self>, ConfigError> {
         skill::check_tool_names(settings.skills.keys())?;
+        settings.exposed.keys().try_for_each(|name| Exposed::check(name, &settings.skills))?;
         let secrets = Secrets::new(settings.secrets);
         let backends = Backends::new(settings.servers, &settings.skills, &secrets);
         let mut skills = Skills::new();
         for id in settings.skills.keys() {
             let mut skill = Skill::prepare(id, &settings.skills, &backends, &storage).await?;
             skill.shadow |= settings.shadow;
-            skills.insert(id.clone(), skill);
+            skills.insert(id.clone(), skill.into());
         }
-        let profiles = skill::profiles(&skills);
-        let guards = settings.guards.iter().map(|(name, guard)| Guard::new(name, guard, &profiles));
+        let mut exposed = BTreeMap::new();
+        for (name, exposure) in &settings.exposed {
+            let (backend, shadow) = (backends.get(name)?, settings.shadow);
+            let one =
+                Exposed::new(backend, exposure, &settings.skills, &skills, shadow, &storage.key);
+            exposed.insert(name.clone(), one?);
+        }
+        let names: Vec<_> =
+            skills.keys().cloned().chain(exposed.values().map(Exposed::wildcard)).collect();
+        let guards = settings.guards.iter().map(|(name, guard)| Guard::new(name, guard, &names));
         let guards = guards.collect::<Result<_, _>>()?;
+        let profiles = skill::profiles(skills.values());
         let roster = Roster::new(settings.members, settings.providers, settings.supervisors);
-        Ok(Arc::new(Self {
+        let gate = Arc::new(Self {
             name: settings.name,
             description: settings.description,
             metrics: Metrics::new(skills.keys()),
             skills,
+            exposed,
+            switchboard: OnceLock::new(),
             backends,
             guards,
             notifier_tenants: settings.notifier_tenants,
@@ -88,7 +113,15 @@ impl Gate {
             has_reindexed: Default::default(),
             last_checkpoint: Default::default(),
             refusals: Default::default(),
-        }))
+        });
+        join_all(gate.exposed.values().map(|exposed| gate.start_exposing(exposed))).await;
+        gate.warn_of_absent_tools();
+        Ok(gate)
+    }
+
+    /// Has calls for MCP clients report to them. Only the first switchboard is kept.
+    pub fn connect(&self, switchboard: Arc<dyn Switchboard>) {
+        let _ = self.switchboard.set(switchboard);
     }
 
     /// Takes up the members and the policy of these settings. Anything else needs a restart.
@@ -96,8 +129,11 @@ impl Gate {
         for secret in &settings.secrets {
             self.secrets.learn(&secret.expose_secret().into());
         }
-        let reloaded = self.rules().reloaded(settings.policy, settings.members);
-        *self.rules.write() = Arc::new(reloaded);
+        {
+            let mut rules = self.rules.write();
+            *rules = Arc::new(rules.reloaded(settings.policy, settings.members));
+        }
+        self.warn_of_absent_tools();
         self.reloaded.notify_one();
     }
 
@@ -165,10 +201,20 @@ impl Gate {
         &*self.storage.store
     }
 
+    pub(crate) fn skill(&self, id: &str) -> Option<Arc<Skill>> {
+        self.skills.get(id).cloned().or_else(|| self.exposed_for(id)?.skill(id))
+    }
+
+    /// The exposed backend that a skill with this id would be of.
+    pub(crate) fn exposed_for(&self, skill_id: &str) -> Option<&Exposed> {
+        self.exposed.get(skill_id.split_once(['.', '/'])?.0)
+    }
+
     /// The skill that a plan is for. If that has changed since, the plan is stale.
-    pub(crate) fn skill_of(&self, plan: &Plan) -> Result<&Skill, Ending> {
+    pub(crate) fn skill_of(&self, plan: &Plan) -> Result<Arc<Skill>, Ending> {
         self.rules().skill_of(plan)?;
-        Ok(&self.skills[&plan.skill])
+        let gone = || Ending::new(Reason::PlanStale, "The server no longer has the plan's tool");
+        self.skill(&plan.skill).ok_or_else(gone)
     }
 
     pub(crate) async fn read_target(
@@ -191,6 +237,7 @@ impl Gate {
     /// Brings a waiting case's cached seats up to date. It loads the plan only if the rules that
     /// the seats depend on have changed.
     pub(crate) async fn refresh_seats(&self, case: &mut Case) -> Result<(), StoreError> {
+        self.catch_up(&case.outline.skill, false).await;
         if !ruling::revalidate_seats(&self.rules(), case) {
             let payload = payload::load(self.store(), case).await?;
             let exact = payload::exact_plan(&self.storage.key, &payload).ok();

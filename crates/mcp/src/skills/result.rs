@@ -1,11 +1,12 @@
 //! A task as a tool's result. Every tool's result has this one shape, since any call may have to
 //! wait.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use countersign_gate::agent::{CANCEL_TOOL, STATUS_TOOL};
 use countersign_gate::display::request_url;
 use countersign_gate::evidence::receipt::stated_ran;
-use countersign_protocol::{Task, TaskState};
-use rmcp::model::{CallToolResult, MetaObject};
+use countersign_protocol::{Content, Part, Task, TaskState};
 use serde_json::{Value, json};
 
 const RECEIPT: &str = "countersign/receipt";
@@ -36,7 +37,7 @@ pub(crate) fn schema() -> Value {
 }
 
 /// Describes the task as it stands. `preface` goes at the start of the result's `message`.
-pub(crate) fn from_task(task: &Task, gate_url: &str, preface: &str) -> CallToolResult {
+pub(crate) fn from_task(task: &Task, gate_url: &str, preface: &str) -> Value {
     let status = &task.status;
     let link = request_url(gate_url, &task.id);
     let metadata = |name| {
@@ -89,15 +90,41 @@ pub(crate) fn from_task(task: &Task, gate_url: &str, preface: &str) -> CallToolR
         }
     }
     let has_failed = matches!(state, TaskState::Failed | TaskState::Rejected);
+    // Base64 in text would only fill a model's context, so each file is a block of its own.
+    let mut in_text = content.clone();
+    let blocks = in_text.pointer_mut("/result/content").and_then(Value::as_array_mut);
+    blocks.into_iter().flatten().for_each(leave_out_file);
+    let files = task.artifact("result").into_iter().flat_map(|result| &result.parts);
+    let text = json!({ "type": "text", "text": in_text.to_string() });
+    let blocks: Vec<_> = [text].into_iter().chain(files.enumerate().filter_map(block_of)).collect();
+    let mut result = json!({ "content": blocks, "isError": has_failed });
+    result["structuredContent"] = content;
     // A model has no use for the receipt, so it goes in `_meta` and not in the content.
-    let receipt = task
-        .artifact("receipt")
-        .and_then(|receipt| receipt.data().cloned())
-        .map(|receipt| MetaObject([(RECEIPT.into(), receipt)].into_iter().collect()));
-    if has_failed {
-        CallToolResult::structured_error(content)
-    } else {
-        CallToolResult::structured(content)
+    if let Some(receipt) = task.artifact("receipt").and_then(|receipt| receipt.data()) {
+        result["_meta"] = json!({ RECEIPT: receipt });
     }
-    .with_meta(receipt)
+    result
+}
+
+fn leave_out_file(block: &mut Value) {
+    let is_media = matches!(block["type"].as_str(), Some("image" | "audio"));
+    if let Some(encoded) = block.pointer_mut(if is_media { "/data" } else { "/resource/blob" }) {
+        *encoded = "[in a block of its own]".into();
+    }
+}
+
+/// The content block for the part at this place in a result, if that is a file.
+fn block_of((place, part): (usize, &Part)) -> Option<Value> {
+    let Content::Raw(bytes) = &part.content else { return None };
+    let (data, media_type) = (BASE64_STANDARD.encode(bytes), part.media_type_or_default());
+    Some(match media_type.split('/').next() {
+        Some(kind @ ("image" | "audio")) => {
+            json!({ "type": kind, "data": data, "mimeType": media_type })
+        }
+        _ => {
+            let uri = format!("countersign:part/{place}");
+            let resource = json!({ "uri": uri, "mimeType": media_type, "blob": data });
+            json!({ "type": "resource", "resource": resource })
+        }
+    })
 }
