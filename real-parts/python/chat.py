@@ -2,26 +2,18 @@
 
 import asyncio
 import json
-import os
 import sys
 
-import httpx2
-from mcp import Client, StdioServerParameters
-from mcp.client.streamable_http import streamable_http_client
+from mcp import Client
+from reach import reach
 
 
 def say(**facts):
     print(json.dumps(facts), flush=True)
 
 
-async def main(service, url, *arguments):
-    if url.startswith("http"):
-        headers = {"Authorization": f"Bearer {os.environ['TOKEN']}"}
-        http = httpx2.AsyncClient(headers=headers, timeout=60)
-        server = streamable_http_client(url, http_client=http)
-    else:
-        server = StdioServerParameters(command=url, args=list(arguments))
-    async with Client(server, read_timeout_seconds=60) as client:
+async def main(service, *server):
+    async with Client(reach(*server), read_timeout_seconds=60) as client:
 
         async def call(tool, **arguments):
             return (await client.call_tool(tool, arguments)).structured_content

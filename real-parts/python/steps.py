@@ -10,8 +10,8 @@ from contextlib import AsyncExitStack
 
 import httpx2
 import mcp_types as types
-from mcp import Client, MCPError, StdioServerParameters
-from mcp.client.streamable_http import streamable_http_client
+from mcp import Client, MCPError
+from reach import reach
 
 # What a result of 2026-07-28 has, and one of an earlier revision does not.
 OF_THE_REVISION = {"result_type", "ttl_ms", "cache_scope"}
@@ -73,20 +73,14 @@ async def take(client, stack, step):
         return {"error": error.message}
 
 
-async def main(url, *arguments):
-    if url.startswith("http"):
-        headers = {"Authorization": f"Bearer {os.environ['TOKEN']}"}
-        http = httpx2.AsyncClient(headers=headers, timeout=60)
-        server = streamable_http_client(url, http_client=http)
-    else:
-        server = StdioServerParameters(command=url, args=list(arguments))
+async def main(*server):
     heard = set()
 
     async def hear(message):
         heard.add(getattr(message, "method", None))
 
     callbacks = {"sampling_callback": sample, "elicitation_callback": elicit}
-    client = Client(server, message_handler=hear, cache=None, **callbacks)
+    client = Client(reach(*server), message_handler=hear, cache=None, **callbacks)
     async with client, AsyncExitStack() as stack:
         for step in json.loads(os.environ["STEPS"]):
             outcome = await take(client, stack, step)

@@ -38,7 +38,7 @@ pub(crate) struct Shared {
     pub handed_over: HandedOver,
     /// The calls that a `notifications/cancelled` can name, by session and request id.
     pub in_flight: Mutex<HashMap<Key, Arc<CancellationToken>>>,
-    /// The reads that wait for a stateless client to come back with answers, by their lines' ids.
+    /// The reads that wait for a stateless client to come back with answers.
     pub parked: Mutex<HashMap<Key, Read>>,
     /// Has the key of each session whose subscriptions this process has just changed.
     pub changed_sessions: broadcast::Sender<String>,

@@ -159,13 +159,17 @@ impl Endpoint {
                 return self.serve(server, caller, head, request).await;
             }
             Ok(Message::Notification { method, params }) if method == wire::CANCELLED => {
-                exposed::cancel(&self.shared, &caller, &session_id, &params["requestId"]);
+                let name = name.unwrap_or_default();
+                exposed::cancel(&self.shared, &caller, name, &session_id, &params["requestId"]);
             }
             Ok(Message::Notification { .. }) => {}
             Ok(Message::Response { id, answer }) => {
                 lines.answer(&caller, id.as_str().unwrap_or_default(), answer);
             }
-            Err((id, error)) => return Ok(error_response(&id, error, true, false)),
+            Err(refusal) => {
+                let (id, error) = *refusal;
+                return Ok(error_response(&id, error, true, false));
+            }
         }
         Ok(StatusCode::ACCEPTED.into_response())
     }

@@ -211,14 +211,22 @@ impl<'a> CallHistory<'a> {
             match self.engine.store().write_records(&writes, &[]).await {
                 Err(StoreError::RecordChanged) => {}
                 written => {
-                    return written.map(|()| MessageId {
-                        version: version + 1,
-                        call,
-                        is_new: true,
-                    });
+                    written?;
+                    // A new record's version depends on what the store has deleted before.
+                    let version = self.version_of(&call.message_id).await?;
+                    return Ok(MessageId { version, call, is_new: true });
                 }
             }
         }
+    }
+
+    /// The version of the record, or 0 if it no longer holds this id.
+    async fn version_of(&self, message_id: &str) -> Result<u64, StoreError> {
+        let record = self.engine.store().record(&format!("{CALL_PREFIX}{}", self.digest)).await?;
+        let stored = record.map(|record| record.read::<CallRecord>()).transpose()?;
+        Ok(stored
+            .filter(|(_, call)| call.message_id == message_id)
+            .map_or(0, |(version, _)| version))
     }
 
     /// Whether `task`, which sending `id` returned, is the answer to this call. False if it belongs
@@ -254,13 +262,13 @@ impl<'a> CallHistory<'a> {
     pub async fn rejoin(&self, id: &mut MessageId) {
         let write = self.put(&id.call, id.version, self.lifetime);
         if self.engine.store().write_records(&[write], &[]).await.is_ok() {
-            id.version += 1;
+            id.version = self.version_of(id.as_str()).await.unwrap_or_default();
         }
     }
 
     /// Records the time at which the task's outcome was first reported to the caller.
     pub async fn mark_reported(&self, id: MessageId) {
-        if id.call.reported_at.is_none() {
+        if id.call.reported_at.is_none() && id.version > 0 {
             let call = CallRecord { reported_at: Some(Timestamp::now()), ..id.call };
             write_best_effort(self.engine, self.put(&call, id.version, RETRY_WINDOW)).await;
         }

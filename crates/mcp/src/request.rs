@@ -44,8 +44,9 @@ pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> 
 
 impl Message {
     /// The error comes with the id to answer under.
-    pub fn read(body: &[u8], headers: &HeaderMap) -> Result<Self, (Value, RpcError)> {
-        let invalid = |id: &Value, why| (id.clone(), RpcError::new(RpcError::INVALID_REQUEST, why));
+    pub fn read(body: &[u8], headers: &HeaderMap) -> Result<Self, Box<(Value, RpcError)>> {
+        let invalid =
+            |id: &Value, why| Box::new((id.clone(), RpcError::new(RpcError::INVALID_REQUEST, why)));
         let mut message: Value =
             serde_json::from_slice(json::without_bom(body)).map_err(|error| {
                 (Value::Null, RpcError::new(RpcError::PARSE, format!("not valid JSON: {error}")))
@@ -81,7 +82,7 @@ impl Message {
         let mut request = Request { id, method, params, is_stateless: false, session_id };
         match request.check_revision(headers) {
             Ok(()) => Ok(Self::Request(request)),
-            Err(error) => Err((request.id, error)),
+            Err(error) => Err((request.id, error).into()),
         }
     }
 }
@@ -205,7 +206,7 @@ mod tests {
             let read = match Message::read(body.as_bytes(), &pairs.collect()) {
                 Ok(Message::Request(request)) => Ok(request.is_stateless),
                 Ok(_) => panic!("it is a request"),
-                Err((_, error)) => Err(error.code),
+                Err(refusal) => Err(refusal.1.code),
             };
             assert_eq!(read, expected, "{headers:?}");
         }

@@ -44,6 +44,8 @@ pub(crate) async fn serve(context: &Context, result_of: impl Fn(&Task) -> Outcom
     let line = shared.lines.find(caller, first_message_id(&task));
     match &*request.method {
         "tasks/update" => shared.lines.answer_all(caller, &request.params["inputResponses"]),
+        // A task that was sent back has been reported as completed, which is final.
+        "tasks/cancel" if is_up_to_caller(task.status.state) => {}
         "tasks/cancel" => match context.cancel(&task.id).await {
             // Its call has begun, or it has ended.
             Err(error) if error.kind() == ErrorKind::TaskNotCancelable => {

@@ -13,6 +13,7 @@ use tokio::sync::{Mutex, broadcast};
 use super::connect::Connector;
 use super::connection::{Connection, Exchange, Greeting, output_of};
 use super::http::Lost;
+use super::incoming::Answer;
 use super::listing::Listing;
 use super::peer::{Change, Shared};
 use super::settings::{Server, Transport};
@@ -20,7 +21,7 @@ use super::watch::{self, Subscription, Subscriptions};
 use super::wire;
 use crate::{
     Approval, Backend, Call, CallContext, CallError, Freshness, Info, Output, ReadTool, Redactor,
-    Session, ToolList,
+    RpcError, Session, ToolList,
 };
 
 pub struct Mcp {
@@ -32,6 +33,7 @@ pub struct Mcp {
     subscriptions: Subscriptions,
     /// Whether any caller has asked for log messages.
     is_logging: AtomicBool,
+    mishandles_pings: AtomicBool,
 }
 
 #[derive(Default)]
@@ -83,7 +85,12 @@ impl<Approved: Approval> Backend<Approved> for Mcp {
                 Some(last) if last.is_fresh(&connection, freshness, asked_at) => Ok(last),
                 // Whoever listed before this has found the connection dead.
                 _ if !connection.is_alive() => Err("it has stopped answering".into()),
-                last => Listing::fetch(&connection, last).await,
+                last => Listing::fetch(&connection, last).await.inspect_err(|_| {
+                    // Some servers say in an ordinary error that they have lost the session.
+                    if connection.is_on_http() {
+                        connection.give_up();
+                    }
+                }),
             };
             match listed {
                 Ok(listing) => return Ok(self.listing.write().insert(listing).tools.clone()),
@@ -93,29 +100,37 @@ impl<Approved: Approval> Backend<Approved> for Mcp {
         }
     }
 
-    /// A connection that does not answer is replaced, once.
+    /// A connection that does not answer is replaced, once. If the new one fails a ping too, the
+    /// server may only mishandle pings, so from then on it is asked for its tools instead.
     async fn open(&self) -> Result<Session, String> {
-        let mut is_retry = false;
-        loop {
+        let can_ping =
+            !self.connector.is_brittle.load(SeqCst) && !self.mishandles_pings.load(SeqCst);
+        let (mut cause, tries) = (String::new(), [can_ping, can_ping, false]);
+        for pings in tries.into_iter().skip(usize::from(!can_ping)) {
             let connection = self.connection().await?;
-            let method = if connection.greeting.is_stateless { "server/discover" } else { "ping" };
-            let is_brittle = self.connector.is_brittle.load(SeqCst);
-            // Any answer will do, even that there is no such method.
-            let lost =
-                if is_brittle { None } else { connection.request(method, json!({})).await.err() };
-            match lost {
-                None => return Ok(Session::new(connection)),
-                // Some proxies let only calls through. The call will show whether this one does.
-                Some(Lost::Refused(status)) if status == 403 => {
+            let method = match connection.greeting.is_stateless {
+                _ if !pings => "tools/list",
+                true => "server/discover",
+                false => "ping",
+            };
+            cause = match connection.request(method, json!({})).await {
+                Ok(Answer::Error(error))
+                    if connection.is_on_http() && error.code != RpcError::NO_METHOD =>
+                {
+                    error.message
+                }
+                Ok(_) => {
+                    self.mishandles_pings.fetch_or(can_ping && !pings, SeqCst);
                     return Ok(Session::new(connection));
                 }
-                Some(lost) if is_retry => {
-                    return Err(self.redact(&lost.describe(self.shared().timeout)));
+                Err(lost) => {
+                    self.note(&lost).await;
+                    lost.describe(self.shared().timeout)
                 }
-                Some(lost) => self.note(&lost).await,
-            }
-            is_retry = true;
+            };
+            connection.give_up();
         }
+        Err(self.redact(&cause))
     }
 
     async fn read_for(
@@ -165,6 +180,7 @@ impl Mcp {
             is_listing: Mutex::default(),
             subscriptions: Subscriptions::default(),
             is_logging: false.into(),
+            mishandles_pings: false.into(),
         }
     }
 
@@ -187,6 +203,7 @@ impl Mcp {
         let mut is_retry = false;
         loop {
             let connection = self.available().await?;
+            self.check_offered(&connection, query.method())?;
             match connection.request(query.method(), params.clone()).await {
                 Ok(answer) => return output_of(answer),
                 Err(Lost::NotSent(_) | Lost::Broke(_)) if !is_retry => is_retry = true,
@@ -201,7 +218,9 @@ impl Mcp {
     }
 
     pub async fn subscribe(&self, uri: &str) -> Result<Arc<Subscription>, CallError> {
-        self.subscriptions.add(&self.available().await?, uri).await
+        let connection = self.available().await?;
+        self.check_offered(&connection, "resources/subscribe")?;
+        self.subscriptions.add(&connection, uri).await
     }
 
     /// Has the server log at every level from now on. Each caller's own level is the gate's to
@@ -237,6 +256,7 @@ impl Mcp {
         let mut is_retry = false;
         loop {
             let connection = self.available().await?;
+            self.check_offered(&connection, method)?;
             let exchange = self.exchange(&connection, method, params.clone(), context, true);
             let lost = match connection.call(exchange).await {
                 Ok(answered) => return answered,
@@ -261,6 +281,11 @@ impl Mcp {
         let Some(connection) = session.connection::<Arc<Connection>>() else {
             return Err(self.shared().info.unavailable("the session is another backend's"));
         };
+        // It may have been found hung since the session was opened.
+        if !connection.is_alive() {
+            return Err(self.shared().info.unavailable("the connection has been given up"));
+        }
+        self.check_offered(connection, method)?;
         match connection.call(self.exchange(connection, method, params, context, false)).await {
             Ok(answered) => answered,
             Err(lost) => {
@@ -268,6 +293,22 @@ impl Mcp {
                 Err(connection.error_of(lost))
             }
         }
+    }
+
+    /// Answers in a brittle server's place if it has not declared a method. Asking it could end its
+    /// process, and every call in flight.
+    fn check_offered(&self, connection: &Connection, method: &str) -> Result<(), CallError> {
+        let declared = &connection.greeting.capabilities;
+        let is_offered = match method.split_once('/').unwrap_or_default() {
+            ("tools", _) => true,
+            ("resources", "subscribe") => declared["resources"]["subscribe"] == true,
+            ("completion", _) => declared["completions"].is_object(),
+            (kind, _) => declared[kind].is_object(),
+        };
+        if is_offered || !self.connector.is_brittle.load(SeqCst) {
+            return Ok(());
+        }
+        output_of(Answer::Error(RpcError::no_method())).map(drop)
     }
 
     fn exchange<'a>(

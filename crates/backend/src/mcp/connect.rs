@@ -33,8 +33,8 @@ const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 pub(super) struct Connector {
     pub shared: Arc<Shared>,
     pub transport: Transport,
-    /// Whether the server has ignored the probe, or exited at it. It is then not probed again, and
-    /// is not pinged either.
+    /// Whether the server has ignored the probe, or exited at it. It is then sent no method that it
+    /// has not declared.
     pub is_brittle: AtomicBool,
 }
 

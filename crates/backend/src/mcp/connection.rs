@@ -106,6 +106,15 @@ impl Connection {
         !self.is_broken.load(SeqCst) && !self.peer.closed.is_cancelled()
     }
 
+    pub fn is_on_http(&self) -> bool {
+        matches!(self.peer.link, Link::Http(_))
+    }
+
+    /// Has the next request get a new connection. Calls in flight go on.
+    pub fn give_up(&self) {
+        self.is_broken.store(true, SeqCst);
+    }
+
     pub fn is_usable_with(&self, token: &Option<Arc<str>>) -> bool {
         self.token == *token && self.is_alive()
     }
@@ -138,7 +147,7 @@ impl Connection {
         // Being told to slow down, or that one call is not allowed, is no reason to connect anew.
         let is_fine = |lost: &Lost| matches!(lost, Lost::Refused(status) if *status != 401);
         if outcome.as_ref().is_err_and(|lost| !is_fine(lost)) {
-            self.is_broken.store(true, SeqCst);
+            self.give_up();
         }
         outcome
     }
@@ -168,14 +177,21 @@ impl Connection {
                 Err(error) => return Ok(Err(error)),
             };
             let rest = output.rest_mut();
+            // With nothing to add, another round would be the same call again.
+            let has_questions = rest
+                .get("inputRequests")
+                .and_then(Value::as_object)
+                .is_some_and(|all| !all.is_empty());
+            let can_go_on = self.greeting.is_stateless
+                && (has_questions || rest.get("requestState").is_some_and(Value::is_string));
             match rest.remove("resultType").as_ref().and_then(Value::as_str) {
-                Some("input_required") => {
+                Some("input_required") if can_go_on => {
                     if let Err(refusal) = self.add_input(&mut call, rest).await {
                         let text = format!("it needs input, but {}", refusal.message);
                         return Ok(Err(CallError::failed(text)));
                     }
                 }
-                Some("task") => {
+                Some("task" | "input_required") => {
                     let how = "The tool deferred its answer, which the gate does not support";
                     return Ok(Err(CallError::NoAnswer(how.into())));
                 }

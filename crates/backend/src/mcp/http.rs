@@ -12,6 +12,7 @@ use http::header::{ACCEPT, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use parking_lot::Mutex;
 use reqwest::{Client, RequestBuilder, Response};
+use serde::de::IgnoredAny;
 use sse_stream::{Sse, SseStream};
 use url::Url;
 
@@ -21,6 +22,10 @@ use crate::RpcError;
 
 /// The pause before a stream is resumed, unless the server names another.
 const RESUME_PAUSE: Duration = Duration::from_millis(500);
+
+/// The errors with which a stateless server refuses a request before any tool sees it. A new
+/// connection finds its present revision and schemas.
+const BEFORE_DISPATCH: [i64; 2] = [RpcError::HEADER_MISMATCH, RpcError::UNSUPPORTED_VERSION];
 
 /// Why a request has no answer. Each text is a cause for the operator, and may hold a secret.
 #[derive(Debug)]
@@ -130,16 +135,24 @@ impl HttpLink {
         match &*media_type(&response) {
             EVENT_STREAM => self.read_and_resume(id, response, receive).await,
             "application/json" if response.status() == StatusCode::OK => {
-                let message = match read_body(response, MAX_MESSAGE_BYTES).await {
-                    Ok(body) => body.ok().and_then(|body| Incoming::read(&body)),
+                let body = match read_body(response, MAX_MESSAGE_BYTES).await {
+                    Ok(body) => body.ok(),
                     Err(error) => return Lost::Broke(describe(error)),
                 };
-                let answer = match message {
-                    Some(Incoming::Answer { answer, .. }) => answer,
-                    _ => Answer::Unreadable,
+                // A body that is empty, or is other JSON, may come from a proxy and not the tool.
+                let is_foreign = |body: &[u8]| {
+                    body.trim_ascii().is_empty()
+                        || serde_json::from_slice::<IgnoredAny>(body).is_ok()
                 };
-                receive(Incoming::Answer { id: Some(id), answer });
-                Lost::Broke("its answer was not taken".into())
+                let answer = match body.as_deref().map(|body| (Incoming::read(body), body)) {
+                    Some((Some(Incoming::Answer { answer, .. }), _)) => Some(answer),
+                    Some((_, body)) if is_foreign(body) => None,
+                    _ => Some(Answer::Unreadable),
+                };
+                answer
+                    .into_iter()
+                    .for_each(|answer| receive(Incoming::Answer { id: Some(id), answer }));
+                Lost::Broke("its response holds no answer".into())
             }
             _ => Lost::Broke(format!("HTTP {}, with no JSON and no events", response.status())),
         }
@@ -153,7 +166,6 @@ impl HttpLink {
         receive: Receiver<'_>,
     ) -> Lost {
         let status = response.status();
-        let session_lost = || Lost::NotSent("it no longer knows the session".into());
         match status.as_u16() {
             301 | 302 | 307 | 308 => {
                 let location = response.headers().get(LOCATION).and_then(|to| to.to_str().ok());
@@ -165,24 +177,31 @@ impl HttpLink {
                     return Lost::Redirected { adds_slash };
                 }
             }
-            404 if had_session => return session_lost(),
             // These come from a proxy or from access control, so the body is not the tool's error.
             401 | 403 | 429 => return Lost::Refused(status),
             _ => {}
         }
         let body = read_body(response, MAX_MESSAGE_BYTES).await.ok().and_then(Result::ok);
-        if let Some(Incoming::Answer { id: named, answer: Answer::Error(error) }) =
-            body.and_then(|body| Incoming::read(&body))
-        {
-            if had_session && status == StatusCode::BAD_REQUEST && is_about_session(&error) {
-                return session_lost();
+        let (is_ours, error) = match body.and_then(|body| Incoming::read(&body)) {
+            Some(Incoming::Answer { id: named, answer: Answer::Error(error) }) => {
+                (named == Some(id), Some(error))
             }
-            if named == Some(id) {
-                receive(Incoming::Answer { id: named, answer: Answer::Error(error) });
+            _ => (false, None),
+        };
+        match (status.as_u16(), error) {
+            (400, Some(error)) if BEFORE_DISPATCH.contains(&error.code) => {
+                Lost::NotSent(error.message)
             }
-        }
-        match status.as_u16() {
-            404 | 405 | 413 => Lost::Refused(status),
+            (400 | 404, Some(error)) if had_session && is_about_session(&error, is_ours) => {
+                Lost::NotSent(error.message)
+            }
+            // Some servers give a tool's own error a status to match, so the tool may have run.
+            (_, Some(error)) if is_ours => {
+                receive(Incoming::Answer { id: Some(id), answer: Answer::Error(error) });
+                Lost::Broke(format!("HTTP {status}"))
+            }
+            (404, _) if had_session => Lost::NotSent("it no longer knows the session".into()),
+            (404 | 405 | 413, _) => Lost::Refused(status),
             _ => Lost::Broke(format!("HTTP {status}")),
         }
     }
@@ -224,12 +243,14 @@ impl HttpLink {
     }
 }
 
-/// Servers that follow the JavaScript SDK's examples say with a 400, and not a 404, that they do
-/// not know a session.
-fn is_about_session(error: &RpcError) -> bool {
-    [-32000, RpcError::INVALID_REQUEST].contains(&error.code)
-        && error.message.to_lowercase().contains("session id")
-        || error.message == "Bad Request: Server not initialized"
+/// Whether an error says that the server does not know the session. One that names our request
+/// could be a tool's, about some session of its own, so that counts only in the words of the
+/// JavaScript SDK and its examples.
+fn is_about_session(error: &RpcError, names_our_request: bool) -> bool {
+    const KNOWN: [&str; 2] =
+        ["Bad Request: No valid session ID provided", "Bad Request: Server not initialized"];
+    KNOWN.contains(&&*error.message)
+        || !names_our_request && error.message.to_lowercase().contains("session")
 }
 
 fn media_type(response: &Response) -> String {

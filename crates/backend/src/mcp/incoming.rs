@@ -2,6 +2,7 @@
 
 use countersign_protocol::json;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -41,6 +42,7 @@ pub(super) enum Answer {
 
 #[derive(Deserialize)]
 struct Envelope<'a> {
+    jsonrpc: Option<IgnoredAny>,
     #[serde(borrow)]
     id: Option<&'a RawValue>,
     method: Option<String>,
@@ -70,7 +72,7 @@ impl Incoming {
     pub fn read(text: &[u8]) -> Option<Self> {
         let text = json::without_bom(text).trim_ascii();
         let envelope = serde_json::from_slice(text).ok().filter(|_| text.starts_with(b"{"));
-        let Some(Envelope { id, method, params, result, error }) = envelope else {
+        let Some(Envelope { jsonrpc, id, method, params, result, error }) = envelope else {
             return Self::salvage(text, text);
         };
         let id = id.and_then(parse);
@@ -81,8 +83,7 @@ impl Incoming {
                 (None, None) => Answer::Unreadable,
             };
             // Some servers log to their output in JSON, with members such as `id` and `error`.
-            let is_rpc =
-                contains(text, "\"jsonrpc\"") || id.is_some() && result.or(error).is_some();
+            let is_rpc = jsonrpc.is_some() || id.is_some() && result.or(error).is_some();
             return is_rpc.then(|| Self::Answer { id: id.as_ref().and_then(own_id), answer });
         };
         let params = params.and_then(parse).unwrap_or_default();
@@ -97,18 +98,20 @@ impl Incoming {
     pub fn salvage(start: &[u8], end: &[u8]) -> Option<Self> {
         let start = String::from_utf8_lossy(&start[..start.len().min(END_BYTES)]);
         let end = String::from_utf8_lossy(&end[end.len().saturating_sub(END_BYTES)..]);
-        let (before, _) = start.split_once("\"result\"").or(start.split_once("\"error\""))?;
+        let place = |member| start.find(member).unwrap_or(usize::MAX);
+        let (result_at, error_at) = (place("\"result\""), place("\"error\""));
+        let before = start.get(..result_at.min(error_at))?;
         let before = before.trim_start().strip_prefix('{').filter(|rest| !rest.contains('{'))?;
         let after =
             end.trim_end().strip_suffix('}').and_then(|rest| rest.rsplit(['}', ']']).next());
         let id = id_among(before).or_else(|| id_among(after.filter(|rest| !rest.contains('{'))?));
         let is_rpc = id.is_some() || before.contains("\"jsonrpc\"");
-        is_rpc.then_some(Self::Answer { id, answer: Answer::Unreadable })
+        let answer = match error_at < result_at {
+            true => Answer::Error(RpcError::internal("its error is too large, or is not JSON")),
+            false => Answer::Unreadable,
+        };
+        is_rpc.then_some(Self::Answer { id, answer })
     }
-}
-
-fn contains(text: &[u8], part: &str) -> bool {
-    text.windows(part.len()).any(|window| window == part.as_bytes())
 }
 
 /// The id among some members of an object.
@@ -155,6 +158,7 @@ mod tests {
             (br#"{"jsonrpc":"2.0","id":7,"method":"ping","params":{"result":NaN}}"#, None),
             (br#"{"level":"info","id":7}"#, None),
             (br#"{"level":"warn","error":"retrying"}"#, None),
+            (br#"{"level":20,"req":{"jsonrpc":"2.0","id":7}}"#, None),
             (b"Server running on stdio", None),
         ] {
             let found = Incoming::read(text).map(|message| match message {
@@ -168,10 +172,13 @@ mod tests {
     #[test]
     fn an_error_of_any_shape_or_size_is_an_error() {
         let huge = format!(r#"{{"code":1,"message":"no","data":{:?}}}"#, vec![0; MAX_VALUES]);
-        for (error, message) in
-            [(&*huge, "no"), (r#""no""#, r#""no""#), (r#"{"message":"no"}"#, "no")]
-        {
-            let text = format!(r#"{{"jsonrpc":"2.0","id":7,"result":null,"error":{error}}}"#);
+        for (error, message) in [
+            ("NaN", "its error is too large, or is not JSON"),
+            (&*huge, "no"),
+            (r#""no""#, r#""no""#),
+            (r#"{"message":"no"}"#, "no"),
+        ] {
+            let text = format!(r#"{{"jsonrpc":"2.0","id":7,"error":{error},"result":null}}"#);
             let Some(Incoming::Answer { answer: Answer::Error(error), .. }) =
                 Incoming::read(text.as_bytes())
             else {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use countersign_protocol::json;
+use countersign_protocol::json::{self, Size};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::connection::Connection;
@@ -19,6 +21,21 @@ const RECENT: Duration = Duration::from_secs(60);
 const LONGEST_TRUST: Duration = Duration::from_secs(600);
 const MAX_PAGES: usize = 1000;
 const MAX_TOOLS: usize = 10_000;
+/// The most JSON values in all of a server's tools.
+const MAX_VALUES: usize = 1_000_000;
+
+/// Each tool is parsed by itself, so that one that cannot be does not take the others with it.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    tools: Option<Vec<Box<RawValue>>>,
+    next_cursor: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
 
 #[derive(Clone)]
 pub(super) struct Listing {
@@ -47,20 +64,23 @@ impl Listing {
         let shared = &connection.peer.shared;
         let (began, epoch) = (Instant::now(), shared.tools_epoch.load(SeqCst));
         let (mut tools, mut left_out) = (ToolList::default(), BTreeSet::new());
-        let (mut params, mut cursors) = (json!({}), HashSet::new());
+        let (mut params, mut cursors, mut values) = (json!({}), HashSet::new(), 0);
         loop {
-            let page = read_page(connection, params).await?;
-            for definition in page["tools"].as_array().into_iter().flatten() {
+            let page = read_page(connection, params, &mut values).await?;
+            for definition in page.tools.iter().flatten() {
                 match read_tool(definition) {
                     Ok(tool) => tools.extend([tool]),
-                    Err(why) => _ = left_out.insert((definition["name"].to_string(), why)),
+                    Err(why) => {
+                        let named = serde_json::from_str::<Named>(definition.get());
+                        left_out.insert((named.map(|named| named.name).unwrap_or_default(), why));
+                    }
                 }
             }
             if tools.len() + left_out.len() > MAX_TOOLS || cursors.len() >= MAX_PAGES {
                 return Err(format!("it lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages"));
             }
             // Some servers end with an empty cursor, and some give the same one for ever.
-            let cursor = &page["nextCursor"];
+            let cursor = page.next_cursor.as_deref().and_then(parse).unwrap_or_default();
             if cursor.is_null() || cursor == "" || !cursors.insert(cursor.to_string()) {
                 break;
             }
@@ -77,24 +97,33 @@ impl Listing {
     }
 }
 
-async fn read_page(connection: &Connection, params: Value) -> Result<Value, String> {
+/// `values` counts the JSON values of all pages so far.
+async fn read_page(
+    connection: &Connection,
+    params: Value,
+    values: &mut usize,
+) -> Result<Page, String> {
     let has_tools = connection.greeting.capabilities.get("tools").is_some();
     let answer = connection.request("tools/list", params).await;
     let page = match answer.map_err(|lost| lost.describe(connection.peer.shared.timeout))? {
-        Answer::Result(page) => parse(&page),
-        Answer::Error(error) if error.code == RpcError::NO_METHOD && !has_tools => Some(json!({})),
+        Answer::Result(page) => {
+            *values += Size::of(page.get().as_bytes()).values;
+            (*values <= MAX_VALUES).then(|| serde_json::from_str(page.get()).ok()).flatten()
+        }
+        Answer::Error(error) if error.code == RpcError::NO_METHOD && !has_tools => {
+            Some(Page::default())
+        }
         Answer::Error(error) => return Err(error.message),
         Answer::Unreadable => None,
     };
     page.ok_or_else(|| "its list of tools is too large, or is not JSON".into())
 }
 
-fn read_tool(definition: &Value) -> Result<Tool, String> {
-    let tool: Tool = json::from_value(definition).map_err(|error| error.to_string())?;
+fn read_tool(definition: &RawValue) -> Result<Tool, String> {
+    let tool = json::parse::<Tool>(definition.get().as_bytes(), json::DEFAULT_MAX_DEPTH - 8);
+    let tool = tool.map_err(|error| error.to_string())?;
     if !tool.input_schema.is_object() {
         return Err("its `inputSchema` is not an object".into());
     }
-    json::check_value_depth(definition, json::DEFAULT_MAX_DEPTH - 8)
-        .map_err(|error| error.to_string())?;
     Ok(tool)
 }

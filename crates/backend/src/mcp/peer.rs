@@ -56,7 +56,6 @@ pub(super) struct Peer {
     state: Mutex<InFlight>,
 }
 
-#[derive(Default)]
 struct InFlight {
     answers: HashMap<u64, oneshot::Sender<Result<Answer, Lost>>>,
     /// The `subscriptions/listen` requests that have not been acknowledged yet.
@@ -76,13 +75,15 @@ pub(super) struct Pending {
 
 impl Peer {
     pub fn new(shared: Arc<Shared>, link: Link) -> Arc<Self> {
+        let (answers, acknowledgements) = Default::default();
+        let state = InFlight { answers, acknowledgements, routing: Routing::new(shared.timeout) };
         Arc::new(Self {
             shared,
             link,
             closed: CancellationToken::new(),
             is_stateless: false.into(),
             next_id: 0.into(),
-            state: Mutex::default(),
+            state: state.into(),
         })
     }
 
@@ -100,7 +101,7 @@ impl Peer {
     /// Ends a request, unless it has ended.
     pub fn settle(&self, id: u64, outcome: Result<Answer, Lost>) {
         let mut state = self.state.lock();
-        state.routing.end(id);
+        state.routing.end(id, Instant::now());
         if let Some(sender) = state.answers.remove(&id) {
             let _ = sender.send(outcome);
         }
@@ -266,7 +267,7 @@ impl Drop for Pending {
     fn drop(&mut self) {
         let mut state = self.peer.state.lock();
         state.acknowledgements.remove(&self.id);
-        state.routing.abandon(self.id, Instant::now() + self.peer.shared.timeout);
+        state.routing.abandon(self.id, Instant::now());
         if state.answers.remove(&self.id).is_some() && self.cancels {
             self.peer.cancel(self.id);
         }

@@ -6,62 +6,82 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::{CallContext, Listener};
 
-#[derive(Default)]
+/// A tenant and a name.
+type Caller = (String, String);
+
 pub(super) struct Routing {
+    /// For how long a server is taken to be at work on a call that has ended.
+    aftermath: Duration,
     /// The calls in flight, by request id. Listings and pings are not calls.
-    calls: HashMap<u64, Option<Arc<dyn Listener>>>,
-    /// Until when a call that was canceled or timed out may still be at work.
-    abandoned_until: Option<Instant>,
+    calls: HashMap<u64, CallContext>,
+    /// When a call was last canceled or timed out.
+    abandoned_at: Option<Instant>,
+    /// The last two callers whose calls have ended, each with when, the later first.
+    ended: [Option<(Caller, Instant)>; 2],
     served: Served,
 }
 
 /// Whom the connection has made calls for.
-#[derive(Default, PartialEq)]
+#[derive(PartialEq)]
 enum Served {
-    #[default]
     Nobody,
-    One((String, String)),
+    One(Caller),
     Several,
 }
 
 impl Routing {
+    pub fn new(aftermath: Duration) -> Self {
+        let (calls, abandoned_at, ended) = Default::default();
+        Self { aftermath, calls, abandoned_at, ended, served: Served::Nobody }
+    }
+
     pub fn begin(&mut self, id: u64, context: &CallContext) {
         match (&self.served, &context.caller) {
             (Served::Nobody, Some(caller)) => self.served = Served::One(caller.clone()),
             (Served::One(known), Some(caller)) if known == caller => {}
             _ => self.served = Served::Several,
         }
-        self.calls.insert(id, context.listener.clone());
+        self.calls.insert(id, context.clone());
     }
 
-    pub fn end(&mut self, id: u64) {
-        self.calls.remove(&id);
+    pub fn end(&mut self, id: u64, now: Instant) {
+        let Some(caller) = self.calls.remove(&id).and_then(|call| call.caller) else { return };
+        if self.ended[0].as_ref().is_some_and(|(last, _)| *last != caller) {
+            self.ended.swap(0, 1);
+        }
+        self.ended[0] = Some((caller, now));
     }
 
     /// Ends a call that has had no answer.
-    pub fn abandon(&mut self, id: u64, may_work_until: Instant) {
+    pub fn abandon(&mut self, id: u64, now: Instant) {
         if self.calls.remove(&id).is_some() {
-            self.abandoned_until = Some(may_work_until);
+            self.abandoned_at = Some(now);
         }
     }
 
     pub fn listener(&self, id: u64) -> Option<Arc<dyn Listener>> {
-        self.calls.get(&id)?.clone()
+        self.calls.get(&id)?.listener.clone()
     }
 
-    /// Who answers a request for sampling or elicitation. A server asks only during the call that
-    /// needs the answer, so an unlabelled request belongs to the only call in flight.
+    /// Who answers a request for sampling or elicitation. An unlabelled one belongs to the only
+    /// call in flight, unless the server may still be at work on another's.
     pub fn for_question(&self, stream: Option<u64>, now: Instant) -> Option<Arc<dyn Listener>> {
-        let is_only = self.calls.len() == 1 && self.abandoned_until.is_none_or(|until| until < now);
-        self.listener(stream.or_else(|| self.calls.keys().next().copied().filter(|_| is_only))?)
+        if let Some(id) = stream {
+            return self.listener(id);
+        }
+        let only = self.calls.values().next().filter(|_| self.calls.len() == 1)?;
+        let others =
+            self.ended.iter().flatten().filter(|(who, _)| Some(who) != only.caller.as_ref());
+        let mut ends = others.map(|(_, at)| at).chain(&self.abandoned_at);
+        only.listener.clone().filter(|_| ends.all(|at| now > *at + self.aftermath))
     }
 
-    /// Who gets a log message. A server may log of a call long after it has answered, so an
-    /// unlabelled message is dropped once the connection has served a second caller.
+    /// Who gets a log message. A server may log of a call at any later time, so an unlabelled
+    /// message is dropped once the connection has served a second caller.
     pub fn for_log(&self, stream: Option<u64>, now: Instant) -> Option<Arc<dyn Listener>> {
         self.for_question(stream, now)
             .filter(|_| stream.is_some() || self.served != Served::Several)
@@ -70,12 +90,12 @@ impl Routing {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use serde_json::Value;
 
     use super::*;
     use crate::{RpcError, Wants};
+
+    const MINUTE: Duration = Duration::from_secs(60);
 
     struct Deaf;
 
@@ -101,7 +121,7 @@ mod tests {
 
     #[test]
     fn an_unlabelled_message_goes_only_where_no_other_call_can_have_caused_it() {
-        let (mut routing, now) = (Routing::default(), Instant::now());
+        let (mut routing, now) = (Routing::new(MINUTE), Instant::now());
         let routed = |routing: &Routing, stream, at| {
             (routing.for_question(stream, at).is_some(), routing.for_log(stream, at).is_some())
         };
@@ -112,20 +132,32 @@ mod tests {
         assert_eq!(routed(&routing, None, now), (false, false));
         assert_eq!(routed(&routing, Some(2), now), (true, true));
 
-        let later = now + Duration::from_secs(60);
-        routing.abandon(1, later);
+        let later = now + MINUTE;
+        routing.abandon(1, now);
         assert_eq!(routed(&routing, Some(1), now), (false, false));
         assert_eq!(routed(&routing, None, later), (false, false));
         assert_eq!(routed(&routing, None, later + Duration::from_secs(1)), (true, false));
     }
 
     #[test]
+    fn a_question_may_still_be_for_another_callers_call_that_has_ended() {
+        let (mut routing, now) = (Routing::new(MINUTE), Instant::now());
+        for (id, name) in [(1, "ann"), (2, "bob"), (3, "bob")] {
+            routing.begin(id, &call_by(name));
+            routing.end(id, now);
+        }
+        routing.begin(4, &call_by("bob"));
+        assert!(routing.for_question(None, now + MINUTE).is_none());
+        assert!(routing.for_question(None, now + 2 * MINUTE).is_some());
+    }
+
+    #[test]
     fn a_read_of_the_gates_own_counts_as_another_callers() {
-        let (mut routing, now) = (Routing::default(), Instant::now());
+        let (mut routing, now) = (Routing::new(MINUTE), Instant::now());
         routing.begin(1, &CallContext::default());
         routing.begin(2, &call_by("ann"));
         assert!(routing.for_question(None, now).is_none());
-        routing.end(1);
+        routing.end(1, now);
         assert!(routing.for_question(None, now).is_some() && routing.for_log(None, now).is_none());
     }
 }

@@ -28,14 +28,23 @@ async fn write(gate: &Gate, input: Value) -> Task {
 #[tokio::test]
 async fn a_stdio_server_that_exits_at_an_unknown_method_or_ignores_it_works() {
     let unknown = r#"body='"error":{"code":-32601,"message":"no such method"}' ;;"#;
+    let odd_tool = r#""tools":[{"name":"odd","description":"\ud83d","inputSchema":{}},{"#;
     for reaction in [r#"[ -z "$id" ] || exit 1 ;;"#, "continue ;;"] {
         let mut gate = Gate::configure(
-            "[mcp.bell]\ncommand = ['sh', 'server.sh']\n[skills.ring]\nmcp = 'bell'\ntool = 'ring'",
+            "[mcp.bell]\ncommand = ['sh', 'server.sh']\nexpose = true\n\
+             [skills.ring]\nmcp = 'bell'\ntool = 'ring'",
         );
         let script = include_str!("stdio_server.sh");
         assert!(script.contains(unknown));
-        gate.write("server.sh", &script.replace(unknown, reaction));
+        gate.write(
+            "server.sh",
+            &script.replace(unknown, reaction).replace(r#""tools":[{"#, odd_tool),
+        );
         gate.restart().await;
+        let mut guest = Guest::stateless(&gate, "monitor");
+        guest.url = guest.url.replace("shop", "bell");
+        assert_eq!(guest.names("tools").await, ["ring", "listen"]);
+        assert_eq!(guest.rpc("prompts/list", json!({})).await["error"]["code"], -32601);
         assert_completed(&gate.approve_and_wait(&gate.ask(json!({})).await).await);
     }
 }
@@ -188,6 +197,33 @@ async fn a_call_that_is_turned_away_did_not_run_and_counts_for_nothing() {
         (Failed, "OUTCOME_UNKNOWN", "unknown")
     );
     assert_eq!(shop.calls(), 0);
+}
+
+#[tokio::test]
+async fn no_answer_that_could_come_from_the_tool_makes_the_call_run_again() {
+    let (shop, gate) = running("").await;
+    let not_found = json!({ "code": -32000, "message": "Session not found" });
+    for (calls, input, expected) in [
+        (1, json!({ "status": 404, "error": not_found }), (Failed, "TOOL_ERROR", "yes")),
+        (2, json!({ "status": 400, "error": not_found }), (Failed, "TOOL_ERROR", "yes")),
+        (
+            3,
+            json!({ "result": { "resultType": "input_required" } }),
+            (Failed, "OUTCOME_UNKNOWN", "unknown"),
+        ),
+    ] {
+        assert_eq!((ending(&write(&gate, input).await), shop.calls()), (expected, calls));
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_refuses_pings_can_make_changes_and_keeps_its_session_once_that_is_known() {
+    let (shop, gate) = running("").await;
+    shop.state.lock().refuses_pings = true;
+    assert_completed(&write(&gate, json!({})).await);
+    let sessions = shop.received("initialize").len();
+    assert_completed(&write(&gate, json!({})).await);
+    assert_eq!((shop.calls(), shop.received("initialize").len()), (2, sessions));
 }
 
 #[tokio::test]

@@ -49,7 +49,7 @@ impl Approvals {
             .current_votes()
             .any(|cast| cast.vote.channel == Channel::Agent && cast.vote.by == name);
         let is_asked = !has_answered
-            && supervisor.decides(&case.outline.skill)
+            && supervisor.decides(&case.outline)
             && Quorum::of_waiting(roster, &case).wants(&voter);
         let is_own_request = roster.is_same_person(&voter.identity, &case.requester);
         Ok(is_asked.then_some(PendingReview { head, is_own_request, case }))

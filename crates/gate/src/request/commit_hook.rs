@@ -82,8 +82,7 @@ fn tell_followers(
     let (task_id, tenant) = (&write.head.id, &write.head.owner.tenant);
     let notifiers = gate.notifier_tenants.iter().filter(|(_, theirs)| *theirs == tenant);
     let agents = rules.roster.supervisors.iter().filter(|(_, agent)| {
-        agent.identity.tenant() == tenant
-            && case.is_some_and(|case| agent.decides(&case.outline.skill))
+        agent.identity.tenant() == tenant && case.is_some_and(|case| agent.decides(&case.outline))
     });
     let followers = notifiers
         .map(|(name, _)| name.clone())

@@ -9,7 +9,7 @@ use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::profile::{SkillProfile, is_known, stands_for};
+use super::profile::{SkillProfile, is_known, names_skill};
 use super::seats::Seats;
 use crate::model::{ConfigError, Ending, Reason, Span, suggest};
 
@@ -154,7 +154,7 @@ impl Guard {
 
     pub fn counts(&self, skill: &SkillProfile) -> bool {
         match &self.skills {
-            Some(names) => names.iter().any(|name| stands_for(name, &skill.id)),
+            Some(names) => names.iter().any(|name| names_skill(name, &skill.id, &skill.backend)),
             None => !skill.read_only,
         }
     }

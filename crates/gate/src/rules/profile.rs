@@ -20,6 +20,12 @@ pub fn stands_for(name: &str, skill_id: &str) -> bool {
     name == skill_id || rest.is_some_and(|rest| rest.starts_with(['.', '/']))
 }
 
+/// The same for a skill on this backend. `NAME.*` leaves out a skill of another backend, whatever
+/// its id.
+pub(crate) fn names_skill(name: &str, skill_id: &str, backend: &str) -> bool {
+    stands_for(name, skill_id) && name.strip_suffix(".*").is_none_or(|named| named == backend)
+}
+
 /// Whether a name in the config is one of the `known` ones. Those include `NAME.*` for each exposed
 /// backend, which stands for tools that it may have later too.
 pub fn is_known(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> bool {

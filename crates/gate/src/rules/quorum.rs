@@ -84,7 +84,7 @@ fn entitled_voter(roster: &Roster, case: &Case, cast: &CastVote) -> Option<Voter
     let identity = match vote.channel {
         Channel::Agent => {
             let supervisor = roster.supervisors.get(&vote.by)?;
-            supervisor.decides(&case.outline.skill).then(|| supervisor.identity.clone())?
+            supervisor.decides(&case.outline).then(|| supervisor.identity.clone())?
         }
         _ if vote.decision == Decision::Escalate => return None,
         _ => roster.rights_today(identity).filter(|today| today.has_scope(APPROVE_SCOPE))?,

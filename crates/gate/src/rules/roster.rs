@@ -6,7 +6,8 @@ use countersign_trust::{Identity, Oidc, oidc};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::profile::stands_for;
+use super::profile::names_skill;
+use crate::model::Plan;
 
 /// Lets its holder decide the requests that ask one of its groups.
 pub const APPROVE_SCOPE: &str = "approve";
@@ -41,8 +42,8 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub(crate) fn decides(&self, skill_id: &str) -> bool {
-        self.skills.iter().any(|name| stands_for(name, skill_id))
+    pub(crate) fn decides(&self, plan: &Plan) -> bool {
+        self.skills.iter().any(|name| names_skill(name, &plan.skill, &plan.server))
     }
 }
 

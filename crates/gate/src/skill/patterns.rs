@@ -24,9 +24,13 @@ impl Patterns {
         self.0.iter().any(|pattern| pattern.pattern_chars().iter().copied().eq(name.chars()))
     }
 
-    /// Whether they cover a URI or a name, as it is written or as a server may decode it.
+    /// Whether they cover a URI or a name, as it is written or as a server may read it.
     pub fn hide(&self, target: &str) -> bool {
-        self.cover(target) || self.cover(&decoded(target))
+        let normal = Url::parse(target).ok();
+        let mut forms = [target].into_iter().chain(
+            normal.iter().flat_map(|url| [url.as_str(), url.as_str().trim_end_matches('/')]),
+        );
+        forms.any(|form| self.cover(form) || self.cover(&decoded(form)))
     }
 
     /// Whether they could cover some URI that this template stands for, judged by how each begins.
@@ -45,16 +49,25 @@ fn decoded(uri: &str) -> Cow<'_, str> {
 
 /// Refuses a URI that a server would take for another, such as one with `..` in its path. It would
 /// otherwise slip past `hide`, and past a rule about the resource that it leads to.
-pub(super) fn check_normal_form(target: &str) -> Result<(), String> {
-    let Some(normal) = Url::parse(target).ok().filter(|_| target.contains(":/")) else {
-        return Ok(());
+pub(super) fn check_normal_form(uri: &str) -> Result<(), String> {
+    let is_needless = |code: &str| {
+        let byte = code.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok());
+        byte.is_some_and(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
     };
-    let (written, normal) = (decoded(target), decoded(normal.as_str()));
-    let climbs = written.split(['/', '\\']).any(|step| step == "..");
-    if climbs || written.trim_end_matches('/') != normal.trim_end_matches('/') {
-        return Err("the URI is not in its normal form; write it as the server lists it".into());
-    }
-    Ok(())
+    let written = decoded(uri);
+    // Servers list hosts with capitals, as in `file://README.md`.
+    let is_same = |normal: Url| {
+        let (read, scheme) = (decoded(normal.as_str()), normal.scheme());
+        uri.starts_with(scheme)
+            && written.trim_end_matches('/').eq_ignore_ascii_case(read.trim_end_matches('/'))
+    };
+    let is_normal = !uri.contains(char::is_control)
+        && !uri.split('%').skip(1).any(is_needless)
+        && !written.split(['/', '\\']).any(|step| step == "..")
+        && Url::parse(uri).map_or(true, is_same);
+    is_normal
+        .then_some(())
+        .ok_or("the URI is not in its normal form; write it as the server lists it".into())
 }
 
 #[cfg(test)]
@@ -70,22 +83,28 @@ mod tests {
     }
 
     #[test]
-    fn no_other_spelling_reaches_a_hidden_resource() {
-        let hidden = Patterns::new(&["file:///keys/*".into()]);
-        let is_let_through = |uri| !hidden.hide(uri) && check_normal_form(uri).is_ok();
+    fn a_uri_that_a_server_would_take_for_another_is_refused() {
         for uri in [
-            "file:///keys/a",
             "file:///%6beys/a",
             "file:///site/../keys/a",
-            "file:///site/%2e%2e%2fkeys/a",
+            "file:///site/..%2fkeys/a",
             "FILE:///keys/a",
             "file://localhost/keys/a",
             " file:///keys/a",
+            "file:keys/a",
+            "doc:\t///keys/a",
         ] {
-            assert!(!is_let_through(uri), "{uri}");
+            assert!(check_normal_form(uri).is_err(), "{uri}");
         }
-        for uri in ["file:///site/a b", "file:///site/%C3%A9", "https://a.example", "Note: today"] {
-            assert!(is_let_through(uri), "{uri}");
+        for uri in ["file:///a b", "file:///%C3%A9", "https://a.example", "file://README.md", "a"] {
+            assert_eq!(check_normal_form(uri), Ok(()), "{uri}");
         }
+    }
+
+    #[test]
+    fn a_hidden_resource_is_hidden_in_each_spelling_that_is_let_through() {
+        let hidden = Patterns::new(&["file:///my keys/*".into(), "file://keys.md".into()]);
+        let uris = ["file:///my%20keys/a", "file:///my keys%2Fa", "file://KEYS.md", "file:///site"];
+        assert_eq!(uris.map(|uri| hidden.hide(uri)), [true, true, true, false]);
     }
 }

@@ -8,19 +8,27 @@ use countersign_backend::mcp::wire;
 use countersign_trust::Identity;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::context::{Context, Shared};
+use crate::context::{Context, LONGEST_WAIT, Shared};
 use crate::lines::{Key, Line, News, key};
 use crate::session::severity;
 
-fn request_key(caller: &Identity, session_id: &str, request_id: &Value) -> Key {
-    key(caller, format!("{session_id} {request_id}"))
+fn request_key(caller: &Identity, server: &str, session_id: &str, request_id: &Value) -> Key {
+    key(caller, format!("{server} {session_id} {request_id}"))
 }
 
 /// Acts on a `notifications/cancelled`. A caller can cancel only a request of its own session.
-pub(crate) fn cancel(shared: &Shared, caller: &Identity, session_id: &str, request_id: &Value) {
-    if let Some(request) = shared.in_flight.lock().get(&request_key(caller, session_id, request_id))
+pub(crate) fn cancel(
+    shared: &Shared,
+    caller: &Identity,
+    server: &str,
+    session_id: &str,
+    request_id: &Value,
+) {
+    if let Some(request) =
+        shared.in_flight.lock().get(&request_key(caller, server, session_id, request_id))
     {
         request.cancel();
     }
@@ -32,6 +40,8 @@ pub(super) struct InFlight<'a> {
     server: &'a str,
     key: Key,
     canceled: Arc<CancellationToken>,
+    /// When it stops waiting for a task.
+    pub deadline: Instant,
     /// The least severity of the log messages that the client wants, once that has been looked up.
     level: Option<usize>,
     /// The questions that have been sent to it.
@@ -60,9 +70,14 @@ impl<'a> InFlight<'a> {
     pub fn new(context: &'a Context, server: &'a str) -> Self {
         let Context { shared, caller, request, .. } = context;
         let (key, canceled) =
-            (request_key(caller, &request.session_id, &request.id), Arc::default());
+            (request_key(caller, server, &request.session_id, &request.id), Arc::default());
         shared.in_flight.lock().insert(key.clone(), Arc::clone(&canceled));
-        Self { context, server, key, canceled, level: None, asked: HashSet::new() }
+        let deadline = Instant::now() + LONGEST_WAIT;
+        Self { context, server, key, canceled, deadline, level: None, asked: HashSet::new() }
+    }
+
+    pub fn is_canceled(&self) -> bool {
+        self.canceled.is_cancelled()
     }
 
     pub async fn wait<T>(

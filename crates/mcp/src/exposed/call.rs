@@ -9,21 +9,23 @@ use countersign_backend::{CallContext, RpcError, Wants};
 use countersign_gate::agent::OfferedSkill;
 use countersign_gate::proxy::{Document, ExposedServer, PermittedRead, has_begun};
 use countersign_protocol::{Error, TaskState, is_up_to_caller, new_id};
-use countersign_trust::Identity;
+use countersign_trust::{Identity, digest};
 use futures_util::FutureExt;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::attend::{Attendance, InFlight, Waited};
 use super::result;
-use crate::context::{Context, LONGEST_WAIT, Read};
-use crate::lines::key;
+use crate::context::{Context, Read};
+use crate::lines::{Key, key};
 use crate::opening::{Opened, open, unusable};
-use crate::reply::{Failure, Outcome, as_tool_error};
+use crate::reply::{Failure, Outcome, as_tool_error, tool_error};
 use crate::{repeats, tasks};
 
 /// How long a stateless client that has hung up has to send its call again.
 const REJOIN_GRACE: Duration = Duration::from_secs(5);
+/// How long a change waits for its tool's present schema, before it goes by the last.
+const LISTING_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a read's result is kept for a stateless client that has gone to get answers.
 const PARKED_LIFE: Duration = Duration::from_secs(30);
 
@@ -34,7 +36,11 @@ pub(super) fn who(caller: &Identity) -> (String, String) {
 pub(super) async fn tool(context: &Arc<Context>, server: &ExposedServer) -> Outcome {
     let Context { caller, request, http, .. } = &**context;
     let (name, input) = (request.text("name")?, request.arguments()?);
-    let skill = match server.tool(caller, name).await {
+    let in_flight = InFlight::new(context, server.name());
+    let Ok(found) = timeout_at(in_flight.deadline, server.tool(caller, name)).await else {
+        return Ok(tool_error("The MCP server has not listed its tools in time. Nothing ran."));
+    };
+    let skill = match found {
         Ok(skill) => skill.ok_or_else(|| RpcError::invalid_params("there is no such tool"))?,
         Err(refusal) => return Err(context.refuse(refusal).await.into()),
     };
@@ -51,7 +57,7 @@ pub(super) async fn tool(context: &Arc<Context>, server: &ExposedServer) -> Outc
             }
         }
     }
-    call(context, server, &skill, input, true).await.unwrap_or_else(as_tool_error)
+    call(context, server, in_flight, &skill, input, true).await.unwrap_or_else(as_tool_error)
 }
 
 pub(super) async fn document(
@@ -75,7 +81,10 @@ pub(super) async fn document(
         }
     };
     match server.document(caller, kind, target) {
-        Ok(skill) => call(context, server, &skill.ok_or(absent)?, input, false).await?,
+        Ok(skill) => {
+            let in_flight = InFlight::new(context, server.name());
+            call(context, server, in_flight, &skill.ok_or(absent)?, input, false).await?
+        }
         Err(refusal) => Err(context.refuse(refusal).await.into()),
     }
 }
@@ -84,24 +93,29 @@ pub(super) async fn document(
 async fn call(
     context: &Arc<Context>,
     server: &ExposedServer,
+    mut in_flight: InFlight<'_>,
     skill: &OfferedSkill,
     input: Value,
     is_tool: bool,
 ) -> Result<Outcome, Error> {
     let Context { shared, caller, request, outlet, .. } = &**context;
-    let mut in_flight = InFlight::new(context, server.name());
     let wants = request.wants(outlet.is_some());
     if request.is_stateless && wants.logs {
         server.enable_logs(caller).await;
     }
     let Some(permitted) = server.permit_read(caller, skill, &input).map_err(unusable)? else {
-        server.catch_up(skill).await;
+        let _ = timeout(LISTING_PATIENCE, server.catch_up(skill)).await;
+        if in_flight.is_canceled() {
+            return Ok(Err(Failure::NoAnswer));
+        }
         return Box::pin(as_task(context, in_flight, skill, &input, wants, is_tool)).await;
     };
+    // A parked read is found only by the call that it is for.
+    let parked_key = |line_id: &str| key(caller, digest::of(&(line_id, skill.id(), &input)));
     let parked = request.params["requestState"].as_str().and_then(|line_id| {
         Some((
             shared.lines.find(caller, line_id)?,
-            shared.parked.lock().remove(&key(caller, line_id))?,
+            shared.parked.lock().remove(&parked_key(line_id))?,
         ))
     });
     let (mut attendance, mut read) = match parked {
@@ -112,7 +126,7 @@ async fn call(
     Ok(match in_flight.wait(&mut attendance, &mut read).await {
         Waited::Done(answer) => result::of_answer(answer?, is_tool),
         Waited::Asked(questions) => {
-            park(context, attendance, read);
+            park(context, parked_key(attendance.line.id()), attendance, read);
             Ok(questions)
         }
         Waited::Canceled => Err(Failure::NoAnswer),
@@ -128,8 +142,8 @@ fn begin_read(context: &Context, permitted: PermittedRead, wants: Wants) -> (Att
 }
 
 /// Keeps a read going while its client is away.
-fn park(context: &Context, Attendance { line, .. }: Attendance, read: Read) {
-    let (shared, key) = (context.shared.clone(), key(&context.caller, line.id()));
+fn park(context: &Context, key: Key, Attendance { line, .. }: Attendance, read: Read) {
+    let shared = context.shared.clone();
     let (reading, result) = read.remote_handle();
     shared.parked.lock().insert(key.clone(), result.boxed());
     context.engine().spawn(async move {
@@ -149,7 +163,7 @@ async fn as_task(
     is_tool: bool,
 ) -> Result<Outcome, Error> {
     let Context { shared, caller, request, .. } = &**context;
-    let (deadline, gets_task) = (Instant::now() + LONGEST_WAIT, is_tool && request.takes_tasks());
+    let (deadline, gets_task) = (in_flight.deadline, is_tool && request.takes_tasks());
     if gets_task {
         (wants.progress, wants.logs) = (false, false);
     }

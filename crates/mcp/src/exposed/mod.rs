@@ -69,6 +69,9 @@ async fn set_level(context: &Context, server: &ExposedServer) -> Outcome {
     let level = &context.request.params["level"];
     severity(level)
         .ok_or_else(|| RpcError::invalid_params("`level` is not one of MCP's levels"))?;
+    if !server.is_open_to(&context.caller) {
+        return Ok(json!({}));
+    }
     let session = context.session(server.name());
     session.change(|set| std::mem::replace(&mut set.level, level.clone()) != *level).await?;
     server.enable_logs(&context.caller).await;

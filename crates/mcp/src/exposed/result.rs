@@ -48,7 +48,12 @@ pub(super) fn of_task(context: &Context, task: &Task, is_tool: bool) -> Outcome 
         (_, Answer::Problem(text)) => text,
         (_, own) => return of_answer(own, is_tool),
     };
-    problem(context, task, text, stated_ran(&task.status).unwrap_or("no"), is_tool)
+    let implied = match task.status.state {
+        TaskState::Completed => "yes",
+        TaskState::Canceled | TaskState::InputRequired | TaskState::Rejected => "no",
+        _ => "unknown",
+    };
+    problem(context, task, text, stated_ran(&task.status).unwrap_or(implied), is_tool)
 }
 
 /// For a task that has outlasted its call's wait.

@@ -44,7 +44,9 @@ pub async fn run(link: Link, is_exposed: bool) -> Result {
     let relay = Arc::new(Relay { link, is_exposed, stdout, headers: Mutex::default() });
     relay.set_header(wire::SESSION_HEADER, &new_session_id(&Value::Null));
     let (mut stdin, mut requests) = (BufReader::new(tokio::io::stdin()), JoinSet::new());
-    let (mut listens, mut changes) = (HashMap::<String, AbortHandle>::new(), JoinSet::new());
+    // The requests that a cancel ends here, by hanging up. `/mcp` must not go on to hand over a
+    // result that the client will discard.
+    let (mut abortable, mut changes) = (HashMap::<String, AbortHandle>::new(), JoinSet::new());
     loop {
         let mut line = Vec::new();
         let mut limited = (&mut stdin).take(MAX_MESSAGE_BYTES as u64);
@@ -79,20 +81,25 @@ pub async fn run(link: Link, is_exposed: bool) -> Result {
                 }
             }
             "subscriptions/listen" => {
-                listens.insert(
+                abortable.insert(
                     id,
                     changes.spawn(async move { _ = relay.pass_on(line, message).await }),
                 );
             }
-            method => {
-                let canceled =
-                    (method == wire::CANCELLED).then(|| message["params"]["requestId"].to_string());
-                canceled.and_then(|id| listens.remove(&id)).inspect(AbortHandle::abort);
-                requests.spawn(async move { relay.pass_on(line, message).await });
+            wire::CANCELLED
+                if let Some(request) =
+                    abortable.remove(&message["params"]["requestId"].to_string()) =>
+            {
+                request.abort();
+            }
+            _ => {
+                let request = requests.spawn(async move { relay.pass_on(line, message).await });
+                abortable.retain(|_, request| !request.is_finished());
+                abortable.extend((!is_exposed).then_some((id, request)));
             }
         }
     }
-    let _ = timeout(LAST_ANSWERS, requests.join_all()).await;
+    let _ = timeout(LAST_ANSWERS, async { while requests.join_next().await.is_some() {} }).await;
     Ok(())
 }
 
@@ -127,6 +134,10 @@ impl Relay {
         let Err(trouble) = passed else { return true };
         let problem = match trouble {
             Trouble::NotTaken(why) => why,
+            Trouble::Broke(how) if self.is_exposed => format!(
+                "the gate did not answer, and the call may have run. The same call again rejoins a \
+                 request that is still open; check first if a second run would do harm: {how}"
+            ),
             Trouble::Broke(how) => format!(
                 "the gate did not answer, so make the same call again now, which finds the request \
                  if it arrived: {how}"

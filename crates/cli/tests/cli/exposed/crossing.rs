@@ -81,7 +81,11 @@ async fn what_names_no_call_is_dropped_or_refused_unless_only_one_can_have_cause
     shop.release();
     assert!(said(&anns.rest().await).is_empty());
 
-    let mut bobs = bob.begin("tools/call", unlabelled(json!({ "ask": ELICIT }))).await;
+    // Ann's call has ended, and the server could still be at work on it.
+    let late = bob.rpc("tools/call", unlabelled(json!({ "ask": ELICIT }))).await;
+    assert_eq!(late["result"]["structuredContent"]["error"]["message"], *refusal);
+
+    let mut bobs = bob.begin("tools/call", call("look", json!({ "ask": ELICIT }))).await;
     let question = bobs.next().await.unwrap();
     ann.tell(json!({ "id": question["id"], "result": { "action": "accept" } })).await;
     bob.tell(json!({ "id": question["id"], "result": { "action": "decline" } })).await;

@@ -3,6 +3,7 @@
 
 mod crossing;
 mod reads;
+mod relay;
 mod seeing;
 pub mod tasks;
 mod waiting;

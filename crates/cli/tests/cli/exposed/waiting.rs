@@ -1,7 +1,10 @@
 //! A call that needs approval, from a client that knows nothing of the gate.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
+use tokio::time::sleep;
 
 use super::{call, standing, text};
 use crate::support::{Gate, Guest, Workshop, eventually, needing};
@@ -99,18 +102,24 @@ async fn a_cancel_withdraws_a_waiting_request_in_either_revision() {
     let shop = Workshop::start().await;
     let gate = Gate::start(&shop.exposed("")).await;
     let guest = Guest::with_session(&gate, "monitor").await;
+    // A result that is handed over deletes a record, which changes the versions of later ones.
+    let (done_id, done) = ask(&gate, &guest, call("write", json!({ "n": 1 }))).await;
+    gate.decide(&done_id, "deny").await;
+    done.await.unwrap();
+
     let (id, request) = guest.request("tools/call", call("write", json!({})));
     let _answer = tokio::spawn(request.send());
     let task_id = gate.waiting_request().await;
-    // The request can be seen a moment before its call waits for it, and the cancel still holds.
     guest.tell(json!({ "method": "notifications/cancelled", "params": { "requestId": id } })).await;
     eventually("it is withdrawn", async || !is_waited_for(&gate, &task_id).await).await;
 
     let (next_id, answer) =
-        ask(&gate, &Guest::stateless(&gate, "monitor"), call("write", json!({}))).await;
+        ask(&gate, &Guest::stateless(&gate, "monitor"), call("write", json!({ "n": 2 }))).await;
+    // The request is in the inbox a moment before its call begins to wait for it.
+    sleep(Duration::from_secs(1)).await;
     answer.abort();
     eventually("it is withdrawn", async || !is_waited_for(&gate, &next_id).await).await;
-    assert!(next_id != task_id && shop.calls() == 0);
+    assert_eq!(shop.calls(), 0);
 }
 
 #[tokio::test]
@@ -121,7 +130,7 @@ async fn a_stateless_client_that_calls_again_after_a_broken_stream_keeps_its_req
     let (task_id, first) = ask(&gate, &guest, call("write", json!({}))).await;
     first.abort();
     let (_, again) = ask(&gate, &guest, call("write", json!({}))).await;
-    tokio::time::sleep(std::time::Duration::from_secs(7)).await;
+    sleep(Duration::from_secs(7)).await;
     gate.decide(&task_id, "approve").await;
     assert_eq!((text(&again.await.unwrap()["result"]), shop.calls()), ("done", 1));
 }

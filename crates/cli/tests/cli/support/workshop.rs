@@ -3,7 +3,7 @@
 //!
 //! | Argument | The server |
 //! |---|---|
-//! | `status` | Answers with this HTTP status, and does nothing |
+//! | `status` | Answers with this HTTP status, and does nothing unless there is an `error` too |
 //! | `log` | Logs this at the levels debug and error, and reports it as progress |
 //! | `hold` | Waits for [`Workshop::release`] |
 //! | `ask` | Sends this method to the client, and returns its response as the structured result |
@@ -46,6 +46,8 @@ pub struct Contents {
     pub session: u32,
     /// Whether it drops the session just before the next call.
     pub forgets_at_call: bool,
+    /// Whether it answers `ping` with HTTP 405.
+    pub refuses_pings: bool,
     /// The requests and notifications that it has acted on.
     received: Vec<Value>,
     streams: Vec<Events>,
@@ -214,8 +216,17 @@ async fn handle(
         if headers.get("mcp-session-id").is_some_and(|sent| *sent != session) {
             return StatusCode::NOT_FOUND.into_response();
         }
+        if method == "ping" && state.refuses_pings {
+            return StatusCode::METHOD_NOT_ALLOWED.into_response();
+        }
         if let Some(status) = message["params"]["arguments"]["status"].as_u64() {
-            return StatusCode::from_u16(status as u16).unwrap().into_response();
+            let status = StatusCode::from_u16(status as u16).unwrap();
+            let Some(error) = message["params"]["arguments"].get("error") else {
+                return status.into_response();
+            };
+            state.received.push(message.clone());
+            return (status, Json(json!({ "jsonrpc": "2.0", "id": id, "error": error })))
+                .into_response();
         }
         if let Some(question) = id.as_str().and_then(|id| state.questions.remove(id)) {
             question.send(message.clone()).unwrap();

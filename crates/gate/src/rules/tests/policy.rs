@@ -7,6 +7,7 @@ use super::scene::ALLOW;
 use crate::model::{Plan, Reason, TargetNames};
 use crate::rules::SkillProfile;
 use crate::rules::policy::{Forecast, KnownNames, Policy, PolicyAnswer, Question};
+use crate::rules::profile::{is_known, names_skill};
 
 fn names() -> KnownNames<'static> {
     KnownNames {
@@ -229,5 +230,30 @@ fn a_rule_that_quotes_an_id_is_about_the_name() {
         let answer = ask(source, &plan, Some(&target_names));
         assert_eq!(answer.seats.unwrap().to_string(), "1 of sre");
         assert_eq!(answer.rules, ["line 1"]);
+    }
+}
+
+#[test]
+fn a_backends_wildcard_covers_its_own_skills_and_no_others() {
+    let known = ["scale", "files.*"];
+    for (name, expected) in [
+        ("files.write", true),
+        ("files.a.b/c", true),
+        ("files/resources", true),
+        ("files.*", true),
+        ("files.read_*", false),
+        ("files/other", false),
+        ("files", false),
+        ("filesystem.write", false),
+    ] {
+        assert_eq!(is_known(name, known), expected, "{name}");
+    }
+    let holder = Identity::new("ann").with_scopes(["skill:files.*"]);
+    for is_grouped in [true, false] {
+        let (id, backend) =
+            ("files.write".into(), if is_grouped { "files" } else { "other" }.into());
+        let skill = SkillProfile { id, backend, is_grouped, ..SkillProfile::default() };
+        assert_eq!(skill.is_open_to(&holder), is_grouped);
+        assert_eq!(names_skill("files.*", &skill.id, &skill.backend), is_grouped);
     }
 }
