@@ -103,6 +103,8 @@ async fn trusted_hints_are_written_out_by_name_and_the_policy_lets_those_run() {
     user.init("import --trust-hints claude.json").await;
     assert!(user.home.read("countersign.toml").ends_with("read_only = [\n    \"look\",\n]\n"));
     assert_eq!(shop.calls(), 0);
+    let strict = serde_json::from_str::<Value>(&user.home.read("claude.countersign.json"));
+    assert!(strict.unwrap()["mcpServers"]["shop"]["url"].is_null(), "plain JSON stays plain");
     let _gate = user.start_gate().await;
     let chat = Chat { url: format!("{}/mcp/shop", user.home.url), ..user.chat() };
     assert_eq!(chat.result("look", json!({})).await["content"][0]["text"], "done");

@@ -151,6 +151,16 @@ async fn any_servers_tools_are_gated_in_four_commands_whatever_they_say_of_thems
 }
 
 #[tokio::test]
+async fn the_read_only_line_that_init_suggests_takes_effect_under_its_policy() {
+    let (tools, mut user) = (Tools::start().await, NewUser::new(&[]));
+    user.init(&format!("mcp --url {}", tools.url)).await;
+    user.home.edit_config("# read_only = true", "read_only = true");
+    let (_gate, chat) = (user.start_gate().await, user.chat());
+    assert_eq!(chat.call("tools_wipe", json!({})).await["state"], "completed");
+    assert_eq!(chat.call("tools_get", json!({})).await["state"], "auth-required");
+}
+
+#[tokio::test]
 async fn nothing_is_overwritten_and_a_failure_writes_nothing() {
     let (tools, user) = (Tools::start().await, NewUser::new(&[]));
     user.home.write("policy.cedar", "mine");

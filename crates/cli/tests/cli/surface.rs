@@ -4,10 +4,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::support::{Gate, PROGRAM, Tools, http, mounted_paths, run, token};
+use crate::support::{Gate, Guest, PROGRAM, Tools, Workshop, http, mounted_paths, run, token};
 
 type Lines = BTreeSet<String>;
 
@@ -163,8 +163,13 @@ async fn routes_are_as_promised() {
 
 #[tokio::test]
 async fn metrics_are_as_promised() {
-    let metrics =
+    let mut metrics =
         crate::operating::scripted_run(&Tools::start().await).await.metrics("prometheus").await;
+    let mut exposing = Gate::configure(&Workshop::start().await.exposed(""));
+    exposing.edit_config("scopes = [\"approve\"]", "scopes = [\"observe\"]");
+    exposing.restart().await;
+    Guest::stateless(&exposing, "monitor").call("look", json!({})).await;
+    metrics += &exposing.metrics("oncall").await;
     compare(
         "metrics",
         metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")).map(Into::into).collect(),

@@ -15,6 +15,7 @@ use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
 use secrecy::ExposeSecret;
 use serde_json::Value;
+use tokio::time::timeout;
 
 use crate::evidence::audit::{self, AuditRecord, CheckpointId, Kind};
 use crate::evidence::metrics::Metrics;
@@ -28,6 +29,9 @@ use crate::rules::guards::Guard;
 use crate::rules::{Case, Roster, Rulebook, ruling};
 use crate::settings::Settings;
 use crate::skill::{self, Backends, Exposed, Skill, Skills};
+
+/// How long an inbox or a vote waits for a backend to say whether it has a request's tool.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Finds the MCP client that is waiting for a task's call.
 pub trait Switchboard: Send + Sync {
@@ -237,7 +241,7 @@ impl Gate {
     /// Brings a waiting case's cached seats up to date. It loads the plan only if the rules that
     /// the seats depend on have changed.
     pub(crate) async fn refresh_seats(&self, case: &mut Case) -> Result<(), StoreError> {
-        self.catch_up(&case.outline.skill, false).await;
+        let _ = timeout(CATCH_UP_PATIENCE, self.catch_up(&case.outline.skill, false)).await;
         if !ruling::revalidate_seats(&self.rules(), case) {
             let payload = payload::load(self.store(), case).await?;
             let exact = payload::exact_plan(&self.storage.key, &payload).ok();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use countersign_backend::mcp::{Change, Greeting};
 use countersign_backend::{CallContext, Freshness};
-use countersign_protocol::{Error, json};
+use countersign_protocol::{Error, ErrorKind, json};
 use countersign_trust::Identity;
 use serde_json::Value;
 use tokio::sync::broadcast;
@@ -104,7 +104,10 @@ impl ExposedServer {
             let name = &name[..name.floor_char_boundary(128)];
             caller.require_scope(&scope_of(&format!("{}.{name}", self.name)))?;
         }
-        self.gate.refresh(self.exposed(), Freshness::Current).await;
+        if !self.gate.refresh(self.exposed(), Freshness::Current).await {
+            let problem = "the MCP server is not available, and nothing ran";
+            return Err(Error::new(ErrorKind::Unavailable, problem));
+        }
         Ok(find(self.exposed().offered()))
     }
 

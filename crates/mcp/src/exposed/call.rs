@@ -8,7 +8,7 @@ use countersign_backend::mcp::wire;
 use countersign_backend::{CallContext, RpcError, Wants};
 use countersign_gate::agent::OfferedSkill;
 use countersign_gate::proxy::{Document, ExposedServer, PermittedRead, has_begun};
-use countersign_protocol::{Error, TaskState, is_up_to_caller, new_id};
+use countersign_protocol::{Error, ErrorKind, TaskState, is_up_to_caller, new_id};
 use countersign_trust::{Identity, digest};
 use futures_util::FutureExt;
 use serde_json::{Value, json};
@@ -42,6 +42,7 @@ pub(super) async fn tool(context: &Arc<Context>, server: &ExposedServer) -> Outc
     };
     let skill = match found {
         Ok(skill) => skill.ok_or_else(|| RpcError::invalid_params("there is no such tool"))?,
+        Err(down) if down.kind() == ErrorKind::Unavailable => return as_tool_error(down),
         Err(refusal) => return Err(context.refuse(refusal).await.into()),
     };
     // A proxy may have judged the call by these. The stdio relay cannot know them, and sends none.

@@ -229,6 +229,7 @@ async fn a_server_that_is_down_at_the_start_keeps_no_other_from_being_served() {
         other.url = other.url.replace("shop", name);
         other
     };
+    assert!(text(&elsewhere("gone").call("look", json!({})).await).contains("not available"));
     assert!(elsewhere("gone").names("tools").await.is_empty());
     assert_eq!(
         elsewhere("absent").request("ping", json!({})).1.send().await.unwrap().status(),

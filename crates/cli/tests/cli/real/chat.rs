@@ -99,17 +99,17 @@ async fn the_npm_client_finds_the_real_provider_and_its_token_cannot_vote() {
     let ((_provider, issuer), tools) = (provider(60).await, Tools::start().await);
     let gate = Gate::start(&format!(
         "{}[oidc.corp]\nissuer = {issuer:?}\naudience = \"urn:gate\"",
-        tools.config("")
+        tools.config("").replace("[mcp.kv]", "[mcp.kv]\nexpose = true")
     ))
     .await;
-    let ran = run(
-        Command::new("node").arg(part("js/chat-sign-in.js")).arg(format!("{}/mcp", gate.url)),
-        "",
-    )
-    .await;
-    assert_eq!(ran.json()["tools"][0], "kv_set");
-    let inbox = http()
-        .get(format!("{}/api/approvals", gate.url))
-        .bearer_auth(ran.json()["token"].as_str().unwrap());
-    assert_eq!(inbox.send().await.unwrap().status(), 401);
+    for (path, tool) in [("/mcp", "kv_set"), ("/mcp/kv", "set")] {
+        let mut client = Command::new("node");
+        let ran =
+            run(client.arg(part("js/chat-sign-in.js")).arg(gate.url.clone() + path), "").await;
+        assert_eq!(ran.json()["tools"][0], tool);
+        let inbox = http()
+            .get(format!("{}/api/approvals", gate.url))
+            .bearer_auth(ran.json()["token"].as_str().unwrap());
+        assert_eq!(inbox.send().await.unwrap().status(), 401);
+    }
 }

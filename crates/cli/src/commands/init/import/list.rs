@@ -72,7 +72,7 @@ impl ServerList {
                 "the servers under `projects` are not imported; import each project's .mcp.json",
             );
         }
-        let mut folder = config::folder_of(path)?;
+        let mut folder = config::folder_of(path)?.canonicalize().map_err(Failure::other)?;
         let is_in_settings = folder.ends_with(".vscode") || folder.ends_with(".cursor");
         if is_in_settings {
             folder.pop();
