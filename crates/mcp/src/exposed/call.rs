@@ -182,9 +182,12 @@ async fn as_task(
     };
 
     let task_id = task.id.clone();
-    let waiter =
-        (context.clone(), task_id.clone(), message_id.as_str().into(), message_id.version());
-    let mut hang_up = HangUp(request.is_stateless.then_some(waiter));
+    let mut hang_up = HangUp(request.is_stateless.then(|| Waiter {
+        context: context.clone(),
+        task_id: task_id.clone(),
+        message_id: message_id.as_str().into(),
+        version: message_id.version(),
+    }));
     let ended = context.wait(task, deadline - Instant::now(), is_up_to_caller);
     let waited = in_flight.wait(&mut attendance, ended).await;
     hang_up.0 = None;
@@ -216,13 +219,19 @@ async fn as_task(
 /// Withdraws a request whose stateless client hangs up, which is how such a client cancels. It also
 /// hangs up when its network fails, and then calls again, so it gets a few seconds for that. A call
 /// that has begun is left to end.
-///
-/// This has the request, its task's id, its message's id, and the version of its call's record.
-struct HangUp(Option<(Arc<Context>, String, String, u64)>);
+struct HangUp(Option<Waiter>);
+
+struct Waiter {
+    context: Arc<Context>,
+    task_id: String,
+    message_id: String,
+    /// That of its call's record, which a later call changes.
+    version: u64,
+}
 
 impl Drop for HangUp {
     fn drop(&mut self) {
-        let Some((context, task_id, message_id, version)) = self.0.take() else { return };
+        let Some(Waiter { context, task_id, message_id, version }) = self.0.take() else { return };
         context.engine().clone().spawn(async move {
             sleep(REJOIN_GRACE).await;
             let line = context.shared.lines.find(&context.caller, &message_id);
