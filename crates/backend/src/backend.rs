@@ -77,7 +77,7 @@ pub struct Call {
 }
 
 /// How sure it must be that a list of tools is still right. A backend that announces its changes
-/// is asked again only after one, whichever of these is wanted.
+/// is asked again only after one, or after ten minutes, for `Recent` and `Current` alike.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Freshness {
     /// The last listing will do, even if the backend has changed since.

@@ -146,3 +146,16 @@ async fn a_resource_that_needs_approval_waits_for_it_too() {
         });
     assert_eq!(read["result"], json!({ "contents": [{ "uri": "doc:///open", "text": "words" }] }));
 }
+
+#[tokio::test]
+async fn a_reason_reaches_the_approver_from_the_gates_own_tools_too() {
+    let shop = Workshop::start().await;
+    let gate = Gate::start(&shop.table("[skills.write]\nmcp = 'shop'\ntool = 'write'")).await;
+    let mut guest = Guest::stateless(&gate, "monitor");
+    guest.url = format!("{}/mcp", gate.url);
+    let mut params = call("write", json!({}));
+    params["_meta"]["countersign/reason"] = "The page is wrong".into();
+    let (task_id, _answer) = ask(&gate, &guest, params).await;
+    let (_, shown) = gate.api("oncall", &format!("/{task_id}"), None).await;
+    assert_eq!(shown["claims"]["reason"], "The page is wrong");
+}
