@@ -118,7 +118,8 @@ impl Output {
     /// All that the result says in words or data, for an error's message.
     pub fn describe(&self) -> String {
         let text = self.text();
-        let is_in_text = |data: &Value| serde_json::from_str(&text).ok().as_ref() == Some(data);
+        let is_in_text =
+            |data: &Value| serde_json::from_str(&text).ok().and_then(parse).as_ref() == Some(data);
         let data = self.structured.as_deref().and_then(parse).filter(|data| !is_in_text(data));
         let data = data.map(|data| data.to_string()).unwrap_or_default();
         format!("{} {data}", text.trim()).trim().into()

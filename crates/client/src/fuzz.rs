@@ -2,9 +2,10 @@
 
 use std::path::{Component, Path};
 
+use countersign_trust::http::EventMeter;
+
 use crate::discovery::with_scheme;
 use crate::files::safe_name;
-use crate::transport::response::EventMeter;
 
 /// Runs each parser on this text, and panics if one breaks its invariants.
 pub fn text(text: &str) {

@@ -87,6 +87,10 @@ impl HandedOver {
     }
 }
 
+fn call_key(digest: &str) -> String {
+    format!("{CALL_PREFIX}{digest}")
+}
+
 fn digest_in(message_id: &str) -> &str {
     message_id.split('/').next().unwrap_or_default()
 }
@@ -177,7 +181,7 @@ impl<'a> CallHistory<'a> {
     }
 
     fn put(&self, call: &CallRecord, version: u64, lifetime: Duration) -> RecordWrite {
-        RecordWrite::put(format!("{CALL_PREFIX}{}", self.digest), call)
+        RecordWrite::put(call_key(&self.digest), call)
             .expecting(version)
             .due(Timestamp::now() + lifetime)
     }
@@ -186,8 +190,7 @@ impl<'a> CallHistory<'a> {
     /// returns a new one.
     pub async fn message_id(&self, stale: Option<&MessageId>) -> Result<MessageId, StoreError> {
         loop {
-            let stored =
-                self.engine.store().record(&format!("{CALL_PREFIX}{}", self.digest)).await?;
+            let stored = self.engine.store().record(&call_key(&self.digest)).await?;
             let version = match stored.map(|record| record.read::<CallRecord>()).transpose()? {
                 Some((version, call))
                     if stale.is_none_or(|stale| stale.as_str() != call.message_id)
@@ -222,7 +225,7 @@ impl<'a> CallHistory<'a> {
 
     /// The version of the record, or 0 if it no longer holds this id.
     async fn version_of(&self, message_id: &str) -> Result<u64, StoreError> {
-        let record = self.engine.store().record(&format!("{CALL_PREFIX}{}", self.digest)).await?;
+        let record = self.engine.store().record(&call_key(&self.digest)).await?;
         let stored = record.map(|record| record.read::<CallRecord>()).transpose()?;
         Ok(stored
             .filter(|(_, call)| call.message_id == message_id)
@@ -278,7 +281,7 @@ impl<'a> CallHistory<'a> {
 /// Whether no call has rejoined this message's task since the one that left its record at
 /// `version`.
 pub(crate) async fn is_last_call(engine: &Engine, message_id: &str, version: u64) -> bool {
-    let record = engine.store().record(&format!("{CALL_PREFIX}{}", digest_in(message_id))).await;
+    let record = engine.store().record(&call_key(digest_in(message_id))).await;
     record.is_ok_and(|record| record.is_some_and(|record| record.version == version))
 }
 
@@ -294,7 +297,7 @@ pub(crate) async fn forget(engine: &Engine, task: &Task) {
 }
 
 async fn forget_message(engine: &Engine, id: &str) {
-    let key = format!("{CALL_PREFIX}{}", digest_in(id));
+    let key = call_key(digest_in(id));
     if let Ok(Some(record)) = engine.store().record(&key).await
         && let Ok((version, CallRecord { message_id, .. })) = record.read()
         && message_id == id

@@ -137,6 +137,32 @@ pub async fn read_body(
     Ok(if fits { Ok(body) } else { Err(json::too_large("the response", max)) })
 }
 
+/// Measures server-sent events as they arrive, by counting the bytes since the last blank line. The
+/// parser itself would buffer an event of any size.
+#[derive(Default)]
+pub struct EventMeter {
+    bytes: usize,
+    line_has_text: bool,
+}
+
+impl EventMeter {
+    /// Counts the next chunk, and returns the largest size that an event reached within it.
+    pub fn largest_with(&mut self, chunk: &[u8]) -> usize {
+        let mut largest = 0;
+        for byte in chunk {
+            self.bytes += 1;
+            largest = largest.max(self.bytes);
+            match byte {
+                b'\n' if !self.line_has_text => self.bytes = 0,
+                b'\n' => self.line_has_text = false,
+                b'\r' => {}
+                _ => self.line_has_text = true,
+            }
+        }
+        largest
+    }
+}
+
 /// Fetches a small public document, such as a JWKS. The URL must be HTTPS or on loopback.
 pub async fn get_json<T: DeserializeOwned>(url: &Url) -> Result<T, SetupError> {
     const TIMEOUT: Duration = Duration::from_secs(5);

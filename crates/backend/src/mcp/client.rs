@@ -65,6 +65,11 @@ impl Query {
     }
 }
 
+/// This moves the arguments, which `json!` would copy.
+fn call_params(tool: &str, arguments: Map<String, Value>) -> Value {
+    Value::from_iter([("name", tool.into()), ("arguments", Value::Object(arguments))])
+}
+
 #[async_trait]
 impl<Approved: Approval> Backend<Approved> for Mcp {
     fn info(&self) -> &Info {
@@ -95,7 +100,7 @@ impl<Approved: Approval> Backend<Approved> for Mcp {
             match listed {
                 Ok(listing) => return Ok(self.listing.write().insert(listing).tools.clone()),
                 Err(_) if !is_retry => is_retry = true,
-                Err(cause) => return Err(self.redact(&cause)),
+                Err(cause) => return Err(self.connector.redact(&cause)),
             }
         }
     }
@@ -105,8 +110,9 @@ impl<Approved: Approval> Backend<Approved> for Mcp {
     async fn open(&self) -> Result<Session, String> {
         let can_ping =
             !self.connector.is_brittle.load(SeqCst) && !self.mishandles_pings.load(SeqCst);
-        let (mut cause, tries) = (String::new(), [can_ping, can_ping, false]);
-        for pings in tries.into_iter().skip(usize::from(!can_ping)) {
+        let tries: &[bool] = if can_ping { &[true, true, false] } else { &[false, false] };
+        let mut cause = String::new();
+        for &pings in tries {
             let connection = self.connection().await?;
             let method = match connection.greeting.is_stateless {
                 _ if !pings => "tools/list",
@@ -130,7 +136,7 @@ impl<Approved: Approval> Backend<Approved> for Mcp {
             };
             connection.give_up();
         }
-        Err(self.redact(&cause))
+        Err(self.connector.redact(&cause))
     }
 
     async fn read_for(
@@ -139,8 +145,7 @@ impl<Approved: Approval> Backend<Approved> for Mcp {
         arguments: Map<String, Value>,
         context: &CallContext,
     ) -> Result<Output, CallError> {
-        let params = json!({ "name": tool.name(), "arguments": Value::Object(arguments) });
-        self.read_by("tools/call", params, context).await
+        self.read_by("tools/call", call_params(tool.name(), arguments), context).await
     }
 
     async fn call(
@@ -150,8 +155,7 @@ impl<Approved: Approval> Backend<Approved> for Mcp {
         context: &CallContext,
     ) -> Result<Output, CallError> {
         let Call { tool, arguments } = approved.into_call();
-        let params = json!({ "name": tool, "arguments": Value::Object(arguments) });
-        self.call_on(session, "tools/call", params, context).await
+        self.call_on(session, "tools/call", call_params(&tool, arguments), context).await
     }
 
     async fn close(&self) {
@@ -235,10 +239,6 @@ impl Mcp {
 
     pub(super) fn shared(&self) -> &Shared {
         &self.connector.shared
-    }
-
-    fn redact(&self, cause: &str) -> String {
-        self.shared().info.redactor.redact(cause)
     }
 
     fn last_tools(&self) -> Option<Arc<ToolList>> {

@@ -75,30 +75,24 @@ impl Connector {
     }
 
     async fn greet_on_stdio(&self, peer: &Arc<Peer>, probes: bool) -> Result<Greeting, Failure> {
-        let mut is_brittle = true;
-        let greeting = if probes {
-            let mut probe = pin!(discover(peer));
-            match timeout(PROBE_PATIENCE, &mut probe).await {
-                Ok(Ok(greeting)) => return Ok(greeting),
-                Ok(Err(lost @ Failure::Lost(_))) => return Err(lost),
-                Ok(Err(Failure::Answered(_))) => return initialize(peer).await,
-                // It may only be slow to start, and then it answers both.
-                Err(_) => match initialize(peer).await {
-                    Err(refusal @ Failure::Answered(_)) => {
-                        let probed = timeout(PROBE_PATIENCE, probe).await;
-                        return probed.ok().and_then(Result::ok).ok_or(refusal);
-                    }
-                    greeted => {
-                        is_brittle = probe.now_or_never().is_none();
-                        greeted?
-                    }
-                },
+        if !probes {
+            return initialize(peer).await.inspect(|_| self.is_brittle.store(true, SeqCst));
+        }
+        let mut probe = pin!(discover(peer));
+        match timeout(PROBE_PATIENCE, &mut probe).await {
+            Ok(Err(Failure::Answered(_))) => return initialize(peer).await,
+            Ok(probed) => return probed,
+            Err(_) => {}
+        }
+        // It may only be slow to start, and then it answers both.
+        match initialize(peer).await {
+            Err(refusal @ Failure::Answered(_)) => {
+                timeout(PROBE_PATIENCE, probe).await.ok().and_then(Result::ok).ok_or(refusal)
             }
-        } else {
-            initialize(peer).await?
-        };
-        self.is_brittle.store(is_brittle, SeqCst);
-        Ok(greeting)
+            greeted => {
+                greeted.inspect(|_| self.is_brittle.store(probe.now_or_never().is_none(), SeqCst))
+            }
+        }
     }
 
     async fn open_http(
@@ -152,7 +146,7 @@ impl Connector {
         })
     }
 
-    fn redact(&self, cause: &str) -> String {
+    pub fn redact(&self, cause: &str) -> String {
         self.shared.info.redactor.redact(cause)
     }
 }

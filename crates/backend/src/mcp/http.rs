@@ -1,12 +1,10 @@
 //! Streamable HTTP: posting a message, and reading whatever comes back.
 
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use countersign_protocol::media;
-use countersign_trust::http::{describe, read_body};
+use countersign_trust::http::{EventMeter, describe, read_body};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::header::{ACCEPT, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
@@ -55,7 +53,7 @@ impl Lost {
 
 pub(super) struct HttpLink {
     client: Client,
-    pub url: Url,
+    url: Url,
     /// The headers of every request: the token, and once they are known, the session and revision.
     headers: Mutex<HeaderMap>,
 }
@@ -277,41 +275,40 @@ pub(super) async fn read_events(
 }
 
 /// Why a stream of events stops before its end.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Cut {
-    /// The connection broke.
+    #[error("the connection broke")]
     Broke,
-    /// An event is malformed, or too long.
+    #[error("an event is malformed, or too long")]
     Unreadable,
 }
 
-/// A response's server-sent events, each of at most about `max_bytes`. An error is the last item.
+/// A response's server-sent events, each of at most `max_bytes`. An error is the last item.
 pub fn events(response: Response, max_bytes: usize) -> impl Stream<Item = Result<Sse, Cut>> {
-    let unparsed = Arc::new(AtomicUsize::new(0));
-    let counting = unparsed.clone();
-    let bytes = response.bytes_stream().try_take_while(move |chunk| {
-        // A chunk that holds only a comment keeps an idle stream open, and is part of no event.
-        let is_comment = chunk.starts_with(b":") && chunk.ends_with(b"\n") && chunk.len() < 64;
-        let added = if is_comment { 0 } else { chunk.len() };
-        std::future::ready(Ok(counting.fetch_add(added, Relaxed) + added <= max_bytes))
+    let mut meter = EventMeter::default();
+    let bytes = response.bytes_stream().map(move |chunk| match chunk {
+        Ok(chunk) if meter.largest_with(&chunk) <= max_bytes => Ok(chunk),
+        Ok(_) => Err(Cut::Unreadable),
+        Err(_) => Err(Cut::Broke),
     });
-    async_stream::stream! {
-        for await event in SseStream::from_bytes_stream(bytes) {
-            match event {
-                _ if unparsed.load(Relaxed) > max_bytes => break,
-                Ok(event) => {
-                    unparsed.store(0, Relaxed);
-                    yield Ok(event);
-                }
-                Err(error) => {
-                    let is_broken = matches!(error, sse_stream::Error::Body(_));
-                    yield Err(if is_broken { Cut::Broke } else { Cut::Unreadable });
-                    return;
-                }
-            }
-        }
-        if unparsed.load(Relaxed) > max_bytes {
-            yield Err(Cut::Unreadable);
+    SseStream::from_bytes_stream(bytes).map_err(|error| match error {
+        sse_stream::Error::Body(cause) => cause.downcast().map_or(Cut::Broke, |cut| *cut),
+        _ => Cut::Unreadable,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn each_event_is_held_to_the_limit_and_a_stream_is_not() {
+        let (short, long) = ("data: a\n\n: idle\n\n", "data: more than sixteen bytes\n\n");
+        for (body, expected) in
+            [(short.repeat(3), vec![Ok(()); 3]), (long.into(), vec![Err(Cut::Unreadable)])]
+        {
+            let read = events(http::Response::new(body).into(), 16).map_ok(drop);
+            assert_eq!(read.collect::<Vec<_>>().await, expected);
         }
     }
 }

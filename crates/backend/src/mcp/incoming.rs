@@ -73,7 +73,7 @@ impl Incoming {
         let text = json::without_bom(text).trim_ascii();
         let envelope = serde_json::from_slice(text).ok().filter(|_| text.starts_with(b"{"));
         let Some(Envelope { jsonrpc, id, method, params, result, error }) = envelope else {
-            return Self::salvage(text, text);
+            return Self::salvage(text);
         };
         let id = id.and_then(parse);
         let Some(method) = method else {
@@ -95,9 +95,9 @@ impl Incoming {
 
     /// What the two ends of a message that cannot be read whole still show: that it is an answer,
     /// and perhaps to what. Servers put the id before the result or after it.
-    pub fn salvage(start: &[u8], end: &[u8]) -> Option<Self> {
-        let start = String::from_utf8_lossy(&start[..start.len().min(END_BYTES)]);
-        let end = String::from_utf8_lossy(&end[end.len().saturating_sub(END_BYTES)..]);
+    pub fn salvage(text: &[u8]) -> Option<Self> {
+        let start = String::from_utf8_lossy(&text[..text.len().min(END_BYTES)]);
+        let end = String::from_utf8_lossy(&text[text.len().saturating_sub(END_BYTES)..]);
         let place = |member| start.find(member).unwrap_or(usize::MAX);
         let (result_at, error_at) = (place("\"result\""), place("\"error\""));
         let before = start.get(..result_at.min(error_at))?;

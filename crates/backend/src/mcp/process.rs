@@ -129,7 +129,7 @@ async fn read_lines(stdout: ChildStdout, peer: Arc<Peer>) -> std::io::Result<()>
         if !line.ends_with(b"\n") && !line.ends_with(b"}") {
             return Ok(());
         }
-        let message = if is_cut { Incoming::salvage(&line, &line) } else { Incoming::read(&line) };
+        let message = if is_cut { Incoming::salvage(&line) } else { Incoming::read(&line) };
         if let Some(message) = message {
             peer.receive(message, None);
         }

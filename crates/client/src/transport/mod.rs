@@ -5,7 +5,7 @@ mod endpoint;
 #[cfg(feature = "grpc")]
 mod grpc;
 mod jsonrpc;
-pub(crate) mod response;
+mod response;
 mod rest;
 
 pub(crate) use self::dispatch::call;

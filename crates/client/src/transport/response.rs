@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use countersign_protocol::{Error, ErrorKind, Limits, Operation, Reply, json, media};
-use countersign_trust::http::read_body;
+use countersign_trust::http::{EventMeter, read_body};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use http::StatusCode;
@@ -111,30 +111,4 @@ fn events(response: reqwest::Response, max_bytes: usize, max_depth: usize) -> Do
         Ok(Some((event.id, document)))
     });
     documents.boxed()
-}
-
-/// Measures server-sent events as they arrive, by counting the bytes since the last blank line. The
-/// parser itself would buffer an event of any size.
-#[derive(Default)]
-pub(crate) struct EventMeter {
-    bytes: usize,
-    line_has_text: bool,
-}
-
-impl EventMeter {
-    /// Counts the next chunk, and returns the largest size that an event reached within it.
-    pub fn largest_with(&mut self, chunk: &[u8]) -> usize {
-        let mut largest = 0;
-        for byte in chunk {
-            self.bytes += 1;
-            largest = largest.max(self.bytes);
-            match byte {
-                b'\n' if !self.line_has_text => self.bytes = 0,
-                b'\n' => self.line_has_text = false,
-                b'\r' => {}
-                _ => self.line_has_text = true,
-            }
-        }
-        largest
-    }
 }

@@ -6,13 +6,15 @@ pub use countersign_backend::Tool;
 use countersign_engine::gate_api::store::OpenStore;
 use secrecy::SecretString;
 
+pub use super::remarks::Remark;
+use super::remarks::{coverage, ways_around};
 use crate::model::{ConfigError, Ending, suggest};
 use crate::redact::Secrets;
 use crate::rules::SkillProfiles;
 use crate::rules::guards::{Guard, GuardSettings};
 use crate::rules::policy::{Finding, Policy};
 use crate::settings::{Exposure, Server, SkillSettings};
-use crate::skill::{self, Backends, Exposed, Offered, Patterns, Skill, Skills};
+use crate::skill::{self, Backends, Exposed, Offered, Skill, Skills};
 
 /// Makes the checks of a gate's start, but goes on after a failure, so that all can be reported.
 pub struct SetupCheck {
@@ -23,13 +25,6 @@ pub struct SetupCheck {
     exposed: Vec<(Exposed, Offered)>,
     secrets: Secrets,
     scratch: OpenStore,
-}
-
-/// Something that an operator should know of an exposed backend.
-pub struct Remark {
-    pub text: String,
-    /// Set if it is a warning.
-    pub advice: Option<&'static str>,
 }
 
 impl SetupCheck {
@@ -136,69 +131,4 @@ impl SetupCheck {
     pub async fn close(self) {
         self.backends.close().await;
     }
-}
-
-fn names<'a>(tools: impl Iterator<Item = &'a Tool>) -> String {
-    tools.map(|tool| tool.name.as_str()).collect::<Vec<_>>().join(", ")
-}
-
-/// What each pattern covers today, and the tools that are left out.
-fn coverage(exposure: &Exposure, offered: &Offered) -> Vec<Remark> {
-    let mut remarks = Vec::new();
-    for pattern in &exposure.read_only {
-        let patterns = Patterns::new([pattern]);
-        let matched = offered.tools.iter().filter(|tool| patterns.cover(&tool.definition.name));
-        let (reads, others): (Vec<_>, Vec<_>) =
-            matched.partition(|tool| tool.skill.profile.read_only);
-        let [reads, others] =
-            [reads, others].map(|tools| names(tools.into_iter().map(|tool| &tool.definition)));
-        let mut text = match &*reads {
-            "" => format!("read_only {pattern:?} covers no tool"),
-            _ => format!("read_only {pattern:?} covers {reads}"),
-        };
-        if !others.is_empty() {
-            text += &format!(", and not {others}, which its own hint or a skill calls a change");
-        }
-        remarks
-            .push(Remark { text, advice: reads.is_empty().then_some("correct it, or remove it") });
-    }
-    for pattern in &exposure.hide {
-        let patterns = Patterns::new([pattern]);
-        remarks.push(
-            match &*names(offered.listed.iter().filter(|tool| patterns.cover(&tool.name))) {
-                "" => Remark {
-                    text: format!("hide {pattern:?} covers no tool"),
-                    advice: (!pattern.contains([':', '/']))
-                        .then_some("correct it, unless it is for a prompt"),
-                },
-                hidden => {
-                    Remark { text: format!("hide {pattern:?} covers {hidden}"), advice: None }
-                }
-            },
-        );
-    }
-    remarks.extend(offered.left_out.iter().map(|(tool, why)| Remark {
-        text: format!("the tool {tool:?} is left out: {why}"),
-        advice: Some("offer it through a [skills] table, or add it to `hide`"),
-    }));
-    remarks
-}
-
-/// The tools that a configured skill's rules and masks do not apply to, and that may do or show the
-/// same.
-fn ways_around(id: &str, skill: &SkillSettings, offered: &Offered) -> Vec<Remark> {
-    let siblings = |read_only: bool| {
-        let own = offered.tools.iter().filter(|tool| !tool.skill.is_configured);
-        let wanted = own.filter(|tool| read_only || !tool.skill.profile.read_only);
-        names(wanted.map(|tool| &tool.definition))
-    };
-    let hides = skill.has_secrets() || skill.facts.values().any(|fact| fact.private);
-    let (changes, all) = (siblings(false), siblings(true));
-    let ways = [
-        (!skill.read_only && !changes.is_empty())
-            .then(|| format!("rules for {id} do not apply to {changes}, which may do the same")),
-        (hides && !all.is_empty()).then(|| format!("{all} may return what {id} hides")),
-    ];
-    let advice = Some("add those to `hide`, or give them rules of their own");
-    ways.into_iter().flatten().map(|text| Remark { text, advice }).collect()
 }

@@ -2,6 +2,7 @@
 
 pub mod doctor;
 pub mod freeze;
+mod remarks;
 pub mod restore;
 pub mod trial;
 pub mod upkeep;

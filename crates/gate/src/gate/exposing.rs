@@ -64,16 +64,13 @@ impl Gate {
     /// present schema.
     pub(crate) async fn catch_up(&self, skill_id: &str, is_new: bool) {
         let Some(exposed) = self.exposed_for(skill_id) else { return };
-        match self.skill(skill_id) {
-            None => {
-                self.refresh(exposed, if is_new { Freshness::Current } else { Freshness::Recent })
-                    .await
-            }
-            Some(skill) if is_new && !skill.profile.read_only => {
-                self.refresh(exposed, Freshness::Recent).await
-            }
-            Some(_) => true,
+        let freshness = match self.skill(skill_id) {
+            None if is_new => Freshness::Current,
+            None => Freshness::Recent,
+            Some(skill) if is_new && !skill.profile.read_only => Freshness::Recent,
+            Some(_) => return,
         };
+        self.refresh(exposed, freshness).await;
     }
 
     /// A rule for a misspelt tool would otherwise do nothing, unnoticed.

@@ -15,7 +15,7 @@ use crate::gate::Gate;
 use crate::request::direct_read::{self, DirectRead};
 use crate::rules::prospect::{Prospect, prospect};
 use crate::rules::scope_of;
-use crate::skill::{Exposed, Offered};
+use crate::skill::{Exposed, MAX_NAME_BYTES, Offered};
 
 #[derive(Clone)]
 pub struct ExposedServer {
@@ -101,7 +101,7 @@ impl ExposedServer {
             return Ok(Some(skill));
         }
         if !self.has_whole_scope(caller) {
-            let name = &name[..name.floor_char_boundary(128)];
+            let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
             caller.require_scope(&scope_of(&format!("{}.{name}", self.name)))?;
         }
         if !self.gate.refresh(self.exposed(), Freshness::Current).await {

@@ -284,14 +284,16 @@ fn rejection(
 /// Puts in the plan the digest of its tool's schemas as they are now, so that a later change to the
 /// tool makes the plan stale.
 async fn pin_tool_schema(skill: &Skill, plan: &mut Plan) {
-    let listing = timeout(LISTING_PATIENCE, skill.backend.list(freshness_for_new(skill))).await;
     let digest_in = |tools: &ToolList| tools.named(&plan.tool).map(Tool::schema_digest);
-    let at_start = digest_in(&skill.tools_at_start).unwrap_or_default();
-    let now = listing.ok().and_then(Result::ok).and_then(|tools| digest_in(&tools));
+    plan.tool_schema = digest_in(&skill.tools_at_start).unwrap_or_default();
     // An exposed tool's skill follows its schema, so only a race can leave it behind. Its plan then
     // keeps the schema that its input was checked against, and is stale.
-    let now = now.filter(|_| skill.is_configured);
-    if now.as_ref().is_some_and(|now| *now != at_start) {
+    if !skill.is_configured {
+        return;
+    }
+    let listing = timeout(LISTING_PATIENCE, skill.backend.list(freshness_for_new(skill))).await;
+    let now = listing.ok().and_then(Result::ok).and_then(|tools| digest_in(&tools));
+    if let Some(now) = now.filter(|now| *now != plan.tool_schema) {
         tracing::warn!(
             server = plan.server,
             tool = plan.tool,
@@ -300,8 +302,8 @@ async fn pin_tool_schema(skill: &Skill, plan: &mut Plan) {
         let warning = "The tool's schema has changed since the gate started. \
              This input was checked against the old one.";
         plan.warnings.push(warning.into());
+        plan.tool_schema = now;
     }
-    plan.tool_schema = now.unwrap_or(at_start);
 }
 
 /// How fresh a list of tools a plan needs that has just been made. No read lists them.

@@ -18,7 +18,7 @@ use crate::model::ConfigError;
 use crate::settings::{Exposure, SkillSettings};
 
 /// MCP's own limit on a tool's name.
-const MAX_NAME_BYTES: usize = 128;
+pub(crate) const MAX_NAME_BYTES: usize = 128;
 
 pub(crate) struct Exposed {
     pub name: String,

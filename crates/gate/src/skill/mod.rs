@@ -12,7 +12,7 @@ mod tool_name;
 pub(crate) use self::backends::Backends;
 #[cfg(feature = "fuzz")]
 pub(crate) use self::example::sample;
-pub(crate) use self::exposed::{Exposed, Offered};
+pub(crate) use self::exposed::{Exposed, MAX_NAME_BYTES, Offered};
 pub(crate) use self::patterns::Patterns;
 pub(crate) use self::prepared::{Skill, Skills, profiles};
 pub use self::tool_name::{CANCEL_TOOL, STATUS_TOOL};

@@ -12,7 +12,7 @@ use countersign_protocol::json;
 use countersign_trust::http::{describe, read_body};
 use futures_util::StreamExt;
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use reqwest::Response;
 use serde_json::{Value, json};
@@ -34,15 +34,15 @@ struct Relay {
     link: Link,
     is_exposed: bool,
     stdout: tokio::sync::Mutex<Stdout>,
-    /// The session and the revision. The relay names the session itself, so that it needs no gate
-    /// to begin one. A stateless client has one too, by which the gate tells its cancels apart.
-    headers: Mutex<HeaderMap>,
+    /// The relay names the session itself, so that it needs no gate to begin one. A stateless
+    /// client has one too, by which the gate tells its cancels apart.
+    session_id: Mutex<String>,
 }
 
 pub async fn run(link: Link, is_exposed: bool) -> Result {
     let stdout = tokio::io::stdout().into();
-    let relay = Arc::new(Relay { link, is_exposed, stdout, headers: Mutex::default() });
-    relay.set_header(wire::SESSION_HEADER, &new_session_id(&Value::Null));
+    let session_id = new_session_id(&Value::Null).into();
+    let relay = Arc::new(Relay { link, is_exposed, stdout, session_id });
     let (mut stdin, mut requests) = (BufReader::new(tokio::io::stdin()), JoinSet::new());
     // The requests that a cancel ends here, by hanging up. `/mcp` must not go on to hand over a
     // result that the client will discard.
@@ -70,10 +70,7 @@ pub async fn run(link: Link, is_exposed: bool) -> Result {
         match message["method"].as_str().unwrap_or_default() {
             // What follows must be in its session, and be answered after it.
             "initialize" => {
-                relay.set_header(
-                    wire::SESSION_HEADER,
-                    &new_session_id(&message["params"]["capabilities"]),
-                );
+                *relay.session_id.lock() = new_session_id(&message["params"]["capabilities"]);
                 let missed = !relay.pass_on(line, message).await;
                 changes.abort_all();
                 if is_exposed {
@@ -104,10 +101,9 @@ pub async fn run(link: Link, is_exposed: bool) -> Result {
 }
 
 impl Relay {
-    fn set_header(&self, name: &'static str, value: &str) {
-        if let Ok(value) = HeaderValue::from_str(value) {
-            self.headers.lock().insert(name, value);
-        }
+    fn session_header(&self) -> HeaderMap {
+        let id = HeaderValue::from_str(&self.session_id.lock()).expect("a session's id is ASCII");
+        HeaderMap::from_iter([(HeaderName::from_static(wire::SESSION_HEADER), id)])
     }
 
     async fn write(&self, message: &str) {
@@ -121,7 +117,7 @@ impl Relay {
     /// answer in the gate's place.
     async fn pass_on(&self, line: Vec<u8>, message: Value) -> bool {
         let (method, params) = (message["method"].as_str().unwrap_or_default(), &message["params"]);
-        let mut headers = self.headers.lock().clone();
+        let mut headers = self.session_header();
         let version = params["_meta"][wire::VERSION].as_str();
         if let Some(version) = version.and_then(|version| HeaderValue::from_str(version).ok()) {
             headers.insert(wire::VERSION_HEADER, version);
@@ -183,8 +179,7 @@ impl Relay {
     /// tools may have changed: it may have started before the gate did.
     async fn follow_changes(&self, mut has_missed: bool) {
         loop {
-            let headers = self.headers.lock().clone();
-            if let Ok(stream) = self.link.send(None, headers).await {
+            if let Ok(stream) = self.link.send(None, self.session_header()).await {
                 if has_missed {
                     self.write(&wire::notification("notifications/tools/list_changed", &json!({})))
                         .await;
