@@ -2,11 +2,12 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Map, Value};
 
-use crate::{CallContext, CallError, Output, ReadTool, ToolList};
+use crate::{CallContext, CallError, Output, ReadTool, Redactor, TimeLimit, ToolList};
 
 /// A service that has tools, such as an MCP server. The gate holds its credential.
 ///
@@ -21,8 +22,14 @@ pub trait Backend<Approved: Approval>: Send + Sync {
     /// alone.
     async fn list(&self, freshness: Freshness) -> Result<Arc<ToolList>, String>;
 
-    /// A session that has just shown that it is alive, connecting first if need be. The error is as
-    /// for [`list`](Self::list).
+    /// Looks for what would make a call fail and does not show in a listing, without using any
+    /// tool. It is for `doctor`. The error is as for [`list`](Self::list).
+    async fn examine(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Gets ready for a call. A backend that keeps a connection shows that it is alive, connecting
+    /// first if need be. The error is as for [`list`](Self::list).
     async fn open(&self) -> Result<Session, String>;
 
     /// Uses a tool that changes nothing. It needs no approval, and may be sent more than once.
@@ -43,7 +50,8 @@ pub trait Backend<Approved: Approval>: Send + Sync {
         self.read_for(tool, arguments, &CallContext::default()).await
     }
 
-    /// Makes the approved call, at once and at most once: it must neither connect anew nor retry.
+    /// Makes the approved call, at once and at most once: it must not retry, nor first do what
+    /// [`open`](Self::open) could have done.
     ///
     /// The approval is used up, so a second call needs a second ruling:
     ///
@@ -74,6 +82,10 @@ pub trait Approval: Send + 'static {
 pub struct Call {
     pub tool: String,
     pub arguments: Map<String, Value>,
+    /// The same for every try at one request's call, and for no other request's.
+    pub idempotency_key: String,
+    /// Whether the gate may make the call again if it never learns how this try ended.
+    pub may_repeat: bool,
 }
 
 /// How sure it must be that a list of tools is still right. A backend that announces its changes
@@ -106,18 +118,6 @@ impl Session {
     }
 }
 
-/// Keeps the gate's credentials out of what a backend says.
-pub trait Redactor: Send + Sync {
-    /// The text with every known secret replaced.
-    fn redact(&self, text: &str) -> String;
-
-    /// The same for every name and value in some JSON.
-    fn redact_json(&self, value: Value) -> Value;
-
-    /// Adds a token that the gate has just been issued to the known secrets.
-    fn learn(&self, token: &Arc<str>);
-}
-
 /// What the gate's config says of a backend, whatever its kind.
 #[derive(Clone)]
 pub struct Info {
@@ -128,6 +128,8 @@ pub struct Info {
     pub noun: &'static str,
     /// A digest of its address and settings, so that a plan is not run on another backend.
     pub fingerprint: String,
+    /// How long a call may take, unless its skill says otherwise.
+    pub timeout: Duration,
     /// Whether a skill has secret arguments, facts or results here. If so, nothing that the backend
     /// says is logged.
     pub handles_secrets: bool,
@@ -136,6 +138,19 @@ pub struct Info {
 
 impl Info {
     const MAX_LOGGED_CHARS: usize = 500;
+
+    /// The call's own limit, or else the backend's.
+    pub fn time_limit(&self, context: &CallContext) -> TimeLimit {
+        let Self { table, name, timeout, .. } = self;
+        let own = || TimeLimit { length: *timeout, table: format!("{table}.{name}") };
+        context.time_limit.clone().unwrap_or_else(own)
+    }
+
+    /// The backend's text, with every secret that is known for this call redacted. Redact before
+    /// cutting a text short, or the cut could leave half of a secret.
+    pub(crate) fn redact_for(&self, context: &CallContext, text: &str) -> String {
+        context.redactor.as_ref().unwrap_or(&self.redactor).redact(text)
+    }
 
     /// The backend's text, redacted and cut short for the log. `None` if the backend handles
     /// secrets.

@@ -1,13 +1,15 @@
-//! Whom a call is for, and how the backend reaches them while it runs.
+//! Whom a call is for, how long it may take, and how the backend reaches them while it runs.
 
+use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use countersign_protocol::TraceContext;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::RpcError;
+use crate::{Redactor, RpcError};
 
 /// The default is for a read that the gate makes for itself.
 #[derive(Clone, Default)]
@@ -16,6 +18,24 @@ pub struct CallContext {
     pub caller: Option<(String, String)>,
     pub trace: Option<TraceContext>,
     pub listener: Option<Arc<dyn Listener>>,
+    /// Replaces the backend's `timeout`.
+    pub time_limit: Option<TimeLimit>,
+    /// Replaces the backend's redactor, with one that knows this call's secret arguments too.
+    pub redactor: Option<Arc<dyn Redactor>>,
+}
+
+/// How long a call may take. As text, it also tells the operator where to change that.
+#[derive(Clone, Debug)]
+pub struct TimeLimit {
+    pub length: Duration,
+    /// The config table whose `timeout` sets it, or would.
+    pub table: String,
+}
+
+impl fmt::Display for TimeLimit {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:?} (`timeout` in [{}] sets that limit)", self.length, self.table)
+    }
 }
 
 /// The caller's end of one call. Methods and parameters are in MCP's form whatever the backend, and

@@ -21,16 +21,18 @@ pub enum CallError {
 
 impl CallError {
     pub fn failed(text: impl Into<String>) -> Self {
-        Self::Failed(ToolError { text: text.into(), answer: None })
+        Self::Failed(ToolError { text: text.into(), ..ToolError::default() })
     }
 }
 
 /// An error that a tool answered with. It may hold a secret.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct ToolError {
     pub text: String,
     /// The whole answer, as `{"result": …}` or `{"error": …}`, unless it was past a limit.
     pub answer: Option<Value>,
+    /// Whether, in answer to a retry, it can mean that the first try is still under way.
+    pub may_be_busy: bool,
 }
 
 /// A JSON-RPC error.

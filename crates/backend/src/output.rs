@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use countersign_protocol::json::{self, Size};
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Number, Value, json};
 
 use crate::pointer;
 
 /// The most JSON values that the gate parses out of one answer.
 pub(crate) const MAX_VALUES: usize = 200_000;
+/// The most of a program's output or of a response's body that the gate keeps.
+pub(crate) const MAX_TEXT_BYTES: usize = 16 << 20;
 /// A result must fit in its task's one response, beside the request and the plan.
 const MAX_RESULT_BYTES: usize = 4 << 20;
 /// The most that `\u` escapes can multiply the length of non-ASCII text by.
@@ -24,6 +26,8 @@ pub struct Output {
     structured: Option<Box<RawValue>>,
     /// The result's other members, such as `isError` and `_meta`.
     rest: Map<String, Value>,
+    /// Whether the content only repeats the data, for MCP clients that show nothing else.
+    repeats_data: bool,
 }
 
 /// Why [`Output::pick`] found nothing to return.
@@ -76,7 +80,25 @@ impl Output {
             Some(Value::Object(rest)) => (content, rest),
             _ => (None, Map::new()),
         };
-        Self { content, structured: structured.map(RawValue::to_owned), rest }
+        Self { content, structured: structured.map(RawValue::to_owned), rest, repeats_data: false }
+    }
+
+    /// A program's output, or a response's body. Its data is the JSON that it holds, or else its
+    /// text as a string.
+    pub(crate) fn of_bytes(bytes: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(bytes);
+        // A version such as 1.10 would not survive as a number.
+        let is_data = |data: &&RawValue| match data.get().parse::<Number>() {
+            Ok(number) => number.to_string() == data.get(),
+            Err(_) => data.get().starts_with(['{', '[', '"', 't', 'f']),
+        };
+        let data = json::parse(text.as_bytes(), json::DEFAULT_MAX_DEPTH).ok().filter(is_data);
+        Self {
+            structured: data.map(RawValue::to_owned).or_else(|| to_raw_value(&text).ok()),
+            content: Some(json!([{ "type": "text", "text": text }])),
+            rest: Map::new(),
+            repeats_data: true,
+        }
     }
 
     pub(crate) fn rest_mut(&mut self) -> &mut Map<String, Value> {
@@ -90,12 +112,13 @@ impl Output {
 
     pub fn from_value(mut value: Value) -> Self {
         let structured = raw(value.get("structuredContent"));
-        Self { content: value.get_mut("content").map(Value::take), structured, rest: Map::new() }
+        Self { content: value.get_mut("content").map(Value::take), structured, ..Self::default() }
     }
 
-    /// Drops all of the result but its content and its structured data.
+    /// Drops all that only an MCP client has a use for.
     pub fn bare(self) -> Self {
-        Self { rest: Map::new(), ..self }
+        let content = if self.repeats_data { Some(json!([])) } else { self.content };
+        Self { content, rest: Map::new(), ..self }
     }
 
     /// The result as JSON: `{"content": […], "structuredContent": …}`. If it is past a limit for a
@@ -188,6 +211,23 @@ mod tests {
             assert_eq!(output.pick("/count", 5), Err(PickError::TooLarge));
             assert_eq!(output.pick("/none", 10), Err(PickError::Absent));
             assert_eq!((output.data(), output.leading_json()), (Err(PickError::TooLarge), None));
+        }
+    }
+
+    #[test]
+    fn output_is_data_if_it_is_json_and_nothing_of_it_would_be_lost() {
+        for (bytes, data) in [
+            (&b"\xef\xbb\xbf{\"a\": [1]}\r\n"[..], json!({ "a": [1] })),
+            (b"true\n", json!(true)),
+            (b"12\n", json!(12)),
+            (b"1.10\n", json!("1.10\n")),
+            (b"1e999", json!("1e999")),
+            (b"null", json!("null")),
+            (b"{}\n{}\n", json!("{}\n{}\n")),
+            (b"caf\xe9", json!("caf\u{fffd}")),
+            (b"", json!("")),
+        ] {
+            assert_eq!(Output::of_bytes(bytes).data(), Ok(data));
         }
     }
 

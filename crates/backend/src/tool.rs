@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Deref;
+use std::sync::Arc;
 
 use countersign_trust::digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::declared::Declaration;
 use crate::normal_form::normal_form;
 
 /// A tool as its backend describes it. This is a stored format.
@@ -25,9 +27,22 @@ pub struct Tool {
     /// Its title, its icons and whatever else the gate only passes on.
     #[serde(flatten)]
     pub rest: Map<String, Value>,
+    /// Set if the config declares it.
+    #[serde(skip)]
+    pub declaration: Option<Arc<Declaration>>,
 }
 
 impl Tool {
+    pub(crate) fn declared(name: &str, declaration: Arc<Declaration>) -> Self {
+        Self {
+            name: name.into(),
+            description: declaration.description.clone(),
+            input_schema: declaration.input.schema().clone(),
+            declaration: Some(declaration),
+            ..Self::default()
+        }
+    }
+
     /// Changes when what the tool's input or output schema accepts does, and not when the same
     /// schema is only written in another way.
     pub fn schema_digest(&self) -> String {

@@ -22,6 +22,7 @@ mod signals;
 mod telemetry;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use countersign_backend::watchdog;
@@ -105,7 +106,7 @@ enum Command {
     #[command(hide = true)]
     SandboxRelease { image: String },
     #[command(hide = true, name = watchdog::COMMAND)]
-    Watchdog,
+    Watchdog { milliseconds: Option<u64> },
 }
 
 /// The async runtime starts only in `run`, because the trace exporter has an HTTP client that must
@@ -115,8 +116,8 @@ fn main() -> ExitCode {
     let (service, level) = match command {
         Command::Serve(_) => ("countersign", "info"),
         Command::Monitor(_) => ("countersign-monitor", "info"),
-        Command::Watchdog => {
-            watchdog::run();
+        Command::Watchdog { milliseconds } => {
+            watchdog::run(milliseconds.map(Duration::from_millis));
             return ExitCode::SUCCESS;
         }
         _ => ("countersign-cli", "error"),
@@ -155,7 +156,7 @@ async fn run(command: Command, output: Format) -> failure::Result {
         Command::Task(args) => task::run(args, output).await,
         Command::Card(args) => card::run(args, output).await,
         Command::Check(args) => check::run(args, output).await,
-        Command::Watchdog => Ok(()),
+        Command::Watchdog { .. } => Ok(()),
         Command::SandboxRelease { image } => release::serve(image).await.map_err(Failure::other),
     }
 }

@@ -33,6 +33,8 @@ pub fn text(text: &str) {
         policy.check(&Default::default());
     }
     deploy::kubernetes::parse_logs(&json!({ "logs": { "pod": text } }));
+    deploy::helm::fuzz(text);
+    countersign_backend::http::fuzz(text);
     let output = Output::from_value(json!({ "content": [{ "text": text }] }));
     let _ = (output.data(), output.leading_json());
     countersign_backend::mcp::fuzz(text.as_bytes());
@@ -48,9 +50,12 @@ pub fn text(text: &str) {
 
 pub fn value(value: &Value) {
     let plan = Plan { input: json!({ "it": value }), ..Plan::default() };
-    policy::context::of(&plan, false).expect("any JSON has a Cedar form");
-    let _ =
-        (skill::sample(value, "input"), result::part_of(value), tool::fill(value, &mut |_| None));
+    policy::context::of(&plan, &Default::default()).expect("any JSON has a Cedar form");
+    let _ = (
+        skill::sample(value, "input"),
+        result::part_of(value),
+        tool::reads::fill(value, &mut |_| None),
+    );
     let skill = json!({ "mcp": "m", "fixed": { "a": 1 }, "describe": { "b": "words" } });
     for skill in [skill, json!({ "mcp": "m" })] {
         let _ = schema::published(

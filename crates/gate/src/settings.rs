@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use countersign_backend::Wants;
 pub use countersign_backend::mcp::{Server, Transport};
+pub use countersign_backend::{Environment, Wants, http, program};
 use countersign_trust::{ArtifactPolicy, Oidc};
 use schemars::JsonSchema;
 use secrecy::SecretString;
@@ -29,8 +29,8 @@ pub struct Settings {
     pub artifacts: ArtifactPolicy,
     /// Whether every skill is a dry run, which does everything but its call.
     pub shadow: bool,
-    /// The MCP servers, by name.
-    pub servers: BTreeMap<String, Server>,
+    /// By name.
+    pub backends: BTreeMap<String, BackendSettings>,
     /// Those of them that are served whole, by name.
     pub exposed: BTreeMap<String, Exposure>,
     pub skills: BTreeMap<String, SkillSettings>,
@@ -39,6 +39,12 @@ pub struct Settings {
     pub expiry: Duration,
     /// Every secret of the config. They are struck from whatever a tool returns.
     pub secrets: Vec<SecretString>,
+}
+
+pub enum BackendSettings {
+    Mcp(Server),
+    Programs(program::Settings),
+    Http(Box<http::Settings>),
 }
 
 /// How a backend is served whole. Each list has names, in which `*` stands for any text.
@@ -53,7 +59,10 @@ pub struct Exposure {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename = "Skill")]
 pub struct SkillSettings {
-    pub mcp: String,
+    /// The name of an `[mcp]`, `[programs]` or `[http]` table.
+    pub backend: Option<String>,
+    /// The same as `backend`.
+    pub mcp: Option<String>,
     pub description: Option<String>,
     /// Whether the public card shows it.
     #[serde(default = "yes")]
@@ -62,8 +71,12 @@ pub struct SkillSettings {
     pub shadow: bool,
     /// What one call counts for in a guard's `max_cost`.
     pub cost: Option<u64>,
+    /// How long its call may take, in place of its backend's `timeout`.
+    pub timeout: Option<Span>,
 
     pub tool: Option<String>,
+    /// The change in one line, where `{NAME}` stands for that argument.
+    pub summary: Option<String>,
     /// The arguments that are secret, by name or JSON Pointer.
     #[serde(default)]
     pub secret_arguments: Vec<String>,
@@ -92,9 +105,9 @@ pub struct SkillSettings {
 }
 
 impl SkillSettings {
-    /// The name of its backend.
-    pub(crate) fn backend(&self) -> &str {
-        &self.mcp
+    /// The name of its backend, or an empty one if it names none.
+    pub fn backend(&self) -> &str {
+        self.backend.as_ref().or(self.mcp.as_ref()).map_or("", String::as_str)
     }
 
     pub(crate) fn has_secrets(&self) -> bool {
@@ -109,6 +122,7 @@ impl SkillSettings {
 pub enum Platform {
     Kubernetes,
     Bex,
+    Helm,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
 use async_trait::async_trait;
-use countersign_trust::TokenSource;
 use parking_lot::RwLock;
 use serde_json::{Map, Value, json};
 use tokio::sync::{Mutex, broadcast};
@@ -19,6 +18,7 @@ use super::peer::{Change, Shared};
 use super::settings::{Server, Transport};
 use super::watch::{self, Subscription, Subscriptions};
 use super::wire;
+use crate::http::Endpoint;
 use crate::{
     Approval, Backend, Call, CallContext, CallError, Freshness, Info, Output, ReadTool, Redactor,
     RpcError, Session, ToolList,
@@ -131,7 +131,7 @@ impl<Approved: Approval> Backend<Approved> for Mcp {
                 }
                 Err(lost) => {
                     self.note(&lost).await;
-                    lost.describe(self.shared().timeout)
+                    lost.describe(self.shared().info.timeout)
                 }
             };
             connection.give_up();
@@ -154,7 +154,7 @@ impl<Approved: Approval> Backend<Approved> for Mcp {
         approved: Approved,
         context: &CallContext,
     ) -> Result<Output, CallError> {
-        let Call { tool, arguments } = approved.into_call();
+        let Call { tool, arguments, .. } = approved.into_call();
         self.call_on(session, "tools/call", call_params(&tool, arguments), context).await
     }
 
@@ -173,10 +173,10 @@ impl Mcp {
         handles_secrets: bool,
         redactor: Arc<dyn Redactor>,
     ) -> Self {
-        let info =
-            Info { table: "mcp", name, noun: "MCP server", fingerprint, handles_secrets, redactor };
+        let (table, noun) = ("mcp", "MCP server");
+        let info = Info { table, name, noun, fingerprint, timeout, handles_secrets, redactor };
         let changes = broadcast::Sender::new(256);
-        let shared = Arc::new(Shared { info, relay, timeout, tools_epoch: 0.into(), changes });
+        let shared = Arc::new(Shared { info, relay, tools_epoch: 0.into(), changes });
         Self {
             connector: Connector { shared, transport, is_brittle: false.into() },
             state: Mutex::default(),
@@ -211,7 +211,7 @@ impl Mcp {
             match connection.request(query.method(), params.clone()).await {
                 Ok(answer) => return output_of(answer),
                 Err(Lost::NotSent(_) | Lost::Broke(_)) if !is_retry => is_retry = true,
-                Err(lost) => return Err(connection.error_of(lost)),
+                Err(lost) => return Err(connection.error_of(lost, context)),
             }
         }
     }
@@ -265,7 +265,7 @@ impl Mcp {
             self.note(&lost).await;
             let has_waited = matches!(lost, Lost::TimedOut) && context.caller.is_some();
             if is_retry || has_waited || connection.is_alive() {
-                return Err(connection.error_of(lost));
+                return Err(connection.error_of(lost, context));
             }
             is_retry = true;
         }
@@ -290,7 +290,7 @@ impl Mcp {
             Ok(answered) => answered,
             Err(lost) => {
                 self.note(&lost).await;
-                Err(connection.error_of(lost))
+                Err(connection.error_of(lost, context))
             }
         }
     }
@@ -327,27 +327,25 @@ impl Mcp {
         Exchange { method, params, headers: headers.unwrap_or_default(), context, is_read }
     }
 
-    fn token_source(&self) -> Option<&TokenSource> {
+    fn endpoint(&self) -> Option<&Endpoint> {
         match &self.connector.transport {
-            Transport::Http { tokens, .. } => tokens.as_deref(),
+            Transport::Http(endpoint) => Some(endpoint),
             Transport::Stdio { .. } => None,
         }
     }
 
     /// Gives up a token that the server has refused.
     async fn note(&self, lost: &Lost) {
-        if let (Lost::Refused(http::StatusCode::UNAUTHORIZED), Some(source)) =
-            (lost, self.token_source())
+        if let (Lost::Refused(http::StatusCode::UNAUTHORIZED), Some(endpoint)) =
+            (lost, self.endpoint())
         {
-            source.invalidate().await;
+            endpoint.forget_token().await;
         }
     }
 
     async fn token(&self) -> Result<Option<Arc<str>>, String> {
-        let Some(source) = self.token_source() else { return Ok(None) };
-        let token = source.token().await.map_err(|error| error.to_string())?;
-        self.shared().info.redactor.learn(&token);
-        Ok(Some(token))
+        let Some(endpoint) = self.endpoint() else { return Ok(None) };
+        endpoint.token(&self.shared().info).await
     }
 
     async fn available(&self) -> Result<Arc<Connection>, CallError> {
@@ -374,8 +372,8 @@ impl Mcp {
         match Box::pin(self.connect(token)).await {
             Ok(connection) => Ok(state.connection.insert(connection.into()).clone()),
             Err(cause) => {
-                if let Some(source) = self.token_source() {
-                    source.invalidate().await;
+                if let Some(endpoint) = self.endpoint() {
+                    endpoint.forget_token().await;
                 }
                 state.failure = Some((Instant::now(), cause.clone()));
                 Err(cause)

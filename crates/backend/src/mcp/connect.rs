@@ -9,9 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use countersign_trust::http::{builder, describe, secret_header};
+use countersign_trust::http::{builder, describe};
 use futures_util::FutureExt;
-use http::HeaderMap;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use url::Url;
@@ -23,6 +22,7 @@ use super::peer::{Link, Peer, Shared};
 use super::process::Process;
 use super::settings::Transport;
 use super::wire;
+use crate::http::Endpoint;
 use crate::output::parse;
 
 /// Long enough for `npx` or `uvx` to download a server on its first start.
@@ -47,10 +47,10 @@ impl Connector {
     /// The error is redacted.
     pub async fn open(&self, token: Option<Arc<str>>) -> Result<Connection, String> {
         match &self.transport {
-            Transport::Stdio { command, env, folder } => {
+            Transport::Stdio { command, environment } => {
                 let mut probes = !self.is_brittle.load(SeqCst);
                 loop {
-                    let spawned = Process::spawn(command, env, folder, &self.shared);
+                    let spawned = Process::spawn(command, environment, &self.shared);
                     let (process, peer) = spawned.map_err(|cause| self.redact(&cause))?;
                     let closes = peer.closed.clone().drop_guard();
                     let greeted = timeout(START_TIMEOUT, self.greet_on_stdio(&peer, probes)).await;
@@ -70,7 +70,7 @@ impl Connector {
                     }
                 }
             }
-            Transport::Http { url, headers, .. } => self.open_http(url, headers, token).await,
+            Transport::Http(endpoint) => self.open_http(endpoint, token).await,
         }
     }
 
@@ -97,17 +97,14 @@ impl Connector {
 
     async fn open_http(
         &self,
-        url: &Url,
-        headers: &HeaderMap,
+        endpoint: &Endpoint,
         token: Option<Arc<str>>,
     ) -> Result<Connection, String> {
-        let mut headers = headers.clone();
-        let bearer = token.as_ref().map(|token| format!("Bearer {token}"));
-        headers.extend(bearer.and_then(|bearer| secret_header("authorization", &bearer)));
+        let (url, headers) = (&endpoint.url, endpoint.headers_with(token.as_deref()));
         let link = HttpLink::new(builder().build().map_err(describe)?, url.clone(), headers);
         let peer = Peer::new(self.shared.clone(), Link::Http(link));
         let Link::Http(link) = &peer.link else { unreachable!("it was made with this link") };
-        let time_limit = self.shared.timeout;
+        let time_limit = self.shared.info.timeout;
         link.set_version(wire::STATELESS);
         if let Ok(Ok(greeting)) = timeout(time_limit / 2, discover(&peer)).await {
             return Ok(Connection::new(peer, greeting, None, token));

@@ -139,11 +139,16 @@ impl Connection {
 
     /// Sends a request that is for no caller, such as a listing.
     pub async fn request(&self, method: &str, params: Value) -> Result<Answer, Lost> {
-        self.in_time(request(&self.peer, self.greeting.is_stateless, method, params)).await
+        let sent = request(&self.peer, self.greeting.is_stateless, method, params);
+        self.within(self.peer.shared.info.timeout, sent).await
     }
 
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T, Lost>>) -> Result<T, Lost> {
-        let outcome = timeout(self.peer.shared.timeout, work).await.unwrap_or(Err(Lost::TimedOut));
+    async fn within<T>(
+        &self,
+        time_limit: Duration,
+        work: impl Future<Output = Result<T, Lost>>,
+    ) -> Result<T, Lost> {
+        let outcome = timeout(time_limit, work).await.unwrap_or(Err(Lost::TimedOut));
         // Being told to slow down, or that one call is not allowed, is no reason to connect anew.
         let is_fine = |lost: &Lost| matches!(lost, Lost::Refused(status) if *status != 401);
         if outcome.as_ref().is_err_and(|lost| !is_fine(lost)) {
@@ -154,7 +159,8 @@ impl Connection {
 
     /// Makes a call once. The inner error is one that the server answered with, or a cancel.
     pub async fn call(&self, exchange: Exchange<'_>) -> Result<Result<Output, CallError>, Lost> {
-        self.in_time(self.rounds(exchange)).await
+        let time_limit = self.peer.shared.info.time_limit(exchange.context).length;
+        self.within(time_limit, self.rounds(exchange)).await
     }
 
     /// A stateless server asks for input by answering with its questions. The call is then sent
@@ -164,7 +170,7 @@ impl Connection {
             let answer = match self.send(&mut call).await {
                 // The first round did arrive.
                 Err(lost) if round > 0 => {
-                    return Err(Lost::Broke(lost.describe(self.peer.shared.timeout)));
+                    return Err(Lost::Broke(lost.describe(self.peer.shared.info.timeout)));
                 }
                 answer => answer?,
             };
@@ -264,14 +270,15 @@ impl Connection {
     }
 
     /// What a request's loss means to its requester.
-    pub fn error_of(&self, lost: Lost) -> CallError {
-        let (info, time_limit) = (&self.peer.shared.info, self.peer.shared.timeout);
+    pub fn error_of(&self, lost: Lost, context: &CallContext) -> CallError {
+        let info = &self.peer.shared.info;
+        let time_limit = info.time_limit(context);
         match lost {
             Lost::Refused(status) => {
                 CallError::Refused(format!("The MCP server refused the call with HTTP {status}"))
             }
             Lost::TimedOut => {
-                CallError::NoAnswer(format!("The MCP server did not answer within {time_limit:?}"))
+                CallError::NoAnswer(format!("The MCP server did not answer within {time_limit}"))
             }
             Lost::Broke(cause) => {
                 let cause = info.loggable(&cause);
@@ -279,7 +286,9 @@ impl Connection {
                 let how = "The connection to the MCP server broke before it answered";
                 CallError::NoAnswer(how.into())
             }
-            not_sent => info.unavailable(&info.redactor.redact(&not_sent.describe(time_limit))),
+            not_sent => {
+                info.unavailable(&info.redactor.redact(&not_sent.describe(time_limit.length)))
+            }
         }
     }
 }
@@ -291,7 +300,8 @@ pub(super) fn output_of(answer: Answer) -> Result<Output, CallError> {
         Answer::Unreadable => Output::unreadable(),
         Answer::Error(error) => {
             let answer = Some(json!({ "error": json::to_value(&error) }));
-            return Err(CallError::Failed(ToolError { text: error.message.trim().into(), answer }));
+            let text = error.message.trim().into();
+            return Err(CallError::Failed(ToolError { text, answer, may_be_busy: false }));
         }
     };
     let rest = output.rest_mut();
@@ -308,7 +318,7 @@ pub(super) fn output_of(answer: Answer) -> Result<Output, CallError> {
     rest.remove("resultType");
     let text = output.describe();
     let answer = output.into_whole().map(|result| json!({ "result": result }));
-    Err(CallError::Failed(ToolError { text, answer }))
+    Err(CallError::Failed(ToolError { text, answer, may_be_busy: false }))
 }
 
 impl Drop for Connection {

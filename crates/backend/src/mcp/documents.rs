@@ -82,7 +82,7 @@ impl<Approved: Approval> Backend<Approved> for Documents {
         approved: Approved,
         context: &CallContext,
     ) -> Result<Output, CallError> {
-        let Call { tool, arguments } = approved.into_call();
+        let Call { tool, arguments, .. } = approved.into_call();
         self.server.call_on(session, self.method(&tool)?, arguments.into(), context).await
     }
 

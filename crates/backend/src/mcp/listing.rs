@@ -105,7 +105,7 @@ async fn read_page(
 ) -> Result<Page, String> {
     let has_tools = connection.greeting.capabilities.get("tools").is_some();
     let answer = connection.request("tools/list", params).await;
-    let page = match answer.map_err(|lost| lost.describe(connection.peer.shared.timeout))? {
+    let page = match answer.map_err(|lost| lost.describe(connection.peer.shared.info.timeout))? {
         Answer::Result(page) => {
             *values += Size::of(page.get().as_bytes()).values;
             (*values <= MAX_VALUES).then(|| serde_json::from_str(page.get()).ok()).flatten()

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use http::HeaderMap;
 use parking_lot::Mutex;
@@ -34,7 +34,6 @@ pub enum Change {
 pub(super) struct Shared {
     pub info: Info,
     pub relay: Option<Wants>,
-    pub timeout: Duration,
     /// Rises whenever the tools may have changed.
     pub tools_epoch: AtomicU64,
     pub changes: broadcast::Sender<Change>,
@@ -76,7 +75,8 @@ pub(super) struct Pending {
 impl Peer {
     pub fn new(shared: Arc<Shared>, link: Link) -> Arc<Self> {
         let (answers, acknowledgements) = Default::default();
-        let state = InFlight { answers, acknowledgements, routing: Routing::new(shared.timeout) };
+        let state =
+            InFlight { answers, acknowledgements, routing: Routing::new(shared.info.timeout) };
         Arc::new(Self {
             shared,
             link,
@@ -111,7 +111,7 @@ impl Peer {
     pub async fn tell(&self, message: String) {
         match &self.link {
             Link::Stdio(lines) => drop(lines.send((None, message))),
-            Link::Http(http) => http.tell(message, self.shared.timeout).await,
+            Link::Http(http) => http.tell(message, self.shared.info.timeout).await,
         }
     }
 
@@ -148,7 +148,8 @@ impl Peer {
                 tokio::spawn(self.closed.clone().run_until_cancelled_owned(async move {
                     let asked = peer.ask(listener.as_deref(), &method, params);
                     let late = |_| Err(RpcError::internal("the caller did not answer in time"));
-                    let answer = timeout(peer.shared.timeout, asked).await.unwrap_or_else(late);
+                    let answer =
+                        timeout(peer.shared.info.timeout, asked).await.unwrap_or_else(late);
                     peer.tell(wire::response(&id, &answer)).await;
                 }));
             }

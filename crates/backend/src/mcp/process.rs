@@ -1,30 +1,19 @@
 //! An MCP server's process, which must not outlive the gate.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use secrecy::{ExposeSecret, SecretString};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
 use super::http::Lost;
 use super::incoming::{END_BYTES, Incoming, MAX_MESSAGE_BYTES};
 use super::peer::{Link, Peer, Shared};
-use crate::Info;
-use crate::watchdog::Watchdog;
+use crate::watchdog::{GRACE, Orphan, Watchdog};
+use crate::{Environment, Info};
 
-/// The only variables that a server inherits. The rest of the gate's environment is withheld, since
-/// it holds callers' tokens.
-const INHERITED: &str = "PATH HOME USER LOGNAME LANG TZ TMPDIR SSL_CERT_FILE SSL_CERT_DIR \
-    NODE_EXTRA_CA_CERTS HTTPS_PROXY https_proxy NO_PROXY no_proxy SYSTEMROOT PATHEXT USERPROFILE \
-    APPDATA LOCALAPPDATA TEMP";
-/// How long a server gets to exit once its input is closed, and again after SIGTERM.
-const GRACE: Duration = Duration::from_secs(2);
 const MAX_LOG_LINE: u64 = 16 << 10;
 
 /// Dropping it kills the server, and all that the server has started.
@@ -38,27 +27,13 @@ pub(super) struct Process {
 impl Process {
     pub fn spawn(
         command: &[String],
-        env: &BTreeMap<String, SecretString>,
-        folder: &Path,
+        environment: &Environment,
         shared: &Arc<Shared>,
     ) -> Result<(Self, Arc<Peer>), String> {
         let (program, arguments) = command.split_first().ok_or("the command is empty")?;
-        let is_path = Path::new(program).components().count() > 1;
-        let mut server = Command::new(if is_path { folder.join(program) } else { program.into() });
-        server.args(arguments).current_dir(folder).env_clear();
-        server.envs(
-            INHERITED.split_whitespace().filter_map(|name| Some((name, std::env::var_os(name)?))),
-        );
-        server.envs(env.iter().map(|(name, value)| (name, value.expose_secret())));
-        server
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true);
-        let watchdog = Watchdog::over(&mut server)
-            .map_err(|error| format!("cannot start a watchdog for {program:?}: {error}"))?;
-        let mut child =
-            server.spawn().map_err(|error| format!("cannot start {program:?}: {error}"))?;
+        let server = environment.command(program, arguments);
+        let (mut child, watchdog) = Watchdog::spawn(server, Orphan::Dies)
+            .map_err(|error| format!("cannot start {program:?}: {error}"))?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {

@@ -116,7 +116,7 @@ mod tests {
 
     fn call_by(name: &str) -> CallContext {
         let caller = Some((String::new(), name.into()));
-        CallContext { caller, trace: None, listener: Some(Arc::new(Deaf)) }
+        CallContext { caller, listener: Some(Arc::new(Deaf)), ..CallContext::default() }
     }
 
     #[test]

@@ -1,13 +1,9 @@
 //! How to start or reach an MCP server.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use countersign_trust::TokenSource;
-use secrecy::SecretString;
-
-use crate::Wants;
+use crate::http::Endpoint;
+use crate::{Environment, Wants};
 
 pub struct Server {
     pub transport: Transport,
@@ -20,6 +16,6 @@ pub struct Server {
 }
 
 pub enum Transport {
-    Stdio { command: Vec<String>, env: BTreeMap<String, SecretString>, folder: PathBuf },
-    Http { url: url::Url, headers: http::HeaderMap, tokens: Option<Box<TokenSource>> },
+    Stdio { command: Vec<String>, environment: Environment },
+    Http(Box<Endpoint>),
 }

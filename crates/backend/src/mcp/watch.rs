@@ -18,7 +18,7 @@ use super::connection::{Connection, make_stateless, output_of};
 use super::http::{Cursor, Lost, read_events};
 use super::incoming::Answer;
 use super::peer::{Link, Peer};
-use crate::CallError;
+use crate::{CallContext, CallError};
 
 /// How long a new connection waits for its stream of changes. Some servers send the stream's
 /// headers only with its first event.
@@ -127,7 +127,7 @@ async fn listen(
     let headers = make_stateless(METHOD, &mut params, Default::default());
     let request = async move { pending.exchange(METHOD, &params, headers).await };
     let request = AbortOnDropHandle::new(tokio::spawn(request));
-    match timeout(peer.shared.timeout, acknowledgement).await {
+    match timeout(peer.shared.info.timeout, acknowledgement).await {
         Ok(Ok(agreed)) => Ok((agreed, request)),
         Ok(Err(_)) => Err(request.await.unwrap_or(Err(Lost::TimedOut))),
         Err(_) => Err(Err(Lost::TimedOut)),
@@ -166,7 +166,8 @@ impl Subscriptions {
             return Ok(known);
         }
         let check = |answer: Result<Answer, Lost>| {
-            output_of(answer.map_err(|lost| connection.error_of(lost))?).map(drop)
+            output_of(answer.map_err(|lost| connection.error_of(lost, &CallContext::default()))?)
+                .map(drop)
         };
         let listening = if connection.greeting.is_stateless {
             match listen(&connection.peer, json!({ "resourceSubscriptions": [uri] })).await {

@@ -71,13 +71,12 @@ pub fn announce(server: &Running, format: Format) {
 pub struct Serving {
     pub server: Running,
     gate: Arc<Gate>,
-    drain: Duration,
     started_with: toml::Table,
 }
 
 impl Serving {
     pub async fn stop(self) {
-        self.server.shutdown(self.drain).await;
+        self.server.shutdown(self.gate.longest_call() + DRAIN_MARGIN).await;
         self.gate.close().await;
         self.gate.checkpoint().await;
     }
@@ -90,8 +89,6 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
     if is_restored {
         restore::mark(&*storage.store).await.map_err(Failure::other)?;
     }
-    let drain = config.gate.servers.values().map(|server| server.timeout).max().unwrap_or_default()
-        + DRAIN_MARGIN;
     let providers = config.gate.providers.clone();
     let gate = Gate::prepare(config.gate, storage.clone(), keys.clone())
         .await
@@ -123,7 +120,7 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
     engine_of(server.handle()).spawn(upkeep::follow_tools(gate.clone()));
     engine_of(server.handle()).spawn(upkeep::run(approvals(gate.clone(), server.handle())));
     start_outbox(approvals(gate.clone(), server.handle()), server.handle(), config.notify)?;
-    Ok(Serving { server, gate, drain, started_with: reload::restart_only_part(&sources.config) })
+    Ok(Serving { server, gate, started_with: reload::restart_only_part(&sources.config) })
 }
 
 fn approvals(gate: Arc<Gate>, handle: &Handle) -> Approvals {

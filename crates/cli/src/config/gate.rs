@@ -14,12 +14,15 @@ use serde::Deserialize;
 
 use super::agent::{AgentTable, TlsTable};
 use super::artifacts::ArtifactsTable;
+use super::backend_keys::Resolved;
+use super::http_api::HttpTable;
 use super::identities::{self, Available, IdentityTable};
 use super::limits::LimitsTable;
 use super::listener::Listener;
 use super::mcp::McpTable;
 use super::notify::{Notify, NotifyTable};
 use super::oidc::{self, OidcTable};
+use super::programs::ProgramsTable;
 use super::push::PushTable;
 use super::secret::SecretReader;
 use super::source::{Source, read};
@@ -38,7 +41,12 @@ struct File {
     identities: BTreeMap<String, IdentityTable>,
     #[serde(default)]
     oidc: BTreeMap<String, OidcTable>,
+    #[serde(default)]
     mcp: BTreeMap<String, McpTable>,
+    #[serde(default)]
+    programs: BTreeMap<String, ProgramsTable>,
+    #[serde(default)]
+    http: BTreeMap<String, HttpTable>,
     #[serde(default)]
     skills: BTreeMap<String, SkillSettings>,
     #[serde(default)]
@@ -139,10 +147,38 @@ pub fn schema() -> schemars::Schema {
 }
 
 impl File {
-    /// Each skill's id, and `NAME.*` for each exposed server.
+    /// Each skill's id, and `NAME.*` for each exposed backend.
     fn skill_names(&self) -> Vec<String> {
-        let exposed = self.mcp.iter().filter(|(_, table)| table.expose);
+        let backends = (self.mcp.iter().map(|(name, table)| (name, table.expose)))
+            .chain(self.programs.iter().map(|(name, table)| (name, table.expose)))
+            .chain(self.http.iter().map(|(name, table)| (name, table.expose)));
+        let exposed = backends.filter(|(_, is_exposed)| *is_exposed);
         self.skills.keys().cloned().chain(exposed.map(|(name, _)| format!("{name}.*"))).collect()
+    }
+
+    /// The backends of every kind, which share one space of names.
+    fn backends(
+        &self,
+        secrets: &mut SecretReader,
+    ) -> Result<BTreeMap<String, Resolved>, ConfigError> {
+        let mut backends = BTreeMap::new();
+        let mut add = |kind, name: &String, backend| match backends.insert(name.clone(), backend) {
+            Some(_) => {
+                let problem = format!("another backend has the name {name:?} too");
+                Err(ConfigError::new(&[kind, name], problem, "rename one of them"))
+            }
+            None => Ok(()),
+        };
+        for (name, table) in &self.mcp {
+            add("mcp", name, table.resolve(name, secrets)?)?;
+        }
+        for (name, table) in &self.programs {
+            add("programs", name, table.resolve(name, secrets)?)?;
+        }
+        for (name, table) in &self.http {
+            add("http", name, table.resolve(name, secrets)?)?;
+        }
+        Ok(backends)
     }
 
     fn names(&self) -> KnownNames<'_> {
@@ -226,11 +262,11 @@ impl File {
             ));
         }
         self.notify.warn_of_gaps(&identities.members, &providers);
-        let servers = self
-            .mcp
-            .iter()
-            .map(|(name, table)| Ok((name.clone(), table.resolve(name, &mut secrets)?)));
-        let servers = servers.collect::<Result<_, ConfigError>>()?;
+        let (mut backends, mut exposed) = (BTreeMap::new(), BTreeMap::new());
+        for (name, (backend, exposure)) in self.backends(&mut secrets)? {
+            exposed.extend(exposure.map(|exposure| (name.clone(), exposure)));
+            backends.insert(name, backend);
+        }
         let supervisors = self.supervisors.iter().map(|(name, table)| {
             if self.identities.contains_key(name) {
                 let advice = "rename one; `person` says that two are the same party";
@@ -277,12 +313,8 @@ impl File {
                 notifier_tenants: self.notify.notifier_tenants(),
                 artifacts: self.artifacts.for_the_gate(),
                 shadow: self.policy.shadow,
-                servers,
-                exposed: self
-                    .mcp
-                    .iter()
-                    .filter_map(|(name, table)| Some((name.clone(), table.exposure()?)))
-                    .collect(),
+                backends,
+                exposed,
                 skills: self.skills,
                 policy,
                 expiry: self.policy.expiry.map_or(DEFAULT_EXPIRY, |span| span.0),

@@ -2,19 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use countersign_gate::settings::{ConfigError, Exposure, Server, Span, Transport, Wants};
-use countersign_trust::{TokenSource, digest};
+use countersign_gate::settings::{BackendSettings, ConfigError, Server, Span, Transport, Wants};
+use countersign_trust::digest;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
 
-use super::outbound::{self, OAuthTable};
+use super::backend_keys::{self, DEFAULT_TIMEOUT, EndpointKeys, Resolved};
+use super::outbound::OAuthTable;
 use super::secret::{Secret, SecretReader, Setting};
 use crate::failure::{Failure, Result};
-
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -54,28 +52,16 @@ enum Relayed {
 }
 
 impl McpTable {
-    pub fn exposure(&self) -> Option<Exposure> {
-        self.expose.then(|| Exposure { read_only: self.read_only.clone(), hide: self.hide.clone() })
-    }
-
-    pub fn resolve(&self, name: &str, secrets: &mut SecretReader) -> Result<Server, ConfigError> {
+    pub fn resolve(&self, name: &str, secrets: &mut SecretReader) -> Result<Resolved, ConfigError> {
+        let table = ["mcp", name];
         let invalid = |key, problem: &str, advice: &str| {
-            Err(ConfigError::new(&["mcp", name, key], problem, advice))
+            Err(ConfigError::new(&[key], problem, advice).under(&table))
         };
-        let is_set = [!self.read_only.is_empty(), !self.hide.is_empty(), !self.relay.is_empty()];
-        let mut exposure_keys = ["read_only", "hide", "relay"].into_iter().zip(is_set);
-        if let Some((key, _)) = exposure_keys.find(|(_, is_set)| *is_set && !self.expose) {
-            let problem = format!("`{key}` applies only to a server that is exposed");
-            return invalid(key, &problem, "add `expose = true`, or remove it");
+        let exposure = backend_keys::exposure(self.expose, [&self.read_only, &self.hide], &table)?;
+        if !self.relay.is_empty() && !self.expose {
+            return Err(backend_keys::needs_expose("relay").under(&table));
         }
         let transport = match (&self.command, &self.url) {
-            _ if self.token.is_some() && self.oauth.is_some() => {
-                return invalid(
-                    "token",
-                    "a server has either a `token` or `oauth`",
-                    "remove one of them",
-                );
-            }
             (Some(_), None)
                 if self.token.is_some()
                     || self.oauth.is_some()
@@ -104,25 +90,20 @@ impl McpTable {
                 );
             }
             (Some(command), None) if !command.is_empty() => {
-                let env = self.env.iter().map(|(key, setting)| {
-                    Ok((key.clone(), secrets.setting(setting, &["mcp", name, "env", key])?.into()))
-                });
-                let env = env.collect::<Result<_, ConfigError>>()?;
+                let environment = backend_keys::environment(&self.env, &self.cwd, &table, secrets)?;
                 let words =
                     command.iter().map(|word| secrets.setting(word, &["mcp", name, "command"]));
-                let command = words.collect::<Result<_, _>>()?;
-                let folder =
-                    self.cwd.as_ref().map_or(secrets.folder.into(), |cwd| secrets.folder.join(cwd));
-                if !folder.is_dir() {
-                    return invalid(
-                        "cwd",
-                        "there is no such folder",
-                        "the path is relative to the config file",
-                    );
-                }
-                Transport::Stdio { command, env, folder }
+                Transport::Stdio { command: words.collect::<Result<_, _>>()?, environment }
             }
-            (None, Some(url)) => self.over_http(name, url, secrets)?,
+            (None, Some(url)) => {
+                let Self { token, oauth, headers, .. } = self;
+                let keys = EndpointKeys { url, token, oauth, headers, allow_http: self.allow_http };
+                let endpoint = keys.resolve(&table, secrets)?;
+                // Treat the URL as a secret: a key can sit anywhere in it, and the HTTP library
+                // quotes URLs in its errors.
+                secrets.seen.push(endpoint.url.as_str().into());
+                Transport::Http(endpoint.into())
+            }
             _ => {
                 return invalid(
                     "command",
@@ -148,39 +129,22 @@ impl McpTable {
             elicitation: self.relay.contains(&Relayed::Elicitation),
             ..Wants::default()
         };
-        Ok(Server {
+        let server = Server {
             transport,
             timeout: self.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0),
             fingerprint: with_folder.unwrap_or(fingerprint),
             relay: self.expose.then_some(relay),
-        })
-    }
-
-    fn over_http(
-        &self,
-        name: &str,
-        url: &Setting,
-        secrets: &mut SecretReader,
-    ) -> Result<Transport, ConfigError> {
-        let at = ["mcp", name, "url"];
-        let url = outbound::url(&secrets.setting(url, &at)?, self.allow_http, &at)?;
-        // Treat the URL as a secret: a key can sit anywhere in it, and the HTTP library quotes URLs
-        // in its errors.
-        secrets.seen.push(url.as_str().into());
-        let headers =
-            outbound::headers_with_token(&self.headers, &self.token, &["mcp", name], secrets)?;
-        let credentials =
-            self.oauth.as_ref().map(|oauth| oauth.resolve(&["mcp", name], secrets)).transpose()?;
-        Ok(Transport::Http {
-            url,
-            headers,
-            tokens: credentials.map(|credentials| Box::new(TokenSource::new(credentials))),
-        })
+        };
+        Ok((BackendSettings::Mcp(server), exposure))
     }
 }
 
 /// The server that a `[mcp.NAME]` table's text describes, and the secrets that it names.
-pub fn load_server(name: &str, table: &str, folder: &Path) -> Result<(Server, Vec<SecretString>)> {
+pub fn load_server(
+    name: &str,
+    table: &str,
+    folder: &Path,
+) -> Result<(Resolved, Vec<SecretString>)> {
     let table: McpTable = toml::from_str(table).map_err(|error| Failure::usage(error.message()))?;
     let mut secrets = SecretReader::new(folder);
     let server = table

@@ -7,7 +7,8 @@
 //! |---|---|
 //! | `gate`, `monitor` | The two files, each as a whole. Start here. |
 //! | `agent`, `identities`, `limits` | Tables of both files |
-//! | `artifacts`, `mcp`, `notify`, `oidc`, `push`, `store`, `supervisors` | Tables of the gate's |
+//! | `mcp`, `programs`, `http_api`, `backend_keys` | The gate's backends, and the keys they share |
+//! | `artifacts`, `notify`, `oidc`, `push`, `store`, `supervisors` | The gate's other tables |
 //! | `listener` | The server settings that both files resolve to |
 //! | `outbound`, `peer` | Keys that describe another server, or another agent |
 //! | `secret` | Secrets, read from variables and files |
@@ -15,7 +16,9 @@
 
 mod agent;
 mod artifacts;
+mod backend_keys;
 mod gate;
+mod http_api;
 mod identities;
 mod limits;
 mod listener;
@@ -25,6 +28,7 @@ mod notify;
 mod oidc;
 mod outbound;
 mod peer;
+mod programs;
 mod push;
 mod secret;
 mod source;

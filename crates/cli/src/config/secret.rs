@@ -6,6 +6,7 @@ use countersign_gate::settings::ConfigError;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, Serialize};
+use url::Url;
 
 use crate::files::{looks_like_content, read_secret};
 
@@ -101,6 +102,14 @@ impl<'a> SecretReader<'a> {
         let text = text.map_err(|problem| ConfigError::new(path, problem, advice))?;
         self.seen.push(text.clone().into());
         Ok(text)
+    }
+
+    /// Remembers the parts of a secret URL that a server may echo without the rest.
+    pub fn remember_parts(&mut self, url: &Url) {
+        let values = url.query().into_iter().flat_map(|query| query.split('&'));
+        let values = values.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
+        let parts = [url.as_str(), url.path()].into_iter().chain(url.password()).chain(values);
+        self.seen.extend(parts.map(SecretString::from));
     }
 
     /// Guards against a credential pasted where a kubeconfig's path belongs. The MCP server quotes

@@ -1,7 +1,7 @@
 //! Waiting requests as text.
 
 use countersign_gate::approvals::{Counted, Inbox, RequestDetails, RequestSummary};
-use countersign_gate::display::brief::difference;
+use countersign_gate::display::brief::{ExactCall, difference, exact_call};
 use countersign_protocol::Timestamp;
 
 use super::Fields;
@@ -46,11 +46,11 @@ pub fn waiting(
     let changes = difference(plan);
     fields.gap();
     if !changes.is_empty() {
-        fields.block("What changes in the pod template", &changes.join("\n"));
+        fields.block("What changes", &changes.join("\n"));
     }
-    fields
-        .field("Call", format!("{} on the MCP server {}", plan.tool, plan.server))
-        .json("Arguments", &plan.arguments);
+    let ExactCall { title, details } = exact_call(plan);
+    fields.field("Call", title);
+    fields.block(if plan.call.is_some() { "Exactly" } else { "Arguments" }, &details);
     if !plan.facts.is_empty() {
         fields.json("Facts, read by the gate", &plan.facts);
     }

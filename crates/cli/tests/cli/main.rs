@@ -6,6 +6,7 @@
 mod access;
 mod approvals;
 mod audit;
+mod backends;
 mod bex;
 mod cards;
 mod chat;

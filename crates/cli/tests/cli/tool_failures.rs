@@ -179,3 +179,25 @@ async fn a_busy_stdio_server_and_its_children_die_with_a_gate_that_is_killed() {
     let end = timeout(TIMEOUT, end).await.expect("the child dies");
     assert_eq!(end.unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
 }
+
+#[tokio::test]
+async fn a_skills_own_timeout_replaces_its_servers_and_the_ending_names_the_key() {
+    let tools = Tools::start().await;
+    let patient = "[skills.patient]\nmcp = 'kv'\ntool = 'set'\ntimeout = '80s'";
+    let mut gate = Gate::configure(&tools.config(patient));
+    gate.edit_config("[mcp.kv]", "[mcp.kv]\ntimeout = '2s'");
+    gate.restart().await;
+    tools.set_mode(Mode::WritesAndHangs);
+    let mut tasks = Vec::new();
+    for (skill, calls) in [("patient", 1), ("kv.set", 2)] {
+        let task = gate.ask(json!({ "skill": skill, "input": { "key": skill, "value": 1 } })).await;
+        gate.vote("oncall", "approve", &task).await.unwrap();
+        tools.wait_for_calls(calls).await;
+        tasks.push(task);
+    }
+    let hasty = gate.ended(&tasks[1]).await;
+    assert_eq!(ending(&hasty), (Failed, "OUTCOME_UNKNOWN", "unknown"));
+    assert!(hasty.status.text().contains("2s (`timeout` in [skills.\"kv.set\"]"), "{hasty:?}");
+    tools.set_mode(Mode::Works);
+    assert_completed(&gate.ended(&tasks[0]).await);
+}

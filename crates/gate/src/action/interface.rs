@@ -1,5 +1,7 @@
 //! The trait that every kind of action implements.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use countersign_backend::{Backend, CallError};
 use countersign_protocol::Timestamp;
@@ -12,10 +14,13 @@ use crate::rules::Approved;
 pub(crate) type AnyBackend = dyn Backend<Approved>;
 
 /// What the card says of a skill.
+#[derive(Default)]
 pub(crate) struct Offer {
     pub description: String,
     pub input_schema: Value,
     pub result_schema: Option<Value>,
+    /// Whether a result that is only a string is given as text.
+    pub may_give_text: bool,
     /// What a policy can read as `context.facts`.
     pub facts_schema: Value,
 }
@@ -51,6 +56,18 @@ pub(crate) trait Action: Send + Sync {
     /// without the operator saying so. It must go by the gate's own code, never by a tool's hints.
     fn only_reads(&self) -> bool {
         false
+    }
+
+    /// Read when the config is loaded: what the call gets for each member that an input leaves out,
+    /// where it is the gate that fills those in.
+    fn defaults(&self) -> Map<String, Value> {
+        Map::new()
+    }
+
+    /// Read when the config is loaded: the least time that its call gets, unless the skill sets its
+    /// own `timeout`.
+    fn least_time_limit(&self) -> Duration {
+        Duration::ZERO
     }
 
     /// Called by `doctor`, outside any request. Makes a read that shows that the credential works,
@@ -115,6 +132,10 @@ pub(crate) trait Action: Send + Sync {
         plan: &mut Plan,
         abandoned: &[String],
     ) -> Result<(), Ending>;
+
+    /// Step 2, `plan`, on every copy of the plan that is shown. Masks what the gate read from the
+    /// backend and nobody should see.
+    fn hide_from_approvers(&self, _plan: &mut Plan) {}
 
     /// Step 2, `plan`, on the requester's copy of the plan. Masks what the gate read from the
     /// backend and only approvers should see.

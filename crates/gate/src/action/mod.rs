@@ -30,6 +30,7 @@ pub(crate) enum ActionKind<'a> {
 pub(crate) fn kind_of(skill: &SkillSettings) -> Result<ActionKind<'_>, ConfigError> {
     let tool_keys = [
         ("tool", skill.tool.is_some()),
+        ("summary", skill.summary.is_some()),
         ("fixed", !skill.fixed.is_empty()),
         ("describe", !skill.describe.is_empty()),
         ("target", skill.target.is_some()),

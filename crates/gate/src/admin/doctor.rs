@@ -13,7 +13,7 @@ use crate::redact::Secrets;
 use crate::rules::SkillProfiles;
 use crate::rules::guards::{Guard, GuardSettings};
 use crate::rules::policy::{Finding, Policy};
-use crate::settings::{Exposure, Server, SkillSettings};
+use crate::settings::{BackendSettings, Exposure, SkillSettings};
 use crate::skill::{self, Backends, Exposed, Offered, Skill, Skills};
 
 /// Makes the checks of a gate's start, but goes on after a failure, so that all can be reported.
@@ -30,14 +30,15 @@ pub struct SetupCheck {
 impl SetupCheck {
     /// `scratch` takes what a starting gate would write to its store.
     pub fn new(
-        servers: BTreeMap<String, Server>,
+        backends: BTreeMap<String, BackendSettings>,
+        exposed: &BTreeMap<String, Exposure>,
         skills: &BTreeMap<String, SkillSettings>,
         secrets: Vec<SecretString>,
         scratch: OpenStore,
     ) -> Self {
         let secrets = Secrets::new(secrets);
         Self {
-            backends: Backends::new(servers, skills, &secrets),
+            backends: Backends::new(backends, exposed, skills, &secrets),
             settings: skills.clone(),
             skills: Skills::new(),
             exposed: Vec::new(),
@@ -48,6 +49,20 @@ impl SetupCheck {
 
     pub async fn tools(&self, backend: &str) -> Result<&[Tool], ConfigError> {
         Ok(self.backends.get(backend)?.tools_at_start(&*self.scratch.store).await?)
+    }
+
+    /// What messages call a backend, such as "MCP server".
+    pub fn noun(&self, backend: &str) -> &'static str {
+        self.backends.get(backend).map_or("backend", |configured| configured.backend.info().noun)
+    }
+
+    /// Checks that a backend could take a call, and returns how many tools it has.
+    pub async fn examine(&self, backend: &str) -> Result<usize, ConfigError> {
+        let (configured, count) = (self.backends.get(backend)?, self.tools(backend).await?.len());
+        configured.backend.examine().await.map(|()| count).map_err(|cause| {
+            let (noun, cause) = (self.noun(backend), self.secrets.scrub_text(&cause));
+            configured.error(format!("the {noun} is not available: {cause}"))
+        })
     }
 
     /// Checks a skill as a start would. On a platform, it also checks that the credential can read.

@@ -35,7 +35,7 @@ pub async fn keep_checkpointing(gate: Arc<Gate>) {
 /// Takes up each exposed backend's tools when it announces a change, until it is dropped.
 pub async fn follow_tools(gate: Arc<Gate>) {
     let follow = async |exposed: &Exposed| {
-        let mut changes = exposed.server.changes();
+        let Some(mut changes) = exposed.mcp.as_ref().map(|server| server.changes()) else { return };
         // A change may have been announced since the gate was prepared.
         let mut is_due = !exposed.offered().listed.is_empty();
         loop {

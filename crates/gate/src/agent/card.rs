@@ -1,19 +1,19 @@
 //! What the gate publishes: its skills, and the schema of each media type.
 
-use countersign_backend::Output;
+use countersign_backend::{Info, Output};
 use countersign_engine::gate_api::Agent;
 use countersign_protocol::AgentSkill;
 use serde_json::{Value, json};
 
 use crate::model::artifacts::{
-    ANSWER_TYPE, NO_RESULT_TYPE, PLAN_TYPE, RAW_RESULT_TYPE, RECEIPT_TYPE, REQUEST_TYPE,
+    ANSWER_TYPE, NO_RESULT_TYPE, PLAN_TYPE, RAW_RESULT_TYPE, RECEIPT_TYPE, REQUEST_TYPE, TEXT_TYPE,
 };
-use crate::skill::Skills;
+use crate::skill::{Exposed, Skills};
 
 pub(super) fn describe<'a>(
     agent: Agent,
     skills: &Skills,
-    exposed: impl Iterator<Item = &'a String>,
+    exposed: impl Iterator<Item = &'a Exposed>,
 ) -> Agent {
     let mut agent = agent
         .version(env!("CARGO_PKG_VERSION"))
@@ -34,6 +34,7 @@ pub(super) fn describe<'a>(
             [&result, PLAN_TYPE, RAW_RESULT_TYPE, NO_RESULT_TYPE, RECEIPT_TYPE]
                 .map(Into::into)
                 .into();
+        card_entry.output_modes.extend(offer.may_give_text.then(|| TEXT_TYPE.into()));
         let offer_skill =
             if skill.listed { Agent::restricted_skill } else { Agent::unlisted_skill };
         agent = offer_skill(agent, card_entry, skill.scope())
@@ -42,9 +43,9 @@ pub(super) fn describe<'a>(
             .schema(result, offer.result_schema.clone().unwrap_or_else(raw_result_schema));
     }
     // Its tools come and go and the card is signed, so an exposed backend has one entry for all.
-    for name in exposed {
+    for Info { name, noun, .. } in exposed.map(|exposed| exposed.backend.info()) {
         let description = format!(
-            "The tools of the MCP server {name}, each as the skill {name}.TOOL. \
+            "The tools of the {noun} {name}, each as the skill {name}.TOOL. \
              /mcp/{name} lists them."
         );
         let mut card_entry = AgentSkill::new(name, description);
@@ -107,6 +108,11 @@ fn plan_schema() -> Value {
             "tool": text,
             "toolSchema": text,
             "arguments": object,
+            "call": {
+                "type": "object",
+                "description": "A program's `command` and `stdin`, or an API's `method`, `url` \
+                    and `body`",
+            },
             "createdAt": time,
             "expiresAt": time,
             "shadow": { "type": "boolean" },

@@ -24,7 +24,7 @@ impl Gate {
             let gate = for_turns.clone();
             async move { handle_turn(&gate, &turn).await }
         });
-        let mut agent = card::describe(agent, &self.skills, self.exposed.keys())
+        let mut agent = card::describe(agent, &self.skills, self.exposed.values())
             .authorize(move |caller, request| for_admission.admit(caller, request));
         // A malformed message could hold a secret anywhere, so every message is stored encrypted.
         if self.skills.values().any(|skill| skill.profile.has_secrets) {

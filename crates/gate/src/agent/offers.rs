@@ -50,7 +50,7 @@ impl OfferedSkill {
     }
 
     pub fn is_idempotent(&self) -> bool {
-        self.0.idempotent
+        self.0.profile.idempotent
     }
 }
 

@@ -28,8 +28,30 @@ pub fn change(plan: &Plan) -> Option<(Release, Release)> {
     release("from").zip(release("to"))
 }
 
-/// What a plan changes in a pod template, as the lines of a diff. Each value is JSON on one line,
-/// so that a value with a newline cannot forge a line of the diff.
+/// The call, as approvers are shown it.
+pub struct ExactCall {
+    /// The tool, and its backend.
+    pub title: String,
+    /// Its arguments; or its command line or URL, and then its stdin or body. Only the gate's own
+    /// line breaks are in it, and it still has to be escaped.
+    pub details: String,
+}
+
+pub fn exact_call(plan: &Plan) -> ExactCall {
+    let Plan { tool, server, .. } = plan;
+    let Some(call) = &plan.call else {
+        let title = format!("{tool} on the MCP server {server}");
+        return ExactCall { title, details: pretty(&plan.arguments) };
+    };
+    let payload = call.payload().map(|(name, json)| format!("\n{name}: {}", pretty(json)));
+    ExactCall {
+        title: format!("{tool} on {server}"),
+        details: call.line() + &payload.unwrap_or_default(),
+    }
+}
+
+/// What a plan changes in a pod template or a manifest, as the lines of a diff. Each value is JSON
+/// on one line, so that a value with a newline cannot forge a line of the diff.
 pub fn difference(plan: &Plan) -> Vec<String> {
     let edits = plan.facts.get("difference").and_then(Value::as_array).into_iter().flatten();
     let lines = edits.filter_map(|edit| {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use countersign_backend::{Freshness, ToolList};
 
 use super::Gate;
-use crate::action::AnyBackend;
 use crate::records::tool_list;
 use crate::skill::{self, Exposed};
 
@@ -26,7 +25,7 @@ impl Gate {
     /// Lists an exposed backend's tools, unless the last list is fresh enough, and makes them its
     /// skills. If it does not answer, it keeps those that it had.
     pub(crate) async fn refresh(&self, exposed: &Exposed, freshness: Freshness) -> bool {
-        let backend: &AnyBackend = &*exposed.server;
+        let backend = &exposed.backend;
         if let Err(cause) = backend.list(freshness).await {
             backend.info().unavailable(&cause);
             return false;

@@ -75,9 +75,12 @@ impl Gate {
         keys: Arc<Keys>,
     ) -> Result<Arc<Self>, ConfigError> {
         skill::check_tool_names(settings.skills.keys())?;
-        settings.exposed.keys().try_for_each(|name| Exposed::check(name, &settings.skills))?;
         let secrets = Secrets::new(settings.secrets);
-        let backends = Backends::new(settings.servers, &settings.skills, &secrets);
+        let backends =
+            Backends::new(settings.backends, &settings.exposed, &settings.skills, &secrets);
+        for name in settings.exposed.keys() {
+            Exposed::check(backends.get(name)?, &settings.skills)?;
+        }
         let mut skills = Skills::new();
         for id in settings.skills.keys() {
             let mut skill = Skill::prepare(id, &settings.skills, &backends, &storage).await?;
@@ -144,6 +147,12 @@ impl Gate {
     /// Ends the processes that the backends started.
     pub async fn close(&self) {
         self.backends.close().await;
+    }
+
+    /// The longest that one call may take.
+    pub fn longest_call(&self) -> Duration {
+        let own = self.skills.values().filter_map(|skill| Some(skill.time_limit.as_ref()?.length));
+        own.fold(self.backends.longest_timeout(), Duration::max)
     }
 
     pub fn name(&self) -> &str {

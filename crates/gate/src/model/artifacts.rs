@@ -24,3 +24,5 @@ pub const RECEIPT_TYPE: &str = "application/vnd.countersign.receipt.v1+json";
 pub fn erased(artifact_id: &str) -> Artifact {
     Artifact::new(artifact_id, [Part::text("[erased]")])
 }
+/// The output of a program or an API, if it is not JSON.
+pub const TEXT_TYPE: &str = "text/plain";

@@ -1,5 +1,7 @@
 //! Errors in the config, with advice on how to fix them.
 
+use countersign_backend::declared::Mistake;
+
 /// An error in the config. `path` is the key that it is about.
 #[derive(Debug, thiserror::Error)]
 #[error("{problem}")]
@@ -19,9 +21,15 @@ impl ConfigError {
     }
 
     /// Puts `parents` in front of the path.
-    pub(crate) fn under(mut self, parents: &[&str]) -> Self {
+    pub fn under(mut self, parents: &[&str]) -> Self {
         self.path.splice(..0, parents.iter().map(|&key| key.into()));
         self
+    }
+}
+
+impl From<Mistake> for ConfigError {
+    fn from(Mistake { key, problem, advice }: Mistake) -> Self {
+        Self { path: key, problem, advice }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The exact call that the gate will make, with the facts that it read itself.
 
+use countersign_backend::declared::Invocation;
 use countersign_protocol::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -33,6 +34,9 @@ pub struct Plan {
     /// The digest of the tool's input and output schemas, as they were when this was planned.
     pub tool_schema: String,
     pub arguments: Map<String, Value>,
+    /// The command line or the request that those arguments make. Unset for an MCP server's tool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<Invocation>,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
     /// Whether this is a dry run, in which the gate does everything but the call.
@@ -50,7 +54,7 @@ impl Plan {
         now >= self.expires_at
     }
 
-    /// The plan without its input, facts, arguments and warnings, which can be large.
+    /// The plan without its input, facts, arguments, call and warnings, which can be large.
     pub(crate) fn outline(&self) -> Self {
         Self {
             task_id: self.task_id.clone(),
@@ -67,6 +71,7 @@ impl Plan {
             tool: self.tool.clone(),
             tool_schema: self.tool_schema.clone(),
             arguments: Map::new(),
+            call: None,
             commitment: self.commitment.clone(),
             ..*self
         }

@@ -57,6 +57,7 @@ impl Answer {
                 answer["result"]["structuredContent"] = data.clone();
                 Self::own(answer)
             }
+            (None, Some(answer)) => Self::own(answer),
             (Some(result), None) if result[Output::RECONCILED_KEY] == true => problem(
                 "The call ran and took effect, but the tool's answer was lost. Do not repeat it.",
             ),

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use countersign_backend::CallContext;
 use countersign_backend::mcp::{Query, Subscription};
+use countersign_backend::{CallContext, RpcError};
 use countersign_protocol::Error;
 use countersign_trust::Identity;
 use serde_json::{Value, json};
@@ -127,13 +127,8 @@ impl ExposedServer {
 
     async fn ask(&self, query: Query, params: Value, context: &CallContext) -> Answer {
         let secrets = &self.gate.secrets;
-        match self
-            .exposed()
-            .server
-            .query(query, params, context)
-            .await
-            .map(|output| output.into_whole())
-        {
+        let Some(server) = &self.exposed().mcp else { return Answer::Error(RpcError::no_method()) };
+        match server.query(query, params, context).await.map(|output| output.into_whole()) {
             Ok(Some(Value::Object(mut result))) => {
                 result.retain(|name, _| name != "content" && name != "resultType");
                 Answer::Result(secrets.scrub(result.into()))
@@ -151,10 +146,11 @@ impl ExposedServer {
     ) -> Result<Option<Arc<Subscription>>, Answer> {
         let skill = self.reader(Document::Resource);
         let is_valid = skill.is_some_and(|skill| skill.validate(&json!({ "uri": uri })).is_ok());
-        if !is_valid || !self.may_see(caller, Document::Resource, Some(uri)) {
+        let is_allowed = is_valid && self.may_see(caller, Document::Resource, Some(uri));
+        let Some(server) = self.exposed().mcp.as_ref().filter(|_| is_allowed) else {
             return Ok(None);
-        }
-        let subscribed = self.exposed().server.subscribe(uri).await;
+        };
+        let subscribed = server.subscribe(uri).await;
         subscribed.map(Some).map_err(|error| Answer::of_failure(error, &self.gate.secrets))
     }
 

@@ -1,6 +1,6 @@
 //! An exposed server's tools, and the reads that need no task.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use countersign_backend::mcp::{Change, Greeting};
 use countersign_backend::{CallContext, Freshness};
@@ -64,10 +64,11 @@ impl ExposedServer {
         self.has_whole_scope(caller) || skills.any(|skill| skill.profile.is_open_to(caller))
     }
 
-    /// What the server says of itself. `None` if it is down, or not open to the caller.
+    /// What the server says of itself. `None` if it is down, is no MCP server, or is not open to
+    /// the caller.
     pub async fn greeting(&self, caller: &Identity) -> Option<Greeting> {
         let exposed = Some(self.exposed()).filter(|_| self.is_open_to(caller))?;
-        let mut greeting = exposed.server.greeting().await.ok()?;
+        let mut greeting = exposed.mcp.as_ref()?.greeting().await.ok()?;
         for said in
             [&mut greeting.server_info, &mut greeting.capabilities, &mut greeting.instructions]
         {
@@ -134,14 +135,16 @@ impl ExposedServer {
 
     /// Has the server log from now on.
     pub async fn enable_logs(&self, caller: &Identity) {
-        if self.is_open_to(caller) {
-            self.exposed().server.enable_logs().await;
+        if let Some(server) = self.exposed().mcp.as_ref().filter(|_| self.is_open_to(caller)) {
+            server.enable_logs().await;
         }
     }
 
     /// What the server announces from now on. Nothing in it has been checked for any caller.
     pub fn changes(&self) -> broadcast::Receiver<Change> {
-        self.exposed().server.changes()
+        static SILENCE: LazyLock<broadcast::Sender<Change>> =
+            LazyLock::new(|| broadcast::Sender::new(1));
+        self.exposed().mcp.as_ref().map_or_else(|| SILENCE.subscribe(), |server| server.changes())
     }
 
     /// Changes whenever the tools that a caller is shown may have. It first takes up any change

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use countersign_backend::Redactor;
+use countersign_backend::declared::Invocation;
+use countersign_backend::{Redactor, http};
 use countersign_engine::gate_api::HIDDEN;
 use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
@@ -84,6 +85,19 @@ impl Secrets {
             .collect()
     }
 
+    pub fn scrub_call(&self, call: Invocation) -> Invocation {
+        let scrub = |json: Option<Value>| json.map(|json| self.scrub(json));
+        match call {
+            Invocation::Command { command, stdin } => Invocation::Command {
+                command: command.iter().map(|word| self.scrub_text(word)).collect(),
+                stdin: scrub(stdin),
+            },
+            Invocation::Request { method, url, body } => {
+                Invocation::Request { method, url: self.scrub_text(&url), body: scrub(body) }
+            }
+        }
+    }
+
     pub fn scrub(&self, value: Value) -> Value {
         match value {
             Value::String(text) => self.scrub_text(&text).into(),
@@ -121,11 +135,14 @@ impl Redactor for Secrets {
 fn forms(secrets: Vec<SecretString>, shortest: usize) -> Vec<SecretString> {
     let mut forms = BTreeSet::new();
     // A secret of several lines, such as a kubeconfig, is echoed line by line or quoted as JSON.
+    // One that was sent in a URL is echoed as it was encoded.
     for secret in secrets.iter().map(ExposeSecret::expose_secret) {
         let quoted = Value::from(secret).to_string();
+        let encoded = Some(http::encode(secret)).filter(|_| secret.len() >= shortest);
         let lines = secret.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE_BYTES);
         let all = lines
             .chain([secret, &quoted[1..quoted.len() - 1]])
+            .chain(encoded.as_deref())
             .filter(|form| form.len() >= shortest);
         forms.extend(all.map(|form| (Reverse(form.len()), form.to_owned())));
     }

@@ -4,13 +4,15 @@
 //! finding none proves nothing, so it calls again only if the skill is read-only or declared
 //! idempotent. Otherwise the task ends as OUTCOME_UNKNOWN.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_backend::{CallContext, CallError, Session, ToolError};
 use countersign_engine::gate_api::{Effect, IntentLog, Turn, trace};
 use futures_util::FutureExt;
-use tokio::time::sleep;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
 use super::context::{Context, Stop};
@@ -45,7 +47,11 @@ pub(super) async fn make(
     let (plan, caller) = (context.plan, caller(context));
     tracing::info!(skill = plan.skill, tool = plan.tool, digest = case.digest, "making the call");
     let result = match send(context, &session, approved, caller.clone()).await {
-        Ok(result) => Ok(result),
+        Ok(answer) => Ok(CallResult::Answered(answer)),
+        Err(CallError::Failed(ToolError { text, answer, .. })) => Ok(match answer {
+            Some(answer) if context.skill.keeps_answer => CallResult::FailedWith { text, answer },
+            _ => CallResult::Failed(text),
+        }),
         Err(CallError::NoAnswer(how_lost)) => recover(context, case, &how_lost, caller).await,
         Err(not_made) => {
             (case.called_at, case.calls) = (None, 0);
@@ -56,15 +62,15 @@ pub(super) async fn make(
     Ok(Ok(Called { target, result, session: Some(session) }))
 }
 
-/// Whom the call is for. What a tool says while it runs cannot be masked by position, so a skill
-/// with secrets has no listener.
+/// Whom the call is for, and how long it may take.
 fn caller(Context { gate, turn, skill, plan }: Context<'_>) -> CallContext {
     let switchboard = gate.switchboard.get().filter(|_| !skill.profile.has_secrets);
-    CallContext {
+    let caller = CallContext {
         caller: Some((plan.tenant.clone(), plan.requester.clone())),
-        trace: None,
         listener: switchboard.and_then(|lines| lines.listener(turn.identity(), turn.message())),
-    }
+        ..CallContext::default()
+    };
+    skill.context_of(plan, &gate.secrets, caller)
 }
 
 /// Goes on from an intent that an earlier attempt committed before a restart cut it off.
@@ -105,13 +111,13 @@ pub(super) async fn resume<'a>(
     Ok((context, Called { target, result, session: None }))
 }
 
-/// The one place where the gate makes a call. The tool's own error is a result.
+/// The one place where the gate makes a call.
 async fn send(
     context: Context<'_>,
     session: &Session,
     approved: Approved,
     caller: CallContext,
-) -> Result<CallResult, CallError> {
+) -> Result<Value, CallError> {
     let Context { turn, skill, plan, .. } = context;
     let (server, tool) = (&plan.server, &plan.tool);
     let span = tracing::info_span!("call tool", otel.kind = "client", server, tool);
@@ -119,15 +125,8 @@ async fn send(
         let caller = CallContext { trace: trace::onward(turn.trace()), ..caller };
         skill.backend.call(session, approved, &caller).await
     };
-    match call.instrument(span).await {
-        Ok(output) if skill.keeps_answer => Ok(CallResult::Answered(output.into_value())),
-        Ok(output) => Ok(CallResult::Answered(output.bare().into_value())),
-        Err(CallError::Failed(ToolError { text, answer })) => Ok(match answer {
-            Some(answer) if skill.keeps_answer => CallResult::FailedWith { text, answer },
-            _ => CallResult::Failed(text),
-        }),
-        Err(error) => Err(error),
-    }
+    let output = call.instrument(span).await?;
+    Ok(if skill.keeps_answer { output } else { output.bare() }.into_value())
 }
 
 async fn recover(
@@ -137,8 +136,10 @@ async fn recover(
     caller: CallContext,
 ) -> Result<CallResult, Ending> {
     let Context { skill, plan, .. } = context;
-    let can_look = skill.action.can_reconcile();
-    for pause in RECOVERY_PAUSES.into_iter().filter(|_| can_look || skill.idempotent) {
+    let (can_look, is_idempotent) = (skill.action.can_reconcile(), skill.profile.idempotent);
+    let (began, patience) = (Instant::now(), skill.backend.info().time_limit(&caller).length);
+    let mut pauses = VecDeque::from(RECOVERY_PAUSES);
+    while let Some(pause) = pauses.pop_front().filter(|_| can_look || is_idempotent) {
         sleep(pause).await;
         if let Some(found) = skill.action.reconcile(&*skill.backend, plan).await {
             tracing::info!("a read shows that the call took effect");
@@ -146,18 +147,24 @@ async fn recover(
         }
         let is_canceled =
             caller.listener.as_ref().is_some_and(|line| line.canceled().now_or_never().is_some());
-        if skill.idempotent
+        if is_idempotent
             && !is_canceled
             && let Some((session, approved)) = intent::commit_retry(context, case).await
         {
             tracing::info!("making the idempotent call again");
-            // An error from a retry says nothing of the first call, so only a result counts.
-            let retried = send(context, &session, approved, caller.clone()).await;
-            if let Ok(answered @ CallResult::Answered(_)) = retried {
-                return Ok(answered);
+            match send(context, &session, approved, caller.clone()).await {
+                Ok(answer) => return Ok(CallResult::Answered(answer)),
+                // The first call gets as long as it would have had, if it may still be under way.
+                Err(CallError::Failed(error)) if error.may_be_busy && pauses.is_empty() => {
+                    let left = patience.saturating_sub(began.elapsed());
+                    pauses.extend((!left.is_zero()).then(|| left.min(pause * 2)));
+                }
+                // An error from a retry says nothing of the first call.
+                Err(_) => {}
             }
         }
     }
+    let how_lost = how_lost.trim_end_matches('.');
     let looked = if can_look { ", and reading the target did not show its effect" } else { "" };
     Err(Ending::unknown(format!("{how_lost}{looked}")))
 }

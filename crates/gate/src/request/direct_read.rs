@@ -57,8 +57,7 @@ impl DirectRead {
         if let Err(ending) = skill.action.plan(&*skill.backend, &mut self.plan, &[]).await {
             return Ok(Err(ending.text));
         }
-        let listener = context.listener.clone().filter(|_| !skill.profile.has_secrets);
-        let context = CallContext { listener, ..context.clone() };
+        let context = skill.context_of(&self.plan, &gate.secrets, context.clone());
         // The record is written while the tool works. It comes first, so that it is written even if
         // the caller hangs up.
         let record = [self.audit_record(gate, skill)];

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::context::Context;
 use super::follow::Followed;
 use super::result::{self, Checked};
-use crate::model::artifacts::{ANSWER_TYPE, NO_RESULT_TYPE, RAW_RESULT_TYPE, RESULT};
+use crate::model::artifacts::{ANSWER_TYPE, NO_RESULT_TYPE, RAW_RESULT_TYPE, RESULT, TEXT_TYPE};
 use crate::model::{Ending, Ran};
 use crate::redact::Secrets;
 use crate::rules::Case;
@@ -104,7 +104,11 @@ async fn result_artifact(
     } else {
         return Err("does not fit its schema once it is masked".into());
     };
+    let text = data.as_str().filter(|_| skill.action.offer().may_give_text).map(Part::text);
     let mut artifact = case.artifact(RESULT, data, &media_type);
+    if let Some(text) = text {
+        artifact.parts = vec![text.with_media_type(TEXT_TYPE)];
+    }
     if let Some(answer) = answer {
         artifact.parts.push(Part::data(answer).with_media_type(ANSWER_TYPE));
     }

@@ -168,6 +168,7 @@ impl Planner<'_> {
         }
         repeat.and(read)?;
 
+        plan.call = skill.declaration(plan).map(|tool| tool.invocation(&plan.arguments));
         pin_tool_schema(skill, plan).await;
         self.set_times(plan);
         plan.warnings.extend(target.warnings(plan.created_at));

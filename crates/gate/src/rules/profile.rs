@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use countersign_trust::Identity;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::model::{Ending, Plan, Reason};
 
@@ -55,12 +55,16 @@ pub(crate) struct SkillProfile {
     /// Whether its input can name a target.
     pub has_target: bool,
     pub read_only: bool,
+    /// Whether a call with no known result may be made again.
+    pub idempotent: bool,
     /// Whether any of its arguments, facts or results is secret.
     pub has_secrets: bool,
     /// What one call counts for in a guard's `max_cost`.
     pub cost: u64,
     /// The schemas of what a policy can read as `context.input` and `context.facts`.
     pub input_schema: Value,
+    /// What the gate puts in a call for each member that its input leaves out.
+    pub defaults: Map<String, Value>,
     pub facts_schema: Value,
 }
 

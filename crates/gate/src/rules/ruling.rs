@@ -42,7 +42,13 @@ pub(crate) fn rule(
     if !open.is_empty() {
         return Ok(Ruling::Wait(open));
     }
-    Ok(Ruling::Run(Approved(Call { tool: exact.tool.clone(), arguments: exact.arguments.clone() })))
+    Ok(Ruling::Run(Approved(Call {
+        tool: exact.tool.clone(),
+        arguments: exact.arguments.clone(),
+        // Only one of a task's plans ever reaches its tool.
+        idempotency_key: exact.task_id.clone(),
+        may_repeat: rules.skill_of(exact)?.idempotent,
+    })))
 }
 
 /// All of a [ruling](rule) but its [`Approved`], for a caller that is not about to make the call.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use countersign_backend::mcp::{Documents, Mcp};
-use countersign_backend::{Tool, ToolList};
+use countersign_backend::{Info, Tool, ToolList};
 use countersign_trust::MasterKey;
 use parking_lot::RwLock;
 use serde_json::Value;
@@ -14,6 +14,7 @@ use super::backends::Configured;
 use super::patterns::Patterns;
 use super::prepared::{Skill, Skills, Source};
 use super::tool_name::tool_name;
+use crate::action::AnyBackend;
 use crate::model::ConfigError;
 use crate::settings::{Exposure, SkillSettings};
 
@@ -22,8 +23,10 @@ pub(crate) const MAX_NAME_BYTES: usize = 128;
 
 pub(crate) struct Exposed {
     pub name: String,
-    pub server: Arc<Mcp>,
-    /// The skills `NAME/resources` and `NAME/prompts`, unless they are hidden.
+    pub backend: Arc<AnyBackend>,
+    /// The same backend, if it is an MCP server. Any other has only tools, which never change.
+    pub mcp: Option<Arc<Mcp>>,
+    /// The skills `NAME/resources` and `NAME/prompts` of an MCP server, unless they are hidden.
     pub resources: Option<Arc<Skill>>,
     pub prompts: Option<Arc<Skill>>,
     /// Its tools as they were last listed.
@@ -70,21 +73,26 @@ impl Offered {
 }
 
 impl Exposed {
-    /// Checks that a backend with this name can be exposed beside these skills.
-    pub fn check(name: &str, skills: &BTreeMap<String, SkillSettings>) -> Result<(), ConfigError> {
+    /// Checks that a backend can be exposed beside these skills.
+    pub fn check(
+        configured: &Configured,
+        skills: &BTreeMap<String, SkillSettings>,
+    ) -> Result<(), ConfigError> {
+        let Info { table, name, .. } = configured.backend.info();
+        let error = |problem, advice| ConfigError::new(&[table, name, "expose"], problem, advice);
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
         if !(1..=64).contains(&name.len()) || !name.chars().all(is_allowed) {
             let problem = format!("{name:?} cannot be part of a URL, a scope and a skill's id");
-            return Err(error(name, problem, "name it with up to 64 letters, digits, `_` and `-`"));
+            return Err(error(problem, "name it with up to 64 letters, digits, `_` and `-`"));
         }
         if skills.contains_key(name) {
             let problem = format!("a skill has the name {name:?} too");
-            return Err(error(name, problem, "rename one, so that a policy can tell them apart"));
+            return Err(error(problem, "rename one, so that a policy can tell them apart"));
         }
         let mut on_it = skills.iter().filter(|(_, skill)| skill.backend() == name);
         if let Some((id, _)) = on_it.find(|(_, skill)| skill.platform.is_some()) {
             let problem = format!("its tools would get around the deploy skill {id:?}");
-            return Err(error(name, problem, "remove `expose`"));
+            return Err(error(problem, "remove `expose`"));
         }
         Ok(())
     }
@@ -99,20 +107,17 @@ impl Exposed {
         key: &MasterKey,
     ) -> Result<Self, ConfigError> {
         let name = &configured.backend.info().name;
-        Self::check(name, settings)?;
-        let server = configured.exposed.clone();
-        let server =
-            server.ok_or_else(|| error(name, "it cannot be exposed", "remove `expose`"))?;
+        Self::check(configured, settings)?;
         let mut by_tool = BTreeMap::<_, Vec<_>>::new();
         for (id, skill) in settings.iter().filter(|(_, skill)| skill.backend() == name) {
             let tool = skill.tool.clone().unwrap_or_default();
             by_tool.entry(tool).or_default().extend(skills.get(id).cloned());
         }
 
-        let (hide, documents) =
-            (Patterns::new(&exposure.hide), Arc::new(Documents::new(server.clone())));
+        let hide = Patterns::new(&exposure.hide);
+        let documents = configured.mcp.clone().map(|server| Arc::new(Documents::new(server)));
         let reader = |kind: &str, tool: &str, target: &str| {
-            let id = format!("{name}/{kind}");
+            let (id, documents) = (format!("{name}/{kind}"), documents.as_ref()?);
             let is_hidden = exposure.hide.iter().any(|pattern| *pattern == id || pattern == kind);
             let tool = documents.tools().named(tool).filter(|_| !is_hidden)?;
             let settings =
@@ -125,7 +130,8 @@ impl Exposed {
         };
         Ok(Self {
             name: name.clone(),
-            server,
+            backend: configured.backend.clone(),
+            mcp: configured.mcp.clone(),
             resources: reader("resources", Documents::READ_RESOURCE, "uri"),
             prompts: reader("prompts", Documents::GET_PROMPT, "name"),
             offered: Default::default(),
@@ -192,7 +198,7 @@ impl Exposed {
                 None => {
                     let settings = settings_of(tool, self.is_read_only(tool), self.shadow);
                     let source =
-                        Source { backend: self.server.clone(), tools: &listed, is_exposed: true };
+                        Source { backend: self.backend.clone(), tools: &listed, is_exposed: true };
                     let skill = Skill::for_exposed(&id, tool, &settings, source, key);
                     offered.add(tool.clone(), Arc::new(skill));
                 }
@@ -207,10 +213,6 @@ impl Exposed {
         self.read_only.name(&tool.name)
             || self.read_only.cover(&tool.name) && tool.annotations["readOnlyHint"] != false
     }
-}
-
-fn error(name: &str, problem: impl Into<String>, advice: &str) -> ConfigError {
-    ConfigError::new(&["mcp", name, "expose"], problem, advice)
 }
 
 fn settings_of(tool: &Tool, read_only: bool, shadow: bool) -> SkillSettings {

@@ -7,6 +7,7 @@ mod example;
 mod exposed;
 mod patterns;
 mod prepared;
+mod setup;
 mod tool_name;
 
 pub(crate) use self::backends::Backends;

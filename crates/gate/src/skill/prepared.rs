@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use countersign_backend::{ChangingTools, Info, ReadTool, Tool, ToolList};
+use countersign_backend::declared::Declaration;
+use countersign_backend::{CallContext, ChangingTools, ReadTool, TimeLimit, Tool, ToolList};
 use countersign_engine::gate_api::store::OpenStore;
 use countersign_protocol::Error;
-use countersign_trust::{Identity, MasterKey, keyed_digest};
+use countersign_trust::{Identity, MasterKey};
 use serde_json::{Value, json};
 
 use super::backends::Backends;
 use super::example::sample;
 use super::patterns::{self, Patterns};
+use super::setup::setup_digest;
 use crate::action::{self, Action, AnyBackend};
 use crate::model::artifacts::RAW_RESULT_TYPE;
 use crate::model::{ConfigError, Plan};
@@ -48,8 +50,8 @@ pub(crate) struct Skill {
     pub listed: bool,
     /// Whether it does everything but its call.
     pub shadow: bool,
-    /// Whether a call with no known result may be made again.
-    pub idempotent: bool,
+    /// How long its call may take. Unset for an exposed backend's own skill, which has no table.
+    pub time_limit: Option<TimeLimit>,
     secret_arguments: SecretFields,
     secret_facts: Vec<String>,
     pub secret_results: SecretFields,
@@ -71,25 +73,6 @@ pub(crate) fn profiles<'a>(skills: impl IntoIterator<Item = &'a Arc<Skill>>) -> 
     skills.into_iter().map(|skill| (skill.id().into(), skill.profile.clone())).collect()
 }
 
-/// A digest of every setting that decides what a plan means. See [`Plan::setup`].
-///
-/// Stored plans hold it, so adding a member, or changing their order, makes waiting plans stale.
-fn setup_digest(key: &MasterKey, backend: &Info, skill: &SkillSettings) -> String {
-    let settings = (
-        &backend.fingerprint,
-        &skill.tool,
-        &skill.fixed,
-        &skill.target,
-        &skill.facts,
-        skill.platform,
-        skill.action,
-        &skill.namespace,
-        &skill.secret_arguments,
-        &skill.secret_results,
-    );
-    keyed_digest(key, "setup", &settings)
-}
-
 impl Skill {
     /// Checks the skill `id` among `all`. The others say which of its backend's tools change
     /// things.
@@ -106,7 +89,7 @@ impl Skill {
             let advice = "use up to 64 letters, digits, `.`, `_` and `-`";
             return Err(ConfigError::new(&here, format!("{id:?} cannot be a skill's id"), advice));
         }
-        let configured = backends.get(settings.backend()).map_err(|error| error.under(&here))?;
+        let configured = backends.of(settings).map_err(|error| error.under(&here))?;
         let kind = action::kind_of(settings).map_err(|error| error.under(&here))?;
         let (backend, info) = (configured.backend.clone(), configured.backend.info());
         let tools = configured.tools_at_start(&*storage.store).await?;
@@ -130,9 +113,19 @@ impl Skill {
         let direct_read =
             settings.tool.as_deref().filter(|_| settings.read_only && settings.facts.is_empty());
         let direct_read = direct_read.and_then(|tool| catalog.configured_read(tool, &[]).ok());
-        let source = Source { backend, tools, is_exposed: configured.exposed.is_some() };
+        let source = Source { backend, tools, is_exposed: configured.is_exposed };
         let skill = Self::new(id, settings, action, source, &storage.key);
-        Ok(Self { is_configured: true, direct_read, input_validator, result_validator, ..skill })
+        let usual = info.timeout.max(skill.action.least_time_limit());
+        let length = settings.timeout.map_or(usual, |span| span.0);
+        let time_limit = Some(TimeLimit { length, table: format!("skills.{id:?}") });
+        Ok(Self {
+            is_configured: true,
+            time_limit,
+            direct_read,
+            input_validator,
+            result_validator,
+            ..skill
+        })
     }
 
     /// The skill for a tool of an exposed backend that no `[skills]` table names. `settings` has
@@ -166,14 +159,16 @@ impl Skill {
             id: id.into(),
             backend: info.name.clone(),
             is_grouped: is_exposed && stands_for(&format!("{}.*", info.name), id),
-            setup: setup_digest(key, info, settings),
+            setup: setup_digest(key, info, tools, settings),
             namespace: action.namespace().into(),
             target_argument: action.target_argument(),
             has_target: action.has_target(),
             read_only,
+            idempotent: settings.idempotent || read_only,
             has_secrets: settings.has_secrets(),
             cost: settings.cost.unwrap_or(1),
             input_schema: offer.input_schema.clone(),
+            defaults: action.defaults(),
             facts_schema: offer.facts_schema.clone(),
         };
         let secret_facts = settings.facts.iter().filter(|(_, fact)| fact.secret);
@@ -191,7 +186,7 @@ impl Skill {
             hidden: Patterns::default(),
             listed: settings.listed,
             shadow: settings.shadow,
-            idempotent: settings.idempotent || read_only,
+            time_limit: None,
             secret_arguments: SecretFields::new(&settings.secret_arguments),
             secret_facts: secret_facts.map(|(name, _)| name.clone()).collect(),
             secret_results: SecretFields::new(&settings.secret_results),
@@ -256,6 +251,23 @@ impl Skill {
         }
     }
 
+    /// The table of a plan's tool, if the config declares it.
+    pub fn declaration(&self, plan: &Plan) -> Option<&Declaration> {
+        self.tools_at_start.named(&plan.tool)?.declaration.as_deref()
+    }
+
+    /// Adds to a caller's context what this skill and this plan change about a call.
+    pub fn context_of(&self, exact: &Plan, secrets: &Secrets, caller: CallContext) -> CallContext {
+        let has_secrets = self.profile.has_secrets;
+        CallContext {
+            // What a tool says while it runs cannot be masked by position.
+            listener: caller.listener.filter(|_| !has_secrets),
+            time_limit: self.time_limit.clone(),
+            redactor: has_secrets.then(|| Arc::new(self.secrets_of(exact, secrets)) as _),
+            ..caller
+        }
+    }
+
     /// The plan as approvers see it: without its secret fields or the gate's own credentials.
     pub fn for_approvers(&self, exact: &Plan, secrets: &Secrets) -> Plan {
         let mut plan = exact.clone();
@@ -263,6 +275,10 @@ impl Skill {
         plan.input = secrets.scrub(plan.input);
         plan.facts = secrets.scrub_members(plan.facts);
         plan.arguments = secrets.scrub_members(plan.arguments);
+        self.action.hide_from_approvers(&mut plan);
+        // It is made again from the masked arguments, since a secret in a URL is encoded.
+        let declared = self.declaration(exact).filter(|_| exact.call.is_some());
+        plan.call = declared.map(|tool| secrets.scrub_call(tool.invocation(&plan.arguments)));
         for text in plan.warnings.iter_mut().chain([&mut plan.summary]).chain(&mut plan.target) {
             *text = secrets.scrub_text(text);
         }

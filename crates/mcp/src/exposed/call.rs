@@ -138,7 +138,12 @@ fn begin_read(context: &Context, permitted: PermittedRead, wants: Wants) -> (Att
     let Context { shared, caller, request, .. } = context;
     let line = shared.lines.open(caller, &new_id());
     let listener = Some(line.clone().listener(wants));
-    let call = CallContext { caller: Some(who(caller)), trace: request.trace(), listener };
+    let call = CallContext {
+        caller: Some(who(caller)),
+        trace: request.trace(),
+        listener,
+        ..CallContext::default()
+    };
     (Attendance::new(line), permitted.run(call).boxed())
 }
 

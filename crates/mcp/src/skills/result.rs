@@ -79,7 +79,8 @@ pub(crate) fn from_task(task: &Task, gate_url: &str, preface: &str) -> Value {
         "message": format!("{preface}{text}"),
         "consoleUrl": link,
     });
-    let result = task.artifact("result").and_then(|result| result.data().cloned());
+    let first = task.artifact("result").and_then(|result| result.parts.first());
+    let result = first.and_then(|part| part.as_data().cloned().or(part.as_text().map(Into::into)));
     for (name, value) in [
         ("reason", status.reason().map(Into::into)),
         ("ran", stated_ran(status).map(Into::into)),

@@ -2,7 +2,7 @@
 //! reads nothing as a mention.
 
 use countersign_gate::approvals::{RequestDetails, TaskView};
-use countersign_gate::display::brief::{change, clock, pretty, time_left};
+use countersign_gate::display::brief::{ExactCall, change, clock, exact_call, pretty, time_left};
 use countersign_gate::display::visible;
 use serde_json::{Value, json};
 
@@ -83,8 +83,8 @@ fn plan_texts(RequestDetails { plan, claims, holds, .. }: &RequestDetails) -> Ve
     if plan.shadow {
         texts.push("Shadow mode: the gate will not make this call.".into());
     }
-    let arguments = pretty(&plan.arguments);
-    texts.push(format!("The exact call: {} on {}\n{}", plan.tool, plan.server, arguments));
+    let ExactCall { title, details } = exact_call(plan);
+    texts.push(format!("The exact call: {}\n{details}", visible::line(&title)));
     if !plan.facts.is_empty() {
         texts.push(format!("Facts, read by the gate:\n{}", pretty(&plan.facts)));
     }

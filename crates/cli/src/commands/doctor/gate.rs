@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use countersign_gate::admin::doctor::{Remark, SetupCheck};
-use countersign_gate::settings::{ConfigError, Platform, Settings};
+use countersign_gate::settings::{
+    BackendSettings, ConfigError, Platform, Server, Settings, Transport, program,
+};
 use countersign_notify::slack::{self, Slack};
 use countersign_notify::supervisor;
 use countersign_trust::{Oidc, http, oidc};
@@ -31,10 +33,18 @@ pub async fn examine(file: &Path) -> Result<Doctor> {
     if let Some(slack) = config.notify.slack {
         doctor.slack(slack).await?;
     }
-    for (name, server) in &config.gate.servers {
-        let mut skills = config.gate.skills.values().filter(|skill| skill.mcp == *name);
-        let is_a_platform = skills.any(|skill| skill.platform == Some(Platform::Kubernetes));
-        doctor.kubernetes_token(name, &server.transport, is_a_platform);
+    for (name, backend) in &config.gate.backends {
+        let (BackendSettings::Mcp(Server {
+            transport: Transport::Stdio { environment, .. }, ..
+        })
+        | BackendSettings::Programs(program::Settings { environment, .. })) = backend
+        else {
+            continue;
+        };
+        let mut skills = config.gate.skills.values().filter(|skill| skill.backend() == name);
+        let is_a_platform = skills
+            .any(|skill| matches!(skill.platform, Some(Platform::Kubernetes | Platform::Helm)));
+        doctor.kubernetes_token(name, environment, is_a_platform);
     }
     doctor.tools(config.gate, &sources).await?;
     Ok(doctor)
@@ -95,20 +105,21 @@ impl Doctor {
     }
 
     async fn tools(&mut self, settings: Settings, sources: &Sources) -> Result {
-        let Settings { servers, exposed, skills, secrets, guards, policy, .. } = settings;
-        let names: Vec<_> = servers.keys().cloned().collect();
+        let Settings { backends, exposed, skills, secrets, guards, policy, .. } = settings;
+        let names: Vec<_> = backends.keys().cloned().collect();
         let scratch = tempfile::tempdir().map_err(Failure::other)?;
         let mut setup = SetupCheck::new(
-            servers,
+            backends,
+            &exposed,
             &skills,
             secrets,
             StoreSettings::in_folder(scratch.path().into()).open().await?.storage,
         );
         let mut down = Vec::new();
         for name in &names {
-            let check = format!("MCP server {name}");
-            match setup.tools(name).await {
-                Ok(tools) => self.pass(&check, format!("it answers, with {} tools", tools.len())),
+            let check = format!("{} {name}", setup.noun(name));
+            match setup.examine(name).await {
+                Ok(count) => self.pass(&check, format!("it answers, with {count} tools")),
                 Err(error) => {
                     self.config_error(&check, &error, sources);
                     down.push(name);
@@ -117,12 +128,14 @@ impl Doctor {
         }
         for (id, skill) in &skills {
             let check = format!("skill {id}");
-            if down.contains(&&skill.mcp) {
-                self.add(&check, Level::Skip, "its MCP server is down", "");
+            if let Some(name) = down.iter().find(|name| **name == skill.backend()) {
+                self.add(&check, Level::Skip, format!("its {} is down", setup.noun(name)), "");
                 continue;
             }
             match setup.add_skill(id, skill).await {
-                Ok(()) => self.pass(&check, "its server has the tools and arguments that it names"),
+                Ok(()) => {
+                    self.pass(&check, "its backend has the tools and arguments that it names")
+                }
                 Err(error) => self.config_error(&check, &error, sources),
             }
         }
@@ -130,7 +143,7 @@ impl Doctor {
             let check = format!("/mcp/{name}");
             match setup.expose(name, exposure).await {
                 Ok(remarks) => {
-                    self.pass(&check, "its server can be served whole");
+                    self.pass(&check, "its backend can be served whole");
                     for Remark { text, advice } in remarks {
                         match advice {
                             Some(advice) => self.add(&check, Level::Warn, text, advice),

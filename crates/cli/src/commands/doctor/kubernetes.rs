@@ -1,4 +1,4 @@
-//! Checking when an MCP server's Kubernetes token expires.
+//! Checking when a backend's Kubernetes token expires.
 //!
 //! A cluster may issue a token for less time than was asked for, so the expiry is read from the
 //! token itself.
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use countersign_gate::settings::Transport;
+use countersign_gate::settings::Environment;
 use countersign_protocol::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -21,20 +21,25 @@ use crate::print::findings::Level;
 
 const WARN_WITHIN: Duration = Duration::from_secs(7 * 24 * 3600);
 /// The variables that give `mcp-server-kubernetes` its credential, in its order of precedence.
+/// Helm reads only the last.
 const SOURCES: [&str; 5] =
     ["KUBECONFIG_YAML", "KUBECONFIG_JSON", "K8S_TOKEN", "KUBECONFIG_PATH", "KUBECONFIG"];
 const RENEW: &str = "make a new one with `kubectl create token`, and put it in the kubeconfig \
     with `kubectl config set-credentials`";
 
 impl Doctor {
-    /// Checks one server's token. If no deploy skill uses the server, it is checked only if its
+    /// Checks one backend's token. If no deploy skill uses the backend, it is checked only if its
     /// environment has a cluster credential.
-    pub(super) fn kubernetes_token(&mut self, name: &str, server: &Transport, is_a_platform: bool) {
-        let Transport::Stdio { env, folder, .. } = server else { return };
+    pub(super) fn kubernetes_token(
+        &mut self,
+        name: &str,
+        environment: &Environment,
+        is_a_platform: bool,
+    ) {
         let check = format!("Kubernetes token of {name}");
-        match find_token(env, folder) {
+        match find_token(&environment.variables, &environment.folder) {
             None if !is_a_platform => {}
-            None => self.add(&check, Level::Skip, "the server's `env` names no kubeconfig", ""),
+            None => self.add(&check, Level::Skip, "its `env` names no kubeconfig", ""),
             Some(Err(NoToken::Elsewhere(why))) => self.add(&check, Level::Skip, why, ""),
             Some(Err(NoToken::Broken(problem))) => {
                 self.add(&check, Level::Warn, problem, "try it with `kubectl config view --minify`")

@@ -40,6 +40,8 @@ enum Kind {
     /// Status, logs, release, rollback, restart and scale for the Deployments of a Kubernetes
     /// cluster
     Kubernetes(platforms::Kubernetes),
+    /// Status and rollback for the Helm releases in a namespace
+    Helm(platforms::Helm),
     /// Status, logs, release, rollback, restart and scale for services on bex
     Bex(platforms::Bex),
     /// The tools of any MCP server. This starts the server, and calls none of them
@@ -70,6 +72,7 @@ pub async fn run(args: Args, format: Format) -> Result {
         .map_err(|error| Failure::other(format!("cannot make {}: {error}", folder.display())))?;
     let scaffold = match args.kind {
         Kind::Kubernetes(kubernetes) => kubernetes.scaffold(&destination)?,
+        Kind::Helm(helm) => helm.scaffold(&destination)?,
         Kind::Bex(bex) => bex.scaffold(&destination)?,
         Kind::Mcp(server) => server.scaffold(&folder).await?,
         Kind::Import(import) => import.scaffold(&destination, &folder).await?,

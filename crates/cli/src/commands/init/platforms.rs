@@ -1,4 +1,4 @@
-//! The scaffolds for Kubernetes and bex.
+//! The scaffolds for Kubernetes, Helm and bex.
 
 use std::net::SocketAddr;
 
@@ -11,13 +11,6 @@ use crate::failure::{Failure, Result};
 
 const READS: [&str; 3] = ["services", "status", "logs"];
 const CHANGES: [&str; 4] = ["release", "rollback", "restart", "scale"];
-const MONITOR: &str = r#"
-# The on-call agent of monitor.toml. It may look, and ask for a rollback.
-[identities.monitor]
-token = { file = "tokens/monitor.token" }
-scopes = ["skill:deploy.status", "skill:deploy.logs", "skill:deploy.rollback"]
-groups = ["monitors"]
-"#;
 
 #[derive(clap::Args)]
 pub struct Kubernetes {
@@ -28,6 +21,16 @@ pub struct Kubernetes {
     #[arg(long, value_name = "NAMESPACE", value_parser = name)]
     staging: Option<String>,
     /// A Deployment for the monitor to watch
+    #[arg(long, default_value = "app-x", value_parser = name)]
+    service: String,
+}
+
+#[derive(clap::Args)]
+pub struct Helm {
+    /// The namespace of the releases
+    #[arg(long, default_value = "production", value_parser = name)]
+    namespace: String,
+    /// A release for the monitor to watch
     #[arg(long, default_value = "app-x", value_parser = name)]
     service: String,
 }
@@ -53,7 +56,7 @@ fn name(text: &str) -> Result<String, &'static str> {
     is_plain.then(|| text.into()).ok_or("use lower-case letters, digits, `-` and `.`")
 }
 
-/// The scaffold that both platforms share. In the config, `tables` come after the monitor's
+/// The scaffold that all platforms share. In the config, `tables` come after the monitor's
 /// identity.
 fn common_scaffold(
     destination: &Destination,
@@ -69,9 +72,21 @@ fn common_scaffold(
             destination.listen.port().saturating_add(1)
         },
     );
+    let scopes = ["status", "logs", "rollback"].into_iter().filter_map(|action| {
+        let id = format!("deploy.{action}");
+        tables.contains(&id).then(|| format!("skill:{id}"))
+    });
+    let monitor = format!(
+        "\n# The on-call agent of monitor.toml. It may look, and ask for a rollback.\n\
+         [identities.monitor]\n\
+         token = {{ file = \"tokens/monitor.token\" }}\n\
+         scopes = {}\n\
+         groups = [\"monitors\"]\n",
+        toml(scopes.collect::<Vec<_>>())
+    );
     Scaffold {
         description: "Shows, releases, rolls back, restarts and scales services".into(),
-        tables: format!("{MONITOR}{tables}"),
+        tables: monitor + &tables,
         policy,
         identities: vec!["monitor", "alertmanager"],
         files: vec![(
@@ -101,6 +116,24 @@ fn doctor(destination: &Destination) -> String {
     format!("countersign doctor -c {}", shell_word(destination.config))
 }
 
+/// The commands that make the gate's service account, and put a token for it in its kubeconfig.
+fn make_account(destination: &Destination, namespace: &str) -> Result<Vec<String>> {
+    let kubeconfig = destination.path("tokens/kubeconfig");
+    refuse_existing([&*kubeconfig])?;
+    let file = shell_word(kubeconfig);
+    Ok(vec![
+        format!("kubectl apply -f {}", shell_word(destination.path("rbac.yaml"))),
+        format!("(umask 077; kubectl config view --minify --flatten > {file})"),
+        format!("kubectl --kubeconfig {file} config unset users"),
+        format!(
+            "kubectl --kubeconfig {file} config set-credentials countersign --token \
+                 \"$(kubectl create token countersign -n {namespace} --duration 720h)\""
+        ),
+        format!("kubectl --kubeconfig {file} config set-context --current --user countersign"),
+        doctor(destination),
+    ])
+}
+
 fn actions(prefix: &str, names: &[&str]) -> String {
     names.iter().map(|name| format!("Action::\"{prefix}.{name}\"")).collect::<Vec<_>>().join(", ")
 }
@@ -113,8 +146,6 @@ impl Kubernetes {
             )
             .hint("leave it out, or name another"));
         }
-        let kubeconfig = destination.path("tokens/kubeconfig");
-        refuse_existing([&*kubeconfig])?;
         let mut tables = r#"
 # The server needs Node.js, and kubectl on PATH. tokens/kubeconfig holds the credential of the
 # service account countersign, whose rights are in rbac.yaml.
@@ -165,19 +196,7 @@ env = { KUBECONFIG = "tokens/kubeconfig" }
             ),
         );
         scaffold.files.push(("rbac.yaml", self.rights()));
-        let file = shell_word(kubeconfig);
-        let namespace = &self.namespace;
-        scaffold.before = vec![
-            format!("kubectl apply -f {}", shell_word(destination.path("rbac.yaml"))),
-            format!("(umask 077; kubectl config view --minify --flatten > {file})"),
-            format!("kubectl --kubeconfig {file} config unset users"),
-            format!(
-                "kubectl --kubeconfig {file} config set-credentials countersign --token \
-                 \"$(kubectl create token countersign -n {namespace} --duration 720h)\""
-            ),
-            format!("kubectl --kubeconfig {file} config set-context --current --user countersign"),
-            doctor(destination),
-        ];
+        scaffold.before = make_account(destination, &self.namespace)?;
         Ok(scaffold)
     }
 
@@ -207,6 +226,43 @@ env = { KUBECONFIG = "tokens/kubeconfig" }
             }
         }
         yaml
+    }
+}
+
+impl Helm {
+    pub(super) fn scaffold(&self, destination: &Destination) -> Result<Scaffold> {
+        let namespace = &self.namespace;
+        let mut tables = r#"
+# The gate runs the helm on its PATH. tokens/kubeconfig holds the credential of the service account
+# countersign, whose rights are in rbac.yaml.
+[programs.helm]
+env = { KUBECONFIG = "tokens/kubeconfig" }
+"#
+        .to_owned();
+        for action in ["services", "status", "rollback"] {
+            tables += &format!(
+                "\n[skills.\"deploy.{action}\"]\n\
+                 backend = \"helm\"\n\
+                 platform = \"helm\"\n\
+                 namespace = \"{namespace}\"\n"
+            );
+        }
+        let policy = format!(
+            include_str!("deploy.cedar"),
+            reads = actions("deploy", &["services", "status"]),
+            changes = actions("deploy", &["rollback"]),
+            staging = "",
+            unless = ""
+        );
+        let mut scaffold = Scaffold {
+            description: "Shows and rolls back Helm releases".into(),
+            before: make_account(destination, namespace)?,
+            ..common_scaffold(destination, &self.service, tables, policy)
+        };
+        scaffold
+            .files
+            .push(("rbac.yaml", format!(include_str!("helm.yaml"), namespace = namespace)));
+        Ok(scaffold)
     }
 }
 

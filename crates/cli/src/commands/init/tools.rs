@@ -52,10 +52,11 @@ pub(super) async fn try_server(
     folder: &Path,
 ) -> Result<(SetupCheck, TempDir)> {
     let scratch = tempfile::tempdir().map_err(Failure::other)?;
-    let (server, secrets) = config::load_server(name, table, folder)?;
+    let ((server, exposure), secrets) = config::load_server(name, table, folder)?;
     let storage = StoreSettings::in_folder(scratch.path().into()).open().await?.storage;
     let servers = [(name.to_owned(), server)].into();
-    Ok((SetupCheck::new(servers, &BTreeMap::new(), secrets, storage), scratch))
+    let exposed = exposure.map(|exposure| (name.to_owned(), exposure)).into_iter().collect();
+    Ok((SetupCheck::new(servers, &exposed, &BTreeMap::new(), secrets, storage), scratch))
 }
 
 impl Server {

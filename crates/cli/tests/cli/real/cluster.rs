@@ -110,7 +110,7 @@ impl Cluster {
 
         let admin = kubeconfig(&folder, &api.url, "admin-token");
         let controllers = "--secure-port 0 --leader-elect=false \
-                           --controllers deployment,replicaset,garbagecollector";
+                           --controllers deployment,replicaset,statefulset,garbagecollector";
         processes.push(spawn(
             "kube-controller-manager",
             format!("--kubeconfig {} {controllers}", admin.display()),

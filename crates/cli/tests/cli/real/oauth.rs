@@ -1,14 +1,15 @@
-//! The gate's own tokens, from a real `oidc-provider`. The MCP server is a stand-in.
+//! The gate's own tokens, from a real `oidc-provider`. The MCP server and the API are stand-ins.
 
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use countersign_protocol::TaskState::Failed;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{SECRET, provider};
+use crate::backends::api::Api;
 use crate::support::{Gate, Mode, Tools, assert_completed, ending, run};
 
 #[tokio::test]
@@ -59,4 +60,24 @@ async fn the_gate_renews_its_token_hides_it_and_says_that_nothing_ran_once_it_ca
     assert!(
         [SECRET, &tokens[0], &tokens[1]].iter().all(|secret| !gate.read("log").contains(secret))
     );
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn an_api_gets_the_gates_token_and_a_new_one_once_it_has_refused_that() {
+    let ((_provider, url), api) = (provider(600).await, Api::start().await);
+    let mut gate = Gate::configure(&api.config("read_only = true"));
+    let oauth = format!(
+        "oauth = {{ token_url = '{url}/token', client_id = 'gate', client_secret.file = 'secret' }}"
+    );
+    gate.edit_config("token = { file = \"credential\" }", &oauth);
+    gate.write("secret", SECRET);
+    gate.restart().await;
+    for name in ["200", "401", "200"] {
+        let task = json!(gate.send("monitor", json!({ "input": { "name": name } })).await);
+        assert!(task.to_string().contains("Bearer [hidden]"), "{task}");
+    }
+    let tokens: Vec<_> =
+        api.take().into_iter().map(|mut sent| sent["authorization"].take()).collect();
+    assert!(tokens[0] == tokens[1] && tokens[1] != tokens[2], "{tokens:?}");
 }

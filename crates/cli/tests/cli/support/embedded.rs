@@ -10,7 +10,8 @@ use countersign_engine::gate_api::Tasks;
 use countersign_engine::store::{AuditQuery, OpenStore};
 use countersign_gate::approvals::Approvals;
 use countersign_gate::evidence::audit;
-use countersign_gate::settings::{self, Member, Settings, Transport};
+use countersign_gate::settings::http::Endpoint;
+use countersign_gate::settings::{self, BackendSettings, Member, Settings, Transport};
 use countersign_gate::{Gate, KnownNames, Policy};
 use countersign_protocol::Task;
 use countersign_server::{Keys, Running, Server, engine_of, with_keys};
@@ -93,11 +94,11 @@ fn settings(tools: &Tools) -> Settings {
         staffed: vec!["sre"],
         has_providers: false,
     };
-    let transport = Transport::Http {
-        url: tools.url.parse().unwrap(),
-        headers: Default::default(),
-        tokens: None,
-    };
+    let endpoint =
+        Endpoint { url: tools.url.parse().unwrap(), headers: Default::default(), tokens: None };
+    let transport = Transport::Http(endpoint.into());
+    let server =
+        settings::Server { transport, timeout: TIMEOUT, fingerprint: "kv".into(), relay: None };
     Settings {
         name: "authority".into(),
         description: "Under test".into(),
@@ -110,11 +111,7 @@ fn settings(tools: &Tools) -> Settings {
         notifier_tenants: Default::default(),
         artifacts: Default::default(),
         shadow: false,
-        servers: [(
-            "kv".into(),
-            settings::Server { transport, timeout: TIMEOUT, fingerprint: "kv".into(), relay: None },
-        )]
-        .into(),
+        backends: [("kv".into(), BackendSettings::Mcp(server))].into(),
         exposed: Default::default(),
         skills: [("kv.set".into(), toml::from_str(SKILL).unwrap())].into(),
         policy: Policy::parse(&needing("2 of sre"), &names).ok(),

@@ -1,6 +1,7 @@
 //! The action behind a release, a rollback, a restart and a scale. Its plan names the exact state
 //! before and after, and it is done only once the change is live.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -8,12 +9,12 @@ use countersign_backend::{CallError, Output};
 use countersign_protocol::{Timestamp, json};
 use serde_json::{Map, Value, json};
 
-use super::draft::ChangeDraft;
+use super::draft::{ChangeDraft, Drafter};
 use super::input::service_name;
 use super::json::object;
 use super::planned::{Facts, PlannedChange};
 use super::platform::{Operation, Platform, Progress};
-use super::{facts, release, restart, rollback, scale};
+use super::{facts, release};
 use crate::action::{Action, Answered, AnyBackend, Offer, Reporter, tool_error};
 use crate::model::{Ending, Plan, Reason, TargetNames};
 use crate::settings::PlatformAction;
@@ -24,7 +25,8 @@ const SLOWEST_POLL: Duration = Duration::from_secs(3);
 pub(super) struct DeployChange {
     pub offer: Offer,
     pub action: PlatformAction,
-    pub platform: Box<dyn Platform>,
+    pub platform: Arc<dyn Platform>,
+    pub draft: Drafter,
     pub ready_timeout: Duration,
 }
 
@@ -61,6 +63,10 @@ impl Action for DeployChange {
         if self.action == PlatformAction::Release { release::check_input(input) } else { Ok(()) }
     }
 
+    fn least_time_limit(&self) -> Duration {
+        self.platform.least_time_limit()
+    }
+
     async fn try_reading(&self, backend: &AnyBackend) -> Result<(), CallError> {
         self.platform.try_reading(backend).await
     }
@@ -94,12 +100,8 @@ impl Action for DeployChange {
         let platform = &*self.platform;
         let name = service_name(plan).to_owned();
         let state = platform.read_state(backend, &name, &mut plan.facts).await?;
-        let ChangeDraft { summary, warnings, facts, call } = match self.action {
-            PlatformAction::Release => release::plan(platform, plan, &state, abandoned)?,
-            PlatformAction::Restart => restart::plan(platform, plan, &state),
-            PlatformAction::Scale => scale::plan(platform, plan, &state)?,
-            _ => rollback::plan(platform, plan, &state, abandoned)?,
-        };
+        platform.check_state(&state, &plan.input)?;
+        let ChangeDraft { summary, warnings, facts, call } = (self.draft)(plan, &state, abandoned)?;
         plan.summary = summary;
         plan.warnings = [warnings, call.warnings].concat();
         // Name a service that was asked for by its id. An id tells an approver nothing, so a
@@ -110,6 +112,10 @@ impl Action for DeployChange {
         plan.facts.extend(object(json::to_value(&Facts { snapshot: call.snapshot, ..facts })));
         plan.facts.extend(call.facts);
         Ok(())
+    }
+
+    fn hide_from_approvers(&self, plan: &mut Plan) {
+        self.platform.hide_from_approvers(plan);
     }
 
     fn hide_from_requester(&self, plan: &mut Plan) {
@@ -221,6 +227,9 @@ impl Action for DeployChange {
                 may_still_land: true,
                 ..tool_error(&format!("{error}. The platform shows no {change} so far"))
             },
+            Ok(Some(Operation { unfinished: Some(how_it_stands), .. })) => {
+                tool_error(&format!("{error}. {how_it_stands}"))
+            }
             Ok(Some(_)) => Ending::unknown(format!(
                 "The tool reported an error, yet the platform shows the {change}: {error}"
             )),

@@ -3,7 +3,13 @@
 use serde_json::{Value, json};
 
 use super::planned::Facts;
-use super::platform::PlatformCall;
+use super::platform::{PlatformCall, ServiceState};
+use crate::model::{Ending, Plan};
+
+/// Drafts one kind of change. Its last parameter has the identities that the gate has rolled back
+/// from.
+pub(super) type Drafter =
+    Box<dyn Fn(&Plan, &ServiceState, &[String]) -> Result<ChangeDraft, Ending> + Send + Sync>;
 
 /// The parts of a plan that differ from one kind of change to another.
 pub(super) struct ChangeDraft {

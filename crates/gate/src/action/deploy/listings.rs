@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+pub(super) const MAX_SERVICES: usize = 1000;
+
 #[derive(Default)]
 pub(crate) struct Logs {
     pub lines: Vec<Line>,
@@ -21,8 +23,9 @@ pub(super) struct Service {
     pub name: String,
     /// The same as the name, where the platform has no other.
     pub id: String,
-    /// How many instances it should have.
-    pub replicas: u64,
+    /// How many instances it should have. Unset where a service is not one set of instances.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<u64>,
     /// How it stands, in the platform's words.
     pub detail: String,
 }

@@ -1,6 +1,8 @@
 //! Reading the end of a service's logs. The result's size is limited, whatever the platform
 //! answers.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use countersign_backend::{CallError, Output};
 use serde_json::{Map, Value, json};
@@ -9,7 +11,7 @@ use super::facts;
 use super::input::{input_schema, service_name};
 use super::json::object;
 use super::listings::{Line, Logs};
-use super::platform::Platform;
+use super::platform::Workloads;
 use crate::action::schema::closed;
 use crate::action::{Action, Answered, AnyBackend, Offer, Reporter, tool_error};
 use crate::model::{Ending, Plan, TargetNames};
@@ -23,10 +25,10 @@ const MAX_UNREADABLE: usize = 5;
 
 pub(super) struct ReadLogs {
     pub offer: Offer,
-    pub platform: Box<dyn Platform>,
+    pub platform: Arc<dyn Workloads>,
 }
 
-pub(super) fn offer(platform: &dyn Platform) -> Offer {
+pub(super) fn offer(platform: &dyn Workloads) -> Offer {
     let text = json!({ "type": "string" });
     let line = json!({ "time": { "type": ["string", "null"] }, "instance": text, "text": text });
     let lines = json!({
@@ -52,6 +54,7 @@ pub(super) fn offer(platform: &dyn Platform) -> Offer {
             "unreadable": { "type": "array", "items": text },
         }))),
         facts_schema: facts::schema_of_read(platform),
+        may_give_text: false,
     }
 }
 

@@ -1,7 +1,7 @@
 //! The deploy skills: services, status, logs, release, rollback, restart and scale.
 //!
-//! The skills are written once, against the [`Platform`] trait. `kubernetes` and `bex` implement
-//! it.
+//! The skills are written once, against the [`Platform`] trait. `kubernetes`, `bex` and `helm`
+//! implement it. Logs, release, restart and scale also need [`Workloads`], which Helm lacks.
 //!
 //! | Files | What they have |
 //! |---|---|
@@ -9,6 +9,7 @@
 //! | `change` | The one [`Action`] for all four changes, from plan to live release |
 //! | `release`, `rollback`, `restart`, `scale` | Each change's schemas and its `draft` plan |
 //! | `choice` | Which release a rollback returns to |
+//! | `difference` | What a change does to an object, for approvers |
 //! | `planned` | The facts that a change's plan stores |
 //! | `input`, `facts` | The schemas that the skills share |
 //! | `platform`, `listings` | The trait, and the values that cross it |
@@ -20,13 +21,15 @@
 //! 2. Implement [`Platform`] in a new folder. Get each tool that it reads with from
 //!    [`Catalog::platform_read`].
 //! 3. Construct it in [`new_platform`], and list the tools that change things in
-//!    [`changing_tools`].
+//!    [`changing_tools`]. If it works through a program, add its tools to [`program_tools`].
 
 mod bex;
 mod change;
 mod choice;
+mod difference;
 mod draft;
 mod facts;
+pub(crate) mod helm;
 mod input;
 mod json;
 pub(crate) mod kubernetes;
@@ -41,101 +44,150 @@ mod scale;
 mod services;
 mod status;
 
+use std::sync::Arc;
+
+use countersign_backend::declared::Declaration;
+use countersign_backend::program::CommandLine;
+
 use self::change::DeployChange;
-use self::platform::Platform;
+use self::draft::Drafter;
+use self::platform::{Platform, Workloads};
 use super::catalog::Catalog;
 use super::{Action, Offer};
 use crate::model::ConfigError;
 use crate::settings::{self, PlatformAction, SkillSettings};
 
 /// The tools with which a platform's skills change things. No read may name one of them.
-pub(super) fn changing_tools(platform: settings::Platform) -> &'static [&'static str] {
+pub(crate) fn changing_tools(platform: settings::Platform) -> &'static [&'static str] {
     match platform {
         settings::Platform::Kubernetes => &kubernetes::CHANGING_TOOLS,
         settings::Platform::Bex => &bex::CHANGING_TOOLS,
+        settings::Platform::Helm => &helm::CHANGING_TOOLS,
     }
 }
+
+/// The tools that a platform brings to a `[programs]` table, by name.
+pub(crate) fn program_tools(
+    platform: settings::Platform,
+) -> Vec<(&'static str, Declaration<CommandLine>)> {
+    match platform {
+        settings::Platform::Helm => helm::tools(),
+        settings::Platform::Kubernetes | settings::Platform::Bex => Vec::new(),
+    }
+}
+
+/// A platform, and the same one again if it has workloads.
+type Constructed = (Arc<dyn Platform>, Option<Arc<dyn Workloads>>);
 
 fn new_platform(
     platform: settings::Platform,
     skill: &SkillSettings,
     catalog: &Catalog,
-) -> Result<Box<dyn Platform>, ConfigError> {
-    match (platform, skill.namespace.as_deref()) {
-        (settings::Platform::Kubernetes, namespace) => {
-            Ok(Box::new(kubernetes::Kubernetes::new(namespace.unwrap_or("default"), catalog)?))
+) -> Result<Constructed, ConfigError> {
+    let namespace = skill.namespace.as_deref().unwrap_or("default");
+    let workloads: Arc<dyn Workloads> = match platform {
+        settings::Platform::Helm => {
+            return Ok((Arc::new(helm::Helm::new(namespace, catalog)?), None));
         }
-        (settings::Platform::Bex, None) => Ok(Box::new(bex::Bex::new(catalog)?)),
-        (settings::Platform::Bex, Some(_)) => {
-            Err(ConfigError::new(&["namespace"], "bex has no namespaces", "remove it"))
+        settings::Platform::Kubernetes => {
+            Arc::new(kubernetes::Kubernetes::new(namespace, catalog)?)
         }
-    }
+        settings::Platform::Bex if skill.namespace.is_none() => Arc::new(bex::Bex::new(catalog)?),
+        settings::Platform::Bex => {
+            return Err(ConfigError::new(&["namespace"], "bex has no namespaces", "remove it"));
+        }
+    };
+    Ok((workloads.clone(), Some(workloads)))
 }
 
-/// Builds a deploy skill's action. With no `action` setting, an id such as `deploy.logs` names it.
-pub(super) fn prepare(
-    id: &str,
-    skill: &SkillSettings,
-    platform: settings::Platform,
-    catalog: &Catalog,
-) -> Result<Box<dyn Action>, ConfigError> {
-    use PlatformAction::*;
+/// With no `action` setting, an id such as `deploy.logs` names it.
+fn action_of(id: &str, skill: &SkillSettings) -> Result<PlatformAction, ConfigError> {
     let from_id = || serde_json::from_value(id.strip_prefix("deploy.")?.into()).ok();
-    let action = skill.action.or_else(from_id).ok_or_else(|| {
+    skill.action.or_else(from_id).ok_or_else(|| {
         ConfigError::new(
             &[],
             "the skill does not say what it does on the platform",
             "set `action` to \"services\", \"status\", \"logs\", \"release\", \"rollback\", \
              \"restart\" or \"scale\"",
         )
-    })?;
-    let platform = new_platform(platform, skill, catalog)?;
+    })
+}
+
+/// Builds a deploy skill's action.
+pub(super) fn prepare(
+    id: &str,
+    skill: &SkillSettings,
+    kind: settings::Platform,
+    catalog: &Catalog,
+) -> Result<Box<dyn Action>, ConfigError> {
+    use PlatformAction::*;
+    let action = action_of(id, skill)?;
+    let (platform, workloads) = new_platform(kind, skill, catalog)?;
     for tool in platform.tools(action) {
-        catalog.find(tool, &["platform"]).map_err(|error| ConfigError {
-            advice: "check that `mcp` names this platform's MCP server".into(),
-            ..error
-        })?;
+        let advice = match kind {
+            settings::Platform::Helm => "check that `backend` names a [programs] table",
+            _ => "check that `mcp` names this platform's MCP server",
+        };
+        let found = catalog.find(tool, &["platform"]);
+        found.map_err(|error| ConfigError { advice: advice.into(), ..error })?;
     }
-    let offer = match action {
-        Services => services::offer(&*platform),
-        Status => status::offer(&*platform),
-        Logs => logs::offer(&*platform),
-        Release => release::offer(&*platform),
-        Rollback => rollback::offer(&*platform),
-        Restart => restart::offer(&*platform),
-        Scale => scale::offer(&*platform),
+    let only_reads = matches!(action, Services | Status | Logs);
+    if only_reads && skill.ready_timeout.is_some() {
+        let problem = "this skill waits for no release";
+        return Err(ConfigError::new(&["ready_timeout"], problem, "remove it"));
+    }
+    if !only_reads && skill.read_only {
+        let advice = "remove `read_only`; a policy can let it run with no approval";
+        return Err(ConfigError::new(&["read_only"], "this skill changes a service", advice));
+    }
+
+    let within = skill.namespace.as_ref().map(|name| format!(", in the namespace {name}"));
+    let described = |offer: Offer| {
+        let usual = offer.description + within.as_deref().unwrap_or_default();
+        Offer { description: skill.description.clone().unwrap_or(usual), ..offer }
     };
-    let within = skill
-        .namespace
-        .as_ref()
-        .map(|name| format!(", in the namespace {name}"))
-        .unwrap_or_default();
-    let description = skill.description.clone().unwrap_or(offer.description + &within);
-    let offer = Offer { description, ..offer };
-    Ok(match action {
-        Services | Status | Logs if skill.ready_timeout.is_some() => {
-            return Err(ConfigError::new(
-                &["ready_timeout"],
-                "this skill waits for no release",
-                "remove it",
-            ));
-        }
-        Services => {
+    let change = |offer: Offer, draft: Drafter| {
+        let ready_timeout = skill.ready_timeout.map_or(platform.ready_timeout(), |span| span.0);
+        let (offer, platform) = (described(offer), platform.clone());
+        Box::new(DeployChange { offer, action, platform, draft, ready_timeout })
+    };
+    Ok(match (action, workloads) {
+        (Services, _) => {
+            let offer = described(services::offer(&*platform));
             let list = catalog.platform_read(platform.tools(Services)[0])?;
             Box::new(services::Services { offer, platform, list })
         }
-        Status => Box::new(status::Status { offer, platform }),
-        Logs => Box::new(logs::ReadLogs { offer, platform }),
-        Release | Rollback | Restart | Scale if skill.read_only => {
-            return Err(ConfigError::new(
-                &["read_only"],
-                "this skill changes a service",
-                "remove `read_only`; a policy can let it run with no approval",
-            ));
+        (Status, _) => {
+            Box::new(status::Status { offer: described(status::offer(&*platform)), platform })
         }
-        Release | Rollback | Restart | Scale => {
-            let ready_timeout = skill.ready_timeout.map_or(platform.ready_timeout(), |span| span.0);
-            Box::new(DeployChange { offer, action, platform, ready_timeout })
+        (Rollback, _) => {
+            let on = platform.clone();
+            change(
+                rollback::offer(&*on),
+                Box::new(move |plan, state, abandoned| {
+                    rollback::plan(&*on, plan, state, abandoned)
+                }),
+            )
+        }
+        (Logs, Some(platform)) => {
+            Box::new(logs::ReadLogs { offer: described(logs::offer(&*platform)), platform })
+        }
+        (Release, Some(on)) => change(
+            release::offer(&*on),
+            Box::new(move |plan, state, abandoned| release::plan(&*on, plan, state, abandoned)),
+        ),
+        (Restart, Some(on)) => change(
+            restart::offer(&*on),
+            Box::new(move |plan, state, _| Ok(restart::plan(&*on, plan, state))),
+        ),
+        (Scale, Some(on)) => change(
+            scale::offer(&*on),
+            Box::new(move |plan, state, _| scale::plan(&*on, plan, state)),
+        ),
+        (Logs | Release | Restart | Scale, None) => {
+            let problem = "this platform has only the actions services, status and rollback";
+            let advice = "remove the skill, or give it `platform = \"kubernetes\"`";
+            return Err(ConfigError::new(&["platform"], problem, advice));
         }
     })
 }

@@ -34,9 +34,17 @@ pub(super) trait Platform: Send + Sync {
     /// live, unless the skill sets its own `ready_timeout`.
     fn ready_timeout(&self) -> Duration;
 
-    /// Read when the config is loaded: the schemas, by name, of the input members that only this
-    /// platform has. For a scale it must include `replicas`, with the platform's limits.
-    fn extra_input(&self, action: PlatformAction) -> Value;
+    /// Read when the config is loaded: the least time that a change's call gets, unless the skill
+    /// sets its own `timeout`.
+    fn least_time_limit(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Read when the config is loaded: whether its list of services says how many instances each
+    /// should have.
+    fn lists_replicas(&self) -> bool {
+        true
+    }
 
     /// Read when the config is loaded: the schemas, by name, of the facts that a change has only on
     /// this platform.
@@ -58,6 +66,10 @@ pub(super) trait Platform: Send + Sync {
     ) -> Result<Option<TargetNames>, CallError> {
         Ok(None)
     }
+
+    /// Step 2, `plan`, on every copy of a change's plan that is shown. Masks what nobody should
+    /// see.
+    fn hide_from_approvers(&self, _plan: &mut Plan) {}
 
     /// Step 2, `plan`, on the requester's copy of a change's plan. Masks what only approvers should
     /// see.
@@ -81,6 +93,7 @@ pub(super) trait Platform: Send + Sync {
     async fn state_from_status(
         &self,
         backend: &AnyBackend,
+        service: &str,
         answer: Output,
     ) -> Result<ServiceState, CallError>;
 
@@ -94,21 +107,13 @@ pub(super) trait Platform: Send + Sync {
         facts: &mut Map<String, Value>,
     ) -> Result<ServiceState, CallError>;
 
-    /// Step 2, `plan`. The release that the input asks for, and the call that deploys it.
-    fn release(
-        &self,
-        state: &ServiceState,
-        input: &Value,
-    ) -> Result<(Release, PlatformCall), Ending>;
+    /// Step 2, `plan`. Refuses a change that the service is in no state to take.
+    fn check_state(&self, _state: &ServiceState, _input: &Value) -> Result<(), Ending> {
+        Ok(())
+    }
 
     /// Step 2, `plan`. The call that returns to `to`, which is one of the releases in `state`.
     fn roll_back(&self, state: &ServiceState, to: &Release) -> PlatformCall;
-
-    /// Step 2, `plan`. The call that replaces the instances and keeps the release.
-    fn restart(&self, state: &ServiceState) -> PlatformCall;
-
-    /// Step 2, `plan`. The call that sets the number of instances.
-    fn scale(&self, state: &ServiceState, replicas: u64) -> PlatformCall;
 
     /// Step 4, `wait`. The part of a plan's snapshot whose change makes the plan stale.
     fn precondition(&self, snapshot: Value) -> Value {
@@ -142,18 +147,39 @@ pub(super) trait Platform: Send + Sync {
         operation: &Operation,
     ) -> Result<Progress, CallError>;
 
-    /// Step 2, `plan`, for logs. The arguments of the call that reads the last `lines` lines.
-    fn logs_arguments(&self, input: &Value, lines: usize) -> Value;
-
-    /// Step 8, `follow`, for logs. Parses the call's answer. The caller sorts and limits the lines.
-    fn parse_logs(&self, answer: &Value) -> Logs;
-
     /// Step 2, `plan`, for the list of services. The arguments of its call.
     fn services_arguments(&self) -> Value;
 
     /// Step 8, `follow`, for the list of services. Parses the call's answer. `None` if the answer
     /// is too large, or is not such a list.
     fn parse_services(&self, answer: &Output) -> Option<Vec<Service>>;
+}
+
+/// A platform that also lets the gate work on a service's instances: release an image, restart
+/// them, scale them and read their logs.
+pub(super) trait Workloads: Platform {
+    /// Read when the config is loaded: the schemas, by name, of the input members that only this
+    /// platform has. For a scale it must include `replicas`, with the platform's limits.
+    fn extra_input(&self, action: PlatformAction) -> Value;
+
+    /// Step 2, `plan`. The release that the input asks for, and the call that deploys it.
+    fn release(
+        &self,
+        state: &ServiceState,
+        input: &Value,
+    ) -> Result<(Release, PlatformCall), Ending>;
+
+    /// Step 2, `plan`. The call that replaces the instances and keeps the release.
+    fn restart(&self, state: &ServiceState) -> PlatformCall;
+
+    /// Step 2, `plan`. The call that sets the number of instances.
+    fn scale(&self, state: &ServiceState, replicas: u64) -> PlatformCall;
+
+    /// Step 2, `plan`, for logs. The arguments of the call that reads the last `lines` lines.
+    fn logs_arguments(&self, input: &Value, lines: usize) -> Value;
+
+    /// Step 8, `follow`, for logs. Parses the call's answer. The caller sorts and limits the lines.
+    fn parse_logs(&self, answer: &Value) -> Logs;
 }
 
 /// A service and its releases, as just read from the platform.
@@ -194,16 +220,20 @@ pub(super) struct PlatformCall {
 }
 
 /// The platform's work on one change, such as a rollout or a deploy.
+#[derive(Default)]
 pub(super) struct Operation {
     /// The `jobId` of the task's result.
     pub id: String,
     /// The identity of the release that the call really made. An admission webhook can make it
     /// differ from the planned one.
     pub actual_identity: Option<String>,
+    /// How the platform shows it, if its tool has not seen it through. That is final once the tool
+    /// has answered with an error.
+    pub unfinished: Option<String>,
 }
 
-/// How the current release stands, by the platform's own checks.
-#[derive(Clone, Copy, Serialize)]
+/// How the current release stands, by the platform's own checks. The worst is the greatest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum CurrentHealth {
     Healthy,

@@ -7,12 +7,12 @@ use super::draft::{self, ChangeDraft};
 use super::facts;
 use super::input::{input_schema, service_name};
 use super::planned::Facts;
-use super::platform::{Platform, ServiceState};
+use super::platform::{ServiceState, Workloads};
 use crate::action::Offer;
 use crate::model::{Ending, Plan};
 use crate::settings::PlatformAction;
 
-pub(super) fn offer(platform: &dyn Platform) -> Offer {
+pub(super) fn offer(platform: &dyn Workloads) -> Offer {
     let image = json!({
         "type": "string",
         "pattern": "^[A-Za-z0-9][A-Za-z0-9._:/@-]*$",
@@ -33,6 +33,7 @@ pub(super) fn offer(platform: &dyn Platform) -> Offer {
         input_schema: schema,
         result_schema: Some(draft::result_schema()),
         facts_schema: facts::schema_of_change(platform, json!({})),
+        may_give_text: false,
     }
 }
 
@@ -68,7 +69,7 @@ fn earlier_failure_warning(
 }
 
 pub(super) fn plan(
-    platform: &dyn Platform,
+    platform: &dyn Workloads,
     plan: &Plan,
     state: &ServiceState,
     abandoned: &[String],

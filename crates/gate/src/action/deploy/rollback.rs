@@ -25,6 +25,7 @@ pub(super) fn offer(platform: &dyn Platform) -> Offer {
             platform,
             json!({ "whyHealthy": { "type": "string" } }),
         ),
+        may_give_text: false,
     }
 }
 

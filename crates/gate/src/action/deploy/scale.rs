@@ -6,13 +6,13 @@ use super::draft::{self, ChangeDraft};
 use super::facts;
 use super::input::{input_schema, service_name};
 use super::planned::{Facts, Replicas};
-use super::platform::{Platform, ServiceState};
+use super::platform::{ServiceState, Workloads};
 use crate::action::Offer;
 use crate::action::schema::closed;
 use crate::model::{Ending, Plan, Reason};
 use crate::settings::PlatformAction;
 
-pub(super) fn offer(platform: &dyn Platform) -> Offer {
+pub(super) fn offer(platform: &dyn Workloads) -> Offer {
     let number = json!({ "type": "integer" });
     let mut input = input_schema([platform.extra_input(PlatformAction::Scale)]);
     input["required"] = json!(["service", "replicas"]);
@@ -29,11 +29,12 @@ pub(super) fn offer(platform: &dyn Platform) -> Offer {
             platform,
             json!({ "replicas": closed(json!({ "from": number, "to": number })) }),
         ),
+        may_give_text: false,
     }
 }
 
 pub(super) fn plan(
-    platform: &dyn Platform,
+    platform: &dyn Workloads,
     plan: &Plan,
     state: &ServiceState,
 ) -> Result<ChangeDraft, Ending> {

@@ -1,37 +1,43 @@
 //! Listing the services that the other skills can name.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use countersign_backend::{CallError, Output, ReadTool};
 use serde_json::{Map, Value, json};
 
 use super::facts;
 use super::json::object;
+use super::listings::MAX_SERVICES;
 use super::platform::Platform;
 use crate::action::schema::closed;
 use crate::action::{Action, Answered, AnyBackend, Offer, Reporter, tool_error};
 use crate::model::{Ending, Plan};
 
-const MAX_SERVICES: usize = 1000;
-
 pub(super) struct Services {
     pub offer: Offer,
-    pub platform: Box<dyn Platform>,
+    pub platform: Arc<dyn Platform>,
     /// The tool that lists the services.
     pub list: ReadTool,
 }
 
 pub(super) fn offer(platform: &dyn Platform) -> Offer {
     let text = json!({ "type": "string" });
-    let service =
-        json!({ "name": text, "id": text, "replicas": { "type": "integer" }, "detail": text });
+    let mut service = json!({ "name": text, "id": text, "detail": text });
+    let mut description = "Lists the services".to_owned();
+    if platform.lists_replicas() {
+        service["replicas"] = json!({ "type": "integer" });
+        description += ", with the number of instances of each";
+    }
     Offer {
-        description: "Lists the services, with the number of instances of each".into(),
+        description,
         input_schema: closed(json!({})),
         result_schema: Some(closed(json!({
             "services": { "type": "array", "description": "By name", "items": closed(service) },
             "truncated": { "type": "boolean", "description": "Whether there are more" },
         }))),
         facts_schema: facts::schema_of_read(platform),
+        may_give_text: false,
     }
 }
 

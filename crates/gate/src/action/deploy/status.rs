@@ -1,5 +1,7 @@
 //! Reading a service's current release, its health and its history.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use countersign_backend::{CallError, Output};
 use serde_json::{Map, Value, json};
@@ -18,7 +20,7 @@ const MAX_HISTORY: usize = 20;
 
 pub(super) struct Status {
     pub offer: Offer,
-    pub platform: Box<dyn Platform>,
+    pub platform: Arc<dyn Platform>,
 }
 
 pub(super) fn offer(platform: &dyn Platform) -> Offer {
@@ -45,6 +47,7 @@ pub(super) fn offer(platform: &dyn Platform) -> Offer {
             },
         }))),
         facts_schema: facts::schema_of_read(platform),
+        may_give_text: false,
     }
 }
 
@@ -99,7 +102,10 @@ impl Action for Status {
         Answered { plan, answer, .. }: Answered<'_>,
         _: &dyn Reporter,
     ) -> Result<Value, Ending> {
-        let state = self.platform.state_from_status(backend, Output::from_value(answer)).await;
+        let state = self
+            .platform
+            .state_from_status(backend, service_name(plan), Output::from_value(answer))
+            .await;
         let ServiceState { current, health, health_detail: detail, earlier, .. } =
             state.map_err(|error| {
                 let Ending { reason, text, .. } = error.into();

@@ -79,9 +79,14 @@ fn has_other_type(schema: &Value, expected: Option<&str>) -> bool {
 }
 
 fn look_up(skill: &SkillProfile, path: &[String]) -> Lookup {
+    let mut input = skill.input_schema.clone();
+    // The policy gets a member that has a default even if the request leaves it out.
+    if let Some(Value::Array(required)) = input.get_mut("required") {
+        required.extend(skill.defaults.keys().cloned().map(Value::from));
+    }
     let context = json!({
         "properties": {
-            "input": skill.input_schema,
+            "input": input,
             "facts": skill.facts_schema,
             "read_only": { "type": "boolean" },
         },

@@ -10,7 +10,7 @@ use cedar_policy::{
     RestrictedExpression as Expression,
 };
 use countersign_trust::Identity;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::model::Plan;
 use crate::rules::profile::SkillProfile;
@@ -41,23 +41,28 @@ pub(super) fn request(
         Entity::new_no_attrs(asked_for.clone(), skill.group().map(action).into_iter().collect()),
     ];
     let resource = target(plan.target.as_ref().unwrap_or(&plan.skill));
-    let request = Request::new(principal, asked_for, resource, of(plan, skill.read_only)?, None)?;
+    let request = Request::new(principal, asked_for, resource, of(plan, skill)?, None)?;
     Ok((request, Entities::from_entities(entities, None)?))
 }
 
-/// `context.input`, `context.facts` and `context.read_only`.
-pub(crate) fn of(plan: &Plan, read_only: bool) -> Result<Context, Error> {
+/// `context.input`, `context.facts` and `context.read_only`. The input has its defaults, or leaving
+/// a member out would slip its default past a rule.
+pub(crate) fn of(plan: &Plan, skill: &SkillProfile) -> Result<Context, Error> {
+    let given = plan.input.as_object().into_iter().flatten();
+    let left_out = skill.defaults.iter().filter(|(name, _)| plan.input.get(name).is_none());
     Ok(Context::from_pairs([
-        ("input".into(), record(plan.input.as_object().unwrap_or(&Map::new()))?),
+        ("input".into(), record(given.chain(left_out))?),
         ("facts".into(), record(&plan.facts)?),
-        ("read_only".into(), Expression::new_bool(read_only)),
+        ("read_only".into(), Expression::new_bool(skill.read_only)),
     ])?)
 }
 
 /// Cedar has no null, so a null member is left out.
-fn record(members: &Map<String, Value>) -> Result<Expression, Error> {
+fn record<'a>(
+    members: impl IntoIterator<Item = (&'a String, &'a Value)>,
+) -> Result<Expression, Error> {
     let members = members
-        .iter()
+        .into_iter()
         .filter(|(_, member)| !member.is_null())
         .map(|(name, member)| Ok((name.clone(), value(member)?)));
     Ok(Expression::new_record(members.collect::<Result<Vec<_>, Error>>()?)?)

@@ -24,7 +24,7 @@ use super::choice::Release;
 use super::json::{items, object, text};
 use super::listings::{Line, Logs, Service};
 use super::planned::PlannedChange;
-use super::platform::{Operation, Platform, PlatformCall, Progress, ServiceState};
+use super::platform::{Operation, Platform, PlatformCall, Progress, ServiceState, Workloads};
 use crate::action::AnyBackend;
 use crate::action::catalog::Catalog;
 use crate::model::{ConfigError, Ending, TargetNames};
@@ -115,25 +115,6 @@ impl Platform for Bex {
         READY_TIMEOUT
     }
 
-    fn extra_input(&self, action: PlatformAction) -> Value {
-        match action {
-            // A branch could move after it was approved, so only a commit's hash is taken.
-            PlatformAction::Release => {
-                json!({
-                    "commit": {
-                        "type": "string",
-                        "pattern": "^[0-9a-f]{7,64}$",
-                        "description": "The hash of the commit to build, in place of an image",
-                    },
-                })
-            }
-            PlatformAction::Scale => {
-                json!({ "replicas": { "type": "integer", "minimum": 1, "maximum": 100 } })
-            }
-            _ => json!({}),
-        }
-    }
-
     fn target_argument(&self) -> Option<&'static str> {
         Some("service")
     }
@@ -161,6 +142,7 @@ impl Platform for Bex {
     async fn state_from_status(
         &self,
         _: &AnyBackend,
+        _: &str,
         answer: Output,
     ) -> Result<ServiceState, CallError> {
         history::service_state(Value::Null, parse_list(&answer, "deploys")?)
@@ -179,29 +161,8 @@ impl Platform for Bex {
         Ok(ServiceState { name, ..history::service_state(record, deploys)? })
     }
 
-    fn release(
-        &self,
-        state: &ServiceState,
-        input: &Value,
-    ) -> Result<(Release, PlatformCall), Ending> {
-        let (argument, wanted) = input
-            .get("commit")
-            .map_or(("imageUrl", &input["image"]), |commit| ("commitId", commit));
-        let name = text(wanted);
-        let release = Release { identity: name.into(), image: name.into(), ..Release::default() };
-        Ok((release, calls::deploy(state, TRIGGER, json!({ argument: wanted }), Vec::new())))
-    }
-
     fn roll_back(&self, state: &ServiceState, to: &Release) -> PlatformCall {
         calls::roll_back(state, to)
-    }
-
-    fn restart(&self, state: &ServiceState) -> PlatformCall {
-        calls::deploy(state, RESTART, json!({}), Vec::new())
-    }
-
-    fn scale(&self, state: &ServiceState, replicas: u64) -> PlatformCall {
-        calls::scale(state, replicas)
     }
 
     async fn is_unchanged(
@@ -238,7 +199,7 @@ impl Platform for Bex {
             let deploys = history(&self.list_deploys(backend, service).await?)?;
             watch::find_deploy(planned, &deploys).map(|deploy| deploy.id.clone())
         };
-        Ok(id.map(|id| Operation { id, actual_identity: None }))
+        Ok(id.map(|id| Operation { id, ..Operation::default() }))
     }
 
     async fn progress(
@@ -265,6 +226,63 @@ impl Platform for Bex {
         Ok(watch::progress(planned, &parse(answer.as_ref(), GET_DEPLOY)?, &deploys))
     }
 
+    fn services_arguments(&self) -> Value {
+        json!({})
+    }
+
+    fn parse_services(&self, answer: &Output) -> Option<Vec<Service>> {
+        let records = parse_list(answer, "services").ok()?;
+        let services = records.iter().map(|record| Service {
+            name: name_of(record).unwrap_or(text(&record["name"])).into(),
+            id: text(&record["id"]).into(),
+            replicas: Some(replicas(record)),
+            detail: text(&record["phase"]).into(),
+        });
+        Some(services.collect())
+    }
+}
+
+impl Workloads for Bex {
+    fn extra_input(&self, action: PlatformAction) -> Value {
+        match action {
+            // A branch could move after it was approved, so only a commit's hash is taken.
+            PlatformAction::Release => {
+                json!({
+                    "commit": {
+                        "type": "string",
+                        "pattern": "^[0-9a-f]{7,64}$",
+                        "description": "The hash of the commit to build, in place of an image",
+                    },
+                })
+            }
+            PlatformAction::Scale => {
+                json!({ "replicas": { "type": "integer", "minimum": 1, "maximum": 100 } })
+            }
+            _ => json!({}),
+        }
+    }
+
+    fn release(
+        &self,
+        state: &ServiceState,
+        input: &Value,
+    ) -> Result<(Release, PlatformCall), Ending> {
+        let (argument, wanted) = input
+            .get("commit")
+            .map_or(("imageUrl", &input["image"]), |commit| ("commitId", commit));
+        let name = text(wanted);
+        let release = Release { identity: name.into(), image: name.into(), ..Release::default() };
+        Ok((release, calls::deploy(state, TRIGGER, json!({ argument: wanted }), Vec::new())))
+    }
+
+    fn restart(&self, state: &ServiceState) -> PlatformCall {
+        calls::deploy(state, RESTART, json!({}), Vec::new())
+    }
+
+    fn scale(&self, state: &ServiceState, replicas: u64) -> PlatformCall {
+        calls::scale(state, replicas)
+    }
+
     fn logs_arguments(&self, input: &Value, lines: usize) -> Value {
         json!({
             "resource": [input["service"]],
@@ -286,20 +304,5 @@ impl Platform for Bex {
             }
         });
         Logs { lines: lines.collect(), unreadable: Vec::new() }
-    }
-
-    fn services_arguments(&self) -> Value {
-        json!({})
-    }
-
-    fn parse_services(&self, answer: &Output) -> Option<Vec<Service>> {
-        let records = parse_list(answer, "services").ok()?;
-        let services = records.iter().map(|record| Service {
-            name: name_of(record).unwrap_or(text(&record["name"])).into(),
-            id: text(&record["id"]).into(),
-            replicas: replicas(record),
-            detail: text(&record["phase"]).into(),
-        });
-        Some(services.collect())
     }
 }

@@ -32,7 +32,8 @@ const MANAGERS: [Manager; 4] = [
         keys: &["meta.helm.sh/release-name"],
         kind: "Helm release",
         next: "The next `helm upgrade` undoes this, or fails with a conflict if it applies on the \
-            server side. Make the same change in the release's values.",
+            server side. Make the same change in the release's values, or use the \
+            gate's Helm skills.",
     },
 ];
 

@@ -2,9 +2,8 @@
 //!
 //! This file implements [`Platform`]. `reads` and `replica_sets` fetch objects, and the other files
 //! do no I/O: `objects` interprets them, `patch` builds each call, `watch` follows its rollout,
-//! `difference` and `managers` inform approvers, and `hiding` keeps the template from requesters.
+//! `managers` informs approvers, and `hiding` keeps the template from requesters.
 
-mod difference;
 mod hiding;
 mod managers;
 mod objects;
@@ -19,7 +18,8 @@ use async_trait::async_trait;
 use countersign_protocol::Timestamp;
 use serde_json::{Map, Value, json};
 
-use self::objects::{current_health, is_observed, release, template};
+pub(super) use self::objects::{current_health, deadline_exceeded, is_observed};
+use self::objects::{release, template};
 pub(super) use self::reads::Kubernetes;
 use self::reads::{GET, resource};
 use super::choice::Release;
@@ -28,7 +28,7 @@ use super::json::{count, items, object, text};
 use super::listings::Service;
 use super::listings::{Line, Logs};
 use super::planned::PlannedChange;
-use super::platform::{Operation, Platform, PlatformCall, Progress, ServiceState};
+use super::platform::{Operation, Platform, PlatformCall, Progress, ServiceState, Workloads};
 use crate::action::AnyBackend;
 use crate::model::Plan;
 use crate::model::{Ending, Reason};
@@ -99,24 +99,6 @@ impl Platform for Kubernetes {
         READY_TIMEOUT
     }
 
-    fn extra_input(&self, action: PlatformAction) -> Value {
-        match action {
-            PlatformAction::Scale => {
-                json!({ "replicas": { "type": "integer", "minimum": 0, "maximum": i32::MAX } })
-            }
-            _ => {
-                json!({
-                    "container": {
-                        "type": "string",
-                        "pattern": "^[a-z0-9][a-z0-9-]*$",
-                        "maxLength": 63,
-                        "description": "Which container, where a pod has several",
-                    },
-                })
-            }
-        }
-    }
-
     fn extra_facts(&self) -> Value {
         json!({
             "labels": { "type": "object", "additionalProperties": { "type": "string" } },
@@ -144,6 +126,7 @@ impl Platform for Kubernetes {
     async fn state_from_status(
         &self,
         backend: &AnyBackend,
+        _: &str,
         answer: Output,
     ) -> Result<ServiceState, CallError> {
         self.state_of(backend, resource(&answer)?).await
@@ -169,46 +152,9 @@ impl Platform for Kubernetes {
         self.state_of(backend, deployment).await
     }
 
-    fn release(
-        &self,
-        state: &ServiceState,
-        input: &Value,
-    ) -> Result<(Release, PlatformCall), Ending> {
-        let deployment = &state.raw_service;
-        let image = &input["image"];
-        let names: Vec<_> = items(&deployment["spec"]["template"]["spec"]["containers"])
-            .map(|container| text(&container["name"]))
-            .collect();
-        let index = match input["container"].as_str() {
-            Some(named) => names.iter().position(|name| *name == named),
-            None => (names.len() == 1).then_some(0),
-        };
-        let index = index.ok_or_else(|| {
-            Ending::new(Reason::UnknownContainer, format!("`container` must be one of {names:?}"))
-        })?;
-        let mut changed = deployment.clone();
-        changed["spec"]["template"]["spec"]["containers"][index]["image"] = image.clone();
-        if changed == *deployment {
-            return Err(Ending::new(
-                Reason::NoChange,
-                format!("The Deployment already names the image {image}"),
-            ));
-        }
-        let call = patch::set_image(deployment, index, &template(&changed));
-        Ok((Release { revision: String::new(), ..release(&changed) }, call))
-    }
-
     fn roll_back(&self, state: &ServiceState, to: &Release) -> PlatformCall {
         let set = state.raw_releases.iter().find(|set| release(set) == *to);
         patch::set_template(&state.raw_service, &template(set.unwrap_or(&state.raw_service)))
-    }
-
-    fn restart(&self, state: &ServiceState) -> PlatformCall {
-        patch::restart(&state.raw_service, Timestamp::now())
-    }
-
-    fn scale(&self, state: &ServiceState, replicas: u64) -> PlatformCall {
-        patch::scale(&state.raw_service, replicas)
     }
 
     fn precondition(&self, snapshot: Value) -> Value {
@@ -248,22 +194,6 @@ impl Platform for Kubernetes {
         Ok(watch::progress(planned, operation, &deployment, timed_out_set.as_ref()))
     }
 
-    fn logs_arguments(&self, input: &Value, lines: usize) -> Value {
-        let mut arguments = object(json!({
-            "resourceType": "deployment",
-            "name": input["service"],
-            "namespace": self.namespace,
-            "tail": lines,
-            "timestamps": true,
-        }));
-        arguments.extend(input.get("container").map(|name| ("container".into(), name.clone())));
-        arguments.into()
-    }
-
-    fn parse_logs(&self, answer: &Value) -> Logs {
-        parse_logs(answer)
-    }
-
     /// Asks for kubectl's table, since a list of whole Deployments can exceed the server's limit on
     /// the size of an answer.
     fn services_arguments(&self) -> Value {
@@ -278,11 +208,84 @@ impl Platform for Kubernetes {
             Some(Service {
                 name: name.into(),
                 id: name.into(),
-                replicas: wanted.parse().ok()?,
+                replicas: Some(wanted.parse().ok()?),
                 detail: format!("{ready} of {wanted} pods are ready"),
             })
         });
         rows.collect()
+    }
+}
+
+impl Workloads for Kubernetes {
+    fn extra_input(&self, action: PlatformAction) -> Value {
+        match action {
+            PlatformAction::Scale => {
+                json!({ "replicas": { "type": "integer", "minimum": 0, "maximum": i32::MAX } })
+            }
+            _ => {
+                json!({
+                    "container": {
+                        "type": "string",
+                        "pattern": "^[a-z0-9][a-z0-9-]*$",
+                        "maxLength": 63,
+                        "description": "Which container, where a pod has several",
+                    },
+                })
+            }
+        }
+    }
+
+    fn release(
+        &self,
+        state: &ServiceState,
+        input: &Value,
+    ) -> Result<(Release, PlatformCall), Ending> {
+        let deployment = &state.raw_service;
+        let image = &input["image"];
+        let names: Vec<_> = items(&deployment["spec"]["template"]["spec"]["containers"])
+            .map(|container| text(&container["name"]))
+            .collect();
+        let index = match input["container"].as_str() {
+            Some(named) => names.iter().position(|name| *name == named),
+            None => (names.len() == 1).then_some(0),
+        };
+        let index = index.ok_or_else(|| {
+            Ending::new(Reason::UnknownContainer, format!("`container` must be one of {names:?}"))
+        })?;
+        let mut changed = deployment.clone();
+        changed["spec"]["template"]["spec"]["containers"][index]["image"] = image.clone();
+        if changed == *deployment {
+            return Err(Ending::new(
+                Reason::NoChange,
+                format!("The Deployment already names the image {image}"),
+            ));
+        }
+        let call = patch::set_image(deployment, index, &template(&changed));
+        Ok((Release { revision: String::new(), ..release(&changed) }, call))
+    }
+
+    fn restart(&self, state: &ServiceState) -> PlatformCall {
+        patch::restart(&state.raw_service, Timestamp::now())
+    }
+
+    fn scale(&self, state: &ServiceState, replicas: u64) -> PlatformCall {
+        patch::scale(&state.raw_service, replicas)
+    }
+
+    fn logs_arguments(&self, input: &Value, lines: usize) -> Value {
+        let mut arguments = object(json!({
+            "resourceType": "deployment",
+            "name": input["service"],
+            "namespace": self.namespace,
+            "tail": lines,
+            "timestamps": true,
+        }));
+        arguments.extend(input.get("container").map(|name| ("container".into(), name.clone())));
+        arguments.into()
+    }
+
+    fn parse_logs(&self, answer: &Value) -> Logs {
+        parse_logs(answer)
     }
 }
 

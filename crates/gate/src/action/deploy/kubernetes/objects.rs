@@ -16,7 +16,7 @@ pub(super) const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 pub(super) const HASH: &str = "pod-template-hash";
 
 /// Whether the controller has seen the Deployment's latest change.
-pub(super) fn is_observed(deployment: &Value) -> bool {
+pub(in crate::action::deploy) fn is_observed(deployment: &Value) -> bool {
     count(&deployment["status"]["observedGeneration"])
         >= count(&deployment["metadata"]["generation"])
 }
@@ -110,8 +110,15 @@ pub(super) fn rollout(deployment: &Value) -> Progress {
     }
 }
 
+/// The condition with which the controller gives up on a rollout. It can outlast that rollout.
+pub(in crate::action::deploy) fn deadline_exceeded(deployment: &Value) -> Option<&Value> {
+    items(&deployment["status"]["conditions"]).find(|condition| {
+        condition["type"] == "Progressing" && condition["reason"] == "ProgressDeadlineExceeded"
+    })
+}
+
 /// The health of the Deployment's current release, and the reason in words.
-pub(super) fn current_health(deployment: &Value) -> (CurrentHealth, String) {
+pub(in crate::action::deploy) fn current_health(deployment: &Value) -> (CurrentHealth, String) {
     let is_moving = items(&deployment["status"]["conditions"]).any(|condition| {
         condition["type"] == "Progressing"
             && condition["status"] == "True"

@@ -8,9 +8,9 @@ use countersign_protocol::Timestamp;
 use countersign_trust::digest;
 use serde_json::{Value, json};
 
-use super::difference::difference;
 use super::managers;
 use super::objects::{RESTARTED_AT, REVISION, survives_yaml, template};
+use crate::action::deploy::difference::difference;
 use crate::action::deploy::json::object;
 use crate::action::deploy::platform::PlatformCall;
 

@@ -3,9 +3,9 @@
 use countersign_protocol::Timestamp;
 use serde_json::Value;
 
-use super::objects::{RESTARTED_AT, is_observed, release, rollout, template};
+use super::objects::{RESTARTED_AT, deadline_exceeded, is_observed, release, rollout, template};
 use super::patch;
-use crate::action::deploy::json::{count, items, text};
+use crate::action::deploy::json::{count, text};
 use crate::action::deploy::planned::PlannedChange;
 use crate::action::deploy::platform::{Operation, Progress};
 use crate::model::Reason;
@@ -32,6 +32,7 @@ pub(super) fn operation(
     (was_accepted || is_shown).then(|| Operation {
         id: format!("{namespace}/{name}@{}", count(&metadata["generation"])),
         actual_identity: template_is_from_patch(planned, deployment).then_some(now.identity),
+        unfinished: None,
     })
 }
 
@@ -60,12 +61,6 @@ fn template_is_from_patch(planned: &PlannedChange, deployment: &Value) -> bool {
         })
     };
     is_next && planned.facts.to.image.split(", ").all(has_image)
-}
-
-fn deadline_exceeded(deployment: &Value) -> Option<&Value> {
-    items(&deployment["status"]["conditions"]).find(|condition| {
-        condition["type"] == "Progressing" && condition["reason"] == "ProgressDeadlineExceeded"
-    })
 }
 
 /// The name of the ReplicaSet that the controller says it has given up on.

@@ -1,12 +1,21 @@
-//! Any of a backend's tools, as a skill.
+//! Any of a backend's tools, as a skill. `reads` has its facts, and `summary` its line.
+
+pub(crate) mod reads;
+mod summary;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use countersign_backend::{CallError, Output, PickError, ReadTool, Tool};
+use countersign_backend::declared::Declaration;
+use countersign_backend::{Output, Tool};
 use countersign_protocol::json;
 use serde_json::{Map, Value, json};
 
+use self::reads::{
+    Read, arguments_used, check_pointer, filled, read_fact, refuse_secret_references,
+};
+use self::summary::Summary;
 use super::catalog::Catalog;
 use super::interface::{Action, Answered, AnyBackend, Offer, Reporter, tool_error};
 use super::schema;
@@ -14,17 +23,17 @@ use crate::model::{ConfigError, Ending, Plan, Reason};
 use crate::redact::{HIDDEN, SecretFields};
 use crate::settings::{Fact, Reconcile, SkillSettings, Success};
 
-/// Facts are limited in size because approvers have to read them.
-const MAX_FACT_BYTES: usize = 256 << 10;
 const MAX_TARGET_BYTES: usize = 1024;
 
 struct AnyTool {
     offer: Offer,
     tool: String,
+    declaration: Option<Arc<Declaration>>,
+    summary: Summary,
     fixed: Map<String, Value>,
     target: Option<String>,
-    facts: BTreeMap<String, (ReadTool, Fact)>,
-    reconcile: Option<(ReadTool, Reconcile)>,
+    facts: BTreeMap<String, (Read, Fact)>,
+    reconcile: Option<(Read, Reconcile)>,
     success: Option<Success>,
     has_secret_results: bool,
 }
@@ -35,12 +44,14 @@ pub(crate) fn as_it_is(tool: &Tool, target: Option<&str>) -> Box<dyn Action> {
     let offer = Offer {
         description: tool.description.clone().unwrap_or_default(),
         input_schema: tool.input_schema.clone(),
-        result_schema: None,
         facts_schema: schema::closed(json!({})),
+        ..Offer::default()
     };
     Box::new(AnyTool {
         offer,
         tool: tool.name.clone(),
+        declaration: tool.declaration.clone(),
+        summary: Summary::default(),
         fixed: Map::new(),
         target: target.map(Into::into),
         facts: BTreeMap::new(),
@@ -60,7 +71,7 @@ pub(super) fn prepare(
     let mut facts = BTreeMap::new();
     for (fact_name, fact) in &skill.facts {
         let path = ["facts", fact_name];
-        let reader = check_read(catalog, &path, &fact.tool, &fact.arguments, &fact.pointer)?;
+        let reader = Read::new(catalog, &path, &fact.tool, &fact.arguments, &fact.pointer)?;
         let used = arguments_used(tool, &path, fact.arguments.values())?;
         let secret = SecretFields::new(&skill.secret_arguments);
         if !fact.secret && secret.roots().any(|root| used.iter().any(|name| name == root)) {
@@ -72,7 +83,7 @@ pub(super) fn prepare(
     let mut reconcile = None;
     if let Some(read) = &skill.reconcile {
         let path = ["reconcile"];
-        let reader = check_read(catalog, &path, &read.tool, &read.arguments, &read.pointer)?;
+        let reader = Read::new(catalog, &path, &read.tool, &read.arguments, &read.pointer)?;
         arguments_used(tool, &path, read.arguments.values().chain([&read.equals]))?;
         reconcile = Some((reader, read.clone()));
     }
@@ -85,15 +96,20 @@ pub(super) fn prepare(
     let required = skill.facts.iter().filter(|(_, fact)| !fact.optional);
     facts_schema["required"] = required.map(|(name, _)| name.as_str()).collect();
     let description = skill.description.as_deref().or(tool.description.as_deref());
+    // A declared tool's result is its output itself, whatever that holds.
+    let any_output = tool.declaration.as_ref().map(|_| json!({ "description": "The tool's JSON" }));
     let offer = Offer {
         description: description.unwrap_or(name).into(),
         input_schema: schema::published(&tool.input_schema, skill)?,
-        result_schema: tool.output_schema.clone(),
+        may_give_text: any_output.is_some(),
+        result_schema: any_output.or_else(|| tool.output_schema.clone()),
         facts_schema,
     };
     Ok(Box::new(AnyTool {
         offer,
         tool: name.into(),
+        declaration: tool.declaration.clone(),
+        summary: Summary::new(tool, skill)?,
         fixed: skill.fixed.clone(),
         target: skill.target.clone(),
         facts,
@@ -103,166 +119,37 @@ pub(super) fn prepare(
     }))
 }
 
-fn check_pointer(pointer: &str, path: &[&str]) -> Result<(), ConfigError> {
-    if pointer.is_empty() || pointer.starts_with('/') {
-        return Ok(());
-    }
-    let advice = format!("write \"/{pointer}\"");
-    Err(ConfigError::new(&["pointer"], "a JSON Pointer starts with `/`", advice).under(path))
-}
-
-/// Checks the read that the operator wrote at `path`, for a fact or for `reconcile`.
-fn check_read(
-    catalog: &Catalog,
-    path: &[&str],
-    name: &str,
-    arguments: &Map<String, Value>,
-    pointer: &str,
-) -> Result<ReadTool, ConfigError> {
-    let tool = catalog.find(name, &["tool"]).map_err(|error| error.under(path))?;
-    let reader = catalog.configured_read(name, path)?;
-    check_pointer(pointer, path)?;
-    refuse_secret_references(catalog, arguments, path)?;
-    schema::check_arguments(&tool.input_schema, arguments, path)?;
-    Ok(reader)
-}
-
-/// The arguments of the gated call that these templates refer to. Each must exist.
-fn arguments_used<'a>(
-    gated: &Tool,
-    path: &[&str],
-    templates: impl Iterator<Item = &'a Value>,
-) -> Result<Vec<String>, ConfigError> {
-    let mut used = Vec::new();
-    for template in templates {
-        fill(template, &mut |name| {
-            used.push(name.to_owned());
-            None
-        });
-    }
-    used.iter().try_for_each(|name| schema::check_argument(&gated.input_schema, name, path))?;
-    Ok(used)
-}
-
-/// Refuses an argument written as `{ env = "NAME" }` or `{ file = "PATH" }`. Elsewhere in the
-/// config those stand for a secret, but here they would be sent to the tool literally.
-fn refuse_secret_references(
-    catalog: &Catalog,
-    arguments: &Map<String, Value>,
-    path: &[&str],
-) -> Result<(), ConfigError> {
-    let is_reference = |value: &Value| {
-        value.as_object().is_some_and(|members| members.len() == 1)
-            && (value["env"].is_string() || value["file"].is_string())
-    };
-    match arguments.iter().find(|(_, value)| is_reference(value)) {
-        Some((name, _)) => Err(ConfigError::new(
-            path,
-            format!("the argument `{name}` cannot be read from a variable or a file"),
-            format!("give the {} its credential in its own table", catalog.noun),
-        )),
-        None => Ok(()),
-    }
-}
-
-/// Replaces each `{ argument = "NAME" }` in an operator's template with that argument's value. If
-/// the argument is unset, the member or item is left out.
-pub(crate) fn fill(
-    template: &Value,
-    argument: &mut dyn FnMut(&str) -> Option<Value>,
-) -> Option<Value> {
-    match template {
-        Value::Object(members) => match members.get("argument").and_then(Value::as_str) {
-            Some(name) if members.len() == 1 => argument(name),
-            _ => Some(
-                members
-                    .iter()
-                    .filter_map(|(key, member)| Some((key.clone(), fill(member, argument)?)))
-                    .collect(),
-            ),
-        },
-        Value::Array(items) => Some(items.iter().filter_map(|item| fill(item, argument)).collect()),
-        constant => Some(constant.clone()),
-    }
-}
-
-fn filled(template: &Value, plan: &Plan) -> Option<Value> {
-    fill(template, &mut |name| plan.arguments.get(name).cloned())
-}
-
-async fn read(
-    backend: &AnyBackend,
-    plan: &Plan,
-    tool: &ReadTool,
-    arguments: &Map<String, Value>,
-) -> Result<Output, CallError> {
-    let arguments = arguments
-        .iter()
-        .filter_map(|(name, template)| Some((name.clone(), filled(template, plan)?)))
-        .collect();
-    backend.read(tool, arguments).await
-}
-
-/// Reads a fact. If a private or secret one cannot be read, the error does not say why.
-async fn read_fact(
-    backend: &AnyBackend,
-    plan: &Plan,
-    name: &str,
-    (reader, fact): &(ReadTool, Fact),
-) -> Result<Value, Ending> {
-    let read = read_fact_unmasked(backend, plan, name, reader, fact).await;
-    read.map_err(|ending| match ending.reason {
-        // The tool's error, and the fact's size or shape, are as private as the fact itself.
-        Reason::FactsUnavailable if fact.private || fact.secret => {
-            let cause = (!fact.secret).then(|| backend.info().loggable(&ending.text)).flatten();
-            tracing::warn!(fact = name, ?cause, "a private fact could not be read");
-            Ending::new(ending.reason, format!("The gate could not read the private fact {name:?}"))
-        }
-        _ => ending,
-    })
-}
-
-async fn read_fact_unmasked(
-    backend: &AnyBackend,
-    plan: &Plan,
-    name: &str,
-    reader: &ReadTool,
-    fact: &Fact,
-) -> Result<Value, Ending> {
-    let Fact { tool, arguments, pointer, .. } = fact;
-    let output = match read(backend, plan, reader, arguments).await {
-        Err(CallError::Failed(_)) if fact.optional => return Ok(Value::Null),
-        output => output?,
-    };
-    match output.pick(pointer, MAX_FACT_BYTES) {
-        Ok(value) if json::check_value_depth(&value, json::DEFAULT_MAX_DEPTH / 2).is_ok() => {
-            Ok(value)
-        }
-        // This is an error even for an optional fact: a wrong pointer would make the fact always
-        // null, and then it would guard nothing.
-        Err(PickError::Absent) => {
-            Err(CallError::failed(format!("the result of {tool} has nothing at {pointer}")).into())
-        }
-        _ => {
-            let problem = format!(
-                "The fact {name:?} is past the limit of {MAX_FACT_BYTES} bytes or 32 levels; the \
-                 operator can narrow it with `pointer`"
-            );
-            Err(Ending::new(Reason::FactsUnavailable, problem))
-        }
-    }
-}
-
 /// A name with its case folded. Some JSON decoders, such as Go's, match member names whatever their
 /// case, so `Path` could override a fixed or validated `path`.
 fn case_folded(name: &str) -> String {
     name.to_uppercase().to_lowercase()
 }
 
+impl AnyTool {
+    fn arguments_for(&self, input: &Value) -> Map<String, Value> {
+        let given = input.as_object().cloned().unwrap_or_default();
+        self.defaults().into_iter().chain(given).chain(self.fixed.clone()).collect()
+    }
+
+    /// Refuses an input that a declared tool would refuse, in the call or in any of its reads.
+    fn check_declared(&self, input: &Value) -> Result<(), String> {
+        let Some(tool) = &self.declaration else { return Ok(()) };
+        let arguments = tool.complete(self.arguments_for(input))?;
+        let of_facts = self.facts.values().map(|(read, _)| read);
+        let mut reads = of_facts.chain(self.reconcile.iter().map(|(read, _)| read));
+        reads.try_for_each(|read| read.check(&arguments))
+    }
+}
+
 #[async_trait]
 impl Action for AnyTool {
     fn offer(&self) -> &Offer {
         &self.offer
+    }
+
+    fn defaults(&self) -> Map<String, Value> {
+        let all = self.declaration.iter().flat_map(|tool| tool.defaults().clone());
+        all.filter(|(name, _)| !self.fixed.contains_key(name)).collect()
     }
 
     fn check_input(&self, input: &Value) -> Result<(), String> {
@@ -281,6 +168,7 @@ impl Action for AnyTool {
         if let Some(name) = unlisted.find(|name| reserved.contains(&case_folded(name))) {
             return Err(format!("{name:?} is not an argument of this skill"));
         }
+        self.check_declared(input)?;
         let target = self.target.as_ref().and_then(|name| Some((name, input.get(name)?)));
         let Some((name, value)) = target else { return Ok(()) };
         let fits = |text: &str| (1..=MAX_TARGET_BYTES).contains(&text.len());
@@ -310,11 +198,8 @@ impl Action for AnyTool {
         _: &[String],
     ) -> Result<(), Ending> {
         plan.tool.clone_from(&self.tool);
-        plan.arguments = plan.input.as_object().cloned().unwrap_or_default();
-        plan.arguments.extend(self.fixed.clone());
-        let on =
-            plan.target.as_ref().map(|target| format!(" on {}", json!(target))).unwrap_or_default();
-        plan.summary = format!("Call {}{on}", self.tool);
+        plan.arguments = self.arguments_for(&plan.input);
+        plan.summary = self.summary.of(plan, self.declaration.as_deref());
         for (name, fact) in &self.facts {
             let value = read_fact(backend, plan, name, fact).await?;
             plan.facts.insert(name.clone(), value);
@@ -359,13 +244,13 @@ impl Action for AnyTool {
     }
 
     async fn reconcile(&self, backend: &AnyBackend, plan: &Plan) -> Option<Value> {
-        let (reader, Reconcile { tool, arguments, pointer, equals }) = self.reconcile.as_ref()?;
-        let output = read(backend, plan, reader, arguments).await.ok();
+        let (reader, Reconcile { tool, pointer, equals, .. }) = self.reconcile.as_ref()?;
+        let output = reader.run(backend, plan).await.ok();
         let Some(found) = output.and_then(|output| output.pick(pointer, usize::MAX).ok()) else {
             tracing::warn!(tool, pointer, "the `reconcile` read failed");
             return None;
         };
-        (found == filled(equals, plan)?).then(Output::reconciled)
+        (found == filled(equals, &plan.arguments)?).then(Output::reconciled)
     }
 
     async fn follow(

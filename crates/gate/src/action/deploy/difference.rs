@@ -1,4 +1,4 @@
-//! The difference between two pod templates. No I/O.
+//! The difference between two Kubernetes objects, or parts of them. No I/O.
 
 use std::collections::BTreeSet;
 
@@ -9,11 +9,11 @@ use serde_json::Value;
 #[derive(Serialize)]
 pub(super) struct Edit {
     /// Such as `spec.containers[app].env[MODE].value`.
-    path: String,
+    pub path: String,
     #[serde(skip_serializing_if = "Value::is_null")]
-    from: Value,
+    pub from: Value,
     #[serde(skip_serializing_if = "Value::is_null")]
-    to: Value,
+    pub to: Value,
 }
 
 pub(super) fn difference(from: &Value, to: &Value) -> Vec<Edit> {
