@@ -46,7 +46,7 @@ spec:
       labels: { app: countersign }
     spec:
       automountServiceAccountToken: false
-      # The longest MCP `timeout`, and more than five seconds.
+      # The longest `timeout` of any backend or skill, and more than five seconds.
       terminationGracePeriodSeconds: 90
       securityContext:
         runAsNonRoot: true
