@@ -13,6 +13,7 @@ from typing import Annotated
 
 import uvicorn
 from fastapi import Body, FastAPI, Header, HTTPException
+from fastapi.responses import RedirectResponse
 
 app = FastAPI()
 answers = {}
@@ -62,6 +63,12 @@ def ship(order: str, idempotency_key: Annotated[str, Header()]):
 @app.post("/echo/{step}/end")
 def echo(step: str, query: str, text: Annotated[str, Body(embed=True)]):
     return [step, query, text]
+
+
+@app.post("/forms/{order}")
+def form(order: str):
+    note("ledger", order)
+    return RedirectResponse("/stock")
 
 
 listener = socket.create_server(("127.0.0.1", 0))

@@ -15,6 +15,9 @@ pub enum CallError {
     Refused(String),
     /// It may have arrived, and no answer came. The text says how, for the requester.
     NoAnswer(String),
+    /// It began, and was ended for taking too long, so no more of it will happen. The text says so,
+    /// for the requester.
+    Stopped(String),
     /// It arrived, and the tool answered with an error.
     Failed(ToolError),
 }

@@ -41,7 +41,9 @@ impl Environment {
         let own = self.variables.get("PATH").map(|path| OsString::from(path.expose_secret()));
         let found =
             which::which_in(program, own.or_else(|| std::env::var_os("PATH")), &self.folder);
-        let file = found.map_err(|_| format!("there is no executable file for {program:?}"))?;
+        let absent =
+            |_| format!("there is no executable file for {program:?}; it may need `chmod +x`");
+        let file = found.map_err(absent)?;
         let mut start = Vec::new();
         let _ =
             File::open(file).and_then(|file| file.take(FIRST_LINE_BYTES).read_to_end(&mut start));

@@ -27,14 +27,14 @@ pub(crate) enum Orphan {
 }
 
 fn with_pipes(command: &mut Command) -> &mut Command {
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped())
+    command.stdout(Stdio::piped()).stderr(Stdio::piped())
 }
 
 #[cfg(unix)]
 mod unix {
     use std::fs::File;
     use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-    use std::thread;
+    use std::thread::{self, JoinHandle};
     use std::time::Instant;
 
     use rustix::process::{Pid, Signal, getpgrp, getpid, kill_process_group, test_kill_process};
@@ -52,7 +52,7 @@ mod unix {
     }
 
     impl Watchdog {
-        /// Starts a watchdog, and then `command` in its group, with a pipe for each of its streams.
+        /// Starts a watchdog, and then `command` in its group, with pipes for stdout and stderr.
         pub fn spawn(mut command: Command, orphan: Orphan) -> io::Result<(Child, Self)> {
             // On Linux this is the running program even after an upgrade has replaced its file.
             let program = if cfg!(target_os = "linux") {
@@ -81,7 +81,7 @@ mod unix {
             let mut child = command.spawn()?;
             (child.stdout, child.stderr) = (Some(stdout), Some(stderr));
             watchdog.kills_when_dropped = false;
-            // A watchdog that does not learn whom it watches only waits out the whole time.
+            // A watchdog that does not learn whom it watches goes by the end of the output.
             if let Some((pipe, id)) = watchdog.leader.stdin.as_ref().zip(child.id()) {
                 let _ = rustix::io::write(pipe, id.to_string().as_bytes());
             }
@@ -124,10 +124,14 @@ mod unix {
         let started = Instant::now();
         let said = io::read_to_string(io::stdin()).unwrap_or_default();
         if let Some(time_limit) = time_limit {
-            let _ = (discard(io::stdout().as_fd()), discard(io::stderr().as_fd()));
+            let readers = [discard(io::stdout().as_fd()), discard(io::stderr().as_fd())];
             let program = said.parse().ok().and_then(Pid::from_raw);
             while started.elapsed() < time_limit {
-                if program.is_some_and(|program| test_kill_process(program).is_err()) {
+                let has_ended = match program {
+                    Some(program) => test_kill_process(program).is_err(),
+                    None => readers.iter().flatten().all(JoinHandle::is_finished),
+                };
+                if has_ended {
                     return;
                 }
                 thread::sleep(EXIT_POLL);
@@ -139,12 +143,11 @@ mod unix {
     }
 
     /// Reads a pipe to its end in the background, so that its writer never blocks.
-    fn discard(pipe: BorrowedFd) -> io::Result<()> {
+    fn discard(pipe: BorrowedFd) -> io::Result<JoinHandle<()>> {
         let mut pipe = File::from(pipe.try_clone_to_owned()?);
         // The gate made it non-blocking.
         rustix::io::ioctl_fionbio(&pipe, false)?;
-        thread::spawn(move || io::copy(&mut pipe, &mut io::sink()));
-        Ok(())
+        Ok(thread::spawn(move || drop(io::copy(&mut pipe, &mut io::sink()))))
     }
 }
 

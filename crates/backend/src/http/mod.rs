@@ -138,6 +138,11 @@ impl Api {
                 _ => Ok(Output::unreadable()),
             };
         }
+        if status::only_mends_slash(&response) {
+            let text = "The API redirected the call, to add or remove a `/` at the end of its \
+                path. The gate follows no redirect, so the operator must correct `request`";
+            return Err(CallError::Refused(text.into()));
+        }
         if status == StatusCode::UNAUTHORIZED {
             self.endpoint.forget_token().await;
         }

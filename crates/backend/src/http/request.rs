@@ -87,13 +87,13 @@ impl RequestLine {
         self.has_body().then(|| select(arguments, &self.others).into())
     }
 
-    /// Empty if there is none. A list repeats its name for each item, and a null is left out.
+    /// Empty if there is none. A list repeats its name for each item.
     fn query(&self, arguments: &Map<String, Value>) -> String {
         let mut pairs = vec![fill(&self.query, arguments)];
         for name in self.others.iter().filter(|_| !self.has_body()) {
             let values = match arguments.get(name) {
                 Some(Value::Array(items)) => &items[..],
-                Some(Value::Null) | None => &[],
+                None => &[],
                 Some(value) => std::slice::from_ref(value),
             };
             let pair = |value| format!("{}={}", encode(name), encode(&as_text(value)));
@@ -152,6 +152,14 @@ impl Template for RequestLine {
                 _ => continue,
             };
             return Err(format!("at input/{name}, the value {problem}, so it cannot be in a path"));
+        }
+        // A filter that fell out of a query could widen a `DELETE` to everything.
+        let is_nothing =
+            |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
+        let mut in_query = self.others.iter().filter(|_| !self.has_body());
+        if let Some(name) = in_query.find(|name| is_nothing(&arguments[*name]) && !is_listed(name))
+        {
+            return Err(format!("at input/{name}, null or an empty list cannot be in a query"));
         }
         let path = fill(&self.path, arguments);
         if climbs(&path) {
@@ -242,17 +250,21 @@ mod tests {
 
     #[test]
     fn the_other_arguments_go_in_the_body_or_for_get_and_delete_in_the_query() {
-        let arguments = json!({ "a": "x&y=1", "b": [1, "/"], "c": null });
+        let arguments = json!({ "a": "x&y=1", "b": [1, "/"] });
         let shown = |line| request("https://api.test", line, arguments.clone()).unwrap().0;
         let url = "https://api.test/p?v=2&n=x%26y%3D1";
         assert_eq!(
             shown("POST /p?v=2&n={a}"),
-            json!({ "method": "POST", "url": url, "body": { "b": [1, "/"], "c": null } })
+            json!({ "method": "POST", "url": url, "body": { "b": [1, "/"] } })
         );
         assert_eq!(
             shown("DELETE /p?v=2&n={a}"),
             json!({ "method": "DELETE", "url": format!("{url}&b=1&b=%2F") })
         );
+        for nothing in [json!({ "b": [] }), json!({ "b": null })] {
+            request("https://api.test", "POST /p", nothing.clone()).unwrap();
+            request("https://api.test", "DELETE /p", nothing).unwrap_err();
+        }
     }
 
     #[test]

@@ -1,15 +1,28 @@
 //! What a response's status says of whether its call ran. No I/O.
 
 use http::StatusCode;
+use http::header::LOCATION;
+use reqwest::Response;
+use url::Url;
 
 use crate::{CallError, ToolError};
+
+/// Whether a redirect only adds or removes a `/` at the end of the path. A router does that before
+/// any handler runs.
+pub(super) fn only_mends_slash(response: &Response) -> bool {
+    let location = response.headers().get(LOCATION).and_then(|to| to.to_str().ok());
+    let (from, to) = (response.url(), location.and_then(|to| response.url().join(to).ok()));
+    let adds_slash = |to: &Url, from: &Url| to.path().strip_suffix('/') == Some(from.path());
+    response.status() == StatusCode::TEMPORARY_REDIRECT
+        && to.is_some_and(|to| adds_slash(&to, from) || adds_slash(from, &to))
+}
 
 /// The error for a status that is not 2xx. `said` is the start of the response's body.
 pub(super) fn error_of(status: StatusCode, said: &str) -> CallError {
     let answer = if said.is_empty() { status.to_string() } else { format!("{status}: {said}") };
     match status.as_u16() {
-        // These ask for the same request to be sent elsewhere, so this one was not acted on.
-        301 | 307 | 308 => CallError::Refused(format!(
+        // The endpoint has moved for good, so nothing was there to act.
+        301 | 308 => CallError::Refused(format!(
             "The API redirected the call with HTTP {status}, and the gate follows no redirect"
         )),
         // These come before any handler: from access control, a rate limit or the server itself.
@@ -22,8 +35,8 @@ pub(super) fn error_of(status: StatusCode, said: &str) -> CallError {
             // This is the answer to an idempotency key whose first request has not ended.
             may_be_busy: status == StatusCode::CONFLICT,
         }),
-        // A 302 or 303 can follow an action, or lead to a sign-in page. A 5xx can come from a proxy
-        // that has lost the answer, or from a handler that failed after its change.
+        // Any other redirect can follow an action: a FastAPI handler's is a 307. A 5xx can come
+        // from a proxy that has lost the answer, or from a handler that failed after its change.
         _ => CallError::NoAnswer(format!("The API answered HTTP {answer}")),
     }
 }

@@ -1,5 +1,6 @@
 //! An MCP server's process, which must not outlive the gate.
 
+use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,7 +32,8 @@ impl Process {
         shared: &Arc<Shared>,
     ) -> Result<(Self, Arc<Peer>), String> {
         let (program, arguments) = command.split_first().ok_or("the command is empty")?;
-        let server = environment.command(program, arguments);
+        let mut server = environment.command(program, arguments);
+        server.stdin(Stdio::piped());
         let (mut child, watchdog) = Watchdog::spawn(server, Orphan::Dies)
             .map_err(|error| format!("cannot start {program:?}: {error}"))?;
         let (Some(stdin), Some(stdout), Some(stderr)) =

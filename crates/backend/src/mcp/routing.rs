@@ -18,7 +18,8 @@ pub(super) struct Routing {
     aftermath: Duration,
     /// The calls in flight, by request id. Listings and pings are not calls.
     calls: HashMap<u64, CallContext>,
-    /// When a call was last canceled or timed out.
+    /// When a call was last canceled or timed out, or later by as much as its own time limit is
+    /// longer than the aftermath.
     abandoned_at: Option<Instant>,
     /// The last two callers whose calls have ended, each with when, the later first.
     ended: [Option<(Caller, Instant)>; 2],
@@ -58,8 +59,10 @@ impl Routing {
 
     /// Ends a call that has had no answer.
     pub fn abandon(&mut self, id: u64, now: Instant) {
-        if self.calls.remove(&id).is_some() {
-            self.abandoned_at = Some(now);
+        if let Some(call) = self.calls.remove(&id) {
+            let longer_by =
+                call.time_limit.map(|limit| limit.length.saturating_sub(self.aftermath));
+            self.abandoned_at = self.abandoned_at.max(Some(now + longer_by.unwrap_or_default()));
         }
     }
 
@@ -93,7 +96,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::{RpcError, Wants};
+    use crate::{RpcError, TimeLimit, Wants};
 
     const MINUTE: Duration = Duration::from_secs(60);
 
@@ -117,6 +120,17 @@ mod tests {
     fn call_by(name: &str) -> CallContext {
         let caller = Some((String::new(), name.into()));
         CallContext { caller, listener: Some(Arc::new(Deaf)), ..CallContext::default() }
+    }
+
+    #[test]
+    fn an_abandoned_call_with_a_longer_time_limit_may_ask_questions_for_that_long() {
+        let (mut routing, now) = (Routing::new(MINUTE), Instant::now());
+        let time_limit = Some(TimeLimit { length: 15 * MINUTE, table: String::new() });
+        routing.begin(1, &CallContext { time_limit, ..call_by("ann") });
+        routing.abandon(1, now);
+        routing.begin(2, &call_by("bob"));
+        let is_routed = |minutes| routing.for_question(None, now + minutes * MINUTE).is_some();
+        assert_eq!([14, 16].map(is_routed), [false, true]);
     }
 
     #[test]

@@ -75,12 +75,10 @@ impl CommandLine {
     }
 }
 
-/// Whether the operator has written an argument as in an HTTP tool's `request`: `{zone}` or
-/// `--zone={zone}`.
+/// Whether the operator has written an argument as in an HTTP tool's `request`, such as
+/// `--zone={zone}`. A word with a space or a `$` is taken for a script, whose braces are its own.
 fn is_placeholder(word: &str, input: &Map<String, Value>) -> bool {
-    let value = word.strip_prefix('-').and_then(|option| option.split_once('='));
-    let name = value.map_or(word, |(_, value)| value).strip_prefix('{');
-    name.and_then(|name| name.strip_suffix('}')).is_some_and(|name| input.contains_key(name))
+    !word.contains([' ', '$']) && input.keys().any(|name| word.contains(&format!("{{{name}}}")))
 }
 
 impl Template for CommandLine {
@@ -170,7 +168,7 @@ mod tests {
             (vec![], json!({}), "no program"),
             (vec![argument(false)], json!({ "a": {} }), "cannot be an argument"),
             (vec![text("run"), argument(false)], json!({}), "no argument \"a\""),
-            (vec![text("run"), text("--a={a}")], json!({ "a": {} }), "{NAME}"),
+            (vec![text("run"), text("zones/{a}")], json!({ "a": {} }), "{NAME}"),
         ] {
             let mistake = declare(&command, input).err().unwrap();
             assert!(mistake.problem.contains(problem), "{mistake:?}");

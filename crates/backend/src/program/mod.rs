@@ -76,9 +76,9 @@ impl Programs {
         let (tool, arguments) = declared::checked(&self.declared, tool, arguments)?;
         let (program, time_limit) = (&tool.program, self.info.time_limit(context));
         let command = self.environment.command(program, &tool.words(&arguments));
-        let input = tool.stdin(&arguments).map(|json| format!("{json}\n")).unwrap_or_default();
+        let input = tool.stdin(&arguments).map(|json| format!("{json}\n").into_bytes());
         let orphan = if may_repeat { Orphan::Dies } else { Orphan::Finishes(time_limit.length) };
-        match run(command, input.as_bytes(), time_limit.length, orphan).await {
+        match run(command, input.as_deref(), time_limit.length, orphan).await {
             Ok(Exited { status, stdout, .. }) if status.success() => {
                 Ok(stdout.map_or_else(Output::unreadable, |bytes| Output::of_bytes(&bytes)))
             }
@@ -93,7 +93,7 @@ impl Programs {
                 let text = "The program could not be started; the gate's log has the cause";
                 Err(CallError::NotSent(text.into()))
             }
-            Err(Unfinished::TimedOut) => Err(CallError::NoAnswer(format!(
+            Err(Unfinished::TimedOut) => Err(CallError::Stopped(format!(
                 "The gate stopped the program, which had not ended within {time_limit}"
             ))),
             Err(Unfinished::Lost(cause)) => Err(CallError::NoAnswer(format!(

@@ -1,14 +1,15 @@
 //! Running one program to its end, in bounded time and memory.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Seek, Write};
 use std::pin::pin;
-use std::process::ExitStatus;
+use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::FusedFuture;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::{ChildStdin, Command};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
 use tokio::time::timeout;
 
 use crate::output::MAX_TEXT_BYTES;
@@ -37,17 +38,18 @@ pub(super) enum Unfinished {
 }
 
 pub(super) async fn run(
-    command: Command,
-    input: &[u8],
+    mut command: Command,
+    input: Option<&[u8]>,
     time_limit: Duration,
     orphan: Orphan,
 ) -> Result<Exited, Unfinished> {
+    let input = input.map(as_file).transpose().map_err(Unfinished::NotStarted)?;
+    command.stdin(input.map_or_else(Stdio::null, Stdio::from));
     let (mut child, mut watchdog) =
         Watchdog::spawn(command, orphan).map_err(Unfinished::NotStarted)?;
     let (mut stdout, mut end_of_stderr) = (Some(Vec::new()), Vec::new());
     let status = {
-        let streams = futures_util::future::join3(
-            feed(child.stdin.take(), input),
+        let streams = futures_util::future::join(
             read(child.stdout.take(), |chunk| keep_whole(&mut stdout, chunk)),
             read(child.stderr.take(), |chunk| keep_end(&mut end_of_stderr, chunk)),
         );
@@ -72,11 +74,15 @@ pub(super) async fn run(
     Ok(Exited { status, stdout, end_of_stderr })
 }
 
-/// A program need not read its input, so an error is none of the call's.
-async fn feed(stdin: Option<ChildStdin>, input: &[u8]) {
-    if let Some(mut stdin) = stdin {
-        let _ = stdin.write_all(input).await;
-    }
+/// A file with no name that holds all of the input. Through a pipe, a program that outlived the
+/// gate could get only the start of it.
+fn as_file(input: &[u8]) -> io::Result<File> {
+    #[cfg(target_os = "linux")]
+    let mut file = File::from(rustix::fs::memfd_create("stdin", rustix::fs::MemfdFlags::CLOEXEC)?);
+    #[cfg(not(target_os = "linux"))]
+    let mut file = tempfile::tempfile()?;
+    file.write_all(input)?;
+    file.rewind().map(|()| file)
 }
 
 /// Reads to the end even what is not kept, since a program that blocked on a full pipe would be

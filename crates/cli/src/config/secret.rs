@@ -2,7 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use countersign_gate::settings::ConfigError;
+use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -106,10 +109,17 @@ impl<'a> SecretReader<'a> {
 
     /// Remembers the parts of a secret URL that a server may echo without the rest.
     pub fn remember_parts(&mut self, url: &Url) {
+        let decoded = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
+        let (user, password) = (url.username(), url.password().unwrap_or_default());
+        let basic = BASE64_STANDARD.encode(format!("{}:{}", decoded(user), decoded(password)));
         let values = url.query().into_iter().flat_map(|query| query.split('&'));
         let values = values.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
-        let parts = [url.as_str(), url.path()].into_iter().chain(url.password()).chain(values);
-        self.seen.extend(parts.map(SecretString::from));
+        // A step such as `services` is a word that results are free to have.
+        let steps =
+            url.path().split('/').filter(|step| !step.bytes().all(|c| c.is_ascii_lowercase()));
+        let parts = [url.as_str(), url.path(), user, password, &basic].into_iter();
+        let forms = parts.chain(values).chain(steps).flat_map(|part| [part.into(), decoded(part)]);
+        self.seen.extend(forms.map(SecretString::from));
     }
 
     /// Guards against a credential pasted where a kubeconfig's path belongs. The MCP server quotes

@@ -141,8 +141,8 @@ pub(crate) trait Action: Send + Sync {
     /// backend and only approvers should see.
     fn hide_from_requester(&self, _plan: &mut Plan) {}
 
-    /// Called when a request is shown to an approver, between steps 4 and 5. Whether the operator
-    /// has marked a fact as one that approvers must see and others must not.
+    /// Called when a request is shown to an approver, between steps 4 and 5. Whether the plan has
+    /// a fact that approvers must see and others must not.
     fn has_private_facts(&self) -> bool {
         false
     }
@@ -169,6 +169,12 @@ pub(crate) trait Action: Send + Sync {
     /// returns a stand-in for the answer if the call's effect is there. `None` proves nothing: the
     /// read may have failed, or the effect may yet come.
     async fn reconcile(&self, _backend: &AnyBackend, _plan: &Plan) -> Option<Value> {
+        None
+    }
+
+    /// Step 7, `call`, if the backend has stopped the call. Reads the target, and says in words how
+    /// it stands if the change has been left half made.
+    async fn find_unfinished(&self, _backend: &AnyBackend, _plan: &Plan) -> Option<String> {
         None
     }
 

@@ -13,7 +13,7 @@ use crate::redact::Secrets;
 use crate::rules::SkillProfiles;
 use crate::rules::guards::{Guard, GuardSettings};
 use crate::rules::policy::{Finding, Policy};
-use crate::settings::{BackendSettings, Exposure, SkillSettings};
+use crate::settings::{BackendSettings, Exposure, Platform, SkillSettings};
 use crate::skill::{self, Backends, Exposed, Offered, Skill, Skills};
 
 /// Makes the checks of a gate's start, but goes on after a failure, so that all can be reported.
@@ -78,12 +78,14 @@ impl SetupCheck {
         }
         skill::check_tool_names(self.skills.keys().chain([id]))?;
         self.settings.insert(id.clone(), skill.clone());
+        let advice = match skill.platform {
+            Some(Platform::Helm) => "check that KUBECONFIG names a file, and its account's rights",
+            _ => "check the credential and its rights, and for Kubernetes, that kubectl is on PATH",
+        };
         let skill = Skill::prepare(id, &self.settings, &self.backends, &self.scratch).await?;
         let read = skill.action.try_reading(&*skill.backend).await;
         self.skills.insert(id.clone(), skill.into());
         read.map_err(|error| {
-            let advice =
-                "check the credential and its rights, and for Kubernetes, that kubectl is on PATH";
             ConfigError::new(&here, self.secrets.scrub_text(&Ending::from(error).text), advice)
         })
     }

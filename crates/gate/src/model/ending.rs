@@ -105,9 +105,10 @@ impl From<CallError> for Ending {
                 Reason::FactsUnavailable,
                 format!("The gate could not read the target: {}", error.text),
             ),
-            CallError::NotSent(how) | CallError::Refused(how) | CallError::NoAnswer(how) => {
-                Self::new(Reason::ToolUnavailable, how)
-            }
+            CallError::NotSent(how)
+            | CallError::Refused(how)
+            | CallError::NoAnswer(how)
+            | CallError::Stopped(how) => Self::new(Reason::ToolUnavailable, how),
         }
     }
 }

@@ -17,7 +17,7 @@ const MIN_SECRET_BYTES: usize = 8;
 /// its own task.
 const MIN_FIELD_BYTES: usize = 4;
 /// Bounds the work that one request can ask for. The longest values are the ones kept.
-const MAX_FIELD_VALUES: usize = 256;
+const MAX_FIELD_VALUES: usize = 512;
 /// The minimum for one line of a secret to be redacted on its own.
 const MIN_LINE_BYTES: usize = 16;
 /// How many issued tokens are remembered. Each is renewed before its life ends, so any older than

@@ -53,6 +53,7 @@ pub(super) async fn make(
             _ => CallResult::Failed(text),
         }),
         Err(CallError::NoAnswer(how_lost)) => recover(context, case, &how_lost, caller).await,
+        Err(CallError::Stopped(why)) => look_after_stop(context, why).await,
         Err(not_made) => {
             (case.called_at, case.calls) = (None, 0);
             intent.withdraw(context, case).await?;
@@ -129,6 +130,16 @@ async fn send(
     Ok(if skill.keeps_answer { output } else { output.bare() }.into_value())
 }
 
+/// A call that was stopped is not made again, since it would most likely take as long.
+async fn look_after_stop(context: Context<'_>, why: String) -> Result<CallResult, Ending> {
+    let (action, backend) = (&context.skill.action, &*context.skill.backend);
+    if let Some(how_it_stands) = action.find_unfinished(backend, context.plan).await {
+        return Err(Ending::unknown(format!("{why}. {how_it_stands}")));
+    }
+    let found = action.reconcile(backend, context.plan).await;
+    found.map(CallResult::Answered).ok_or_else(|| Ending::unknown(why))
+}
+
 async fn recover(
     context: Context<'_>,
     case: &mut Case,
@@ -159,6 +170,7 @@ async fn recover(
                     let left = patience.saturating_sub(began.elapsed());
                     pauses.extend((!left.is_zero()).then(|| left.min(pause * 2)));
                 }
+                Err(CallError::Stopped(why)) => return look_after_stop(context, why).await,
                 // An error from a retry says nothing of the first call.
                 Err(_) => {}
             }

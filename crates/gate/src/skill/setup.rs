@@ -30,8 +30,9 @@ pub(super) fn setup_digest(
         &skill.secret_results,
     );
     let of_facts = skill.facts.values().map(|fact| fact.tool.as_str());
+    let of_reads = of_facts.chain(skill.reconcile.iter().map(|read| read.tool.as_str()));
     let of_platform: &[&str] = skill.platform.map(deploy::changing_tools).unwrap_or_default();
-    let used = skill.tool.as_deref().into_iter().chain(of_facts).chain(of_platform.iter().copied());
+    let used = skill.tool.as_deref().into_iter().chain(of_reads).chain(of_platform.iter().copied());
     let declared: Vec<_> =
         used.filter_map(|name| Some(tools.named(name)?.declaration.as_ref()?.digest())).collect();
     match declared.is_empty() {

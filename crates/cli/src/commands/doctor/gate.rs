@@ -119,7 +119,7 @@ impl Doctor {
         for name in &names {
             let check = format!("{} {name}", setup.noun(name));
             match setup.examine(name).await {
-                Ok(count) => self.pass(&check, format!("it answers, with {count} tools")),
+                Ok(count) => self.pass(&check, format!("it is available, with {count} tools")),
                 Err(error) => {
                     self.config_error(&check, &error, sources);
                     down.push(name);

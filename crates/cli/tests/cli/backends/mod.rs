@@ -3,6 +3,7 @@
 
 pub mod api;
 pub mod crashes;
+mod examples;
 mod mistakes;
 mod operating;
 mod programs;

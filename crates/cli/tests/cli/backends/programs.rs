@@ -5,7 +5,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{AWKWARD, CREDENTIAL, call, is_refused, start, start_with};
-use crate::support::{Gate, artifact, assert_completed, ending, eventually, needing};
+use crate::support::{
+    Gate, PROGRAM, artifact, assert_completed, ending, eventually, needing, with_timeout,
+};
 
 const RECORD: &str = r#"
 [programs.ops]
@@ -192,11 +194,13 @@ tool = "hang"
 #[tokio::test]
 async fn a_timeout_ends_the_whole_process_group_and_a_skill_can_set_its_own() {
     let slow = shell("slow", "sleep 3; echo done") + "timeout = '80s'";
-    let gate = start(&format!("[programs.ops]\ntimeout = '2s'\n{HANG}{slow}")).await;
+    let gate =
+        start(&format!("[programs.ops]\ntimeout = '2s'\n{HANG}idempotent = true\n{slow}")).await;
     let (hung, slow) = tokio::join!(call(&gate, "hang", json!({})), call(&gate, "slow", json!({})));
     assert_eq!(ending(&hung), (Failed, "OUTCOME_UNKNOWN", "unknown"));
     assert!(hung.status.text().contains("2s (`timeout` in [skills.\"hang\"]"), "{hung:?}");
     wait_for_group_to_end(&gate).await;
+    assert_eq!(gate.read("starts"), "hang\n");
     assert_completed(&slow);
 }
 
@@ -210,4 +214,31 @@ async fn a_program_outlives_the_gate_only_until_its_timeout_and_not_at_all_if_it
         gate.kill().await;
         wait_for_group_to_end(&gate).await;
     }
+}
+
+#[tokio::test]
+async fn a_program_that_outlives_the_gate_gets_all_of_its_input() {
+    let mut gate = start_with(RECORD, &needing("sre")).await;
+    let note = "n".repeat(500_000);
+    let task = gate.ask(json!({ "input": { "zone": "a", "note": note } })).await;
+    gate.write("hold", "before");
+    gate.vote("oncall", "approve", &task).await.unwrap();
+    eventually("the program runs", async || gate.path("at").exists()).await;
+    gate.kill().await;
+    gate.write("hold", "");
+    eventually("it has ended", async || gate.path("env").exists()).await;
+    assert!(gate.read("stdin") == format!("{}\n", json!({ "note": note })));
+}
+
+/// This is what is left of a gate that died between starting the watchdog and the program.
+#[tokio::test]
+async fn a_watchdog_whose_program_never_started_exits() {
+    let no_writer = || std::io::pipe().unwrap().0;
+    let mut watchdog = tokio::process::Command::new(PROGRAM);
+    watchdog
+        .args(["watchdog", "3600000"])
+        .stdin(no_writer())
+        .stdout(no_writer())
+        .stderr(no_writer());
+    assert!(with_timeout(watchdog.kill_on_drop(true).status()).await.unwrap().success());
 }

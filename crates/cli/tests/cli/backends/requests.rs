@@ -46,9 +46,9 @@ async fn each_status_says_whether_the_call_ran_and_no_redirect_is_followed() {
     for (answers, expected) in [
         ("200 201 202 204", (Completed, "", "")),
         ("breaks floods", (Completed, "RESULT_WITHHELD", "yes")),
-        ("301 307 308 401 403 407 408 421 425 429", (Failed, "TOOL_UNAVAILABLE", "no")),
+        ("301 308 401 403 407 408 421 425 429", (Failed, "TOOL_UNAVAILABLE", "no")),
         ("400 404 405 409 413 422", (Failed, "TOOL_ERROR", "yes")),
-        ("300 302 303 304 500 502 503 504", (Failed, "OUTCOME_UNKNOWN", "unknown")),
+        ("300 302 303 304 307 500 502 503 504", (Failed, "OUTCOME_UNKNOWN", "unknown")),
     ] {
         for answer in answers.split(' ') {
             let task = call(&gate, "act", json!({ "name": answer })).await;
@@ -108,13 +108,19 @@ async fn a_secret_in_a_url_is_hidden_in_the_plan_and_where_the_api_echoes_it() {
     let api = Api::start().await;
     let tables = api.config("secret_arguments = ['name']");
     let tables = tables.replace(&format!("\"{}/v1\"", api.url), "{ file = 'url' }");
+    let tables =
+        tables.replace("token =", "# token =").replace("type = \"number\", default = 1", "");
     let mut gate = configure(&tables, ALLOW_ALL);
-    gate.write("url", &format!("{}/hooks/marker-path?key=marker-key\r\n", api.url));
+    let host = api.url.replace("//", "//marker-user:marker%2Bpassword@");
+    gate.write("url", &format!("{host}/hooks/marker-path?key=marker%2Bkey\r\n"));
     gate.restart().await;
-    let task = call(&gate, "act", json!({ "name": "marker value" })).await;
+    // The API echoes the body, which has each part as a server might quote it.
+    let parts = ["marker-user", "marker+password", "marker-path", "marker+key"];
+    let task = call(&gate, "act", json!({ "name": "marker value", "amount": parts })).await;
     assert_completed(&task);
-    let line = "POST /hooks/marker-path/things/marker%20value?key=marker-key";
+    let line = "POST /hooks/marker-path/things/marker%20value?key=marker%2Bkey";
     assert_eq!(api.take()[0]["line"], line);
+    assert_eq!(artifact(&task, "result")["authorization"], "Basic [hidden]");
     assert_eq!(artifact(&task, "plan")["call"]["url"], "[hidden]/things/%5Bhidden%5D");
     assert!(!(json!(task).to_string() + &gate.read("log")).contains("marker"), "{task:?}");
 }

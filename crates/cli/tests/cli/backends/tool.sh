@@ -13,6 +13,7 @@ action=$1
 shift
 case $action in
 record)
+    pause before
     printf '%s\0' "$@" > words
     cat > stdin
     env > env
@@ -35,6 +36,7 @@ shipped)
     if grep -qxF -- "$1" ledger; then echo true; else echo false; fi
     ;;
 hang)
+    echo hang >> starts
     echo $$ > parent
     (trap '' TERM; exec sleep 600) &
     echo $! > child

@@ -82,3 +82,19 @@ async fn a_value_arrives_as_its_text_or_is_refused_before_a_plan_is_made() {
     }
     assert_eq!(refused, ["one\ntwo", "../../etc/passwd", "..", "back\\slash", ""]);
 }
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn a_handlers_redirect_may_have_run_and_the_routers_has_not() {
+    let (mut gate, _app) = start_shop("").await;
+    for (from, to, expected) in [
+        ("/orders/{order}/shipments", "/forms/{order}/", (Failed, "TOOL_UNAVAILABLE", "no")),
+        ("{order}/", "{order}", (Failed, "OUTCOME_UNKNOWN", "unknown")),
+    ] {
+        gate.edit_config(from, to);
+        gate.restart().await;
+        let task = gate.ask(json!({ "skill": "ship", "input": { "order": "a" } })).await;
+        assert_eq!(ending(&gate.approve_and_wait(&task).await), expected);
+    }
+    assert_eq!(gate.read("ledger"), "a\n");
+}

@@ -1,5 +1,6 @@
 //! The Helm skills as `init helm` sets them up, with real Helm on a real control plane. There is no
 //! kubelet and no Job controller: a stand-in marks pods ready, and the test ends a hook's Job.
+//! Slack is a stand-in too.
 
 use axum::Router;
 use countersign_protocol::{Message, Task, TaskState::*};
@@ -12,7 +13,9 @@ use crate::backends::is_refused;
 use crate::bex::approve_until;
 use crate::deploys::request;
 use crate::init::NewUser;
-use crate::support::{Gate, Monitor, artifact, assert_completed, ending, eventually, serve, token};
+use crate::support::{
+    Gate, Monitor, Slack, artifact, assert_completed, ending, eventually, serve, token,
+};
 
 struct Site {
     cluster: Cluster,
@@ -184,8 +187,10 @@ async fn only_approvers_see_the_difference_and_nobody_sees_a_secret(gate: &Gate,
 #[tokio::test]
 #[ignore = "needs real parts"]
 async fn rollbacks_go_by_the_history_and_the_workloads() {
-    let site = Site::start("helm-4").await;
-    the_monitor_has_a_bad_release_rolled_back(&site).await;
+    let (mut site, slack) = (Site::start("helm-4").await, Slack::start().await);
+    slack.connect_with(site.gate(), &["oncall"]);
+    site.restart().await;
+    the_monitor_has_a_bad_release_rolled_back(&site, &slack).await;
     a_failed_revision_is_passed_over_and_a_newer_one_makes_a_plan_stale(&site).await;
     a_rollback_is_done_once_its_stateful_set_is_ready_too(&site).await;
 
@@ -201,7 +206,7 @@ async fn rollbacks_go_by_the_history_and_the_workloads() {
     assert!(absent.status.text().contains("release: not found"), "{}", absent.status.text());
 }
 
-async fn the_monitor_has_a_bad_release_rolled_back(site: &Site) {
+async fn the_monitor_has_a_bad_release_rolled_back(site: &Site, slack: &Slack) {
     site.break_release("web", "").await;
     // A stand-in for the pods' health check. Its answer depends on the Deployment's image.
     let api = site.cluster.api.clone();
@@ -218,6 +223,10 @@ async fn the_monitor_has_a_bad_release_rolled_back(site: &Site) {
     site.user.type_in("countersign doctor -c monitor.toml").await;
     let monitor = Monitor::in_folder(gate.folder.path().into()).await;
     let id = gate.waiting_request().await;
+    let message = slack.shows(0, "facts are private").await;
+    assert!(
+        Slack::button(&message, "approve").is_none() && !message.to_string().contains("mode-of")
+    );
     site.user.approve(&id).await;
     assert_eq!(monitor.until("recovered", 1).await["taskId"], id);
     assert_completed(&gate.ended(&gate.client("monitor").await.get_task(&id).await.unwrap()).await);
@@ -259,14 +268,15 @@ async fn a_rollback_that_cannot_finish_says_why_and_the_next_one_clears_it() {
 
     site.break_release("web", "--set hook=true").await;
     let rollbacks = "[skills.\"deploy.rollback\"]\n";
-    let short = format!("{rollbacks}timeout = '8s'\nready_timeout = '1s'\n");
+    let short = format!("{rollbacks}timeout = '8s'\n");
     site.gate().edit_config(rollbacks, &short);
     site.restart().await;
     let task = site.gate().ask(rollback("web")).await;
     let job = site.approve_until_hook(&task, "web").await;
     let stopped = site.gate().ended(&task).await;
     let refused = site.gate().send("monitor", rollback("web")).await;
-    assert_eq!(ending(&stopped), (Failed, "RELEASE_NOT_READY", "yes"));
+    assert_eq!(ending(&stopped), (Failed, "OUTCOME_UNKNOWN", "unknown"));
+    assert!(stopped.status.text().contains("8s (`timeout` in [skills.\"deploy.rollback\"]"));
     assert_eq!(ending(&refused), (Failed, "TARGET_BUSY", "no"));
     let status = site.status("web").await["current"]["detail"].to_string();
     for text in [stopped.status.text(), refused.status.text(), status] {
@@ -307,7 +317,15 @@ async fn a_conflict_is_an_error_that_quotes_no_object(site: &Site) {
     let text = task.status.text();
     assert!(text.contains("another manager") && text.contains("revision 3 has failed"), "{text}");
     let again = site.gate().ask(rollback("mail")).await;
-    assert_eq!(artifact(&again, "plan")["facts"]["to"]["revision"], "1");
+    let plan = artifact(&again, "plan");
+    assert_eq!(plan["summary"], "Roll back mail: revision 2 (mail:2) → revision 1 (mail:1)");
+    let warnings = plan["warnings"].to_string();
+    assert!(warnings.contains("Revision 3 is a rollback") && !warnings.contains("further back"));
+    let current = &site.status("mail").await["current"];
+    assert_eq!(
+        [&current["revision"], &current["image"], &current["health"]],
+        ["3", "mail:2", "unhealthy"]
+    );
 }
 
 async fn a_release_that_kubernetes_gives_up_on_is_not_ready(site: &Site) {

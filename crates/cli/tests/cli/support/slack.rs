@@ -40,6 +40,11 @@ impl Slack {
 
     /// Adds Slack to a gate's config. `oncall`, `backup` and `lead` are `U0ONCALL` and so on.
     pub fn connect(&self, gate: &Gate) {
+        self.connect_with(gate, &["oncall", "backup", "lead"]);
+    }
+
+    /// The same for a gate that has only these of those identities.
+    pub fn connect_with(&self, gate: &Gate, identities: &[&str]) {
         gate.write("app.token", APP_TOKEN);
         gate.write("bot.token", BOT_TOKEN);
         let table = "[notify.slack]\n\
@@ -47,7 +52,7 @@ impl Slack {
                      bot_token = { file = \"bot.token\" }\n\
                      channel = \"C1\"";
         gate.edit_config("[agent]", &format!("{table}\napi_url = \"{}/api\"\n\n[agent]", self.url));
-        for name in ["oncall", "backup", "lead"] {
+        for name in identities {
             gate.add_to_identity(name, &format!("slack = \"U0{}\"", name.to_uppercase()));
         }
     }

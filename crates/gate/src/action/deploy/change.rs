@@ -122,6 +122,10 @@ impl Action for DeployChange {
         self.platform.hide_from_requester(plan);
     }
 
+    fn has_private_facts(&self) -> bool {
+        self.platform.has_private_facts()
+    }
+
     fn preconditions(&self, plan: &Plan) -> Value {
         self.platform.precondition(PlannedChange::new(self.action, plan).facts.snapshot)
     }
@@ -147,6 +151,11 @@ impl Action for DeployChange {
         let planned = PlannedChange::new(self.action, plan);
         let operation = self.platform.find_operation(backend, &planned, None).await.ok()?;
         operation.map(|_| Output::reconciled())
+    }
+
+    async fn find_unfinished(&self, backend: &AnyBackend, plan: &Plan) -> Option<String> {
+        let planned = PlannedChange::new(self.action, plan);
+        self.platform.find_operation(backend, &planned, None).await.ok()??.unfinished
     }
 
     fn rolls_out(&self) -> bool {

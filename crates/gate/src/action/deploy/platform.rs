@@ -75,6 +75,11 @@ pub(super) trait Platform: Send + Sync {
     /// see.
     fn hide_from_requester(&self, _plan: &mut Plan) {}
 
+    /// See [`Action::has_private_facts`](crate::action::Action::has_private_facts).
+    fn has_private_facts(&self) -> bool {
+        false
+    }
+
     /// Step 8, `follow`, if a change's tool answered with an error. Returns as much of the error as
     /// the requester may see.
     fn publishable_error(&self, error: String) -> String {
@@ -228,7 +233,7 @@ pub(super) struct Operation {
     /// differ from the planned one.
     pub actual_identity: Option<String>,
     /// How the platform shows it, if its tool has not seen it through. That is final once the tool
-    /// has answered with an error.
+    /// has failed or been stopped.
     pub unfinished: Option<String>,
 }
 

@@ -36,7 +36,8 @@ pub(super) fn hide_from_requester(plan: &mut Plan) {
 pub(super) fn publishable_error(error: &str) -> String {
     let refusal = error.split_once("is forbidden: User ").and_then(|(_, rest)| {
         let right: Vec<_> = rest.split_once("\" cannot ")?.1.split_whitespace().take(3).collect();
-        Some(format!("the gate's account cannot {}", right.join(" ")))
+        let right = right.join(" ").replace('\\', "");
+        Some(format!("the gate's account cannot {right}, so its Role needs that right"))
     });
     let known = || CAUSES.iter().find(|(sign, _)| error.contains(sign)).map(|(_, why)| *why);
     let because = refusal.as_deref().or_else(known).map(|why| format!(", because {why}"));
@@ -57,7 +58,11 @@ mod tests {
             (r#"cannot patch "a" with kind Secret: "" is invalid: patch: "marker""#, "invalid"),
             (
                 r#""a" is forbidden: User "gate" cannot patch resource "secrets" in && marker"#,
-                r#"cannot patch resource "secrets". "#,
+                r#"cannot patch resource "secrets", so"#,
+            ),
+            (
+                r#"is forbidden: User \"gate\" cannot get resource \"roles\" in marker"#,
+                r#"cannot get resource "roles", so"#,
             ),
             (".stringData.key: expected string, got marker", "helm failed. "),
         ] {

@@ -51,6 +51,11 @@ impl Entry {
         self.description.starts_with("Rollback \"") && !self.was_deployed()
     }
 
+    /// Whether it is a rollback that has failed or is pending.
+    pub fn is_unfinished_rollback(&self) -> bool {
+        self.is_failed_rollback() || self.status == "pending-rollback"
+    }
+
     /// How a revision that is not deployed stands, to follow "revision N".
     pub fn standing(&self) -> String {
         match &*self.status {
@@ -62,14 +67,15 @@ impl Entry {
 }
 
 impl Revision {
-    /// Revisions with one manifest are the same release. One that was never deployed is a release
-    /// of its own, so that a rollback that has failed can be made again.
+    /// Revisions with one manifest are the same release. One that is pending or uninstalled is a
+    /// release of its own, since returning to its manifest mends it.
     pub fn release(&self) -> Release {
         let Self { entry, manifest, .. } = self;
+        let is_broken_off = entry.is_pending() || entry.status.starts_with("uninstall");
         let images = manifest::images(manifest);
         Release {
             revision: entry.revision.to_string(),
-            identity: digest::of(&(manifest, (!entry.was_deployed()).then_some(entry.revision))),
+            identity: digest::of(&(manifest, is_broken_off.then_some(entry.revision))),
             image: if images.is_empty() { entry.chart.clone() } else { images.join(", ") },
             aliases: Vec::new(),
         }
@@ -82,6 +88,12 @@ impl Revision {
     }
 }
 
+/// The place in `all`, which is newest first, of the revision that a rollback starts from. That is
+/// never an unfinished rollback: its manifest is where the release was to go, not where it is.
+pub(super) fn starting_point(all: &[Revision]) -> usize {
+    all.iter().position(|run| !run.entry.is_unfinished_rollback()).unwrap_or_default()
+}
+
 /// The health of the revision at this place in `all`, which is newest first.
 ///
 /// A revision that Helm has deployed is only presumed to be healthy: without `--wait`, Helm does
@@ -91,19 +103,21 @@ pub(super) fn past_health(all: &[Revision], place: usize) -> PastHealth {
     if !entry.was_deployed() {
         return PastHealth::Bad(format!("it {}", entry.standing()));
     }
-    let first_run = |manifest: &str| all.iter().rposition(|other| other.manifest == manifest);
-    let last_run = all.iter().position(|run| run.manifest == *manifest && run.entry.was_deployed());
-    let successor = all[..last_run.unwrap_or(place)].iter().rfind(|run| run.manifest != *manifest);
+    let ran = |run: &Revision, manifest: &str| run.manifest == manifest && run.entry.was_deployed();
+    let first_run = |manifest: &str| all.iter().rposition(|run| ran(run, manifest));
+    let last_run = all.iter().position(|run| ran(run, manifest)).unwrap_or(place);
+    // An upgrade that failed has replaced nothing. Even a rollback that failed is a verdict.
+    let successor = all[..last_run].iter().rfind(|Revision { entry, .. }| {
+        entry.was_deployed() || entry.is_failed_rollback() || entry.rolled_back_to().is_some()
+    });
     let oldest = all.last().map(|run| run.entry.revision);
     let went_back = successor.is_some_and(|next| {
         first_run(&next.manifest) > first_run(manifest)
             || next.entry.rolled_back_to().is_some_and(|to| Some(to) < oldest)
     });
     match went_back {
-        true => PastHealth::Bad("a rollback replaced it".into()),
-        false => {
-            PastHealth::Presumed("Helm deployed it, and nobody has rolled back from it".into())
-        }
+        true => PastHealth::Bad("someone went back from it to an older release".into()),
+        false => PastHealth::Presumed("Helm deployed it, and no older release replaced it".into()),
     }
 }
 
@@ -128,13 +142,19 @@ mod tests {
             };
         let mut all: Vec<_> = rows.iter().zip(3..).map(revision).collect();
         all.reverse();
-        let earlier: Vec<_> =
-            (1..all.len()).map(|place| (all[place].release(), past_health(&all, place))).collect();
-        choose(&all[0].release(), &earlier, &[], None).ok()?.release.revision.parse().ok()
+        let from = starting_point(&all);
+        let earlier: Vec<_> = (from + 1..all.len())
+            .map(|place| (all[place].release(), past_health(&all, place)))
+            .collect();
+        choose(&all[from].release(), &earlier, &[], None).ok()?.release.revision.parse().ok()
     }
 
     const fn was(manifest: &str) -> (&str, &str, &str) {
         (manifest, "superseded", "Upgrade complete")
+    }
+
+    const fn failed_upgrade(manifest: &str) -> (&str, &str, &str) {
+        (manifest, "failed", "Upgrade \"web\" failed: timed out")
     }
 
     const NOW: (&str, &str, &str) = ("now", "deployed", "Upgrade complete");
@@ -162,8 +182,15 @@ mod tests {
     }
 
     #[test]
-    fn a_revision_with_the_current_manifest_is_picked_only_if_the_current_one_has_failed() {
+    fn an_upgrade_that_failed_is_no_return_to_an_older_release_and_no_run_of_a_later_one() {
+        assert_eq!(pick(&[was("a"), was("b"), failed_upgrade("a")]), Some(4));
+        assert_eq!(pick(&[was("a"), failed_upgrade("now"), was("b"), NOW]), Some(5));
+    }
+
+    #[test]
+    fn the_current_manifest_is_never_picked_and_a_failed_rollback_is_not_the_current_one() {
         assert_eq!(pick(&[was("a"), was("now"), NOW]), Some(3));
+        assert_eq!(pick(&[was("a"), was("b"), failed_upgrade("b")]), Some(3));
         let failed = ("a", "failed", "Rollback \"web\" failed: conflict");
         assert_eq!(pick(&[was("a"), was("b"), failed]), Some(3));
     }

@@ -90,6 +90,18 @@ fn mask(value: &mut Value) {
     }
 }
 
+/// Charts put a digest of a Secret in an annotation such as `checksum/secret`, so that pods restart
+/// when it changes. That would confirm a guess at it.
+fn mask_checksums(name: &str, value: &mut Value) {
+    match value {
+        _ if name.contains("checksum") => mask(value),
+        Value::Object(members) => {
+            members.iter_mut().for_each(|(name, one)| mask_checksums(name, one))
+        }
+        _ => {}
+    }
+}
+
 pub(super) struct Changes {
     /// With every value in a Secret masked.
     pub shown: Vec<Edit>,
@@ -103,16 +115,17 @@ pub(super) fn changes(from: &str, to: &str) -> Changes {
     for key in from.keys().chain(to.keys()).collect::<BTreeSet<_>>() {
         let [old, new] = [&from, &to].map(|objects| objects.get(key).unwrap_or(&Value::Null));
         for mut edit in difference(old, new) {
-            edit.path = format!("{} {}", key.0, edit.path).trim_end().into();
             for value in [&mut edit.from, &mut edit.to] {
                 if may_be_secret(old) || may_be_secret(new) {
                     mask(value);
                 }
+                mask_checksums(&edit.path, value);
                 let is_too_deep = json::check_value_depth(value, MAX_VALUE_DEPTH).is_err();
                 if is_too_deep || value.to_string().len() > MAX_VALUE_BYTES {
                     *value = TOO_LARGE.into();
                 }
             }
+            edit.path = format!("{} {}", key.0, edit.path).trim_end().into();
             bytes += json::to_string(&edit).len();
             match bytes <= MAX_SHOWN_BYTES {
                 true => changes.shown.push(edit),
@@ -155,6 +168,16 @@ mod tests {
                 { "path": "Secret/b2", "to": whole },
             ])
         );
+    }
+
+    #[test]
+    fn a_checksum_is_masked_whether_it_changes_or_is_added() {
+        let manifest =
+            |sum| format!("kind: Pod\nmetadata: {{annotations: {{checksum/secret: {sum}}}}}");
+        for from in [manifest("marker1"), "kind: Pod".into()] {
+            let shown = json!(changes(&from, &manifest("marker2")).shown).to_string();
+            assert!(shown.contains("checksum/secret") && !shown.contains("marker"), "{shown}");
+        }
     }
 
     #[test]

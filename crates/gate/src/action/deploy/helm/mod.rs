@@ -22,7 +22,7 @@ use serde_json::{Map, Value, json};
 
 pub(super) use self::commands::tools;
 use self::commands::{HISTORY, LIST, ROLLBACK};
-use self::history::{Entry, Revision, past_health};
+use self::history::{Entry, Revision, past_health, starting_point};
 use self::manifest::Changes;
 pub(super) use self::reads::Helm;
 use self::reads::{Live, MAX_REVISIONS};
@@ -62,35 +62,34 @@ fn revision_of(state: &ServiceState, release: &Release) -> Revision {
     raw.and_then(|raw| Revision::deserialize(raw).ok()).unwrap_or_default()
 }
 
-impl Helm {
-    /// Its health is as far as the history tells. `entries` is newest first, and not empty.
-    async fn state_of(
-        &self,
-        backend: &AnyBackend,
-        release: &str,
-        entries: Vec<Entry>,
-    ) -> Result<ServiceState, CallError> {
-        let all = self.revisions(backend, release, entries).await?;
-        let newest = &all[0].entry;
-        let (health, health_detail) = match &*newest.status {
-            "deployed" => (CurrentHealth::Healthy, "Helm has deployed it".into()),
-            _ if newest.is_pending() => (CurrentHealth::Deploying, watch::explain(newest)),
-            _ => (CurrentHealth::Unhealthy, watch::explain(newest)),
-        };
-        let earlier = (1..all.len()).map(|place| (all[place].release(), past_health(&all, place)));
-        Ok(ServiceState {
-            name: None,
-            current: all[0].release(),
-            health,
-            health_detail,
-            incoming: None,
-            replicas: 0,
-            raw_service: release.into(),
-            raw_releases: all.iter().map(json::to_value).collect(),
-            earlier: earlier.collect(),
-            failed: Vec::new(),
-            rollbacks_under_way: Vec::new(),
-        })
+fn newest_of(state: &ServiceState) -> Entry {
+    let raw = state.raw_releases.first();
+    raw.and_then(|raw| Entry::deserialize(&raw["entry"]).ok()).unwrap_or_default()
+}
+
+/// A release whose current revision is the one at the place `current` in `all`, which is newest
+/// first. Its health is as far as the history tells.
+fn state_of(release: &str, all: &[Revision], current: usize) -> ServiceState {
+    let newest = &all[0].entry;
+    let (health, health_detail) = match &*newest.status {
+        "deployed" => (CurrentHealth::Healthy, "Helm has deployed it".into()),
+        _ if newest.is_pending() => (CurrentHealth::Deploying, watch::explain(newest)),
+        _ => (CurrentHealth::Unhealthy, watch::explain(newest)),
+    };
+    let judge = |place: usize| (all[place].release(), past_health(all, place));
+    let image = all[starting_point(all)].release().image;
+    ServiceState {
+        name: None,
+        current: Release { image, ..all[current].release() },
+        health,
+        health_detail,
+        incoming: None,
+        replicas: 0,
+        raw_service: release.into(),
+        raw_releases: all.iter().map(json::to_value).collect(),
+        earlier: (current + 1..all.len()).map(judge).collect(),
+        failed: Vec::new(),
+        rollbacks_under_way: Vec::new(),
     }
 }
 
@@ -132,6 +131,11 @@ impl Platform for Helm {
         hiding::hide_from_requester(plan);
     }
 
+    /// A revision's number and images say little of what a rollback changes.
+    fn has_private_facts(&self) -> bool {
+        true
+    }
+
     fn publishable_error(&self, error: String) -> String {
         hiding::publishable_error(&error)
     }
@@ -150,7 +154,8 @@ impl Platform for Helm {
         service: &str,
         answer: Output,
     ) -> Result<ServiceState, CallError> {
-        let state = self.state_of(backend, service, reads::entries(&answer)?).await?;
+        let all = self.revisions(backend, service, reads::entries(&answer)?).await?;
+        let state = state_of(service, &all, 0);
         if state.health != CurrentHealth::Healthy {
             return Ok(state);
         }
@@ -168,14 +173,15 @@ impl Platform for Helm {
         service: &str,
         _: &mut Map<String, Value>,
     ) -> Result<ServiceState, CallError> {
-        self.state_of(backend, service, self.history(backend, service).await?).await
+        let all = self.revisions(backend, service, self.history(backend, service).await?).await?;
+        Ok(state_of(service, &all, starting_point(&all)))
     }
 
     /// Helm itself would roll back over a command that is still at work, and would install again a
     /// release that was uninstalled. Nothing shows whether a pending revision is stuck, so that is
     /// left to a requester who names a revision, and to the approvers.
     fn check_state(&self, state: &ServiceState, input: &Value) -> Result<(), Ending> {
-        let newest = revision_of(state, &state.current).entry;
+        let newest = newest_of(state);
         let release = text(&state.raw_service);
         let refuse = |reason, advice| {
             let text = format!("In the release {release}, {}{advice}", state.health_detail);
@@ -194,15 +200,23 @@ impl Platform for Helm {
     fn roll_back(&self, state: &ServiceState, to: &Release) -> PlatformCall {
         let (from, to) = (revision_of(state, &state.current), revision_of(state, to));
         let Changes { shown, left_out } = manifest::changes(&from.manifest, &to.manifest);
-        let (newest, hooks) = (&from.entry, to.rollback_hooks());
+        let (newest, hooks) = (&newest_of(state), to.rollback_hooks());
         let standing = format!("Revision {} {}.", newest.revision, newest.standing());
         let warnings = [
             newest.is_pending().then(|| {
                 format!("{standing} Make sure that no helm command is still at work on it.")
             }),
+            newest.is_unfinished_rollback().then(|| {
+                let (number, before) = (newest.revision, from.entry.revision);
+                format!(
+                    "Revision {number} is a rollback that has not finished, and may have changed \
+                     some objects. The difference is from revision {before}."
+                )
+            }),
             newest.status.starts_with("uninstall").then(|| format!("{standing} This installs it.")),
-            (from.entry.chart != to.entry.chart)
-                .then(|| format!("The chart goes from {} to {}.", newest.chart, to.entry.chart)),
+            (from.entry.chart != to.entry.chart).then(|| {
+                format!("The chart goes from {} to {}.", from.entry.chart, to.entry.chart)
+            }),
             (!hooks.is_empty()).then(|| {
                 format!("It runs hooks that the difference does not show: {}.", hooks.join(", "))
             }),

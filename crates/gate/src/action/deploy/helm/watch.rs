@@ -14,6 +14,8 @@ pub(super) fn explain(entry: &Entry) -> String {
     let advice = if entry.is_pending() {
         ". Unless a helm command is still at work on it, the release is stuck, and `helm upgrade` \
          will refuse it. A rollback that names a `revision` clears that"
+    } else if entry.status == "failed" {
+        ", and may have changed only some of its objects"
     } else {
         ""
     };
@@ -43,7 +45,7 @@ pub(super) fn operation(planned: &PlannedChange, history: &[Entry]) -> Option<Op
 pub(super) fn progress(operation: &Operation, newest: &Entry, workloads: &[Workload]) -> Progress {
     let revision = newest.revision.to_string();
     if operation.id.rsplit('@').next() != Some(&revision) {
-        let text = format!("Revision {revision} replaced the rollback before it was live");
+        let text = format!("Revision {revision} replaced the rollback before the gate saw it live");
         return Progress::Ended(Reason::ReleaseSuperseded, text);
     }
     if newest.is_pending() {
