@@ -1,7 +1,7 @@
 //! What a program is given, and what becomes of its output and its processes.
 
 use countersign_protocol::TaskState::*;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, test_kill_process};
 use serde_json::{Value, json};
 
 use super::{AWKWARD, CREDENTIAL, call, is_refused, start, start_with};
@@ -33,17 +33,17 @@ fn shell(id: &str, line: &str) -> String {
     )
 }
 
-/// Whether the process whose id is in this file still runs.
-async fn is_running(gate: &Gate, file: &str) -> bool {
-    let mut ps = tokio::process::Command::new("ps");
-    let shown = ps.args(["-o", "stat=", "-p", gate.read(file).trim()]).output().await.unwrap();
-    shown.stdout.first().is_some_and(|state| *state != b'Z')
+/// Whether the process whose id is in this file still runs. In a container, one that has ended may
+/// never be reaped.
+fn is_running(gate: &Gate, file: &str) -> bool {
+    let id: i32 = gate.read(file).trim().parse().unwrap();
+    let state = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
+    test_kill_process(Pid::from_raw(id).unwrap()).is_ok() && !state.contains(") Z ")
 }
 
 async fn wait_for_group_to_end(gate: &Gate) {
     for file in ["parent", "child"] {
-        assert!(!gate.read(file).is_empty());
-        eventually("the process has ended", async || !is_running(gate, file).await).await;
+        eventually("the process has ended", async || !is_running(gate, file)).await;
     }
 }
 
@@ -179,7 +179,7 @@ async fn a_programs_exit_and_output_decide_how_its_task_ends() {
     assert!(gate.peak_memory() < 250 << 20, "the output was kept");
 
     assert_completed(&run("detaches").await);
-    assert!(is_running(&gate, "child").await);
+    assert!(is_running(&gate, "child"));
     countersign_campaign::signal(gate.read("child").trim().parse().unwrap(), Signal::KILL).unwrap();
 }
 
