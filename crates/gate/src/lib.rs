@@ -44,4 +44,4 @@ mod skill;
 pub use gate::{Gate, Switchboard};
 pub use model::{Claims, Plan, REQUEST_TYPE};
 pub use rules::policy::{Finding, KnownNames, Policy, PolicyError};
-pub use rules::{Hold, is_known, scope_of};
+pub use rules::{Hold, is_known, scope_of, wildcard_of};

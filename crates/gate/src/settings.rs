@@ -11,7 +11,7 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub use crate::model::{ConfigError, Span, explain, suggest};
+pub use crate::model::{ConfigError, Span, check_name, explain, suggest};
 pub use crate::rules::guards::{GuardSettings, Per};
 use crate::rules::policy::Policy;
 pub use crate::rules::{BreakGlass, Member, Supervisor};
@@ -117,7 +117,7 @@ impl SkillSettings {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Platform {
     Kubernetes,

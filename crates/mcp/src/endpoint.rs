@@ -7,6 +7,7 @@ use axum::extract::{self, Path, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
+use countersign_backend::RpcError;
 use countersign_backend::mcp::wire;
 use countersign_engine::Observation;
 use countersign_gate::Gate;
@@ -224,5 +225,5 @@ impl Endpoint {
 }
 
 fn error_body(message: &str) -> Json<Value> {
-    Json(json!({ "jsonrpc": "2.0", "error": { "code": -32600, "message": message } }))
+    Json(json!({ "jsonrpc": "2.0", "error": RpcError::new(RpcError::INVALID_REQUEST, message) }))
 }

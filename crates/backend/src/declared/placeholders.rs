@@ -1,5 +1,9 @@
 //! An operator's text in which `{NAME}` stands for an argument.
 
+use serde_json::{Map, Value};
+
+use super::invocation::as_text;
+
 #[derive(Debug, PartialEq)]
 pub enum Piece {
     Text(String),
@@ -28,4 +32,17 @@ pub fn pieces(mut text: &str) -> Option<Vec<Piece>> {
     }
     pieces.push(Piece::Text(without_braces(text)?));
     Some(pieces)
+}
+
+/// The text, with each argument's value in its place as `escape` writes it.
+pub fn render(
+    pieces: &[Piece],
+    arguments: &Map<String, Value>,
+    escape: impl Fn(&str) -> String,
+) -> String {
+    let text = |piece: &Piece| match piece {
+        Piece::Text(text) => text.clone(),
+        Piece::Argument(name) => escape(&arguments.get(name).map(as_text).unwrap_or_default()),
+    };
+    pieces.iter().map(text).collect()
 }

@@ -1,9 +1,10 @@
 //! An HTTP API as a [`Backend`]. Each call is one request.
 //!
 //! `request` makes the request, and `status` says what its response means. `endpoint` has the
-//! address and the credential.
+//! address and the credential, and `redirect` reads a redirect. An MCP server uses those two too.
 
 mod endpoint;
+pub(crate) mod redirect;
 mod request;
 mod status;
 

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use crate::declared::{
-    Declaration, Input, Invocation, Mistake, Piece, Template, as_text, pieces, select,
+    Declaration, Input, Invocation, Mistake, Piece, Template, as_text, pieces, render, select,
 };
 
 const METHODS: [Method; 5] =
@@ -89,7 +89,7 @@ impl RequestLine {
 
     /// Empty if there is none. A list repeats its name for each item.
     fn query(&self, arguments: &Map<String, Value>) -> String {
-        let mut pairs = vec![fill(&self.query, arguments)];
+        let mut pairs = vec![render(&self.query, arguments, encode)];
         for name in self.others.iter().filter(|_| !self.has_body()) {
             let values = match arguments.get(name) {
                 Some(Value::Array(items)) => &items[..],
@@ -104,7 +104,7 @@ impl RequestLine {
 
     /// Only the path and the query are set, so no value can change the host.
     pub(super) fn url(&self, arguments: &Map<String, Value>) -> Url {
-        let (base, path) = (&self.base.url, fill(&self.path, arguments));
+        let (base, path) = (&self.base.url, render(&self.path, arguments, encode));
         let mut url = base.clone();
         // A webhook's URL is the whole address, and may not take a `/` at its end.
         if path != "/" {
@@ -114,14 +114,6 @@ impl RequestLine {
         url.set_query(Some(&*query).filter(|query| !query.is_empty()));
         url
     }
-}
-
-fn fill(pieces: &[Piece], arguments: &Map<String, Value>) -> String {
-    let text = |piece: &Piece| match piece {
-        Piece::Text(text) => text.clone(),
-        Piece::Argument(name) => encode(&arguments.get(name).map(as_text).unwrap_or_default()),
-    };
-    pieces.iter().map(text).collect()
 }
 
 fn joined(mut queries: Vec<String>) -> String {
@@ -161,7 +153,7 @@ impl Template for RequestLine {
         {
             return Err(format!("at input/{name}, null or an empty list cannot be in a query"));
         }
-        let path = fill(&self.path, arguments);
+        let path = render(&self.path, arguments, encode);
         if climbs(&path) {
             return Err("a value would make a step of the path `.` or `..`".into());
         }
@@ -175,7 +167,7 @@ impl Template for RequestLine {
 
     fn invocation(&self, arguments: &Map<String, Value>) -> Invocation {
         let url = if self.base.is_secret {
-            let (path, query) = (fill(&self.path, arguments), self.query(arguments));
+            let (path, query) = (render(&self.path, arguments, encode), self.query(arguments));
             format!("[hidden]{path}{}{query}", if query.is_empty() { "" } else { "?" })
         } else {
             self.url(arguments).into()

@@ -1,18 +1,15 @@
 //! What a response's status says of whether its call ran. No I/O.
 
 use http::StatusCode;
-use http::header::LOCATION;
 use reqwest::Response;
-use url::Url;
 
+use super::redirect::{adds_slash, location};
 use crate::{CallError, ToolError};
 
 /// Whether a redirect only adds or removes a `/` at the end of the path. A router does that before
 /// any handler runs.
 pub(super) fn only_mends_slash(response: &Response) -> bool {
-    let location = response.headers().get(LOCATION).and_then(|to| to.to_str().ok());
-    let (from, to) = (response.url(), location.and_then(|to| response.url().join(to).ok()));
-    let adds_slash = |to: &Url, from: &Url| to.path().strip_suffix('/') == Some(from.path());
+    let (from, to) = (response.url(), location(response));
     response.status() == StatusCode::TEMPORARY_REDIRECT
         && to.is_some_and(|to| adds_slash(&to, from) || adds_slash(from, &to))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use countersign_protocol::media;
 use countersign_trust::http::{EventMeter, describe, read_body};
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use http::header::{ACCEPT, CONTENT_TYPE, LOCATION};
+use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use parking_lot::Mutex;
 use reqwest::{Client, RequestBuilder, Response};
@@ -17,6 +17,7 @@ use url::Url;
 use super::incoming::{Answer, Incoming, MAX_MESSAGE_BYTES};
 use super::wire::{self, EVENT_STREAM, SESSION_HEADER};
 use crate::RpcError;
+use crate::http::redirect;
 
 /// The pause before a stream is resumed, unless the server names another.
 const RESUME_PAUSE: Duration = Duration::from_millis(500);
@@ -166,10 +167,8 @@ impl HttpLink {
         let status = response.status();
         match status.as_u16() {
             301 | 302 | 307 | 308 => {
-                let location = response.headers().get(LOCATION).and_then(|to| to.to_str().ok());
-                let location = location.and_then(|to| self.url.join(to).ok());
-                let adds_slash =
-                    location.is_some_and(|to| to.path().strip_suffix('/') == Some(self.url.path()));
+                let location = redirect::location(&response);
+                let adds_slash = location.is_some_and(|to| redirect::adds_slash(&self.url, &to));
                 // A 302 can follow an action, as the answer to a form does.
                 if adds_slash || status != StatusCode::FOUND {
                     return Lost::Redirected { adds_slash };

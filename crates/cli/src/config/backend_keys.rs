@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use countersign_backend::declared::Mistake;
 use countersign_gate::settings::http::Endpoint;
-use countersign_gate::settings::{BackendSettings, ConfigError, Environment, Exposure};
+use countersign_gate::settings::{BackendSettings, ConfigError, Environment, Exposure, check_name};
 use countersign_trust::TokenSource;
 
 use super::outbound::{self, OAuthTable};
@@ -87,17 +87,9 @@ pub fn declare_all<Table, Tool>(
     table: &[&str],
     declare: impl Fn(&Table) -> Result<Tool, Mistake>,
 ) -> Result<BTreeMap<String, Arc<Tool>>, ConfigError> {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     let declare_one = |(name, tool): (&String, &Table)| {
         let here = [table, &["tools", name]].concat();
-        if !(1..=64).contains(&name.len()) || !name.chars().all(is_allowed) {
-            let advice = "use up to 64 letters, digits, `.`, `_` and `-`";
-            return Err(ConfigError::new(
-                &here,
-                format!("{name:?} cannot be a tool's name"),
-                advice,
-            ));
-        }
+        check_name(name, "a tool's name").map_err(|error| error.under(&here))?;
         let declared = declare(tool).map_err(|mistake| ConfigError::from(mistake).under(&here))?;
         Ok((name.clone(), Arc::new(declared)))
     };

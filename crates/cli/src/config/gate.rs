@@ -7,7 +7,7 @@ use std::time::Duration;
 use countersign_console::web;
 use countersign_gate::approvals::{APPROVE_SCOPE, OBSERVE_SCOPE};
 use countersign_gate::settings::{ConfigError, GuardSettings, Settings, SkillSettings, Span};
-use countersign_gate::{KnownNames, Policy, scope_of};
+use countersign_gate::{KnownNames, Policy, scope_of, wildcard_of};
 use countersign_trust::WebhookPolicy;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -153,7 +153,7 @@ impl File {
             .chain(self.programs.iter().map(|(name, table)| (name, table.expose)))
             .chain(self.http.iter().map(|(name, table)| (name, table.expose)));
         let exposed = backends.filter(|(_, is_exposed)| *is_exposed);
-        self.skills.keys().cloned().chain(exposed.map(|(name, _)| format!("{name}.*"))).collect()
+        self.skills.keys().cloned().chain(exposed.map(|(name, _)| wildcard_of(name))).collect()
     }
 
     /// The backends of every kind, which share one space of names.

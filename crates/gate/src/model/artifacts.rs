@@ -19,10 +19,10 @@ pub const ANSWER_TYPE: &str = "application/vnd.countersign.tool-answer.v1+json";
 /// got.
 pub const NO_RESULT_TYPE: &str = "application/vnd.countersign.no-result.v1+json";
 pub const RECEIPT_TYPE: &str = "application/vnd.countersign.receipt.v1+json";
+/// The output of a program or an API, if it is not JSON.
+pub const TEXT_TYPE: &str = "text/plain";
 
 /// What an artifact becomes when it is erased.
 pub fn erased(artifact_id: &str) -> Artifact {
     Artifact::new(artifact_id, [Part::text("[erased]")])
 }
-/// The output of a program or an API, if it is not JSON.
-pub const TEXT_TYPE: &str = "text/plain";

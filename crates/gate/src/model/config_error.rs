@@ -33,6 +33,16 @@ impl From<Mistake> for ConfigError {
     }
 }
 
+/// Checks a name that the operator has chosen. `what` is such as "a skill's id".
+pub fn check_name(name: &str, what: &str) -> Result<(), ConfigError> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if (1..=64).contains(&name.len()) && name.chars().all(is_allowed) {
+        return Ok(());
+    }
+    let advice = "use up to 64 letters, digits, `.`, `_` and `-`";
+    Err(ConfigError::new(&[], format!("{name:?} cannot be {what}"), advice))
+}
+
 /// Advice for a name that is not among the known ones.
 pub fn suggest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let known: Vec<String> = known.into_iter().map(|name| name.as_ref().into()).collect();

@@ -9,7 +9,7 @@ mod span;
 mod vote;
 
 pub use self::artifacts::REQUEST_TYPE;
-pub use self::config_error::{ConfigError, explain, suggest};
+pub use self::config_error::{ConfigError, check_name, explain, suggest};
 pub(crate) use self::ending::{Ending, Ran, Reason};
 pub use self::payload::Claims;
 pub(crate) use self::payload::{Payload, StoredPayload};

@@ -4,7 +4,7 @@
 //! call from its approvers, by repeating that part as the secret.
 
 use countersign_engine::gate_api::HIDDEN;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// The paths of secret members. Where a path meets an array and gives no index, it applies to every
 /// item.
@@ -36,6 +36,16 @@ impl SecretFields {
     pub fn mask(&self, value: &mut Value) -> Vec<Value> {
         let mut taken = Vec::new();
         self.0.iter().for_each(|path| mask(value, path, &mut taken));
+        taken
+    }
+
+    /// The same for the members of an object.
+    pub fn mask_members(&self, members: &mut Map<String, Value>) -> Vec<Value> {
+        let mut object = Value::Object(std::mem::take(members));
+        let taken = self.mask(&mut object);
+        if let Value::Object(masked) = object {
+            *members = masked;
+        }
         taken
     }
 }

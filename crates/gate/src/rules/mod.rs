@@ -34,7 +34,7 @@ mod tests;
 pub(crate) use self::case::{CachedSeats, Case, Grounds};
 pub use self::guards::Hold;
 pub(crate) use self::profile::{SkillProfile, SkillProfiles};
-pub use self::profile::{is_known, scope_of, stands_for};
+pub use self::profile::{is_known, scope_of, stands_for, wildcard_of};
 pub(crate) use self::quorum::Quorum;
 pub(crate) use self::roster::Roster;
 pub use self::roster::{APPROVE_SCOPE, BreakGlass, Member, OBSERVE_SCOPE, Supervisor};

@@ -13,6 +13,12 @@ pub fn scope_of(skill_id: &str) -> String {
     format!("skill:{skill_id}")
 }
 
+/// The name that stands for all the skills of an exposed backend, in the config and after `skill:`
+/// in a scope.
+pub fn wildcard_of(backend: &str) -> String {
+    format!("{backend}.*")
+}
+
 /// Whether a name in the config or in a scope stands for this skill: as its id, or as `NAME.*` for
 /// all the skills of the exposed backend `NAME`.
 pub fn stands_for(name: &str, skill_id: &str) -> bool {
@@ -63,9 +69,9 @@ pub(crate) struct SkillProfile {
     pub cost: u64,
     /// The schemas of what a policy can read as `context.input` and `context.facts`.
     pub input_schema: Value,
+    pub facts_schema: Value,
     /// What the gate puts in a call for each member that its input leaves out.
     pub defaults: Map<String, Value>,
-    pub facts_schema: Value,
 }
 
 /// By id.
@@ -84,9 +90,7 @@ impl SkillProfile {
     /// Whether this identity has its scope, or that of its whole group.
     pub fn is_open_to(&self, identity: &Identity) -> bool {
         identity.has_scope(&self.scope())
-            || self
-                .group()
-                .is_some_and(|group| identity.has_scope(&scope_of(&format!("{group}.*"))))
+            || self.group().is_some_and(|group| identity.has_scope(&scope_of(&wildcard_of(group))))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The gate's backends. This is the one place in the gate that knows which kinds there are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -46,8 +46,9 @@ impl Backends {
                     (mcp.clone(), Some(mcp))
                 }
                 BackendSettings::Programs(mut programs) => {
-                    let platforms = on_it().filter_map(|skill| skill.platform);
-                    for (tool, brought) in platforms.flat_map(deploy::program_tools) {
+                    let platforms: HashSet<_> =
+                        on_it().filter_map(|skill| skill.platform).collect();
+                    for (tool, brought) in platforms.into_iter().flat_map(deploy::program_tools) {
                         programs.tools.insert(tool.into(), brought.into());
                     }
                     (Arc::new(Programs::new(own_name, programs, has_secrets, redactor)), None)

@@ -16,6 +16,7 @@ use super::prepared::{Skill, Skills, Source};
 use super::tool_name::tool_name;
 use crate::action::AnyBackend;
 use crate::model::ConfigError;
+use crate::rules::wildcard_of;
 use crate::settings::{Exposure, SkillSettings};
 
 /// MCP's own limit on a tool's name.
@@ -148,9 +149,8 @@ impl Exposed {
         self.offered.read().clone()
     }
 
-    /// The name that stands for all its skills, in the config and after `skill:` in a scope.
     pub fn wildcard(&self) -> String {
-        format!("{}.*", self.name)
+        wildcard_of(&self.name)
     }
 
     /// Its own skill with this id. Configured skills are not its own.

@@ -16,9 +16,9 @@ use super::patterns::{self, Patterns};
 use super::setup::setup_digest;
 use crate::action::{self, Action, AnyBackend};
 use crate::model::artifacts::RAW_RESULT_TYPE;
-use crate::model::{ConfigError, Plan};
+use crate::model::{ConfigError, Plan, check_name};
 use crate::redact::{HIDDEN, SecretFields, Secrets};
-use crate::rules::{SkillProfile, SkillProfiles, stands_for};
+use crate::rules::{SkillProfile, SkillProfiles, stands_for, wildcard_of};
 use crate::settings::SkillSettings;
 
 /// How many of an input's faults one answer lists.
@@ -84,11 +84,7 @@ impl Skill {
     ) -> Result<Self, ConfigError> {
         let (here, settings) = (["skills", id], &all[id]);
         // An id becomes part of a media type and of a scope.
-        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-        if !(1..=64).contains(&id.len()) || !id.chars().all(is_allowed) {
-            let advice = "use up to 64 letters, digits, `.`, `_` and `-`";
-            return Err(ConfigError::new(&here, format!("{id:?} cannot be a skill's id"), advice));
-        }
+        check_name(id, "a skill's id").map_err(|error| error.under(&here))?;
         let configured = backends.of(settings).map_err(|error| error.under(&here))?;
         let kind = action::kind_of(settings).map_err(|error| error.under(&here))?;
         let (backend, info) = (configured.backend.clone(), configured.backend.info());
@@ -158,7 +154,7 @@ impl Skill {
         let profile = SkillProfile {
             id: id.into(),
             backend: info.name.clone(),
-            is_grouped: is_exposed && stands_for(&format!("{}.*", info.name), id),
+            is_grouped: is_exposed && stands_for(&wildcard_of(&info.name), id),
             setup: setup_digest(key, info, tools, settings),
             namespace: action.namespace().into(),
             target_argument: action.target_argument(),
@@ -304,11 +300,7 @@ impl Skill {
 
     /// Masks a plan's secret fields, and returns what they held.
     fn mask(&self, plan: &mut Plan) -> Vec<Value> {
-        let mut arguments = Value::Object(std::mem::take(&mut plan.arguments));
-        let mut taken = self.secret_arguments.mask(&mut arguments);
-        if let Value::Object(arguments) = arguments {
-            plan.arguments = arguments;
-        }
+        let mut taken = self.secret_arguments.mask_members(&mut plan.arguments);
         self.secret_arguments.mask(&mut plan.input);
         let facts = plan.facts.iter_mut().filter(|(name, _)| self.secret_facts.contains(name));
         taken.extend(facts.map(|(_, value)| std::mem::replace(value, HIDDEN.into())));

@@ -11,6 +11,8 @@ use crate::failure::{Failure, Result};
 
 const READS: [&str; 3] = ["services", "status", "logs"];
 const CHANGES: [&str; 4] = ["release", "rollback", "restart", "scale"];
+/// What the monitor may ask for, on a platform that has logs.
+const FOR_MONITOR: [&str; 3] = ["status", "logs", "rollback"];
 
 #[derive(clap::Args)]
 pub struct Kubernetes {
@@ -61,6 +63,7 @@ fn name(text: &str) -> Result<String, &'static str> {
 fn common_scaffold(
     destination: &Destination,
     service: &str,
+    for_monitor: &[&str],
     tables: String,
     policy: String,
 ) -> Scaffold {
@@ -72,10 +75,7 @@ fn common_scaffold(
             destination.listen.port().saturating_add(1)
         },
     );
-    let scopes = ["status", "logs", "rollback"].into_iter().filter_map(|action| {
-        let id = format!("deploy.{action}");
-        tables.contains(&id).then(|| format!("skill:{id}"))
-    });
+    let scopes = for_monitor.iter().map(|action| format!("skill:deploy.{action}"));
     let monitor = format!(
         "\n# The on-call agent of monitor.toml. It may look, and ask for a rollback.\n\
          [identities.monitor]\n\
@@ -186,6 +186,7 @@ env = { KUBECONFIG = "tokens/kubeconfig" }
         let mut scaffold = common_scaffold(
             destination,
             &self.service,
+            &FOR_MONITOR,
             tables,
             format!(
                 include_str!("deploy.cedar"),
@@ -257,7 +258,7 @@ env = { KUBECONFIG = "tokens/kubeconfig" }
         let mut scaffold = Scaffold {
             description: "Shows and rolls back Helm releases".into(),
             before: make_account(destination, namespace)?,
-            ..common_scaffold(destination, &self.service, tables, policy)
+            ..common_scaffold(destination, &self.service, &["status", "rollback"], tables, policy)
         };
         scaffold
             .files
@@ -312,7 +313,7 @@ impl Bex {
             format!("\n[mcp.bex]\nurl = {}\n{credential}{skills}", toml(self.url.as_str()));
         Ok(Scaffold {
             before: vec![variables.into(), doctor(destination)],
-            ..common_scaffold(destination, &self.service, tables, policy)
+            ..common_scaffold(destination, &self.service, &FOR_MONITOR, tables, policy)
         })
     }
 }

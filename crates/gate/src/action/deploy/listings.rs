@@ -3,6 +3,8 @@
 use serde::Serialize;
 
 pub(super) const MAX_SERVICES: usize = 1000;
+/// How many earlier releases a status shows.
+pub(super) const MAX_HISTORY: usize = 20;
 
 #[derive(Default)]
 pub(crate) struct Logs {

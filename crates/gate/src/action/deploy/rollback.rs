@@ -1,5 +1,6 @@
 //! Planning a rollback: from "the last healthy release" to an exact from → to.
 
+use countersign_backend::declared::as_text;
 use serde_json::json;
 
 use super::choice::{self, PastHealth};
@@ -42,10 +43,7 @@ pub(super) fn plan(
     if state.incoming.is_some() {
         earlier.insert(0, (state.current.clone(), PastHealth::Shown("it is still live".into())));
     }
-    let named = plan
-        .input
-        .get("revision")
-        .map(|revision| revision.as_str().map_or_else(|| revision.to_string(), Into::into));
+    let named = plan.input.get("revision").map(as_text);
     let choice = choice::choose(from, &earlier, abandoned, named.as_deref())?;
     let to = choice.release;
     let mut warnings = choice.warnings;

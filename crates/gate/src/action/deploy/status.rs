@@ -10,13 +10,12 @@ use super::choice::PastHealth;
 use super::facts;
 use super::input::{input_schema, service_name};
 use super::json::object;
+use super::listings::MAX_HISTORY;
 use super::platform::{Platform, ServiceState};
 use crate::action::schema::closed;
 use crate::action::{Action, Answered, AnyBackend, Offer, Reporter};
 use crate::model::{Ending, Plan, TargetNames};
 use crate::settings::PlatformAction;
-
-const MAX_HISTORY: usize = 20;
 
 pub(super) struct Status {
     pub offer: Offer,

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use countersign_backend::declared::Declaration;
+use countersign_backend::declared::{Declaration, as_text};
 use countersign_backend::{Output, Tool};
 use countersign_protocol::json;
 use serde_json::{Map, Value, json};
@@ -188,7 +188,7 @@ impl Action for AnyTool {
     fn target(&self, input: &Value) -> Option<String> {
         let name = self.target.as_ref()?;
         let value = self.fixed.get(name).or(input.get(name))?;
-        Some(value.as_str().map_or_else(|| value.to_string(), Into::into))
+        Some(as_text(value).into())
     }
 
     async fn plan(

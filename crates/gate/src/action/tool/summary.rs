@@ -1,7 +1,7 @@
 //! A tool's call in one line. No I/O.
 
 use countersign_backend::Tool;
-use countersign_backend::declared::{Declaration, Invocation, Piece, as_text, pieces, quoted};
+use countersign_backend::declared::{Declaration, Invocation, Piece, pieces, quoted, render};
 use serde_json::{Map, Value, json};
 
 use crate::action::schema;
@@ -45,15 +45,8 @@ impl Summary {
     pub fn of(&self, plan: &Plan, declaration: Option<&Declaration>) -> String {
         match (&self.template, declaration) {
             (Some(template), _) => {
-                let arguments = self.masked(plan);
-                let text = |piece: &Piece| match piece {
-                    Piece::Text(text) => text.clone(),
-                    Piece::Argument(name) => {
-                        let value = arguments.get(name).map(as_text).unwrap_or_default();
-                        quoted(&shortened(&value, MAX_VALUE_CHARS)).into()
-                    }
-                };
-                template.iter().map(text).collect()
+                let show = |value: &str| quoted(&shortened(value, MAX_VALUE_CHARS)).into();
+                render(template, &self.masked(plan), show)
             }
             (None, Some(tool)) => {
                 let call = tool.invocation(&self.masked(plan));
@@ -68,8 +61,8 @@ impl Summary {
     }
 
     fn masked(&self, plan: &Plan) -> Map<String, Value> {
-        let mut arguments = Value::Object(plan.arguments.clone());
-        self.secret_arguments.mask(&mut arguments);
-        arguments.as_object_mut().map(std::mem::take).unwrap_or_default()
+        let mut arguments = plan.arguments.clone();
+        self.secret_arguments.mask_members(&mut arguments);
+        arguments
     }
 }

@@ -11,7 +11,7 @@ use super::condition::Condition;
 use super::context::ENTITY_TYPES;
 use super::parsed::{Finding, Policy, RuleDetails};
 use crate::model::{Channel, TargetNames, suggest};
-use crate::rules::profile::is_known;
+use crate::rules::profile::{is_known, wildcard_of};
 use crate::rules::seats::Seats;
 
 const ANNOTATIONS: [&str; 3] = ["approval", "channels", "id"];
@@ -68,7 +68,7 @@ impl RuleError {
 impl KnownNames<'_> {
     /// Whether this is an exposed backend, and so an action group.
     fn is_group(&self, name: &str) -> bool {
-        self.skills.contains(&format!("{name}.*"))
+        self.skills.contains(&wildcard_of(name))
     }
 
     /// A warning for each group of these seats that has no approver.

@@ -25,7 +25,7 @@ use self::commands::{HISTORY, LIST, ROLLBACK};
 use self::history::{Entry, Revision, past_health, starting_point};
 use self::manifest::Changes;
 pub(super) use self::reads::Helm;
-use self::reads::{Live, MAX_REVISIONS};
+use self::reads::{Live, history_arguments};
 use super::choice::Release;
 use super::input::service_name;
 use super::json::{object, text};
@@ -77,10 +77,13 @@ fn state_of(release: &str, all: &[Revision], current: usize) -> ServiceState {
         _ => (CurrentHealth::Unhealthy, watch::explain(newest)),
     };
     let judge = |place: usize| (all[place].release(), past_health(all, place));
-    let image = all[starting_point(all)].release().image;
+    let (mut running, start) = (all[current].release(), starting_point(all));
+    if start != current {
+        running.image = all[start].release().image;
+    }
     ServiceState {
         name: None,
-        current: Release { image, ..all[current].release() },
+        current: running,
         health,
         health_detail,
         incoming: None,
@@ -145,7 +148,7 @@ impl Platform for Helm {
     }
 
     fn status_arguments(&self, service: &str) -> Value {
-        self.in_namespace(json!({ "release": service, "max": MAX_REVISIONS }))
+        self.in_namespace(history_arguments(service))
     }
 
     async fn state_from_status(

@@ -10,10 +10,11 @@ use super::readiness::{self, Workload};
 use crate::action::AnyBackend;
 use crate::action::catalog::Catalog;
 use crate::action::deploy::json::{object, text};
+use crate::action::deploy::listings::MAX_HISTORY;
 use crate::model::ConfigError;
 
 /// The current revision, and as many before it as a status shows. Each costs a run of `helm`.
-pub(super) const MAX_REVISIONS: usize = 21;
+const MAX_REVISIONS: usize = 1 + MAX_HISTORY;
 const RUNS_AT_ONCE: usize = 4;
 
 pub(crate) struct Helm {
@@ -67,8 +68,7 @@ impl Helm {
         backend: &AnyBackend,
         release: &str,
     ) -> Result<Vec<Entry>, CallError> {
-        let arguments = json!({ "release": release, "max": MAX_REVISIONS });
-        entries(&self.run(backend, &self.history, arguments).await?)
+        entries(&self.run(backend, &self.history, history_arguments(release)).await?)
     }
 
     /// Adds each entry's hooks and manifest.
@@ -116,6 +116,10 @@ impl Helm {
         }
         Ok(Live { entry, workloads: readiness::workloads(text(&part("/manifest")?), &objects) })
     }
+}
+
+pub(super) fn history_arguments(release: &str) -> Value {
+    json!({ "release": release, "max": MAX_REVISIONS })
 }
 
 fn unreadable(tool: &str) -> CallError {
