@@ -58,11 +58,12 @@ async def agent():
     await uvicorn.Server(uvicorn.Config(app, log_level="error")).serve([listener])
 
 
-async def client(url, _binding, webhook):
+async def client(url, binding, webhook):
     http = httpx.AsyncClient(headers={"Authorization": "Bearer secret"})
 
     async def connect(**options):
-        return await ClientFactory.connect(url, ClientConfig(httpx_client=http, **options))
+        config = ClientConfig(httpx_client=http, supported_transports=[binding], **options)
+        return await ClientFactory.connect(url, config)
 
     async def send(agent, text, task_id=None):
         message = create_text_message_object(content=text)
@@ -74,7 +75,8 @@ async def client(url, _binding, webhook):
     for agent in (blocking, streaming):
         done, last = await send(agent, "a\u0085b\u2028c")
         assert done.status.state == TaskState.completed
-        assert done.artifacts[0].parts[0].root.text == "a\u0085b\u2028c"
+        parts = [part.root for artifact in done.artifacts for part in artifact.parts]
+        assert [part.text for part in parts if part.kind == "text"] == ["a\u0085b\u2028c"]
     assert last.final
 
     asked, _ = await send(streaming, "ask")
@@ -84,7 +86,7 @@ async def client(url, _binding, webhook):
         types.TaskPushNotificationConfig(task_id=asked.id, push_notification_config=config)
     )
     stored = await blocking.get_task_callback(
-        types.GetTaskPushNotificationConfigParams(id=asked.id)
+        types.GetTaskPushNotificationConfigParams(id=asked.id, push_notification_config_id=asked.id)
     )
     assert stored.push_notification_config.url == webhook
     answered, _ = await send(blocking, "this", asked.id)

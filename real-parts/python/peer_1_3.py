@@ -86,6 +86,10 @@ def verifier(jwks):
     return signing.create_signature_verifier(lambda kid, _jku: keys[kid], ["ES256"])
 
 
+def texts(artifacts):
+    return [part.text for artifact in artifacts for part in artifact.parts if part.text]
+
+
 async def client(url, binding, webhook):
     check = verifier(httpx.get(f"{url}/.well-known/jwks.json").json())
     call = ClientCallContext(service_parameters={"Authorization": "Bearer secret"})
@@ -110,11 +114,11 @@ async def client(url, binding, webhook):
     blocking, streaming = await connect(streaming=False), await connect()
     [done] = await send(blocking, "hello")
     assert done.task.status.state == TaskState.TASK_STATE_COMPLETED
-    assert done.task.artifacts[0].parts[0].text == "hello"
+    assert texts(done.task.artifacts) == ["hello"]
 
-    first, *_, chunk, last = await send(streaming, "a\u0085b\u2028c")
+    first, *between, last = await send(streaming, "a\u0085b\u2028c")
     assert first.HasField("task")
-    assert chunk.artifact_update.artifact.parts[0].text == "a\u0085b\u2028c"
+    assert texts(it.artifact_update.artifact for it in between) == ["a\u0085b\u2028c"]
     assert last.status_update.status.state == TaskState.TASK_STATE_COMPLETED
 
     asked = (await send(streaming, "ask"))[-1].status_update

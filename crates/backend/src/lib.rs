@@ -1,10 +1,11 @@
 //! What the gate can call, behind one trait: [`Backend`]. It knows nothing of policy or tasks.
 //!
-//! There are three kinds: an [`mcp`] server, which lists its own tools; and a [`program`] or an
-//! [`http`] API, whose tools are [`declared`] in the config.
+//! There are four kinds: an [`mcp`] server, which lists its own tools; a [`program`] or an [`http`]
+//! API, whose tools are [`declared`] in the config; and an A2A [`agent`], which takes messages.
 //!
 //! Internal to Countersign: use the `countersign` binary.
 
+pub mod agent;
 mod backend;
 mod context;
 pub mod declared;

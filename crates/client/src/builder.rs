@@ -169,7 +169,9 @@ impl ClientBuilder {
         let Options { tokens, tls, skills, .. } = &mut self.options;
         let has_credential = tokens.is_some()
             || tls.identity.is_some()
-            || headers.keys().any(|name| name != header::EXTENSIONS);
+            || headers
+                .keys()
+                .any(|name| name != header::EXTENSIONS && name != header::WAITING_STATE);
         let has_extended_card =
             has_credential && card.capabilities.extended_agent_card == Some(true);
         let unlisted: Vec<_> =

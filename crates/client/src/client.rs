@@ -7,6 +7,7 @@ use countersign_protocol::{
     ListTasksResponse, PushConfigRequest, Reply, SendMessageRequest, SendMessageResponse, Task,
     TaskPushNotificationConfig, TaskState, TraceContext, Version,
 };
+use http::HeaderMap;
 
 use crate::connection::Connection;
 use crate::error::{Result, malformed, wrong_result};
@@ -154,7 +155,13 @@ impl Client {
     }
 }
 
-/// Makes one call and returns its replies, with no reconnecting. It is for testing an agent.
+/// The same client, sending these headers in place of its own.
+pub fn with_headers(client: &Client, headers: HeaderMap) -> Client {
+    Client { connection: Connection { headers, ..client.connection.clone() } }
+}
+
+/// Makes one call and returns its replies, with no reconnecting. It is for testing an agent, and
+/// for the gate, which must know just what an agent has been sent.
 pub async fn call_without_reconnect(client: &Client, call: Call) -> Result<Replies> {
     client.connection.replies(call, None).await
 }

@@ -21,7 +21,7 @@ use crate::transport::Replies;
 #[derive(Clone)]
 pub(crate) struct Connection {
     pub agent: Arc<RemoteAgent>,
-    headers: HeaderMap,
+    pub headers: HeaderMap,
 }
 
 impl Connection {

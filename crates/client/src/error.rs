@@ -15,8 +15,8 @@ pub enum ClientError {
     /// No connection was made, so the agent received nothing.
     #[error("cannot reach the agent: {0}")]
     Unreachable(String),
-    /// The connection broke, and the agent may have received the request. Send the same message,
-    /// with the same id, to find out.
+    /// The connection broke, and the agent may have received the request. An agent on this library
+    /// answers the same message, with the same id, with its first task. Most others run it again.
     #[error("the connection to the agent broke: {0}")]
     Interrupted(String),
     /// A stream ended before its task did, and could not be resumed.

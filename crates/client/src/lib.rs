@@ -24,7 +24,7 @@ mod trust;
 mod verified_card;
 
 pub use builder::ClientBuilder;
-pub use client::{Client, call_without_reconnect};
+pub use client::{Client, call_without_reconnect, with_headers};
 pub use discovery::with_scheme;
 pub use error::ClientError;
 pub use files::save_files;

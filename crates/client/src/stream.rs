@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use countersign_protocol::{
     Call, ErrorKind, Reply, SendMessageRequest, SendMessageResponse, StreamResponse, Task, Terms,
-    is_up_to_caller,
+    declares, is_up_to_caller,
 };
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
@@ -153,9 +153,7 @@ impl EventReader {
     /// Another agent may restart its ids on each connection, so a snapshot with the same id can
     /// show a newer state.
     fn can_replay(&self) -> bool {
-        let current = self.connection.agent.current();
-        let extensions = &current.cached.card.card().capabilities.extensions;
-        extensions.iter().any(|extension| extension.uri == Terms::URI)
+        declares(self.connection.agent.current().cached.card.card(), Terms::URI)
     }
 
     /// Makes a stream that begins with `first`. If that is a snapshot in input-required, the stream

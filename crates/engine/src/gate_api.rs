@@ -1,11 +1,12 @@
 //! Everything that the gate uses of the engine. The gate imports from nowhere else in this crate.
 //!
-//! The gate is an ordinary [`Agent`] with four more powers:
+//! The gate is an ordinary [`Agent`] with five more powers:
 //!
 //! - [`IntentLog`] and [`with_records`] commit its own records together with a turn's intent,
 //!   result or outcome.
 //! - [`CommitHook`] adds audit records and a receipt to every commit of a task, whoever causes it.
 //! - [`Tasks`] changes a task from outside its turn, as a vote does, and runs background jobs.
+//! - [`bare_reply`], [`canceled`] and [`forgetting_effects`] end a turn as another agent's ended.
 //! - [`store`] reads and writes records and the audit trail.
 //!
 //! None of this is part of the public library, so it can change in any release.
@@ -18,10 +19,12 @@ use serde_json::Value;
 pub use crate::agent::Agent;
 pub use crate::check_time::CheckTime;
 pub use crate::commit_hook::{CommitHook, Observation};
-pub use crate::head::{Effect, Head, Wake};
+pub use crate::head::{Effect, Head, Owner, Wake};
 pub use crate::intent_log::IntentLog;
-pub use crate::log::{ERASED, Entry, HIDDEN, Received};
-pub use crate::outcome::{Outcome, with_records, with_saved};
+pub use crate::log::{ERASED, Entry, HIDDEN, REPEATS_ARTIFACTS, Received};
+pub use crate::outcome::{
+    Outcome, bare_reply, canceled, forgetting_effects, with_records, with_saved,
+};
 use crate::store::{OpenStore, Store, StoreError, TaskWrite};
 pub use crate::transition::{Command, apply};
 pub use crate::turn::{HandlerError, Turn, TurnError};

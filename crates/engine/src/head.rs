@@ -18,6 +18,21 @@ pub struct Owner {
     pub tenant: String,
     #[serde(skip_serializing_if = "is_default")]
     pub name: String,
+    /// The mounted agent that the caller asked. Empty for the server's own. A caller's tasks at one
+    /// agent do not exist at another.
+    #[serde(skip_serializing_if = "is_default")]
+    pub agent: String,
+}
+
+impl Owner {
+    /// What a store lists and counts the owner's tasks by, within its tenant. No caller's name
+    /// begins with `#`.
+    pub fn key(&self) -> String {
+        match &*self.agent {
+            "" => self.name.clone(),
+            agent => format!("#{agent}#{}", self.name),
+        }
+    }
 }
 
 /// Why a turn is running.

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use crate::store::RecordWrite;
 use crate::transition::{Ack, TurnCommand};
-use crate::{Effect, HandOver, Turn, TurnError};
+use crate::turn_queue::QueuedCommand;
+use crate::{Effect, HandOver, Head, Turn, TurnError};
 
 /// Commits a turn's intents and results, together with the handler's own records.
 pub struct IntentLog<'a>(&'a Turn);
@@ -12,6 +13,11 @@ pub struct IntentLog<'a>(&'a Turn);
 impl<'a> IntentLog<'a> {
     pub fn new(turn: &'a Turn) -> Self {
         Self(turn)
+    }
+
+    /// The task's head as it was when this attempt began.
+    pub fn head(&self) -> &'a Head {
+        self.0.head()
     }
 
     /// How far earlier attempts got with this effect.
@@ -35,6 +41,13 @@ impl<'a> IntentLog<'a> {
     /// Commits records. False if one of them does not have its expected version.
     pub async fn write(&self, records: Vec<RecordWrite>) -> Result<bool, TurnError> {
         self.commit(TurnCommand::WriteRecords, records).await
+    }
+
+    /// Adds records to the turn's next commit, without waiting for it. None may expect a version.
+    pub async fn write_soon(&self, records: Vec<RecordWrite>) -> Result<(), TurnError> {
+        self.0
+            .queue(QueuedCommand { records, ..QueuedCommand::new(TurnCommand::WriteRecords) })
+            .await
     }
 
     /// Commits an intent, the state to resume from, and records.

@@ -16,6 +16,9 @@ use crate::head::Head;
 pub const HIDDEN: &str = "[hidden]";
 /// The member of a task's metadata that is `true` once its payloads have been erased.
 pub const ERASED: &str = "erased";
+/// The member of a status message's metadata that is `true` if its text only repeats the task's
+/// artifacts. Such a message does not join the history, which would be a third copy.
+pub const REPEATS_ARTIFACTS: &str = "repeatsArtifacts";
 
 /// A client's message, with the parts of its request that a handler can read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -130,7 +133,9 @@ impl Head {
                         // A message that pauses or ends the task joins the history. Progress
                         // messages do not.
                         None if status.state.is_settled() => {
-                            task.history.extend(status.message.clone())
+                            let is_new =
+                                |said: &&Message| !said.metadata.contains_key(REPEATS_ARTIFACTS);
+                            task.history.extend(status.message.as_ref().filter(is_new).cloned())
                         }
                         None => {}
                     }

@@ -22,6 +22,9 @@ pub struct Outcome {
     pub(crate) is_reply: bool,
     /// Whether to withdraw the artifacts that the turn has published.
     pub(crate) withdraws: bool,
+    /// Whether the reply stays a bare message whatever the turn has published.
+    pub(crate) is_always_bare: bool,
+    pub(crate) forgets_effects: bool,
     pub(crate) records: Vec<RecordWrite>,
 }
 
@@ -36,6 +39,8 @@ impl Outcome {
             expires_in: None,
             is_reply: false,
             withdraws: false,
+            is_always_bare: false,
+            forgets_effects: false,
             records: Vec::new(),
         }
     }
@@ -154,4 +159,21 @@ pub fn with_records(
 /// Sets the task's saved state. If the outcome ends the task, only the commit hook reads it.
 pub fn with_saved(outcome: Outcome, saved: Value) -> Outcome {
     Outcome { saved, ..outcome }
+}
+
+/// Like [`Outcome::reply`], and a blocking send gets the bare message even if the task has paused
+/// or has artifacts.
+pub fn bare_reply(message: Message) -> Outcome {
+    Outcome { is_always_bare: true, ..Outcome::reply(message) }
+}
+
+/// Ends the task as canceled, for a turn whose work was canceled elsewhere.
+pub fn canceled(message: Message) -> Outcome {
+    Outcome::new(TaskState::Canceled, Some(message)).with_reason(reason::CANCELED)
+}
+
+/// Forgets the task's effects in the commit that pauses it, so that a later turn can use their
+/// names for new ones.
+pub fn forgetting_effects(outcome: Outcome) -> Outcome {
+    Outcome { forgets_effects: true, ..outcome }
 }

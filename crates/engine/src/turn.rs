@@ -343,7 +343,7 @@ impl Turn {
     }
 
     /// Queues a command without waiting for its commit, so that a run of chunks can share one.
-    async fn queue(&self, command: QueuedCommand) -> Result<(), TurnError> {
+    pub(crate) async fn queue(&self, command: QueuedCommand) -> Result<(), TurnError> {
         self.0.commands.send(command).await.map_err(|_| TurnError::Stopped)
     }
 }

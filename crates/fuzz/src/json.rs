@@ -18,10 +18,15 @@ pub fn run(input: &[u8]) {
         }
         if let Ok(reply) = operation.reply_from_value(&value) {
             assert_eq!(operation.reply_from_value(&json::to_value(&reply)).as_ref(), Ok(&reply));
+            v03::rest::write_reply(reply.clone());
             v03::write_reply(reply);
         }
         let _ = v03::read_call(operation, value.as_object().cloned().unwrap_or_default());
         let _ = v03::read_reply(operation, value.clone());
+    }
+    for path in ["message:send", "tasks/a/pushNotificationConfigs"] {
+        let route = v03::rest::find_route("POST", path).expect("it is a route");
+        let _ = v03::rest::read_call(route, "", input, MAX_DEPTH);
     }
     for response in [jsonrpc::read_response(value.clone(), 1), rest::read_response(value.clone())] {
         response.err().map(|error| error.retry_after());

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use countersign_backend::mcp::{Server, Transport};
-pub use countersign_backend::{Environment, Wants, http, program};
+pub use countersign_backend::{Environment, Wants, agent, http, program};
 use countersign_trust::{ArtifactPolicy, Oidc};
 use schemars::JsonSchema;
 use secrecy::SecretString;
@@ -34,11 +34,23 @@ pub struct Settings {
     /// Those of them that are served whole, by name.
     pub exposed: BTreeMap<String, Exposure>,
     pub skills: BTreeMap<String, SkillSettings>,
+    /// The A2A agents that are fronted, by name.
+    pub agents: BTreeMap<String, agent::Settings>,
     pub policy: Option<Policy>,
+    pub repeats: Repeats,
     /// How long a plan can be approved and started.
     pub expiry: Duration,
     /// Every secret of the config. They are struck from whatever a tool returns.
     pub secrets: Vec<SecretString>,
+}
+
+/// What becomes of a caller's request that equals one of its open ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Repeats {
+    #[default]
+    Warn,
+    Reject,
 }
 
 pub enum BackendSettings {

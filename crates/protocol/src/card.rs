@@ -8,6 +8,8 @@ use crate::{Binding, Metadata, SecurityRequirement, SecurityScheme, Version};
 pub const CARD_PATH: &str = "/.well-known/agent-card.json";
 /// Where an agent serves its public keys, below its base URL.
 pub const JWKS_PATH: &str = "/.well-known/jwks.json";
+/// The extension by which a card promises that a repeated `messageId` does not repeat the work.
+pub const DEDUPLICATION_URI: &str = "urn:countersign:extension:deduplication:v1";
 
 message! {
     /// An agent's identity, endpoints, skills and security.
@@ -49,6 +51,11 @@ impl AgentCard {
     pub fn skill(&self, id: &str) -> Option<&AgentSkill> {
         self.skills.iter().find(|skill| skill.id == id)
     }
+}
+
+/// Whether a card declares the extension with this URI.
+pub fn declares(card: &AgentCard, uri: &str) -> bool {
+    card.capabilities.extensions.iter().any(|extension| extension.uri == uri)
 }
 
 message! {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use crate::wire::{Base64, Key, one_of};
-use crate::{Error, Metadata, json, new_id};
+use crate::{Error, ErrorKind, Metadata, json, new_id};
 
 /// One piece of a message or artifact.
 #[derive(Clone, Debug, PartialEq)]
@@ -254,22 +254,33 @@ impl Message {
     }
 
     /// The first data part's value, or else the text read as JSON, since many clients send only
-    /// text. A whole number such as `7.0` becomes `7`, because protobuf peers cannot tell them
-    /// apart.
+    /// text. Text parts of prose may stand beside the one that holds a JSON object. A whole number
+    /// such as `7.0` becomes `7`, because protobuf peers cannot tell them apart.
     pub fn json(&self) -> Result<Value, Error> {
         let mut value = match self.data() {
             Some(data) => data.clone(),
-            None => {
-                json::parse(self.text().as_bytes(), json::DEFAULT_MAX_DEPTH).map_err(|error| {
-                    let problem = format!(
-                        "the message has no data part, and its text is not usable: {error}"
-                    );
-                    Error::new(error.kind(), problem)
-                })?
-            }
+            None => self.json_in_text().map_err(|error| {
+                let problem =
+                    format!("the message has no data part, and its text is not usable: {error}");
+                Error::new(error.kind(), problem)
+            })?,
         };
         json::whole_doubles_to_integers(&mut value);
         Ok(value)
+    }
+
+    fn json_in_text(&self) -> Result<Value, Error> {
+        let parse = |text: &str| json::parse::<Value>(text.as_bytes(), json::DEFAULT_MAX_DEPTH);
+        parse(&self.text()).or_else(|of_whole| {
+            let each = self.parts.iter().filter_map(|part| parse(part.as_text()?).ok());
+            let mut objects = each.filter(Value::is_object);
+            let first = objects.next().ok_or(of_whole)?;
+            if objects.all(|other| other == first) {
+                return Ok(first);
+            }
+            let problem = "several of its parts hold a JSON object, and they differ; send only one";
+            Err(Error::new(ErrorKind::InvalidParams, problem))
+        })
     }
 }
 

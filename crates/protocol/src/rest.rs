@@ -81,8 +81,20 @@ impl Route {
         if self.params.is_empty() && !body.is_empty() {
             return self.operation.parse_call(body, max_depth);
         }
+        self.call_rewritten(query, body, max_depth, |_, _| {})
+    }
+
+    /// Like [`call`](Self::call), for parameters that `rewrite` must first put in 1.0's form.
+    pub(crate) fn call_rewritten(
+        self,
+        query: &str,
+        body: &[u8],
+        max_depth: usize,
+        rewrite: fn(Operation, &mut Map<String, Value>),
+    ) -> Result<Call, Error> {
         let mut params: Map<_, _> =
             if body.is_empty() { read_query(query)? } else { json::parse(body, max_depth)? };
+        rewrite(self.operation, &mut params);
         params.remove("task_id");
         params.extend(self.params);
         self.operation.call_from_value(&params.into())

@@ -7,15 +7,14 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use countersign_engine::Definition;
 use countersign_protocol::{
-    AgentCard, AgentExtension, AgentSkill, Error, ErrorKind, JWKS_PATH, SecurityRequirement,
-    SecurityScheme, Terms, Timestamp, Version, json, schemas, v03,
+    AgentCard, AgentExtension, AgentSkill, DEDUPLICATION_URI, Error, ErrorKind, JWKS_PATH,
+    SecurityRequirement, SecurityScheme, Terms, Timestamp, Version, json, schemas, v03,
 };
 use countersign_trust::{KeyRing, card, digest};
 use parking_lot::Mutex;
 use serde_json::Value;
-use url::Url;
 
-use crate::interfaces::interfaces;
+use crate::interfaces::Interfaces;
 use crate::keys::Keys;
 
 pub(crate) struct Cards {
@@ -43,19 +42,23 @@ pub(crate) struct SignedCard {
 impl Cards {
     pub fn new(
         agent: &Definition,
-        url: &Url,
+        interfaces: &Interfaces,
         schemes: Vec<(String, SecurityScheme)>,
         keys: Arc<Keys>,
     ) -> Self {
-        let base = url.as_str().trim_end_matches('/');
+        let base = interfaces.base();
         let mut card = agent.card.clone();
-        card.supported_interfaces = interfaces(url);
+        card.supported_interfaces = interfaces.list();
         card.capabilities.streaming = Some(true);
         card.capabilities.push_notifications = Some(true);
         card.capabilities.extended_agent_card =
             (agent.extend_card.is_some() || !agent.restrictions.is_empty()).then_some(true);
         let terms = "A caller may set a task's correlation id, deadline and budget";
         card.capabilities.extensions.push(AgentExtension::new(Terms::URI, terms));
+        if agent.deduplicate {
+            let promise = "A caller's repeated messageId gets its first task, and runs nothing";
+            card.capabilities.extensions.push(AgentExtension::new(DEDUPLICATION_URI, promise));
+        }
         let any_scheme = |scope: Option<&String>| {
             schemes.iter().map(|(name, _)| SecurityRequirement::new(name, scope.cloned())).collect()
         };

@@ -7,22 +7,53 @@ use url::Url;
 /// first segment may be a tenant's name, which would clash with other routes.
 pub(crate) const REST_PATH: &str = "/rest";
 
-/// The interfaces of an agent whose base URL is `url`, best first.
-pub(crate) fn interfaces(url: &Url) -> Vec<AgentInterface> {
-    let rest = format!("{}{}", url.as_str().trim_end_matches('/'), REST_PATH);
-    let mut interfaces = vec![
-        AgentInterface::new(url.as_str(), Binding::JsonRpc, Version::V1_0),
-        AgentInterface::new(rest, Binding::Rest, Version::V1_0),
-    ];
-    // A gRPC address has no path, so gRPC cannot reach an agent whose URL has one.
-    if cfg!(feature = "grpc")
-        && url.path() == "/"
-        && let Some(host) = url.host_str()
-        && let Some(port) = url.port_or_known_default()
-    {
-        let address = format!("{host}:{port}");
-        interfaces.push(AgentInterface::new(address, Binding::Grpc, Version::V1_0));
+/// Where one agent is served, and how.
+#[derive(Clone)]
+pub(crate) struct Interfaces {
+    /// The agent's base URL.
+    pub url: Url,
+    /// Best first.
+    pub bindings: Vec<Binding>,
+    /// Whether 0.3 is served on HTTP+JSON too. A server's own agent cannot do that: its
+    /// `/rest/v1/…` has always meant 1.0, for the tenant `v1`.
+    pub has_legacy_rest: bool,
+}
+
+impl Interfaces {
+    pub fn has(&self, binding: Binding) -> bool {
+        self.bindings.contains(&binding)
     }
-    interfaces.push(AgentInterface::new(url.as_str(), Binding::JsonRpc, Version::V0_3));
-    interfaces
+
+    /// The base URL, with no slash at the end.
+    pub fn base(&self) -> &str {
+        self.url.as_str().trim_end_matches('/')
+    }
+
+    /// The card's list, best first.
+    pub fn list(&self) -> Vec<AgentInterface> {
+        let has_legacy = |binding: &&Binding| match binding {
+            Binding::Rest => self.has_legacy_rest,
+            other => **other == Binding::JsonRpc,
+        };
+        let current = self.bindings.iter().map(|binding| (*binding, Version::V1_0));
+        let legacy =
+            self.bindings.iter().filter(has_legacy).map(|binding| (*binding, Version::V0_3));
+        let interface = |(binding, version)| {
+            Some(AgentInterface::new(self.address(binding)?, binding, version))
+        };
+        current.chain(legacy).filter_map(interface).collect()
+    }
+
+    fn address(&self, binding: Binding) -> Option<String> {
+        let url = &self.url;
+        match binding {
+            Binding::JsonRpc => Some(url.as_str().into()),
+            Binding::Rest => Some(format!("{}{REST_PATH}", self.base())),
+            // A gRPC address has no path, so gRPC cannot reach an agent whose URL has one.
+            Binding::Grpc if cfg!(feature = "grpc") && url.path() == "/" => {
+                Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?))
+            }
+            _ => None,
+        }
+    }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use axum::Router;
 use countersign_engine::store::{OpenStore, Storage};
 use countersign_engine::{Agent, Definition, Engine};
-use countersign_protocol::Limits;
+use countersign_protocol::{Binding, Limits};
 use countersign_trust::http::is_private_channel;
 use countersign_trust::oidc::with_default_confined_audience;
 use countersign_trust::tls::Files;
@@ -22,6 +22,7 @@ use crate::binding;
 use crate::cards::Cards;
 use crate::error::ServeError;
 use crate::handle::Handle;
+use crate::interfaces::Interfaces;
 use crate::keys::Keys;
 use crate::listener::Running;
 use crate::push::Outbox;
@@ -42,6 +43,7 @@ pub struct Server {
     providers: Vec<Oidc>,
     keys: Option<Arc<Keys>>,
     confined_route: Option<&'static str>,
+    bindings: Vec<Binding>,
     limits: Limits,
     webhooks: WebhookPolicy,
     retention: Option<Duration>,
@@ -63,6 +65,7 @@ impl Server {
             providers: Vec::new(),
             keys: None,
             confined_route: None,
+            bindings: vec![Binding::JsonRpc, Binding::Rest, Binding::Grpc],
             limits: Limits::default(),
             webhooks: WebhookPolicy::default(),
             retention: None,
@@ -120,6 +123,20 @@ impl Server {
     /// down.
     pub fn oidc(mut self, provider: Oidc) -> Self {
         self.providers.push(provider);
+        self
+    }
+
+    /// Serves only these bindings, and lists them on the card in this order. All three by default.
+    ///
+    /// Leave gRPC out for callers on Google's ADK, which refuses a card if any address on it is not
+    /// a URL. A gRPC address is `host:port`.
+    pub fn bindings(mut self, bindings: impl IntoIterator<Item = Binding>) -> Self {
+        self.bindings.clear();
+        for binding in bindings {
+            if !self.bindings.contains(&binding) {
+                self.bindings.push(binding);
+            }
+        }
         self
     }
 
@@ -232,12 +249,20 @@ impl Server {
             &self.limits,
             self.agent.commit_hook.clone(),
         ));
+        let interfaces =
+            Interfaces { url: url.clone(), bindings: self.bindings, has_legacy_rest: false };
+        if interfaces.list().is_empty() {
+            return Err(ServeError::new(
+                "no binding can be served: name JSON-RPC or HTTP+JSON in `bindings`, \
+                 since gRPC needs its feature and a URL with no path",
+            ));
+        }
         let keys = match self.keys {
             Some(keys) => keys,
             None => Arc::new(Keys::load(self.storage.clone()).await?),
         };
         let cards =
-            Cards::new(&self.agent, &url, admission.authenticator().schemes(), keys.clone());
+            Cards::new(&self.agent, &interfaces, admission.authenticator().schemes(), keys.clone());
         let artifacts = Arc::unwrap_or_clone(self.agent.artifacts).schemas_of(&cards.full);
         self.agent.artifacts = Arc::new(artifacts.map_err(ServeError::new)?);
         let engine = Engine::start(self.agent.clone(), self.storage.clone())
@@ -257,13 +282,17 @@ impl Server {
             agent: self.agent,
             admission,
             streams: Arc::new(Semaphore::new(self.limits.max_streams.min(Semaphore::MAX_PERMITS))),
-            pending: Semaphore::new(self.limits.max_pending_messages.min(Semaphore::MAX_PERMITS)),
+            pending: Arc::new(Semaphore::new(
+                self.limits.max_pending_messages.min(Semaphore::MAX_PERMITS),
+            )),
             limits: self.limits,
             keys,
             cards,
+            interfaces,
+            mount: None,
         });
         let handle = Handle::new(service.clone(), url);
-        let mut router = binding::router(service);
+        let mut router = binding::router(&service, service.clone());
         for routes in self.routes {
             router = router.merge(routes(handle.clone()));
         }

@@ -52,7 +52,7 @@ impl ServiceAccess<'_> {
     }
 
     /// Makes a unary call, with every check that a binding would apply. A streaming call is an
-    /// error.
+    /// error. The reply has each task's true state, whoever the caller is.
     pub async fn call(
         self,
         caller: &Caller,
@@ -60,7 +60,9 @@ impl ServiceAccess<'_> {
         call: Call,
     ) -> Result<Reply, Error> {
         let service = &self.0.service;
-        match service.call(&service.context(caller.clone(), Version::V1_0, headers), call).await? {
+        let mut context = service.context(caller.clone(), Version::V1_0, headers);
+        context.hides_waits = false;
+        match service.call(&context, call).await? {
             CallOutput::Reply(reply) => Ok(*reply),
             CallOutput::Stream(_) => {
                 Err(Error::new(ErrorKind::UnsupportedOperation, "this route cannot stream"))

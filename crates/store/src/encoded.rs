@@ -96,7 +96,7 @@ impl EncodedWrite {
         Ok(Self {
             id: head.id.clone(),
             tenant: head.owner.tenant.clone(),
-            owner: head.owner.name.clone(),
+            owner: head.owner.key(),
             context: head.context_id.clone(),
             version: head.version as i64,
             seq: head.seq,

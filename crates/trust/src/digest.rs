@@ -19,7 +19,12 @@ pub fn canonical(value: &impl Serialize) -> Vec<u8> {
 ///
 /// RFC 8785 rounds integers past 2^53, so two such values can share a digest.
 pub fn of(value: &impl Serialize) -> String {
-    format!("sha256:{}", hex::encode(sha256(&canonical(value))))
+    of_bytes(&canonical(value))
+}
+
+/// A file's digest: `sha256:HEX` of its bytes.
+pub fn of_bytes(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(sha256(bytes)))
 }
 
 /// The SHA-256 of some bytes.

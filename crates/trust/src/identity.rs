@@ -25,6 +25,19 @@ pub struct Identity {
     pub(crate) granted: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) groups: Vec<String>,
+    /// It belongs to the credential and is no right, so it is not stored with what the caller sent.
+    #[serde(skip)]
+    pub(crate) sees_waits_as_working: bool,
+}
+
+/// Has a server show this identity each task in auth-required as working.
+pub fn with_waits_as_working(identity: Identity) -> Identity {
+    Identity { sees_waits_as_working: true, ..identity }
+}
+
+/// See [`with_waits_as_working`].
+pub fn sees_waits_as_working(identity: &Identity) -> bool {
+    identity.sees_waits_as_working
 }
 
 impl Identity {

@@ -28,7 +28,7 @@ pub use authenticator::{API_KEY_HEADER, Authenticator, Credential, RequestCreden
 pub use content::{ArtifactPolicy, Inspection, Refused};
 pub use digest::keyed_digest;
 pub use error::SetupError;
-pub use identity::{Caller, Identity};
+pub use identity::{Caller, Identity, sees_waits_as_working, with_waits_as_working};
 pub use key_ring::{KeyRing, KeyStatus};
 pub use key_set::KeySet;
 pub use master_key::{MasterKey, seal, unseal};

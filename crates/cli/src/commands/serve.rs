@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use countersign_engine::gate_api::Tasks;
 use countersign_gate::Gate;
-use countersign_gate::admin::{restore, upkeep};
+use countersign_gate::admin::{restore, unanswered, upkeep};
 use countersign_gate::approvals::outbox::{self, Followers};
 use countersign_gate::approvals::{Approvals, supervisor_follower};
 use countersign_notify::slack::Slack;
@@ -98,6 +98,7 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
     restore::end_open_tasks(&gate).await.map_err(Failure::other)?;
 
     let server = with_keys(Server::new(gate.agent(), storage.into_storage()), keys);
+    let fronts = gate.fronts().await.map_err(Failure::other)?;
     let (served, retention) = (gate.clone(), config.store.retention);
     let mut server = with_confined_route(server, countersign_mcp::PATH)
         .webhooks(config.webhooks)
@@ -112,6 +113,13 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
                 ))
                 .merge(probes::routes(served, handle))
         });
+    for front in fronts {
+        server = server.routes(move |handle| {
+            let mounted = front.mount(&handle);
+            engine_of(&handle).spawn(front.follow(mounted.clone()));
+            mounted.router()
+        });
+    }
     if let Some(retention) = retention {
         server = server.retention(retention);
     }
@@ -130,7 +138,7 @@ fn approvals(gate: Arc<Gate>, handle: &Handle) -> Approvals {
 fn start_outbox(approvals: Approvals, handle: &Handle, notify: Notify) -> Result {
     // Made only on demand, since making a client reads the system's certificates.
     let http = || guarded::builder().build().map_err(|error| Failure::other(describe(error)));
-    let mut followers = Followers::new();
+    let mut followers = Followers::from([unanswered::follower()]);
     for settings in notify.webhooks {
         followers.insert(
             settings.name.clone(),

@@ -4,6 +4,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use countersign_gate::settings::ConfigError;
+use countersign_protocol::Binding;
 use countersign_trust::http::is_private_channel;
 use countersign_trust::tls::Files;
 use schemars::JsonSchema;
@@ -17,6 +18,16 @@ pub struct AgentTable {
     pub description: String,
     listen: String,
     pub public_url: Option<String>,
+    /// Which bindings are served and on the card. All three by default.
+    bindings: Option<Vec<BindingName>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum BindingName {
+    JsonRpc,
+    Rest,
+    Grpc,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -44,6 +55,21 @@ impl TlsTable {
 }
 
 impl AgentTable {
+    /// `None` if the table leaves them to the server.
+    pub fn bindings(&self) -> Result<Option<Vec<Binding>>, ConfigError> {
+        let Some(names) = &self.bindings else { return Ok(None) };
+        if names.is_empty() {
+            let advice = "name some of \"jsonrpc\", \"rest\" and \"grpc\", or remove the key";
+            return Err(ConfigError::new(&["agent", "bindings"], "this names no binding", advice));
+        }
+        let binding = |name: &BindingName| match name {
+            BindingName::JsonRpc => Binding::JsonRpc,
+            BindingName::Rest => Binding::Rest,
+            BindingName::Grpc => Binding::Grpc,
+        };
+        Ok(Some(names.iter().map(binding).collect()))
+    }
+
     pub fn address(&self, serves_tls: bool) -> Result<SocketAddr, ConfigError> {
         let address = self.listen.to_socket_addrs().ok().and_then(|mut found| found.next());
         let address = address.ok_or_else(|| {

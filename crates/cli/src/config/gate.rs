@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use countersign_console::web;
 use countersign_gate::approvals::{APPROVE_SCOPE, OBSERVE_SCOPE};
-use countersign_gate::settings::{ConfigError, GuardSettings, Settings, SkillSettings, Span};
+use countersign_gate::settings::{
+    ConfigError, GuardSettings, Repeats, Settings, SkillSettings, Span, agent,
+};
 use countersign_gate::{KnownNames, Policy, scope_of, wildcard_of};
 use countersign_trust::WebhookPolicy;
 use schemars::JsonSchema;
@@ -15,6 +17,7 @@ use serde::Deserialize;
 use super::agent::{AgentTable, TlsTable};
 use super::artifacts::ArtifactsTable;
 use super::backend_keys::Resolved;
+use super::fronted::FrontedTable;
 use super::http_api::HttpTable;
 use super::identities::{self, Available, IdentityTable};
 use super::limits::LimitsTable;
@@ -48,6 +51,8 @@ struct File {
     #[serde(default)]
     http: BTreeMap<String, HttpTable>,
     #[serde(default)]
+    agents: BTreeMap<String, FrontedTable>,
+    #[serde(default)]
     skills: BTreeMap<String, SkillSettings>,
     #[serde(default)]
     policy: PolicyTable,
@@ -76,6 +81,8 @@ struct PolicyTable {
     file: Option<PathBuf>,
     expiry: Option<Span>,
     shadow: bool,
+    /// What becomes of a caller's request that equals one of its open ones.
+    repeats: Repeats,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -147,13 +154,14 @@ pub fn schema() -> schemars::Schema {
 }
 
 impl File {
-    /// Each skill's id, and `NAME.*` for each exposed backend.
+    /// Each skill's id and each agent's name, and `NAME.*` for each exposed backend.
     fn skill_names(&self) -> Vec<String> {
         let backends = (self.mcp.iter().map(|(name, table)| (name, table.expose)))
             .chain(self.programs.iter().map(|(name, table)| (name, table.expose)))
             .chain(self.http.iter().map(|(name, table)| (name, table.expose)));
         let exposed = backends.filter(|(_, is_exposed)| *is_exposed);
-        self.skills.keys().cloned().chain(exposed.map(|(name, _)| wildcard_of(name))).collect()
+        let configured = self.skills.keys().chain(self.agents.keys()).cloned();
+        configured.chain(exposed.map(|(name, _)| wildcard_of(name))).collect()
     }
 
     /// The backends of every kind, which share one space of names.
@@ -179,6 +187,23 @@ impl File {
             add("http", name, table.resolve(name, secrets)?)?;
         }
         Ok(backends)
+    }
+
+    /// An agent is a skill to policies and scopes, and a backend to plans, so it can share a name
+    /// with neither.
+    fn agents(
+        &self,
+        is_backend: impl Fn(&str) -> bool,
+        secrets: &mut SecretReader,
+    ) -> Result<BTreeMap<String, agent::Settings>, ConfigError> {
+        let resolve = |(name, table): (&String, &FrontedTable)| {
+            if self.skills.contains_key(name) || is_backend(name) {
+                let problem = format!("a skill or a backend has the name {name:?} too");
+                return Err(ConfigError::new(&["agents", name], problem, "rename one of them"));
+            }
+            Ok((name.clone(), table.resolve(name, secrets)?))
+        };
+        self.agents.iter().map(resolve).collect()
     }
 
     fn names(&self) -> KnownNames<'_> {
@@ -248,7 +273,7 @@ impl File {
             return Err(ConfigError::new(
                 &["skills"],
                 "there are no skills",
-                "add a table [skills.NAME], or `expose = true` to a server",
+                "add a table [skills.NAME] or [agents.NAME], or `expose = true` to a server",
             ));
         }
         let identities = identities::resolve(&self.identities, &self.available(), &mut secrets)?;
@@ -267,6 +292,7 @@ impl File {
             exposed.extend(exposure.map(|exposure| (name.clone(), exposure)));
             backends.insert(name, backend);
         }
+        let agents = self.agents(|name| backends.contains_key(name), &mut secrets)?;
         let supervisors = self.supervisors.iter().map(|(name, table)| {
             if self.identities.contains_key(name) {
                 let advice = "rename one; `person` says that two are the same party";
@@ -297,6 +323,7 @@ impl File {
             webhooks: self.push.policy()?,
             listener: Listener {
                 listen,
+                bindings: self.agent.bindings()?,
                 public_url: self.agent.public_url,
                 tls: self.tls.map(|tls| tls.resolve(folder)).transpose()?,
                 credentials: identities.credentials,
@@ -316,7 +343,9 @@ impl File {
                 backends,
                 exposed,
                 skills: self.skills,
+                agents,
                 policy,
+                repeats: self.policy.repeats,
                 expiry: self.policy.expiry.map_or(DEFAULT_EXPIRY, |span| span.0),
                 secrets: secrets.seen,
             },

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use countersign_gate::approvals::APPROVE_SCOPE;
 use countersign_gate::is_known;
 use countersign_gate::settings::{BreakGlass, ConfigError, Member, suggest};
-use countersign_trust::{Authenticator, Credential, Identity};
+use countersign_trust::{Authenticator, Credential, Identity, with_waits_as_working};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -31,6 +31,17 @@ pub struct IdentityTable {
     tenant: String,
     person: Option<String>,
     break_glass: Option<BreakGlass>,
+    /// The state in which this caller sees a task that waits for approval.
+    #[serde(default)]
+    waiting_state: WaitingState,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum WaitingState {
+    #[default]
+    AuthRequired,
+    Working,
 }
 
 /// What the rest of the config makes available to an identity.
@@ -106,6 +117,7 @@ impl IdentityTable {
             ("slack", self.slack.is_some()),
             ("groups", !self.groups.is_empty()),
             ("person", self.person.is_some()),
+            ("waiting_state", matches!(self.waiting_state, WaitingState::Working)),
         ];
         keys.into_iter().find(|(_, is_set)| *is_set).map(|(key, _)| key)
     }
@@ -159,7 +171,10 @@ pub fn resolve(
             checked
                 .insert(&credential, identity.clone())
                 .map_err(|error| ConfigError::new(&at(key), error.to_string(), advice))?;
-            all.credentials.push((credential, identity.clone()));
+            all.credentials.push(match table.waiting_state {
+                WaitingState::AuthRequired => (credential, identity.clone()),
+                WaitingState::Working => (credential, with_waits_as_working(identity.clone())),
+            });
         }
         if let Some(user) = &table.slack {
             let is_id = user.len() > 1

@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, TcpListener};
 
-use countersign_protocol::Limits;
+use countersign_protocol::{Binding, Limits};
 use countersign_server::{Running, Server};
 use countersign_trust::{Credential, Identity, Oidc, tls};
 
@@ -11,6 +11,8 @@ use crate::failure::{Failure, Result};
 pub struct Listener {
     pub listen: SocketAddr,
     pub public_url: Option<String>,
+    /// Unset for all of them.
+    pub bindings: Option<Vec<Binding>>,
     pub tls: Option<tls::Files>,
     pub credentials: Vec<(Credential, Identity)>,
     pub providers: Vec<Oidc>,
@@ -49,6 +51,9 @@ impl Listener {
             if let Some(authority) = tls.client_ca {
                 server = server.client_ca(authority);
             }
+        }
+        if let Some(bindings) = self.bindings {
+            server = server.bindings(bindings);
         }
         if let Some(url) = self.public_url {
             server = server.public_url(url);

@@ -17,6 +17,7 @@
 mod agent;
 mod artifacts;
 mod backend_keys;
+mod fronted;
 mod gate;
 mod http_api;
 mod identities;
@@ -36,6 +37,7 @@ mod store;
 mod supervisors;
 
 pub use self::artifacts::ArtifactsTable;
+pub use self::fronted::load_agent;
 pub use self::gate::{Sources, load, load_store, schema, warnings_about_seats};
 pub use self::listener::Listener;
 pub use self::mcp::load_server;

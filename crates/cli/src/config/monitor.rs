@@ -165,6 +165,7 @@ impl File {
         let services = services.collect::<Result<_, ConfigError>>()?;
         let listener = Listener {
             listen: self.agent.address(self.tls.is_some())?,
+            bindings: self.agent.bindings()?,
             public_url: self.agent.public_url,
             tls: self.tls.map(|tls| tls.resolve(folder)).transpose()?,
             credentials,

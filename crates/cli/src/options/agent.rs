@@ -6,7 +6,7 @@ use std::time::Duration;
 use countersign_client::{Client, ClientBuilder, Trust, VerifiedCard, with_scheme};
 use countersign_gate::settings::Span;
 use countersign_mcp::PATH as MCP_PATH;
-use countersign_protocol::{Binding, SecurityScheme, Version};
+use countersign_protocol::{Binding, SecurityScheme, TaskState, Version, header};
 use countersign_trust::http::ClientTls;
 
 use super::artifacts::ArtifactChecks;
@@ -254,11 +254,11 @@ impl Agent {
     }
 
     pub async fn builder(&self) -> Result<ClientBuilder> {
-        Ok(self
-            .headers()
-            .await?
-            .into_iter()
-            .fold(self.anonymous()?, |builder, (name, value)| builder.header(name, value)))
+        // These commands understand a wait for approval, whichever caller's token they are given.
+        let builder =
+            self.anonymous()?.header(header::WAITING_STATE, TaskState::AuthRequired.name());
+        let headers = self.headers().await?.into_iter();
+        Ok(headers.fold(builder, |builder, (name, value)| builder.header(name, value)))
     }
 
     pub async fn connect(&self) -> Result<Client> {

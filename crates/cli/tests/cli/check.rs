@@ -20,7 +20,7 @@ use tokio::process::Command;
 use crate::support::{Gate, PROGRAM, Tools, run};
 
 /// Each fault, and the check that must find it.
-const FAULTS: [(&str, &str); 13] = [
+const FAULTS: [(&str, &str); 14] = [
     ("no card", "discovery"),
     ("card without skills", "discovery"),
     ("edited card", "signature"),
@@ -31,6 +31,7 @@ const FAULTS: [(&str, &str); 13] = [
     ("stream stays open", "streaming"),
     ("cancel has the wrong error", "cancel"),
     ("unknown task has the wrong error", "errors"),
+    ("repeats run again", "deduplication"),
     ("anyone gets in", "authentication"),
     ("any version gets in", "versions"),
     ("bindings differ", "agreement"),
@@ -38,11 +39,16 @@ const FAULTS: [(&str, &str); 13] = [
 
 async fn plant(State(fault): State<&'static str>, request: Request, next: Next) -> Response {
     let (mut head, body) = request.into_parts();
-    let body = to_bytes(body, usize::MAX).await.unwrap();
+    let mut body = to_bytes(body, usize::MAX).await.unwrap();
     let asked = format!("{} {}", head.uri, String::from_utf8_lossy(&body));
     match fault {
         "anyone gets in" => {
             drop(head.headers.insert("authorization", "Bearer secret".parse().unwrap()))
+        }
+        "repeats run again" => {
+            let fresh = format!("\"messageId\":\"{}", countersign_protocol::new_id());
+            body = String::from_utf8_lossy(&body).replace("\"messageId\":\"", &fresh).into();
+            head.headers.remove("content-length");
         }
         "any version gets in" => drop(head.headers.remove("a2a-version")),
         _ => {}
@@ -56,6 +62,7 @@ async fn plant(State(fault): State<&'static str>, request: Request, next: Next) 
         "card without skills" => {
             text.replace("\"skills\"", "\"talents\"").replace("\"signatures\"", "\"seals\"")
         }
+        "answer is lost" if is("\"lose\"") => String::new(),
         "edited card" => text.replace("Echoes", "Steals"),
         "send returns early" if is("SendMessage") => {
             text.replace("STATE_COMPLETED", "STATE_WORKING")
@@ -106,9 +113,9 @@ async fn our_own_agents_pass_on_every_interface() {
     let folder = TempDir::new().unwrap();
     let server = echo(&folder).bind("127.0.0.1:0").await.unwrap();
     let (code, passed) = check(server.url(), &["--bearer", "secret"], "pass").await;
-    // There are three checks of the card, nine on each of four interfaces, and one that the
+    // There are three checks of the card, ten on each of four interfaces, and one that the
     // interfaces agree. The 0.3 interface has no check of versions.
-    assert_eq!((code, passed.len()), (0, 3 + 9 * 4 - 1 + 1), "{passed:?}");
+    assert_eq!((code, passed.len()), (0, 3 + 10 * 4 - 1 + 1), "{passed:?}");
 
     let tools = Tools::start().await;
     let gate = Gate::start(&tools.config("")).await;
@@ -118,6 +125,29 @@ async fn our_own_agents_pass_on_every_interface() {
         (0, vec![])
     );
     assert_eq!(gate.api("oncall", "", None).await.1["approvals"], json!([]));
+}
+
+#[tokio::test]
+async fn an_agent_that_runs_a_repeat_again_gets_a_warning_and_no_advice_to_resend() {
+    for deduplicates in [true, false] {
+        let folder = TempDir::new().unwrap();
+        let agent = Agent::new("idle", "Does nothing", async |_: Turn| Ok(Outcome::done()));
+        let agent = if deduplicates { agent } else { agent.without_deduplication() };
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let server = Server::new(agent, Sqlite::open(folder.path().join("tasks.db")).unwrap());
+        let (_, router) = server.public_url(&url).start().await.unwrap();
+        let router = router.layer(from_fn_with_state("answer is lost", plant));
+        tokio::spawn(axum::serve(listener, router).into_future());
+
+        let arguments = ["--transport", "jsonrpc", "--a2a-version", "1.0"];
+        let (code, warned) = check(&url, &arguments, "warn").await;
+        assert_eq!((code, warned.contains(&"deduplication".into())), (0, !deduplicates));
+        let lost =
+            run(Command::new(PROGRAM).args(["send", "-a", &url, "--text", "lose"]), "").await;
+        assert_eq!(lost.stderr.contains("send it again"), deduplicates, "{}", lost.stderr);
+        assert_eq!(lost.stderr.contains("may run twice"), !deduplicates, "{}", lost.stderr);
+    }
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use crate::fronted::puppet::Puppet;
 use crate::support::{Gate, Guest, PROGRAM, Tools, Workshop, http, mounted_paths, run, token};
 
 type Lines = BTreeSet<String>;
@@ -134,7 +135,8 @@ async fn routes(server: &str, url: &str, log: &str) -> Lines {
 
 #[tokio::test]
 async fn routes_are_as_promised() {
-    let gate = Gate::start(&Tools::start().await.config("")).await;
+    let agent = format!("[agents.NAME]\nurl = '{}'", Puppet::start().await.url);
+    let gate = Gate::start(&(Tools::start().await.config("") + &agent)).await;
     let mut lines = routes("gate", &gate.url, &gate.read("log")).await;
     let mut monitor = Gate::blank();
     let config = format!(

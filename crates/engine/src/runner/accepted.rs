@@ -1,6 +1,6 @@
 //! What the sender of a message gets once the message is on disk.
 
-use countersign_protocol::{Error, Task};
+use countersign_protocol::{Error, Task, TaskState};
 
 use super::engine::Engine;
 use crate::store::TaskWrite;
@@ -34,10 +34,14 @@ impl Accepted {
         }
     }
 
-    /// Waits until the task has ended or paused, and returns it as it then stands.
-    pub async fn task_when_settled(&mut self, engine: &Engine) -> Result<Task, Error> {
-        if !self.head.state().is_settled() {
-            self.head = Box::pin(engine.settled(&self.head.id)).await?;
+    /// Waits until the task is in a state that is `wanted`, and returns it as it then stands.
+    pub async fn task_once(
+        &mut self,
+        engine: &Engine,
+        wanted: fn(TaskState) -> bool,
+    ) -> Result<Task, Error> {
+        if !wanted(self.head.state()) {
+            self.head = Box::pin(engine.reaches(&self.head.id, wanted)).await?;
             self.log = None;
         }
         self.seq = self.head.seq;

@@ -43,7 +43,7 @@ impl Engine {
         let mut guard = None;
         if self.agent.deduplicate {
             let key =
-                digest::fingerprint_fields(&[&owner.tenant, &owner.name, &message.message_id]);
+                digest::fingerprint_fields(&[&owner.tenant, &owner.key(), &message.message_id]);
             let content = digest::fingerprint(message, self.key());
             guard = Some(self.message_locks.lock(key).await);
             if let Some(first) = self.find_first(Some((key, content))).await? {

@@ -102,10 +102,13 @@ pub struct TaskWrite {
 #[derive(Clone, Debug, Default)]
 pub struct TaskQuery {
     pub tenant: String,
-    /// `None` lists every owner's tasks. `state` must then be set, and not terminal.
+    /// An [`Owner::key`](crate::Owner::key). `None` lists every owner's tasks. `state` must
+    /// then be set, and not terminal.
     pub owner: Option<String>,
     pub context_id: Option<String>,
     pub state: Option<TaskState>,
+    /// A second state that matches too. Neither it nor `state` may then be terminal.
+    pub or_state: Option<TaskState>,
     pub updated_from: Option<Timestamp>,
     /// The status time and id of the previous page's last task.
     pub after: Option<(Timestamp, String)>,

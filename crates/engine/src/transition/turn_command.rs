@@ -156,9 +156,13 @@ impl Draft<'_> {
         let head = self.head();
         // Only a first attempt with no artifacts can answer with a bare message. Otherwise the
         // caller has already been shown a task.
-        head.replied = outcome.is_reply
-            && head.epoch == 1
-            && head.run.as_ref().is_some_and(|run| run.artifacts.is_empty());
+        head.replied = outcome.is_always_bare
+            || outcome.is_reply
+                && head.epoch == 1
+                && head.run.as_ref().is_some_and(|run| run.artifacts.is_empty());
+        if outcome.forgets_effects {
+            head.effects.clear();
+        }
         if !(outcome.state.is_terminal() && outcome.saved.is_null()) {
             head.saved = outcome.saved.clone();
         }

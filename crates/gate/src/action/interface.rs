@@ -133,6 +133,12 @@ pub(crate) trait Action: Send + Sync {
         abandoned: &[String],
     ) -> Result<(), Ending>;
 
+    /// Step 2, `plan`. What two inputs must share for the second to count as a repeat of the first.
+    /// `None` if this one cannot be a repeat.
+    fn essence(&self, input: &Value) -> Option<Value> {
+        Some(input.clone())
+    }
+
     /// Step 2, `plan`, on every copy of the plan that is shown. Masks what the gate read from the
     /// backend and nobody should see.
     fn hide_from_approvers(&self, _plan: &mut Plan) {}

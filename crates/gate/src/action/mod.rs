@@ -1,13 +1,14 @@
 //! How a request becomes a plan, and when its call counts as done.
 //!
-//! There are two kinds of [`Action`]: `tool` offers any of a backend's tools as it is, and `deploy`
-//! has the deploy skills on a known platform. `interface` has the trait. When the config is loaded,
-//! `catalog` checks a skill's tools against its backend's, and `schema` derives what the card
-//! publishes.
+//! There are three kinds of [`Action`]: `tool` offers any of a backend's tools as it is, `deploy`
+//! has the deploy skills on a known platform, and `message` sends a message on to an A2A agent.
+//! `interface` has the trait. When the config is loaded, `catalog` checks a skill's tools against
+//! its backend's, and `schema` derives what the card publishes.
 
 mod catalog;
 pub(crate) mod deploy;
 mod interface;
+pub(crate) mod message;
 pub(crate) mod schema;
 #[cfg(test)]
 mod tests;

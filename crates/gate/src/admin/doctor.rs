@@ -1,9 +1,11 @@
 //! Trying backends and skills one by one, for `init` and `doctor`. Only reads are made.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub use countersign_backend::Tool;
 use countersign_engine::gate_api::store::OpenStore;
+use countersign_protocol::AgentCard;
 use secrecy::SecretString;
 
 pub use super::remarks::Remark;
@@ -13,8 +15,8 @@ use crate::redact::Secrets;
 use crate::rules::SkillProfiles;
 use crate::rules::guards::{Guard, GuardSettings};
 use crate::rules::policy::{Finding, Policy};
-use crate::settings::{BackendSettings, Exposure, Platform, SkillSettings};
-use crate::skill::{self, Backends, Exposed, Offered, Skill, Skills};
+use crate::settings::{BackendSettings, Exposure, Platform, SkillSettings, agent};
+use crate::skill::{self, Backends, Exposed, Fronted, Offered, Skill, Skills};
 
 /// Makes the checks of a gate's start, but goes on after a failure, so that all can be reported.
 pub struct SetupCheck {
@@ -90,6 +92,26 @@ impl SetupCheck {
         })
     }
 
+    /// Checks that a fronted agent has a usable card and takes the credential, and returns the
+    /// card.
+    pub async fn add_agent(
+        &mut self,
+        name: &str,
+        agent: agent::Settings,
+    ) -> Result<Arc<AgentCard>, ConfigError> {
+        let fronted = Fronted::new(name, agent, false, &self.secrets, &self.scratch.key).await;
+        self.skills.insert(name.into(), fronted.skill.clone());
+        let examined = async {
+            fronted.skill.backend.examine().await?;
+            fronted.agent.card().await
+        };
+        examined.await.map_err(|cause| {
+            let problem =
+                format!("the agent is not available: {}", self.secrets.scrub_text(&cause));
+            ConfigError::new(&["agents", name], problem, "check its URL, and its credential")
+        })
+    }
+
     /// Checks an exposed backend as a start would, once the skills have been added. Returns what
     /// its patterns cover, and the ways around its configured skills.
     pub async fn expose(
@@ -121,7 +143,7 @@ impl SetupCheck {
         self.skills.values().next().map(|skill| skill.example())
     }
 
-    /// Whether this many skills and exposed backends have passed.
+    /// Whether this many skills, agents and exposed backends have passed.
     pub fn has_passed(&self, count: usize) -> bool {
         self.skills.len() + self.exposed.len() == count
     }

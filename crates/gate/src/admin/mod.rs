@@ -5,4 +5,5 @@ pub mod freeze;
 mod remarks;
 pub mod restore;
 pub mod trial;
+pub mod unanswered;
 pub mod upkeep;

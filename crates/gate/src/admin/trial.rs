@@ -1,9 +1,9 @@
 //! Trying a policy without letting it act: `policy check`, `policy explain` and `policy replay`.
 
 use countersign_engine::gate_api::store::StoreError;
-use countersign_protocol::{Message, Metadata, Timestamp};
+use countersign_protocol::{Message, Metadata, Part, Timestamp};
 use countersign_trust::Identity;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::evidence::audit::{Kind, Recent};
@@ -12,8 +12,10 @@ use crate::model::{Ending, Plan};
 use crate::records::{self, payload};
 use crate::request::plan::{self, Planner};
 use crate::request::read::{self, Request};
+use crate::request::read_message;
 use crate::rules::policy::{Finding, Forecast, PolicyAnswer, Question};
 use crate::rules::{Case, Grounds, Hold, Rulebook, Seats, ruling};
+use crate::skill::Fronted;
 
 /// What a request would get.
 #[derive(Debug, Serialize)]
@@ -84,9 +86,12 @@ impl Gate {
         request: Value,
         facts: Option<Map<String, Value>>,
     ) -> Result<Explanation, String> {
-        let Request { skill, input, claims } =
-            read::request(self, requester, &Message::from(request), &Metadata::new())
-                .map_err(|correction| correction.text())?;
+        let fronted = request["skill"].as_str().and_then(|name| self.fronted.get(name));
+        let Request { skill, input, claims, .. } = match fronted {
+            Some(fronted) => message_to(fronted, &request["input"])?,
+            None => read::request(self, requester, &Message::from(request), &Metadata::new())
+                .map_err(|correction| correction.text())?,
+        };
         let skill = &*skill;
         skill.require_scope(requester).map_err(|error| error.to_string())?;
         let mut plan = plan::before_reading(skill, requester, input);
@@ -145,6 +150,21 @@ impl Gate {
         }
         Ok(replay)
     }
+}
+
+/// The request that a trial describes for a fronted agent.
+fn message_to(fronted: &Fronted, input: &Value) -> Result<Request, String> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Described {
+        text: Option<String>,
+        data: Option<Value>,
+        question: Option<String>,
+    }
+    let Described { text, data, question } = Described::deserialize(input)
+        .map_err(|error| format!("an agent's `input` has `text`, `data` or `question`: {error}"))?;
+    let message = Message::new(text.map(Part::text).into_iter().chain(data.map(Part::data)));
+    Ok(read_message::for_policy(fronted, &message, &Metadata::new(), question))
 }
 
 /// What the policy says of a past request. `None` if that cannot be known.

@@ -1,6 +1,8 @@
-//! The gate as an A2A agent: its card, who is let in, and its handler.
+//! The gate as an A2A agent: its card, who is let in, and its handler. `fronting` serves other
+//! agents beside it.
 
 mod card;
+mod fronting;
 mod offers;
 
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use countersign_protocol::{Error, ErrorKind, SendMessageRequest};
 use countersign_server::{RequestedSkill, check_requested_skill};
 use countersign_trust::Caller;
 
+pub use self::fronting::Front;
 pub use self::offers::OfferedSkill;
 use crate::gate::Gate;
 use crate::request::handle_turn;
@@ -19,11 +22,8 @@ pub use crate::skill::{CANCEL_TOOL, STATUS_TOOL};
 
 impl Gate {
     pub fn agent(self: &Arc<Self>) -> Agent {
-        let (for_turns, for_admission) = (self.clone(), self.clone());
-        let agent = Agent::new(&self.name, &self.description, move |turn| {
-            let gate = for_turns.clone();
-            async move { handle_turn(&gate, &turn).await }
-        });
+        let (agent, for_admission) =
+            (self.agent_named(&self.name, &self.description), self.clone());
         let mut agent = card::describe(agent, &self.skills, self.exposed.values())
             .authorize(move |caller, request| for_admission.admit(caller, request));
         // A malformed message could hold a secret anywhere, so every message is stored encrypted.
@@ -31,6 +31,14 @@ impl Gate {
             agent = agent.seal_messages();
         }
         with_commit_hook(agent, self.clone())
+    }
+
+    fn agent_named(self: &Arc<Self>, name: &str, description: &str) -> Agent {
+        let gate = self.clone();
+        Agent::new(name, description, move |turn| {
+            let gate = gate.clone();
+            async move { handle_turn(&gate, &turn).await }
+        })
     }
 
     /// Refuses a caller without the skill's scope, before any task is made. A message that names no

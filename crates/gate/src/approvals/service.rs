@@ -16,7 +16,7 @@ use crate::rules::{APPROVE_SCOPE, OBSERVE_SCOPE, Voter};
 #[derive(Clone)]
 pub struct Approvals {
     pub(crate) gate: Arc<Gate>,
-    pub(super) tasks: Tasks,
+    pub(crate) tasks: Tasks,
 }
 
 impl Approvals {

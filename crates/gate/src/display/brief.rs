@@ -1,5 +1,6 @@
 //! The parts of a request that every channel shows first, in the same words.
 
+use countersign_backend::agent;
 use countersign_protocol::Timestamp;
 use serde_json::Value;
 
@@ -39,6 +40,10 @@ pub struct ExactCall {
 
 pub fn exact_call(plan: &Plan) -> ExactCall {
     let Plan { tool, server, .. } = plan;
+    if *tool == agent::TOOL && plan.skill == *server {
+        let details = format!("{}\nsent as: {}", pretty(&plan.input), pretty(&plan.arguments));
+        return ExactCall { title: format!("A message to the agent {server}"), details };
+    }
     let Some(call) = &plan.call else {
         let title = format!("{tool} on the MCP server {server}");
         return ExactCall { title, details: pretty(&plan.arguments) };

@@ -41,6 +41,10 @@ pub struct Receipt {
     pub ran: String,
     pub ended_at: Timestamp,
     pub result_digest: Option<String>,
+    /// The digest of the parts of the last status message, if the task completed at a fronted
+    /// agent. That message can be all of its answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply_digest: Option<String>,
     /// The digest of each of the task's other artifacts, by id.
     pub artifacts: BTreeMap<String, String>,
 }
@@ -48,6 +52,10 @@ pub struct Receipt {
 /// The `ran` in a task's status, if there is one: whether the call reached the tool.
 pub fn stated_ran(status: &TaskStatus) -> Option<&str> {
     status.message.as_ref()?.metadata.get("ran")?.as_str()
+}
+
+fn reply_digest(status: &TaskStatus) -> Option<String> {
+    status.message.as_ref().map(|message| digest::of(&message.parts))
 }
 
 impl Receipt {
@@ -99,6 +107,8 @@ impl Receipt {
             ran: stated_ran(&head.status).unwrap_or(ran).into(),
             ended_at: head.updated(),
             result_digest: chain.result.clone(),
+            reply_digest: reply_digest(&head.status)
+                .filter(|_| head.state() == TaskState::Completed && !head.owner.agent.is_empty()),
             artifacts: chain.artifacts.clone(),
         }
     }
@@ -175,6 +185,9 @@ fn check_status(task: &Task, receipt: &Receipt) -> Result<(), String> {
         || status.reason() != receipt.reason.as_deref()
         || stated_ran(status).is_some_and(|ran| ran != receipt.ran)
         || status.timestamp != Some(receipt.ended_at)
+        || receipt.reply_digest.is_some()
+            && !is_erased(task)
+            && reply_digest(status) != receipt.reply_digest
     {
         return differs("the task's status");
     }

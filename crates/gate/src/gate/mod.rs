@@ -27,8 +27,8 @@ use crate::records::target::Target;
 use crate::redact::Secrets;
 use crate::rules::guards::Guard;
 use crate::rules::{Case, Roster, Rulebook, ruling};
-use crate::settings::Settings;
-use crate::skill::{self, Backends, Exposed, Skill, Skills};
+use crate::settings::{Repeats, Settings};
+use crate::skill::{self, Backends, Exposed, Fronted, Skill, Skills};
 
 /// How long an inbox or a vote waits for a backend to say whether it has a request's tool.
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(2);
@@ -46,6 +46,8 @@ pub struct Gate {
     pub(crate) skills: Skills,
     /// By name.
     pub(crate) exposed: BTreeMap<String, Exposed>,
+    /// By name.
+    pub(crate) fronted: BTreeMap<String, Fronted>,
     pub(crate) switchboard: OnceLock<Arc<dyn Switchboard>>,
     backends: Backends,
     pub(crate) guards: Vec<Guard>,
@@ -53,6 +55,7 @@ pub struct Gate {
     pub(crate) notifier_tenants: BTreeMap<String, String>,
     pub(crate) artifacts: Arc<ArtifactPolicy>,
     pub(crate) expiry: Duration,
+    pub(crate) repeats: Repeats,
     pub(crate) secrets: Secrets,
     pub(crate) storage: OpenStore,
     pub(crate) metrics: Metrics,
@@ -94,24 +97,33 @@ impl Gate {
                 Exposed::new(backend, exposure, &settings.skills, &skills, shadow, &storage.key);
             exposed.insert(name.clone(), one?);
         }
+        let mut fronted = BTreeMap::new();
+        for (name, agent) in settings.agents {
+            let one = Fronted::new(&name, agent, settings.shadow, &secrets, &storage.key).await;
+            fronted.insert(name, one);
+        }
+        let configured = || skills.keys().chain(fronted.keys());
         let names: Vec<_> =
-            skills.keys().cloned().chain(exposed.values().map(Exposed::wildcard)).collect();
+            configured().cloned().chain(exposed.values().map(Exposed::wildcard)).collect();
         let guards = settings.guards.iter().map(|(name, guard)| Guard::new(name, guard, &names));
         let guards = guards.collect::<Result<_, _>>()?;
-        let profiles = skill::profiles(skills.values());
+        let profiles =
+            skill::profiles(skills.values().chain(fronted.values().map(|one| &one.skill)));
         let roster = Roster::new(settings.members, settings.providers, settings.supervisors);
         let gate = Arc::new(Self {
             name: settings.name,
             description: settings.description,
-            metrics: Metrics::new(skills.keys()),
+            metrics: Metrics::new(configured()),
             skills,
             exposed,
+            fronted,
             switchboard: OnceLock::new(),
             backends,
             guards,
             notifier_tenants: settings.notifier_tenants,
             artifacts: Arc::new(settings.artifacts),
             expiry: settings.expiry,
+            repeats: settings.repeats,
             secrets,
             storage,
             keys,
@@ -152,7 +164,8 @@ impl Gate {
     /// The longest that one call may take.
     pub fn longest_call(&self) -> Duration {
         let own = self.skills.values().filter_map(|skill| Some(skill.time_limit.as_ref()?.length));
-        own.fold(self.backends.longest_timeout(), Duration::max)
+        let agents = self.fronted.values().map(|one| one.skill.backend.info().timeout);
+        own.chain(agents).fold(self.backends.longest_timeout(), Duration::max)
     }
 
     pub fn name(&self) -> &str {
@@ -214,6 +227,7 @@ impl Gate {
         &*self.storage.store
     }
 
+    /// A skill that can be asked for at the gate's own address, which a fronted agent cannot.
     pub(crate) fn skill(&self, id: &str) -> Option<Arc<Skill>> {
         self.skills.get(id).cloned().or_else(|| self.exposed_for(id)?.skill(id))
     }
@@ -227,7 +241,8 @@ impl Gate {
     pub(crate) fn skill_of(&self, plan: &Plan) -> Result<Arc<Skill>, Ending> {
         self.rules().skill_of(plan)?;
         let gone = || Ending::new(Reason::PlanStale, "The server no longer has the plan's tool");
-        self.skill(&plan.skill).ok_or_else(gone)
+        let fronted = self.fronted.get(&plan.skill).map(|one| one.skill.clone());
+        fronted.or_else(|| self.skill(&plan.skill)).ok_or_else(gone)
     }
 
     pub(crate) async fn read_target(

@@ -27,6 +27,8 @@ pub(crate) enum Reason {
     FactsUnavailable,
     ToolUnavailable,
     ToolError,
+    AgentFailed,
+    AgentRejected,
     OutcomeUnknown,
     ReleaseQueued,
     ReleaseSuperseded,
@@ -40,17 +42,17 @@ impl Reason {
         json::to_value(&self).as_str().unwrap_or_default().into()
     }
 
-    /// Whether the task ends as rejected, because the gate or a person said no. Otherwise it ends
-    /// as failed.
+    /// Whether the task ends as rejected, because the gate, a person or an agent said no.
+    /// Otherwise it ends as failed.
     pub fn is_rejection(self) -> bool {
         use Reason::*;
         match self {
             PolicyDenied | PolicyError | ApprovalDenied | ApprovalExpired | DuplicateRequest
             | NoHealthyRelease | UnknownRevision | UnknownContainer | NoChange | Cooldown
-            | BudgetExceeded | Frozen => true,
+            | BudgetExceeded | Frozen | AgentRejected => true,
             PlanRefused | PlanStale | TargetBusy | FactsUnavailable | ToolUnavailable
-            | ToolError | OutcomeUnknown | ReleaseQueued | ReleaseSuperseded | ReleaseCanceled
-            | ReleaseNotReady | ReleaseMismatch => false,
+            | ToolError | AgentFailed | OutcomeUnknown | ReleaseQueued | ReleaseSuperseded
+            | ReleaseCanceled | ReleaseNotReady | ReleaseMismatch => false,
         }
     }
 }
@@ -61,7 +63,26 @@ impl Reason {
 pub(crate) enum Ran {
     No,
     Yes,
+    /// The task's latest message did not reach its agent, but an earlier one did.
+    #[serde(rename = "yes")]
+    Earlier,
     Unknown,
+}
+
+impl Ran {
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::No => "Nothing ran.",
+            Self::Yes => "The call was made.",
+            Self::Earlier => {
+                "The agent has had this task's earlier messages, and may have acted on them. \
+                 Nothing more was sent to it."
+            }
+            Self::Unknown => {
+                "The call may have run, or may still arrive. Check the target before you ask again."
+            }
+        }
+    }
 }
 
 /// Why a task ends without a result. Its text may hold a secret until `request::end` redacts it.

@@ -3,6 +3,7 @@
 //! Most functions here return writes and do not make them, so that the caller can put them in a
 //! task's commit. A write that `expects` a version is a compare-and-swap.
 
+pub mod agent_card;
 pub mod call_result;
 pub mod case;
 pub mod freeze;
@@ -10,6 +11,7 @@ pub mod guard_counts;
 pub mod inbox;
 pub mod outbox;
 pub mod payload;
+pub mod repeats;
 pub mod target;
 pub mod tool_list;
 

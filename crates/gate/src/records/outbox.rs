@@ -7,6 +7,9 @@ use countersign_protocol::Timestamp;
 const ENTRY: &str = "gate/nudge/1/";
 const STATE: &str = "gate/memo/1/";
 
+/// The follower that cancels a fronted agent's task whose question will never be answered.
+pub const UNANSWERED_FOLLOWER: &str = "agent/unanswered";
+
 /// One follower of one task. It has at most one entry, so changes that come quickly merge.
 pub struct Subscription<'a> {
     pub task_id: &'a str,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use countersign_engine::gate_api::store::{
     OpenStore, RecordWrite, StoreError, TaskQuery, TaskWrite, WebhookChange,
 };
-use countersign_engine::gate_api::{Entry, Head, Received};
+use countersign_engine::gate_api::{Entry, Head, Owner, Received};
 use countersign_protocol::{Message, TaskStatus, Timestamp};
 use serde::Serialize;
 use serde_json::json;
@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::evidence::audit::{AuditRecord, CheckpointId, Kind, TaskChain};
 use crate::model::artifacts::{RECEIPT, erased};
 use crate::records::case::archive_key;
-use crate::records::payload;
+use crate::records::{agent_card, payload};
 
 const PAGE: usize = 1000;
 /// How far a replica's clock may be behind ours.
@@ -49,7 +49,9 @@ fn erasing_write(mut head: Head, mut entries: Vec<Entry>) -> TaskWrite {
     for entry in &mut entries {
         match entry {
             Entry::Chunk { artifact, .. } if artifact.artifact_id == RECEIPT => {}
-            Entry::Chunk { artifact, .. } => *artifact = erased(&artifact.artifact_id),
+            Entry::Chunk { artifact, append, .. } => {
+                (*artifact, *append) = (erased(&artifact.artifact_id), false)
+            }
             Entry::Status { status, received, .. } => {
                 blank_status(status);
                 if let Some(received) = received {
@@ -80,30 +82,40 @@ fn erasing_write(mut head: Head, mut entries: Vec<Entry>) -> TaskWrite {
     }
 }
 
-/// Erases every ended task that `caller` owns in `tenant`, and audits that as done `by` this
-/// operator. If it is interrupted, running it again finishes the job.
+/// Erases every ended task that `caller` owns in `tenant`, at the gate or at any agent that it has
+/// fronted, and audits that as done `by` this operator.
+/// If it is interrupted, running it again finishes the job.
 pub async fn erase(
     storage: &OpenStore,
     tenant: &str,
     caller: &str,
     by: &str,
 ) -> Result<Erasure, StoreError> {
-    let mut query = TaskQuery {
-        tenant: tenant.into(),
-        owner: Some(caller.into()),
-        limit: PAGE,
-        ..TaskQuery::default()
-    };
     let mut done = Erasure::default();
+    for agent in [String::new()].into_iter().chain(agent_card::names(&*storage.store).await?) {
+        let owner = Owner { tenant: tenant.into(), name: caller.into(), agent };
+        erase_owned(storage, owner, by, &mut done).await?;
+    }
+    storage.store.scrub().await.map(|()| done)
+}
+
+async fn erase_owned(
+    storage: &OpenStore,
+    owner: Owner,
+    by: &str,
+    done: &mut Erasure,
+) -> Result<(), StoreError> {
+    let (key, tenant) = (Some(owner.key()), owner.tenant);
+    let mut query = TaskQuery { tenant, owner: key, limit: PAGE, ..TaskQuery::default() };
     // The list is ordered by time of update, so a task that changes during a pass can be missed.
     // Each further pass covers the tasks updated since the last began, until one finds nothing new.
     loop {
         let began = Timestamp::now();
         let before = (done.erased, done.open.len());
-        erase_matching(storage, query.clone(), by, &mut done).await?;
+        erase_matching(storage, query.clone(), by, done).await?;
         let is_repeat = query.updated_from.replace(began - CLOCK_SKEW).is_some();
         if is_repeat && before == (done.erased, done.open.len()) {
-            return storage.store.scrub().await.map(|()| done);
+            return Ok(());
         }
     }
 }

@@ -15,10 +15,14 @@ use crate::evidence::audit::{AuditRecord, Kind, TaskChain};
 use crate::evidence::measures::Measures;
 use crate::evidence::receipt::Receipt;
 use crate::gate::Gate;
+use crate::model::Ran;
 use crate::model::artifacts::RESULT;
-use crate::records::outbox::{Subscription, supervisor_follower};
+use crate::records::outbox::{Subscription, UNANSWERED_FOLLOWER, supervisor_follower};
 use crate::records::{self, inbox, payload};
 use crate::rules::{Case, Rulebook};
+
+/// Stands for the digest of an artifact to which a running turn may still append.
+const UNSETTLED: &str = "";
 
 impl CommitHook for Gate {
     fn annotate(&self, write: &mut TaskWrite, now: Timestamp) -> Result<(), StoreError> {
@@ -39,11 +43,17 @@ impl CommitHook for Gate {
         }
         let (case, rules) = (case.as_ref(), &*self.rules());
 
+        if has_ended && case.and_then(Case::unanswered_task).is_some() {
+            leave_unanswered(write, now);
+        }
         let chain = TaskChain::of(&write.head)?;
         let mut audit = CommitAudit { gate: self, chain, records: Vec::new(), now };
         write.entries.iter().try_for_each(|entry| audit.entry(entry))?;
         if let Some(case) = case {
             audit.case(case);
+        }
+        if write.head.state().is_settled() {
+            audit.settle_digests(write, case);
         }
         audit.pause(write);
         if has_ended {
@@ -92,6 +102,22 @@ fn tell_followers(
     }
 }
 
+/// Completes the last commit of a task whose fronted agent still waits for an answer. The agent is
+/// told to stop, and an ending of the engine's own, such as a cancel, must not read as if nothing
+/// ran.
+fn leave_unanswered(write: &mut TaskWrite, now: Timestamp) {
+    let subscription = Subscription { task_id: &write.head.id, follower: UNANSWERED_FOLLOWER };
+    write.records.push(subscription.entry(None, now));
+    if let Some(Entry::Status { status, .. }) = write.entries.last_mut()
+        && let Some(message) = &mut status.message
+        && !message.metadata.contains_key("ran")
+    {
+        message.parts = vec![format!("{} {}", message.text(), Ran::Earlier.in_words()).into()];
+        message.metadata.insert("ran".into(), json::to_value(&Ran::Earlier));
+        write.head.status = status.clone();
+    }
+}
+
 /// The audit records of one commit.
 struct CommitAudit<'a> {
     gate: &'a Gate,
@@ -109,7 +135,10 @@ impl CommitAudit<'_> {
     /// Audits a caller's message, and keeps the digests that the receipt will need.
     fn entry(&mut self, entry: &Entry) -> Result<(), StoreError> {
         match entry {
-            // The gate publishes only whole artifacts.
+            Entry::Chunk { artifact, append: true, .. } => {
+                self.chain.artifacts.insert(artifact.artifact_id.clone(), UNSETTLED.into());
+                self.chain.result.take_if(|_| artifact.artifact_id == RESULT);
+            }
             Entry::Chunk { artifact, .. } => {
                 self.chain.artifacts.insert(artifact.artifact_id.clone(), digest::of(artifact));
                 if artifact.artifact_id == RESULT {
@@ -135,6 +164,21 @@ impl CommitAudit<'_> {
         Ok(())
     }
 
+    /// Takes the digests of artifacts that came in chunks from the turn that has just ended. If it
+    /// was cut off and left none, they are withdrawn, since the receipt could not cover them.
+    fn settle_digests(&mut self, write: &mut TaskWrite, case: Option<&Case>) {
+        let Some(Entry::Status { discarded, .. }) = write.entries.last_mut() else { return };
+        self.chain.artifacts.retain(|id, digest| {
+            if digest == UNSETTLED {
+                match case.and_then(|case| case.streamed.get(id)) {
+                    Some(whole) => digest.clone_from(whole),
+                    None => discarded.push(id.clone()),
+                }
+            }
+            digest != UNSETTLED
+        });
+    }
+
     /// A sealed message may hold a secret, so its digest is keyed.
     fn request_digest(&self, received: &std::sync::Arc<Received>) -> Result<String, StoreError> {
         if received.sealed.is_none() {
@@ -156,6 +200,8 @@ impl CommitAudit<'_> {
                 "summary": plan.summary,
             });
             self.push(Kind::Plan, None, details);
+            // An earlier plan's call has not been withdrawn: its agent has asked a question.
+            self.chain.calls = 0;
         }
         for cast in case.votes.iter().skip(self.chain.votes) {
             let mut details = json::to_value(&cast.vote);

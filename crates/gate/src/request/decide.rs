@@ -2,7 +2,8 @@
 //!
 //! This reads what the ruling needs from the store. The ruling itself is `rules/ruling.rs`.
 
-use countersign_engine::gate_api::Turn;
+use countersign_engine::gate_api::store::RecordWrite;
+use countersign_engine::gate_api::{IntentLog, Turn};
 use countersign_protocol::{Artifact, Timestamp};
 use countersign_trust::Inspection;
 
@@ -26,6 +27,7 @@ pub(super) async fn decide(
     case: &mut Case,
     shown: Plan,
     exact: &Plan,
+    unwritten: Option<RecordWrite>,
 ) -> Result<Decided, Stop> {
     let unpublished = case.has_never_waited.then(|| Box::new(case.plan_artifact(&shown)));
     // A plan can be a few megabytes.
@@ -35,6 +37,9 @@ pub(super) async fn decide(
     if let Some(artifact) = &unpublished {
         let checked = Inspection::new(gate.artifacts.clone()).chunk(artifact, false, true).await;
         checked.map_err(|why| Ending::new(Reason::PlanRefused, format!("The plan {why}")))?;
+    }
+    if let Some(write) = unwritten {
+        IntentLog::new(turn).write_soon(vec![write]).await?;
     }
     if !open.is_empty() {
         return Ok(Decided::Wait { open, unpublished });

@@ -2,20 +2,23 @@
 //!
 //! The engine commits the outcome, and `commit_hook` adds the receipt to that same commit.
 
-use countersign_engine::gate_api::{Outcome, with_records};
+use countersign_backend::Output;
+use countersign_engine::gate_api::{Outcome, REPEATS_ARTIFACTS, with_records};
 use countersign_protocol::{Artifact, Message, Part, json};
 use serde_json::{Value, json};
 
 use super::context::Context;
 use super::follow::Followed;
 use super::result::{self, Checked};
+use crate::model::Ending;
 use crate::model::artifacts::{ANSWER_TYPE, NO_RESULT_TYPE, RAW_RESULT_TYPE, RESULT, TEXT_TYPE};
-use crate::model::{Ending, Ran};
 use crate::redact::Secrets;
 use crate::rules::Case;
 
 /// Bounds what a tool's error adds to a status message.
 const MAX_TEXT_CHARS: usize = 2200;
+/// The same for its result.
+const MAX_RESULT_CHARS: usize = 4000;
 
 /// The outcome of a task whose intent was committed. A result that fails its checks is withheld,
 /// and the task still completes, because the call did run.
@@ -25,7 +28,8 @@ pub(super) async fn after_call(context: Context<'_>, case: &Case, followed: Foll
         Ok(result) => match result_artifact(context, case, secrets, result).await {
             Ok(artifact) => {
                 tracing::info!("the request completed");
-                Outcome::complete(artifact)
+                let message = result_in_words(&case.outline.summary, &artifact);
+                Outcome::complete(artifact).with_message(message)
             }
             Err(why) => {
                 tracing::warn!(why, "the call ran, and its result is withheld");
@@ -54,13 +58,7 @@ pub(super) fn without_result(ending: &Ending, secrets: &Secrets) -> Outcome {
 
 /// An ending in words and in metadata. Both always say whether the call ran.
 pub(crate) fn status_message(ending: &Ending, secrets: &Secrets) -> Message {
-    let whether_it_ran = match ending.ran {
-        Ran::No => "Nothing ran.",
-        Ran::Yes => "The call was made.",
-        Ran::Unknown => {
-            "The call may have run, or may still arrive. Check the target before you ask again."
-        }
-    };
+    let whether_it_ran = ending.ran.in_words();
     // Secrets are redacted before the text is cut, or a cut could leave half of one.
     let text: String = secrets.scrub_text(&ending.text).chars().take(MAX_TEXT_CHARS).collect();
     let text = text.trim_end().trim_end_matches('.');
@@ -75,9 +73,49 @@ pub(crate) fn status_message(ending: &Ending, secrets: &Secrets) -> Message {
     }
 }
 
+/// A completed task's status message. Many frameworks show their model only that text.
+fn result_in_words(summary: &str, result: &Artifact) -> Message {
+    let data = result.data().unwrap_or(&Value::Null);
+    let blocks = data["content"].as_array().filter(|_| data.get("structuredContent").is_none());
+    let texts: Vec<_> =
+        blocks.into_iter().flatten().filter_map(|block| block["text"].as_str()).collect();
+    let said = match result.parts.first().and_then(Part::as_text) {
+        Some(text) => text.into(),
+        None if data[Output::RECONCILED_KEY] == true => {
+            "its answer was lost, and a read has shown its effect".into()
+        }
+        None if texts.is_empty() => data.get("structuredContent").unwrap_or(data).to_string(),
+        None => texts.join("\n"),
+    };
+    let said = shortened(
+        Some(said.trim()).filter(|said| !said.is_empty()).unwrap_or("empty"),
+        MAX_RESULT_CHARS,
+    );
+    let text =
+        format!("Done: {}. The call was made. Result: {said}", summary.trim_end_matches('.'));
+    Message::from(text).with_metadata(REPEATS_ARTIFACTS, true)
+}
+
+/// The start of a text that is also in the task's artifacts, saying so if there is more.
+pub(super) fn shortened(text: &str, max_chars: usize) -> String {
+    match text.char_indices().nth(max_chars) {
+        Some((end, _)) => {
+            format!("{}… (cut short; the task's artifacts have it all)", &text[..end])
+        }
+        None => text.into(),
+    }
+}
+
+/// What stands in for a result that was withheld, or that a dry run never got.
+pub(super) fn marker(reason: &str, ran: &str, detail: &str) -> Part {
+    Part::data(json!({ "reason": reason, "ran": ran, "detail": detail }))
+        .with_media_type(NO_RESULT_TYPE)
+}
+
 fn complete_with_marker(case: &Case, reason: &str, ran: &str, detail: &str) -> Outcome {
-    let marker = json!({ "reason": reason, "ran": ran, "detail": detail });
-    Outcome::complete(case.artifact(RESULT, marker, NO_RESULT_TYPE))
+    let mut artifact = case.artifact(RESULT, Value::Null, NO_RESULT_TYPE);
+    artifact.parts = vec![marker(reason, ran, detail)];
+    Outcome::complete(artifact)
         .with_message(Message::from(detail).with_metadata("ran", ran))
         .with_reason(reason)
 }

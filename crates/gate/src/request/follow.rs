@@ -31,7 +31,7 @@ pub(super) struct Followed {
 pub(super) async fn effect(
     context: Context<'_>,
     case: &Case,
-    Called { target, result, session: _kept_open }: Called,
+    Called { target, result, .. }: Called,
 ) -> Result<Followed, Stop> {
     let Context { gate, turn, skill, plan } = context;
     let log = context.intent_log();

@@ -23,7 +23,7 @@ use crate::rules::ruling::{self, Ruling};
 use crate::rules::{Approved, Case, Seats};
 
 /// The name under which the engine keeps the first intent, and then the call's result.
-pub(super) const EFFECT: &str = "call";
+pub(crate) const EFFECT: &str = "call";
 /// How often a task that waits for a target looks at it again.
 pub(super) const LOCK_POLL: Duration = Duration::from_millis(200);
 const STORE_RETRY: Duration = Duration::from_millis(200);

@@ -15,9 +15,13 @@
 //! [`handle_turn`] runs every step but the votes, which come from `approvals` while no turn runs. A
 //! request that needs no approval skips steps 4 and 5, and step 3 commits its plan.
 //!
+//! A message to a fronted agent takes the same steps, with `read_message` as the first and `relay`
+//! as the last two. If the agent asks something, the answer takes them all again in a later turn.
+//!
 //! `commit_hook` adds audit records and inbox and outbox entries to these commits, and the receipt
 //! to the last. `context` has the few types that the steps share, and `result` checks and redacts
-//! what a tool returns. `direct_read` is the short way of a read that needs no task.
+//! what a tool returns. `repeats` finds a caller's earlier request for the same thing.
+//! `direct_read` is the short way of a read that needs no task.
 
 mod call;
 mod commit_hook;
@@ -26,15 +30,18 @@ mod decide;
 pub(crate) mod direct_read;
 pub(crate) mod end;
 mod follow;
-mod intent;
+pub(crate) mod intent;
 pub(crate) mod plan;
 pub(crate) mod read;
+pub(crate) mod read_message;
+mod relay;
+mod repeats;
 pub(crate) mod result;
 pub(crate) mod vote;
 mod wait;
 
 use countersign_backend::CallError;
-use countersign_engine::gate_api::{HandlerError, Outcome, Turn, with_saved};
+use countersign_engine::gate_api::{HandlerError, IntentLog, Outcome, Turn, with_saved};
 
 use self::context::{Context, Stop};
 use self::decide::Decided;
@@ -42,7 +49,7 @@ use self::intent::Next;
 use self::plan::Planned;
 use self::read::Start;
 use crate::gate::Gate;
-use crate::model::Ending;
+use crate::model::{Ending, Ran};
 use crate::records;
 use crate::redact::Secrets;
 use crate::rules::Case;
@@ -54,7 +61,13 @@ pub(crate) async fn handle_turn(gate: &Gate, turn: &Turn) -> Result<Outcome, Han
     let mut secrets = gate.secrets.clone();
     let outcome = match take_steps(gate, turn, &mut case, &mut secrets).await {
         Ok(outcome) => outcome,
-        Err(Stop::Ends(ending)) => end::without_result(&ending, &secrets),
+        Err(Stop::Ends(mut ending)) => {
+            if ending.ran == Ran::No && case.as_ref().is_some_and(|case| case.agent_task.is_some())
+            {
+                ending.ran = Ran::Earlier;
+            }
+            end::without_result(&ending, &secrets)
+        }
         Err(Stop::Interrupted(error)) => return Err(error),
     };
     // The case is saved with every outcome, since the next turn or the receipt is made from it.
@@ -69,9 +82,14 @@ async fn take_steps(
     case: &mut Option<Case>,
     secrets: &mut Secrets,
 ) -> Result<Outcome, Stop> {
+    let agent = &IntentLog::new(turn).head().owner.agent;
     let planned = match (read::start(case.as_ref(), turn.wake())?, case) {
         (Start::Returned(vote), Some(case)) => return Ok(wait::after_return(gate, case, &vote)),
         (Start::StoredPlan, Some(case)) => plan::load(gate, case, secrets).await?,
+        (_, case) if !agent.is_empty() => {
+            let request = read_message::request(gate, turn, agent, case.as_ref()).await?;
+            plan::make(gate, turn, request, case, secrets).await?
+        }
         (_, case) => {
             read::catch_up(gate, turn.message(), turn.request_metadata()).await;
             match read::request(gate, turn.identity(), turn.message(), turn.request_metadata()) {
@@ -80,13 +98,13 @@ async fn take_steps(
             }
         }
     };
-    let Planned { case, shown, exact, is_new } = planned;
+    let Planned { case, shown, exact, is_new, unwritten } = planned;
     let skill = gate.skill_of(&exact);
 
-    let (context, called) = if case.called_at.is_some() {
+    let (context, mut called) = if case.called_at.is_some() {
         call::resume(gate, turn, &skill, case, &shown, &exact).await?
     } else {
-        let decided = decide::decide(gate, turn, case, shown, &exact).await?;
+        let decided = decide::decide(gate, turn, case, shown, &exact, unwritten).await?;
         let skill = skill.as_deref().map_err(Ending::clone)?;
         let context = Context { gate, turn, skill, plan: &exact };
         if let Decided::Wait { open, unpublished } = decided {
@@ -110,6 +128,10 @@ async fn take_steps(
         }
     };
 
+    let session = called.session.take();
     let followed = follow::effect(context, case, called).await?;
-    Ok(end::after_call(context, case, followed).await)
+    match gate.fronted.get(agent) {
+        Some(fronted) => relay::run(context, fronted, case, followed.result, session).await,
+        None => Ok(end::after_call(context, case, followed).await),
+    }
 }

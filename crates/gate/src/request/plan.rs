@@ -7,7 +7,8 @@
 use std::time::Duration;
 
 use countersign_backend::{Freshness, Tool, ToolList};
-use countersign_engine::gate_api::Turn;
+use countersign_engine::gate_api::store::RecordWrite;
+use countersign_engine::gate_api::{IntentLog, Turn};
 use countersign_protocol::{Timestamp, json};
 use countersign_trust::{Identity, digest, keyed_digest};
 use serde_json::Value;
@@ -15,6 +16,7 @@ use tokio::time::timeout;
 
 use super::context::Stop;
 use super::read::Request;
+use super::repeats;
 use crate::gate::Gate;
 use crate::model::{Claims, Ending, Payload, Plan, Reason, TargetNames};
 use crate::records::payload;
@@ -33,6 +35,8 @@ pub(super) struct Planned<'a> {
     pub exact: Plan,
     /// Whether this turn has made it.
     pub is_new: bool,
+    /// The write that lets a repeat of the request warn of it, if that has not been made yet.
+    pub unwritten: Option<RecordWrite>,
 }
 
 /// The plan that an earlier turn made. `secrets` gains its secret values.
@@ -47,7 +51,7 @@ pub(super) async fn load<'a>(
     if let Ok(skill) = gate.skill_of(&exact) {
         *secrets = skill.secrets_of(&exact, &gate.secrets);
     }
-    Ok(Planned { case, shown: payload.plan, exact, is_new: false })
+    Ok(Planned { case, shown: payload.plan, exact, is_new: false, unwritten: None })
 }
 
 /// Makes a new plan, whose case replaces `case`. A request that the policy denies gets a case too,
@@ -55,12 +59,13 @@ pub(super) async fn load<'a>(
 pub(super) async fn make<'a>(
     gate: &Gate,
     turn: &Turn,
-    Request { skill, input, claims }: Request,
+    Request { skill, input, claims, arguments }: Request,
     case: &'a mut Option<Case>,
     secrets: &mut Secrets,
 ) -> Result<Planned<'a>, Stop> {
     let skill = &*skill;
     let mut exact = before_reading(skill, turn.identity(), input);
+    exact.arguments = arguments;
     exact.task_id = turn.task_id().into();
     exact.number = case.as_ref().map_or(1, |earlier| earlier.outline.number + 1);
     let cost = skill.profile.cost;
@@ -69,14 +74,15 @@ pub(super) async fn make<'a>(
         return Err(Ending::new(Reason::BudgetExceeded, text).into());
     }
     let planner = Planner { gate, skill, requester: turn.identity(), claims };
-    let completed = planner.complete(&mut exact).await;
+    let completed = planner.complete(&IntentLog::new(turn), &mut exact).await;
     // This comes before the check for an error, since a failed read can echo a secret argument.
     *secrets = skill.secrets_of(&exact, &gate.secrets);
     let (new_case, permitted) = completed?;
-    // The votes on the task's earlier plans stay on record.
-    let votes = case.take().map(|earlier| earlier.votes).unwrap_or_default();
-    let case = case.insert(Case { votes, ..new_case });
-    Ok(Planned { case, shown: permitted?, exact, is_new: true })
+    // The votes on the task's earlier plans stay on record, and so does its agent's task.
+    let Case { votes, agent_task, .. } = case.take().unwrap_or_default();
+    let case = case.insert(Case { votes, agent_task, ..new_case });
+    let (shown, unwritten) = permitted?;
+    Ok(Planned { case, shown, exact, is_new: true, unwritten })
 }
 
 /// As much of a plan as is known without reading anything.
@@ -113,9 +119,9 @@ pub(crate) struct Planner<'a> {
     pub claims: Claims,
 }
 
-/// A request's case; and its plan as its requester sees it if the policy permits it, or else its
-/// denial.
-type Completed = (Case, Result<Plan, Ending>);
+/// A request's case; and [`Planned::shown`] and [`Planned::unwritten`] if the policy permits it, or
+/// else its denial.
+type Completed = (Case, Result<(Plan, Option<RecordWrite>), Ending>);
 
 /// How far the reading of facts had got when a request was denied.
 #[derive(Clone, Copy, PartialEq)]
@@ -127,7 +133,7 @@ enum Reading {
 
 impl Planner<'_> {
     /// Fills in the rest of a plan from [`before_reading`].
-    async fn complete(self, plan: &mut Plan) -> Result<Completed, Stop> {
+    async fn complete(self, log: &IntentLog<'_>, plan: &mut Plan) -> Result<Completed, Stop> {
         let Self { gate, skill, .. } = self;
         let rules = gate.rules();
         let policy = rules.policy.as_deref();
@@ -172,9 +178,13 @@ impl Planner<'_> {
         pin_tool_schema(skill, plan).await;
         self.set_times(plan);
         plan.warnings.extend(target.warnings(plan.created_at));
+        let will_wait = |plan: &Plan| {
+            self.question(plan, &names).ask(policy).seats.is_ok_and(|seats| !seats.is_empty())
+        };
+        let unwritten = repeats::check(gate, log, skill, plan, will_wait).await?;
         let (case, shown) = self.open_case(plan);
         let case = Case { changes_seen: target.changes(), target_names: names, ..case };
-        Ok((case, Ok(shown)))
+        Ok((case, Ok((shown, unwritten))))
     }
 
     fn question<'a>(&'a self, plan: &'a Plan, names: &'a Option<TargetNames>) -> Question<'a> {

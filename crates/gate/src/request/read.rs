@@ -6,7 +6,7 @@ use countersign_engine::gate_api::Wake;
 use countersign_protocol::{Message, Metadata, json, media};
 use countersign_trust::Identity;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::gate::Gate;
 use crate::model::{Claims, Decision, Ending, Reason, Vote};
@@ -15,7 +15,7 @@ use crate::rules::prospect::{Prospect, prospect};
 use crate::skill::Skill;
 
 /// A plan holds its input twice, and its task holds it again; all must fit one response.
-const MAX_INPUT_BYTES: usize = 1 << 20;
+pub(super) const MAX_INPUT_BYTES: usize = 1 << 20;
 const MAX_CLAIMS_BYTES: usize = 64 << 10;
 /// What is said of a malformed request can quote it, and is kept in the task's head.
 const MAX_PROBLEM_BYTES: usize = 2000;
@@ -24,7 +24,7 @@ const MAX_VALUES_IN_TEXT: usize = 100_000;
 
 /// What a turn has to work on.
 pub(super) enum Start {
-    /// Its message: a first request, or a corrected one.
+    /// Its message: a first request, a corrected one, or the answer to a fronted agent's question.
     Request,
     /// A plan that an earlier turn made.
     StoredPlan,
@@ -41,6 +41,12 @@ pub(super) fn start(case: Option<&Case>, wake: &Wake) -> Result<Start, Ending> {
             _ => Ok(Start::Request),
         };
     };
+    if case.awaits_answer() {
+        return match wake {
+            Wake::Expired => expired("No answer to the agent's question came in time"),
+            _ => Ok(Start::Request),
+        };
+    }
     // A plan that has expired or been denied is loaded too. Its ruling, in `decide`, ends the task.
     let Some(returned) = case.first_vote_with(Decision::Return) else {
         return Ok(Start::StoredPlan);
@@ -57,6 +63,8 @@ pub(crate) struct Request {
     pub skill: Arc<Skill>,
     pub input: Value,
     pub claims: Claims,
+    /// The call's arguments, for a fronted agent. Any other skill's action makes them of the input.
+    pub arguments: Map<String, Value>,
 }
 
 /// Has the gate catch up with the tool that a message asks for, if it is an exposed backend's.
@@ -152,19 +160,23 @@ impl Parsed {
                 "`reason` and `evidence` are larger than the limit of {MAX_CLAIMS_BYTES} bytes"
             ));
         }
-        // A digest rounds such numbers, so one approval could stand for two different calls.
-        let mut inexact = false;
-        json::for_each_number(&mut input, &mut |number| {
-            inexact |= number.as_f64().is_none_or(|n| n.abs() > json::MAX_SAFE_INTEGER as f64);
-        });
-        if inexact {
+        if has_inexact_number(&mut input) {
             let problem = "`input` has a number beyond 2^53 - 1, \
                  which a plan cannot name exactly; send it as a string";
             return Err(problem.into());
         }
         skill.validate(&input)?;
-        Ok(Request { skill, input, claims })
+        Ok(Request { skill, input, claims, arguments: Map::new() })
     }
+}
+
+/// A digest rounds such numbers, so one approval could stand for two different calls.
+pub(super) fn has_inexact_number(value: &mut Value) -> bool {
+    let mut inexact = false;
+    json::for_each_number(value, &mut |number| {
+        inexact |= number.as_f64().is_none_or(|n| n.abs() > json::MAX_SAFE_INTEGER as f64);
+    });
+    inexact
 }
 
 /// The skills whose scope the sender has. Of an exposed backend's, only those that it may be shown.

@@ -23,7 +23,7 @@ pub(super) struct Checked {
 
 /// What the requester is told of a result that fails a check.
 pub(super) fn withheld(why: &str) -> String {
-    format!("The call was made, and the tool answered. Its result is withheld, because it {why}.")
+    format!("The call was made, and was answered. Its result is withheld, because it {why}.")
 }
 
 /// Checks a result's content blocks and schema, then masks and redacts it. The error completes the

@@ -1,5 +1,8 @@
 //! What has been decided about one request so far.
 
+use std::collections::BTreeMap;
+
+use countersign_backend::agent::Question;
 use countersign_protocol::{Artifact, Part, Timestamp, json};
 use countersign_trust::Identity;
 use serde::{Deserialize, Serialize};
@@ -51,6 +54,21 @@ pub(crate) struct Case {
     pub called_at: Option<Timestamp>,
     /// How many intents have been committed: one, and one more for each retry.
     pub calls: u32,
+    /// Set once a fronted agent has made a task of one of this task's messages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_task: Option<AgentTask>,
+    /// By id, the digest of each whole artifact that this plan's call published in chunks.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub streamed: BTreeMap<String, String>,
+}
+
+/// A fronted agent's own task. No caller is shown its id.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AgentTask {
+    pub id: String,
+    /// Its latest question, with the number of the plan whose message brought that on. Unset once
+    /// it is no longer followed.
+    pub question: Option<(Question, u32)>,
 }
 
 /// The grounds of a case's last ruling: what the policy said. They are kept for its receipt and
@@ -104,6 +122,18 @@ impl Case {
         if let Some(stored) = &mut self.unstored {
             stored.plan = None;
         }
+    }
+
+    /// Whether the task waits for its caller to answer a fronted agent's question.
+    pub fn awaits_answer(&self) -> bool {
+        let question = self.agent_task.as_ref().and_then(|task| task.question.as_ref());
+        question.is_some_and(|(_, after_plan)| *after_plan == self.outline.number)
+    }
+
+    /// The id of a fronted agent's task, if that has asked something and been sent no answer.
+    pub fn unanswered_task(&self) -> Option<&str> {
+        let task = self.agent_task.as_ref().filter(|task| task.question.is_some())?;
+        (self.awaits_answer() || self.called_at.is_none()).then_some(&task.id)
     }
 
     /// The votes on the present plan.

@@ -31,7 +31,7 @@ mod seats;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::case::{CachedSeats, Case, Grounds};
+pub(crate) use self::case::{AgentTask, CachedSeats, Case, Grounds};
 pub use self::guards::Hold;
 pub(crate) use self::profile::{SkillProfile, SkillProfiles};
 pub use self::profile::{is_known, scope_of, stands_for, wildcard_of};

@@ -142,7 +142,7 @@ impl Skill {
         }
     }
 
-    fn new(
+    pub(super) fn new(
         id: &str,
         settings: &SkillSettings,
         action: Box<dyn Action>,

@@ -79,7 +79,7 @@ fn configuration(configuration: &mut Object) {
     each(configuration, "pushNotificationConfig", push_config);
 }
 
-fn push_config(config: &mut Object) {
+pub(super) fn push_config(config: &mut Object) {
     config.retain(|key, _| key != "tenant" && key != "taskId");
     each(config, "authentication", |authentication| {
         let scheme = authentication.remove("scheme");

@@ -1,4 +1,4 @@
-//! A2A 0.3 on JSON-RPC, as rewrites of JSON to and from 1.0.
+//! A2A 0.3 on JSON-RPC and HTTP+JSON, as rewrites of JSON to and from 1.0.
 //!
 //! A rewrite leaves alone whatever does not have the shape that it expects, so that the 1.0
 //! reader reports it.
@@ -6,6 +6,7 @@
 pub mod card;
 mod down;
 mod methods;
+pub mod rest;
 mod rewrite;
 mod up;
 

@@ -72,7 +72,7 @@ fn configuration(configuration: &mut Object) {
     rename(configuration, "pushNotificationConfig", "taskPushNotificationConfig");
 }
 
-fn push_config(config: &mut Object) {
+pub(super) fn push_config(config: &mut Object) {
     each(config, "authentication", |authentication| {
         let scheme = authentication.get("schemes").and_then(|schemes| schemes.get(0)).cloned();
         authentication.extend(scheme.map(|scheme| ("scheme".into(), scheme)));

@@ -41,6 +41,7 @@ pub(super) fn require_current_version(
 }
 
 fn unsupported_version() -> Error {
-    let problem = "this agent speaks A2A 1.0, and 0.3 on JSON-RPC only; send `A2A-Version: 1.0`";
+    let problem = "this route does not speak that version of A2A; send `A2A-Version: 1.0`, or see \
+        the card for where 0.3 is served";
     Error::new(ErrorKind::VersionNotSupported, problem)
 }

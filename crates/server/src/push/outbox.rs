@@ -14,6 +14,7 @@ use super::retry::next_retry_at;
 use super::signed::signed_post;
 use super::stored_config::StoredConfig;
 use crate::keys::Keys;
+use crate::waiting;
 
 /// Limits how many sockets push delivery holds open.
 const MAX_CONCURRENT_DELIVERIES: usize = 512;
@@ -77,7 +78,7 @@ impl Outbox {
         {
             let stored = StoredConfig::open(&webhook, &self.master_key)?;
             let seq = webhook.cursor + 1;
-            let delivered = match self.body(&head, seq, stored.version).await? {
+            let delivered = match self.body(&head, seq, &stored).await? {
                 Some(body) => self.post(&stored, &head, seq, body).await,
                 None => Ok(()),
             };
@@ -108,19 +109,25 @@ impl Outbox {
 
     /// The notification for log entry `seq`, or `None` if there is nothing to send. A 0.3 webhook
     /// gets the whole task at each status change, and nothing for artifact chunks.
-    async fn body(&self, head: &Head, seq: u64, version: Version) -> Result<Option<String>, Error> {
-        let snapshot = async || self.engine.task(head, seq).await.map(StreamResponse::Task);
-        let entry = self.engine.store().log(&head.id, seq - 1, seq, usize::MAX).await?.pop();
-        Ok(match (entry, version) {
-            (Some(Entry::Status { .. }), Version::V0_3) => {
-                Some(v03::write_event(&snapshot().await?, false).to_string())
+    async fn body(
+        &self,
+        head: &Head,
+        seq: u64,
+        stored: &StoredConfig,
+    ) -> Result<Option<String>, Error> {
+        let is_legacy = stored.version == Version::V0_3;
+        let event = match self.engine.store().log(&head.id, seq - 1, seq, usize::MAX).await?.pop() {
+            Some(Entry::Status { .. }) if is_legacy || seq == 1 => {
+                StreamResponse::Task(self.engine.task(head, seq).await?)
             }
-            (None, _) | (_, Version::V0_3) => None,
-            _ if seq == 1 => Some(json::to_string(&snapshot().await?)),
-            (Some(entry), _) => {
-                Some(json::to_string(&entry.into_event(&head.id, &head.context_id)))
-            }
-        })
+            Some(entry) if !is_legacy => entry.into_event(&head.id, &head.context_id),
+            _ => return Ok(None),
+        };
+        let event = if stored.hides_waits { waiting::hide_in_event(event) } else { event };
+        Ok(Some(match is_legacy {
+            true => v03::write_event(&event, false).to_string(),
+            false => json::to_string(&event),
+        }))
     }
 
     async fn post(

@@ -15,6 +15,9 @@ pub(crate) struct StoredConfig {
     pub config: TaskPushNotificationConfig,
     /// The version of A2A that it was registered with, which decides the form of its notifications.
     pub version: Version,
+    /// Whether its caller is shown a task in auth-required as working.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hides_waits: bool,
 }
 
 /// Binds the ciphertext to one config of one task.

@@ -1,7 +1,7 @@
 //! The context of one request.
 
-use countersign_protocol::{TraceContext, Version, header};
-use countersign_trust::Caller;
+use countersign_protocol::{TaskState, TraceContext, Version, header};
+use countersign_trust::{Caller, sees_waits_as_working};
 use http::HeaderMap;
 
 use super::state::Service;
@@ -12,6 +12,8 @@ pub(crate) struct Context {
     pub version: Version,
     /// The extensions that the caller asked for and the agent knows.
     pub extensions: Vec<String>,
+    /// Whether the caller is shown a task in auth-required as working.
+    pub hides_waits: bool,
     pub(super) trace: Option<TraceContext>,
     pub(super) last_event_id: Option<u64>,
 }
@@ -29,6 +31,8 @@ impl Service {
             .collect();
         let known = self.cards.full.capabilities.extensions.iter().map(|extension| &extension.uri);
         Context {
+            hides_waits: sees_waits_as_working(&caller)
+                && text(header::WAITING_STATE) != Some(TaskState::AuthRequired.name()),
             caller,
             version,
             extensions: known.filter(|uri| asked.contains(&uri.as_str())).cloned().collect(),

@@ -8,6 +8,7 @@ use super::context::Context;
 use super::ids::check_id;
 use super::state::Service;
 use super::stream::Events;
+use crate::waiting;
 
 pub(crate) enum CallOutput {
     Reply(Box<Reply>),
@@ -27,12 +28,17 @@ impl Service {
                 self.engine.audit_refusal(&context.caller, &error).await?;
                 Err(error)
             }
+            Ok(CallOutput::Reply(mut reply)) if context.hides_waits => {
+                waiting::hide_in_reply(&mut reply);
+                Ok(CallOutput::Reply(reply))
+            }
             result => result,
         }
     }
 
     async fn dispatch(&self, context: &Context, mut call: Call) -> Result<CallOutput, Error> {
-        let owner = owner(&context.caller, call.tenant_mut())?;
+        let agent = self.mount.as_ref().map(|mount| mount.name.clone()).unwrap_or_default();
+        let owner = owner(&context.caller, call.tenant_mut(), agent)?;
         if call.operation() != Operation::GetExtendedCard {
             self.require_extensions(context)?;
         }
@@ -51,7 +57,7 @@ impl Service {
             }
             Call::GetTask(request) => Reply::Task(Box::pin(self.get_task(&owner, request)).await?),
             Call::ListTasks(request) => {
-                Reply::Tasks(Box::pin(self.list_tasks(owner, request)).await?)
+                Reply::Tasks(Box::pin(self.list_tasks(context, owner, request)).await?)
             }
             Call::Cancel(request) => Reply::Task(Box::pin(self.cancel(&owner, &request.id)).await?),
             Call::CreatePushConfig(config) => Reply::PushConfig(
@@ -91,7 +97,7 @@ impl Service {
 
 /// Whose tasks a call acts on. An authenticated caller may name only its own tenant. With no
 /// authentication, a tenant is only a namespace, and a caller may name any.
-fn owner(caller: &Caller, tenant: &str) -> Result<Owner, Error> {
+fn owner(caller: &Caller, tenant: &str, agent: String) -> Result<Owner, Error> {
     check_id("tenant", tenant)?;
     let tenant = match tenant {
         _ if caller.name().is_empty() => tenant,
@@ -104,5 +110,5 @@ fn owner(caller: &Caller, tenant: &str) -> Result<Owner, Error> {
             ));
         }
     };
-    Ok(Owner { tenant: tenant.into(), name: caller.name().into() })
+    Ok(Owner { tenant: tenant.into(), name: caller.name().into(), agent })
 }

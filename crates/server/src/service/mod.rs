@@ -14,5 +14,6 @@ mod tasks;
 pub(crate) use self::context::Context;
 pub(crate) use self::dispatch::CallOutput;
 pub use self::skills::{RequestedSkill, check_requested_skill};
-pub(crate) use self::state::Service;
+pub use self::state::PassCancelOn;
+pub(crate) use self::state::{Mount, Service};
 pub(crate) use self::stream::{Event, Events};

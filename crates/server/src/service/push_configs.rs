@@ -27,7 +27,8 @@ impl Service {
         require_id("id", &config.id)?;
         check_webhook_url(&self.outbox.policy, &config.url)
             .map_err(|problem| Error::invalid_field("url", problem))?;
-        let sealed = StoredConfig { config: config.clone(), version: context.version }
+        let Context { version, hides_waits, .. } = *context;
+        let sealed = StoredConfig { config: config.clone(), version, hides_waits }
             .seal(&self.outbox.master_key)?;
         Ok(Command::PutWebhook {
             id: config.id.clone(),

@@ -2,8 +2,8 @@
 
 use countersign_engine::{Accepted, Owner, Received, Submission, trace};
 use countersign_protocol::{
-    Content, Error, ErrorKind, Message, Part, Role, SendMessageRequest, SendMessageResponse, Terms,
-    Timestamp, new_id,
+    Content, Error, ErrorKind, Message, Part, Role, SendMessageRequest, SendMessageResponse,
+    TaskState, Terms, Timestamp, is_up_to_caller, new_id,
 };
 use url::Url;
 
@@ -12,6 +12,7 @@ use super::ids::{check_id, require_id};
 use super::media;
 use super::state::Service;
 use super::tasks::HistoryLimit;
+use crate::waiting;
 
 impl Service {
     pub(super) async fn send(
@@ -24,8 +25,12 @@ impl Service {
             HistoryLimit::new("configuration.historyLength", request.configuration.history_length)?;
         let blocks = !request.configuration.return_immediately;
         let mut accepted = self.submit(context, owner, request).await?;
-        let task = if blocks {
-            accepted.task_when_settled(&self.engine).await?
+        let task = if blocks && context.hides_waits {
+            let mut task = accepted.task_once(&self.engine, is_up_to_caller).await?;
+            waiting::add_status_artifact(&mut task);
+            task
+        } else if blocks {
+            accepted.task_once(&self.engine, TaskState::is_settled).await?
         } else {
             accepted.task_at_start(&self.engine).await?
         };
@@ -67,7 +72,10 @@ impl Service {
             authorize(&context.caller, &request)?;
         }
         self.check_skill(&context.caller, &request)?;
-        media::check(&self.cards.full, &request)?;
+        // A mounted agent's card is another party's, and many list less than their agents take.
+        if self.mount.is_none() {
+            media::check(&self.cards.full, &request)?;
+        }
         let terms = self.terms(&request)?;
         let SendMessageRequest { message, configuration, metadata, .. } = request;
         let task_id = if message.task_id.is_empty() { new_id() } else { message.task_id.clone() };

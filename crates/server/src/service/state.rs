@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use countersign_engine::{Definition, Engine, Observation};
+use countersign_engine::{Definition, Engine, Head, Observation};
 use countersign_protocol::{Error, Limits, Version};
+use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
 
 use crate::admission::Admission;
 use crate::cards::Cards;
+use crate::interfaces::Interfaces;
 use crate::keys::Keys;
 use crate::push::Outbox;
 
@@ -23,12 +25,32 @@ pub(crate) struct Service {
     /// One permit for each stream that may be open.
     pub streams: Arc<Semaphore>,
     /// One permit for each message that may be waiting for the engine to accept it.
-    pub pending: Semaphore,
+    pub pending: Arc<Semaphore>,
     pub strict_versions: bool,
     pub combined_card: bool,
+    pub interfaces: Interfaces,
+    /// Unset for the server's own agent.
+    pub mount: Option<Mount>,
+}
+
+/// Passes a cancel on to whatever is doing a task's work, once the engine can no longer stop it.
+pub type PassCancelOn = Arc<dyn Fn(Head) -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
+
+/// What a [`MountedAgent`](crate::MountedAgent) has that the server's own agent has not.
+#[derive(Clone)]
+pub(crate) struct Mount {
+    pub name: String,
+    /// What its routes begin with.
+    pub path: String,
+    pub pass_cancel_on: PassCancelOn,
 }
 
 impl Service {
+    /// What the agent's routes begin with. Empty for the server's own agent.
+    pub fn path(&self) -> &str {
+        self.mount.as_ref().map_or("", |mount| &mount.path)
+    }
+
     pub fn count_request(&self, binding: &'static str, version: Version) {
         self.engine.observe(Observation::Request { binding, version: version.name() });
     }
@@ -40,6 +62,8 @@ impl Service {
 
 impl Drop for Service {
     fn drop(&mut self) {
-        self.engine.halt();
+        if self.mount.is_none() {
+            self.engine.halt();
+        }
     }
 }

@@ -13,6 +13,7 @@ use super::ids::require_id;
 use super::send::bare_message;
 use super::state::Service;
 use super::tasks::HistoryLimit;
+use crate::waiting;
 
 pub(crate) struct Event {
     /// The number of the last log entry that the reader has now seen.
@@ -45,7 +46,7 @@ impl Service {
         let cursor = Cursor::new(&self.engine, &accepted.head, accepted.seq);
         // The stream closes at input-required, where the sender must act next. It stays open at
         // auth-required, where someone else must.
-        Ok(events(accepted.seq, first, cursor, is_up_to_caller, permit, context.caller.expires()))
+        Ok(events(accepted.seq, first, cursor, is_up_to_caller, permit, context))
     }
 
     pub(super) async fn subscribe(
@@ -65,7 +66,7 @@ impl Service {
         let seq = context.last_event_id.map_or(head.seq, |id| id.clamp(1, head.seq));
         let first = StreamResponse::Task(self.engine.task(&head, seq).await?);
         let cursor = Cursor::new(&self.engine, &head, seq);
-        Ok(events(seq, first, cursor, TaskState::is_terminal, permit, context.caller.expires()))
+        Ok(events(seq, first, cursor, TaskState::is_terminal, permit, context))
     }
 
     fn stream_permit(&self) -> Result<OwnedSemaphorePermit, Error> {
@@ -87,12 +88,13 @@ fn events(
     mut cursor: Cursor,
     closes_at: fn(TaskState) -> bool,
     permit: OwnedSemaphorePermit,
-    expires: Option<Timestamp>,
+    context: &Context,
 ) -> Box<Events> {
+    let (expires, hides_waits) = (context.caller.expires(), context.hides_waits);
     let event = move |id, body: StreamResponse| {
         let is_last = matches!(body, StreamResponse::Message(_))
             || body.status().is_some_and(|status| closes_at(status.state));
-        Event { id, body, is_last }
+        Event { id, body: if hides_waits { waiting::hide_in_event(body) } else { body }, is_last }
     };
     let first = event(id, body);
     let mut ended = first.is_last;

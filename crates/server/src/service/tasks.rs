@@ -1,5 +1,7 @@
 //! GetTask, ListTasks and CancelTask.
 
+use std::time::Duration;
+
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use countersign_engine::store::TaskQuery;
@@ -9,12 +11,16 @@ use countersign_protocol::{
     Error, ErrorKind, GetTaskRequest, ListTasksRequest, ListTasksResponse, Task, TaskState,
     Timestamp, json,
 };
+use tokio::time::timeout;
 
+use super::context::Context;
 use super::ids::require_id;
-use super::state::Service;
+use super::state::{Mount, Service};
 
 const DEFAULT_PAGE_SIZE: i32 = 50;
 const MAX_PAGE_SIZE: i32 = 100;
+/// Under the five seconds after which httpx gives up on an answer.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(3);
 
 /// How many of a task's latest messages a caller wants.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,12 +55,33 @@ impl Service {
     pub(super) async fn cancel(&self, owner: &Owner, task_id: &str) -> Result<Task, Error> {
         require_id("id", task_id)?;
         self.engine.owned(task_id, owner).await?;
-        let head = self.engine.apply(task_id, Command::Cancel).await?;
+        let head = match (self.engine.apply(task_id, Command::Cancel).await, &self.mount) {
+            (Err(refusal), Some(mount)) if refusal.kind() == ErrorKind::TaskNotCancelable => {
+                self.pass_cancel_on(mount, task_id).await?
+            }
+            (canceled, _) => canceled?,
+        };
         self.engine.task(&head, head.seq).await
+    }
+
+    /// Passes on a cancel that the engine has refused, and gives the task's turn a moment to learn
+    /// of it. A task that is still working then is returned as it is.
+    async fn pass_cancel_on(&self, mount: &Mount, task_id: &str) -> Result<Head, Error> {
+        let head = self.engine.head(task_id).await?;
+        if !head.state().is_terminal() {
+            (mount.pass_cancel_on)(head).await?;
+            let _ = timeout(CANCEL_PATIENCE, self.engine.settled(task_id)).await;
+        }
+        // If the task has paused meanwhile, this cancels it. If it has ended, this says how.
+        match self.engine.head(task_id).await? {
+            head if head.state().is_settled() => self.engine.apply(task_id, Command::Cancel).await,
+            working => Ok(working),
+        }
     }
 
     pub(super) async fn list_tasks(
         &self,
+        context: &Context,
         owner: Owner,
         request: ListTasksRequest,
     ) -> Result<ListTasksResponse, Error> {
@@ -66,12 +93,20 @@ impl Service {
                 format!("it must be from 1 to {MAX_PAGE_SIZE}"),
             ));
         }
+        let (state, or_state) = match (request.status, context.hides_waits) {
+            (TaskState::Unspecified, _) => (None, None),
+            (TaskState::Working, true) => (Some(TaskState::Working), Some(TaskState::AuthRequired)),
+            // No task is stored as submitted, so this finds none.
+            (TaskState::AuthRequired, true) => (Some(TaskState::Submitted), None),
+            (state, _) => (Some(state), None),
+        };
         let query = TaskQuery {
             after: self.read_page_token(&owner, &request.page_token).await?,
+            owner: Some(owner.key()),
             tenant: owner.tenant,
-            owner: Some(owner.name),
             context_id: Some(request.context_id).filter(|id| !id.is_empty()),
-            state: Some(request.status).filter(|state| *state != TaskState::Unspecified),
+            state,
+            or_state,
             updated_from: request.status_timestamp_after,
             limit: page_size as usize + 1,
         };

@@ -67,10 +67,10 @@ impl TaskStore for Database {
 
     async fn list(&self, query: TaskQuery) -> Result<TaskPage, StoreError> {
         // Naming `open` lets the planner use the partial index of open tasks.
-        let in_state = if query.state.is_some_and(|state| !state.is_terminal()) {
-            " AND open AND state = ?"
-        } else {
-            " AND state = ?"
+        let in_state = match (query.state, query.or_state) {
+            (_, Some(other)) => &format!(" AND open AND state IN (?, {})", other as i64),
+            (Some(state), _) if !state.is_terminal() => " AND open AND state = ?",
+            _ => " AND state = ?",
         };
         let mut clauses = Clauses::default();
         clauses

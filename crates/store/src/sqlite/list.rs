@@ -35,13 +35,19 @@ fn count_by_state(db: &Connection, query: &TaskQuery) -> Result<Vec<(i64, i64)>,
     let (filter, values) = conditions([
         ("tenant = ?", Some(Sql::from(query.tenant.clone()))),
         ("owner = ?", query.owner.clone().map(Sql::from)),
-        ("state = ?", query.state.map(|state| Sql::from(state as i64))),
     ]);
     let sql = format!(
         "SELECT state, sum(tasks) FROM counts
          WHERE state <> {HIDDEN} AND tasks > 0{filter} GROUP BY state"
     );
-    select(db, &sql, params_from_iter(values), |row| Ok(row.try_into()?))
+    let mut counts: Vec<(i64, i64)> =
+        select(db, &sql, params_from_iter(values), |row| Ok(row.try_into()?))?;
+    counts.retain(|(state, _)| query.state.is_none() || states(query).any(|one| one == *state));
+    Ok(counts)
+}
+
+fn states(query: &TaskQuery) -> impl Iterator<Item = i64> {
+    query.state.into_iter().chain(query.or_state).map(|state| state as i64)
 }
 
 pub(super) fn page(db: &Connection, query: &TaskQuery) -> Result<TaskPage, QueryError> {
@@ -54,7 +60,7 @@ pub(super) fn page(db: &Connection, query: &TaskQuery) -> Result<TaskPage, Query
     let (index, ranges) = match (&query.owner, &query.context_id) {
         (Some(_), Some(_)) => (
             format!("tasks_by_context WHERE state <> {HIDDEN}"),
-            vec![query.state.map(|state| state as i64)],
+            if query.state.is_some() { each_state() } else { vec![None] },
         ),
         (Some(_), None) => ("tasks_by_state WHERE true".into(), each_state()),
         (None, _) => ("open_tasks WHERE open = 1".into(), each_state()),

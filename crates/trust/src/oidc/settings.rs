@@ -145,6 +145,7 @@ impl Oidc {
             scopes: scopes.map(Into::into).collect(),
             granted: Vec::new(),
             groups: strings(claim(claims, &self.groups_claim)).map(Into::into).collect(),
+            sees_waits_as_working: false,
         };
         Ok(with_settings_applied(self, identity))
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use countersign_client::{Client, ClientBuilder, ClientError, call_without_reconnect};
 use countersign_protocol::{
-    Call, ErrorKind, GetTaskRequest, Message, Part, Reply, SendMessageRequest, SendMessageResponse,
-    StreamResponse, Task, TaskState, Version, header, new_id,
+    Call, DEDUPLICATION_URI, ErrorKind, GetTaskRequest, Message, Part, Reply, SendMessageRequest,
+    SendMessageResponse, StreamResponse, Task, TaskState, Version, declares, header, new_id,
 };
 use countersign_trust::random_token;
 use futures_util::StreamExt;
@@ -62,6 +62,7 @@ impl Interface<'_> {
         add("cancel", "3.1.5", self.within(self.cancel(task)).await);
         add("errors", "5.4", self.within(self.unknown_task()).await);
         add("ended tasks", "3.1.1", self.within(self.message_to_ended(task)).await);
+        add("deduplication", "3.3.1", self.within(self.deduplication()).await);
         add("authentication", "7.4", self.within(self.authentication()).await);
         add("versions", "3.6.2", self.within(self.versions()).await);
         task.map(|task| task.id.clone())
@@ -208,6 +209,44 @@ impl Interface<'_> {
             (_, result) => {
                 refused(result, "a message to an ended task", ErrorKind::UnsupportedOperation)
             }
+        }
+    }
+
+    /// The specification lets an agent run a repeated message again, so that fails only if the card
+    /// promises otherwise.
+    async fn deduplication(&self) -> Verdict {
+        let message = self.message();
+        let send = async || self.client.send(message.clone()).await;
+        let (first, second) = (send().await?, send().await);
+        for sent in [Ok(&first), second.as_ref()] {
+            if let Ok(SendMessageResponse::Task(task)) = sent
+                && task.status.state.is_paused()
+            {
+                let _ = self.client.cancel(&task.id).await;
+            }
+        }
+        let is_promised = declares(self.client.card().card(), DEDUPLICATION_URI);
+        let is_same = match (&first, &second) {
+            (SendMessageResponse::Task(first), Ok(SendMessageResponse::Task(second))) => {
+                first.id == second.id
+            }
+            // An agent that builds its reply from the message alone would repeat it either way.
+            (SendMessageResponse::Message(_), Ok(second)) if first == *second && !is_promised => {
+                return skip(
+                    "a repeated message got an equal reply, which does not show if it ran",
+                );
+            }
+            (_, Ok(second)) => first == *second,
+            (_, Err(error)) if !is_promised && error.kind().is_some() => {
+                return warn(format!("a repeated messageId is refused: {error}"));
+            }
+            (_, Err(error)) => return fail(format!("a repeated messageId got an error: {error}")),
+        };
+        match (is_same, is_promised) {
+            (true, true) => Ok("a repeated messageId gets its first answer, as promised".into()),
+            (true, false) => Ok("a repeated messageId gets its first task, with no promise".into()),
+            (false, true) => fail("the card promises deduplication, and a repeat ran again"),
+            (false, false) => warn("a repeated messageId runs again, so a retry is not safe"),
         }
     }
 

@@ -105,7 +105,7 @@ impl Doctor {
     }
 
     async fn tools(&mut self, settings: Settings, sources: &Sources) -> Result {
-        let Settings { backends, exposed, skills, secrets, guards, policy, .. } = settings;
+        let Settings { backends, exposed, skills, agents, secrets, guards, policy, .. } = settings;
         let names: Vec<_> = backends.keys().cloned().collect();
         let scratch = tempfile::tempdir().map_err(Failure::other)?;
         let mut setup = SetupCheck::new(
@@ -154,7 +154,17 @@ impl Doctor {
                 Err(error) => self.config_error(&check, &error, sources),
             }
         }
-        if setup.has_passed(skills.len() + exposed.len()) {
+        let count = skills.len() + exposed.len() + agents.len();
+        for (name, agent) in agents {
+            let check = format!("agent {name}");
+            match setup.add_agent(&name, agent).await {
+                Ok(card) => {
+                    self.pass(&check, format!("it is available, with {} skills", card.skills.len()))
+                }
+                Err(error) => self.config_error(&check, &error, sources),
+            }
+        }
+        if setup.has_passed(count) {
             for error in
                 guards.iter().filter_map(|(name, guard)| setup.check_guard(name, guard).err())
             {

@@ -1,8 +1,9 @@
 //! `countersign init`: writes a working config, policy and tokens, in a folder that has none.
 //!
-//! `platforms`, `tools` and `import` each make the `scaffold` of one kind of gate, and this file
-//! writes it.
+//! `platforms`, `tools`, `import` and `agent` each make the `scaffold` of one kind of gate, and
+//! this file writes it.
 
+mod agent;
 mod import;
 mod platforms;
 mod scaffold;
@@ -13,6 +14,7 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use countersign_protocol::CARD_PATH;
 use countersign_trust::random_token;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -49,6 +51,8 @@ enum Kind {
     /// Every MCP server in the server list of Claude, Cursor or VS Code, each served whole. This
     /// also writes a new list beside that one
     Import(import::Import),
+    /// An A2A agent, in front of which the gate will stand. This sends it no message
+    Agent(agent::Agent),
 }
 
 #[derive(Serialize)]
@@ -76,6 +80,7 @@ pub async fn run(args: Args, format: Format) -> Result {
         Kind::Bex(bex) => bex.scaffold(&destination)?,
         Kind::Mcp(server) => server.scaffold(&folder).await?,
         Kind::Import(import) => import.scaffold(&destination, &folder).await?,
+        Kind::Agent(agent) => agent.scaffold(&folder).await?,
     };
     let head = format!(
         include_str!("gate.toml"),
@@ -113,26 +118,28 @@ pub async fn run(args: Args, format: Format) -> Result {
 
     let as_identity =
         |name| format!("A2ACLI_BEARER=$(cat {}) countersign", shell_word(destination.token(name)));
+    let (address, request) = match &scaffold.agent {
+        Some(name) => (format!("{}/agents/{name}", destination.listen), "--text Hello".into()),
+        None => {
+            let data = shell_word(scaffold.example.to_string());
+            (destination.listen.to_string(), format!("--data {data}"))
+        }
+    };
     let mut own = vec![
         format!("countersign serve -c {} &", shell_word(destination.config)),
-        format!(
-            "{} send -a {} --data {}",
-            as_identity("assistant"),
-            shell_word(destination.listen.to_string()),
-            shell_word(scaffold.example.to_string())
-        ),
+        format!("{} send -a {} {request}", as_identity("assistant"), shell_word(address)),
         format!(
             "{} approvals approve -a {} TASK_ID",
             as_identity("oncall"),
             shell_word(destination.listen.to_string())
         ),
     ];
-    if scaffold.example.is_null() {
+    if scaffold.example.is_null() && scaffold.agent.is_none() {
         own.truncate(1);
     }
-    let chat_client = match client_file {
-        Some(_) => Value::Null,
-        None => json!({ "mcpServers": { "countersign": destination.relay(None)? } }),
+    let chat_client = match client_file.is_some() || scaffold.agent.is_some() {
+        true => Value::Null,
+        false => json!({ "mcpServers": { "countersign": destination.relay(None)? } }),
     };
     let summary = Summary {
         files: files.into_iter().map(|(path, _)| path).collect(),
@@ -144,15 +151,19 @@ pub async fn run(args: Args, format: Format) -> Result {
         let files: Vec<_> = summary.files.iter().map(|path| path.display().to_string()).collect();
         fields.block("Wrote", &files.join("\n"));
         fields.block("Next", &summary.commands.join("\n"));
-        match &client_file {
-            Some(new) => fields.field(
+        match (&client_file, &scaffold.agent) {
+            (_, Some(name)) => fields.field(
+                "The agent's card for its callers",
+                format!("http://{}/agents/{name}{CARD_PATH}", destination.listen),
+            ),
+            (Some(new), _) => fields.field(
                 "For the chat client",
                 format!(
                     "use {} in place of its old file, which still has the secrets",
                     new.display()
                 ),
             ),
-            None => fields.json("For a chat client's MCP settings", &summary.chat_client),
+            _ => fields.json("For a chat client's MCP settings", &summary.chat_client),
         };
         fields.field(
             "The console",

@@ -33,6 +33,8 @@ pub struct Scaffold {
     pub after: Vec<String>,
     /// A first request to try. Null if there is none.
     pub example: Value,
+    /// The name of the agent that the gate fronts, if that is all it does.
+    pub agent: Option<String>,
 }
 
 /// Where the files go, as the user named it.

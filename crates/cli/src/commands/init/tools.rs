@@ -41,8 +41,18 @@ pub struct Server {
     name: String,
 }
 
-fn to_identifier(text: &str) -> String {
+pub(super) fn to_identifier(text: &str) -> String {
     text.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect()
+}
+
+/// `NAME=VALUE` would put the secret in the config.
+pub(super) fn check_variable_names<'a>(names: impl IntoIterator<Item = &'a String>) -> Result {
+    if names.into_iter().any(|name| name.is_empty() || to_identifier(name) != *name) {
+        return Err(Failure::usage(
+            "--env and --token-env take a variable's name, and not its value",
+        ));
+    }
+    Ok(())
 }
 
 /// A check of the server that this table describes, and the folder of the check's own store.
@@ -61,17 +71,7 @@ pub(super) async fn try_server(
 
 impl Server {
     fn table(&self) -> Result<String> {
-        // `NAME=VALUE` would put the secret in the config.
-        if self
-            .env
-            .iter()
-            .chain(&self.token_env)
-            .any(|name| name.is_empty() || to_identifier(name) != *name)
-        {
-            return Err(Failure::usage(
-                "--env and --token-env take a variable's name, and not its value",
-            ));
-        }
+        check_variable_names(self.env.iter().chain(&self.token_env))?;
         let mut table = match &self.url {
             Some(url) => format!("url = {}\n", toml(&**url)),
             None => format!("command = {}\n", toml(self.command.clone())),

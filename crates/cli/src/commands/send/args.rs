@@ -8,7 +8,7 @@ use countersign_gate::settings::Span;
 use countersign_protocol::{Message, Metadata, SendMessageRequest, Terms, Timestamp};
 use futures_util::future::OptionFuture;
 
-use super::card::{check_skill, takes_terms};
+use super::card::{check_skill, deduplicates, takes_terms};
 use super::withdraw;
 use crate::failure::{Failure, Result};
 use crate::options::{Agent, ArtifactChecks, Follow, Parts};
@@ -105,6 +105,12 @@ impl Args {
                 .ok()
                 .and_then(|own| check_skill(own.card(), message).ok())
                 .ok_or(unlisted)?;
+        }
+        if self.rejoin && !deduplicates(client.card().card()) {
+            print::warn(
+                "the agent's card does not promise to recognise a repeated message, so --rejoin \
+                 may run an earlier run's request again",
+            );
         }
         if self.withdraw && !takes_terms(client.card().card()) {
             print::warn(

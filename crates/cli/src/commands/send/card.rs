@@ -3,12 +3,17 @@
 use countersign_client::ClientError;
 use countersign_gate::REQUEST_TYPE;
 use countersign_gate::settings::suggest;
-use countersign_protocol::{AgentCard, Message, Terms};
+use countersign_protocol::{AgentCard, DEDUPLICATION_URI, Message, Terms, declares};
 
 use crate::failure::{Failure, Result};
 
 pub fn takes_terms(card: &AgentCard) -> bool {
-    card.capabilities.extensions.iter().any(|extension| extension.uri == Terms::URI)
+    declares(card, Terms::URI)
+}
+
+/// Whether it is safe to send a message again. Most agents would run it a second time.
+pub fn deduplicates(card: &AgentCard) -> bool {
+    declares(card, DEDUPLICATION_URI)
 }
 
 pub fn is_gate(card: &AgentCard) -> bool {

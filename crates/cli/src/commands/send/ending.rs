@@ -15,8 +15,10 @@ pub fn missed_its_deadline(task: &Task) -> bool {
     task.status.reason() == Some(reason::DEADLINE_EXCEEDED)
 }
 
+/// Whether it was canceled or missed its deadline, before anything ran.
 pub fn was_withdrawn(task: &Task) -> bool {
-    task.status.state == TaskState::Canceled || missed_its_deadline(task)
+    (task.status.state == TaskState::Canceled || missed_its_deadline(task))
+        && stated_ran(&task.status).is_none_or(|ran| ran == "no")
 }
 
 /// Whether the task ended without running anything. A denial by an approver does not count.

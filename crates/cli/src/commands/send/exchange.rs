@@ -5,7 +5,7 @@ use countersign_protocol::{ErrorKind, SendMessageRequest, SendMessageResponse, T
 
 use super::args::Args;
 use super::card::is_gate;
-use super::ending::{duplicate_of, ended_without_running, missed_its_deadline};
+use super::ending::{duplicate_of, ended_without_running, missed_its_deadline, was_withdrawn};
 use super::outstanding::Outstanding;
 use crate::failure::{Failure, Result};
 use crate::print::{self, Format};
@@ -66,7 +66,7 @@ impl Exchange<'_> {
             let needs_new_request = |task: &Task| match found_in {
                 TaskState::Submitted => false,
                 state if state.is_terminal() => ended_without_running(task),
-                _ => missed_its_deadline(task),
+                _ => missed_its_deadline(task) && was_withdrawn(task),
             };
             if !matches!(&response, SendMessageResponse::Task(task) if needs_new_request(task)) {
                 return Ok(response);

@@ -65,6 +65,6 @@ async fn send(args: &Args, format: Format) -> Result<SendMessageResponse> {
             }
             Ok(SendMessageResponse::Task(ended))
         }
-        (Err(cause), outstanding) => Err(outstanding.explain(cause)),
+        (Err(cause), outstanding) => Err(outstanding.explain(cause, client.card().card())),
     }
 }

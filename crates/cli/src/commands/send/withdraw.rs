@@ -5,7 +5,7 @@ use std::time::Duration;
 use countersign_client::{Client, ClientError};
 use countersign_protocol::{ErrorKind, SendMessageRequest, Task, Terms, Timestamp, write_terms};
 
-use super::card::takes_terms;
+use super::card::{deduplicates, takes_terms};
 use super::ending::{duplicate_of, ended_without_running};
 use super::outstanding::Outstanding;
 use crate::failure::{Failure, Result};
@@ -58,7 +58,7 @@ pub async fn withdraw(
         Ok(Err(error)) => format!("it may still run, since {error}"),
     };
     let message = format!("{cause}; {subject} was not withdrawn: {why_not}");
-    Err(outstanding.explain(Failure::with_code("NOT_WITHDRAWN", message)))
+    Err(outstanding.explain(Failure::with_code("NOT_WITHDRAWN", message), client.card().card()))
 }
 
 async fn attempt(
@@ -66,10 +66,12 @@ async fn attempt(
     outstanding: &mut Outstanding,
     rejoins: bool,
 ) -> Result<Withdrawal, ClientError> {
+    let verified = client.card();
+    let card = verified.card();
     loop {
         let id = match outstanding {
             Outstanding::Nothing => return Ok(Withdrawal::Withdrawn),
-            Outstanding::Message(request) if takes_terms(client.card().card()) => {
+            Outstanding::Message(request) if takes_terms(card) && deduplicates(card) => {
                 match client.send(already_late(request)).await?.into_task() {
                     Some(task) => task.id,
                     None => return Ok(Withdrawal::Begun),

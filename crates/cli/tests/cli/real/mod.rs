@@ -1,6 +1,8 @@
 //! Tests against real programs. `real-parts/run` installs them and runs these.
 
+mod agents;
 mod browser;
+mod callers;
 mod campaign;
 mod chat;
 mod clamav;
@@ -40,6 +42,16 @@ fn part(path: &str) -> PathBuf {
     let path = repository(".real-parts").join(path);
     assert!(path.exists(), "{} is missing; run real-parts/run", path.display());
     path
+}
+
+/// One of our scripts in the virtual environment `python-NAME`, with all telemetry off.
+fn python(name: &str, script: &str) -> Command {
+    let mut command = Command::new(part(&format!("python-{name}/bin/python")));
+    command.args(["-B", "-W", "ignore"]).arg(repository("real-parts/python").join(script));
+    for switch in ["OTEL_SDK_DISABLED", "AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK"] {
+        command.env(switch, "true");
+    }
+    command
 }
 
 /// Starts a server, and returns it with the URL that it prints.

@@ -114,6 +114,8 @@ fn settings(tools: &Tools) -> Settings {
         backends: [("kv".into(), BackendSettings::Mcp(server))].into(),
         exposed: Default::default(),
         skills: [("kv.set".into(), toml::from_str(SKILL).unwrap())].into(),
+        agents: Default::default(),
+        repeats: Default::default(),
         policy: Policy::parse(&needing("2 of sre"), &names).ok(),
         expiry: Duration::from_secs(600),
         secrets: Vec::new(),

@@ -88,6 +88,10 @@ async fn lists(store: &dyn Store, model: &Model, round: usize) {
     ];
     if !state.is_terminal() {
         queries.push(TaskQuery { owner: None, state: Some(state), ..of("", "") });
+        let or_state = Some(TaskState::AuthRequired);
+        let either = TaskQuery { state: Some(state), or_state, ..of("", "ann") };
+        queries.push(TaskQuery { context_id: Some(CONTEXT.into()), ..either.clone() });
+        queries.push(either);
     }
     for mut query in queries {
         // Latest first. Of tasks with equal times, the one created last comes first.
@@ -110,7 +114,9 @@ fn is_listed(head: &Head, query: &TaskQuery) -> bool {
         && head.owner.tenant == query.tenant
         && query.owner.as_ref().is_none_or(|owner| *owner == head.owner.name)
         && query.context_id.as_ref().is_none_or(|context| *context == head.context_id)
-        && query.state.is_none_or(|state| state == head.state())
+        && query
+            .state
+            .is_none_or(|state| state == head.state() || query.or_state == Some(head.state()))
         && query.updated_from.is_none_or(|from| from <= head.updated())
 }
 

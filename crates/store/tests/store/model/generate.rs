@@ -271,7 +271,7 @@ impl Commit {
             None => Head {
                 id: id.into(),
                 context_id: if self.task.is_multiple_of(2) { CONTEXT } else { id }.into(),
-                owner: Owner { tenant: tenant.into(), name: name.into() },
+                owner: Owner { tenant: tenant.into(), name: name.into(), ..Owner::default() },
                 hidden: self.is_hidden && state.is_terminal(),
                 ..Head::default()
             },
