@@ -6,14 +6,14 @@
 //!   result or outcome.
 //! - [`CommitHook`] adds audit records and a receipt to every commit of a task, whoever causes it.
 //! - [`Tasks`] changes a task from outside its turn, as a vote does, and runs background jobs.
-//! - [`bare_reply`], [`canceled`] and [`forgetting_effects`] end a turn as another agent's ended.
+//! - [`publish`], [`bare_reply`], [`canceled`] and [`forgetting_effects`] mirror another's task.
 //! - [`store`] reads and writes records and the audit trail.
 //!
 //! None of this is part of the public library, so it can change in any release.
 
 use std::sync::Arc;
 
-use countersign_protocol::{Error, Timestamp};
+use countersign_protocol::{Artifact, Error, Timestamp};
 use serde_json::Value;
 
 pub use crate::agent::Agent;
@@ -35,6 +35,17 @@ pub use crate::{reason, store, task_span, trace};
 /// The agent, with `hook` called on each commit of its tasks.
 pub fn with_commit_hook(agent: Agent, hook: Arc<dyn CommitHook>) -> Agent {
     Definition::from(agent).with_commit_hook(hook)
+}
+
+/// Publishes a chunk with just these flags, as another agent has sent it. The first chunk of an
+/// artifact in an attempt still starts it anew.
+pub async fn publish(
+    turn: &Turn,
+    chunk: Artifact,
+    append: bool,
+    last: bool,
+) -> Result<(), TurnError> {
+    turn.publish(chunk, append, last).await
 }
 
 /// An agent's tasks, for code that runs outside any turn. Clones are cheap.

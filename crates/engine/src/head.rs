@@ -86,6 +86,9 @@ pub struct Run {
 pub struct Head {
     pub id: String,
     pub context_id: String,
+    /// Whether the caller named the context, which is otherwise new.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_callers_context: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub owner: Owner,
     /// Counts commits. Every write is conditional on it.

@@ -234,7 +234,12 @@ impl Turn {
         self.publish(chunk.into(), true, true).await
     }
 
-    async fn publish(&self, artifact: Artifact, append: bool, last: bool) -> Result<(), TurnError> {
+    pub(crate) async fn publish(
+        &self,
+        artifact: Artifact,
+        append: bool,
+        last: bool,
+    ) -> Result<(), TurnError> {
         let mut inspection = self.0.inspection.lock().await;
         inspection.chunk(&artifact, append, last).await.map_err(refused)?;
         self.queue(QueuedCommand::new(TurnCommand::Chunk { artifact, append, last })).await

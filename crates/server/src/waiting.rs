@@ -4,7 +4,7 @@
 //! what everyone else is shown, stay in auth-required.
 
 use countersign_protocol::{
-    Artifact, Part, Reply, SendMessageResponse, StreamResponse, Task, TaskState, TaskStatus,
+    Artifact, Reply, SendMessageResponse, StreamResponse, Task, TaskState, TaskStatus,
 };
 
 fn show_as_working(status: &mut TaskStatus) {
@@ -34,14 +34,16 @@ pub(crate) fn hide_in_reply(reply: &mut Reply) {
     }
 }
 
-/// Repeats an ended task's status text as an artifact, if its own artifacts have no text.
+/// Repeats a task's status message as an artifact, unless its own artifacts' text says it all.
 ///
-/// This is for the answer to a blocking send. Of a task that has artifacts, Google's ADK shows its
-/// model their text and nothing else, so a denial would reach it as an empty answer.
+/// This is for the answer to a blocking send. Of a task that has artifacts, Google's ADK reads
+/// those and nothing else, so it would miss a denial, a failure or a question.
 pub(crate) fn add_status_artifact(task: &mut Task) {
-    let text = task.status.text();
+    let is_plain_success =
+        task.status.state == TaskState::Completed && task.status.reason().is_none();
     let has_text = task.artifacts.iter().any(|artifact| !artifact.text().is_empty());
-    if task.status.state.is_terminal() && !text.is_empty() && !has_text {
-        task.artifacts.push(Artifact::new("status", [Part::text(text)]));
+    let is_said = task.artifacts.is_empty() || is_plain_success && has_text;
+    if let Some(message) = task.status.message.as_ref().filter(|_| !is_said) {
+        task.artifacts.push(Artifact::new("countersign-status", message.parts.clone()));
     }
 }

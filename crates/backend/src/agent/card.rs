@@ -9,7 +9,7 @@ use countersign_client::{Client, Trust};
 use countersign_protocol::{
     AgentCard, AgentInterface, Binding, CARD_PATH, Version, header, json, v03,
 };
-use countersign_trust::http::{describe, read_body};
+use countersign_trust::http::{describe, is_loopback, read_body};
 use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 use url::{Position, Url};
@@ -88,10 +88,15 @@ pub(super) fn addresses(card: Option<&AgentCard>, configured: &Url) -> Vec<Strin
     let urls = interfaces.filter_map(stated_url).chain([configured.clone()]);
     // A bare host name, such as `billing`, may be an ordinary word.
     let written = |url: Url| match url.port() {
-        Some(_) => url[Position::BeforeHost..Position::AfterPort].to_owned(),
-        None => url.origin().ascii_serialization(),
+        Some(port) if is_loopback(&url) => {
+            ["localhost", "127.0.0.1", "[::1]", url.host_str().unwrap_or_default()]
+                .map(|host| format!("{host}:{port}"))
+                .into()
+        }
+        Some(_) => vec![url[Position::BeforeHost..Position::AfterPort].to_owned()],
+        None => vec![url.origin().ascii_serialization()],
     };
-    urls.map(written).collect()
+    urls.flat_map(written).collect()
 }
 
 #[cfg(test)]

@@ -6,10 +6,10 @@
 
 use std::time::Duration;
 
-use countersign_client::{Client, ClientError};
+use countersign_client::ClientError;
 use countersign_protocol::{
-    ErrorKind, GetTaskRequest, StreamResponse, Task, TaskState, TaskStatus, Terms, Timestamp,
-    declares,
+    ErrorKind, Message, StreamResponse, Task, TaskState, TaskStatus, TaskStatusUpdateEvent,
+    Timestamp,
 };
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
@@ -26,7 +26,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// A stream that is silent for this long may have missed the task's end, as it does in some SDKs
 /// after a cancel. So the task is polled beside it.
 const QUIET: Duration = Duration::from_secs(2);
-const POLL_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const POLL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Tells one question of an agent from the next. This is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,7 +44,7 @@ impl Question {
 
     /// Whether a snapshot's status is this question still. Agents leave it in place until they next
     /// report, and some take its message out once it is answered.
-    fn is_still(&self, status: &TaskStatus) -> bool {
+    pub(super) fn is_still(&self, status: &TaskStatus) -> bool {
         status.state.is_paused()
             && status.timestamp == self.at
             && status.message.as_ref().is_none_or(|message| message.message_id == self.message_id)
@@ -57,8 +57,9 @@ pub struct Following<'a> {
     /// Unset once the stream has closed, and in a process that did not send the message.
     events: Option<Events>,
     answered: Option<Question>,
-    /// Whether only the agent's own code ends a wait for authorization, as on our library.
-    waits_by_itself: bool,
+    /// What to make of the task if the stream ends here and the task has not: a bare message's
+    /// reply, or an error's failure. The Python SDK leaves its task as it is after either.
+    if_last: Option<StreamResponse>,
     last_polled: Option<Task>,
     pause: Duration,
     has_logged_failure: bool,
@@ -76,7 +77,7 @@ impl<'a> Following<'a> {
             task_id,
             events,
             answered,
-            waits_by_itself: false,
+            if_last: None,
             last_polled: None,
             pause: Duration::ZERO,
             has_logged_failure: false,
@@ -94,8 +95,13 @@ impl<'a> Following<'a> {
             if let Ok(Some(event)) = timeout_at(silent_until, self.wait_for_event()).await {
                 return Ok(event);
             }
-            if let Some(task) = self.poll().await? {
-                return Ok(StreamResponse::Task(task));
+            match (self.poll().await?, self.if_last.take_if(|_| self.events.is_none())) {
+                (Some(task), _) if task.status.state.is_settled() => {
+                    return Ok(StreamResponse::Task(task));
+                }
+                (_, Some(last)) => return Ok(last),
+                (Some(task), None) => return Ok(StreamResponse::Task(task)),
+                (None, None) => {}
             }
             if Instant::now() >= silent_until {
                 return Err(format!("The agent has said nothing of its task for {limit}"));
@@ -111,41 +117,46 @@ impl<'a> Following<'a> {
             return None;
         };
         match timeout(QUIET, events.next()).await.ok()? {
-            Some(Ok(mut event)) if ["", &self.task_id].contains(&event.task_id()) => {
-                match &mut event {
-                    StreamResponse::Task(task) => self.read_status(&mut task.status, true),
-                    StreamResponse::StatusUpdate(update) => {
-                        self.read_status(&mut update.status, false)
-                    }
-                    _ => {}
-                }
-                return Some(event);
+            Some(Ok(event)) if ["", &self.task_id].contains(&event.task_id()) => {
+                return Some(self.read_event(event));
             }
-            Some(Err(error)) => self.agent.note(&error).await,
+            Some(Err(error)) => {
+                self.agent.note(&error).await;
+                self.if_last = was_raised(&error).then(|| status_update(TaskState::Failed, None));
+            }
             _ => {}
         }
         self.events = None;
         None
     }
 
+    /// A bare message is progress, unless the stream turns out to end with it.
+    fn read_event(&mut self, mut event: StreamResponse) -> StreamResponse {
+        self.if_last = None;
+        match &mut event {
+            StreamResponse::Task(task) => self.read_status(&mut task.status, true),
+            StreamResponse::StatusUpdate(update) => self.read_status(&mut update.status, false),
+            StreamResponse::Message(message) => {
+                let progress = status_update(TaskState::Working, Some(message.clone()));
+                self.if_last = Some(event);
+                return progress;
+            }
+            _ => {}
+        }
+        event
+    }
+
     /// The task, if it shows something new. While the stream is open, only its end counts: the
     /// stream would go on to repeat anything else.
     async fn poll(&mut self) -> Result<Option<Task>, String> {
-        let mut request = GetTaskRequest::from(&self.task_id);
-        // The 0.3 SDK for Python takes 0 for all.
-        request.history_length = Some(1);
-        let ask = async {
-            let client = self.agent.client().await?;
-            Ok::<_, ClientError>((client.get_task(request).await?, is_on_our_library(&client)))
-        };
-        let mut task = match timeout(POLL_TIMEOUT, ask).await {
-            Ok(Ok((task, is_ours))) => {
-                self.waits_by_itself = is_ours;
-                task
-            }
+        let mut task = match timeout(POLL_TIMEOUT, self.agent.task(&self.task_id)).await {
+            Ok(Ok(task)) => task,
             Ok(Err(_)) if self.events.is_some() => return Ok(None),
             Ok(Err(error)) if error.kind() == Some(ErrorKind::TaskNotFound) => {
                 return Err(LOST.into());
+            }
+            Ok(Err(error)) if error.kind() == Some(ErrorKind::TooLarge) => {
+                return Err("The agent's task is too large for the gate to read".into());
             }
             Ok(Err(error)) => {
                 let is_first = !std::mem::replace(&mut self.has_logged_failure, true);
@@ -169,17 +180,33 @@ impl<'a> Following<'a> {
     /// Corrects a status to what it means for the gate.
     ///
     /// An agent in auth-required that keeps its stream open will go on by itself. One that closes
-    /// it wants a message, as with any other question.
-    fn read_status(&self, status: &mut TaskStatus, is_snapshot: bool) {
+    /// it wants a message, as with any other question, unless it is on our library.
+    fn read_status(&mut self, status: &mut TaskStatus, is_snapshot: bool) {
+        if status.state == TaskState::Working {
+            self.answered = None;
+        }
         if is_snapshot && self.answered.as_ref().is_some_and(|question| question.is_still(status)) {
             (status.state, status.message) = (TaskState::Working, None);
         } else if status.state == TaskState::AuthRequired {
-            let goes_on = self.events.is_some() || self.waits_by_itself;
+            let goes_on = self.events.is_some() || self.agent.is_on_our_library();
             status.state = if goes_on { TaskState::Working } else { TaskState::InputRequired };
         }
     }
 }
 
-fn is_on_our_library(client: &Client) -> bool {
-    declares(client.card().card(), Terms::URI)
+fn status_update(state: TaskState, message: Option<Message>) -> StreamResponse {
+    let mut update = TaskStatusUpdateEvent::default();
+    (update.status.state, update.status.message) = (state, message);
+    StreamResponse::StatusUpdate(update)
+}
+
+/// Whether an error in a stream is the agent's own, and not one of the way to it.
+fn was_raised(error: &ClientError) -> bool {
+    use ErrorKind::*;
+    error.kind().is_some_and(|kind| {
+        !matches!(
+            kind,
+            Unauthenticated | RateLimited | Unavailable | InvalidAgentResponse | TooLarge
+        )
+    })
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use countersign_client::{Client, ClientError, with_headers};
-use countersign_protocol::{AgentCard, ErrorKind};
+use countersign_protocol::{AgentCard, ErrorKind, GetTaskRequest, Task, Terms, declares};
 use countersign_trust::http::{builder, describe};
 use http::header::CONNECTION;
 use http::{HeaderMap, HeaderValue};
@@ -72,6 +72,19 @@ impl Link {
             None => self.connect().await.map(|(_, client)| client),
         };
         client.map_err(ClientError::Unreachable)
+    }
+
+    /// One of its tasks, with next to no history.
+    pub async fn task(&self, task_id: &str) -> Result<Task, ClientError> {
+        let mut request = GetTaskRequest::from(task_id);
+        // The 0.3 SDK for Python takes 0 for all.
+        request.history_length = Some(1);
+        self.client().await?.get_task(request).await
+    }
+
+    /// If so, only its own code ends a wait for authorization, and never a message.
+    pub fn is_on_our_library(&self) -> bool {
+        self.known.lock().as_ref().is_some_and(|(card, _)| declares(card, Terms::URI))
     }
 
     /// Logs an error of the agent's. Its text can be an exception's, so no caller gets it.

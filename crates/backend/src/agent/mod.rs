@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 
-use self::follow::Events;
+use self::follow::{Events, POLL_TIMEOUT};
 pub use self::follow::{Following, Question};
 use self::link::{LOST, Link};
 use crate::http::Endpoint;
@@ -108,6 +108,12 @@ impl Agent {
         Following::new(&self.link, events, task_id, answered)
     }
 
+    /// Whether one of its tasks is known to be paused at this question still.
+    pub async fn still_asks(&self, task_id: &str, question: &Question) -> bool {
+        let task = timeout(POLL_TIMEOUT, self.link.task(task_id)).await;
+        matches!(task, Ok(Ok(task)) if question.is_still(&task.status))
+    }
+
     /// Asks it to cancel one of its tasks. An error's text is the agent's own, for the log alone.
     pub async fn cancel(&self, task_id: &str) -> Result<Task, ClientError> {
         let cancel = async { self.link.client().await?.cancel(task_id).await };
@@ -141,6 +147,9 @@ async fn send(
 }
 
 /// What a failed send says of whether the agent has acted on the message.
+///
+/// Few errors show that it has not. The Python SDK answers with a parse error, for one, when the
+/// agent's own code fails to parse something.
 fn call_error(error: &ClientError) -> CallError {
     use ErrorKind::*;
     match (error, error.kind()) {
@@ -153,12 +162,9 @@ fn call_error(error: &ClientError) -> CallError {
                 kind @ (Unauthenticated
                 | PermissionDenied
                 | RateLimited
-                | Parse
-                | InvalidRequest
                 | MethodNotFound
                 | VersionNotSupported
-                | ExtensionSupportRequired
-                | ContentTypeNotSupported),
+                | ExtensionSupportRequired),
             ),
         ) => {
             CallError::Refused(format!("The agent turned the message away with {}", kind.reason()))

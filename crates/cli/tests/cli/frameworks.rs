@@ -9,7 +9,8 @@ use countersign_protocol::{
 use futures_util::TryStreamExt;
 use serde_json::json;
 
-use crate::support::{ALLOW_ALL, Gate, Receiver, Tools, eventually, http};
+use crate::fronted::{self, puppet::Puppet};
+use crate::support::{ALLOW_ALL, Browser, Gate, Receiver, Tools, eventually, http, needing, token};
 
 #[tokio::test]
 async fn a_caller_can_see_a_wait_for_approval_as_working_everywhere() {
@@ -47,7 +48,7 @@ async fn a_caller_can_see_a_wait_for_approval_as_working_everywhere() {
     let deny = async { gate.decide(&gate.waiting_request().await, "deny").await };
     let (denied, ()) = tokio::join!(gate.send("monitor", Tools::request("b", 1)), deny);
     assert_eq!(denied.status.state, Rejected);
-    assert_eq!(denied.artifact("status").unwrap().text(), denied.status.text());
+    assert_eq!(denied.artifact("countersign-status").unwrap().text(), denied.status.text());
     assert_eq!(gate.send("assistant", Tools::request("c", 1)).await.status.state, AuthRequired);
 }
 
@@ -60,6 +61,30 @@ async fn a_result_is_also_in_the_last_status_as_a_short_text() {
     let text = task.status.text();
     let (said, result) = text.split_once(" The call was made. Result: ").unwrap();
     assert!(said.starts_with("Done: ") && result.contains("colour"), "{text}");
+}
+
+#[tokio::test]
+async fn a_result_and_an_agents_words_are_shown_to_no_approver() {
+    let (tools, puppet) = (Tools::start().await, Puppet::start().await);
+    let mut gate = fronted::configure(&puppet, &tools.config(""), &needing("sre"));
+    gate.restart().await;
+    let task = gate.ask(Tools::request("a", 1)).await;
+    assert!(gate.approve_and_wait(&task).await.status.text().contains("stored"));
+    let mut tasks = vec![task];
+    for (count, state) in
+        [(1, "COMPLETED"), (2, "REJECTED"), (3, "CANCELED"), (4, "INPUT_REQUIRED")]
+    {
+        let task = fronted::send(&gate, "monitor", "Refund it").await;
+        gate.vote("oncall", "approve", &task).await.unwrap();
+        puppet.message(count).await;
+        puppet.status(state, json!([{ "text": "stored" }]));
+        tasks.push(fronted::until(&gate, &task, |task| task.status.text() == "stored").await);
+    }
+    let browser = Browser::sign_in(&gate, &token("oncall")).await;
+    for task in tasks {
+        let (_, page) = browser.get(&gate, &format!("/requests/{}", task.id)).await;
+        assert!(page.contains(&task.id) && !page.contains("stored"), "{page}");
+    }
 }
 
 #[tokio::test]

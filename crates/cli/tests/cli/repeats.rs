@@ -21,7 +21,7 @@ fn warnings(task: &Task) -> String {
 
 #[track_caller]
 fn assert_warns(task: &Task, first: &Task, how_it_stands: &str) {
-    let expected = format!("in task {}, which {how_it_stands}", first.id);
+    let expected = format!("repeats task {}, which {how_it_stands}", first.id);
     assert!(warnings(task).contains(&expected), "{}", warnings(task));
 }
 
@@ -35,7 +35,7 @@ async fn a_second_plan_warns_of_the_first_however_that_stands() {
     gate.vote("oncall", "deny", &denied).await.unwrap();
     gate.ended(&denied).await;
     let first = gate.ask(request.clone()).await;
-    assert_warns(&first, &denied, "ended without running");
+    assert_warns(&first, &denied, "did not run");
 
     gate.restart().await;
     let second = gate.ask(request.clone()).await;

@@ -91,13 +91,12 @@ impl Engine {
         limits: &Limits,
     ) -> Result<Box<Accepted>, Error> {
         let Submission { task_id: id, owner, received, terms, trace, webhook, .. } = *submission;
-        let context_id = match &*received.message.context_id {
-            "" => new_id(),
-            given => given.into(),
-        };
+        let has_callers_context = !received.message.context_id.is_empty();
+        let context_id =
+            if has_callers_context { received.message.context_id.clone() } else { new_id() };
         let now = Timestamp::now();
         let mut write = Box::new(transition::open(
-            Head { id, context_id, owner, terms, trace, ..Head::default() },
+            Head { id, context_id, has_callers_context, owner, terms, trace, ..Head::default() },
             received,
             now,
         ));

@@ -133,10 +133,10 @@ pub(crate) trait Action: Send + Sync {
         abandoned: &[String],
     ) -> Result<(), Ending>;
 
-    /// Step 2, `plan`. What two inputs must share for the second to count as a repeat of the first.
+    /// Step 2, `plan`. What two plans must share for the second to count as a repeat of the first.
     /// `None` if this one cannot be a repeat.
-    fn essence(&self, input: &Value) -> Option<Value> {
-        Some(input.clone())
+    fn essence(&self, plan: &Plan) -> Option<Value> {
+        Some(plan.input.clone())
     }
 
     /// Step 2, `plan`, on every copy of the plan that is shown. Masks what the gate read from the

@@ -5,9 +5,9 @@
 
 use async_trait::async_trait;
 use countersign_backend::agent;
-use countersign_protocol::{Content, Message, Metadata, Part, json};
+use countersign_protocol::{Content, Message, Metadata, Part, json, media};
 use countersign_trust::digest;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::interface::{Action, Answered, AnyBackend, Offer, Reporter};
 use super::schema;
@@ -19,16 +19,20 @@ const MAX_SHOWN_FILE_BYTES: usize = 64 << 10;
 
 pub(crate) struct SendMessage(Offer);
 
-/// The plan's input. `question` is what the message answers, if it continues the agent's task.
+/// The plan's input. `question` is what the message answers, or may.
 pub(crate) fn input_of(
     message: &Message,
     request_metadata: &Metadata,
     question: Option<String>,
 ) -> Value {
-    let others: Vec<_> = message.parts.iter().filter(|part| part.as_text().is_none()).collect();
+    let (texts, others): (Vec<_>, Vec<_>) =
+        message.parts.iter().partition(|part| is_plain_text(part));
+    let text_metadata = texts.iter().map(|part| &part.metadata).filter(|given| !given.is_empty());
     let mut input = json!({
         "text": message.text(),
         "parts": others.iter().copied().map(describe).collect::<Vec<_>>(),
+        "textMetadata": text_metadata.collect::<Vec<_>>(),
+        "extensions": message.extensions,
         "metadata": message.metadata,
         "requestMetadata": request_metadata,
         "conversation": message.context_id,
@@ -46,6 +50,13 @@ pub(crate) fn input_of(
     input
 }
 
+/// Text with a file's name or type is a file to its agent, so a policy must see it as one too.
+fn is_plain_text(part: &Part) -> bool {
+    part.as_text().is_some()
+        && part.filename.is_empty()
+        && media::essence(part.media_type_or_default()).eq_ignore_ascii_case("text/plain")
+}
+
 fn describe(part: &Part) -> Value {
     let mut described = match &part.content {
         Content::Raw(bytes) => {
@@ -57,6 +68,7 @@ fn describe(part: &Part) -> Value {
             }
             file
         }
+        Content::Text(text) => json!({ "text": text }),
         Content::Url(url) => json!({ "url": url }),
         _ => json!({ "data": part.as_data() }),
     };
@@ -83,17 +95,20 @@ pub(crate) fn hide_large_files(message: &mut Value) {
 impl Default for SendMessage {
     fn default() -> Self {
         let text = json!({ "type": "string" });
+        let [list, object] = ["array", "object"].map(|kind| json!({ "type": kind }));
         let mut input_schema = schema::closed(json!({
             "text": text,
-            "parts": { "type": "array" },
-            "data": {},
-            "metadata": { "type": "object" },
-            "requestMetadata": { "type": "object" },
+            "parts": list,
+            "textMetadata": list,
+            "extensions": list,
+            "metadata": object,
+            "requestMetadata": object,
             "conversation": text,
-            "question": text,
         }));
-        input_schema["required"] =
-            json!(["text", "parts", "metadata", "requestMetadata", "conversation"]);
+        let always = input_schema["properties"].as_object().into_iter().flat_map(Map::keys);
+        input_schema["required"] = always.map(String::as_str).collect();
+        input_schema["properties"]["data"] = json!({});
+        input_schema["properties"]["question"] = text;
         Self(Offer { input_schema, facts_schema: schema::closed(json!({})), ..Offer::default() })
     }
 }
@@ -131,8 +146,9 @@ impl Action for SendMessage {
 
     /// A framework's retry has a new conversation and new metadata. An answer is never a repeat:
     /// the same "yes" can answer many questions.
-    fn essence(&self, input: &Value) -> Option<Value> {
-        input.get("question").is_none().then(|| json!([input["text"], input["parts"]]))
+    fn essence(&self, plan: &Plan) -> Option<Value> {
+        let opens_task = plan.arguments["message"].get("taskId").is_none();
+        opens_task.then(|| json!([plan.input["text"], plan.input["parts"]]))
     }
 
     fn hide_from_approvers(&self, plan: &mut Plan) {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::service::{Approvals, as_voter, may_look_back};
 use crate::evidence::audit::{AuditRecord, records_of_task};
-use crate::model::{Claims, Payload, Plan, Vote};
+use crate::model::{Claims, Payload, Plan, Reason, Vote};
 use crate::records::inbox::InboxCursor;
 use crate::records::{self, payload};
 use crate::request::vote::waiting_case;
@@ -211,12 +211,25 @@ impl Approvals {
     ) -> Result<TaskView, Refusal> {
         Ok(TaskView {
             state: head.state(),
-            status: head.status.text(),
+            status: gates_own_words(head),
             request,
             is_abridged: false,
             timeline: records_of_task(self.gate.store(), head).await?,
         })
     }
+}
+
+/// A task's status text, unless that is a result or a fronted agent's words. Those are for the
+/// requester alone, and a view also goes to chat channels.
+fn gates_own_words(head: &Head) -> String {
+    let is_fronted = !head.owner.agent.is_empty();
+    let is_withheld = match (head.status.reason(), head.state()) {
+        (None, state) => is_fronted || state == TaskState::Completed,
+        (Some("RETURNED"), _) => false,
+        (Some(_), TaskState::Canceled | TaskState::InputRequired) => is_fronted,
+        (Some(code), _) => code == Reason::AgentRejected.code(),
+    };
+    if is_withheld { String::new() } else { head.status.text() }
 }
 
 impl RequestSummary {

@@ -41,8 +41,8 @@ pub struct Receipt {
     pub ran: String,
     pub ended_at: Timestamp,
     pub result_digest: Option<String>,
-    /// The digest of the parts of the last status message, if the task completed at a fronted
-    /// agent. That message can be all of its answer.
+    /// The digest of the parts of the last status message, if the task completed. That can be all
+    /// of its result that a model reads.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reply_digest: Option<String>,
     /// The digest of each of the task's other artifacts, by id.
@@ -108,7 +108,7 @@ impl Receipt {
             ended_at: head.updated(),
             result_digest: chain.result.clone(),
             reply_digest: reply_digest(&head.status)
-                .filter(|_| head.state() == TaskState::Completed && !head.owner.agent.is_empty()),
+                .filter(|_| head.state() == TaskState::Completed),
             artifacts: chain.artifacts.clone(),
         }
     }

@@ -11,6 +11,7 @@ pub mod guard_counts;
 pub mod inbox;
 pub mod outbox;
 pub mod payload;
+pub mod questions;
 pub mod repeats;
 pub mod target;
 pub mod tool_list;

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use countersign_engine::gate_api::Head;
-use countersign_engine::gate_api::store::{OpenStore, RecordWrite, StoreError};
+use countersign_engine::gate_api::store::{OpenStore, RecordWrite, Store, StoreError};
 use countersign_protocol::{TaskState, Timestamp};
 use countersign_trust::keyed_digest;
 use serde::{Deserialize, Serialize};
@@ -27,12 +27,17 @@ struct Asked {
     /// The number of the task's plan that asked for it.
     plan: u32,
     at: Timestamp,
+    /// Its task's context, which is read with the task.
+    #[serde(skip)]
+    context_id: String,
 }
 
 /// How an earlier request stands, with the one that matters most first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Standing {
     Open,
+    /// Open, and paused until the caller sends it another message.
+    AwaitsCaller,
     MayHaveRun,
     Ran,
     DidNotRun,
@@ -56,9 +61,12 @@ impl Repeats {
         let key = format!("gate/repeats/1/{}", keyed_digest(key, "repeats", &request));
         let (version, stored): (_, Vec<Asked>) = read_or_default(&**store, &key).await?;
         let mut earlier = Vec::new();
-        for asked in stored.into_iter().filter(|asked| asked.task != plan.task_id) {
+        for mut asked in stored.into_iter().filter(|asked| asked.task != plan.task_id) {
             if let Some(head) = store.head(&asked.task).await? {
-                earlier.extend(standing(&head, &asked)?.map(|standing| (standing, asked)));
+                asked.context_id.clone_from(&head.context_id);
+                earlier.extend(
+                    standing(&**store, &head, &asked).await?.map(|standing| (standing, asked)),
+                );
             }
         }
         earlier.sort_by_key(|(standing, asked)| (*standing, std::cmp::Reverse(asked.at)));
@@ -66,37 +74,40 @@ impl Repeats {
         Ok(Self { key, version, earlier })
     }
 
-    /// Refuses the plan if one of them is still open.
-    pub fn refuse_if_open(&self) -> Result<(), Ending> {
-        let Some((Standing::Open, Asked { task, .. })) = self.earlier.first() else {
-            return Ok(());
+    /// Refuses the plan if one of them is still open, in the context `only_in` if that is given.
+    pub fn refuse_if_open(&self, only_in: Option<&str>) -> Result<(), Ending> {
+        let mut counted = self.earlier.iter();
+        let first = counted.find(|(_, asked)| only_in.is_none_or(|only| asked.context_id == only));
+        let (task, what_next) = match first {
+            Some((Standing::Open, asked)) => {
+                (&asked.task, "is still open. Do not ask again: it may yet make the call")
+            }
+            Some((Standing::AwaitsCaller, asked)) => {
+                (&asked.task, "waits for your answer. Answer that task, or cancel it")
+            }
+            _ => return Ok(()),
         };
-        let text = format!(
-            "Task {task} has the same request from you, and is still open. \
-             Do not ask again: that task goes on, and may yet make the call"
-        );
+        let text = format!("Task {task} has the same request from you, and {what_next}");
         let ending = Ending::new(Reason::DuplicateRequest, text);
         Err(Ending { duplicate_of: Some(task.clone()), ..ending })
     }
 
-    /// What approvers should know of them.
+    /// What approvers should know of them. It is short, since it comes first on a phone's screen.
     pub fn warning(&self) -> Option<String> {
         let (standing, Asked { task, at, .. }) = self.earlier.first()?;
         let how_it_stands = match standing {
-            Standing::Open => "is still open. If both go ahead, the call is made twice",
-            Standing::MayHaveRun => "may have run. If so, this makes the call a second time",
-            Standing::Ran => "has run. This makes the call a second time",
-            Standing::DidNotRun => "ended without running",
+            Standing::Open | Standing::AwaitsCaller => "is still open. Both could run".into(),
+            Standing::MayHaveRun => format!("may have run. It was asked for at {at}"),
+            Standing::Ran => format!("has run. It was asked for at {at}"),
+            Standing::DidNotRun => "did not run".into(),
         };
-        Some(format!(
-            "This may be a retry. The same caller asked for the same at {at}, \
-             in task {task}, which {how_it_stands}."
-        ))
+        Some(format!("This repeats task {task}, which {how_it_stands}."))
     }
 
     /// The write that adds this plan to them, whoever else has added one since they were read.
     pub fn add(&self, plan: &Plan) -> RecordWrite {
-        let ours = Asked { task: plan.task_id.clone(), plan: plan.number, at: plan.created_at };
+        let (task, context_id) = (plan.task_id.clone(), String::new());
+        let ours = Asked { task, plan: plan.number, at: plan.created_at, context_id };
         let all: Vec<_> = self.earlier.iter().map(|(_, asked)| asked).chain([&ours]).collect();
         RecordWrite::put(&self.key, &all).due(plan.expires_at + MEMORY)
     }
@@ -107,17 +118,23 @@ impl Repeats {
     }
 }
 
-/// `None` if the task is open, and its request has been corrected to another.
-fn standing(head: &Head, asked: &Asked) -> Result<Option<Standing>, StoreError> {
-    if !head.state().is_terminal() {
-        let is_corrected = case::from_saved(&head.saved)?
-            .is_some_and(|case| case.outline.number > asked.plan && case.agent_task.is_none());
-        return Ok((!is_corrected).then_some(Standing::Open));
+/// `None` if the task's request has been corrected to another.
+async fn standing(
+    store: &dyn Store,
+    head: &Head,
+    asked: &Asked,
+) -> Result<Option<Standing>, StoreError> {
+    let case = case::load(store, head).await?.unwrap_or_default();
+    if case.outline.number > asked.plan && case.agent_task.is_none() {
+        return Ok(None);
     }
     let ran = head.status.message.as_ref().and_then(|message| message.metadata.get("ran"));
     Ok(Some(match (ran.and_then(Value::as_str), head.state()) {
-        (Some("no"), _) | (None, TaskState::Canceled) => Standing::DidNotRun,
+        (_, TaskState::InputRequired) => Standing::AwaitsCaller,
+        (_, state) if !state.is_terminal() => Standing::Open,
         (Some("yes"), _) | (None, TaskState::Completed) => Standing::Ran,
+        (Some("no"), _) => Standing::DidNotRun,
+        (None, _) if case.called_at.is_none() && !head.erased => Standing::DidNotRun,
         _ => Standing::MayHaveRun,
     }))
 }

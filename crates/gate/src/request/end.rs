@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::context::Context;
 use super::follow::Followed;
 use super::result::{self, Checked};
-use crate::model::Ending;
 use crate::model::artifacts::{ANSWER_TYPE, NO_RESULT_TYPE, RAW_RESULT_TYPE, RESULT, TEXT_TYPE};
+use crate::model::{Ending, Ran};
 use crate::redact::Secrets;
 use crate::rules::Case;
 
@@ -44,8 +44,14 @@ pub(super) async fn after_call(context: Context<'_>, case: &Case, followed: Foll
 /// The outcome of a dry run that would have made its call now.
 pub(super) fn in_shadow(case: &Case) -> Outcome {
     tracing::info!(digest = case.digest, "shadow mode: the call would be made now");
-    let detail = "The gate is in shadow mode. It would have made the call now; nothing ran.";
-    complete_with_marker(case, "SHADOW", "no", detail)
+    let detail = "The gate is in shadow mode. It would have made the call now";
+    match case.agent_task {
+        None => complete_with_marker(case, "SHADOW", "no", &format!("{detail}; nothing ran.")),
+        Some(_) => {
+            let detail = format!("{detail}. {}", Ran::Earlier.in_words());
+            complete_with_marker(case, "SHADOW", "yes", &detail)
+        }
+    }
 }
 
 /// The outcome of a task that is rejected or has failed, at whichever step.
@@ -96,11 +102,11 @@ fn result_in_words(summary: &str, result: &Artifact) -> Message {
     Message::from(text).with_metadata(REPEATS_ARTIFACTS, true)
 }
 
-/// The start of a text that is also in the task's artifacts, saying so if there is more.
+/// The start of a text that the task has whole elsewhere, saying so if there is more.
 pub(super) fn shortened(text: &str, max_chars: usize) -> String {
     match text.char_indices().nth(max_chars) {
         Some((end, _)) => {
-            format!("{}… (cut short; the task's artifacts have it all)", &text[..end])
+            format!("{}… (cut short; the task has all of it)", &text[..end])
         }
         None => text.into(),
     }

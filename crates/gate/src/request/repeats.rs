@@ -24,14 +24,19 @@ pub(super) async fn check(
     plan: &mut Plan,
     will_wait: impl Fn(&Plan) -> bool,
 ) -> Result<Option<RecordWrite>, Stop> {
-    let essence = skill.action.essence(&plan.input).filter(|_| !skill.profile.read_only);
+    let essence = skill.action.essence(plan).filter(|_| !skill.profile.read_only);
     let Some(essence) = essence else { return Ok(None) };
     let rejects = gate.repeats == settings::Repeats::Reject;
+    // One caller may speak for many people, who each say "hello" in a conversation of their own. A
+    // retry names the first one's conversation, or none.
+    let head = log.head();
+    let only_in =
+        (head.has_callers_context && !head.owner.agent.is_empty()).then_some(&*head.context_id);
     let must_be_exact = rejects || will_wait(plan);
     loop {
         let repeats = Repeats::read(&gate.storage, plan, &essence).await?;
         if rejects {
-            repeats.refuse_if_open()?;
+            repeats.refuse_if_open(only_in)?;
         }
         if !must_be_exact || log.write(vec![repeats.add_if_unchanged(plan)]).await? {
             plan.warnings.extend(repeats.warning());

@@ -68,14 +68,16 @@ impl Service {
     /// of it. A task that is still working then is returned as it is.
     async fn pass_cancel_on(&self, mount: &Mount, task_id: &str) -> Result<Head, Error> {
         let head = self.engine.head(task_id).await?;
-        if !head.state().is_terminal() {
-            (mount.pass_cancel_on)(head).await?;
-            let _ = timeout(CANCEL_PATIENCE, self.engine.settled(task_id)).await;
+        let mut passed = Ok(());
+        if !head.state().is_settled() {
+            passed = (mount.pass_cancel_on)(head).await;
+            let patience = if passed.is_ok() { CANCEL_PATIENCE } else { Duration::ZERO };
+            let _ = timeout(patience, self.engine.settled(task_id)).await;
         }
         // If the task has paused meanwhile, this cancels it. If it has ended, this says how.
         match self.engine.head(task_id).await? {
             head if head.state().is_settled() => self.engine.apply(task_id, Command::Cancel).await,
-            working => Ok(working),
+            working => passed.map(|()| working),
         }
     }
 

@@ -145,3 +145,29 @@ async fn an_agent_that_is_down_or_refuses_the_credential_has_run_nothing() {
     }
     assert_eq!(puppet.lock().received.len(), 0);
 }
+
+#[tokio::test]
+async fn a_task_that_is_too_large_to_read_ends_at_once_and_says_so() {
+    let (gate, puppet) = start_with("timeout = '1h'", ALLOW_ALL).await;
+    let task = start_task(&gate, "Refund it").await;
+    puppet.message(1).await;
+    puppet.chunk("answer", text(&" ".repeat(11 << 20)), false);
+    let task = ended(&gate, &task).await;
+    assert_eq!(ending(&task), UNKNOWN);
+    assert!(task.status.text().contains("too large"), "{}", task.status.text());
+}
+
+#[tokio::test]
+async fn a_question_with_no_words_and_no_time_is_new_once_the_agent_has_worked_in_between() {
+    let (gate, puppet) = start().await;
+    let task = start_task(&gate, "Refund it").await;
+    for count in [1, 2] {
+        puppet.message(count).await;
+        puppet.status("WORKING", Value::Null);
+        puppet.lock().stream = None;
+        puppet.status("INPUT_REQUIRED", Value::Null);
+        let asked = until(&gate, &task, |task| task.status.state != Working).await;
+        assert_eq!(asked.status.state, InputRequired);
+        start_task(&gate, asked.follow_up("yes")).await;
+    }
+}

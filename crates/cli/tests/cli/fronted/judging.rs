@@ -27,6 +27,7 @@ async fn the_policy_reads_a_messages_text_and_its_other_parts() {
         (vec![large.clone()], Rejected),
         (vec![small, large], Rejected),
         (vec![Part::raw("refund all")], Rejected),
+        (vec![Part::text("refund all").with_filename("run.sh")], Rejected),
         (vec!["refund everything".into()], Rejected),
     ] {
         let message = Message::new([Part::text("done")].into_iter().chain(parts));
@@ -140,6 +141,63 @@ async fn a_task_whose_answer_is_refused_or_late_never_says_that_nothing_ran() {
 }
 
 #[tokio::test]
+async fn a_message_in_a_conversation_with_an_open_question_may_answer_it_whatever_its_task() {
+    let (gate, puppet) = start_with("", POLICY).await;
+    let beside = |task: &Task| {
+        let mut message = Message::from("done");
+        message.context_id.clone_from(&task.context_id);
+        message
+    };
+    let question = ask_question(&gate, &puppet).await;
+    client(&gate, "monitor").await.cancel(&question.id).await.unwrap();
+    let waiting = send(&gate, "monitor", beside(&question)).await;
+    assert_eq!(waiting.status.state, AuthRequired);
+    assert_eq!(artifact(&waiting, "plan")["input"]["question"], "All of it?");
+    assert_eq!(send(&gate, "lead", beside(&question)).await.status.state, Completed);
+
+    let question = ask_question(&gate, &puppet).await;
+    let answer = send(&gate, "monitor", question.follow_up("done")).await;
+    gate.vote("oncall", "approve", &answer).await.unwrap();
+    ended(&gate, &answer).await;
+    assert_eq!(send(&gate, "monitor", beside(&question)).await.status.state, Completed);
+}
+
+#[tokio::test]
+async fn an_answer_that_the_agent_refuses_leaves_its_question_open() {
+    let (gate, puppet) = start().await;
+    let question = ask_question(&gate, &puppet).await;
+    for _ in 0..2 {
+        let status = send(&gate, "monitor", question.follow_up("raise")).await.status;
+        assert_eq!((status.state, status.reason()), (InputRequired, Some("INVALID_INPUT")));
+        assert_eq!(
+            status.text(),
+            "The agent did not take that answer, and still asks:\nAll of it?"
+        );
+    }
+    assert_eq!(send(&gate, "monitor", question.follow_up("done")).await.status.state, Completed);
+}
+
+#[tokio::test]
+async fn an_equal_message_in_another_conversation_gets_only_a_warning() {
+    let puppet = Puppet::start().await;
+    let mut gate = configure(&puppet, "", &needing("sre"));
+    gate.edit_config("[policy]\n", "[policy]\nrepeats = 'reject'\n");
+    gate.restart().await;
+    for (context, state, warnings) in [
+        ("ann", AuthRequired, 0),
+        ("bob", AuthRequired, 1),
+        ("ann", Rejected, 0),
+        ("", Rejected, 0),
+    ] {
+        let mut message = Message::from("Hello");
+        message.context_id = context.into();
+        let task = send(&gate, "monitor", message).await;
+        let warned = json!(task.artifacts).to_string().matches("This repeats task").count();
+        assert_eq!((task.status.state, warned), (state, warnings), "{context}");
+    }
+}
+
+#[tokio::test]
 async fn each_caller_has_conversations_and_tasks_of_its_own() {
     let (gate, puppet) = start().await;
     let in_context = |context: &str, references: &[&Task]| {
@@ -221,10 +279,14 @@ async fn guards_repeats_and_shadow_mode_apply_to_messages() {
     );
 
     gate.edit_config("max_changes = 2", "max_changes = 9");
+    gate.restart().await;
+    let question = ask_question(&gate, &puppet).await;
     gate.edit_config("[policy]\n", "[policy]\nshadow = true\n");
     gate.restart().await;
+    let answered = send(&gate, "monitor", question.follow_up("yes")).await;
+    assert_eq!(ending(&answered), (Completed, "SHADOW", "yes"));
     assert_eq!(ending(&send(&gate, "monitor", "done again").await), (Completed, "SHADOW", "no"));
-    assert_eq!(puppet.lock().received.len(), 2);
+    assert_eq!(puppet.lock().received.len(), 3);
 }
 
 #[tokio::test]

@@ -62,7 +62,7 @@ pub async fn start_task(gate: &Gate, message: impl Into<Message>) -> Task {
 }
 
 /// Waits until one of the monitor's tasks is as `wanted`.
-async fn until(gate: &Gate, task: &Task, wanted: impl Fn(&Task) -> bool) -> Task {
+pub async fn until(gate: &Gate, task: &Task, wanted: impl Fn(&Task) -> bool) -> Task {
     let client = client(gate, "monitor").await;
     let get = async || client.get_task(&task.id).await.unwrap();
     eventually("the task gets there", async || wanted(&get().await)).await;

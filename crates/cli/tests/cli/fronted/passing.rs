@@ -90,7 +90,7 @@ async fn the_agents_address_credential_and_inner_work_reach_no_caller() {
     assert!(all.contains("See http://[hidden]/x or [hidden] with [hidden]"), "{all}");
     let failed = ended(&gate, events.task().unwrap()).await;
     let raised = send(&gate, "monitor", "raise").await;
-    for task in [failed, raised] {
+    for task in [failed, raised, send(&gate, "monitor", "misparse").await] {
         assert_eq!(ending(&task), (Failed, "AGENT_FAILED", "yes"));
         all += &json!(task).to_string();
     }
@@ -98,7 +98,7 @@ async fn the_agents_address_credential_and_inner_work_reach_no_caller() {
         assert!(!all.contains(inner), "{inner} is in {all}");
     }
     let log = gate.read("log");
-    assert_eq!((log.matches(EXCEPTION).count(), log.contains(CREDENTIAL)), (2, false));
+    assert_eq!((log.matches(EXCEPTION).count(), log.contains(CREDENTIAL)), (3, false));
 }
 
 #[tokio::test]
@@ -226,4 +226,55 @@ async fn a_cancel_at_a_question_reaches_the_agent_even_after_a_restart() {
     puppet.lock().is_down = false;
     gate.restart().await;
     eventually("the agent is told", async || puppet.lock().cancels == ["inner-task-1"]).await;
+}
+
+#[tokio::test]
+async fn the_last_status_has_no_thought_and_no_secret_that_chunks_have_split() {
+    let (gate, puppet) = start().await;
+    let task = start_task(&gate, "Refund it").await;
+    puppet.message(1).await;
+    let thought = json!({ "text": "inner-thought", "metadata": { "adk_thought": true } });
+    puppet.chunk("answer", json!([thought, { "text": CREDENTIAL[..9] }]), false);
+    puppet.chunk("answer", text(&CREDENTIAL[9..]), true);
+    puppet.status("COMPLETED", Value::Null);
+    let task = ended(&gate, &task).await;
+    assert_eq!(task.status.text(), "[hidden]");
+    assert!(!json!(task).to_string().contains("inner-thought"));
+}
+
+#[tokio::test]
+async fn a_bare_message_within_a_task_is_its_reply_only_if_the_stream_ends_there() {
+    let (gate, puppet) = start().await;
+    for (count, goes_on) in [(1, true), (2, false)] {
+        let task = start_task(&gate, "Refund it").await;
+        puppet.message(count).await;
+        let message =
+            json!({ "messageId": "m", "role": "ROLE_AGENT", "parts": text("One moment") });
+        puppet.only_stream(json!({ "message": message }));
+        if goes_on {
+            puppet.status("FAILED", Value::Null);
+        }
+        puppet.lock().stream = None;
+        let status = ended(&gate, &task).await.status;
+        assert_eq!((status.state == Failed, status.text() == "One moment"), (goes_on, !goes_on));
+    }
+}
+
+#[tokio::test]
+async fn an_artifact_that_is_replaced_without_end_does_not_fill_the_store() {
+    let (gate, puppet) = start().await;
+    let mut events = client(&gate, "monitor").await.stream("Refund it").await.unwrap();
+    puppet.message(1).await;
+    let version = |number: usize| format!("{number}{}", " ".repeat(1 << 20));
+    (0..40).for_each(|number| puppet.chunk("answer", text(&version(number)), false));
+    puppet.status("COMPLETED", Value::Null);
+    let mut published = 0;
+    while let Some(event) = events.next().await.transpose().unwrap() {
+        published += usize::from(matches!(event, StreamResponse::ArtifactUpdate(_)));
+    }
+    // The plan, 15 versions, the last version and the receipt.
+    assert_eq!(published, 18);
+    let task = ended(&gate, events.task().unwrap()).await;
+    assert!(task.artifact("answer").unwrap().text() == version(39));
+    receipt(&gate, &task).await;
 }

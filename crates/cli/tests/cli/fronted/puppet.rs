@@ -66,6 +66,11 @@ impl Puppet {
         self.lock().status(state, parts);
     }
 
+    /// Streams an event that its stored task does not show.
+    pub fn only_stream(&self, event: Value) {
+        self.lock().stream.as_ref().unwrap().send(event).unwrap();
+    }
+
     pub fn chunk(&self, id: &str, parts: Value, append: bool) {
         let mut inner = self.lock();
         let artifact = json!({ "artifactId": id, "parts": parts });
@@ -85,8 +90,10 @@ impl Inner {
     fn status(&mut self, state: &str, parts: Value) {
         let mut status = json!({ "state": format!("TASK_STATE_{state}") });
         if !parts.is_null() {
-            let (id, metadata) =
-                (countersign_protocol::new_id(), json!({ "ran": "no", "step": 1 }));
+            let (id, metadata) = (
+                countersign_protocol::new_id(),
+                json!({ "ran": "no", "repeatsArtifacts": true, "step": 1 }),
+            );
             status["message"] = json!({
                 "messageId": id, "role": "ROLE_AGENT", "parts": parts, "metadata": metadata,
                 "taskId": self.task["id"], "contextId": self.task["contextId"],
@@ -121,7 +128,7 @@ async fn card(State(puppet): State<Puppet>) -> Response {
     if inner.is_down { StatusCode::BAD_GATEWAY.into_response() } else { Json(card).into_response() }
 }
 
-/// A message whose text is `reply`, `raise`, `mute` or `done` gets just that.
+/// A message whose text is `reply`, `raise`, `misparse`, `mute` or `done` gets just that.
 async fn rpc(
     State(puppet): State<Puppet>,
     headers: HeaderMap,
@@ -154,6 +161,7 @@ async fn rpc(
     inner.stream = Some(sender.clone());
     match message["parts"][0]["text"].as_str().unwrap_or_default() {
         "raise" => return error(-32603),
+        "misparse" => return error(-32700),
         _ if message["taskId"].is_string() && message["taskId"] != inner.task["id"] => {
             return error(-32001);
         }

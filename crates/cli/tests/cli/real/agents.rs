@@ -201,6 +201,41 @@ async fn an_exception_in_an_agent_fails_its_task_and_reaches_no_caller() {
 
 #[tokio::test]
 #[ignore = "needs real parts"]
+async fn a_confirmation_cannot_be_answered_around_the_policy_from_another_task() {
+    for kind in [ADK, STRANDS] {
+        let mut billing = Billing::start(kind, "").await;
+        let forbid = "forbid (principal, action, resource) when { context.input has question };";
+        billing.gate.write("policy.cedar", &format!("{ALLOW_ALL}{forbid}"));
+        billing.gate.restart().await;
+        let question = send(&billing.gate, "monitor", "ask sly").await;
+        let mut answer = billing.yes(&question);
+        answer.task_id.clear();
+        let denied = send(&billing.gate, "monitor", answer).await;
+        assert_eq!(
+            (denied.status.reason(), &*billing.gate.read("ledger")),
+            (Some("POLICY_DENIED"), "")
+        );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn what_strands_refuses_at_a_question_ends_at_once_and_leaves_the_question_open() {
+    let billing = Billing::start(STRANDS, "timeout = '1h'").await;
+    let question = send(&billing.gate, "monitor", "ask kept").await;
+    let mut aside = question.follow_up("hello");
+    aside.task_id.clear();
+    assert_eq!(
+        ending(&send(&billing.gate, "monitor", aside).await),
+        (Failed, "AGENT_FAILED", "yes")
+    );
+    let again = send(&billing.gate, "monitor", question.follow_up("yes")).await;
+    assert_eq!(again.status.state, InputRequired, "{}", again.status.text());
+    assert_refunded(&send(&billing.gate, "monitor", billing.yes(&again)).await, "kept");
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
 async fn a_task_that_a_killed_agents_database_leaves_working_ends_as_unknown() {
     let kind = ("strands", "billing_sdk.py", "database");
     let mut billing = Billing::start(kind, "timeout = '15s'").await;

@@ -104,7 +104,10 @@ async fn a_frameworks_retry_is_rejected_while_the_first_is_open_and_warns_of_it_
 
         let review = async {
             let warnings = waiting(&user, 1).await[0]["plan"]["warnings"].to_string();
-            assert!(warnings.contains(&format!("in task {first}, which has run")), "{warnings}");
+            assert!(
+                warnings.contains(&format!("repeats task {first}, which has run")),
+                "{warnings}"
+            );
             decide(&user, "deny").await;
         };
         tokio::join!(ask(&user, caller, "", &request), review);

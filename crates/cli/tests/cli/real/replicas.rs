@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use crate::bex::{Site, rollback};
 use crate::exposed::tasks::settled;
+use crate::fronted::{self, puppet::Puppet};
 use crate::support::{
     ALLOW_ALL, Browser, Chat, Gate, Guest, Mode, NO_RATE_LIMIT, Receiver, Tools, Winner, Workshop,
     assert_completed, ending, eventually, http, needing, race_both_ways, token, tool, with_timeout,
@@ -311,4 +312,33 @@ async fn an_mcp_task_for_a_new_tool_can_be_opened_approved_and_fetched_on_differ
         assert_eq!(done["result"]["content"][0]["text"], "done");
     }
     assert_eq!(shop.calls(), 1);
+}
+
+/// The agent is a stand-in.
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn another_replica_takes_over_a_fronted_agents_task_and_any_can_pass_a_cancel_on() {
+    let (database, puppet) = (Postgres::start().await.unwrap(), Puppet::start().await);
+    let mut one = fronted::configure(&puppet, &store(&database, "3s"), ALLOW_ALL);
+    one.restart().await;
+    let other = one.replica().await;
+    let has_answer = |task: &Task| task.artifact("answer").is_some();
+    for (count, is_killed) in [(1, false), (2, true)] {
+        let task = fronted::start_task(&one, "Refund it").await;
+        puppet.message(count).await;
+        puppet.chunk("answer", json!([{ "text": "a" }]), false);
+        fronted::until(&other, &task, has_answer).await;
+        if is_killed {
+            one.kill().await;
+            puppet.chunk("answer", json!([{ "text": "b" }]), true);
+            puppet.status("COMPLETED", json!(null));
+        } else {
+            fronted::client(&other, "monitor").await.cancel(&task.id).await.unwrap();
+        }
+        let task = fronted::ended(&other, &task).await;
+        let expected = if is_killed { (Completed, "ab") } else { (Canceled, "a") };
+        assert_eq!((task.status.state, &*task.artifact("answer").unwrap().text()), expected);
+        fronted::receipt(&other, &task).await;
+    }
+    assert_eq!(puppet.lock().received.len(), 2);
 }

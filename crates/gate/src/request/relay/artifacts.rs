@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use countersign_engine::gate_api::{Turn, TurnError};
+use countersign_engine::gate_api::{Turn, TurnError, publish};
 use countersign_protocol::{Artifact, StreamResponse, Task, TaskArtifactUpdateEvent, json};
 use countersign_trust::{Inspection, digest};
 
@@ -16,6 +16,10 @@ use crate::request::result::withheld;
 
 /// All of a task's artifacts must fit in one response.
 const MAX_BYTES: usize = 8 << 20;
+/// Every version of an artifact stays in the log. Past this much, only the last one is published.
+const MAX_LOGGED_BYTES: usize = 2 * MAX_BYTES;
+/// Appending compares each with all the earlier ones.
+const MAX_EXTENSIONS: usize = 32;
 /// Each artifact's id and digest are in the task's head.
 const MAX_ARTIFACTS: usize = 256;
 const MAX_ID_BYTES: usize = 256;
@@ -24,13 +28,16 @@ pub(super) struct Artifacts<'a> {
     turn: &'a Turn,
     screen: &'a Screen,
     inspection: Inspection,
-    /// Holds them as the task's readers have them.
+    /// Holds them as the task's readers have them, or will once this is finished.
     published: Task,
     /// The size of each as JSON, by id.
     sizes: BTreeMap<String, usize>,
     /// The ids of those that this attempt has published to, and of those that it has appended to.
     touched: BTreeSet<String>,
     appended: BTreeSet<String>,
+    logged_bytes: usize,
+    /// The ids of those whose latest changes are kept back by [`MAX_LOGGED_BYTES`].
+    deferred: BTreeSet<String>,
     /// Why the latest one that was withheld was.
     why_withheld: Option<String>,
 }
@@ -55,6 +62,8 @@ impl<'a> Artifacts<'a> {
             published,
             touched: BTreeSet::new(),
             appended: BTreeSet::new(),
+            logged_bytes: 0,
+            deferred: BTreeSet::new(),
             why_withheld: was_withheld.then(|| "has an artifact that failed a check".into()),
         }
     }
@@ -82,13 +91,17 @@ impl<'a> Artifacts<'a> {
         Ok(())
     }
 
-    /// Scans, as a whole, each artifact whose last chunk was never marked as such.
+    /// Scans, as a whole, each artifact whose last chunk was never marked as such, and publishes
+    /// what was kept back.
     pub async fn finish(&mut self) -> Result<(), TurnError> {
         if let Err(why) = self.inspection.finish().await {
             // The scanner does not say which of them it refuses.
             for id in self.appended.clone() {
                 self.withhold(&id, why.to_string()).await?;
             }
+        }
+        for whole in self.deferred.iter().filter_map(|id| self.find(id)) {
+            self.turn.artifact(whole.clone()).await?;
         }
         Ok(())
     }
@@ -102,7 +115,9 @@ impl<'a> Artifacts<'a> {
     pub fn text(&self) -> String {
         let all = self.published.artifacts.iter();
         let texts = all.filter(|one| self.touched.contains(&one.artifact_id)).map(Artifact::text);
-        texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
+        let text = texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n");
+        // Joining chunks can put a secret together.
+        self.screen.in_text.scrub_text(&text)
     }
 
     /// The digests that the commit hook cannot work out, since it sees one chunk at a time.
@@ -138,6 +153,8 @@ impl<'a> Artifacts<'a> {
             Ok(chunk) => chunk,
             Err(why) => return self.withhold(id, why).await,
         };
+        let earlier = self.find(id).filter(|_| append).map_or(0, |known| known.extensions.len());
+        chunk.extensions.truncate(MAX_EXTENSIONS.saturating_sub(earlier));
         // The engine begins an artifact anew in each attempt, so that gets all of it so far.
         if append && !self.touched.contains(id) {
             self.remember(chunk.clone(), true);
@@ -165,17 +182,18 @@ impl<'a> Artifacts<'a> {
     }
 
     async fn commit(&mut self, chunk: Artifact, append: bool, last: bool) -> Result<(), TurnError> {
-        let id = &chunk.artifact_id;
-        let is_first = self.touched.insert(id.clone());
+        let id = chunk.artifact_id.clone();
+        self.touched.insert(id.clone());
         if append {
             self.appended.insert(id.clone());
         }
+        self.logged_bytes += size_of(&chunk);
         self.remember(chunk.clone(), append);
-        match (append || is_first, last) {
-            (true, false) => self.turn.chunk(chunk).await,
-            (true, true) => self.turn.last_chunk(chunk).await,
-            (false, _) => self.turn.artifact(chunk).await,
+        if self.logged_bytes > MAX_LOGGED_BYTES {
+            self.deferred.insert(id);
+            return Ok(());
         }
+        publish(self.turn, chunk, append, last).await
     }
 
     fn remember(&mut self, chunk: Artifact, append: bool) {

@@ -11,9 +11,9 @@ mod screen;
 use countersign_backend::Session;
 use countersign_backend::agent::{Following, Question, Taken};
 use countersign_engine::gate_api::{
-    Outcome, REPEATS_ARTIFACTS, bare_reply, canceled, forgetting_effects,
+    Outcome, REPEATS_ARTIFACTS, bare_reply, canceled, forgetting_effects, reason, with_records,
 };
-use countersign_protocol::{Message, Role, StreamResponse, TaskState, TaskStatus, json};
+use countersign_protocol::{Message, Part, Role, StreamResponse, TaskState, TaskStatus, json};
 use countersign_trust::Inspection;
 use serde_json::Value;
 
@@ -21,8 +21,10 @@ use self::artifacts::Artifacts;
 use self::screen::Screen;
 use super::context::{Context, Stop};
 use super::end::{shortened, without_result};
+use super::read_message::{conversation_id, last_question};
 use super::result::{UNREADABLE, withheld};
 use crate::model::{Ending, Reason};
+use crate::records::questions;
 use crate::rules::{AgentTask, Case};
 use crate::skill::Fronted;
 
@@ -36,8 +38,10 @@ const MAX_REPEATED_CHARS: usize = 32_000;
 /// How the agent's part of a turn ends.
 enum Last {
     Reply(Message),
-    /// A question, or the end of its task.
+    /// A question, or any end of its task but a failure.
     Status(TaskStatus),
+    /// A failure, or why the outcome cannot be known.
+    Ending(Ending),
 }
 
 struct Relay<'a> {
@@ -57,54 +61,74 @@ pub(super) async fn run(
     result: Result<Value, Ending>,
     session: Option<Session>,
 ) -> Result<Outcome, Stop> {
-    let Context { gate, turn, .. } = context;
+    let Context { gate, turn, skill, .. } = context;
     let answered = case.agent_task.as_mut().and_then(|task| task.question.take());
+    let answered = answered.map(|(question, _)| question);
     let screen =
         Screen { in_text: fronted.secrets(&gate.secrets, None), in_files: gate.secrets.clone() };
-    let head = context.intent_log().head();
-    let published = match head.version {
-        0 => Default::default(),
-        _ => head.fold(gate.store().log(&head.id, 0, head.seq, usize::MAX).await?),
-    };
-    let inspection = Inspection::new(gate.artifacts.clone());
-    let artifacts = Artifacts::new(turn, &screen, inspection, published);
-    let mut relay =
-        Relay { context, screen: &screen, artifacts, progress: None, progress_bytes: 0 };
-
-    let last = match Taken::in_result(&result?) {
-        None => return Ok(completed_without(UNREADABLE)),
-        Some(Taken::Reply(reply)) => Ok(Last::Reply(*reply)),
-        Some(Taken::Task(id)) => {
+    let mut relay = Relay::new(context, &screen).await?;
+    let last = match result.map(|result| Taken::in_result(&result)) {
+        Err(ending) => Last::Ending(ending),
+        Ok(None) => return Ok(completed_without(UNREADABLE)),
+        Ok(Some(Taken::Reply(reply))) => Last::Reply(*reply),
+        Ok(Some(Taken::Task(id))) => {
             case.agent_task = Some(AgentTask { id: id.clone(), question: None });
-            let answered = answered.map(|(question, _)| question);
-            relay.follow(fronted.agent.follow(session.as_ref(), id, answered)).await?
+            relay.follow(fronted.agent.follow(session.as_ref(), id, answered.clone())).await?
         }
     };
     relay.artifacts.finish().await?;
     case.streamed = relay.artifacts.digests_of_appended();
-    if let (Ok(Last::Status(status)), Some(task)) = (&last, &mut case.agent_task)
-        && status.state.is_paused()
-    {
-        task.question = Some((Question::of(status), case.outline.number));
+
+    let conversation = conversation_id(gate, turn, skill.id());
+    let (question, message) = match (last, answered.zip(case.agent_task.as_ref())) {
+        (Last::Status(status), _) if status.state.is_paused() => {
+            (Question::of(&status), relay.said_or(status, "The agent needs more input.").await)
+        }
+        (Last::Ending(ending), Some((question, task)))
+            if ending.reason == Reason::AgentFailed
+                && fronted.agent.still_asks(&task.id, &question).await =>
+        {
+            (question, asked_again(last_question(gate, turn.task_id()).await?))
+        }
+        (Last::Ending(ending), _) => return Ok(without_result(&ending, &screen.in_text)),
+        (Last::Reply(reply), _) => return Ok(relay.outcome_of_reply(reply).await),
+        (Last::Status(status), answered) => {
+            let is_settled = answered.map(|_| questions::delete(&conversation, turn.task_id()));
+            return Ok(with_records(relay.outcome_of(status).await, is_settled));
+        }
+    };
+    if let Some(task) = &mut case.agent_task {
+        task.question = Some((question, case.outline.number));
     }
-    Ok(match last {
-        Ok(Last::Reply(reply)) => match relay.checked(reply).await {
-            Ok(reply) => bare_reply(reply),
-            Err(why) => completed_without(&why),
-        },
-        Ok(Last::Status(status)) => relay.outcome_of(status).await,
-        Err(why) => without_result(&Ending::unknown(why), &screen.in_text),
-    })
+    let pause = forgetting_effects(Outcome::need_input(message, ()).expires_in(gate.expiry));
+    Ok(with_records(pause, [questions::put(&conversation, turn.task_id())]))
 }
 
-impl Relay<'_> {
-    /// The inner error says why the outcome of the agent's task cannot be known.
-    async fn follow(&mut self, mut task: Following<'_>) -> Result<Result<Last, String>, Stop> {
+/// The question whose answer the agent has refused. Its reasons may be an exception's words.
+fn asked_again(question: Message) -> Message {
+    let refused = Part::text("The agent did not take that answer, and still asks:");
+    let message = Message::new([refused].into_iter().chain(question.parts));
+    message.with_metadata("reason", reason::INVALID_INPUT)
+}
+
+impl<'a> Relay<'a> {
+    async fn new(context: Context<'a>, screen: &'a Screen) -> Result<Self, Stop> {
+        let (Context { gate, turn, .. }, head) = (context, context.intent_log().head());
+        let published = match head.version {
+            0 => Default::default(),
+            _ => head.fold(gate.store().log(&head.id, 0, head.seq, usize::MAX).await?),
+        };
+        let inspection = Inspection::new(gate.artifacts.clone());
+        let artifacts = Artifacts::new(turn, screen, inspection, published);
+        Ok(Self { context, screen, artifacts, progress: None, progress_bytes: 0 })
+    }
+
+    async fn follow(&mut self, mut task: Following<'_>) -> Result<Last, Stop> {
         let log = self.context.intent_log();
         loop {
             let status = match log.or_hand_over(task.next()).await? {
-                Err(why) => return Ok(Err(why)),
-                Ok(StreamResponse::Message(reply)) => return Ok(Ok(Last::Reply(reply))),
+                Err(why) => return Ok(Last::Ending(Ending::unknown(why))),
+                Ok(StreamResponse::Message(reply)) => return Ok(Last::Reply(reply)),
                 Ok(StreamResponse::ArtifactUpdate(update)) => {
                     self.artifacts.chunk(update).await?;
                     continue;
@@ -116,8 +140,11 @@ impl Relay<'_> {
                 Ok(StreamResponse::StatusUpdate(update)) => update.status,
                 Ok(_) => continue,
             };
+            if status.state == TaskState::Failed {
+                return Ok(Last::Ending(self.failure(&status)));
+            }
             if status.state.is_settled() {
-                return Ok(Ok(Last::Status(status)));
+                return Ok(Last::Status(status));
             }
             if let Some(said) = status.message.filter(|said| Some(said) != self.progress.as_ref()) {
                 self.report(said).await?;
@@ -151,36 +178,48 @@ impl Relay<'_> {
         inspection.message(message).await.map_err(|why| why.to_string())
     }
 
-    /// Every ending has a text, since many frameworks show their model only the last status.
-    async fn outcome_of(&self, status: TaskStatus) -> Outcome {
-        let Context { gate, skill, .. } = self.context;
-        if status.state == TaskState::Failed {
-            let cause = skill.backend.info().loggable(&status.text());
-            tracing::warn!(agent = skill.id(), ?cause, "the agent has failed its task");
-            let text = "The agent failed; the gate's log has its words. It may have done some work";
-            return without_result(&Ending::after_call(Reason::AgentFailed, text), &gate.secrets);
-        }
-        let said = match status.message.filter(|said| !said.parts.is_empty()) {
-            Some(said) => Some(self.checked(said).await),
-            None => None,
-        };
-        let or_else = |ours: &str| match said.clone() {
+    /// The agent's words go only to the log, since they are often an exception's.
+    fn failure(&self, status: &TaskStatus) -> Ending {
+        let skill = self.context.skill;
+        let cause = skill.backend.info().loggable(&status.text());
+        tracing::warn!(agent = skill.id(), ?cause, "the agent has failed its task");
+        let text =
+            "The agent failed, perhaps with its work half done; the gate's log has its words";
+        Ending::after_call(Reason::AgentFailed, text)
+    }
+
+    /// The status's own message as callers get it, if it has one. The error is as for an artifact.
+    async fn said(&self, status: TaskStatus) -> Option<Result<Message, String>> {
+        Some(self.checked(status.message.filter(|said| !said.parts.is_empty())?).await)
+    }
+
+    /// Every pause and ending has a text, since many frameworks show their model nothing else.
+    async fn said_or(&self, status: TaskStatus, ours: &str) -> Message {
+        match self.said(status).await {
             Some(Ok(theirs)) => theirs,
             Some(Err(why)) => format!("{ours} Its message is withheld, because it {why}.").into(),
             None => ours.into(),
-        };
-        let ending = |ours| or_else(ours).with_metadata("ran", "yes");
+        }
+    }
+
+    async fn outcome_of_reply(&self, reply: Message) -> Outcome {
+        match (self.artifacts.why_withheld(), self.checked(reply).await) {
+            (Some(why), _) => completed_without(why),
+            (_, Err(why)) => completed_without(&why),
+            (None, Ok(reply)) => bare_reply(reply),
+        }
+    }
+
+    async fn outcome_of(&self, status: TaskStatus) -> Outcome {
+        let ending =
+            async |status, ours| self.said_or(status, ours).await.with_metadata("ran", "yes");
         match status.state {
-            TaskState::InputRequired => {
-                let pause = Outcome::need_input(or_else("The agent needs more input."), ());
-                forgetting_effects(pause.expires_in(gate.expiry))
-            }
-            TaskState::Rejected => Outcome::reject(ending("The agent declined the request."))
+            TaskState::Rejected => Outcome::reject(ending(status, "The agent declined.").await)
                 .with_reason(Reason::AgentRejected.code()),
             TaskState::Canceled => {
-                canceled(ending("The agent's task was canceled. It may have done some work."))
+                canceled(ending(status, "The agent's task was canceled, perhaps half done.").await)
             }
-            _ => match (self.artifacts.why_withheld(), said) {
+            _ => match (self.artifacts.why_withheld(), self.said(status).await) {
                 (Some(why), _) => completed_without(why),
                 (_, Some(Err(why))) => completed_without(&why),
                 (_, Some(Ok(theirs))) => Outcome::done().with_message(theirs),

@@ -1,12 +1,13 @@
 //! What of a fronted agent's words its callers may see.
 
+use countersign_engine::gate_api::REPEATS_ARTIFACTS;
 use countersign_protocol::{Artifact, Content, Message, Metadata, Part};
 
 use crate::model::artifacts::{PLAN, RECEIPT};
 use crate::redact::{HIDDEN, Secrets};
 
 /// The members of a status message's metadata by which callers tell what the gate has decided.
-const GATES_OWN_KEYS: [&str; 4] = ["reason", "ran", "planDigest", "duplicateOf"];
+const GATES_OWN_KEYS: [&str; 5] = ["reason", "ran", "planDigest", "duplicateOf", REPEATS_ARTIFACTS];
 const GATES_OWN_TYPES: &str = "application/vnd.countersign.";
 const RENAMED: &str = "agent-";
 
@@ -38,9 +39,8 @@ impl Screen {
     pub fn progress(&self, mut said: Message) -> Option<Message> {
         let is_inner = |metadata: &Metadata| {
             ["adk_type", "adk_error_code"].iter().any(|key| metadata.contains_key(*key))
-                || metadata.get("adk_thought").is_some_and(|is_thought| is_thought == true)
         };
-        said.parts.retain(|part| !is_inner(&part.metadata));
+        said.parts.retain(|part| !is_inner(&part.metadata) && !is_thought(part));
         let is_shown = !said.parts.is_empty() && !is_inner(&said.metadata);
         self.message(is_shown.then_some(said)?).ok()
     }
@@ -72,7 +72,8 @@ impl Screen {
     }
 
     /// The protocol wants at least one part, so none becomes an empty text.
-    fn parts(&self, parts: Vec<Part>) -> Result<Vec<Part>, Withheld> {
+    fn parts(&self, mut parts: Vec<Part>) -> Result<Vec<Part>, Withheld> {
+        parts.retain(|part| !is_thought(part));
         let parts = if parts.is_empty() { vec![Part::text("")] } else { parts };
         parts.into_iter().map(|part| self.part(part)).collect()
     }
@@ -83,7 +84,7 @@ impl Screen {
             Content::Text(text) => Content::Text(secrets.scrub_text(&text)),
             Content::Data(data) => Content::Data(secrets.scrub(data)),
             Content::Url(url) if secrets.scrub_text(&url) != url => {
-                return Ok(Part::text(format!("A link to {HIDDEN} was left out.")));
+                return Ok(Part::text(format!("\n(A link to {HIDDEN} was left out.)\n")));
             }
             Content::Raw(bytes) if self.in_files.is_in(&bytes) => {
                 return Err("has a file that holds a secret".into());
@@ -97,4 +98,9 @@ impl Screen {
             if is_gates_own { String::new() } else { secrets.scrub_text(&part.media_type) };
         Ok(part)
     }
+}
+
+/// ADK copies its model's last thoughts into its result too.
+fn is_thought(part: &Part) -> bool {
+    part.metadata.get("adk_thought").is_some_and(|is_thought| is_thought == true)
 }
