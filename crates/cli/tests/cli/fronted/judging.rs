@@ -131,7 +131,7 @@ async fn a_task_whose_answer_is_refused_or_late_never_says_that_nothing_ran() {
     assert!(!denied.status.text().contains("Nothing ran"), "{}", denied.status.text());
     eventually("the agent is told", async || puppet.lock().cancels.len() == 1).await;
 
-    gate.edit_config("[policy]\n", "[policy]\nexpiry = '3s'\n");
+    gate.edit_config("[policy]\n", "[policy]\nexpiry = '5s'\n");
     gate.restart().await;
     let task = start_task(&gate, "Refund it").await;
     puppet.message(2).await;

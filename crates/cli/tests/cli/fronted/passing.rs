@@ -197,6 +197,7 @@ async fn a_cancel_after_the_message_was_sent_is_only_passed_on() {
     puppet.message(1).await;
     puppet.chunk("answer", text("a"), false);
     puppet.chunk("answer", text("b"), true);
+    until_taken(&gate, &task).await;
     puppet.lock().refuses_cancels = true;
     let refusal = client.cancel(&task.id).await.unwrap_err();
     assert_eq!(refusal.kind(), Some(ErrorKind::TaskNotCancelable));
