@@ -5,6 +5,7 @@
 //! | `commands` | One module for each command. `commands::serve` wires the gate together. |
 //! | `options` | Options that several commands take |
 //! | `config` | The gate's and the monitor's config files |
+//! | `gate_api` | The client that `approvals` and `grants` use |
 //! | `print`, `failure` | Results and errors, as text or JSON |
 //! | `probes`, `signals`, `telemetry` | Health routes, signal handlers, logs and traces |
 //! | `files`, `logins`, `operator` | The user's files, saved sign-ins, and name and answers |
@@ -13,6 +14,7 @@ mod commands;
 mod config;
 mod failure;
 mod files;
+mod gate_api;
 mod logins;
 mod operator;
 mod options;
@@ -29,8 +31,8 @@ use countersign_backend::watchdog;
 use countersign_sandbox::release;
 
 use crate::commands::{
-    approvals, audit, backup, card, check, demo, doctor, erase, freeze, init, keys, login, mcp,
-    monitor, policy, receipt, report, schema, send, serve, task,
+    approvals, audit, backup, card, check, demo, doctor, erase, freeze, grants, init, keys, login,
+    mcp, monitor, policy, receipt, report, schema, send, serve, task,
 };
 use crate::failure::Failure;
 use crate::options::ConfigFile;
@@ -72,9 +74,9 @@ enum Command {
     Mcp(mcp::Args),
     /// List, rotate or revoke the gate's signing keys, whether or not it is running
     Keys(keys::Args),
-    /// Check a policy, explain its answer to a request, or replay past requests under it
+    /// Check or test a policy, explain its answer to a request, or replay past requests under it
     Policy(policy::Args),
-    /// Stop all changes through the gate, or lift that freeze
+    /// Stop all changes through the gate or some of them, or lift such a freeze
     Freeze(freeze::Args),
     /// List or verify the gate's audit trail
     Audit(audit::Args),
@@ -86,6 +88,8 @@ enum Command {
     Erase(erase::Args),
     /// See and decide the requests that wait at a gate
     Approvals(approvals::Args),
+    /// List or revoke the grants that approvers have given
+    Grants(grants::Args),
     /// Sign in to an agent through its identity provider, and keep the token
     Login(login::Args),
     /// Verify the receipt of a task that has ended
@@ -152,6 +156,7 @@ async fn run(command: Command, output: Format) -> failure::Result {
         Command::Login(args) => login::run(args, output).await,
         Command::Receipt(args) => receipt::run(args, output).await,
         Command::Approvals(args) => approvals::run(args, output).await,
+        Command::Grants(args) => grants::run(args, output).await,
         Command::Send(args) => send::run(args, output).await,
         Command::Task(args) => task::run(args, output).await,
         Command::Card(args) => card::run(args, output).await,

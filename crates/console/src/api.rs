@@ -1,12 +1,16 @@
-//! The approvals API: list the waiting requests, show one, and vote on it.
+//! The approvals API: list the waiting requests, show one, and vote on it; list the grants,
+//! and revoke one.
 
 use axum::body::Bytes;
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, State};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{delete, get, post};
 use axum::{Json, Router};
-use countersign_gate::approvals::{Approvals, Channel, Counted, Inbox, Refusal, RequestDetails};
+use countersign_gate::approvals::{
+    Approvals, Channel, Counted, Grants, Inbox, Refusal, RequestDetails,
+};
+use countersign_gate::display::grant::GrantView;
 use countersign_protocol::{Error, json};
 use countersign_server::Handle;
 use countersign_trust::Caller;
@@ -17,6 +21,7 @@ use crate::refusal::with_refusal_status;
 
 /// Where the approvals API is, below the gate's base URL.
 pub const APPROVALS_PATH: &str = "/api/approvals";
+pub const GRANTS_PATH: &str = "/api/grants";
 const MAX_BALLOT_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]
@@ -30,6 +35,8 @@ pub(crate) fn routes(approvals: Approvals, handle: Handle) -> Router {
         .route(APPROVALS_PATH, get(list))
         .route(&format!("{APPROVALS_PATH}/{{task}}"), get(show))
         .route(&format!("{APPROVALS_PATH}/{{task}}/decision"), post(decide))
+        .route(GRANTS_PATH, get(grants))
+        .route(&format!("{GRANTS_PATH}/{{grant}}"), delete(revoke))
         .layer(DefaultBodyLimit::max(MAX_BALLOT_BYTES))
         .with_state(Api { approvals, handle })
 }
@@ -60,13 +67,30 @@ async fn decide(
     Ok(Json(api.approvals.decide(&caller, Channel::Api, &task, &ballot).await?))
 }
 
+async fn grants(
+    State(api): State<Api>,
+    Authenticated(caller): Authenticated,
+) -> Result<Json<Grants>, ApiError> {
+    Ok(Json(api.approvals.grants(&caller).await?))
+}
+
+async fn revoke(
+    State(api): State<Api>,
+    Authenticated(caller): Authenticated,
+    Path(grant): Path<String>,
+) -> Result<Json<GrantView>, ApiError> {
+    Ok(Json(api.approvals.revoke(&caller, &grant).await?))
+}
+
 struct Authenticated(Caller);
 
 impl FromRequestParts<Api> for Authenticated {
     type Rejection = ApiError;
 
     async fn from_request_parts(request: &mut Parts, api: &Api) -> Result<Self, ApiError> {
-        Ok(Self(api.handle.authenticate(request).await?))
+        let caller = api.handle.authenticate(request).await?;
+        api.approvals.notice(&caller).await;
+        Ok(Self(caller))
     }
 }
 

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use crate::action::{deploy, schema, tool};
 use crate::display::visible;
-use crate::model::Plan;
+use crate::model::{GrantLimit, Plan};
 use crate::redact::{HIDDEN, SecretFields, Secrets};
 use crate::request::result;
-use crate::rules::Seats;
 use crate::rules::policy::{self, KnownNames, Policy};
+use crate::rules::{Seats, SkillProfile};
 use crate::{settings, skill};
 
 pub fn text(text: &str) {
@@ -23,6 +23,9 @@ pub fn text(text: &str) {
     let shown = visible::line(text);
     assert!(!shown.contains(char::is_control) && visible::line(&shown) == shown);
     let _ = (text.parse::<settings::Span>(), settings::explain(text));
+    if let Ok(limit) = text.parse::<GrantLimit>() {
+        assert_eq!(limit.to_string().parse(), Ok(limit));
+    }
     let names = KnownNames {
         skills: vec!["s".into(), "m.*".into()],
         groups: vec!["sre"],
@@ -30,7 +33,8 @@ pub fn text(text: &str) {
         ..KnownNames::default()
     };
     if let Ok(policy) = Policy::parse(text, &names) {
-        policy.check(&Default::default());
+        let skill = SkillProfile { id: "s".into(), ..SkillProfile::default() };
+        policy.check(&[("s".into(), skill.into())].into());
     }
     deploy::kubernetes::parse_logs(&json!({ "logs": { "pod": text } }));
     deploy::helm::fuzz(text);
@@ -50,7 +54,9 @@ pub fn text(text: &str) {
 
 pub fn value(value: &Value) {
     let plan = Plan { input: json!({ "it": value }), ..Plan::default() };
-    policy::context::of(&plan, &Default::default()).expect("any JSON has a Cedar form");
+    let extras = policy::context::Extras::named(|_| true);
+    policy::context::of(&plan, &Default::default(), &extras, plan.created_at)
+        .expect("any JSON has a Cedar form");
     let _ = (
         skill::sample(value, "input"),
         result::part_of(value),

@@ -6,7 +6,7 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `model` | Plain values that everything shares: a plan, a vote, an ending |
-//! | `rules` | Policy, seats, quorum and guards. Pure: no async, no store, no clock. |
+//! | `rules` | Policy, seats, quorum, guards and grants. Pure: no async, no store, no clock. |
 //! | [`display`] | Showing a request to people, with other parties' text made safe |
 //! | [`settings`] | What an operator configures |
 //! | `records` | What the gate keeps in the store, a file for each kind of record |

@@ -6,6 +6,7 @@ use std::time::Duration;
 pub use countersign_backend::mcp::{Server, Transport};
 pub use countersign_backend::{Environment, Wants, agent, http, program};
 use countersign_trust::{ArtifactPolicy, Oidc};
+pub use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};

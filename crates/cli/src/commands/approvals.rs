@@ -1,21 +1,16 @@
 //! `countersign approvals`, a client of the approvals API.
 
-use std::time::Duration;
+use std::num::NonZeroU32;
 
-use countersign_console::APPROVALS_PATH;
-use countersign_gate::approvals::{Ballot, Counted, Decision, Inbox, RequestDetails};
-use countersign_protocol::{CARD_PATH, Error, ErrorKind, Limits, json};
-use countersign_trust::http::{self as guarded, describe};
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-use url::Url;
+use countersign_gate::approvals::{Ballot, Counted, Decision, GrantTerms, RequestDetails};
+use countersign_gate::display::grant::would_cover;
+use countersign_gate::settings::Span;
 
 use crate::failure::{Failure, Result};
+use crate::gate_api::Api;
 use crate::operator::ask;
 use crate::options::Agent;
 use crate::print::{self, Format};
-
-const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,8 +31,10 @@ enum Command {
         #[command(flatten)]
         vote: VoteArgs,
         /// Skip the other approvers, as an identity that may. This is announced
-        #[arg(long, requires = "note")]
+        #[arg(long, requires = "note", conflicts_with = "GrantArgs")]
         break_glass: bool,
+        #[command(flatten)]
+        grant: GrantArgs,
     },
     /// Deny a request, which ends it. This does not ask
     Deny(VoteArgs),
@@ -59,18 +56,35 @@ struct VoteArgs {
     note: Option<String>,
 }
 
+#[derive(clap::Args)]
+struct GrantArgs {
+    /// Also approve the like of it for this long, such as 1h, where the policy allows a grant
+    #[arg(long = "for", value_name = "DURATION")]
+    length: Option<Span>,
+    /// Also approve the like of it, at most this many more times
+    #[arg(long, value_name = "N")]
+    uses: Option<NonZeroU32>,
+    /// Have that grant cover every input and target of the skill, where the policy allows it
+    #[arg(long)]
+    any_input: bool,
+}
+
+impl GrantArgs {
+    fn terms(self) -> Option<GrantTerms> {
+        let Self { length, uses, any_input } = self;
+        Some(GrantTerms { length, uses, any_input }).filter(|terms| *terms != GrantTerms::default())
+    }
+}
+
 pub async fn run(Args { command, agent }: Args, format: Format) -> Result {
     agent.within_timeout(async { command.run(&Api::connect(&agent).await?, format).await }).await
 }
 
 impl Command {
     async fn run(self, api: &Api, format: Format) -> Result {
-        let (vote, decision, break_glass) = match self {
+        let (vote, decision, break_glass, grant) = match self {
             Self::List => {
-                return api
-                    .send::<Inbox>(&[], None)
-                    .await
-                    .map(|inbox| format.print(&inbox, print::approval::inbox));
+                return api.inbox().await.map(|inbox| format.print(&inbox, print::approval::inbox));
             }
             Self::Show { task_id } => {
                 return api
@@ -78,33 +92,53 @@ impl Command {
                     .await
                     .map(|request| format.print(&request, print::approval::waiting));
             }
-            Self::Approve { vote, break_glass } => (vote, Decision::Approve, break_glass),
-            Self::Deny(vote) => (vote, Decision::Deny, false),
-            Self::Return(vote) => (vote, Decision::Return, false),
+            Self::Approve { vote, break_glass, grant } => {
+                (vote, Decision::Approve, break_glass, grant.terms())
+            }
+            Self::Deny(vote) => (vote, Decision::Deny, false, None),
+            Self::Return(vote) => (vote, Decision::Return, false, None),
         };
-        format.print(&vote.cast(api, decision, break_glass).await?, print::approval::counted);
+        let counted = vote.cast(api, decision, break_glass, grant).await?;
+        if grant.is_some() && counted.grant.is_none() && counted.waiting_for.is_none() {
+            print::warn("no grant was made, since those who asked for one are not a full quorum");
+        }
+        format.print(&counted, print::approval::counted);
         Ok(())
     }
 }
 
 impl VoteArgs {
-    async fn cast(self, api: &Api, decision: Decision, break_glass: bool) -> Result<Counted> {
+    async fn cast(
+        self,
+        api: &Api,
+        decision: Decision,
+        break_glass: bool,
+        grant: Option<GrantTerms>,
+    ) -> Result<Counted> {
         let digest = match self.digest {
             Some(digest) => digest.trim().into(),
             None => {
                 let waiting = api.show(&self.task_id).await?;
                 if decision == Decision::Approve {
-                    confirm(&waiting, self.yes).await?;
+                    confirm(&waiting, grant, self.yes).await?;
                 }
                 waiting.summary.digest
             }
         };
-        api.decide(&self.task_id, &Ballot { decision, digest, note: self.note, break_glass }).await
+        api.decide(&self.task_id, &Ballot { decision, digest, note: self.note, break_glass, grant })
+            .await
     }
 }
 
-async fn confirm(waiting: &RequestDetails, yes: bool) -> Result {
-    eprintln!("{}", print::approval::waiting(waiting));
+async fn confirm(waiting: &RequestDetails, grant: Option<GrantTerms>, yes: bool) -> Result {
+    let mut fields = print::approval::waiting(waiting);
+    if let Some(terms) = grant {
+        let length = terms.length.or(waiting.grant_limit.map(|limit| limit.longest));
+        let how_long = GrantTerms { length, any_input: false, ..terms };
+        let covers = would_cover(&waiting.plan, terms.any_input);
+        fields.field("You also grant", format!("{covers}, without asking, {how_long}"));
+    }
+    eprintln!("{fields}");
     if yes && waiting.plan.number > 1 {
         return Err(Failure::usage("the task has a newer plan than its first")
             .hint("read it, then name it with --digest"));
@@ -114,70 +148,4 @@ async fn confirm(waiting: &RequestDetails, yes: bool) -> Result {
     }
     Err(Failure::with_code("NOT_APPROVED", "nothing was decided")
         .hint("answer y, or pass --yes; `approvals deny` ends the request"))
-}
-
-pub struct Api {
-    http: reqwest::Client,
-    url: Url,
-    headers: Vec<(String, String)>,
-}
-
-impl Api {
-    /// Finds the gate through its card, so the token goes only where the trust policy allows.
-    pub async fn connect(agent: &Agent) -> Result<Self> {
-        let card = agent.anonymous()?.card().await?;
-        let base = card
-            .url()
-            .and_then(|url| url.strip_suffix(CARD_PATH))
-            .ok_or_else(|| Failure::usage("name the gate by its base URL"))?;
-        let url = Url::parse(&format!("{base}{APPROVALS_PATH}")).map_err(Failure::usage)?;
-        let http = agent
-            .tls()?
-            .builder()
-            .map_err(Failure::usage)?
-            .timeout(TIMEOUT)
-            .build()
-            .map_err(|error| Failure::other(describe(error)))?;
-        Ok(Self { http, url, headers: agent.headers().await? })
-    }
-
-    pub async fn show(&self, task_id: &str) -> Result<RequestDetails> {
-        self.send(&[task_id], None).await
-    }
-
-    pub async fn decide(&self, task_id: &str, ballot: &Ballot) -> Result<Counted> {
-        self.send(&[task_id, "decision"], Some(ballot)).await
-    }
-
-    async fn send<T: DeserializeOwned>(&self, path: &[&str], ballot: Option<&Ballot>) -> Result<T> {
-        let mut url = self.url.clone();
-        url.path_segments_mut()
-            .map_err(|()| Failure::usage("the gate's address is not a URL"))?
-            .extend(path);
-        let request = ballot.map_or_else(
-            || self.http.get(url.clone()),
-            |ballot| self.http.post(url.clone()).json(ballot),
-        );
-        let request =
-            self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        let no_answer =
-            |error| Failure::unreachable(format!("no answer from the gate: {}", describe(error)));
-        let response = request.send().await.map_err(no_answer)?;
-        let status = response.status();
-        let body = guarded::read_body(response, Limits::default().max_bytes)
-            .await
-            .map_err(no_answer)??;
-        let body: Value = json::parse(&body, usize::MAX).unwrap_or_default();
-        match (body["error"]["reason"].as_str(), body["error"]["message"].as_str()) {
-            (_, Some(message)) if status == 401 => {
-                Err(Error::new(ErrorKind::Unauthenticated, message).into())
-            }
-            (Some(reason), Some(message)) => Err(Failure::with_code(reason, message)),
-            _ => json::from_value(&body).map_err(|_| {
-                Failure::other(format!(
-                    "the agent answered {status}, and not as a Countersign gate does"
-                ))
-            }),
-        }
-    }
 }

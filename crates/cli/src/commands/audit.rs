@@ -122,7 +122,9 @@ fn describe(records: &[NumberedRecord]) -> Fields {
     let mut fields = Fields::default();
     for NumberedRecord { number, record } in records {
         let task = record.task_id.as_deref().unwrap_or("-");
-        fields.field(&number.to_string(), format!("{} {task} {}", record.at, record.describe()));
+        let why = record.denial().map(|why| format!(": {why}")).unwrap_or_default();
+        let line = format!("{} {task} {}{why}", record.at, record.describe());
+        fields.field(&number.to_string(), line);
     }
     fields
 }

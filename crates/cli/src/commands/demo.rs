@@ -14,9 +14,9 @@ use countersign_sandbox::Platform;
 use countersign_trust::{http, random_token};
 use serde_json::json;
 
-use super::approvals::Api;
 use super::serve;
 use crate::failure::{Failure, Result};
+use crate::gate_api::Api;
 use crate::operator::ask;
 use crate::options::Agent;
 use crate::print::{self, Fields, line};

@@ -10,6 +10,7 @@ pub mod demo;
 pub mod doctor;
 pub mod erase;
 pub mod freeze;
+pub mod grants;
 pub mod init;
 pub mod keys;
 pub mod login;

@@ -79,6 +79,9 @@ fn summarise(receipt: &Receipt) -> Fields {
             format!("{vote}, at {}", vote.at),
         );
     }
+    if let Some(grant) = &receipt.grant {
+        fields.field("Under", grant);
+    }
     fields
         .field("Ended", format!("{} at {}", receipt.state, receipt.ended_at))
         .field("Reason", text(&receipt.reason))

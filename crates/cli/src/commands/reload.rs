@@ -1,26 +1,30 @@
 //! Reloading the policy and the identities on SIGHUP.
 
 use std::path::Path;
+use std::time::Duration;
 
 use countersign_gate::Gate;
 use countersign_server::{Handle, ServiceAccess};
+use tokio::time::timeout;
 
 use crate::config::{self, Source};
 use crate::failure::Failure;
 
-/// The config without its identities and its policy file: the part that only a restart applies.
+const STORE_PATIENCE: Duration = Duration::from_secs(5);
+
+/// The config without its identities, its policy file and its time zone: the part that only a
+/// restart applies.
 pub fn restart_only_part(config: &Source) -> toml::Table {
     let mut tables: toml::Table = config.parse_toml().unwrap_or_default();
     tables.remove("identities");
-    tables
-        .entry("policy")
-        .or_insert(toml::Table::new().into())
-        .as_table_mut()
-        .and_then(|policy| policy.remove("file"));
+    if let toml::Value::Table(policy) = tables.entry("policy").or_insert(toml::Table::new().into())
+    {
+        policy.retain(|key, _| key != "file" && key != "time_zone");
+    }
     tables
 }
 
-pub fn gate(file: &Path, gate: &Gate, handle: &Handle, started_with: &toml::Table) {
+pub async fn gate(file: &Path, gate: &Gate, handle: &Handle, started_with: &toml::Table) {
     let reloaded = config::load(file, None).and_then(|(config, sources)| {
         ServiceAccess(handle)
             .replace_credentials(&config.listener.credentials)
@@ -28,6 +32,8 @@ pub fn gate(file: &Path, gate: &Gate, handle: &Handle, started_with: &toml::Tabl
         gate.reload(config.gate);
         Ok(restart_only_part(&sources.config))
     });
+    // Before any later reload can bring back what they lacked. The upkeep tries again on an error.
+    let _ = timeout(STORE_PATIENCE, gate.end_lapsed_grants()).await;
     match reloaded {
         Ok(fixed) if fixed == *started_with => {
             tracing::info!("reloaded the policy and the identities")

@@ -51,6 +51,9 @@ fn describe(report: &ActivityReport) -> Fields {
         fields
             .field("  People's votes", listed(&skill.people))
             .field("  Supervisors' votes", listed(&skill.supervisors));
+        if skill.grant_uses > 0 {
+            fields.field("  Calls under a grant", skill.grant_uses);
+        }
         if skill.agreed + skill.disagreed > 0 {
             fields.field(
                 "  People agreed with a supervisor",

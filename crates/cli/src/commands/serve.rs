@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use countersign_engine::gate_api::Tasks;
 use countersign_gate::Gate;
-use countersign_gate::admin::{restore, unanswered, upkeep};
+use countersign_gate::admin::{reconsidering, restore, unanswered, upkeep};
 use countersign_gate::approvals::outbox::{self, Followers};
 use countersign_gate::approvals::{Approvals, supervisor_follower};
 use countersign_notify::slack::Slack;
@@ -50,7 +50,7 @@ pub async fn run(Args { restored, config }: Args, format: Format) -> Result {
         tokio::select! {
             () = &mut stop => break,
             Some(()) = hangups.next() => {
-                reload::gate(&config.path, &gate.gate, gate.server.handle(), &gate.started_with);
+                reload::gate(&config.path, &gate.gate, gate.server.handle(), &gate.started_with).await;
             }
         }
     }
@@ -96,6 +96,7 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
 
     gate.checkpoint().await;
     restore::end_open_tasks(&gate).await.map_err(Failure::other)?;
+    gate.end_lapsed_grants().await.map_err(Failure::other)?;
 
     let server = with_keys(Server::new(gate.agent(), storage.into_storage()), keys);
     let fronts = gate.fronts().await.map_err(Failure::other)?;
@@ -127,6 +128,8 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
     engine_of(server.handle()).spawn(upkeep::keep_checkpointing(gate.clone()));
     engine_of(server.handle()).spawn(upkeep::follow_tools(gate.clone()));
     engine_of(server.handle()).spawn(upkeep::run(approvals(gate.clone(), server.handle())));
+    let for_freezes = approvals(gate.clone(), server.handle());
+    engine_of(server.handle()).spawn(reconsidering::follow_freezes(for_freezes));
     start_outbox(approvals(gate.clone(), server.handle()), server.handle(), config.notify)?;
     Ok(Serving { server, gate, started_with: reload::restart_only_part(&sources.config) })
 }
@@ -138,7 +141,7 @@ fn approvals(gate: Arc<Gate>, handle: &Handle) -> Approvals {
 fn start_outbox(approvals: Approvals, handle: &Handle, notify: Notify) -> Result {
     // Made only on demand, since making a client reads the system's certificates.
     let http = || guarded::builder().build().map_err(|error| Failure::other(describe(error)));
-    let mut followers = Followers::from([unanswered::follower()]);
+    let mut followers = Followers::from([unanswered::follower(), reconsidering::follower()]);
     for settings in notify.webhooks {
         followers.insert(
             settings.name.clone(),

@@ -1,13 +1,13 @@
 //! `countersign.toml`, the gate's config.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use countersign_console::web;
 use countersign_gate::approvals::{APPROVE_SCOPE, OBSERVE_SCOPE};
 use countersign_gate::settings::{
-    ConfigError, GuardSettings, Repeats, Settings, SkillSettings, Span, agent,
+    ConfigError, Exposure, GuardSettings, Settings, SkillSettings, agent,
 };
 use countersign_gate::{KnownNames, Policy, scope_of, wildcard_of};
 use countersign_trust::WebhookPolicy;
@@ -25,37 +25,38 @@ use super::listener::Listener;
 use super::mcp::McpTable;
 use super::notify::{Notify, NotifyTable};
 use super::oidc::{self, OidcTable};
+use super::policy::PolicyTable;
 use super::programs::ProgramsTable;
 use super::push::PushTable;
 use super::secret::SecretReader;
 use super::source::{Source, read};
 use super::store::{StoreSettings, StoreTable};
 use super::supervisors::SupervisorTable;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "countersign.toml")]
-struct File {
+pub(super) struct File {
     agent: AgentTable,
     #[serde(default)]
-    identities: BTreeMap<String, IdentityTable>,
+    pub identities: BTreeMap<String, IdentityTable>,
     #[serde(default)]
-    oidc: BTreeMap<String, OidcTable>,
+    pub oidc: BTreeMap<String, OidcTable>,
     #[serde(default)]
     mcp: BTreeMap<String, McpTable>,
     #[serde(default)]
-    programs: BTreeMap<String, ProgramsTable>,
+    pub programs: BTreeMap<String, ProgramsTable>,
     #[serde(default)]
-    http: BTreeMap<String, HttpTable>,
+    pub http: BTreeMap<String, HttpTable>,
     #[serde(default)]
-    agents: BTreeMap<String, FrontedTable>,
+    pub agents: BTreeMap<String, FrontedTable>,
     #[serde(default)]
-    skills: BTreeMap<String, SkillSettings>,
+    pub skills: BTreeMap<String, SkillSettings>,
     #[serde(default)]
-    policy: PolicyTable,
+    pub policy: PolicyTable,
     #[serde(default)]
     guards: BTreeMap<String, GuardSettings>,
     #[serde(default)]
@@ -73,16 +74,6 @@ struct File {
     tls: Option<TlsTable>,
     #[serde(default)]
     limits: LimitsTable,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-struct PolicyTable {
-    file: Option<PathBuf>,
-    expiry: Option<Span>,
-    shadow: bool,
-    /// What becomes of a caller's request that equals one of its open ones.
-    repeats: Repeats,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -115,33 +106,10 @@ pub fn load_store(path: &Path) -> Result<StoreSettings> {
     file.store.resolve(&mut SecretReader::new(&folder)).map_err(|error| source.locate(&error))
 }
 
-/// Warns of each group in `seats` that has no approver, as a problem and its advice. This reads no
-/// secret.
-pub fn warnings_about_seats(path: &Path, seats: &str) -> Result<Vec<(String, String)>> {
-    Ok(read::<File>(path)?.0.names().warnings_about(seats))
-}
-
 /// Loads the whole config. If `policy` is given, it replaces the policy file that the config names.
 pub fn load(path: &Path, policy: Option<&Path>) -> Result<(Config, Sources)> {
     let (file, source, folder) = read::<File>(path)?;
-    let unreadable = |problem| {
-        source.locate(&ConfigError::new(
-            &["policy", "file"],
-            problem,
-            "the path is relative to the config file, and the text is UTF-8",
-        ))
-    };
-    let text = match policy {
-        Some(other) => Some(Source::read(other).map_err(Failure::usage)?),
-        None => file
-            .policy
-            .file
-            .as_ref()
-            .map(|name| Source::read(&folder.join(name)))
-            .transpose()
-            .map_err(unreadable)?,
-    };
-    let policy = text.as_ref().map(|source| file.parse_policy(source)).transpose()?;
+    let (policy, text) = file.policy.load(&source, &folder, policy, &file.names())?.unzip();
     let config = file.resolve(&folder, policy).map_err(|error| source.locate(&error))?;
     for warning in &config.warnings {
         tracing::warn!(advice = warning.advice, "{}", source.locate(warning));
@@ -154,14 +122,18 @@ pub fn schema() -> schemars::Schema {
 }
 
 impl File {
+    /// Each exposed backend's name, and how it is served.
+    pub fn exposed(&self) -> impl Iterator<Item = (&String, Exposure)> {
+        let backends = (self.mcp.iter().map(|(name, table)| (name, table.exposure(name))))
+            .chain(self.programs.iter().map(|(name, table)| (name, table.exposure(name))))
+            .chain(self.http.iter().map(|(name, table)| (name, table.exposure(name))));
+        backends.filter_map(|(name, exposure)| Some((name, exposure.ok()??)))
+    }
+
     /// Each skill's id and each agent's name, and `NAME.*` for each exposed backend.
-    fn skill_names(&self) -> Vec<String> {
-        let backends = (self.mcp.iter().map(|(name, table)| (name, table.expose)))
-            .chain(self.programs.iter().map(|(name, table)| (name, table.expose)))
-            .chain(self.http.iter().map(|(name, table)| (name, table.expose)));
-        let exposed = backends.filter(|(_, is_exposed)| *is_exposed);
+    pub fn skill_names(&self) -> Vec<String> {
         let configured = self.skills.keys().chain(self.agents.keys()).cloned();
-        configured.chain(exposed.map(|(name, _)| wildcard_of(name))).collect()
+        configured.chain(self.exposed().map(|(name, _)| wildcard_of(name))).collect()
     }
 
     /// The backends of every kind, which share one space of names.
@@ -206,7 +178,7 @@ impl File {
         self.agents.iter().map(resolve).collect()
     }
 
-    fn names(&self) -> KnownNames<'_> {
+    pub fn names(&self) -> KnownNames<'_> {
         let approvers = self
             .identities
             .values()
@@ -242,17 +214,7 @@ impl File {
         warnings.collect()
     }
 
-    fn parse_policy(&self, source: &Source) -> Result<Policy> {
-        let policy = Policy::parse(&source.text, &self.names())
-            .map_err(|error| source.error_at(error.offset, &error.problem, &error.advice))?;
-        for warning in &policy.warnings {
-            let at = source.position(warning.offset);
-            tracing::warn!(at, advice = warning.advice, "{}", warning.problem);
-        }
-        Ok(policy)
-    }
-
-    fn available(&self) -> Available {
+    pub fn available(&self) -> Available {
         let skills = self.skill_names().into_iter().map(|name| scope_of(&name));
         Available {
             scopes: skills

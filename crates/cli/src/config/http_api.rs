@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use countersign_gate::admin::rehearsal::DeclaredInputs;
 use countersign_gate::settings::http::{self, Base, IDEMPOTENCY_KEY, RequestLine};
-use countersign_gate::settings::{BackendSettings, ConfigError, Span};
+use countersign_gate::settings::{BackendSettings, ConfigError, Exposure, Span};
 use countersign_trust::digest;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -31,7 +32,7 @@ pub struct HttpTable {
     timeout: Option<Span>,
     /// Whether all its tools are served at `/mcp/NAME`.
     #[serde(default)]
-    pub expose: bool,
+    expose: bool,
     /// The tools that change nothing. `*` stands for any text.
     #[serde(default)]
     read_only: Vec<String>,
@@ -57,6 +58,14 @@ fn may_hold_credential(url: &Url) -> bool {
 }
 
 impl HttpTable {
+    pub fn exposure(&self, name: &str) -> Result<Option<Exposure>, ConfigError> {
+        backend_keys::exposure(self.expose, [&self.read_only, &self.hide], &["http", name])
+    }
+
+    pub fn inputs(&self) -> DeclaredInputs {
+        self.tools.iter().map(|(name, tool)| (name.clone(), tool.input.clone())).collect()
+    }
+
     pub fn resolve(&self, name: &str, secrets: &mut SecretReader) -> Result<Resolved, ConfigError> {
         let (table, Self { url, token, oauth, headers, .. }) = (["http", name], self);
         let invalid = |key: &[&str], problem, advice| {
@@ -89,7 +98,7 @@ impl HttpTable {
             timeout: self.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0),
             fingerprint: digest::of(&(table, url, headers, token, oauth)),
         };
-        let exposure = backend_keys::exposure(self.expose, [&self.read_only, &self.hide], &table)?;
+        let exposure = self.exposure(name)?;
         Ok((BackendSettings::Http(settings.into()), exposure))
     }
 }

@@ -122,7 +122,7 @@ impl IdentityTable {
         keys.into_iter().find(|(_, is_set)| *is_set).map(|(key, _)| key)
     }
 
-    fn identity(&self, name: &str) -> Identity {
+    pub fn identity(&self, name: &str) -> Identity {
         let identity = Identity::new(name)
             .with_scopes(&self.scopes)
             .with_groups(&self.groups)

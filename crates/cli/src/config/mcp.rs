@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use countersign_gate::settings::{BackendSettings, ConfigError, Server, Span, Transport, Wants};
+use countersign_gate::settings::{
+    BackendSettings, ConfigError, Exposure, Server, Span, Transport, Wants,
+};
 use countersign_trust::digest;
 use schemars::JsonSchema;
 use secrecy::SecretString;
@@ -32,7 +34,7 @@ pub struct McpTable {
     timeout: Option<Span>,
     /// Whether the whole server is served at `/mcp/NAME`.
     #[serde(default)]
-    pub expose: bool,
+    expose: bool,
     /// The tools that change nothing. `*` stands for any text.
     #[serde(default)]
     read_only: Vec<String>,
@@ -52,12 +54,16 @@ enum Relayed {
 }
 
 impl McpTable {
+    pub fn exposure(&self, name: &str) -> Result<Option<Exposure>, ConfigError> {
+        backend_keys::exposure(self.expose, [&self.read_only, &self.hide], &["mcp", name])
+    }
+
     pub fn resolve(&self, name: &str, secrets: &mut SecretReader) -> Result<Resolved, ConfigError> {
         let table = ["mcp", name];
         let invalid = |key, problem: &str, advice: &str| {
             Err(ConfigError::new(&[key], problem, advice).under(&table))
         };
-        let exposure = backend_keys::exposure(self.expose, [&self.read_only, &self.hide], &table)?;
+        let exposure = self.exposure(name)?;
         if !self.relay.is_empty() && !self.expose {
             return Err(backend_keys::needs_expose("relay").under(&table));
         }

@@ -8,7 +8,8 @@
 //! | `gate`, `monitor` | The two files, each as a whole. Start here. |
 //! | `agent`, `identities`, `limits` | Tables of both files |
 //! | `mcp`, `programs`, `http_api`, `backend_keys` | The gate's backends, and the keys they share |
-//! | `artifacts`, `notify`, `oidc`, `push`, `store`, `supervisors` | The gate's other tables |
+//! | `artifacts`, `notify`, `oidc`, `policy`, `push`, `store`, `supervisors` | Its other tables |
+//! | `offline` | What the gate's file says with no secret read |
 //! | `listener` | The server settings that both files resolve to |
 //! | `outbound`, `peer` | Keys that describe another server, or another agent |
 //! | `secret` | Secrets, read from variables and files |
@@ -26,9 +27,11 @@ mod listener;
 mod mcp;
 pub mod monitor;
 mod notify;
+mod offline;
 mod oidc;
 mod outbound;
 mod peer;
+mod policy;
 mod programs;
 mod push;
 mod secret;
@@ -38,9 +41,10 @@ mod supervisors;
 
 pub use self::artifacts::ArtifactsTable;
 pub use self::fronted::load_agent;
-pub use self::gate::{Sources, load, load_store, schema, warnings_about_seats};
+pub use self::gate::{Sources, load, load_store, schema};
 pub use self::listener::Listener;
 pub use self::mcp::load_server;
 pub use self::notify::{Notify, SLACK};
+pub use self::offline::{Callers, Offline};
 pub use self::source::{Source, folder_of};
 pub use self::store::{StoreAndKeys, StoreSettings};

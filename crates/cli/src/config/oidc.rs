@@ -41,7 +41,7 @@ struct ClientTable {
 }
 
 impl OidcTable {
-    fn provider(&self, name: &str, available: &Available) -> Result<Oidc, ConfigError> {
+    pub fn provider(&self, name: &str, available: &Available) -> Result<Oidc, ConfigError> {
         let advice = "write the `iss` and the `aud` of the provider's access tokens";
         let mut provider = Oidc::new(&self.issuer, &self.audience).map_err(|error| {
             ConfigError::new(&["oidc", name, "issuer"], error.to_string(), advice)

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use countersign_gate::admin::rehearsal::DeclaredInputs;
 use countersign_gate::settings::program::{self, CommandLine, Word};
-use countersign_gate::settings::{BackendSettings, ConfigError, Span};
+use countersign_gate::settings::{BackendSettings, ConfigError, Exposure, Span};
 use countersign_trust::digest;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -26,7 +27,7 @@ pub struct ProgramsTable {
     timeout: Option<Span>,
     /// Whether all its tools are served at `/mcp/NAME`.
     #[serde(default)]
-    pub expose: bool,
+    expose: bool,
     /// The tools that change nothing. `*` stands for any text.
     #[serde(default)]
     read_only: Vec<String>,
@@ -75,6 +76,14 @@ impl From<CommandWord> for Word {
 }
 
 impl ProgramsTable {
+    pub fn exposure(&self, name: &str) -> Result<Option<Exposure>, ConfigError> {
+        backend_keys::exposure(self.expose, [&self.read_only, &self.hide], &["programs", name])
+    }
+
+    pub fn inputs(&self) -> DeclaredInputs {
+        self.tools.iter().map(|(name, tool)| (name.clone(), tool.input.clone())).collect()
+    }
+
     pub fn resolve(&self, name: &str, secrets: &mut SecretReader) -> Result<Resolved, ConfigError> {
         let table = ["programs", name];
         let tools = backend_keys::declare_all(&self.tools, &table, |tool| {
@@ -87,7 +96,7 @@ impl ProgramsTable {
             timeout: self.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0),
             fingerprint: digest::of(&(table, &self.env, &self.cwd)),
         };
-        let exposure = backend_keys::exposure(self.expose, [&self.read_only, &self.hide], &table)?;
+        let exposure = self.exposure(name)?;
         Ok((BackendSettings::Programs(settings), exposure))
     }
 }

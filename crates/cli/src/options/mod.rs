@@ -6,6 +6,7 @@ mod config_file;
 mod follow;
 mod parts;
 mod since;
+mod when;
 
 pub use self::agent::Agent;
 pub use self::artifacts::ArtifactChecks;
@@ -13,3 +14,4 @@ pub use self::config_file::ConfigFile;
 pub use self::follow::Follow;
 pub use self::parts::Parts;
 pub use self::since::Since;
+pub use self::when::When;

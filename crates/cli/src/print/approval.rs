@@ -1,7 +1,8 @@
-//! Waiting requests as text.
+//! Waiting requests and grants as text.
 
-use countersign_gate::approvals::{Counted, Inbox, RequestDetails, RequestSummary};
+use countersign_gate::approvals::{Counted, Grants, Inbox, RequestDetails, RequestSummary};
 use countersign_gate::display::brief::{ExactCall, difference, exact_call};
+use countersign_gate::display::grant::GrantView;
 use countersign_protocol::Timestamp;
 
 use super::Fields;
@@ -28,11 +29,17 @@ pub fn inbox(inbox: &Inbox) -> Fields {
     fields
 }
 
-pub fn waiting(
-    RequestDetails { summary: brief, plan, claims, votes, holds }: &RequestDetails,
-) -> Fields {
+pub fn waiting(request: &RequestDetails) -> Fields {
+    let RequestDetails { summary: brief, plan, claims, votes, holds, .. } = request;
     let mut fields = Fields::default();
     summary(&mut fields, brief);
+    fields.field("The policy would reject it now", request.denial.as_deref().unwrap_or_default());
+    if let Some(grant) = &request.grant {
+        fields.field("The policy's seats are filled by", grant);
+    }
+    if let Some(limit) = request.grant_limit {
+        fields.field("Approvers may grant", format!("up to {limit}"));
+    }
     for warning in &plan.warnings {
         fields.field("Warning", warning);
     }
@@ -64,5 +71,29 @@ pub fn counted(counted: &Counted) -> Fields {
     let mut fields = Fields::default();
     fields.field("Task", &counted.task_id).field("Decision", counted.decision.past_tense());
     fields.field("Waiting for", counted.waiting_for.as_deref().unwrap_or_default());
+    if let Some(made) = &counted.grant {
+        grant(fields.gap(), made);
+    }
+    fields
+}
+
+fn grant(fields: &mut Fields, grant: &GrantView) {
+    let given = &grant.citation;
+    fields.field("Grant", &given.id).field("Covers", grant.covers());
+    fields.field("Given by", given.granters.join(" and ")).field("With the task", &given.task_id);
+    fields.field("Until", given.until).field("Calls so far", grant.use_in_words());
+}
+
+pub fn grants(live: &Grants) -> Fields {
+    let mut fields = Fields::default();
+    fields.field("Grants", live.grants.len());
+    live.grants.iter().for_each(|one| grant(fields.gap(), one));
+    fields
+}
+
+pub fn revoked(ended: &GrantView) -> Fields {
+    let mut fields = Fields::default();
+    fields.field("Revoked", &ended.citation.id).field("It covered", ended.covers());
+    fields.field("Calls made under it", ended.used);
     fields
 }

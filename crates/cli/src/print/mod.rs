@@ -2,6 +2,7 @@
 
 pub mod approval;
 pub mod findings;
+pub mod ruling;
 pub mod task;
 
 use std::fmt::{Display, Write as _};

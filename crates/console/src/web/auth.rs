@@ -40,7 +40,9 @@ impl Console {
         })?;
         let mut request = request.clone();
         request.headers = HeaderMap::from_iter([(AUTHORIZATION, header)]);
-        self.handle.authenticate(&request).await
+        let caller = self.handle.authenticate(&request).await?;
+        self.approvals.notice(&caller).await;
+        Ok(caller)
     }
 
     /// Starts a session, and sends the browser on to `next`, if that is a page of the console.

@@ -32,7 +32,7 @@ use http::header::CONTENT_TYPE;
 
 use self::console::Console;
 pub(crate) use self::html::VisibleHtml;
-use self::pages::{history, inbox, report, request, sign_in};
+use self::pages::{grants, history, inbox, report, request, sign_in};
 pub use self::session::sign_in_link;
 pub use self::settings::{OidcClient, Settings};
 
@@ -45,6 +45,7 @@ pub(crate) fn routes(approvals: Approvals, handle: Handle, settings: Settings) -
     let pages = Router::new()
         .route("/", get(inbox::page))
         .route("/requests/{task}", get(request::page).post(request::decide))
+        .route("/grants", get(grants::page).post(grants::revoke))
         .route("/history", get(history::page))
         .route("/report", get(report::page))
         .route("/login", get(sign_in::page).post(sign_in::with_token))

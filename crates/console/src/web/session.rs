@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use countersign_engine::store::RecordWrite;
 use countersign_engine::{CLAIM_RETRY, Engine};
+use countersign_gate::approvals::SIGN_IN_LIFETIME;
 use countersign_gate::display::CONSOLE_PATH;
 use countersign_protocol::{Error, ErrorKind, Timestamp};
 use countersign_server::{Handle, engine_of};
@@ -20,7 +21,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 pub(super) const SESSION: &str = "session";
 const TICKET: &str = "ticket";
-pub(super) const LIFETIME: Duration = Duration::from_secs(12 * 3600);
+pub(super) const LIFETIME: Duration = SIGN_IN_LIFETIME;
 
 /// How many times a request waits for another replica that is renewing the same token.
 const RENEWAL_TRIES: usize = 20;

@@ -1,4 +1,4 @@
-//! Setting and lifting the freeze. What a freeze does to a request is in `rules/guards.rs`.
+//! Setting and lifting freezes. What one does to a request is in `rules/guards.rs`.
 
 use countersign_engine::gate_api::store::{OpenStore, Store, StoreError};
 use countersign_protocol::{Timestamp, json};
@@ -6,23 +6,60 @@ use countersign_protocol::{Timestamp, json};
 use crate::evidence::audit::{AuditRecord, Kind};
 use crate::records;
 use crate::rules::Seats;
-pub use crate::rules::guards::Freeze;
+pub use crate::rules::freeze::{Freeze, FreezeScope};
 
-/// Checks the seats that a freeze is to add, and writes them as they are shown.
+/// Checks seats that someone has written, and writes them as they are shown.
 pub fn seats(text: &str) -> Result<String, String> {
     text.parse::<Seats>().map(|seats| seats.to_string())
 }
 
-/// The freeze that is in force now.
-pub async fn current(store: &dyn Store) -> Result<Option<Freeze>, StoreError> {
-    let (_, freeze) = records::freeze::read(store).await?;
-    Ok(freeze.filter(|freeze| freeze.is_in_force(Timestamp::now())))
+/// The freezes that are in force, or are to come.
+pub async fn standing(store: &dyn Store) -> Result<Vec<Freeze>, StoreError> {
+    let (_, mut freezes) = records::freeze::read(store).await?;
+    freezes.retain(|freeze| !freeze.is_over(Timestamp::now()));
+    Ok(freezes)
 }
 
-/// Sets the freeze, or with `None` lifts it. Once this returns, no intent can get past it.
-pub async fn set(storage: &OpenStore, freeze: Option<&Freeze>, by: &str) -> Result<(), StoreError> {
-    let kind = if freeze.is_some() { Kind::Freeze } else { Kind::Thaw };
-    let audited = AuditRecord::new(kind, Timestamp::now(), json::to_value(&freeze));
-    let audited = audited.by(by).without_task(&storage.key);
-    storage.store.write_records(&[records::freeze::put(freeze)], &[audited]).await
+/// Sets a freeze, in place of any that has the same scope. Once this returns, no intent can get past
+/// it.
+pub async fn set(storage: &OpenStore, freeze: &Freeze, by: &str) -> Result<(), StoreError> {
+    let replace = |freezes: &mut Vec<Freeze>| {
+        freezes.retain(|other| other.scope != freeze.scope);
+        freezes.push(freeze.clone());
+        vec![freeze.clone()]
+    };
+    change(storage, Kind::Freeze, by, replace).await.map(drop)
+}
+
+/// Lifts the freezes that `is_meant` picks, and returns them.
+pub async fn lift(
+    storage: &OpenStore,
+    is_meant: impl Fn(&Freeze) -> bool,
+    by: &str,
+) -> Result<Vec<Freeze>, StoreError> {
+    let take = |freezes: &mut Vec<Freeze>| freezes.extract_if(.., |one| is_meant(one)).collect();
+    change(storage, Kind::Thaw, by, take).await
+}
+
+/// `edit` changes the standing freezes, and returns those that get an audit record of this kind.
+async fn change(
+    storage: &OpenStore,
+    kind: Kind,
+    by: &str,
+    edit: impl Fn(&mut Vec<Freeze>) -> Vec<Freeze>,
+) -> Result<Vec<Freeze>, StoreError> {
+    loop {
+        let (version, mut freezes) = records::freeze::read(&*storage.store).await?;
+        let now = Timestamp::now();
+        freezes.retain(|freeze| !freeze.is_over(now));
+        let changed = edit(&mut freezes);
+        let record = |freeze| AuditRecord::new(kind, now, json::to_value(freeze)).by(by);
+        let audit: Vec<_> =
+            changed.iter().map(|one| record(one).without_task(&storage.key)).collect();
+        let write = records::freeze::replace(version, &freezes);
+        match storage.store.write_records(&[write], &audit).await {
+            Err(StoreError::RecordChanged) => {}
+            written => return written.map(|()| changed),
+        }
+    }
 }

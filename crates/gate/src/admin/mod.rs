@@ -2,6 +2,8 @@
 
 pub mod doctor;
 pub mod freeze;
+pub mod reconsidering;
+pub mod rehearsal;
 mod remarks;
 pub mod restore;
 pub mod trial;

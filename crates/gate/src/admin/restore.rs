@@ -1,7 +1,8 @@
 //! Opening a store that has been put back from a backup.
 //!
 //! A plan that waits in the backup may have run since the backup was made. So every open task ends
-//! as OUTCOME_UNKNOWN, before anything can resume or approve it.
+//! as OUTCOME_UNKNOWN, before anything can resume or approve it. So does every grant, which may
+//! have been spent or revoked since.
 
 use std::sync::Arc;
 
@@ -32,6 +33,7 @@ pub async fn end_open_tasks(gate: &Arc<Gate>) -> Result<(), HandlerError> {
     if !is_marked(store).await? {
         return Ok(());
     }
+    gate.end_grants(None, |_| Some("the store was put back from a backup")).await?;
     let tasks = Tasks::offline(gate.agent(), gate.storage.clone());
     let mut ended = 0;
     while let open = store.open_tasks(BATCH).await?

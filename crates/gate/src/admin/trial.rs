@@ -3,19 +3,19 @@
 use countersign_engine::gate_api::store::StoreError;
 use countersign_protocol::{Message, Metadata, Part, Timestamp};
 use countersign_trust::Identity;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::action::message::input_of;
 use crate::evidence::audit::{Kind, Recent};
 use crate::gate::Gate;
-use crate::model::{Ending, Plan};
+use crate::model::{Ending, GrantCitation, GrantLimit, Plan};
 use crate::records::{self, payload};
 use crate::request::plan::{self, Planner};
 use crate::request::read::{self, Request};
-use crate::request::read_message;
 use crate::rules::policy::{Finding, Forecast, PolicyAnswer, Question};
-use crate::rules::{Case, Grounds, Hold, Rulebook, Seats, ruling};
-use crate::skill::Fronted;
+use crate::rules::{Case, Grounds, Hold, Rulebook, Seats, granting, ruling};
 
 /// What a request would get.
 #[derive(Debug, Serialize)]
@@ -28,6 +28,7 @@ pub struct TrialRuling {
 }
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Explanation {
     pub summary: String,
     #[serde(flatten)]
@@ -36,6 +37,12 @@ pub struct Explanation {
     pub why: Option<String>,
     pub holds: Vec<Hold>,
     pub shadow: bool,
+    /// The time that the policy was given, and that time in its zone if it reads the time at all.
+    pub at: Timestamp,
+    pub local_time: Option<String>,
+    /// The grant that would serve it, and the most that its approvers could grant.
+    pub grant: Option<GrantCitation>,
+    pub grant_limit: Option<GrantLimit>,
 }
 
 /// A past request on which the policy under trial differs from the one that ruled on it.
@@ -60,7 +67,7 @@ pub struct Replay {
 }
 
 impl TrialRuling {
-    fn new(seats: &Result<Seats, Ending>, rules: Vec<String>) -> Self {
+    pub(super) fn new(seats: &Result<Seats, Ending>, rules: Vec<String>) -> Self {
         match seats {
             Ok(seats) => Self::permitted(seats.to_string(), rules),
             Err(ending) => Self { outcome: "reject", detail: ending.reason.code(), rules },
@@ -79,16 +86,22 @@ impl Gate {
     }
 
     /// Plans a request as the gate would, and says what the policy and the guards make of it. The
-    /// facts are read now, unless they are given. Nothing is stored.
+    /// facts are read now, unless they are given. `now` may be any time. Nothing is stored.
     pub async fn explain(
         &self,
         requester: &Identity,
         request: Value,
         facts: Option<Map<String, Value>>,
+        now: Timestamp,
     ) -> Result<Explanation, String> {
         let fronted = request["skill"].as_str().and_then(|name| self.fronted.get(name));
         let Request { skill, input, claims, .. } = match fronted {
-            Some(fronted) => message_to(fronted, &request["input"])?,
+            Some(fronted) => Request {
+                skill: fronted.skill.clone(),
+                input: message_input(&request["input"])?,
+                claims: Default::default(),
+                arguments: Default::default(),
+            },
             None => read::request(self, requester, &Message::from(request), &Metadata::new())
                 .map_err(|correction| correction.text())?,
         };
@@ -110,16 +123,23 @@ impl Gate {
             let abandoned = target.map_err(|error| error.to_string())?.history.abandoned;
             let planned = skill.action.plan(&*skill.backend, &mut plan, &abandoned).await;
             planned.map_err(|ending| no_plan(ending, &plan))?;
+            plan::pin_tool_schema(skill, &mut plan).await;
         }
 
-        let (case, _) = Planner { gate: self, skill, requester, claims }.open_case(&plan);
+        let (case, _) = Planner { gate: self, skill, requester, claims, now }.open_case(&plan);
         let mut case = Case { target_names, ..case };
         let (rules, target_names) = (self.rules(), case.target_names.as_ref());
-        let question = Question { skill: &skill.profile, requester, plan: &plan, target_names };
+        let question =
+            Question { skill: &skill.profile, requester, plan: &plan, target_names, now };
         let answer = question.ask(rules.policy.as_deref());
         let guards = self.read_guards(&case, &plan).await.map_err(|error| error.to_string())?;
-        let open = ruling::open_seats(&rules, &mut case, answer, &guards.usage(), Timestamp::now());
+        let open = ruling::open_seats(&rules, &mut case, answer, &guards.usage(), now);
+        let timed = rules.policy.as_ref().filter(|policy| policy.reads_time());
         Ok(Explanation {
+            at: now,
+            local_time: timed.and_then(|policy| local_time(now, policy.time_zone())),
+            grant: case.grant.as_ref().map(|grant| grant.citation()),
+            grant_limit: granting::limit(&case),
             summary: case.outline.summary,
             ruling: TrialRuling::new(&open, case.grounds.rules),
             why: open.err().map(|ending| ending.text),
@@ -128,7 +148,8 @@ impl Gate {
         })
     }
 
-    /// Asks the policy about each task's last plan, with the groups and the facts of that time.
+    /// Asks the policy about each task's last plan, with the groups, the facts and the time of its
+    /// last ruling.
     pub async fn replay(&self, since: Option<Timestamp>) -> Result<Replay, StoreError> {
         let store = self.store();
         let mut plans = Recent::new(store, Kind::Plan, None, since);
@@ -152,8 +173,15 @@ impl Gate {
     }
 }
 
-/// The request that a trial describes for a fronted agent.
-fn message_to(fronted: &Fronted, input: &Value) -> Result<Request, String> {
+/// Such as "Fri 2026-03-27 16:00 CET".
+pub(super) fn local_time(at: Timestamp, zone: &TimeZone) -> Option<String> {
+    let zoned =
+        jiff::Timestamp::from_millisecond(at.as_millis()).ok()?.to_zoned_datetime(zone.clone());
+    Some(zoned.strftime("%a %F %R %Z").to_string())
+}
+
+/// The input that the policy gets for a message to a fronted agent, as a trial describes it.
+pub(super) fn message_input(input: &Value) -> Result<Value, String> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Described {
@@ -164,7 +192,7 @@ fn message_to(fronted: &Fronted, input: &Value) -> Result<Request, String> {
     let Described { text, data, question } = Described::deserialize(input)
         .map_err(|error| format!("an agent's `input` has `text`, `data` or `question`: {error}"))?;
     let message = Message::new(text.map(Part::text).into_iter().chain(data.map(Part::data)));
-    Ok(read_message::for_policy(fronted, &message, &Metadata::new(), question))
+    Ok(input_of(&message, &Metadata::new(), question))
 }
 
 /// What the policy says of a past request. `None` if that cannot be known.
@@ -172,7 +200,8 @@ fn ask_again(rules: &Rulebook, case: &Case, plan: &Plan) -> Option<PolicyAnswer>
     let skill =
         rules.skills.get(&case.outline.skill).filter(|_| !case.grounds.version.is_empty())?;
     let (requester, target_names) = (&case.requester, case.target_names.as_ref());
-    let question = Question { skill, requester, plan, target_names };
+    let now = case.grounds.at.or(case.called_at).unwrap_or(case.outline.created_at);
+    let question = Question { skill, requester, plan, target_names, now };
     let policy = rules.policy.as_deref();
     if !case.grounds.rejected_before_facts {
         return Some(question.ask(policy));

@@ -22,6 +22,7 @@ const LISTING_PAUSE: Duration = Duration::from_millis(100);
 const ALL_EXPIRE: &str = "gate/expiring/1";
 /// How long the counts of a guard that is no longer in the config are kept.
 const UNKNOWN_GUARD: Duration = Duration::from_secs(400 * 24 * 3600);
+const STORE_RETRY: Duration = Duration::from_secs(5);
 const BATCH: usize = 256;
 
 /// Puts new audit records under a checkpoint about once a second, until it is dropped.
@@ -53,12 +54,17 @@ pub async fn follow_tools(gate: Arc<Gate>) {
     join_all(gate.exposed.values().map(follow)).await;
 }
 
-/// Rebuilds the inbox's index at the start and after each reload, until it is dropped.
+/// Ends the grants that have lapsed and rebuilds the inbox's index, at the start and after each
+/// reload, until it is dropped.
 pub async fn run(approvals: Approvals) {
     if let Err(error) = expire_old_records(&approvals.gate).await {
         tracing::warn!(%error, "old records of targets and guards are kept until the next start");
     }
     loop {
+        while let Err(error) = approvals.gate.end_lapsed_grants().await {
+            tracing::warn!(%error, "lapsed grants serve no call, but are not ended yet");
+            tokio::time::sleep(STORE_RETRY).await;
+        }
         approvals.reindex_if_needed().await;
         approvals.gate.reloaded.notified().await;
     }

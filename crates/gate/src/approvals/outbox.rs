@@ -104,7 +104,7 @@ async fn deliver(
     };
 
     let keep_state = RecordWrite::put(&state_key, &state).expecting(state_version);
-    let state_write = if task_state.is_terminal() && next.is_none() {
+    let state_write = if state.is_null() || task_state.is_terminal() && next.is_none() {
         RecordWrite::delete(state_key).expecting(state_version)
     } else {
         keep_state.clone()

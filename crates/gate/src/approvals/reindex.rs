@@ -1,13 +1,12 @@
 //! Rebuilding the index of waiting requests, `records/inbox.rs`, after the rules have changed.
 
 use countersign_engine::gate_api::store::{RecordWrite, StoreError};
-use countersign_protocol::{Error, TaskState, json};
+use countersign_protocol::Error;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::service::Approvals;
-use crate::evidence::audit::TaskChain;
-use crate::records::{self, inbox};
-use crate::request::vote::TodaysSeats;
+use crate::records::inbox;
+use crate::request::reconsider::reconsider;
 
 const TASKS_AT_ONCE: usize = 8;
 
@@ -37,8 +36,7 @@ impl Approvals {
             let version = store.record(&key).await?.map_or(0, |record| record.version);
             writes.push(RecordWrite::delete(key).expecting(version));
         }
-        let open = stream::iter(store.open_tasks(i64::MAX as usize).await?).map(Ok);
-        open.try_for_each_concurrent(TASKS_AT_ONCE, |task_id| self.reindex_task(task_id)).await?;
+        self.reconsider_all().await?;
         *has_reindexed = true;
         match store.write_records(&writes, &[]).await {
             Err(StoreError::RecordChanged) => Ok(()),
@@ -46,22 +44,11 @@ impl Approvals {
         }
     }
 
-    async fn reindex_task(&self, task_id: String) -> Result<(), Error> {
-        let Some(seats) = TodaysSeats::read(&self.gate, &task_id).await? else { return Ok(()) };
-        let updated = self.tasks.update(&task_id, |draft, _| {
-            if draft.head.state() != TaskState::AuthRequired {
-                return Ok(());
-            }
-            let Some(mut case) = records::case::from_saved(&draft.head.saved)? else {
-                return Ok(());
-            };
-            let mut chain = TaskChain::of(&draft.head)?;
-            seats.put_in(&mut case);
-            inbox::update(&self.gate.rules().roster, draft, Some(&case), &mut chain.inbox);
-            draft.head.saved = records::case::to_saved(&case);
-            draft.head.note = json::to_value(&chain);
-            Ok::<_, Error>(())
-        });
-        updated.await.map(drop)
+    /// Brings every waiting task up to date, with its entries in the index.
+    pub(crate) async fn reconsider_all(&self) -> Result<(), Error> {
+        let open = stream::iter(self.gate.store().open_tasks(i64::MAX as usize).await?).map(Ok);
+        let one =
+            async |task_id: String| reconsider(&self.gate, &self.tasks, &task_id).await.map(drop);
+        open.try_for_each_concurrent(TASKS_AT_ONCE, one).await
     }
 }

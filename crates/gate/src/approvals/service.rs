@@ -1,10 +1,12 @@
 //! The handle that a channel holds, and a way to vote for each kind of voter.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use countersign_engine::gate_api::Tasks;
 use countersign_protocol::Error;
 use countersign_trust::{Caller, Identity};
+use parking_lot::Mutex;
 
 use crate::gate::Gate;
 use crate::model::{Ballot, Channel};
@@ -17,11 +19,13 @@ use crate::rules::{APPROVE_SCOPE, OBSERVE_SCOPE, Voter};
 pub struct Approvals {
     pub(crate) gate: Arc<Gate>,
     pub(crate) tasks: Tasks,
+    /// By name, a digest of the rights that each person from a provider was last seen with.
+    pub(super) noticed: Arc<Mutex<HashMap<String, String>>>,
 }
 
 impl Approvals {
     pub fn new(gate: Arc<Gate>, tasks: Tasks) -> Self {
-        Self { gate, tasks }
+        Self { gate, tasks, noticed: Arc::default() }
     }
 
     pub fn gate(&self) -> &Gate {

@@ -7,13 +7,15 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::service::{Approvals, as_voter, may_look_back};
+use crate::display::brief::denial;
+use crate::display::grant::GrantView;
 use crate::evidence::audit::{AuditRecord, records_of_task};
-use crate::model::{Claims, Payload, Plan, Reason, Vote};
+use crate::model::{Claims, GrantCitation, GrantLimit, Payload, Plan, Reason, Vote};
 use crate::records::inbox::InboxCursor;
 use crate::records::{self, payload};
 use crate::request::vote::waiting_case;
 use crate::rules::count::{Refusal, check_voter, no_such_task};
-use crate::rules::{APPROVE_SCOPE, Case, Hold, Quorum};
+use crate::rules::{APPROVE_SCOPE, Case, Hold, Quorum, granting};
 
 const MAX_INBOX: usize = 500;
 /// The fewest index entries that are read at a time.
@@ -46,6 +48,7 @@ pub struct Inbox {
 
 /// A request, in full.
 #[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct RequestDetails {
     #[serde(flatten)]
     pub summary: RequestSummary,
@@ -54,6 +57,17 @@ pub struct RequestDetails {
     /// Only those on this plan.
     pub votes: Vec<Vote>,
     pub holds: Vec<Hold>,
+    /// The most that its approvers can grant with their votes. Unset if they can grant nothing.
+    #[serde(default)]
+    pub grant_limit: Option<GrantLimit>,
+    /// The grant that fills the policy's seats, and the one that the votes have made.
+    #[serde(default)]
+    pub grant: Option<GrantCitation>,
+    #[serde(default)]
+    pub grant_made: Option<GrantView>,
+    /// Why the policy has rejected it, or would if it were approved now. Its requester is not told.
+    #[serde(default)]
+    pub denial: Option<String>,
 }
 
 /// A task, waiting or not, with all that has happened to it.
@@ -96,9 +110,14 @@ impl Approvals {
     pub async fn show(&self, approver: &Caller, task_id: &str) -> Result<RequestDetails, Refusal> {
         approver.require_scope(APPROVE_SCOPE)?;
         let (case, quorum) = self.visible_to(approver, &self.tasks.head(task_id).await?).await?;
-        let (quorum, case) = (quorum?, case.ok_or_else(no_such_task)?);
+        let denial = case.as_ref().and_then(|case| self.denial_for(approver, case));
+        let quorum = quorum.map_err(|refusal| match (refusal, denial.clone()) {
+            (Refusal::NotWaiting(TaskState::Rejected), Some(why)) => Refusal::Denied(why),
+            (refusal, _) => refusal,
+        })?;
+        let case = case.ok_or_else(no_such_task)?;
         let payload = self.with_private_facts(payload::load(self.gate.store(), &case).await?);
-        Ok(RequestDetails::new(payload, &case, Some(&quorum)))
+        Ok(RequestDetails { denial, ..RequestDetails::new(payload, &case, Some(&quorum)) })
     }
 
     /// A task as this person may see it, and why they cannot decide it, if they cannot.
@@ -116,10 +135,11 @@ impl Approvals {
             if !self.is_requester(reader, &case) {
                 payload = self.with_private_facts(payload);
             }
-            request = Some(match &quorum {
+            let details = match &quorum {
                 Ok(quorum) => RequestDetails::new(payload, &case, Some(quorum)),
                 Err(_) => self.details(&head, payload, &case),
-            });
+            };
+            request = Some(RequestDetails { denial: self.denial_for(reader, &case), ..details });
         }
         Ok((self.view(&head, request).await?, quorum.err()))
     }
@@ -183,6 +203,16 @@ impl Approvals {
             return Err(no_such_task());
         }
         Ok((case, Err(refusal)))
+    }
+
+    /// The rules that decided could reveal what the gate read, so a requester is never told them.
+    fn denial_for(&self, reader: &Identity, case: &Case) -> Option<String> {
+        let why = match (&case.grounds.rejected, &case.cached_seats.refused_by) {
+            (Some(code), _) => denial(code, &case.grounds.rules),
+            (None, Some((code, rules))) => denial(code, rules),
+            (None, None) => None,
+        };
+        why.filter(|_| !self.is_requester(reader, case))
     }
 
     fn is_requester(&self, reader: &Identity, case: &Case) -> bool {
@@ -265,6 +295,10 @@ impl RequestDetails {
             claims,
             votes: case.current_votes().map(|cast| cast.vote.clone()).collect(),
             holds: case.holds.clone(),
+            grant_limit: quorum.and(granting::limit(case)),
+            grant: case.grant.as_ref().map(|grant| grant.citation()),
+            grant_made: case.grant_made.as_ref().map(GrantView::of),
+            denial: None,
         }
     }
 }

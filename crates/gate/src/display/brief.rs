@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::visible::line;
 pub use super::visible::pretty;
-use crate::model::Plan;
+use crate::model::{Plan, Reason};
 
 /// The release before or after a change.
 pub struct Release {
@@ -64,6 +64,20 @@ pub fn difference(plan: &Plan) -> Vec<String> {
         Some([Some(line(edit["path"].as_str()?)), side("  -", "from"), side("  +", "to")])
     });
     lines.flatten().flatten().collect()
+}
+
+/// Why the policy has rejected a request, given the reason code and the rules that decided. `None`
+/// if the code is not the policy's.
+pub(crate) fn denial(code: &str, rules: &[String]) -> Option<String> {
+    let names = rules.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(" and ");
+    let (is_denial, is_error) = (Reason::PolicyDenied.code(), Reason::PolicyError.code());
+    Some(match rules {
+        [] if code == is_denial => "no rule permits it".into(),
+        [_] if code == is_denial => format!("the rule {names} forbids it"),
+        _ if code == is_denial => format!("the rules {names} forbid it"),
+        [_, ..] if code == is_error => format!("the rule {names} could not be evaluated"),
+        _ => return None,
+    })
 }
 
 pub fn time_left(until: &Timestamp) -> String {

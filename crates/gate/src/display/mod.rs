@@ -1,6 +1,7 @@
 //! Showing a request to people. The console, Slack, webhooks and the command line all use this.
 
 pub mod brief;
+pub mod grant;
 pub mod visible;
 
 /// Where the console is, below the gate's base URL.

@@ -32,6 +32,9 @@ pub(crate) struct Measures {
     pub asking: Vec<String>,
     /// Whether people approved every time that they were asked. Unset if no person decided.
     pub people_approved: Option<bool>,
+    /// The number of its calls that were made under a grant. Unset if there were none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grant_uses: Option<u32>,
 }
 
 /// Whether these votes all approve, ignoring escalations. `None` if no other vote is left.
@@ -64,10 +67,12 @@ impl Measures {
             }
         }
         // Break-glass votes say nothing of whether a rule is needed. Nor do approvals that fell
-        // short of a quorum, so approval counts only if the plan ran or is a shadow.
+        // short of a quorum, so approval counts only if the plan ran or is a shadow, and not under
+        // a grant.
         let people = all_approve(by_people().filter(|vote| !vote.break_glass));
-        measures.people_approved =
-            people.filter(|approved| !approved || case.calls > 0 || case.outline.shadow);
+        let had_quorum = case.calls > 0 && case.grant.is_none() || case.outline.shadow;
+        measures.people_approved = people.filter(|approved| !approved || had_quorum);
+        measures.grant_uses = Some(case.grant_uses()).filter(|uses| *uses > 0);
         measures.asking.clone_from(&case.grounds.asking);
         measures.cost = rules
             .skills

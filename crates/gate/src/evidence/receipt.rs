@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::audit::TaskChain;
-use crate::model::Vote;
 use crate::model::artifacts::{self, RECEIPT, RECEIPT_TYPE};
+use crate::model::{GrantCitation, Vote};
 use crate::rules::Case;
 
 const STATEMENT_TYPE: &str = "countersign-receipt+jwt";
@@ -36,6 +36,9 @@ pub struct Receipt {
     /// Every decision, on earlier plans too.
     pub approvals: Vec<Vote>,
     pub break_glass: bool,
+    /// The grant that the last plan's call was made under.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<GrantCitation>,
     pub state: String,
     pub reason: Option<String>,
     pub ran: String,
@@ -102,6 +105,7 @@ impl Receipt {
                 .collect(),
             break_glass: case
                 .is_some_and(|case| case.current_votes().any(|cast| cast.vote.break_glass)),
+            grant: case.and_then(Case::grant_used).map(|grant| grant.citation()),
             state: head.state().to_string(),
             reason: head.status.reason().map(Into::into),
             ran: stated_ran(&head.status).unwrap_or(ran).into(),

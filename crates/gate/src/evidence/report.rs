@@ -38,6 +38,8 @@ pub struct SkillReport {
     /// People's votes, by decision, and supervisors'.
     pub people: BTreeMap<String, u64>,
     pub supervisors: BTreeMap<String, u64>,
+    /// The calls that were made under a grant. They count as nobody's decision.
+    pub grant_uses: u64,
     /// The number of plans on which people agreed with a supervisor, and on which they disagreed.
     pub agreed: u64,
     pub disagreed: u64,
@@ -143,6 +145,7 @@ impl SkillReport {
         self.cost = self.cost.saturating_add(measures.cost);
         self.retries += u64::from(measures.retries);
         self.duplicates += u64::from(reason == Reason::DuplicateRequest.code());
+        self.grant_uses += u64::from(measures.grant_uses.unwrap_or(0));
         self.agreed += measures.agreed;
         self.disagreed += measures.disagreed;
         let Some(approved) = measures.people_approved else { return };

@@ -1,6 +1,8 @@
-//! A gate, put together from its settings. `exposing` has the skills that come and go.
+//! A gate, put together from its settings. `exposing` has the skills that come and go, and
+//! `grants` ends grants before their time.
 
 mod exposing;
+mod grants;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -10,7 +12,7 @@ use countersign_backend::{Listener, Redactor};
 use countersign_engine::gate_api::store::{OpenStore, Store, StoreError};
 use countersign_protocol::{Message, Timestamp};
 use countersign_server::Keys;
-use countersign_trust::{ArtifactPolicy, Identity, oidc};
+use countersign_trust::{ArtifactPolicy, Identity};
 use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
 use secrecy::ExposeSecret;
@@ -26,7 +28,7 @@ use crate::records::payload;
 use crate::records::target::Target;
 use crate::redact::Secrets;
 use crate::rules::guards::Guard;
-use crate::rules::{Case, Roster, Rulebook, ruling};
+use crate::rules::{Case, Roster, Rulebook, waiting};
 use crate::settings::{Repeats, Settings};
 use crate::skill::{self, Backends, Exposed, Fronted, Skill, Skills};
 
@@ -195,13 +197,6 @@ impl Gate {
             .map(|(name, _)| name.clone())
     }
 
-    /// The identity that a provider's caller `ISSUER#SUBJECT` would have, with these groups.
-    pub fn providers_caller(&self, name: &str, groups: &[String]) -> Option<Identity> {
-        let rules = self.rules();
-        let mut providers = rules.roster.providers.iter();
-        providers.find_map(|provider| oidc::hypothetical_caller(provider, name, groups))
-    }
-
     /// This process's metrics, as OpenMetrics text.
     pub async fn metrics(&self) -> String {
         self.metrics.encode(self.store()).await
@@ -262,14 +257,18 @@ impl Gate {
         GuardCounts::read(self.store(), &self.rules(), &self.guards, case, plan).await
     }
 
-    /// Brings a waiting case's cached seats up to date. It loads the plan only if the rules that
-    /// the seats depend on have changed.
+    /// Brings a waiting case's seats up to date, and its holds and its grant if it has any. It loads
+    /// the plan only if the policy may now say something else of it.
     pub(crate) async fn refresh_seats(&self, case: &mut Case) -> Result<(), StoreError> {
         let _ = timeout(CATCH_UP_PATIENCE, self.catch_up(&case.outline.skill, false)).await;
-        if !ruling::revalidate_seats(&self.rules(), case) {
+        if !waiting::revalidate_seats(&self.rules(), case) {
             let payload = payload::load(self.store(), case).await?;
             let exact = payload::exact_plan(&self.storage.key, &payload).ok();
-            ruling::recompute_seats(&self.rules(), case, exact.as_ref());
+            waiting::recompute_seats(&self.rules(), case, exact.as_ref(), Timestamp::now());
+        }
+        if !case.holds.is_empty() || case.grant.is_some() {
+            let guards = self.read_guards(case, &case.outline).await?;
+            waiting::refresh_holds(&self.rules(), case, &guards.usage(), Timestamp::now());
         }
         Ok(())
     }

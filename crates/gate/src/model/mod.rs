@@ -3,6 +3,7 @@
 pub mod artifacts;
 mod config_error;
 mod ending;
+mod grant;
 mod payload;
 mod plan;
 mod span;
@@ -11,6 +12,7 @@ mod vote;
 pub use self::artifacts::REQUEST_TYPE;
 pub use self::config_error::{ConfigError, check_name, explain, suggest};
 pub(crate) use self::ending::{Ending, Ran, Reason};
+pub use self::grant::{GrantCitation, GrantLimit, GrantTerms};
 pub use self::payload::Claims;
 pub(crate) use self::payload::{Payload, StoredPayload};
 pub use self::plan::Plan;

@@ -1,13 +1,14 @@
 //! Lengths of time, as people write them.
 
+use std::fmt;
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 /// A length of time, written as `90s`, `30m` or `1h 30m`.
-#[derive(Clone, Copy, Debug, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
 pub struct Span(#[schemars(with = "String")] pub Duration);
 
 impl std::str::FromStr for Span {
@@ -22,6 +23,18 @@ impl std::str::FromStr for Span {
         span.filter(|duration| !duration.is_zero()).map(Self).ok_or(
             "expected a length of time above zero, such as \"90s\", \"30m\", \"48h\" or \"30d\"",
         )
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:#}", jiff::SignedDuration::try_from(self.0).map_err(|_| fmt::Error)?)
+    }
+}
+
+impl Serialize for Span {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

@@ -7,6 +7,8 @@ use countersign_trust::Identity;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
+use super::grant::GrantTerms;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Decision {
@@ -60,11 +62,14 @@ pub struct Ballot {
     pub note: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub break_glass: bool,
+    /// Asks that the like of this request be approved too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<GrantTerms>,
 }
 
 impl Ballot {
     pub fn new(decision: Decision, digest: impl Into<String>, note: Option<String>) -> Self {
-        Self { decision, digest: digest.into(), note, break_glass: false }
+        Self { decision, digest: digest.into(), note, break_glass: false, grant: None }
     }
 }
 
@@ -82,13 +87,16 @@ pub struct Vote {
     pub note: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub break_glass: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<GrantTerms>,
 }
 
 /// The vote in a sentence, without its note.
 impl fmt::Display for Vote {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let how = if self.break_glass { ", breaking glass" } else { "" };
-        write!(f, "{} {} by {}{how}", self.person, self.decision.past_tense(), self.channel)
+        write!(f, "{} {} by {}{how}", self.person, self.decision.past_tense(), self.channel)?;
+        self.grant.map_or(Ok(()), |terms| write!(f, ", asking for a grant {terms}"))
     }
 }
 

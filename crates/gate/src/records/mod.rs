@@ -7,6 +7,7 @@ pub mod agent_card;
 pub mod call_result;
 pub mod case;
 pub mod freeze;
+pub mod grants;
 pub mod guard_counts;
 pub mod inbox;
 pub mod outbox;

@@ -9,6 +9,8 @@ const STATE: &str = "gate/memo/1/";
 
 /// The follower that cancels a fronted agent's task whose question will never be answered.
 pub const UNANSWERED_FOLLOWER: &str = "agent/unanswered";
+/// The follower that reconsiders a waiting request as time passes.
+pub const CLOCK_FOLLOWER: &str = "rules/clock";
 
 /// One follower of one task. It has at most one entry, so changes that come quickly merge.
 pub struct Subscription<'a> {

@@ -11,15 +11,18 @@ use countersign_protocol::{Error, TaskState, Timestamp, json};
 use countersign_trust::{Identity, digest, keyed_digest};
 use serde_json::{Value, json};
 
+use crate::display::grant::GrantView;
 use crate::evidence::audit::{AuditRecord, Kind, TaskChain};
 use crate::evidence::measures::Measures;
 use crate::evidence::receipt::Receipt;
 use crate::gate::Gate;
 use crate::model::Ran;
 use crate::model::artifacts::RESULT;
-use crate::records::outbox::{Subscription, UNANSWERED_FOLLOWER, supervisor_follower};
+use crate::records::outbox::{
+    CLOCK_FOLLOWER, Subscription, UNANSWERED_FOLLOWER, supervisor_follower,
+};
 use crate::records::{self, inbox, payload};
-use crate::rules::{Case, Rulebook};
+use crate::rules::{Case, Rulebook, waiting};
 
 /// Stands for the digest of an artifact to which a running turn may still append.
 const UNSETTLED: &str = "";
@@ -64,6 +67,12 @@ impl CommitHook for Gate {
         let awaits_correction = write.head.state() == TaskState::InputRequired;
         if chain.has_waited && (awaits_correction || !records.is_empty()) {
             tell_followers(self, rules, write, case, now);
+        }
+        if write.head.state() == TaskState::AuthRequired
+            && case.is_some_and(|case| waiting::changes_with_time(rules, case))
+        {
+            let clock = Subscription { task_id: &write.head.id, follower: CLOCK_FOLLOWER };
+            write.records.push(clock.entry(None, now));
         }
         inbox::update(&rules.roster, write, case, &mut chain.inbox);
         chain.append(write, records, &self.storage.key, self.last_checkpoint.read().clone());
@@ -188,7 +197,8 @@ impl CommitAudit<'_> {
         Ok(keyed_digest(key, "message", &received.unsealed(key).map_err(failed)?.message.parts))
     }
 
-    /// Audits whatever the case has gained since the last commit: a plan, votes or an intent.
+    /// Audits whatever the case has gained since the last commit: a plan, votes, a grant or an
+    /// intent.
     fn case(&mut self, case: &Case) {
         let Case { outline: plan, digest, grounds, .. } = case;
         if self.chain.plans < plan.number {
@@ -208,6 +218,11 @@ impl CommitAudit<'_> {
             details["skill"] = plan.skill.as_str().into();
             self.push(Kind::Decision, Some(&cast.vote.by), details);
         }
+        if let Some(made) = case.grant_made.as_ref().filter(|_| self.chain.granted < plan.number) {
+            self.push(Kind::Grant, None, json::to_value(&GrantView::of(made)));
+            self.chain.granted = plan.number;
+        }
+        let grant = case.grant.as_ref().map(|grant| grant.citation());
         if self.chain.calls < case.calls {
             let details = json!({
                 "digest": digest,
@@ -216,10 +231,11 @@ impl CommitAudit<'_> {
                 "attempt": case.calls,
                 "policy": grounds.version,
                 "rules": grounds.rules,
+                "grant": grant,
             });
             self.push(Kind::Call, None, details);
         } else if self.chain.calls > case.calls {
-            let details = json!({ "digest": digest, "attempt": self.chain.calls });
+            let details = json!({ "digest": digest, "attempt": self.chain.calls, "grant": grant });
             self.push(Kind::Withdrawal, None, details);
         }
         self.chain.plans = plan.number;

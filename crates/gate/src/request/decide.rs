@@ -33,6 +33,12 @@ pub(super) async fn decide(
     // A plan can be a few megabytes.
     drop(shown);
     let guards = gate.read_guards(case, exact).await?;
+    if case.has_never_waited {
+        for outdated in guards.usage().grants.iter().filter(|grant| grant.is_for_older_tool(exact))
+        {
+            gate.end_grant(outdated, None, "its tool has changed").await?;
+        }
+    }
     let open = ruling::review(&gate.rules(), case, exact, &guards.usage(), Timestamp::now())?;
     if let Some(artifact) = &unpublished {
         let checked = Inspection::new(gate.artifacts.clone()).chunk(artifact, false, true).await;

@@ -38,7 +38,8 @@ pub(crate) fn permit(
     let is_simple = !is_counted && !skill.shadow && skill.profile.is_open_to(requester);
     let tool = skill.direct_read.clone().filter(|_| is_simple)?;
     let plan = plan::before_reading(skill, requester, input.clone());
-    let question = Question { skill: &skill.profile, requester, plan: &plan, target_names: None };
+    let (profile, now) = (&skill.profile, Timestamp::now());
+    let question = Question { skill: profile, requester, plan: &plan, target_names: None, now };
     let permit = question.ask(gate.rules().policy.as_deref());
     let may_run = permit.seats.as_ref().is_ok_and(|seats| seats.is_empty());
     may_run.then(|| DirectRead { tool, requester: requester.clone(), plan, permit })

@@ -1,9 +1,10 @@
 //! Step 6: the last checks, and the intent. Next is `call`.
 //!
 //! The intent is a commit that says "this call is about to be made". It takes the target's lock and
-//! counts the change in the guards. From then on the task cannot be canceled, and a restart does
-//! not make the call again. The call must begin within [`CheckTime::LIFE`] of the checks; if the
-//! commit takes longer, the intent is withdrawn. So is that of a call that never reaches its tool.
+//! counts the change in the guards, and in its grant if it has one. From then on the task cannot be
+//! canceled, and a restart does not make the call again. The call must begin within
+//! [`CheckTime::LIFE`] of the checks; if the commit takes longer, the intent is withdrawn. So is
+//! that of a call that never reaches its tool.
 
 use std::time::Duration;
 
@@ -30,7 +31,8 @@ const STORE_RETRY: Duration = Duration::from_millis(200);
 
 pub(super) enum Next<'a> {
     Call(Box<Intended<'a>>),
-    /// A guard or a change of rights has opened these seats since `decide`. Nothing was committed.
+    /// A guard, a change of rights or the end of a grant has opened these seats since `decide`.
+    /// Nothing was committed.
     Wait(Seats),
 }
 
@@ -109,7 +111,8 @@ pub(super) async fn commit_retry(
     let Context { gate, skill, plan, .. } = context;
     let session = open_session(context, Freshness::Current).await.ok()?;
     let checked = recheck_facts(context).await.ok()?;
-    let guards = gate.read_guards(case, plan).await.ok().filter(|_| !skill.shadow)?.freeze_only();
+    let guards =
+        gate.read_guards(case, plan).await.ok().filter(|_| !skill.shadow)?.without_counts();
     // A retry that is refused leaves the case as the first call had it.
     let (mut retried, now) = (case.clone(), Timestamp::now());
     let ruling = ruling::rule(&gate.rules(), &mut retried, plan, &guards.usage(), now);
@@ -181,7 +184,7 @@ async fn recheck_facts(context: Context<'_>) -> Result<CheckTime, Ending> {
 enum IntentStatus {
     /// The call must begin now.
     Committed,
-    /// A guard, the freeze or the target has changed since it was read. Nothing was written.
+    /// A guard, a freeze, the grant or the target has changed since it was read. Nothing was written.
     Conflict,
     /// The checks are too old. If the intent was written, it has been withdrawn.
     TooLate,
@@ -204,7 +207,7 @@ impl Intent<'_> {
         }
         let called =
             Case { called_at: case.called_at.or(Some(now)), calls: case.calls + 1, ..case.clone() };
-        let writes: Vec<_> = guards.add(now).chain(lock).collect();
+        let writes: Vec<_> = guards.add(case, now).chain(lock).collect();
         if !log.intend(name, records::case::to_saved(&called), writes).await? {
             return Ok(IntentStatus::Conflict);
         }
@@ -226,7 +229,7 @@ impl Intent<'_> {
     /// and would have to report that the call may have run.
     pub async fn withdraw(&self, context: Context<'_>, case: &Case) -> Result<(), Stop> {
         loop {
-            let writes = match self.guards.take_back(context.gate.store(), self.at).await {
+            let writes = match self.guards.take_back(context.gate.store(), case, self.at).await {
                 Ok(taken_back) => [taken_back, self.unlock.clone()].concat(),
                 Err(error) if error.is_outage() => {
                     sleep(STORE_RETRY).await;

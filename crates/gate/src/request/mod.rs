@@ -4,7 +4,7 @@
 //! |---|---|---|---|
 //! | 1 | `read` | The message becomes a skill and a valid input | |
 //! | 2 | `plan` | The gate reads facts, and makes the exact call into a plan | |
-//! | 3 | `decide` | Policy, guards and votes say: run, wait or reject | |
+//! | 3 | `decide` | Policy, guards, votes and grants say: run, wait or reject | |
 //! | 4 | `wait` | The task pauses in auth-required; the turn ends | A reservation, then the pause |
 //! | 5 | `vote` | The deciding vote starts a new turn, which runs step 3 again | Each vote |
 //! | 6 | `intent` | Everything is checked once more, and the target is locked | The intent |
@@ -21,7 +21,8 @@
 //! `commit_hook` adds audit records and inbox and outbox entries to these commits, and the receipt
 //! to the last. `context` has the few types that the steps share, and `result` checks and redacts
 //! what a tool returns. `repeats` finds a caller's earlier request for the same thing.
-//! `direct_read` is the short way of a read that needs no task.
+//! `direct_read` is the short way of a read that needs no task. `reconsider` wakes a waiting
+//! request that needs nobody any more.
 
 mod call;
 mod commit_hook;
@@ -34,6 +35,7 @@ pub(crate) mod intent;
 pub(crate) mod plan;
 pub(crate) mod read;
 pub(crate) mod read_message;
+pub(crate) mod reconsider;
 mod relay;
 mod repeats;
 pub(crate) mod result;

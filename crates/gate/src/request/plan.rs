@@ -73,14 +73,16 @@ pub(super) async fn make<'a>(
         let text = format!("The skill costs {cost}, which is past the task's budget of {budget}");
         return Err(Ending::new(Reason::BudgetExceeded, text).into());
     }
-    let planner = Planner { gate, skill, requester: turn.identity(), claims };
+    let planner =
+        Planner { gate, skill, requester: turn.identity(), claims, now: Timestamp::now() };
     let completed = planner.complete(&IntentLog::new(turn), &mut exact).await;
     // This comes before the check for an error, since a failed read can echo a secret argument.
     *secrets = skill.secrets_of(&exact, &gate.secrets);
     let (new_case, permitted) = completed?;
     // The votes on the task's earlier plans stay on record, and so does its agent's task.
+    let earlier_grant_uses = case.as_ref().map(Case::grant_uses).filter(|uses| *uses > 0);
     let Case { votes, agent_task, .. } = case.take().unwrap_or_default();
-    let case = case.insert(Case { votes, agent_task, ..new_case });
+    let case = case.insert(Case { votes, agent_task, earlier_grant_uses, ..new_case });
     let (shown, unwritten) = permitted?;
     Ok(Planned { case, shown, exact, is_new: true, unwritten })
 }
@@ -117,6 +119,8 @@ pub(crate) struct Planner<'a> {
     pub skill: &'a Skill,
     pub requester: &'a Identity,
     pub claims: Claims,
+    /// The time that the policy is given while the plan is made.
+    pub now: Timestamp,
 }
 
 /// A request's case; and [`Planned::shown`] and [`Planned::unwritten`] if the policy permits it, or
@@ -189,7 +193,7 @@ impl Planner<'_> {
 
     fn question<'a>(&'a self, plan: &'a Plan, names: &'a Option<TargetNames>) -> Question<'a> {
         let (skill, requester) = (&*self.skill.profile, self.requester);
-        Question { skill, requester, plan, target_names: names.as_ref() }
+        Question { skill, requester, plan, target_names: names.as_ref(), now: self.now }
     }
 
     fn set_times(&self, plan: &mut Plan) {
@@ -217,8 +221,8 @@ impl Planner<'_> {
         answer: PolicyAnswer,
         reading: Reading,
     ) -> Completed {
-        let Self { gate, skill, .. } = self;
-        let PolicyAnswer { seats, rules, version, .. } = answer;
+        let Self { gate, skill, now, .. } = self;
+        let PolicyAnswer { seats, rules, version, overruled, .. } = answer;
         let cause = seats.err().unwrap_or_else(policy::denial);
         if reading == Reading::Failed {
             let text = skill.secrets_of(plan, &gate.secrets).scrub_text(&cause.text);
@@ -243,6 +247,8 @@ impl Planner<'_> {
             rules,
             rejected: Some(cause.reason.code()),
             rejected_before_facts: reading != Reading::Done,
+            groups: overruled,
+            at: Some(now),
             ..Grounds::default()
         };
         let ending = if reading == Reading::NotBegun { cause } else { policy::denial() };
@@ -294,7 +300,7 @@ fn rejection(
 
 /// Puts in the plan the digest of its tool's schemas as they are now, so that a later change to the
 /// tool makes the plan stale.
-async fn pin_tool_schema(skill: &Skill, plan: &mut Plan) {
+pub(crate) async fn pin_tool_schema(skill: &Skill, plan: &mut Plan) {
     let digest_in = |tools: &ToolList| tools.named(&plan.tool).map(Tool::schema_digest);
     plan.tool_schema = digest_in(&skill.tools_at_start).unwrap_or_default();
     // An exposed tool's skill follows its schema, so only a race can leave it behind. Its plan then

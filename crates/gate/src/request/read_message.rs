@@ -5,7 +5,7 @@
 
 use countersign_engine::gate_api::Turn;
 use countersign_engine::gate_api::store::StoreError;
-use countersign_protocol::{Error, Message, Metadata, Role, SendMessageRequest, json};
+use countersign_protocol::{Error, Message, Role, SendMessageRequest, json};
 use countersign_trust::{digest, keyed_digest};
 use serde_json::Value;
 
@@ -17,7 +17,6 @@ use crate::gate::Gate;
 use crate::model::{Claims, Ending, Reason};
 use crate::records::{self, questions};
 use crate::rules::Case;
-use crate::skill::Fronted;
 
 /// How much of an agent's question the plan of its answer shows.
 const MAX_QUESTION_CHARS: usize = 4000;
@@ -74,22 +73,8 @@ pub(super) async fn request(
     let Value::Object(arguments) = json::to_value(&onward) else {
         unreachable!("a request is an object")
     };
-    Ok(Request { arguments, ..for_policy(fronted, turn.message(), &onward.metadata, question) })
-}
-
-/// As much of a request as the policy is asked about.
-pub(crate) fn for_policy(
-    fronted: &Fronted,
-    message: &Message,
-    request_metadata: &Metadata,
-    question: Option<String>,
-) -> Request {
-    Request {
-        skill: fronted.skill.clone(),
-        input: input_of(message, request_metadata, question),
-        claims: Claims::default(),
-        arguments: Default::default(),
-    }
+    let input = input_of(turn.message(), &onward.metadata, question);
+    Ok(Request { skill: fronted.skill.clone(), input, claims: Claims::default(), arguments })
 }
 
 /// The agent's `contextId` for this caller's conversation. It is a keyed digest, so every replica

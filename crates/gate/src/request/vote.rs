@@ -5,20 +5,22 @@
 //! Who may vote, and what a vote changes, is `rules/count.rs`.
 
 use countersign_engine::gate_api::store::StoreError;
-use countersign_engine::gate_api::{Command, Head, Tasks, apply, task_span};
+use countersign_engine::gate_api::{Head, Tasks, task_span};
 use countersign_protocol::{TaskState, Timestamp};
 use countersign_trust::{Identity, oidc};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use tracing::{Instrument, Span};
 
-use super::wait::prompt;
+use super::reconsider::{read_waiting, wait_or_wake};
+use crate::display::grant::GrantView;
 use crate::gate::Gate;
 use crate::model::{Ballot, Channel, Decision};
 use crate::records;
 use crate::rules::count::{Refusal, check_ballot, check_break_glass, count, no_such_task};
-use crate::rules::{APPROVE_SCOPE, BreakGlass, CachedSeats, Case, Voter};
+use crate::rules::waiting::Refreshed;
+use crate::rules::{APPROVE_SCOPE, BreakGlass, Case, Voter};
 
 /// A vote that is on disk.
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,6 +30,9 @@ pub struct Counted {
     pub decision: Decision,
     /// The seats still open. Unset once the request is decided.
     pub waiting_for: Option<String>,
+    /// The grant that the vote has completed, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<GrantView>,
 }
 
 /// Every vote comes through here. One that is refused for want of a right is audited too.
@@ -84,25 +89,20 @@ async fn commit(
     }
     let note = ballot.note.as_deref().map(|note| gate.secrets.scrub_text(note.trim()));
     let ballot = Ballot { note, digest: ballot.digest.clone(), ..*ballot };
-    let seats = TodaysSeats::read(gate, task_id).await?;
-    let mut waiting_for = None;
+    let fresh = read_waiting(gate, task_id).await?.map(Refreshed::new);
+    let (mut waiting_for, mut grant) = (None, None);
     let counting = tasks.update(task_id, |draft, now| {
-        let mut case = waiting_case(&draft.head, &voter.identity, now)?;
-        if let Some(seats) = &seats {
-            seats.put_in(&mut case);
+        let (mut case, rules) = (waiting_case(&draft.head, &voter.identity, now)?, gate.rules());
+        if let Some(fresh) = &fresh {
+            fresh.put_in(&mut case);
         }
-        let open = count(&gate.rules().roster, &mut case, voter, &ballot, now)?;
-        let saved = records::case::to_saved(&case);
+        let open = count(&rules.roster, &mut case, voter, &ballot, now)?;
         waiting_for = (!open.is_empty()).then(|| open.to_string());
-        let command = if open.is_empty() {
-            Command::Signal { signal: Value::Null, saved: Some(saved) }
-        } else {
-            Command::Amend { message: prompt(&case, &open), saved }
-        };
-        Ok::<_, Refusal>(apply(draft, &command, now)?)
+        grant = wait_or_wake(&rules, draft, case, &open, now)?.as_ref().map(GrantView::of);
+        Ok::<_, Refusal>(())
     });
     counting.await?;
-    Ok(Counted { task_id: task_id.into(), decision: ballot.decision, waiting_for })
+    Ok(Counted { task_id: task_id.into(), decision: ballot.decision, waiting_for, grant })
 }
 
 /// Whether this voter may break glass now. For most who may at all, a provider must be down.
@@ -141,36 +141,6 @@ pub(crate) fn waiting_case(
         return Err(Refusal::Expired);
     }
     Ok(case)
-}
-
-/// The seats that today's rules ask for a waiting plan. Finding them may read the store, which a
-/// commit's own function cannot, so they are read first and then put in the case.
-pub(crate) struct TodaysSeats {
-    plan_digest: String,
-    seats: CachedSeats,
-}
-
-impl TodaysSeats {
-    /// `None` if the task is not waiting.
-    pub async fn read(gate: &Gate, task_id: &str) -> Result<Option<Self>, StoreError> {
-        let head = gate.store().head(task_id).await?;
-        let Some(head) = head.filter(|head| head.state() == TaskState::AuthRequired) else {
-            return Ok(None);
-        };
-        let Some(mut case) = records::case::from_saved(&head.saved)? else { return Ok(None) };
-        match gate.refresh_seats(&mut case).await {
-            Ok(()) => Ok(Some(Self { plan_digest: case.digest, seats: case.cached_seats })),
-            Err(StoreError::RecordChanged) => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-
-    /// If the case has a newer plan by now, it keeps that plan's seats, which are newer too.
-    pub fn put_in(&self, case: &mut Case) {
-        if case.digest == self.plan_digest {
-            case.cached_seats = self.seats.clone();
-        }
-    }
 }
 
 impl From<StoreError> for Refusal {

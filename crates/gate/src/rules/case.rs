@@ -8,7 +8,9 @@ use countersign_trust::Identity;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::grants::{Grant, Reach};
 use super::guards::Hold;
+use super::policy::GrantAllowed;
 use super::seats::Seats;
 use crate::model::artifacts::{PLAN, PLAN_TYPE};
 use crate::model::{CastVote, Decision, Payload, Plan, StoredPayload, TargetNames, Vote};
@@ -42,8 +44,17 @@ pub(crate) struct Case {
     pub grounds: Grounds,
     #[serde(default, rename = "demand")]
     pub cached_seats: CachedSeats,
-    /// The seats that guards and the freeze added at the last ruling.
+    /// The seats that guards and freezes added at the last ruling.
     pub holds: Vec<Hold>,
+    /// The grant that filled the policy's seats at the last ruling.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<Grant>,
+    /// The grant that the votes on this plan have made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant_made: Option<Grant>,
+    /// How many of the task's earlier plans were called under a grant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_grant_uses: Option<u32>,
     /// The target's count of changes when the request came. An equal change that is counted after
     /// that makes this request a duplicate.
     pub changes_seen: u64,
@@ -88,23 +99,43 @@ pub(crate) struct Grounds {
     /// Whether it rejected before all the facts had been read.
     #[serde(default, rename = "unread", skip_serializing_if = "std::ops::Not::not")]
     pub rejected_before_facts: bool,
-    /// Every group that has been asked to decide. An empty name stands for any approver.
+    /// Every group that has been asked to decide, or would have been but for a `forbid`. An empty
+    /// name stands for any approver.
     pub groups: Vec<String>,
+    /// The time that the policy was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<Timestamp>,
+}
+
+impl Grounds {
+    pub fn add_groups<'a>(&mut self, groups: impl IntoIterator<Item = &'a str>) {
+        for group in groups {
+            if !self.groups.iter().any(|asked| asked == group) {
+                self.groups.push(group.into());
+            }
+        }
+    }
 }
 
 /// The seats that the policy asks for a plan. With these in the head, a list or a vote need not
-/// load the plan or run the policy, until the rules change.
+/// load the plan or run the policy, until the rules change, or unless they read the time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct CachedSeats {
     /// The version of the rulebook that they were last checked against.
     #[serde(rename = "rules")]
     pub rulebook_version: String,
-    /// The cache key: a digest of all that the seats depend on, other than the plan.
+    /// The cache key: a digest of all that the seats depend on, other than the plan and the time.
     #[serde(rename = "basis")]
     pub key: String,
-    /// Unset if the rules refuse the plan.
+    /// Unset if the rules refuse the plan. If they refuse it only at this time, these are the last
+    /// that they asked for, so that it is still put to the same people.
     pub seats: Option<Seats>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grant: Option<GrantAllowed>,
+    /// Set if the policy refuses the plan, to the reason code and the rules that decided.
+    #[serde(rename = "refusedBy", skip_serializing_if = "Option::is_none")]
+    pub refused_by: Option<(String, Vec<String>)>,
 }
 
 impl Case {
@@ -134,6 +165,23 @@ impl Case {
     pub fn unanswered_task(&self) -> Option<&str> {
         let task = self.agent_task.as_ref().filter(|task| task.question.is_some())?;
         (self.awaits_answer() || self.called_at.is_none()).then_some(&task.id)
+    }
+
+    /// The requests that are like this one, for a grant.
+    pub fn reach(&self) -> Reach {
+        let id = self.target_names.as_ref().map(|names| &names.id);
+        let target = id.or(self.outline.target.as_ref()).cloned();
+        target.map_or_else(|| Reach::Input(self.input_digest.clone()), Reach::Target)
+    }
+
+    /// The grant that the present plan's call has been made under.
+    pub fn grant_used(&self) -> Option<&Grant> {
+        self.grant.as_ref().filter(|_| self.calls > 0)
+    }
+
+    /// How many of the task's calls have been made under a grant.
+    pub fn grant_uses(&self) -> u32 {
+        self.earlier_grant_uses.unwrap_or(0) + u32::from(self.grant_used().is_some())
     }
 
     /// The votes on the present plan.

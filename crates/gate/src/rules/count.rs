@@ -3,10 +3,12 @@
 use countersign_protocol::{Error, ErrorKind, TaskState, Timestamp};
 
 use super::case::Case;
+use super::granting;
 use super::quorum::Quorum;
 use super::roster::{BreakGlass, Roster};
-use super::seats::{Seats, Voter};
-use crate::model::{Ballot, CastVote, Channel, Decision, Vote};
+use super::seat_set::Voter;
+use super::seats::Seats;
+use crate::model::{Ballot, CastVote, Channel, Decision, GrantTerms, Vote};
 
 /// The longest note that a vote can have.
 pub const MAX_NOTE_BYTES: usize = 2000;
@@ -28,10 +30,16 @@ pub enum Refusal {
     DigestMismatch,
     #[error("the task is {0}, not waiting for approval")]
     NotWaiting(TaskState),
+    #[error("the task was rejected: {0}")]
+    Denied(String),
     #[error("the plan has expired")]
     Expired,
     #[error("you cannot break glass: {0}")]
     NoBreakGlass(&'static str),
+    #[error("you cannot ask for that grant: {0}")]
+    NoGrant(String),
+    #[error("there is no such grant; it may have ended")]
+    NoSuchGrant,
 }
 
 impl Refusal {
@@ -43,9 +51,11 @@ impl Refusal {
             Self::NoSeat(_) => (403, "NO_SEAT"),
             Self::WrongChannel(_) => (403, "WRONG_CHANNEL"),
             Self::NoBreakGlass(_) => (403, "NO_BREAK_GLASS"),
+            Self::NoGrant(_) => (403, "NO_GRANT"),
+            Self::NoSuchGrant => (404, "GRANT_NOT_FOUND"),
             Self::AlreadyVoted => (409, "ALREADY_VOTED"),
             Self::DigestMismatch => (409, "DIGEST_MISMATCH"),
-            Self::NotWaiting(_) => (409, "NOT_WAITING"),
+            Self::NotWaiting(_) | Self::Denied(_) => (409, "NOT_WAITING"),
             Self::Expired => (409, "APPROVAL_EXPIRED"),
         }
     }
@@ -74,6 +84,12 @@ pub(crate) fn check_ballot(ballot: &Ballot, channel: Channel) -> Result<(), Erro
         Decision::Deny | Decision::Return if ballot.break_glass => {
             ("breakGlass", "it goes only with an approval".into())
         }
+        Decision::Approve if ballot.break_glass && ballot.grant.is_some() => {
+            ("grant", "breaking glass makes none".into())
+        }
+        Decision::Deny | Decision::Return | Decision::Escalate if ballot.grant.is_some() => {
+            ("grant", "it goes only with an approval".into())
+        }
         _ => return Ok(()),
     };
     Err(Error::invalid_field(field, problem))
@@ -100,6 +116,26 @@ pub(crate) fn check_voter(
     if quorum.concerns(voter) { Ok(()) } else { Err(Refusal::NoSeat(quorum.needed().to_string())) }
 }
 
+/// Refuses to ask for more of a grant than the plan's rules allow.
+fn check_grant(case: &Case, voter: &Voter, terms: &GrantTerms) -> Result<(), Refusal> {
+    let seats = case.cached_seats.seats.as_ref();
+    let problem = match granting::limit(case) {
+        None if case.outline.shadow => "a dry run makes none".into(),
+        None => "not every rule that asks for this approval has `@grant`".into(),
+        Some(limit) if terms.length.is_some_and(|length| length > limit.longest) => {
+            format!("the policy allows one for at most {}", limit.longest)
+        }
+        Some(limit) if terms.any_input && !limit.any_input => {
+            "the policy allows none for any input".into()
+        }
+        Some(_) if !seats.is_some_and(|seats| seats.has_one_for(voter)) => {
+            "you fill none of the seats that the policy itself asks for".into()
+        }
+        Some(_) => return Ok(()),
+    };
+    Err(Refusal::NoGrant(problem))
+}
+
 /// Adds a vote to a waiting case, and returns the seats that the task must still wait for: none if
 /// the vote decides it. After a refusal, the case must be thrown away.
 pub(crate) fn count(
@@ -109,7 +145,7 @@ pub(crate) fn count(
     ballot: &Ballot,
     now: Timestamp,
 ) -> Result<Seats, Refusal> {
-    let Ballot { decision, digest, note, break_glass } = ballot;
+    let Ballot { decision, digest, note, break_glass, grant } = ballot;
     let before = Quorum::of_waiting(roster, case);
     match check_voter(roster, case, &before, voter) {
         Err(Refusal::NoSeat(_)) if *break_glass => {}
@@ -120,6 +156,7 @@ pub(crate) fn count(
     if *digest != case.digest {
         return Err(Refusal::DigestMismatch);
     }
+    grant.iter().try_for_each(|terms| check_grant(case, voter, terms))?;
     let Voter { identity, channel } = voter;
     let has_voted = case
         .current_votes()
@@ -134,6 +171,7 @@ pub(crate) fn count(
         at: now,
         note: note.clone().filter(|note| !note.is_empty()),
         break_glass: *break_glass,
+        grant: *grant,
     };
     case.votes.push(CastVote { vote, identity: identity.clone() });
     let after = Quorum::of_waiting(roster, case);
@@ -142,9 +180,10 @@ pub(crate) fn count(
         // Saying no is safe, so it counts by any channel.
         Decision::Deny | Decision::Return => Ok(Seats::default()),
         Decision::Escalate => Ok(after.open),
-        // An approval counts if it fills a seat. It also counts if none was open, as happens when
-        // the policy is relaxed while a task waits.
-        Decision::Approve if after.open.count() < before.open.count().max(1) => Ok(after.open),
+        // An approval also counts if no seat was open, as when the policy has been relaxed.
+        Decision::Approve if after.open.is_empty() => Ok(after.open),
+        Decision::Approve if after.shortfall() < before.shortfall() => Ok(after.open),
+        Decision::Approve if before.is_widened_by(voter) => Ok(after.open),
         Decision::Approve if has_voted => Err(Refusal::AlreadyVoted),
         Decision::Approve if !before.needed().has_one_for(voter) => {
             Err(Refusal::WrongChannel(before.open.to_string()))

@@ -1,16 +1,16 @@
-//! Guards on the blast radius: cooldowns, budgets and the freeze. Each can reject a change, or hold
+//! Guards on the blast radius: cooldowns, budgets and freezes. Each can reject a change, or hold
 //! it for more approval. `records/guard_counts.rs` keeps their counts.
 
-use std::fmt;
 use std::time::Duration;
 
 use countersign_protocol::Timestamp;
-use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::freeze::Freeze;
+use super::grants::Grant;
 use super::profile::{SkillProfile, is_known, names_skill};
-use super::seats::Seats;
+use super::seats::{SEATS_ADVICE, Seats};
 use crate::model::{ConfigError, Ending, Reason, Span, suggest};
 
 // A `[guards.NAME]` table. `countersign schema` prints it under the name `Guard`.
@@ -53,30 +53,20 @@ pub(crate) struct Guard {
 /// The time and the cost of one change that a guard has counted. This is a stored format.
 pub(crate) type Spent = (Timestamp, u64);
 
-/// An operator's stop on every change. This is a stored format: only add members that have
-/// defaults.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Freeze {
-    pub since: Timestamp,
-    pub until: Option<Timestamp>,
-    pub reason: Option<String>,
-    /// The seats that it adds, in place of rejecting.
-    pub approval: Option<String>,
-}
-
-/// The seats that a guard or the freeze adds to a request, and why. This is a stored format.
+/// The seats that a guard or a freeze adds to a request, and why. This is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hold {
     pub why: String,
     pub seats: String,
 }
 
-/// How the guards that apply to one change stood when they were read.
+/// How the guards, freezes and grants that apply to one change stood when they were read.
 #[derive(Default)]
 pub(crate) struct Usage<'a> {
     /// The cost of the change.
     pub cost: u64,
-    pub freeze: Option<&'a Freeze>,
+    pub freezes: &'a [Freeze],
+    pub grants: Vec<&'a Grant>,
     /// Each guard, with the changes that it has counted, oldest first.
     pub counts: Vec<(&'a Guard, &'a [Spent])>,
 }
@@ -85,7 +75,7 @@ impl Usage<'_> {
     /// A hold for each guard that objects and can be approved. One that cannot rejects the change.
     pub fn holds(&self, now: Timestamp) -> Result<Vec<Hold>, Ending> {
         let mut holds = Vec::new();
-        if let Some(freeze) = self.freeze.filter(|freeze| freeze.is_in_force(now)) {
+        for freeze in self.freezes.iter().filter(|freeze| freeze.is_in_force(now)) {
             // Seats that cannot be read count as none, so the freeze rejects.
             let seats = freeze.approval.clone().filter(|seats| seats.parse::<Seats>().is_ok());
             holds.push(hold(Reason::Frozen, freeze.to_string(), seats)?);
@@ -96,6 +86,14 @@ impl Usage<'_> {
             }
         }
         Ok(holds)
+    }
+
+    /// The next time at which a change that a guard has counted leaves its window.
+    pub fn next_release(&self, now: Timestamp) -> Option<Timestamp> {
+        let counted = self.counts.iter().flat_map(|(guard, spent)| {
+            spent.iter().map(|(at, _)| *at + guard.window).find(|release| *release > now)
+        });
+        counted.min()
     }
 }
 
@@ -137,9 +135,7 @@ impl Guard {
             }
         };
         let approval = settings.approval.as_deref().map(str::parse::<Seats>).transpose();
-        let approval = approval.map_err(|problem| {
-            error("approval", &problem, "write seats as `[N of] GROUP`, joined by `and`")
-        })?;
+        let approval = approval.map_err(|problem| error("approval", &problem, SEATS_ADVICE))?;
         Ok(Self {
             name: name.into(),
             skills: settings.skills.clone(),
@@ -168,33 +164,19 @@ impl Guard {
     fn objection(&self, spent: &[Spent], cost: u64, now: Timestamp) -> Option<String> {
         let spent = self.within_window(spent, now);
         let total = spent.iter().fold(cost, |sum, (_, cost)| sum.saturating_add(*cost));
-        let window = SignedDuration::try_from(self.window).unwrap_or(SignedDuration::MAX);
+        let window = Span(self.window);
         let allowed = match (self.max_changes, self.max_cost, spent.last()) {
             (.., Some((last, _))) if self.reason == Reason::Cooldown => {
                 format!("no further change until {}", *last + self.window)
             }
             (Some(max), ..) if spent.len() >= max as usize => {
-                format!("{max} changes in {window:#}, and {} have been made", spent.len())
+                format!("{max} changes in {window}, and {} have been made", spent.len())
             }
             (_, Some(max), _) if total > max => {
-                format!("a cost of {max} in {window:#}, and this change would make it {total}")
+                format!("a cost of {max} in {window}, and this change would make it {total}")
             }
             _ => return None,
         };
         Some(format!("The guard {:?} allows {allowed}", self.name))
-    }
-}
-
-impl Freeze {
-    pub fn is_in_force(&self, now: Timestamp) -> bool {
-        self.until.is_none_or(|until| now < until)
-    }
-}
-
-impl fmt::Display for Freeze {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let until = self.until.map(|until| format!(" until {until}")).unwrap_or_default();
-        let reason = self.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        write!(f, "Changes are frozen{until}{reason}")
     }
 }

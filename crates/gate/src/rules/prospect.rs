@@ -1,6 +1,7 @@
 //! What a caller can expect of a skill before it has asked, so that it is shown only what it may
 //! use.
 
+use countersign_protocol::Timestamp;
 use countersign_trust::Identity;
 use serde_json::json;
 
@@ -13,7 +14,7 @@ use crate::model::Plan;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Prospect {
     Never,
-    /// It depends on the input, the target or the facts.
+    /// It depends on the input, the target, the facts or the time.
     Sometimes,
     Always,
 }
@@ -30,7 +31,8 @@ pub(crate) fn prospect(
     }
     let target = target.map(Into::into);
     let plan = &Plan { skill: skill.id.clone(), target, input: json!({}), ..Plan::default() };
-    let question = Question { skill, requester, plan, target_names: None };
+    let question =
+        Question { skill, requester, plan, target_names: None, now: Timestamp::default() };
     match question.forecast_for_any_input(rules.policy.as_deref()) {
         Forecast::Rejects(_) => Prospect::Never,
         Forecast::Depends => Prospect::Sometimes,

@@ -1,16 +1,31 @@
 //! Which seats a plan needs today, and which of its votes still count.
 
 use super::case::Case;
-use super::roster::{APPROVE_SCOPE, Roster};
-use super::seats::{Seats, Voter};
-use crate::model::{CastVote, Channel, Decision};
+use super::roster::Roster;
+use super::seat_set::Voter;
+use super::seats::Seats;
+use crate::model::Decision;
 
 pub(crate) struct Quorum {
+    /// The plan's own votes, against every seat.
+    own: Tally,
+    /// If a grant fills the policy's seats: the votes of those who are not its granters, against
+    /// the seats that guards and freezes add.
+    beside_grant: Option<Tally>,
+    /// What is still needed, by either of those.
+    pub open: Seats,
+}
+
+struct Tally {
     needed: Seats,
     /// Those whose approvals count today.
     approvals: Vec<Voter>,
-    /// The seats that they leave unfilled.
-    pub open: Seats,
+}
+
+impl Tally {
+    fn open(&self) -> Seats {
+        self.needed.left_open_by(&self.approvals)
+    }
 }
 
 impl Quorum {
@@ -25,7 +40,7 @@ impl Quorum {
 
         let votes_to = |decision| {
             let votes = case.current_votes().filter(move |cast| cast.vote.decision == decision);
-            votes.filter_map(|cast| Some((&cast.vote, entitled_voter(roster, case, cast)?)))
+            votes.filter_map(|cast| Some((&cast.vote, roster.voter_today(cast, &case.outline)?)))
         };
         let (mut approvals, mut breaks_glass) = (Vec::new(), false);
         for (vote, voter) in votes_to(Decision::Approve) {
@@ -34,16 +49,31 @@ impl Quorum {
                 approvals.push(voter);
             }
         }
-        for (vote, agent) in votes_to(Decision::Escalate) {
-            needed.pass_on(&agent, &roster.supervisors[&vote.by].escalate_to, &approvals);
-        }
-        let open = if breaks_glass { Seats::default() } else { needed.left_open_by(&approvals) };
-        Self { needed, approvals, open }
+        let mut escalations: Vec<_> = votes_to(Decision::Escalate).collect();
+        escalations.sort_by_key(|(vote, _)| &vote.by);
+        let tally = |mut needed: Seats, approvals: Vec<Voter>| {
+            for (vote, agent) in &escalations {
+                needed.pass_on(agent, &roster.supervisors[&vote.by].escalate_to, &approvals);
+            }
+            Tally { needed, approvals }
+        };
+        let beside_grant = case.grant.as_ref().map(|grant| {
+            let is_granter = |voter: &Voter| {
+                let mut granters = grant.granters.iter();
+                granters.any(|cast| roster.is_same_person(&voter.identity, &cast.identity))
+            };
+            tally(for_guards, approvals.iter().filter(|one| !is_granter(one)).cloned().collect())
+        });
+        let own = tally(needed, approvals);
+        let own_open = if breaks_glass { Seats::default() } else { own.open() };
+        let beside_grant = beside_grant.filter(|_| !own_open.is_empty());
+        let open = beside_grant.iter().map(Tally::open).fold(own_open, Seats::or);
+        Self { own, beside_grant, open }
     }
 
     /// The quorum of a waiting task, from its cached seats.
     ///
-    /// Today's rules may no longer ask for approval, or may refuse the plan. Any approver's vote
+    /// A reloaded policy may no longer ask for approval, or may refuse the plan. Any approver's vote
     /// then wakes the task, and its next turn applies those rules.
     pub fn of_waiting(roster: &Roster, case: &Case) -> Self {
         let seats = case.cached_seats.seats.clone();
@@ -53,41 +83,42 @@ impl Quorum {
 
     /// Whether the voter is in a group that is asked, whatever the channel and filled or not.
     pub fn concerns(&self, voter: &Voter) -> bool {
-        self.needed.groups().any(|group| voter.is_in(group))
+        self.needed().groups().any(|group| voter.is_in(group))
     }
 
-    /// Whether the voter's approval would help: a seat is open for them, or would be if someone who
-    /// is in two groups moved over.
+    /// Whether a supervisor's approval would help: a seat is open for it, or would be if someone who
+    /// is in two groups moved over. Beside a grant, only the seats that guards add are put to it.
     pub fn wants(&self, voter: &Voter) -> bool {
-        let with_them = [&self.approvals[..], std::slice::from_ref(voter)].concat();
-        self.open.has_one_for(voter)
-            || self.needed.left_open_by(&with_them).count() < self.open.count()
+        let Tally { needed, approvals } = self.beside_grant.as_ref().unwrap_or(&self.own);
+        let with_them = [&approvals[..], std::slice::from_ref(voter)].concat();
+        self.open.has_one_for(voter) || needed.shortfall(&with_them) < needed.shortfall(approvals)
+    }
+
+    /// The open seats of every way to approve the plan, together.
+    pub fn shortfall(&self) -> usize {
+        let tallies = [&self.own].into_iter().chain(&self.beside_grant);
+        tallies.map(|tally| tally.needed.shortfall(&tally.approvals)).sum()
+    }
+
+    /// Whether someone who has approved could take a seat as this voter that they could not before,
+    /// as with another of their identities. They still fill only one, but may free theirs.
+    pub fn is_widened_by(&self, voter: &Voter) -> bool {
+        let is_theirs = |other: &&Voter| other.identity.is_same_person(&voter.identity);
+        let earlier: Vec<_> = self.own.approvals.iter().filter(is_theirs).collect();
+        !earlier.is_empty() && self.needed().has_one_only_for(voter, &earlier)
+    }
+
+    /// Whether the case's grant is of use, because its own votes are not enough.
+    pub fn needs_grant(&self) -> bool {
+        self.beside_grant.is_some()
     }
 
     pub fn needed(&self) -> &Seats {
-        &self.needed
+        &self.own.needed
     }
 
     /// Records in the case which groups have been asked. Their members may look at it afterwards.
     pub fn record_groups(&self, case: &mut Case) {
-        for group in self.needed.groups() {
-            if !case.grounds.groups.iter().any(|asked| asked == group) {
-                case.grounds.groups.push(group.into());
-            }
-        }
+        case.grounds.add_groups(self.needed().groups());
     }
-}
-
-/// A vote's voter with today's rights, unless those no longer allow a vote on this plan.
-fn entitled_voter(roster: &Roster, case: &Case, cast: &CastVote) -> Option<Voter> {
-    let CastVote { vote, identity } = cast;
-    let identity = match vote.channel {
-        Channel::Agent => {
-            let supervisor = roster.supervisors.get(&vote.by)?;
-            supervisor.decides(&case.outline).then(|| supervisor.identity.clone())?
-        }
-        _ if vote.decision == Decision::Escalate => return None,
-        _ => roster.rights_today(identity).filter(|today| today.has_scope(APPROVE_SCOPE))?,
-    };
-    (identity.tenant() == case.outline.tenant).then_some(Voter { identity, channel: vote.channel })
 }

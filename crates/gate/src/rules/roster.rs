@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::profile::names_skill;
-use crate::model::Plan;
+use super::seat_set::Voter;
+use crate::model::{CastVote, Channel, Decision, Plan};
 
 /// Lets its holder decide the requests that ask one of its groups.
 pub const APPROVE_SCOPE: &str = "approve";
@@ -81,6 +82,23 @@ impl Roster {
         }
         let provider = self.providers.iter().find(|known| known.issuer() == earlier.issuer())?;
         Some(oidc::with_settings_applied(provider, earlier.clone()))
+    }
+
+    /// A vote's voter with today's rights, unless those no longer allow a vote on this plan.
+    pub fn voter_today(
+        &self,
+        CastVote { vote, identity }: &CastVote,
+        plan: &Plan,
+    ) -> Option<Voter> {
+        let identity = match vote.channel {
+            Channel::Agent => {
+                let supervisor = self.supervisors.get(&vote.by)?;
+                supervisor.decides(plan).then(|| supervisor.identity.clone())?
+            }
+            _ if vote.decision == Decision::Escalate => return None,
+            _ => self.rights_today(identity).filter(|today| today.has_scope(APPROVE_SCOPE))?,
+        };
+        (identity.tenant() == plan.tenant).then_some(Voter { identity, channel: vote.channel })
     }
 
     /// Whether `identity` is the same person as `earlier`, either as they were then or as the

@@ -39,6 +39,15 @@ impl Rulebook {
         policy::version(self.policy.as_deref())
     }
 
+    /// Whether the policy may say something else of the same request at another time.
+    pub fn reads_time(&self) -> bool {
+        self.policy.as_ref().is_some_and(|policy| policy.reads_time())
+    }
+
+    pub fn allows_grants(&self) -> bool {
+        self.policy.as_ref().is_some_and(|policy| policy.allows_grants())
+    }
+
     /// The skill that a plan is for. If that has changed since, the plan is stale.
     pub fn skill_of(&self, plan: &Plan) -> Result<&SkillProfile, Ending> {
         profile::skill_of(&self.skills, plan)

@@ -5,6 +5,7 @@ use countersign_protocol::Timestamp;
 use countersign_trust::digest;
 
 use super::case::{CachedSeats, Case};
+use super::granting;
 use super::guards::Usage;
 use super::policy::{PolicyAnswer, Question};
 use super::quorum::Quorum;
@@ -12,7 +13,8 @@ use super::rulebook::Rulebook;
 use super::seats::Seats;
 use crate::model::{Decision, Ending, Plan, Reason};
 
-/// Proof that today's policy and guards allow a call, and that every seat they ask for is filled.
+/// Proof that today's policy and guards allow a call, and that every seat they ask for is filled,
+/// by a vote or by a grant.
 ///
 /// Only [`rule`] can make one, it cannot be cloned, and the backend's call consumes it.
 pub(crate) struct Approved(Call);
@@ -70,13 +72,12 @@ pub(crate) fn review(
         let text = format!("The plan expired at {expiry}, before it was approved and started");
         return Err(Ending::new(Reason::ApprovalExpired, text));
     }
-    let answer = ask_policy(rules, case, exact);
-    cache_seats(rules, case, answer.as_ref().ok());
-    open_seats(rules, case, answer?, usage, now)
+    let answer = ask_policy(rules, case, exact, now)?;
+    open_seats(rules, case, answer, usage, now)
 }
 
-/// The seats that the policy and the guards ask for and that no vote fills. It records the grounds
-/// in the case.
+/// The seats that the policy and the guards ask for and that no vote or grant fills. It records the
+/// grounds in the case.
 pub(crate) fn open_seats(
     rules: &Rulebook,
     case: &mut Case,
@@ -84,20 +85,42 @@ pub(crate) fn open_seats(
     usage: &Usage,
     now: Timestamp,
 ) -> Result<Seats, Ending> {
+    cache_seats(rules, case, Some(&answer));
+    case.grounds.at = Some(now);
     case.grounds.version = answer.version;
     case.grounds.rules = answer.rules;
     case.grounds.asking = answer.asking;
     case.grounds.rejected = answer.seats.as_ref().err().map(|ending| ending.reason.code());
+    case.grounds.add_groups(answer.overruled.iter().map(String::as_str));
     let seats = answer.seats?;
     case.grounds.seats = seats.to_string();
     case.holds = usage.holds(now)?;
+    Ok(fill_seats(rules, case, seats, usage, now))
+}
+
+/// What is still needed of the policy's `seats` and the case's holds. It records in the case the
+/// groups that are asked, and the grant, if one is of use.
+pub(super) fn fill_seats(
+    rules: &Rulebook,
+    case: &mut Case,
+    seats: Seats,
+    usage: &Usage,
+    now: Timestamp,
+) -> Seats {
+    case.grant = granting::serving(rules, case, usage.grants.iter().copied(), now);
     let quorum = Quorum::new(&rules.roster, case, seats);
+    case.grant.take_if(|_| !quorum.needs_grant());
     quorum.record_groups(case);
-    Ok(quorum.open)
+    quorum.open
 }
 
 /// Asks today's policy, provided that the skill is unchanged and the requester may still use it.
-fn ask_policy(rules: &Rulebook, case: &Case, exact: &Plan) -> Result<PolicyAnswer, Ending> {
+pub(super) fn ask_policy(
+    rules: &Rulebook,
+    case: &Case,
+    exact: &Plan,
+    now: Timestamp,
+) -> Result<PolicyAnswer, Ending> {
     let skill = rules.skill_of(exact)?;
     let requester = rules
         .roster
@@ -107,35 +130,27 @@ fn ask_policy(rules: &Rulebook, case: &Case, exact: &Plan) -> Result<PolicyAnswe
         Ending::new(Reason::PolicyDenied, "The requester no longer has the skill's scope")
     })?;
     let target_names = case.target_names.as_ref();
-    let question = Question { skill, requester: &requester, plan: exact, target_names };
+    let question = Question { skill, requester: &requester, plan: exact, target_names, now };
     Ok(question.ask(rules.policy.as_deref()))
 }
 
-/// Marks the case's cached seats as checked against these rules, if they still hold. False if they
-/// do not: then load the plan, and call [`recompute_seats`].
-pub(crate) fn revalidate_seats(rules: &Rulebook, case: &mut Case) -> bool {
-    let still_hold = case.cached_seats.key == cache_key(rules, case);
-    if still_hold {
-        case.cached_seats.rulebook_version.clone_from(&rules.version);
-    }
-    still_hold
-}
-
-/// Asks the policy again for a waiting plan's seats. `exact` is unset if the plan cannot be opened.
-pub(crate) fn recompute_seats(rules: &Rulebook, case: &mut Case, exact: Option<&Plan>) {
-    let answer = exact.and_then(|exact| ask_policy(rules, case, exact).ok());
-    cache_seats(rules, case, answer.as_ref());
-}
-
-fn cache_seats(rules: &Rulebook, case: &mut Case, answer: Option<&PolicyAnswer>) {
+/// `answer` is unset if the policy could not be asked.
+pub(super) fn cache_seats(rules: &Rulebook, case: &mut Case, answer: Option<&PolicyAnswer>) {
+    let (key, earlier) = (cache_key(rules, case), std::mem::take(&mut case.cached_seats));
+    let seats = answer.and_then(|answer| answer.seats.clone().ok());
+    let refusal = answer.and_then(|answer| {
+        Some((answer.seats.as_ref().err()?.reason.code(), answer.rules.clone()))
+    });
     case.cached_seats = CachedSeats {
         rulebook_version: rules.version.clone(),
-        key: cache_key(rules, case),
-        seats: answer.and_then(|answer| answer.seats.clone().ok()),
+        seats: seats.or(earlier.seats.filter(|_| refusal.is_some() && earlier.key == key)),
+        grant: answer.and_then(|answer| answer.grant.clone()),
+        refused_by: refusal,
+        key,
     };
 }
 
-fn cache_key(rules: &Rulebook, case: &Case) -> String {
+pub(super) fn cache_key(rules: &Rulebook, case: &Case) -> String {
     let is_read_only = rules.skill_of(&case.outline).ok().map(|skill| skill.read_only);
     digest::of(&(rules.policy_version(), rules.roster.rights_today(&case.requester), is_read_only))
 }

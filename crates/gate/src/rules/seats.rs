@@ -1,209 +1,209 @@
-//! Seats, and who fills them.
+//! The approvals that something needs: sets of seats, of which any one will do.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-use countersign_trust::Identity;
 use serde::{Deserialize, Serialize};
-use strum::VariantArray;
 
+use super::seat_set::{ANYONE, SeatSet, Voter};
 use crate::model::Channel;
 
+/// How seats are written, for an error's advice.
+pub(crate) const SEATS_ADVICE: &str =
+    "write seats as `[N of] GROUP`, joined by `and` or `or`, such as \"2 of sre or leads\"";
+
 const MAX_SEATS: usize = 100;
-/// The group of any person who may approve.
-pub(crate) const ANYONE: &str = "";
+/// The most alternatives in one text.
+const MAX_WRITTEN: usize = 8;
+/// The most that are kept when several rules' alternatives multiply. Those with the most seats are
+/// dropped, which can only make a request harder to approve.
+const MAX_COMBINED: usize = 64;
 
-/// The approvals that are needed, by group. This is a stored format.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Seats(BTreeMap<String, Need>);
-
+/// It has at least one alternative. This is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Need {
-    count: usize,
-    /// The channels by which an approval counts.
-    channels: BTreeSet<Channel>,
+#[serde(from = "Stored", into = "Stored")]
+pub(crate) struct Seats(Vec<SeatSet>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Stored {
+    One(SeatSet),
+    AnyOf(Vec<SeatSet>),
 }
 
-/// Someone with today's rights, and the channel that they vote on.
-#[derive(Clone)]
-pub(crate) struct Voter {
-    pub identity: Identity,
-    pub channel: Channel,
-}
-
-type Seat<'a> = (&'a String, &'a Need);
-
-impl Voter {
-    /// Every person is in [`ANYONE`]. An agent is not: it has only the authority of its own groups.
-    pub fn is_in(&self, group: &str) -> bool {
-        if group == ANYONE {
-            self.channel != Channel::Agent
-        } else {
-            self.identity.groups().iter().any(|own| own == group)
+impl From<Stored> for Seats {
+    fn from(stored: Stored) -> Self {
+        match stored {
+            Stored::One(only) => Self(vec![only]),
+            Stored::AnyOf(sets) => Self(sets),
         }
     }
+}
 
-    fn fits(&self, (group, need): Seat) -> bool {
-        self.is_in(group) && need.channels.contains(&self.channel)
+impl From<Seats> for Stored {
+    fn from(Seats(sets): Seats) -> Self {
+        <[SeatSet; 1]>::try_from(sets).map_or_else(Self::AnyOf, |[only]| Self::One(only))
     }
 }
 
-impl Need {
-    fn of(count: usize) -> Self {
-        Self { count, channels: Channel::VARIANTS.iter().copied().collect() }
+/// No seats at all.
+impl Default for Seats {
+    fn default() -> Self {
+        Self(vec![SeatSet::default()])
     }
 }
 
 impl Seats {
     pub fn any_one() -> Self {
-        Self([(ANYONE.into(), Need::of(1))].into())
+        Self(vec![SeatSet::of(1, ANYONE)])
     }
 
+    /// Leaves out each alternative that asks for all that another does.
+    fn any_of(sets: impl IntoIterator<Item = SeatSet>) -> Self {
+        let mut kept: Vec<SeatSet> = Vec::new();
+        for set in sets {
+            if !kept.iter().any(|easier| easier.is_within(&set)) {
+                kept.retain(|harder| !set.is_within(harder));
+                kept.push(set);
+            }
+        }
+        if kept.len() > MAX_COMBINED {
+            kept.sort_by_key(SeatSet::count);
+            kept.truncate(MAX_COMBINED);
+        }
+        Self(kept)
+    }
+
+    /// These seats, or else those.
+    pub fn or(self, other: Self) -> Self {
+        Self::any_of(self.0.into_iter().chain(other.0))
+    }
+
+    /// Whether nobody is needed.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.iter().any(SeatSet::is_empty)
     }
 
-    pub fn count(&self) -> usize {
-        self.0.values().map(|need| need.count).sum()
+    /// Whether these ask for the same as those, in whatever order.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.0.len() == other.0.len() && self.0.iter().all(|set| other.0.contains(set))
     }
 
+    /// Every group that has a seat, once.
     pub fn groups(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
+        self.0.iter().flat_map(SeatSet::groups).collect::<BTreeSet<_>>().into_iter()
     }
 
     /// Whether the voter could fill one of these seats, by the channel that they vote on.
     pub fn has_one_for(&self, voter: &Voter) -> bool {
-        self.0.iter().any(|seat| voter.fits(seat))
+        self.0.iter().any(|set| set.has_one_for(voter))
+    }
+
+    /// Whether the voter could fill one of these seats that none of `others` could.
+    pub fn has_one_only_for(&self, voter: &Voter, others: &[&Voter]) -> bool {
+        self.0.iter().any(|set| set.has_one_only_for(voter, others))
     }
 
     /// These seats, with approvals counting only on these channels.
     pub fn only_by(mut self, channels: &BTreeSet<Channel>) -> Self {
-        self.0.values_mut().for_each(|need| need.channels.clone_from(channels));
+        self.0.iter_mut().for_each(|set| set.only_by(channels));
         self
     }
 
-    /// Each group then needs the larger of the two numbers, by the channels that both allow.
+    /// Asks for both, where one person's seat in a group counts for each.
     pub fn merge(&mut self, other: &Self) {
-        self.combine(other, usize::max);
+        self.combine(other, SeatSet::merge);
     }
 
-    /// Each group then needs both numbers together.
+    /// Asks for both, with different people for each.
     pub fn add(&mut self, other: &Self) {
-        self.combine(other, usize::saturating_add);
+        self.combine(other, SeatSet::add);
     }
 
-    fn combine(&mut self, other: &Self, total: fn(usize, usize) -> usize) {
-        for (group, theirs) in &other.0 {
-            let ours = self.0.entry(group.clone()).or_insert(Need::of(0));
-            *ours = Need {
-                count: total(ours.count, theirs.count),
-                channels: &ours.channels & &theirs.channels,
-            };
-        }
+    fn combine(&mut self, other: &Self, join: fn(&mut SeatSet, &SeatSet)) {
+        let pairs = self.0.iter().flat_map(|ours| {
+            other.0.iter().map(move |theirs| {
+                let mut both = ours.clone();
+                join(&mut both, theirs);
+                both
+            })
+        });
+        *self = Self::any_of(pairs);
     }
 
-    /// Moves one open seat that `agent` could fill to `group`, which is a group of people.
+    /// In each alternative, moves one open seat that `agent` could fill to a group of people.
     pub fn pass_on(&mut self, agent: &Voter, group: &str, approvals: &[Voter]) {
-        let open = self.left_open_by(approvals);
-        let Some((from, need)) = open.0.iter().find(|seat| agent.fits(*seat)) else { return };
-        self.0.entry(from.clone()).and_modify(|need| need.count -= 1);
-        self.0.retain(|_, need| need.count > 0);
-        // A rule with `@channels("agent")` alone does not limit how people vote on the moved seat.
-        let has_people = need.channels.iter().any(|channel| *channel != Channel::Agent);
-        let passed = if has_people {
-            Need { count: 1, channels: need.channels.clone() }
-        } else {
-            Need::of(1)
-        };
-        self.add(&Self([(group.into(), passed)].into()));
+        self.0.iter_mut().for_each(|set| set.pass_on(agent, group, approvals));
     }
 
-    /// The seats that stay empty when each person takes one, in the best arrangement. Someone in
-    /// two groups moves over to make room, so the order of the votes does not matter.
+    /// What is still needed when each person takes one seat, in the best arrangement.
     pub fn left_open_by(&self, voters: &[Voter]) -> Self {
-        let seats: Vec<Seat> =
-            self.0.iter().flat_map(|seat| std::iter::repeat_n(seat, seat.1.count)).collect();
-        let mut people: Vec<Vec<&Voter>> = Vec::new();
-        for voter in voters {
-            let is_alias = |other: &&Voter| other.identity.is_same_person(&voter.identity);
-            match people.iter_mut().find(|person| person.iter().any(is_alias)) {
-                Some(person) => person.push(voter),
-                None => people.push(vec![voter]),
-            }
-        }
-        let mut taken = vec![None; seats.len()];
-        for person in &people {
-            seat(person, &seats, &mut taken, &mut vec![false; seats.len()]);
-        }
-        let mut open = Self::default();
-        for ((group, need), _) in seats.into_iter().zip(taken).filter(|(_, taker)| taker.is_none())
-        {
-            open.0.entry(group.clone()).or_insert(Need { count: 0, ..need.clone() }).count += 1;
-        }
-        open
+        Self::any_of(self.0.iter().map(|set| set.left_open_by(voters)))
+    }
+
+    /// The open seats of all alternatives together. An approval helps if it lowers this.
+    pub fn shortfall(&self, voters: &[Voter]) -> usize {
+        self.0.iter().map(|set| set.left_open_by(voters).count()).sum()
     }
 }
 
-/// Finds a seat for one person, moving others if they can sit elsewhere. This is one augmenting
-/// step of bipartite matching. A person is a list of voters, since they may have several
-/// identities.
-fn seat<'a>(
-    person: &'a [&'a Voter],
-    seats: &[Seat],
-    taken: &mut [Option<&'a [&'a Voter]>],
-    tried: &mut [bool],
-) -> bool {
-    for (index, place) in seats.iter().enumerate() {
-        if person.iter().any(|voter| voter.fits(*place))
-            && !std::mem::replace(&mut tried[index], true)
-            && taken[index].is_none_or(|sitting| seat(sitting, seats, taken, tried))
-        {
-            taken[index] = Some(person);
-            return true;
-        }
-    }
-    false
-}
-
-/// Reads `[N of] GROUP`, joined by `and`.
+/// Reads `[N of] GROUP`, joined by `and` and `or`. `and` binds tighter.
 impl FromStr for Seats {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let words: Vec<_> = text.split_whitespace().collect();
-        let mut seats = Self::default();
-        for seat in words.split(|word| *word == "and") {
-            let (count, group) = match seat {
-                [group] => (Some(1), *group),
-                [count, "of", group] => (count.parse().ok(), *group),
-                _ => (None, ""),
-            };
-            let is_name = group != "of"
-                && group.parse::<u64>().is_err()
-                && !group.contains([',', ';', '&', '|']);
-            let count = count.filter(|count| is_name && (1..=MAX_SEATS).contains(count));
-            let count = count.ok_or_else(|| format!("{:?} is not a seat", seat.join(" ")))?;
-            if seats.0.insert(group.into(), Need::of(count)).is_some() {
+        let (mut sets, mut set, mut rest) = (Vec::new(), SeatSet::default(), &words[..]);
+        loop {
+            let (count, group, after) = first_seat(rest)?;
+            if set.groups().any(|named| named == group) {
                 return Err(format!("the group {group:?} is named twice"));
             }
+            set.add(&SeatSet::of(count, group));
+            let Some((joiner, more)) = after.split_first() else { break };
+            if *joiner == "or" {
+                sets.push(std::mem::take(&mut set));
+            }
+            rest = more;
         }
-        Ok(seats)
+        sets.push(set);
+        if sets.len() > MAX_WRITTEN {
+            return Err(format!("there are more alternatives than the limit of {MAX_WRITTEN}"));
+        }
+        if sets.len() > 1 && text.contains(['(', ')']) {
+            return Err("seats have no brackets, and `and` binds tighter than `or`".into());
+        }
+        Ok(Self::any_of(sets))
     }
+}
+
+/// The count and the group of the seat that these words begin with, and the words after it, which
+/// are none or begin with `and` or `or`. A word is read by its place, so a group can be named `or`.
+fn first_seat<'a, 'b>(words: &'b [&'a str]) -> Result<(usize, &'a str, &'b [&'a str]), String> {
+    let (count, group, rest) = match words {
+        [count, "of", group, rest @ ..] => (count.parse().ok(), *group, rest),
+        [group, rest @ ..] => (Some(1), *group, rest),
+        [] => (None, "", words),
+    };
+    let group = if rest.first() == Some(&"or") { group.trim_end_matches(',') } else { group };
+    let is_name = !["", "of", "and"].contains(&group)
+        && group.parse::<u64>().is_err()
+        && !group.contains([',', ';', '&', '|']);
+    let is_joiner = |word: &&str| ["and", "or"].contains(word);
+    let is_whole = is_name && rest.first().is_none_or(is_joiner);
+    let count = count.filter(|count| is_whole && (1..=MAX_SEATS).contains(count));
+    count.map(|count| (count, group, rest)).ok_or_else(|| {
+        let seat = words.split(is_joiner).next().unwrap_or_default();
+        format!("{:?} is not a seat", seat.join(" "))
+    })
 }
 
 impl fmt::Display for Seats {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let seats = self.0.iter().map(|(group, Need { count, channels })| {
-            let who =
-                if group == ANYONE { "any approver".into() } else { format!("{count} of {group}") };
-            let names: Vec<_> = channels.iter().map(Channel::to_string).collect();
-            match names.len() {
-                0 => format!("{who} (by no channel that every rule allows)"),
-                all if all == Channel::VARIANTS.len() => who,
-                _ => format!("{who} (by {})", names.join(" or ")),
-            }
-        });
-        f.write_str(&seats.collect::<Vec<_>>().join(" and "))
+        // A reader need not know that `and` binds tighter.
+        let has_and = self.0.iter().any(|set| set.groups().count() > 1);
+        let sets: Vec<_> = self.0.iter().map(SeatSet::to_string).collect();
+        f.write_str(&sets.join(if has_and { ", or " } else { " or " }))
     }
 }

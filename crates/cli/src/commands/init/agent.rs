@@ -6,7 +6,7 @@ use countersign_client::with_scheme;
 use countersign_gate::admin::doctor::SetupCheck;
 use countersign_protocol::AgentCard;
 
-use super::scaffold::{Scaffold, toml};
+use super::scaffold::{Scaffold, policy_case, toml};
 use super::tools::{check_variable_names, to_identifier};
 use crate::config::{self, StoreSettings};
 use crate::failure::{Failure, Result};
@@ -60,6 +60,11 @@ impl Agent {
                  timeout = \"5m\"\n"
             ),
             policy: format!(include_str!("agent.cedar"), name = name),
+            cases: policy_case(
+                "A message waits for approval",
+                &name,
+                "input = { text = \"Hello\" }\nexpect = \"wait\"\nseats = \"sre\"\ngrant = \"none\"",
+            ),
             agent: Some(name),
             ..Scaffold::default()
         })

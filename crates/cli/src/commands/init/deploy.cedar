@@ -5,7 +5,7 @@
 @id("read")
 permit (principal, action in [{reads}], resource);
 {staging}
-// Any other change waits for someone in the group sre.
+// Any other change waits for someone in the group sre. It has no @grant, so each is decided alone.
 @id("production")
 @approval("sre")
 permit (principal, action in [{changes}], resource){unless};

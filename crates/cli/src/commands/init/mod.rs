@@ -90,6 +90,10 @@ pub async fn run(args: Args, format: Format) -> Result {
     let mut files = vec![
         (destination.config.into(), head + &scaffold.tables),
         (destination.path("policy.cedar"), scaffold.policy),
+        (
+            destination.path("policy.test.toml"),
+            include_str!("cases.toml").to_owned() + &scaffold.cases,
+        ),
     ];
     files.extend(scaffold.files.into_iter().map(|(name, text)| (destination.path(name), text)));
     files.extend(

@@ -6,13 +6,17 @@ use countersign_trust::http::is_private_channel;
 use serde_json::json;
 use url::Url;
 
-use super::scaffold::{Destination, Scaffold, refuse_existing, shell_word, toml};
+use super::scaffold::{Destination, Scaffold, policy_case, refuse_existing, shell_word, toml};
 use crate::failure::{Failure, Result};
 
 const READS: [&str; 3] = ["services", "status", "logs"];
 const CHANGES: [&str; 4] = ["release", "rollback", "restart", "scale"];
 /// What the monitor may ask for, on a platform that has logs.
 const FOR_MONITOR: [&str; 3] = ["status", "logs", "rollback"];
+/// A service that no policy here takes for staging, and what cases expect.
+const PRODUCTION: &str = "web";
+const RUNS: &str = "expect = \"run\"";
+const WAITS: &str = "expect = \"wait\"\nseats = \"sre\"\ngrant = \"none\"";
 
 #[derive(clap::Args)]
 pub struct Kubernetes {
@@ -88,6 +92,13 @@ fn common_scaffold(
         description: "Shows, releases, rolls back, restarts and scales services".into(),
         tables: monitor + &tables,
         policy,
+        cases: service_case("A look runs at once", "deploy.status", service, RUNS)
+            + &service_case(
+                "A rollback waits, and gets no grant",
+                "deploy.rollback",
+                PRODUCTION,
+                WAITS,
+            ),
         identities: vec!["monitor", "alertmanager"],
         files: vec![(
             "monitor.toml",
@@ -110,6 +121,10 @@ fn common_scaffold(
         }),
         ..Scaffold::default()
     }
+}
+
+fn service_case(name: &str, skill: &str, service: &str, expected: &str) -> String {
+    policy_case(name, skill, &format!("input = {{ service = {} }}\n{expected}", toml(service)))
 }
 
 fn doctor(destination: &Destination) -> String {
@@ -196,6 +211,10 @@ env = { KUBECONFIG = "tokens/kubeconfig" }
                 unless = ""
             ),
         );
+        if self.staging.is_some() {
+            let name = "An assistant restarts staging at once";
+            scaffold.cases += &service_case(name, "staging.restart", &self.service, RUNS);
+        }
         scaffold.files.push(("rbac.yaml", self.rights()));
         scaffold.before = make_account(destination, &self.namespace)?;
         Ok(scaffold)

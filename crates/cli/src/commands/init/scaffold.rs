@@ -20,6 +20,8 @@ pub struct Scaffold {
     /// The config's tables after the identities.
     pub tables: String,
     pub policy: String,
+    /// The first cases for `policy test`. See [`policy_case`].
+    pub cases: String,
     /// The identities that get a token, beside `assistant` and `oncall`.
     pub identities: Vec<&'static str>,
     pub files: Vec<(&'static str, String)>,
@@ -71,6 +73,15 @@ pub fn refuse_existing<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result 
         }
         None => Ok(()),
     }
+}
+
+/// A case for `policy test`, in which `assistant` asks. `rest` has its other lines.
+pub fn policy_case(name: &str, skill: &str, rest: &str) -> String {
+    format!(
+        "\n[[case]]\nname = {}\nas = \"assistant\"\nskill = {}\n{rest}\n",
+        toml(name),
+        toml(skill)
+    )
 }
 
 /// Writes a value as TOML.

@@ -7,12 +7,18 @@ use countersign_gate::admin::doctor::{SetupCheck, Tool};
 use countersign_gate::settings::suggest;
 use tempfile::TempDir;
 
-use super::scaffold::{Scaffold, toml};
+use super::scaffold::{Scaffold, policy_case, toml};
 use crate::config::{self, StoreSettings};
 use crate::failure::{Failure, Result};
 use crate::print::{self, line};
 
 pub(super) const POLICY: &str = include_str!("tools.cedar");
+
+/// The case that shows what [`POLICY`] makes of a change.
+pub(super) fn change_case(skill: &str) -> String {
+    let rest = "input = {}\nexpect = \"wait\"\nseats = \"sre\"\ngrant = \"1h, any input\"";
+    policy_case("A change waits for approval", skill, rest)
+}
 
 #[derive(clap::Args)]
 pub struct Server {
@@ -88,15 +94,17 @@ impl Server {
         let skills = self.skills(&mut setup, &name).await;
         let example = setup.example();
         setup.close().await;
+        let skills = skills?;
+        let example = example
+            .ok_or_else(|| Failure::other("the server has no tool that the gate can offer"))?;
         Ok(Scaffold {
             description: "Calls a tool once an engineer agrees".into(),
             tables: format!(
-                "\n# Only the tools that are skills below can be reached.\n[mcp.{name}]\n{table}{}",
-                skills?
+                "\n# Only the tools that are skills below can be reached.\n[mcp.{name}]\n{table}{skills}"
             ),
+            cases: change_case(example["skill"].as_str().unwrap_or_default()),
             policy: POLICY.into(),
-            example: example
-                .ok_or_else(|| Failure::other("the server has no tool that the gate can offer"))?,
+            example,
             ..Scaffold::default()
         })
     }

@@ -1,5 +1,6 @@
 //! The handlers, in a file for each page.
 
+pub(super) mod grants;
 pub(super) mod history;
 pub(super) mod inbox;
 pub(super) mod report;

@@ -6,9 +6,9 @@ use askama::Template;
 use axum::Form;
 use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Redirect, Response};
-use countersign_gate::approvals::{Ballot, Channel, Decision, Refusal, TaskView};
-use countersign_gate::display::{brief, sentence};
-use countersign_protocol::TaskState;
+use countersign_gate::approvals::{Ballot, Channel, Decision, GrantTerms, Refusal, TaskView};
+use countersign_gate::display::{brief, grant, sentence};
+use countersign_protocol::{Error, TaskState};
 use serde::Deserialize;
 
 use crate::refusal::with_refusal_status;
@@ -28,8 +28,8 @@ struct RequestPage<'a> {
     may_break_glass: bool,
     /// Why the decision that was just sent did not count.
     problem: Option<String>,
-    /// That decision's note, so that the user need not type it again.
-    note: &'a str,
+    /// That decision's form, so that the user need not fill it in again.
+    typed: &'a Typed,
 }
 
 impl RequestPage<'_> {
@@ -55,11 +55,11 @@ impl Console {
     async fn has_counted(&self, user: &User, task_id: &str, ballot: &Ballot) -> bool {
         let view = self.approvals.view_for(&user.caller, task_id).await;
         view.ok().and_then(|(view, _)| view.request).is_some_and(|request| {
-            let sent = (user.caller.name(), ballot.decision, &ballot.digest, ballot.break_glass);
-            request
-                .votes
-                .iter()
-                .any(|vote| (&*vote.by, vote.decision, &vote.digest, vote.break_glass) == sent)
+            let Ballot { decision, digest, break_glass, grant, .. } = ballot;
+            let sent = (user.caller.name(), decision, digest, break_glass, grant);
+            request.votes.iter().any(|vote| {
+                (&*vote.by, &vote.decision, &vote.digest, &vote.break_glass, &vote.grant) == sent
+            })
         })
     }
 
@@ -67,7 +67,7 @@ impl Console {
         &self,
         user: &User,
         task_id: &str,
-        refused: Option<(&Refusal, &str)>,
+        refused: Option<(&Refusal, &Typed)>,
     ) -> Response {
         let (view, why_not) = match self.approvals.view_for(&user.caller, task_id).await {
             Ok(found) => found,
@@ -81,7 +81,7 @@ impl Console {
             why_not: why_not.as_ref().map(sentence),
             may_break_glass: self.approvals.may_break_glass(&user.caller),
             problem: refused.map(|(refusal, _)| sentence(refusal)),
-            note: refused.map(|(_, note)| note).unwrap_or_default(),
+            typed: refused.map_or(&Typed::default(), |(_, typed)| typed),
         });
         match refused {
             Some((refusal, _)) => with_refusal_status(page, refusal),
@@ -105,9 +105,51 @@ pub struct DecisionForm {
     form: String,
     decision: Decision,
     digest: String,
-    #[serde(default)]
+    #[serde(flatten)]
+    typed: Typed,
+}
+
+/// What the user has put in the form's fields.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Typed {
     note: String,
     break_glass: Option<String>,
+    /// `like` or `any`, for a grant; otherwise only this request is approved.
+    grant: String,
+    grant_for: String,
+    grant_uses: String,
+}
+
+impl Typed {
+    fn grant(&self) -> Result<Option<GrantTerms>, Error> {
+        let [length, uses] = [&self.grant_for, &self.grant_uses].map(|text| text.trim());
+        if !["like", "any"].contains(&&*self.grant) {
+            let unchosen = || Error::invalid_field("grant", "choose which requests it is for");
+            return if length.is_empty() && uses.is_empty() { Ok(None) } else { Err(unchosen()) };
+        }
+        let length = (!length.is_empty()).then(|| length.parse()).transpose();
+        let uses = (!uses.is_empty()).then(|| uses.parse()).transpose();
+        Ok(Some(GrantTerms {
+            length: length.map_err(|problem| Error::invalid_field("For up to", problem))?,
+            uses: uses.map_err(|_| Error::invalid_field("More calls", "write 1 or more"))?,
+            any_input: self.grant == "any",
+        }))
+    }
+}
+
+impl DecisionForm {
+    fn ballot(&self) -> Result<Ballot, Error> {
+        // Browsers send every line break of a form as CRLF.
+        let note =
+            Some(self.typed.note.trim().replace("\r\n", "\n")).filter(|note| !note.is_empty());
+        let ballot = Ballot::new(self.decision, &self.digest, note);
+        if self.decision != Decision::Approve {
+            return Ok(ballot);
+        }
+        let (break_glass, grant) = (self.typed.break_glass.is_some(), self.typed.grant()?);
+        Ok(Ballot { break_glass, grant, ..ballot })
+    }
 }
 
 pub async fn decide(
@@ -119,14 +161,15 @@ pub async fn decide(
     if let Err(error) = user.check_form(&form.form) {
         return console.error_page_for(Some(&user), error);
     }
-    // Browsers send every line break of a form as CRLF.
-    let note = form.note.trim().replace("\r\n", "\n");
-    let mut ballot =
-        Ballot::new(form.decision, form.digest, Some(note.clone()).filter(|note| !note.is_empty()));
-    ballot.break_glass = form.break_glass.is_some() && form.decision == Decision::Approve;
+    let ballot = match form.ballot() {
+        Ok(ballot) => ballot,
+        Err(error) => {
+            return console.request_page(&user, &task, Some((&error.into(), &form.typed))).await;
+        }
+    };
     match console.approvals.decide(&user.caller, Channel::Console, &task, &ballot).await {
         Err(refusal) if !console.has_counted(&user, &task, &ballot).await => {
-            console.request_page(&user, &task, Some((&refusal, &note))).await
+            console.request_page(&user, &task, Some((&refusal, &form.typed))).await
         }
         _ => Redirect::to(&format!("{}/requests/{task}", console.base)).into_response(),
     }

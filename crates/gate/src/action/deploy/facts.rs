@@ -8,7 +8,11 @@ use crate::action::schema::closed;
 
 /// The facts that need no read, which are all that a read-only skill has.
 pub(super) fn configured(platform: &dyn Platform) -> Map<String, Value> {
-    let namespace = Some(platform.namespace()).filter(|name| !name.is_empty());
+    in_namespace(platform.namespace())
+}
+
+pub(super) fn in_namespace(namespace: &str) -> Map<String, Value> {
+    let namespace = Some(namespace).filter(|name| !name.is_empty());
     namespace.map(|name| ("namespace".into(), name.into())).into_iter().collect()
 }
 

@@ -48,6 +48,7 @@ use std::sync::Arc;
 
 use countersign_backend::declared::Declaration;
 use countersign_backend::program::CommandLine;
+use serde_json::{Map, Value};
 
 use self::change::DeployChange;
 use self::draft::Drafter;
@@ -84,7 +85,7 @@ fn new_platform(
     skill: &SkillSettings,
     catalog: &Catalog,
 ) -> Result<Constructed, ConfigError> {
-    let namespace = skill.namespace.as_deref().unwrap_or("default");
+    let namespace = namespace_of(skill);
     let workloads: Arc<dyn Workloads> = match platform {
         settings::Platform::Helm => {
             return Ok((Arc::new(helm::Helm::new(namespace, catalog)?), None));
@@ -113,6 +114,27 @@ fn action_of(id: &str, skill: &SkillSettings) -> Result<PlatformAction, ConfigEr
     })
 }
 
+/// What a policy is told of a deploy skill, as far as its settings alone say: whether it only reads,
+/// the member of its input that names its target, and the facts that need no read.
+pub(crate) fn outline(
+    id: &str,
+    skill: &SkillSettings,
+    platform: settings::Platform,
+) -> Result<(bool, Option<&'static str>, Map<String, Value>), ConfigError> {
+    let action = action_of(id, skill)?;
+    let target = (action != PlatformAction::Services).then_some("service");
+    let namespace = if platform == settings::Platform::Bex { "" } else { namespace_of(skill) };
+    Ok((only_reads(action), target, facts::in_namespace(namespace)))
+}
+
+fn namespace_of(skill: &SkillSettings) -> &str {
+    skill.namespace.as_deref().unwrap_or("default")
+}
+
+fn only_reads(action: PlatformAction) -> bool {
+    matches!(action, PlatformAction::Services | PlatformAction::Status | PlatformAction::Logs)
+}
+
 /// Builds a deploy skill's action.
 pub(super) fn prepare(
     id: &str,
@@ -131,7 +153,7 @@ pub(super) fn prepare(
         let found = catalog.find(tool, &["platform"]);
         found.map_err(|error| ConfigError { advice: advice.into(), ..error })?;
     }
-    let only_reads = matches!(action, Services | Status | Logs);
+    let only_reads = only_reads(action);
     if only_reads && skill.ready_timeout.is_some() {
         let problem = "this skill waits for no release";
         return Err(ConfigError::new(&["ready_timeout"], problem, "remove it"));

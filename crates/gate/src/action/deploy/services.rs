@@ -55,6 +55,10 @@ impl Action for Services {
         None
     }
 
+    fn has_target(&self) -> bool {
+        false
+    }
+
     fn namespace(&self) -> &str {
         self.platform.namespace()
     }

@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::checkpoint::CheckpointId;
-use crate::model::Vote;
+use crate::display::brief::denial;
+use crate::display::grant::GrantView;
+use crate::model::{GrantCitation, Vote};
+use crate::rules::freeze::FreezeScope;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -20,7 +23,11 @@ pub enum Kind {
     /// The task began to wait for approval, or the open seats changed.
     Waiting,
     Decision,
-    /// The intent to make the plan's call.
+    /// The votes have made a grant.
+    Grant,
+    /// A grant was revoked, or ended because a rule or a right had changed.
+    Revocation,
+    /// The intent to make the plan's call. It names the grant that it uses, if any.
     Call,
     /// The intent was withdrawn, because its checks had grown too old, or because the call
     /// never reached its tool.
@@ -137,6 +144,14 @@ impl AuditRecord {
         self.details[name].as_str().unwrap_or_default()
     }
 
+    /// Why the policy rejected the request, for the record of such an ending. Its requester must
+    /// not be shown this.
+    pub fn denial(&self) -> Option<String> {
+        let code = self.details.get("cause").or(self.details.get("reason"))?.as_str()?;
+        let rules = Vec::deserialize(&self.details["rules"]).ok()?;
+        denial(code, &rules).filter(|_| self.kind == Kind::Ending)
+    }
+
     /// What happened, in one line. It can quote other parties, so escape it before showing it.
     pub fn describe(&self) -> String {
         let by = self.by.as_deref().unwrap_or_default();
@@ -145,6 +160,9 @@ impl AuditRecord {
             "" => String::new(),
             text => format!("{separator}{text}"),
         };
+        let grant = GrantCitation::deserialize(&self.details["grant"]);
+        let grant = grant.map(|grant| grant.to_string()).unwrap_or_default();
+        let frozen = || FreezeScope::deserialize(&self.details).unwrap_or_default();
         match self.kind {
             Kind::Request => format!("{} sent a message", detail("person")),
             Kind::Plan => format!("Plan {}: {}", self.details["number"], detail("summary")),
@@ -153,15 +171,24 @@ impl AuditRecord {
                 Ok(vote) => format!("{vote}{}", after(": ", "note")),
                 Err(_) => format!("{by} decided"),
             },
-            Kind::Call => format!("The gate called {} on {}", detail("tool"), detail("server")),
+            Kind::Grant => match GrantView::deserialize(&self.details) {
+                Ok(grant) => format!("A grant was made: {grant}"),
+                Err(_) => "A grant was made".into(),
+            },
+            Kind::Revocation if self.by.is_some() => format!("{by} revoked {grant}"),
+            Kind::Revocation => format!("The gate ended {grant}: {}", detail("why")),
+            Kind::Call => {
+                let under = if grant.is_empty() { "" } else { ", under " };
+                format!("The gate called {} on {}{under}{grant}", detail("tool"), detail("server"))
+            }
             Kind::Withdrawal => "That call was not made, or never reached the tool".into(),
             Kind::Ending => format!("Ended as {}{}", detail("state"), after(", ", "reason")),
             Kind::Refusal => {
                 format!("{by} was refused: {}{}", detail("reason"), after(", ", "message"))
             }
             Kind::Read => format!("{by} read with {}{}", detail("skill"), after(" on ", "target")),
-            Kind::Freeze => format!("{by} froze all changes{}", after(": ", "reason")),
-            Kind::Thaw => format!("{by} lifted the freeze"),
+            Kind::Freeze => format!("{by} froze {}{}", frozen(), after(": ", "reason")),
+            Kind::Thaw => format!("{by} lifted the freeze on {}", frozen()),
             Kind::Erasure => format!("{by} erased the payloads of task {}", detail("about")),
         }
     }

@@ -26,6 +26,9 @@ pub(crate) struct TaskChain {
     pub plans: u32,
     pub votes: usize,
     pub calls: u32,
+    /// The number of the last plan whose votes made a grant.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub granted: u32,
     pub has_waited: bool,
     /// When the first message came.
     pub opened_at: Option<Timestamp>,
@@ -42,6 +45,10 @@ pub(crate) struct TaskChain {
     /// The keys of the task's entries in the index of waiting requests.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub inbox: BTreeSet<String>,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 impl TaskChain {

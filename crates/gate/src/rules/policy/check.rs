@@ -1,21 +1,22 @@
-//! Checking a policy against the skills' schemas: whatever a rule reads must exist, and have the
-//! type that the rule expects.
+//! Checking a policy against the skills' schemas: whatever a rule reads must exist and have the
+//! type that the rule expects, and the rule must be able to match.
 
 use std::collections::BTreeSet;
 
 use cedar_policy::Effect;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::condition::path;
 use super::parsed::{Finding, Policy};
+use super::schemas::{Lookup, look_up};
+use super::syntax::{Problem, parts, path, pattern, tested_names};
+use super::{reachable, types};
 use crate::model::suggest;
 use crate::rules::profile::{SkillProfile, SkillProfiles};
 
 /// What a rule's conditions do with the context.
 #[derive(Default)]
 struct ContextUse {
-    /// Each path that is read, with the JSON type that it is compared with, if that is known.
-    reads: Vec<(Vec<String>, Option<&'static str>)>,
+    reads: Vec<Vec<String>>,
     /// The paths that are tested with `has`.
     tests: Vec<Vec<String>>,
     /// Whether the conditions themselves tell actions apart.
@@ -23,96 +24,19 @@ struct ContextUse {
 }
 
 impl ContextUse {
-    fn collect(&mut self, expression: &Value, compared_with: Option<&'static str>) {
+    fn collect(&mut self, expression: &Value) {
         if let Some(path) = path(expression) {
-            return self.reads.push((path, compared_with));
+            return self.reads.push(path);
         }
         self.reads_action |= expression["Var"] == "action";
         if let Some(mut tested) = path(&expression["has"]["left"]) {
-            let names = &expression["has"]["attr"];
-            for name in names.as_array().map_or(std::slice::from_ref(names), Vec::as_slice) {
-                tested.extend(name.as_str().map(Into::into));
+            for name in tested_names(&expression["has"]) {
+                tested.push(name.into());
                 self.tests.push(tested.clone());
             }
         }
-        for (operator, operands) in expression.as_object().into_iter().flatten() {
-            let constant = operands["right"].get("Value").or(operands["left"].get("Value"));
-            let expected = match (operator.as_str(), constant) {
-                ("like", _) | ("==" | "!=", Some(Value::String(_))) => Some("string"),
-                ("<" | "<=" | ">" | ">=" | "==" | "!=", Some(Value::Number(_))) => Some("integer"),
-                ("==" | "!=", Some(Value::Bool(_))) => Some("boolean"),
-                _ => None,
-            };
-            match expected {
-                Some(_) => ["left", "right"]
-                    .iter()
-                    .for_each(|side| self.collect(&operands[side], expected)),
-                None => self.collect(operands, None),
-            }
-        }
-        expression.as_array().into_iter().flatten().for_each(|item| self.collect(item, None));
+        parts(expression).for_each(|part| self.collect(part));
     }
-}
-
-/// What a skill's schemas say of a path below `context`.
-enum Lookup {
-    Present {
-        /// Null if the schemas allow the path without describing it.
-        schema: Value,
-        /// The length of the path up to its first optional member, if it has one.
-        optional_at: Option<usize>,
-    },
-    Missing {
-        /// The length of the path up to the member that does not exist.
-        at: usize,
-        advice: String,
-    },
-}
-
-/// Whether a schema's type is known, and is not the `expected` one. A number may be an integer.
-fn has_other_type(schema: &Value, expected: Option<&str>) -> bool {
-    match (schema["type"].as_str(), expected) {
-        (Some("number"), Some("integer")) => false,
-        (Some(actual), Some(expected)) => actual != expected,
-        _ => false,
-    }
-}
-
-fn look_up(skill: &SkillProfile, path: &[String]) -> Lookup {
-    let mut input = skill.input_schema.clone();
-    // The policy gets a member that has a default even if the request leaves it out.
-    if let Some(Value::Array(required)) = input.get_mut("required") {
-        required.extend(skill.defaults.keys().cloned().map(Value::from));
-    }
-    let context = json!({
-        "properties": {
-            "input": input,
-            "facts": skill.facts_schema,
-            "read_only": { "type": "boolean" },
-        },
-        "required": ["input", "facts", "read_only"],
-        "additionalProperties": false,
-    });
-    let mut schema = &context;
-    let mut optional_at = None;
-    for (name, length) in path.iter().zip(1..) {
-        let Some(member) = schema["properties"].get(name) else {
-            let is_closed = schema["additionalProperties"] == false
-                || schema["type"].as_str().is_some_and(|kind| kind != "object");
-            let known =
-                schema["properties"].as_object().into_iter().flat_map(|members| members.keys());
-            return if is_closed {
-                Lookup::Missing { at: length, advice: suggest(name, known) }
-            } else {
-                Lookup::Present { schema: Value::Null, optional_at }
-            };
-        };
-        if !schema["required"].as_array().is_some_and(|required| required.contains(&json!(name))) {
-            optional_at.get_or_insert(length);
-        }
-        schema = member;
-    }
-    Lookup::Present { schema: schema.clone(), optional_at }
 }
 
 /// The skills that a rule's `action` scope covers. The rule is in Cedar's JSON form.
@@ -152,6 +76,24 @@ fn absent_tools(
     absent.map(warn).collect()
 }
 
+/// The patterns that the target's text is tested against.
+fn target_patterns(expression: &Value) -> Vec<String> {
+    match path(&expression["like"]["left"]) {
+        Some(path) if path == ["target"] => vec![pattern(&expression["like"])],
+        _ => parts(expression).flat_map(target_patterns).collect(),
+    }
+}
+
+/// A warning for a `permit` of all that is in a folder, in a policy that never tests for `..`.
+fn path_prefix(rule: &Value) -> Option<Problem> {
+    let patterns = target_patterns(rule);
+    let folder = patterns.iter().find_map(|pattern| pattern.strip_suffix("/*"))?;
+    Some(Problem::warning(
+        format!("\"{folder}/*\" also matches \"{folder}/../other\", which is outside that folder"),
+        r#"add a `forbid` with `when { context has target && context.target like "*..*" }`"#,
+    ))
+}
+
 impl Policy {
     /// The tools that the rules name, and that are not among these skills.
     pub(crate) fn absent_tools(&self, skills: &SkillProfiles) -> Vec<Finding> {
@@ -164,13 +106,30 @@ impl Policy {
     pub(crate) fn check(&self, skills: &SkillProfiles) -> Vec<Finding> {
         let mut findings = self.warnings.clone();
         let mut permitted = BTreeSet::new();
-        for rule in self.rules.policies() {
-            let json = rule.to_json().unwrap_or_default();
+        let rules = self.rules.policies().map(|rule| (rule, rule.to_json().unwrap_or_default()));
+        let rules: Vec<_> = rules.collect();
+        let mut all_patterns = rules.iter().flat_map(|(_, json)| target_patterns(json));
+        let refuses_dots = all_patterns.any(|pattern| pattern.contains(".."));
+        for (rule, json) in rules {
             let covered = covered_skills(&json, skills);
             let mut context_use = ContextUse::default();
-            context_use.collect(&json["conditions"], None);
+            context_use.collect(&json["conditions"]);
             let offset = self.details[rule.id()].offset;
-            let found = context_use.findings(&covered, offset).into_iter();
+            let mut problems = context_use.problems(&covered);
+            problems.extend(types::problems(&json, &covered));
+            if rule.effect() == Effect::Permit && !refuses_dots {
+                problems.extend(path_prefix(&json));
+            }
+            // A rule with a mistake often cannot match either, and the mistake says more.
+            if !problems.iter().any(|problem| problem.is_error) {
+                problems.extend(reachable::problem(&json, &covered));
+            }
+            let found = problems.into_iter().map(|Problem { is_error, problem, advice }| Finding {
+                offset,
+                error: is_error,
+                problem,
+                advice,
+            });
             for finding in found.chain(absent_tools(rule, skills, offset)) {
                 if !findings.contains(&finding) {
                     findings.push(finding);
@@ -193,56 +152,45 @@ impl Policy {
 }
 
 impl ContextUse {
-    /// What is wrong with each path that the rule at `offset` uses, for each of its skills.
-    fn findings(&self, skills: &[&SkillProfile], offset: usize) -> Vec<Finding> {
-        let read = self.reads.iter().map(|(path, expected)| (path, *expected));
-        let tested = self.tests.iter().map(|path| (path, None));
-        read.chain(tested)
-            .flat_map(|(path, expected)| self.check_path(path, expected, skills, offset))
-            .collect()
+    /// What is wrong with each path that the rule uses, for each of its skills.
+    fn problems(&self, skills: &[&SkillProfile]) -> Vec<Problem> {
+        let paths = self.reads.iter().chain(&self.tests);
+        paths.flat_map(|path| self.check_path(path, skills)).collect()
     }
 
-    fn check_path(
-        &self,
-        path: &[String],
-        expected: Option<&str>,
-        skills: &[&SkillProfile],
-        offset: usize,
-    ) -> Vec<Finding> {
+    fn check_path(&self, path: &[String], skills: &[&SkillProfile]) -> Vec<Problem> {
         let name = format!("context.{}", path.join("."));
-        let is_tested = |length: usize| self.tests.iter().any(|test| test[..] == path[..length]);
-        let error = |problem, advice| Finding { offset, error: true, problem, advice };
+        // `decimals` has just the members that `input` has.
+        let is_input = |name: &String| name == "input" || name == "decimals";
+        let is_tested = |length: usize| {
+            self.tests.iter().any(|test| {
+                test[1..] == path[1..length]
+                    && (test[0] == path[0] || is_input(&test[0]) && is_input(&path[0]))
+            })
+        };
         let lookups: Vec<_> =
             skills.iter().map(|skill| (&skill.id, look_up(skill, path))).collect();
         let is_nowhere = lookups.iter().all(|(_, lookup)| matches!(lookup, Lookup::Missing { .. }));
-        let findings = lookups.into_iter().filter_map(|(skill, lookup)| match lookup {
+        let problems = lookups.into_iter().filter_map(|(skill, lookup)| match lookup {
             Lookup::Missing { advice, .. } if is_nowhere => {
-                Some(error(format!("{skill} has no {name}"), advice))
+                Some(Problem::error(format!("{skill} has no {name}"), advice))
             }
             Lookup::Missing { at, .. } if !is_tested(at) && !self.reads_action => {
                 let problem = format!(
                     "{skill} has no {name}, so this rule can reject its requests with POLICY_ERROR"
                 );
                 let advice = "name the actions that the rule is for, or test with `has` first";
-                Some(error(problem, advice.into()))
-            }
-            Lookup::Present { schema, .. } if has_other_type(&schema, expected) => {
-                let problem = format!(
-                    "{name} of {skill} is of type {}, and the rule takes it for {:?}",
-                    schema["type"], expected?
-                );
-                Some(error(problem, "compare it with a value of its own type".into()))
+                Some(Problem::error(problem, advice))
             }
             Lookup::Present { optional_at: Some(at), .. } if !is_tested(at) => {
                 let problem = format!(
                     "{name} is optional in {skill}, and a request without it is \
                      rejected with POLICY_ERROR"
                 );
-                let advice = "test with `has` first".into();
-                Some(Finding { offset, error: false, problem, advice })
+                Some(Problem::warning(problem, "test with `has` first"))
             }
             _ => None,
         });
-        findings.collect()
+        problems.collect()
     }
 }

@@ -6,6 +6,13 @@
 use cedar_policy::{Authorizer, Decision, Entities, PolicySet, Request};
 use serde_json::{Value, json};
 
+use super::syntax::{path, tested_names};
+
+/// The two places where a rule finds each of these.
+const INPUT: [&str; 2] = ["input", "decimals"];
+const TARGET: [&str; 2] = ["resource", "target"];
+const TIME: [&str; 2] = ["now", "local"];
+
 /// What the gate has yet to read.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Unread<'a> {
@@ -16,6 +23,7 @@ pub(crate) struct Unread<'a> {
     /// Whether the whole input is unknown, and whether the target is.
     pub input: bool,
     pub target: bool,
+    pub time: bool,
 }
 
 /// The results that an expression may still have: true, false or an error.
@@ -42,6 +50,7 @@ impl Possible {
 }
 
 /// A rule's scope and conditions, as a tree of `if`s over tests.
+#[derive(Clone)]
 pub(super) enum Condition {
     Constant(bool),
     If(Box<[Condition; 3]>),
@@ -49,6 +58,7 @@ pub(super) enum Condition {
 }
 
 /// An expression that is not split further.
+#[derive(Clone)]
 pub(super) struct Test {
     /// A policy of one `permit` that has only this test. Unset if Cedar could not build one, and
     /// then the test may be either true or false.
@@ -121,6 +131,17 @@ impl Condition {
         }
     }
 
+    /// Whether any part of it reads this member of the context by its name.
+    pub fn names(&self, member: &str) -> bool {
+        match self {
+            Self::Constant(_) => false,
+            Self::If(parts) => parts.iter().any(|part| part.names(member)),
+            Self::Test(test) => {
+                test.reads.iter().flat_map(|path| path.first()).any(|m| m == member)
+            }
+        }
+    }
+
     pub fn possible(&self, request: &Request, entities: &Entities, unread: Unread) -> Possible {
         match self {
             Self::Constant(true) => Possible::HOLDS,
@@ -145,15 +166,20 @@ impl Test {
         self.reads.iter().any(|read| read.iter().zip(path).all(|(ours, theirs)| ours == theirs))
     }
 
+    fn touches_any(&self, members: [&str; 2], below: &[&str]) -> bool {
+        members.into_iter().any(|member| self.touches(&[&[member], below].concat()))
+    }
+
     fn needs_values(&self, unread: Unread) -> bool {
         unread.facts.iter().any(|name| self.touches(&["facts", name]))
-            || unread.input && self.touches(&["input"])
-            || unread.target && self.touches(&["resource"])
+            || unread.input && self.touches_any(INPUT, &[])
+            || unread.target && self.touches_any(TARGET, &[])
+            || unread.time && self.touches_any(TIME, &[])
     }
 
     fn needs_other_name(&self, unread: Unread) -> bool {
         let reads_the_target =
-            |member| self.touches(&["resource"]) || self.touches(&["input", member]);
+            |member| self.touches_any(TARGET, &[]) || self.touches_any(INPUT, &[member]);
         unread.target_argument.is_some_and(reads_the_target)
     }
 
@@ -188,24 +214,12 @@ fn policy(rule: Value) -> Option<PolicySet> {
     PolicySet::from_policies([cedar_policy::Policy::from_json(None, rule).ok()?]).ok()
 }
 
-/// The path below `context` that an expression in Cedar's JSON form reads.
-pub(super) fn path(expression: &Value) -> Option<Vec<String>> {
-    if expression["Var"] == "context" {
-        return Some(Vec::new());
-    }
-    let mut path = path(expression.get(".")?.get("left")?)?;
-    path.push(expression["."]["attr"].as_str()?.into());
-    Some(path)
-}
-
 fn collect_reads(expression: &Value, reads: &mut Vec<Vec<String>>) {
     let has = &expression["has"];
     if let Some(read) = path(expression) {
         reads.push(read);
     } else if let Some(mut read) = path(&has["left"]) {
-        let names =
-            has["attr"].as_array().map_or(std::slice::from_ref(&has["attr"]), Vec::as_slice);
-        read.extend(names.iter().filter_map(Value::as_str).map(Into::into));
+        read.extend(tested_names(has).map(Into::into));
         reads.push(read);
     } else if expression["Var"] == "resource" {
         reads.push(vec!["resource".into()]);

@@ -9,17 +9,47 @@ use cedar_policy::{
     Context, Entities, Entity, EntityId, EntityTypeName, EntityUid, Request,
     RestrictedExpression as Expression,
 };
+use countersign_protocol::Timestamp;
 use countersign_trust::Identity;
+use jiff::tz::TimeZone;
 use serde_json::Value;
 
 use crate::model::Plan;
 use crate::rules::profile::SkillProfile;
 
-type Error = Box<dyn std::error::Error + Send + Sync>;
+pub(super) type Error = Box<dyn std::error::Error + Send + Sync>;
 
 pub(super) const ENTITY_TYPES: [&str; 4] = ["Caller", "Group", "Action", "Target"];
 /// A Cedar decimal has four places, and stays below this.
 const DECIMAL_LIMIT: f64 = 9e14;
+
+pub(super) const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
+
+/// Which of the context's further members a policy names. It gets only those, since `decimals` costs
+/// as much again as the input.
+#[derive(Clone)]
+pub(crate) struct Extras {
+    decimals: bool,
+    target: bool,
+    pub(super) now: bool,
+    pub(super) local: bool,
+    /// The zone of `local`.
+    pub(super) zone: TimeZone,
+}
+
+impl Extras {
+    pub fn named(is_named: impl Fn(&str) -> bool) -> Self {
+        let [decimals, target, now, local] = ["decimals", "target", "now", "local"].map(is_named);
+        Self { decimals, target, now, local, zone: TimeZone::UTC }
+    }
+}
+
+/// How a number becomes a Cedar value.
+#[derive(Clone, Copy, PartialEq)]
+enum Numbers {
+    LongIfWhole,
+    Decimal,
+}
 
 /// The requester is the principal, the skill is the action, and the target is the resource. A plan
 /// with no target has its skill's id as the resource.
@@ -27,6 +57,7 @@ pub(super) fn request(
     requester: &Identity,
     skill: &SkillProfile,
     plan: &Plan,
+    context: Context,
 ) -> Result<(Request, Entities), Error> {
     // Cedar parses a type's name with its whole grammar, which is too slow to do for each request.
     static TYPES: LazyLock<[EntityTypeName; 4]> =
@@ -41,52 +72,87 @@ pub(super) fn request(
         Entity::new_no_attrs(asked_for.clone(), skill.group().map(action).into_iter().collect()),
     ];
     let resource = target(plan.target.as_ref().unwrap_or(&plan.skill));
-    let request = Request::new(principal, asked_for, resource, of(plan, skill)?, None)?;
+    let request = Request::new(principal, asked_for, resource, context, None)?;
     Ok((request, Entities::from_entities(entities, None)?))
 }
 
-/// `context.input`, `context.facts` and `context.read_only`. The input has its defaults, or leaving
-/// a member out would slip its default past a rule.
-pub(crate) fn of(plan: &Plan, skill: &SkillProfile) -> Result<Context, Error> {
+/// The context. The input has its defaults, or leaving a member out would slip its default past a
+/// rule.
+pub(crate) fn of(
+    plan: &Plan,
+    skill: &SkillProfile,
+    extras: &Extras,
+    now: Timestamp,
+) -> Result<Context, Error> {
     let given = plan.input.as_object().into_iter().flatten();
     let left_out = skill.defaults.iter().filter(|(name, _)| plan.input.get(name).is_none());
-    Ok(Context::from_pairs([
-        ("input".into(), record(given.chain(left_out))?),
-        ("facts".into(), record(&plan.facts)?),
-        ("read_only".into(), Expression::new_bool(skill.read_only)),
+    let input = given.chain(left_out);
+    let mut members = vec![
+        ("input", record(input.clone(), Numbers::LongIfWhole)?),
+        ("facts", record(&plan.facts, Numbers::LongIfWhole)?),
+        ("read_only", Expression::new_bool(skill.read_only)),
+    ];
+    if extras.decimals {
+        members.push(("decimals", record(input, Numbers::Decimal)?));
+    }
+    if let Some(target) = plan.target.as_ref().filter(|_| extras.target) {
+        members.push(("target", Expression::new_string(target.clone())));
+    }
+    if extras.now {
+        members.push(("now", Expression::new_datetime(now.to_string())));
+    }
+    if extras.local {
+        members.push(("local", local(now, &extras.zone)?));
+    }
+    Ok(Context::from_pairs(members.into_iter().map(|(name, member)| (name.into(), member)))?)
+}
+
+/// What the calendar and the clock show in this zone.
+fn local(now: Timestamp, zone: &TimeZone) -> Result<Expression, Error> {
+    let shown = zone.to_datetime(jiff::Timestamp::from_millisecond(now.as_millis())?);
+    let weekday = WEEKDAYS[shown.weekday().to_monday_zero_offset() as usize];
+    Ok(Expression::new_record([
+        ("date".into(), Expression::new_string(shown.date().to_string())),
+        ("weekday".into(), Expression::new_string(weekday.into())),
+        ("hour".into(), Expression::new_long(shown.hour().into())),
+        ("minute".into(), Expression::new_long(shown.minute().into())),
     ])?)
 }
 
 /// Cedar has no null, so a null member is left out.
 fn record<'a>(
     members: impl IntoIterator<Item = (&'a String, &'a Value)>,
+    numbers: Numbers,
 ) -> Result<Expression, Error> {
     let members = members
         .into_iter()
         .filter(|(_, member)| !member.is_null())
-        .map(|(name, member)| Ok((name.clone(), value(member)?)));
+        .map(|(name, member)| Ok((name.clone(), value(member, numbers)?)));
     Ok(Expression::new_record(members.collect::<Result<Vec<_>, Error>>()?)?)
 }
 
-fn value(json: &Value) -> Result<Expression, Error> {
+fn value(json: &Value, numbers: Numbers) -> Result<Expression, Error> {
     Ok(match json {
         Value::Bool(flag) => Expression::new_bool(*flag),
         Value::String(text) => Expression::new_string(text.clone()),
-        Value::Object(members) => record(members)?,
+        Value::Object(members) => record(members, numbers)?,
         Value::Array(items) => Expression::new_set(
             items
                 .iter()
                 .filter(|item| !item.is_null())
-                .map(value)
+                .map(|item| value(item, numbers))
                 .collect::<Result<Vec<_>, _>>()?,
         ),
-        // A number that fits neither type becomes text: comparing it is then an error, which
-        // denies. Rounding it or leaving it out could slip past a `forbid`.
-        number => match (number.as_i64(), number.as_f64().and_then(decimal)) {
-            (Some(integer), _) => Expression::new_long(integer),
-            (None, Some(decimal)) => Expression::new_decimal(decimal),
-            (None, None) => Expression::new_string(number.to_string()),
-        },
+        // A number that does not fit becomes text: comparing it is then an error, which denies.
+        // Rounding it or leaving it out could slip past a `forbid`.
+        number => {
+            let long = number.as_i64().filter(|_| numbers == Numbers::LongIfWhole);
+            match (long, number.as_f64().and_then(decimal)) {
+                (Some(integer), _) => Expression::new_long(integer),
+                (None, Some(decimal)) => Expression::new_decimal(decimal),
+                (None, None) => Expression::new_string(number.to_string()),
+            }
+        }
     })
 }
 

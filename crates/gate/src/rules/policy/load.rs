@@ -8,13 +8,13 @@ use miette::Diagnostic;
 use strum::VariantArray;
 
 use super::condition::Condition;
-use super::context::ENTITY_TYPES;
+use super::context::{ENTITY_TYPES, Extras};
 use super::parsed::{Finding, Policy, RuleDetails};
-use crate::model::{Channel, TargetNames, suggest};
+use crate::model::{Channel, GrantLimit, TargetNames, suggest};
 use crate::rules::profile::{is_known, wildcard_of};
-use crate::rules::seats::Seats;
+use crate::rules::seats::{SEATS_ADVICE, Seats};
 
-const ANNOTATIONS: [&str; 3] = ["approval", "channels", "id"];
+const ANNOTATIONS: [&str; 4] = ["approval", "channels", "grant", "id"];
 
 /// An error that stops a policy from loading, with its byte offset in the file.
 #[derive(Debug, thiserror::Error)]
@@ -110,11 +110,16 @@ impl Policy {
             }
             let line = || format!("line {}", source[..offset].matches('\n').count() + 1);
             let name = rule.annotation("id").map_or_else(line, Into::into);
-            let condition = condition(rule);
-            details.insert(rule.id().clone(), RuleDetails { name, offset, seats, condition });
+            let grant = parse_grant(rule).map_err(|error| error.locate(&text, source))?;
+            let json = rule.to_json().unwrap_or_default();
+            // As text, since a digest of JSON would round a large number.
+            let (digest, condition) = (digest::of(&json.to_string()), Condition::of(&json));
+            let rule_details = RuleDetails { name, offset, seats, grant, digest, condition };
+            details.insert(rule.id().clone(), rule_details);
         }
+        let extras = Extras::named(|name| details.values().any(|rule| rule.condition.names(name)));
         let version = digest::of(&source.lines().collect::<Vec<_>>());
-        Ok(Self { source: source.into(), rules, details, warnings, version })
+        Ok(Self { source: source.into(), rules, details, warnings, version, extras })
     }
 
     /// A copy of this policy in which each quoted id of the target is replaced by its name. `None`
@@ -125,20 +130,14 @@ impl Policy {
         let rules: PolicySet = source.parse().ok()?;
         // Cedar numbers rules by position, so each rule has the same id in the copy.
         let details = rules.policies().map(|rule| {
-            let RuleDetails { name, offset, seats, .. } = self.details.get(rule.id())?;
-            let (name, seats) = (name.clone(), seats.clone());
-            Some((
-                rule.id().clone(),
-                RuleDetails { name, offset: *offset, seats, condition: condition(rule) },
-            ))
+            let condition = Condition::of(&rule.to_json().unwrap_or_default());
+            let details = self.details.get(rule.id())?.clone();
+            Some((rule.id().clone(), RuleDetails { condition, ..details }))
         });
         let details = details.collect::<Option<_>>()?;
-        Some(Self { source, rules, details, warnings: Vec::new(), version: self.version.clone() })
+        let (version, extras) = (self.version.clone(), self.extras.clone());
+        Some(Self { source, rules, details, warnings: Vec::new(), version, extras })
     }
-}
-
-fn condition(rule: &cedar_policy::Policy) -> Condition {
-    Condition::of(&rule.to_json().unwrap_or_default())
 }
 
 fn syntax_error(errors: &cedar_policy::ParseErrors) -> PolicyError {
@@ -236,13 +235,24 @@ fn parse_seats(rule: &cedar_policy::Policy) -> Result<Option<Seats>, RuleError> 
     if rule.effect() == Effect::Forbid {
         return Err(error("a `forbid` cannot be approved".into(), "put `@approval` on a `permit`"));
     }
-    let advice =
-        "write seats as `[N of] GROUP`, joined by `and`: @approval(\"2 of sre and guardrail\")";
-    let seats: Seats = text.parse().map_err(|problem| error(problem, advice))?;
+    let seats: Seats = text.parse().map_err(|problem| error(problem, SEATS_ADVICE))?;
     Ok(Some(match &channels {
         Some(channels) => seats.only_by(channels),
         None => seats,
     }))
+}
+
+fn parse_grant(rule: &cedar_policy::Policy) -> Result<Option<GrantLimit>, RuleError> {
+    let Some(text) = rule.annotation("grant") else { return Ok(None) };
+    if rule.annotation("approval").is_none() {
+        let problem = "`@grant` extends an approval, and this rule asks for none";
+        return Err(RuleError::new("@grant", problem, "add `@approval`, or remove it"));
+    }
+    text.parse().map(Some).map_err(|_| {
+        let advice =
+            r#"write the longest that it may last: @grant("1h"), or @grant("1h, any input")"#;
+        RuleError::new("@grant", format!("{text:?} is not a limit for a grant"), advice)
+    })
 }
 
 /// Parses the names of channels, joined by commas.

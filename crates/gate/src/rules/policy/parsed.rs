@@ -3,9 +3,13 @@
 use std::collections::HashMap;
 
 use cedar_policy::{PolicyId, PolicySet};
+use countersign_trust::digest;
+use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::condition::Condition;
+use super::context::Extras;
+use crate::model::GrantLimit;
 use crate::rules::seats::Seats;
 
 pub struct Policy {
@@ -14,11 +18,39 @@ pub struct Policy {
     pub(super) details: HashMap<PolicyId, RuleDetails>,
     /// Callers and groups that it names and the config lacks.
     pub warnings: Vec<Finding>,
-    /// The digest of its text.
+    /// The digest of its text, and of its time zone if it has one.
     pub(super) version: String,
+    pub(super) extras: Extras,
+}
+
+impl Policy {
+    /// This policy, with `context.local` in that zone instead of UTC.
+    pub fn in_time_zone(mut self, zone: TimeZone) -> Self {
+        self.version = digest::of(&(&self.version, zone.iana_name()));
+        self.extras.zone = zone;
+        self
+    }
+
+    pub(crate) fn time_zone(&self) -> &TimeZone {
+        &self.extras.zone
+    }
+
+    pub(crate) fn reads_time(&self) -> bool {
+        self.extras.now || self.extras.local
+    }
+
+    pub(crate) fn allows_grants(&self) -> bool {
+        self.details.values().any(|rule| rule.grant.is_some())
+    }
+
+    /// Whether it has the rule with this [digest](RuleDetails::digest).
+    pub(crate) fn has_rule(&self, digest: &str) -> bool {
+        self.details.values().any(|rule| rule.digest == digest)
+    }
 }
 
 /// What the gate keeps of a rule beside Cedar's own form of it.
+#[derive(Clone)]
 pub(super) struct RuleDetails {
     /// Its `@id`, or else its line.
     pub name: String,
@@ -26,6 +58,10 @@ pub(super) struct RuleDetails {
     pub offset: usize,
     /// From its `@approval` and `@channels`.
     pub seats: Option<Seats>,
+    /// From its `@grant`.
+    pub grant: Option<GrantLimit>,
+    /// Of all that it says, and not of its comments, its layout or its place in the file.
+    pub digest: String,
     pub condition: Condition,
 }
 

@@ -1,9 +1,10 @@
 //! Asking the policy about one request.
 
+use countersign_protocol::Timestamp;
 use countersign_trust::Identity;
 
 use super::condition::Unread;
-use super::evaluate::{Forecast, PolicyAnswer};
+use super::evaluate::{Asked, Forecast, PolicyAnswer};
 use super::parsed::{Policy, version};
 use crate::model::{Plan, TargetNames};
 use crate::rules::profile::SkillProfile;
@@ -16,6 +17,7 @@ pub(crate) struct Question<'a> {
     pub requester: &'a Identity,
     pub plan: &'a Plan,
     pub target_names: Option<&'a TargetNames>,
+    pub now: Timestamp,
 }
 
 impl Question<'_> {
@@ -28,11 +30,16 @@ impl Question<'_> {
                 rules: Vec::new(),
                 asking: vec!["default".into()],
                 version: version(None).into(),
+                grant: None,
+                overruled: Vec::new(),
             };
         };
-        self.with_target_named(policy, |policy, plan| {
-            policy.answer(self.requester, plan, self.skill)
-        })
+        self.with_target_named(policy, Policy::answer)
+    }
+
+    /// Whether the answer for a whole plan rests on a test of the time.
+    pub fn depends_on_time(self, policy: Option<&Policy>) -> bool {
+        policy.is_some_and(|policy| self.with_target_named(policy, Policy::depends_on_time))
     }
 
     /// What can be said while the plan still lacks some facts, or its target's other name.
@@ -40,7 +47,7 @@ impl Question<'_> {
         self.forecast_without(policy, false)
     }
 
-    /// What can be said of every request for the skill, whatever its input. If the plan has a
+    /// What can be said of every request for the skill, whatever its input and its time. If the plan has a
     /// target, this is of the requests for that one.
     pub fn forecast_for_any_input(self, policy: Option<&Policy>) -> Forecast {
         self.forecast_without(policy, true)
@@ -54,20 +61,23 @@ impl Question<'_> {
             names.filter(|name| !self.plan.facts.contains_key(*name)).map(String::as_str).collect();
         let target_argument = self.skill.target_argument.filter(|_| self.target_names.is_none());
         let target = input && self.skill.has_target && self.plan.target.is_none();
-        let unread = Unread { facts: &facts, target_argument, input, target };
-        self.with_target_named(policy, |policy, plan| {
-            policy.forecast(self.requester, plan, unread, self.skill)
-        })
+        let unread = Unread { facts: &facts, target_argument, input, target, time: input };
+        self.with_target_named(policy, |policy, asked| policy.forecast(asked, unread))
     }
 
     /// Replaces the target's id by its name, in both the request and the policy, before asking. A
     /// rule then means the same whichever of the two it or the requester uses.
-    fn with_target_named<T>(self, policy: &Policy, ask: impl FnOnce(&Policy, &Plan) -> T) -> T {
+    fn with_target_named<T>(self, policy: &Policy, ask: impl FnOnce(&Policy, Asked) -> T) -> T {
+        let Self { skill, requester, plan, now, .. } = self;
+        let asked = Asked { skill, requester, plan, now };
         let Some((names, argument)) = self.target_names.zip(self.skill.target_argument) else {
-            return ask(policy, self.plan);
+            return ask(policy, asked);
         };
         let mut plan = Plan { target: Some(names.name.clone()), ..self.plan.clone() };
         plan.input[argument] = names.name.as_str().into();
-        ask(policy.with_name_for_id(names).as_ref().unwrap_or(policy), &plan)
+        ask(
+            policy.with_name_for_id(names).as_ref().unwrap_or(policy),
+            Asked { plan: &plan, ..asked },
+        )
     }
 }

@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 
 use super::scene::{ALLOW, Scene, needing, seeded, skills};
 use crate::model::ConfigError;
-use crate::rules::guards::{Freeze, Guard, GuardSettings, Per, Spent, Usage};
+use crate::rules::SkillProfile;
+use crate::rules::freeze::{Freeze, FreezeScope};
+use crate::rules::guards::{Guard, GuardSettings, Per, Spent, Usage};
 
 fn guard(settings: Value) -> Result<Guard, ConfigError> {
     Guard::new(
@@ -21,7 +23,7 @@ fn guard(settings: Value) -> Result<Guard, ConfigError> {
 
 /// `pass`, the seats of the hold, or the reason code.
 fn answer(guard: &Guard, spent: &[Spent], cost: u64, now: Timestamp) -> String {
-    match (Usage { cost, freeze: None, counts: vec![(guard, spent)] }).holds(now) {
+    match (Usage { cost, counts: vec![(guard, spent)], ..Usage::default() }).holds(now) {
         Ok(holds) => holds.first().map_or("pass".into(), |hold| hold.seats.clone()),
         Err(ending) => ending.reason.code(),
     }
@@ -92,9 +94,70 @@ fn a_freeze_rejects_or_adds_seats_until_it_runs_out() {
     ] {
         let mut scene = Scene::new(ALLOW);
         let approval = approval.map(Into::into);
-        scene.freeze = Some(Freeze { since: now, until, reason: None, approval });
-        assert_eq!(scene.rule(), expected, "{:?}", scene.freeze);
+        scene.freezes = vec![Freeze { until, approval, ..Freeze::default() }];
+        assert_eq!(scene.rule(), expected, "{:?}", scene.freezes);
     }
+}
+
+fn asking_for(seats: &str) -> Freeze {
+    Freeze { approval: Some(seats.into()), ..Freeze::default() }
+}
+
+#[test]
+fn a_freeze_covers_only_its_skills_and_targets() {
+    let skill = SkillProfile {
+        id: "files.write".into(),
+        backend: "files".into(),
+        ..SkillProfile::default()
+    };
+    for (scope, target_names, expected) in [
+        (json!({}), &[][..], true),
+        (json!({ "skills": ["other", "files.write"] }), &[], true),
+        (json!({ "skills": ["files.*"] }), &[], true),
+        (json!({ "skills": ["files"] }), &["web"], false),
+        (json!({ "targets": ["web"] }), &["srv-1", "web"], true),
+        (json!({ "targets": ["web"] }), &["web-2"], false),
+        (json!({ "targets": ["/etc/*"] }), &["/etc/a/b"], true),
+        (json!({ "targets": ["we?"] }), &["web"], false),
+        (json!({ "targets": ["*"] }), &[], false),
+        (json!({ "skills": ["other"], "targets": ["web"] }), &["web"], false),
+    ] {
+        let covers = FreezeScope::deserialize(&scope).unwrap().covers(&skill, target_names);
+        assert_eq!(covers, expected, "{scope} {target_names:?}");
+    }
+}
+
+#[test]
+fn a_later_freeze_begins_at_its_time_and_any_that_rejects_outweighs_those_that_ask() {
+    let mut scene = Scene::new(ALLOW);
+    let from = scene.now + Duration::from_secs(60);
+    let scope = FreezeScope { from: Some(from), ..FreezeScope::default() };
+    scene.freezes =
+        vec![asking_for("leads"), Freeze { scope, ..Freeze::default() }, asking_for("sre")];
+    scene.now = from - Duration::from_millis(1);
+    assert_eq!(scene.rule(), "1 of leads and 1 of sre");
+    scene.now = from;
+    assert_eq!(scene.rule(), "FROZEN");
+}
+
+#[test]
+fn a_waiting_request_drops_the_seats_of_a_freeze_or_a_guard_that_has_ended() {
+    let mut scene = Scene::new(&needing("sre"));
+    let cooldown = guard(json!({ "cooldown": "1m", "approval": "clerks" })).unwrap();
+    (scene.freezes, scene.guards) =
+        (vec![asking_for("leads")], vec![(cooldown, vec![(scene.now, 1)])]);
+    scene.rule();
+    assert_eq!(scene.approve("oncall"), "1 of clerks and 1 of leads");
+    assert_eq!(scene.reconsider(), "unchanged");
+    scene.freezes.clear();
+    assert_eq!(scene.reconsider(), "1 of clerks");
+
+    // A freeze that rejects ends a request only if that is approved meanwhile.
+    scene.freezes.push(Freeze::default());
+    scene.now = scene.now + Duration::from_secs(60);
+    assert_eq!(scene.reconsider(), "unchanged");
+    scene.freezes.clear();
+    assert_eq!((scene.reconsider(), scene.rule()), ("wakes".into(), "run".into()));
 }
 
 #[test]

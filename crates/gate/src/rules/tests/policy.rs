@@ -1,5 +1,6 @@
 //! Reading a policy, and asking it.
 
+use countersign_protocol::Timestamp;
 use countersign_trust::Identity;
 use serde_json::{Value, json};
 
@@ -27,7 +28,7 @@ fn ask(source: &str, plan: &Plan, target_names: Option<&TargetNames>) -> PolicyA
     let skill = &SkillProfile { target_argument: Some("service"), ..SkillProfile::default() };
     let requester = &Identity::new("monitor").with_groups(["bots"]);
     let policy = Policy::parse(source, &names()).unwrap();
-    Question { skill, requester, plan, target_names }.ask(Some(&policy))
+    Question { skill, requester, plan, target_names, now: Timestamp::default() }.ask(Some(&policy))
 }
 
 /// The seats in words, or the reason for rejecting.
@@ -85,6 +86,59 @@ fn no_value_slips_past_a_forbid_by_making_it_error() {
 }
 
 #[test]
+fn whole_and_fractional_amounts_compare_alike_and_none_is_rounded_or_left_out() {
+    let policy = format!(
+        r#"{ALLOW} forbid (principal, action, resource) when {{
+            context.decimals has order.amount
+                && context.decimals.order.amount.greaterThan(decimal("100.0"))
+        }};"#
+    );
+    let (denied, error) = (Err(Reason::PolicyDenied), Err(Reason::PolicyError));
+    for (amount, expected) in [
+        (json!(20), Ok(())),
+        (json!(20.5), Ok(())),
+        (json!(100), Ok(())),
+        (json!(-7), Ok(())),
+        (json!(100.0001), denied),
+        (json!(101), denied),
+        (json!(899_999_999_999_999_u64), denied),
+        (json!(100.00001), error),
+        (json!(1e-9), error),
+        (json!(9_007_199_254_740_991_u64), error),
+        (json!("20"), error),
+    ] {
+        let ruling = decide(&policy, json!({ "order": { "amount": amount } }));
+        assert_eq!(ruling.map(drop), expected, "{amount}");
+    }
+}
+
+#[test]
+fn a_policy_that_names_no_new_member_gets_the_context_that_it_always_had() {
+    let policy = r#"permit (principal, action, resource)
+        when { context == { input: { n: 20, part: decimal("0.5") }, facts: {}, read_only: false } };"#;
+    assert_eq!(decide(policy, json!({ "n": 20, "part": 0.5 })), Ok(String::new()));
+}
+
+#[test]
+fn the_targets_text_can_be_matched_and_is_absent_where_there_is_no_target() {
+    let policy = r#"permit (principal, action, resource) when { context.target like "w*" };"#;
+    let reason = |target: Option<&str>| {
+        let plan = Plan { target: target.map(Into::into), ..plan(json!({})) };
+        ask(policy, &plan, None).seats.err().map(|ending| ending.reason)
+    };
+    let expected = [None, Some(Reason::PolicyDenied), Some(Reason::PolicyError)];
+    assert_eq!([Some("web"), Some("db"), None].map(reason), expected);
+}
+
+#[test]
+fn a_denial_names_the_groups_that_would_have_been_asked_and_no_others() {
+    let policy = r#"@approval("sre or leads") permit (principal, action, resource == Target::"web")
+            when { context.local.hour == 9 };
+        @approval("dba") permit (principal, action, resource == Target::"db");"#;
+    assert_eq!(ask(policy, &plan(json!({})), None).overruled, ["leads", "sre"]);
+}
+
+#[test]
 fn a_requester_cannot_forge_an_entity_in_its_input() {
     let policy =
         r#"permit (principal, action, resource) when { context.input.who == Caller::"root" };"#;
@@ -137,6 +191,13 @@ fn a_mistake_is_refused_with_its_place_and_advice() {
             "@channels",
             "did you mean `console`?",
         ),
+        (r#"@grant("1h") permit (principal, action, resource);"#, "@grant", "add `@approval`"),
+        (
+            r#"@approval("sre") @grant("1h, anything") permit (principal, action, resource);"#,
+            "@grant",
+            "1h, any input",
+        ),
+        (r#"@approval("sre") @grant permit (principal, action, resource);"#, "@grant", "1h"),
         ("forbid (principal == ?principal, action, resource);", "?", "slot"),
         ("permit (principal action, resource);", "action", "expected"),
     ] {
@@ -165,8 +226,13 @@ fn forecast(source: &str, has_other_name: bool) -> &'static str {
         ..SkillProfile::default()
     };
     let plan = &plan(json!({ "service": "web", "replicas": 3 }));
-    let question =
-        Question { skill, requester: &Identity::new("monitor"), plan, target_names: None };
+    let question = Question {
+        skill,
+        requester: &Identity::new("monitor"),
+        plan,
+        target_names: None,
+        now: Timestamp::default(),
+    };
     match question.forecast(Some(&Policy::parse(source, &names()).unwrap())) {
         Forecast::Rejects(answer) => match answer.seats.unwrap_err().reason {
             Reason::PolicyError => "errs",
@@ -210,6 +276,8 @@ fn a_rule_about_another_target_may_be_about_this_ones_other_name() {
         (r#"resource) when { context.input.service == "web" }"#, "denies"),
         (r#"resource == Target::"srv-1")"#, "depends"),
         (r#"resource) unless { context.input.service like "staging-*" }"#, "depends"),
+        (r#"resource) unless { context.decimals.service like "staging-*" }"#, "depends"),
+        (r#"resource) when { context.target like "srv-*" }"#, "depends"),
         (r#"resource) when { context.input.replicas > 5 }"#, "permits"),
     ] {
         assert_eq!(

@@ -9,13 +9,16 @@ use countersign_trust::{Identity, digest};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use serde_json::json;
 
-use crate::model::{Ballot, Channel, Decision, Plan};
+use crate::model::{Ballot, Channel, Decision, GrantTerms, Plan};
 use crate::rules::count::{check_ballot, check_break_glass, count};
-use crate::rules::guards::{Freeze, Guard, Spent, Usage};
+use crate::rules::freeze::Freeze;
+use crate::rules::grants::Grant;
+use crate::rules::guards::{Guard, Spent, Usage};
 use crate::rules::policy::{KnownNames, Policy};
 use crate::rules::ruling::{self, Ruling};
 use crate::rules::{
     BreakGlass, Case, Member, Roster, Rulebook, SkillProfile, SkillProfiles, Supervisor, Voter,
+    granting, waiting,
 };
 
 pub const ALLOW: &str = "permit (principal, action, resource);";
@@ -73,12 +76,23 @@ fn member(identity: Identity) -> Member {
     Member { identity, break_glass, slack: None }
 }
 
+fn usage<'a>(
+    guards: &'a [(Guard, Vec<Spent>)],
+    freezes: &'a [Freeze],
+    grants: &'a [Grant],
+) -> Usage<'a> {
+    let counts = guards.iter().map(|(guard, spent)| (guard, &spent[..])).collect();
+    Usage { cost: 1, freezes, counts, grants: grants.iter().collect() }
+}
+
 pub struct Scene {
     pub rules: Rulebook,
     pub case: Case,
     pub plan: Plan,
     pub now: Timestamp,
-    pub freeze: Option<Freeze>,
+    pub freezes: Vec<Freeze>,
+    /// As the store would have them.
+    pub grants: Vec<Grant>,
     pub guards: Vec<(Guard, Vec<Spent>)>,
 }
 
@@ -102,7 +116,8 @@ impl Scene {
             case,
             plan: Plan::default(),
             now: Timestamp::from_millis(1_000_000_000),
-            freeze: None,
+            freezes: Vec::new(),
+            grants: Vec::new(),
             guards: Vec::new(),
         };
         scene.replan();
@@ -122,8 +137,34 @@ impl Scene {
             expires_at: self.now + EXPIRY,
             ..Plan::default()
         };
-        self.case.outline = self.plan.outline();
-        self.case.digest = digest::of(&self.plan);
+        self.open_case();
+    }
+
+    /// Starts another task, for `set` with this target and value.
+    pub fn ask(&mut self, requester: &str, target: Option<&str>, value: i64) {
+        self.case =
+            Case { requester: self.rules.roster.member(requester).unwrap(), ..Case::default() };
+        self.replan();
+        (self.plan.target, self.plan.input) = (target.map(Into::into), json!({ "value": value }));
+        self.open_case();
+    }
+
+    pub fn open_case(&mut self) {
+        let Case { requester, votes, .. } = std::mem::take(&mut self.case);
+        self.case = Case {
+            outline: self.plan.outline(),
+            digest: digest::of(&self.plan),
+            input_digest: digest::of(&self.plan.input),
+            has_never_waited: true,
+            requester,
+            votes,
+            ..Case::default()
+        };
+    }
+
+    /// As the gate does after a reload.
+    pub fn end_lapsed_grants(&mut self) {
+        self.grants.retain(|grant| grant.lapse(&self.rules).is_none());
     }
 
     pub fn set_policy(&mut self, source: &str) {
@@ -143,17 +184,22 @@ impl Scene {
         self.rules.roster.members.values().map(|known| member(known.identity.clone())).collect()
     }
 
-    /// The ruling in a word: `run`, the open seats, or the reason code.
+    /// The ruling in a word: `run`, the open seats, or the reason code. A run uses its grant.
     pub fn rule(&mut self) -> String {
-        let counts = self.guards.iter().map(|(guard, spent)| (guard, &spent[..])).collect();
-        let usage = Usage { cost: 1, freeze: self.freeze.as_ref(), counts };
+        let usage = usage(&self.guards, &self.freezes, &self.grants);
         match ruling::rule(&self.rules, &mut self.case, &self.plan, &usage, self.now) {
             Ok(Ruling::Run(approved)) => {
+                let used =
+                    self.grants.iter_mut().find(|one| Some(&**one) == self.case.grant.as_ref());
+                used.into_iter().for_each(|grant| grant.used += 1);
                 let call = approved.into_call();
                 assert_eq!((&call.tool, &call.arguments), (&self.plan.tool, &self.plan.arguments));
                 "run".into()
             }
-            Ok(Ruling::Wait(open)) => open.to_string(),
+            Ok(Ruling::Wait(open)) => {
+                self.case.has_never_waited = false;
+                open.to_string()
+            }
             Err(ending) => ending.reason.code(),
         }
     }
@@ -166,6 +212,28 @@ impl Scene {
         self.vote(name, Decision::Approve)
     }
 
+    pub fn approve_with_grant(&mut self, name: &str, terms: GrantTerms) -> String {
+        let ballot = Ballot { grant: Some(terms), ..self.ballot(Decision::Approve) };
+        self.cast(name, Channel::Api, &ballot)
+    }
+
+    /// Brings the waiting case up to date, and says what came of that in a word: `unchanged`,
+    /// `wakes`, or the open seats.
+    pub fn reconsider(&mut self) -> String {
+        let (rules, mut fresh) = (&self.rules, self.case.clone());
+        if !waiting::revalidate_seats(rules, &mut fresh) {
+            waiting::recompute_seats(rules, &mut fresh, Some(&self.plan), self.now);
+        }
+        let usage = usage(&self.guards, &self.freezes, &self.grants);
+        waiting::refresh_holds(rules, &mut fresh, &usage, self.now);
+        let has_changed = waiting::Refreshed::new(fresh).put_in(&mut self.case);
+        match waiting::still_open(rules, &self.case).filter(|_| has_changed) {
+            None => "unchanged".into(),
+            Some(open) if open.is_empty() => "wakes".into(),
+            Some(open) => open.to_string(),
+        }
+    }
+
     /// A vote by the API, or for `bot`, as an agent.
     pub fn vote(&mut self, name: &str, decision: Decision) -> String {
         let channel = if name == "bot" { Channel::Agent } else { Channel::Api };
@@ -174,12 +242,10 @@ impl Scene {
 
     /// What came of a vote, in a word: `decided`, the open seats, or the refusal's code.
     pub fn cast(&mut self, name: &str, channel: Channel, ballot: &Ballot) -> String {
+        self.reconsider();
         let roster = &self.rules.roster;
         let identity =
             roster.member(name).unwrap_or_else(|| roster.supervisors[name].identity.clone());
-        if !ruling::revalidate_seats(&self.rules, &mut self.case) {
-            ruling::recompute_seats(&self.rules, &mut self.case, Some(&self.plan));
-        }
         let (mut case, voter) = (self.case.clone(), Voter { identity, channel });
         let counted = check_ballot(ballot, channel)
             .map_err(Into::into)
@@ -190,7 +256,13 @@ impl Scene {
         match counted {
             Ok(open) => {
                 self.case = case;
-                if open.is_empty() { "decided".into() } else { open.to_string() }
+                if !open.is_empty() {
+                    return open.to_string();
+                }
+                let made = granting::made_by_votes(&self.rules, &self.case, self.now);
+                self.grants.extend(made.clone());
+                self.case.grant_made = made.or(self.case.grant_made.take());
+                "decided".into()
             }
             Err(refusal) => refusal.code().1.into(),
         }

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use self::list::ServerList;
 use self::table::Table;
 use super::scaffold::{Destination, SECRETS, Scaffold, refuse_existing, toml};
-use super::tools::{POLICY, try_server};
+use super::tools::{POLICY, change_case, try_server};
 use crate::config;
 use crate::failure::{Failure, Result};
 use crate::files::make_private_folder;
@@ -67,6 +67,7 @@ impl Import {
                 if self.trust_hints { hinted(&name, &table, folder).await } else { String::new() };
             scaffold.tables +=
                 &format!("\n[mcp.{name}]\n{}expose = true\n{read_only}", table.lines);
+            scaffold.cases += &change_case(&format!("{name}.any_tool"));
             scaffold.secrets.extend(table.secrets);
             imported.push((label.as_str(), destination.relay(Some(&name))?));
             names.insert(name.to_lowercase());

@@ -1,17 +1,19 @@
 //! `countersign policy`: trying a policy against the gate's skills, with no change made.
 
+mod test;
+
 use std::path::PathBuf;
 
-use countersign_gate::admin::trial::{Explanation, Replay, TrialRuling};
-use countersign_gate::settings::suggest;
+use countersign_gate::admin::trial::Explanation;
 use countersign_gate::{Finding, Gate};
 use countersign_protocol::{Timestamp, json};
 use serde_json::{Map, Value, json};
 
-use crate::config::{self, Source, StoreAndKeys};
+use crate::config::{self, Offline, Source, StoreAndKeys};
 use crate::failure::{Failure, Result};
 use crate::files::read_json;
-use crate::options::{ConfigFile, Since};
+use crate::options::{ConfigFile, Since, When};
+use crate::print::ruling::{differences, explanation};
 use crate::print::{Fields, Format};
 
 #[derive(clap::Args)]
@@ -27,6 +29,16 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Run a file of requests against the rulings that they should get. This needs no backend and
+    /// no secret
+    Test { file: PathBuf },
+    #[command(flatten)]
+    OnGate(OnGate),
+}
+
+/// The commands that need the gate's skills as its backends have them.
+#[derive(clap::Subcommand)]
+enum OnGate {
     /// Check each rule against the skills' inputs and facts
     Check,
     /// Say what a request would get, and by which rule. This makes the plan's read-only calls
@@ -53,28 +65,36 @@ struct ExplainArgs {
     /// Suppose these facts instead of reading them
     #[arg(long, value_name = "JSON_OR_FILE")]
     facts: Option<String>,
+    /// Suppose this time. With no offset, it is in the policy's time zone
+    #[arg(long, value_name = "TIME")]
+    at: Option<When>,
 }
 
 pub async fn run(args: Args, format: Format) -> Result {
+    let offline = Offline::read(&args.config.path)?;
+    let command = match args.command {
+        Command::Test { file } => {
+            return test::run(&offline, args.policy.as_deref(), &file, format);
+        }
+        Command::OnGate(command) => command,
+    };
     let (config, sources) = config::load(&args.config.path, args.policy.as_deref())?;
     // A policy can be tried before the gate has ever run, and that leaves no state behind.
     let scratch = tempfile::tempdir().map_err(Failure::other)?;
-    let StoreAndKeys { storage, keys } = match args.command {
-        Command::Replay { .. } => config.store.attach().await?,
+    let StoreAndKeys { storage, keys } = match command {
+        OnGate::Replay { .. } => config.store.attach().await?,
         _ => config.store.attach_or_open_in(scratch.path()).await?,
     };
-    let names: Vec<String> =
-        config.gate.members.iter().map(|member| member.identity.name().into()).collect();
     let gate = Gate::prepare(config.gate, storage, keys)
         .await
         .map_err(|error| sources.config.locate(&error))?;
-    let result = match args.command {
-        Command::Check => check(&gate, sources.policy.as_ref(), format),
-        Command::Explain(request) => request
-            .explain(&gate, &names)
+    let result = match command {
+        OnGate::Check => check(&gate, sources.policy.as_ref(), format),
+        OnGate::Explain(request) => request
+            .explain(&gate, &offline)
             .await
             .map(|explained| format.print(&explained, explanation)),
-        Command::Replay { since } => gate
+        OnGate::Replay { since } => gate
             .replay(since.map(|since| since.before(Timestamp::now())))
             .await
             .map(|replay| format.print(&replay, differences))
@@ -127,63 +147,12 @@ fn object(given: &str) -> Result<Map<String, Value>> {
 }
 
 impl ExplainArgs {
-    async fn explain(self, gate: &Gate, names: &[String]) -> Result<Explanation> {
-        let requester = match gate.member(&self.caller) {
-            Some(_) if !self.group.is_empty() => {
-                return Err(Failure::usage("an identity's groups are those in the config"));
-            }
-            Some(member) => member.clone(),
-            None => gate.providers_caller(&self.caller, &self.group).ok_or_else(|| {
-                Failure::usage(format!(
-                    "{:?} is neither an identity nor a provider's caller",
-                    self.caller
-                ))
-                .hint(suggest(&self.caller, names))
-            })?,
-        };
+    async fn explain(self, gate: &Gate, config: &Offline) -> Result<Explanation> {
+        let requester =
+            config.callers()?.find(&self.caller, &self.group).map_err(Failure::usage)?;
+        let at = self.at.unwrap_or(When::Exact(Timestamp::now())).in_zone(&config.time_zone()?);
+        let (request, at) = (object(&self.data)?.into(), at.map_err(Failure::usage)?);
         let facts = self.facts.as_deref().map(object).transpose()?;
-        gate.explain(&requester, object(&self.data)?.into(), facts).await.map_err(Failure::other)
+        gate.explain(&requester, request, facts, at).await.map_err(Failure::other)
     }
-}
-
-fn outcome(ruling: &TrialRuling) -> String {
-    match ruling.outcome {
-        "run" => "runs at once".into(),
-        "wait" => format!("waits for {}", ruling.detail),
-        _ => format!("is rejected with {}", ruling.detail),
-    }
-}
-
-fn explanation(explained: &Explanation) -> Fields {
-    let mut fields = Fields::default();
-    fields.field("Plan", &explained.summary).field("Outcome", outcome(&explained.ruling));
-    fields.field("Because", explained.why.as_deref().unwrap_or_default());
-    for rule in &explained.ruling.rules {
-        fields.field("Rule", rule);
-    }
-    for hold in &explained.holds {
-        fields.field("Guard", &hold.why);
-    }
-    fields.field("Shadow mode", if explained.shadow { "no call would be made" } else { "" });
-    fields
-}
-
-fn differences(replay: &Replay) -> Fields {
-    let mut fields = Fields::default();
-    fields
-        .field("Requests", replay.requests)
-        .field("Skipped", replay.skipped)
-        .field("Decided differently", replay.differences.len());
-    for difference in &replay.differences {
-        fields
-            .gap()
-            .field("Task", format!("{} at {}", difference.task_id, difference.at))
-            .field("Plan", &difference.summary)
-            .field("Asked by", &difference.requester);
-        fields
-            .field("Then", outcome(&difference.was))
-            .field("Now", outcome(&difference.now))
-            .field("Rules", difference.now.rules.join(", "));
-    }
-    fields
 }
