@@ -1,5 +1,6 @@
 // Drives Chromium. `console GATE_URL SCREENSHOT_FOLDER` uses the console as an approver would, at two
-// widths, and prints the ids of the tasks that it decided. `sign-in URL` signs in at the provider.
+// widths, and prints the ids of the tasks that it decided. `grants` takes the same, and gives and
+// revokes a grant. `sign-in URL` signs in at the provider.
 
 import assert from "node:assert/strict";
 
@@ -17,18 +18,21 @@ async function signIn(page) {
   await page.getByRole("button", { name: "Continue" }).click();
 }
 
-async function ask(service, reason, taskId) {
-  const data = { input: { service }, reason, evidence: { errorRate: 0.31, window: "5m" } };
+async function send(data, taskId) {
   const message = { messageId: crypto.randomUUID(), role: "ROLE_USER", parts: [{ data }], taskId };
   const response = await fetch(url, {
     method: "POST",
     headers: { authorization: "Bearer token-of-monitor", "a2a-version": "1.0", "content-type": "application/json" },
     body: JSON.stringify({ jsonrpc: "2.0", id: 1, method: "SendMessage", params: { message } }),
   });
-  return (await response.json()).result.task.id;
+  return (await response.json()).result.task;
 }
 
-async function useConsole(browser, name, service) {
+async function ask(service, reason, taskId) {
+  return (await send({ input: { service }, reason, evidence: { errorRate: 0.31, window: "5m" } }, taskId)).id;
+}
+
+async function open(browser, name) {
   const page = await browser.newPage(SCREENS[name]);
   const complaints = [];
   page.on("console", (message) => message.type() === "error" && complaints.push(message.text()));
@@ -39,6 +43,44 @@ async function useConsole(browser, name, service) {
     assert.equal(await page.evaluate("document.documentElement.scrollWidth"), SCREENS[name].viewport.width, `${title} scrolls sideways`);
     await page.screenshot({ path: `${folder}/${name}-${title}.png`, fullPage, caret: "initial" });
   };
+  return { page, complaints, button, shoot };
+}
+
+async function useGrants(browser, name) {
+  const { page, button, shoot } = await open(browser, name);
+  const set = (key) => send({ input: { key: `${name}/${key}`, value: 1 } });
+  await page.goto(`${url}/console/requests/${(await set("index.html")).id}`);
+  await page.getByLabel("Token").fill("token-of-oncall");
+  await button("Sign in with the token").click();
+  await page.getByText("Approve the like of it").click();
+  await page.getByLabel("with any input").check();
+  await page.getByLabel("For up to").fill("3h");
+  await page.getByLabel("More calls").fill("5");
+  await button("Approve").click();
+
+  // A refusal keeps what was typed.
+  await page.getByText("for at most 1h").waitFor();
+  await shoot("grant-refused", true);
+  await page.getByLabel("For up to").fill("30m");
+  await button("Approve").click();
+  await page.getByText("Grant made").waitFor();
+  await page.getByText("completed", { exact: true }).waitFor();
+  const covered = await set("about.html");
+  assert.equal(covered.status.state, "TASK_STATE_COMPLETED");
+  await page.goto(`${url}/console/requests/${covered.id}`);
+  await page.getByText("Covered by").waitFor();
+  await shoot("granted", true);
+
+  await page.getByRole("link", { name: "Grants" }).click();
+  await page.getByText("1 of 5").waitFor();
+  await shoot("grants");
+  await button("Revoke").click();
+  await page.getByText("There are no grants").waitFor();
+  assert.equal((await set("news.html")).status.state, "TASK_STATE_AUTH_REQUIRED");
+}
+
+async function useConsole(browser, name, service) {
+  const { page, complaints, button, shoot } = await open(browser, name);
 
   // A link from chat leads through the sign-in to the request.
   const denied = await ask(service, HOSTILE);
@@ -103,6 +145,9 @@ const browser = await chromium.launch({
 try {
   if (role === "console") {
     console.log(JSON.stringify([await useConsole(browser, "phone", "checkout"), await useConsole(browser, "desktop", "payments")]));
+  } else if (role === "grants") {
+    await useGrants(browser, "phone");
+    await useGrants(browser, "desktop");
   } else {
     const page = await browser.newPage();
     await page.goto(url);

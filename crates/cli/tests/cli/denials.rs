@@ -4,7 +4,7 @@ use countersign_protocol::{Task, TaskState::*};
 use serde_json::{Value, json};
 
 use crate::support::{
-    ALLOW_ALL, Browser, FACT, Gate, Mode, Tools, assert_completed, ending, token,
+    ALLOW_ALL, Browser, FACT, Gate, Mode, Tools, assert_completed, ending, needing, token,
 };
 
 const IF_OPEN: &str = r#"@id("if-open") permit (principal, action, resource)
@@ -23,6 +23,34 @@ async fn seen(gate: &Gate, task: &Task) -> Value {
         .map(|artifact| (&artifact.artifact_id, artifact.metadata.keys().collect::<Vec<_>>()))
         .collect();
     json!([task.status.state, message.parts, message.metadata, artifacts, receipt])
+}
+
+#[tokio::test]
+async fn a_denial_names_its_rule_to_approvers_and_observers_and_never_to_its_requester() {
+    let policy = needing("sre")
+        + r#"@id("not-the-vault") forbid (principal, action, resource == Target::"vault");"#;
+    let gate = Gate::with_policy(&Tools::start().await.config("target = \"key\""), &policy).await;
+    gate.edit_config("scopes = [\"skill:*\"]\ngroups = []", "scopes = [\"observe\"]\ngroups = []");
+    gate.reload().await;
+    let task = gate.send("lead", Tools::request("vault", 1)).await;
+    assert!(ending(&task).1 == "POLICY_DENIED" && !json!(task).to_string().contains("not-the"));
+    for (reader, status, is_told) in [
+        ("oncall", 200, true),
+        ("assistant", 200, true),
+        ("lead", 200, false),
+        ("clerk", 404, false),
+    ] {
+        let browser = Browser::sign_in(&gate, &token(reader)).await;
+        let (got, page) = browser.get(&gate, &format!("/requests/{}", task.id)).await;
+        assert_eq!((got, page.contains("not-the-vault")), (status, is_told), "{reader}");
+        let found = browser.get(&gate, "/history?q=not-the-vault").await.1.contains(&task.id);
+        assert_eq!(found, is_told, "{reader}");
+    }
+    let show =
+        async |reader| gate.command(reader, &["approvals", "show", &task.id], "").await.stderr;
+    assert!(show("oncall").await.contains(r#"the rule "not-the-vault" forbids it"#));
+    assert!(!show("lead").await.contains("not-the-vault"));
+    assert!(gate.operate(&["audit", "list"]).await.stdout.contains("not-the-vault"));
 }
 
 #[tokio::test]

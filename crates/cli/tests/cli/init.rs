@@ -62,6 +62,15 @@ impl NewUser {
             &self.type_in(&format!("countersign init -o json --listen {listen} {arguments}")).await,
         )
         .unwrap();
+        self.test_policy(arguments).await;
+    }
+
+    /// Whatever `init` sets up, the cases that it writes pass.
+    async fn test_policy(&self, arguments: &str) {
+        let files = self.printed["files"].as_array().unwrap().iter().filter_map(Value::as_str);
+        let cases = files.clone().find(|file| file.ends_with("policy.test.toml")).expect(arguments);
+        let config = files.clone().next().unwrap();
+        self.type_in(&format!("countersign policy test -c '{config}' '{cases}'")).await;
     }
 
     pub fn commands(&self) -> Vec<&str> {

@@ -1,9 +1,15 @@
 //! Trying a policy before it acts.
 
-use countersign_protocol::TaskState::Completed;
+use std::time::Duration;
+
+use countersign_protocol::TaskState::{Completed, Rejected};
+use countersign_protocol::Timestamp;
 use serde_json::json;
 
-use crate::support::{ALLOW_ALL, Gate, Provider, Tools, ending, needing};
+use crate::support::{
+    ALLOW_ALL, Browser, Gate, Provider, Receiver, Slack, Tools, assert_completed, ending,
+    eventually, needing, token,
+};
 
 #[tokio::test]
 async fn check_finds_a_rule_that_cannot_work_and_leaves_no_state_behind() {
@@ -85,6 +91,87 @@ async fn explain_names_the_rule_and_replay_lists_what_would_differ_and_neither_c
         [&guarded.id, "run", "2 of sre"]
     );
     assert_eq!((&replay["requests"], tools.calls().len()), (&json!(2), 2));
+}
+
+#[tokio::test]
+async fn a_window_that_closes_while_a_request_waits_stops_its_call_and_trials_know_the_time() {
+    let tools = Tools::start().await;
+    let gate = Gate::with_policy(&tools.config(""), &needing("sre")).await;
+    let (early, late) =
+        (gate.ask(Tools::request("a", 1)).await, gate.ask(Tools::request("b", 1)).await);
+    assert_completed(&gate.approve_and_wait(&early).await);
+    let closes = Timestamp::now() + Duration::from_secs(2);
+    let window = format!(
+        "@id(\"window\") forbid (principal, action, resource) \
+         when {{ context.now >= datetime(\"{closes}\") }};"
+    );
+    gate.write("policy.cedar", &(needing("sre") + &window));
+    gate.reload().await;
+    eventually("approvers are told that the window has closed", async || {
+        let shown = gate.api("oncall", &format!("/{}", late.id), None).await.1;
+        shown["denial"] == "the rule \"window\" forbids it"
+    })
+    .await;
+    assert_eq!(ending(&gate.approve_and_wait(&late).await), (Rejected, "POLICY_DENIED", "no"));
+    assert_eq!(tools.calls().len(), 1);
+
+    let replay = gate.operate(&["policy", "replay", "-o", "json"]).await.json();
+    assert_eq!((&replay["requests"], &replay["differences"]), (&json!(2), &json!([])));
+    let request = Tools::request("c", 1).to_string();
+    let explain = ["policy", "explain", "--as", "monitor", "--data", &request, "--at"];
+    for (at, words) in [(closes - Duration::from_millis(1), "waits for"), (closes, "Rule: window")]
+    {
+        let said = gate.operate(&[&explain[..], &[&at.to_string()]].concat()).await.stdout;
+        assert!(said.contains(words), "{said}");
+    }
+}
+
+#[tokio::test]
+async fn a_reload_takes_up_the_time_zone_and_a_misspelt_one_is_refused() {
+    let tools = Tools::start().await;
+    // This zone is 12 hours ahead of UTC, so its hour is neither this one nor the next.
+    let hour = Timestamp::now().as_millis() / 3_600_000;
+    let hours = [hour % 24, (hour + 1) % 24];
+    let policy = format!(
+        "permit (principal, action, resource) when {{ {hours:?}.contains(context.local.hour) }};"
+    );
+    let gate = Gate::with_policy(&tools.config(""), &policy).await;
+    assert_completed(&gate.send("monitor", Tools::request("a", 1)).await);
+    gate.edit_config("[policy]", "[policy]\ntime_zone = \"Pacific/Tarawa\"");
+    gate.reload().await;
+    assert_eq!(ending(&gate.send("monitor", Tools::request("b", 1)).await).1, "POLICY_DENIED");
+    assert!(!gate.read("log").contains("need a restart"));
+    gate.edit_config("Tarawa", "Tarava");
+    assert!(gate.operate(&["serve"]).await.stderr.contains("did you mean `Pacific/Tarawa`?"));
+}
+
+#[tokio::test]
+async fn every_channel_says_who_is_still_needed_where_either_of_two_groups_will_do() {
+    let (tools, pager, slack) =
+        (Tools::start().await, Receiver::start().await, Slack::start().await);
+    let more = format!("[notify.webhooks.pager]\nurl = {:?}\n[policy]\nfile = \"p\"", pager.url);
+    let mut gate = Gate::configure(&tools.config(&more));
+    gate.write("p", &needing("2 of sre or leads"));
+    slack.connect(&gate);
+    gate.restart().await;
+    let task = gate.ask(Tools::request("a", 1)).await;
+    assert!(task.status.text().contains("approval by 2 of sre or 1 of leads"));
+    gate.vote("oncall", "approve", &task).await.unwrap();
+
+    const NEEDED: &str = "1 of sre or 1 of leads";
+    slack.shows(0, NEEDED).await;
+    eventually("the webhook is told", async || json!(pager.bodies()).to_string().contains(NEEDED))
+        .await;
+    let browser = Browser::sign_in(&gate, &token("lead")).await;
+    for said in [
+        gate.current(&task).await.status.text(),
+        gate.command("lead", &["approvals", "list"], "").await.stdout,
+        browser.get(&gate, &format!("/requests/{}", task.id)).await.1,
+    ] {
+        assert!(said.contains(NEEDED), "{said}");
+    }
+    gate.vote("lead", "approve", &task).await.unwrap();
+    assert_completed(&gate.ended(&task).await);
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use countersign_engine::store::{Store, StoreError, TaskWrite};
 use countersign_engine::{Agent, CheckTime, Effect, Outcome, Turn};
 use countersign_gate::admin::freeze::{self, Freeze};
 use countersign_gate::evidence::audit::Kind;
-use countersign_protocol::{Message, SendMessageRequest, Task, TaskState::*, Timestamp};
+use countersign_protocol::{Message, SendMessageRequest, Task, TaskState::*};
 use countersign_server::{Running, Server, engine_of};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -127,8 +127,8 @@ async fn what_changes_during_a_stall_stops_the_call_and_leaves_no_mark_on_the_ta
     let change =
         async |tools: &Tools, _: &Embedded| drop(tools.values.lock().insert("a".into(), 7.into()));
     let freeze = async |_: &Tools, gate: &Embedded| {
-        let freeze = Freeze { since: Timestamp::now(), until: None, reason: None, approval: None };
-        freeze::set(&gate.storage, Some(&freeze), "test").await.unwrap();
+        let freeze = Freeze::default();
+        freeze::set(&gate.storage, &freeze, "test").await.unwrap();
     };
     let (changed, frozen) =
         tokio::join!(stalled(Stall::Outage, change), stalled(Stall::SlowAnswer, freeze));
@@ -136,7 +136,7 @@ async fn what_changes_during_a_stall_stops_the_call_and_leaves_no_mark_on_the_ta
         [(changed, (Failed, "PLAN_STALE", "no")), (frozen, (Rejected, "FROZEN", "no"))]
     {
         assert_eq!((ending(&task), tools.calls().len()), (expected, 0));
-        freeze::set(&gate.storage, None, "test").await.unwrap();
+        freeze::lift(&gate.storage, |_| true, "test").await.unwrap();
         let next = ask(&gate, "a", 2).await;
         assert_eq!(next.status.state, AuthRequired, "the cooldown counts no change");
         assert_eq!(artifact(&next, "plan")["warnings"], json!([]));

@@ -52,7 +52,14 @@ impl Approvals {
                 serde_json::from_value::<Vec<String>>(ending.details[member].clone())
                     .unwrap_or_default()
             };
-            if may_look_back(reader, &names("groups"), &names("voters")) {
+            // Whether their own denied request is listed, or is found by a rule's name, would tell a
+            // requester what the gate read.
+            let is_own_denial = ending.denial().is_some()
+                && !reader.has_scope(OBSERVE_SCOPE)
+                && reader.is_same_person(
+                    &Identity::new(ending.detail("requester")).with_person(ending.detail("person")),
+                );
+            if !is_own_denial && may_look_back(reader, &names("groups"), &names("voters")) {
                 page.endings.push(ending);
             }
             if page.endings.len() == PAGE && scanned < rows.len() || scanned == MAX_SCANNED {

@@ -69,6 +69,15 @@ async fn an_approver_signs_in_and_denies_returns_and_approves_on_a_phone_and_a_d
 
 #[tokio::test]
 #[ignore = "needs real parts"]
+async fn an_approver_gives_sees_and_revokes_a_grant_on_a_phone_and_a_desktop() {
+    let tools = Tools::start().await;
+    let gate = Gate::with_policy(&tools.config("target = \"key\""), crate::grants::POLICY).await;
+    browse(&["grants", &gate.url, repository("target/screenshots").to_str().unwrap()]).await;
+    assert_eq!((tools.calls().len(), gate.audited("revocation").await.len()), (4, 2));
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
 async fn login_keeps_a_private_token_renews_it_and_sends_it_only_to_its_own_gate() {
     let ((_provider, issuer), tools) = (provider(10).await, Tools::start().await);
     let config = format!("{}{}", tools.config(""), table(&issuer));

@@ -34,6 +34,7 @@ async fn plans_for_deployments() {
     approvers_see_the_difference_and_the_requester_nothing_of_the_template(api, &gate).await;
     a_template_that_kubectl_cannot_write_as_yaml_can_still_be_left(api, &gate).await;
     a_policy_reads_the_namespace_and_the_labels(api, &gate).await;
+    the_recipe_tells_staging_from_production(api, &gate).await;
     a_plan_says_what_another_owner_will_do(api, &gate).await;
     hundreds_of_replica_sets_are_all_read(api, &gate).await;
 }
@@ -127,6 +128,21 @@ async fn a_template_that_kubectl_cannot_write_as_yaml_can_still_be_left(api: &Ap
     }
     let next = gate.ask(request("release", json!({ "service": "odd", "image": "odd:2" }))).await;
     assert_eq!(artifact(&next, "plan")["facts"]["from"]["revision"], "5");
+}
+
+async fn the_recipe_tells_staging_from_production(api: &Api, gate: &Gate) {
+    let usual = gate.read("policy.cedar");
+    let recipe = crate::recipes::policy("Staging against production");
+    gate.write("policy.cedar", &recipe.replace("Action::\"deploy.restart\", ", ""));
+    gate.reload().await;
+    assert_eq!(gate.operate(&["policy", "check"]).await.code, 0);
+    deploy_all(api, "trial", &["1", "2"]).await;
+    let waiting = gate.ask(rollback("trial")).await;
+    gate.vote("oncall", "deny", &waiting).await.unwrap();
+    api.patch("trial", json!({ "metadata": { "labels": { "env": "staging" } } })).await;
+    assert_completed(&gate.send("monitor", rollback("trial")).await);
+    gate.write("policy.cedar", &usual);
+    gate.reload().await;
 }
 
 async fn a_policy_reads_the_namespace_and_the_labels(api: &Api, gate: &Gate) {

@@ -15,6 +15,7 @@ use tokio::time::sleep;
 use crate::bex::{Site, rollback};
 use crate::exposed::tasks::settled;
 use crate::fronted::{self, puppet::Puppet};
+use crate::grants;
 use crate::support::{
     ALLOW_ALL, Browser, Chat, Gate, Guest, Mode, NO_RATE_LIMIT, Receiver, Tools, Winner, Workshop,
     assert_completed, ending, eventually, http, needing, race_both_ways, token, tool, with_timeout,
@@ -95,6 +96,21 @@ async fn each_step_of_a_request_can_be_on_another_replica() {
     one.kill().await;
     fs::remove_file(one.path("countersign-state/master.key")).unwrap();
     assert!(one.operate(&["serve"]).await.stderr.contains("the master key does not open"));
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn fifty_racing_requests_on_three_replicas_use_a_five_use_grant_exactly_five_times() {
+    let (database, tools) = (Postgres::start().await.unwrap(), Tools::start().await);
+    let more = format!("{}{NO_RATE_LIMIT}", store(&database, "60s"));
+    let (one, two) = pair(&tools.config(&more), grants::POLICY).await;
+    let three = one.replica().await;
+    grants::race_for_five_uses(&[&one, &two, &three], &tools).await;
+
+    let id = grants::give(&one, "again", json!({ "anyInput": true })).await;
+    assert_completed(&three.send("monitor", Tools::request("before", 1)).await);
+    assert_eq!(two.command("oncall", &["grants", "revoke", &id], "").await.code, 0);
+    three.ask(Tools::request("after", 1)).await;
 }
 
 #[tokio::test]

@@ -223,6 +223,14 @@ impl Gate {
         self.restart().await;
     }
 
+    /// Sends SIGHUP, and waits until the gate has taken up its files.
+    pub async fn reload(&self) {
+        let reloads = || self.read("log").matches("reloaded the policy").count();
+        let before = reloads();
+        self.signal(Signal::HUP);
+        eventually("the gate has reloaded", async || reloads() > before).await;
+    }
+
     /// Adds lines to the config table of one of `IDENTITIES`.
     pub fn add_to_identity(&self, identity: &str, lines: &str) {
         let table = format!("[identities.{identity}]\n");
