@@ -50,7 +50,8 @@ pub async fn run(Args { restored, config }: Args, format: Format) -> Result {
         tokio::select! {
             () = &mut stop => break,
             Some(()) = hangups.next() => {
-                reload::gate(&config.path, &gate.gate, gate.server.handle(), &gate.started_with).await;
+                let server = gate.server.handle();
+                reload::gate(&config.path, &gate.gate, server, &gate.started_with).await;
             }
         }
     }

@@ -81,8 +81,8 @@ impl Offline {
 }
 
 impl Callers {
-    /// An identity of the config; or a provider's caller `ISSUER#SUBJECT`, with these groups and the
-    /// scope of every skill.
+    /// An identity of the config; or a provider's caller `ISSUER#SUBJECT`, with these groups and
+    /// the scope of every skill.
     pub fn find(&self, name: &str, groups: &[String]) -> Result<Identity, String> {
         match self.members.iter().find(|member| member.name() == name) {
             Some(_) if !groups.is_empty() => {

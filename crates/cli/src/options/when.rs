@@ -22,7 +22,8 @@ impl FromStr for When {
         // A zone's name in brackets would be dropped from a local time.
         let local = || text.trim().parse().ok().filter(|_| !text.contains('[')).map(Self::Local);
         exact.ok().or_else(local).ok_or(
-            "expected a time such as 2026-01-31T09:30:00Z, or 2026-01-31T09:30 in the policy's zone",
+            "expected a time such as 2026-01-31T09:30:00Z, \
+             or 2026-01-31T09:30 in the policy's zone",
         )
     }
 }

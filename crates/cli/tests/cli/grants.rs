@@ -1,5 +1,5 @@
-//! Grants, from the command line, the API and the console. The MCP servers and the identity provider
-//! are stand-ins. Which calls a grant serves is tested with the rules.
+//! Grants, from the command line, the API and the console. The MCP servers and the identity
+//! provider are stand-ins. Which calls a grant serves is tested with the rules.
 
 use countersign_protocol::TaskState::{AuthRequired, Completed};
 use futures_util::future::join_all;
@@ -10,7 +10,8 @@ use crate::support::{
     digest, ending, eventually, http, token,
 };
 
-pub const POLICY: &str = r#"@id("edits") @approval("sre") @grant("1h, any input") permit (principal, action, resource);"#;
+pub const POLICY: &str = r#"@id("edits") @approval("sre") @grant("1h, any input")
+    permit (principal, action, resource);"#;
 const TARGET: &str = "target = \"key\"\n";
 
 /// Has `oncall` approve a request for this key with a grant, and returns the grant's id.

@@ -38,7 +38,8 @@ token = { file = "absent" }
 const POLICY: &str = r#"
 @id("reads") permit (principal, action in Action::"files", resource) when { context.read_only };
 @id("writes") @approval("sre or leads") @grant("1h")
-permit (principal in Group::"bots", action in Action::"files", resource) unless { context.read_only };
+permit (principal in Group::"bots", action in Action::"files", resource)
+unless { context.read_only };
 @id("purge") permit (principal, action == Action::"purge", resource == Target::"eu")
 when { context.input.depth < 5 && context.local.hour == 2 };
 permit (principal, action == Action::"deploy.status", resource == Target::"web")
@@ -74,8 +75,10 @@ async fn every_kind_of_skill_and_caller_is_tested_with_no_backend_and_no_secret(
         "as = 'oncall', skill = 'files.read_file', expect = 'reject'",
         "as = 'https://id.example#7', groups = ['bots'], skill = 'files.write', expect = 'wait'",
         "skill = 'purge', input.zone = 'eu', expect = 'reject'",
-        "skill = 'purge', input = { zone = 'eu', depth = 1.0 }, at = 2026-01-05T02:00:00, expect = 'run'",
-        "skill = 'purge', input = { zone = 'eu', depth = 1 }, at = '2026-10-25T02:30+01:00', expect = 'run'",
+        "skill = 'purge', input = { zone = 'eu', depth = 1.0 }, \
+         at = 2026-01-05T02:00:00, expect = 'run'",
+        "skill = 'purge', input = { zone = 'eu', depth = 1 }, \
+         at = '2026-10-25T02:30+01:00', expect = 'run'",
         "skill = 'purge', input = { zone = 'eu', depth = 1.5 }, expect = 'error'",
         "skill = 'deploy.status', input.service = 'web', expect = 'run'",
         "skill = 'billing', input.text = 'What is due?', expect = 'run'",

@@ -20,8 +20,8 @@ pub async fn standing(store: &dyn Store) -> Result<Vec<Freeze>, StoreError> {
     Ok(freezes)
 }
 
-/// Sets a freeze, in place of any that has the same scope. Once this returns, no intent can get past
-/// it.
+/// Sets a freeze, in place of any that has the same scope. Once this returns, no intent can get
+/// past it.
 pub async fn set(storage: &OpenStore, freeze: &Freeze, by: &str) -> Result<(), StoreError> {
     let replace = |freezes: &mut Vec<Freeze>| {
         freezes.retain(|other| other.scope != freeze.scope);

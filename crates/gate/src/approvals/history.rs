@@ -52,8 +52,8 @@ impl Approvals {
                 serde_json::from_value::<Vec<String>>(ending.details[member].clone())
                     .unwrap_or_default()
             };
-            // Whether their own denied request is listed, or is found by a rule's name, would tell a
-            // requester what the gate read.
+            // Whether their own denied request is listed, or is found by a rule's name, would tell
+            // a requester what the gate read.
             let is_own_denial = ending.denial().is_some()
                 && !reader.has_scope(OBSERVE_SCOPE)
                 && reader.is_same_person(

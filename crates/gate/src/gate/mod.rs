@@ -257,8 +257,8 @@ impl Gate {
         GuardCounts::read(self.store(), &self.rules(), &self.guards, case, plan).await
     }
 
-    /// Brings a waiting case's seats up to date, and its holds and its grant if it has any. It loads
-    /// the plan only if the policy may now say something else of it.
+    /// Brings a waiting case's seats up to date, and its holds and its grant if it has any. It
+    /// loads the plan only if the policy may now say something else of it.
     pub(crate) async fn refresh_seats(&self, case: &mut Case) -> Result<(), StoreError> {
         let _ = timeout(CATCH_UP_PATIENCE, self.catch_up(&case.outline.skill, false)).await;
         if !waiting::revalidate_seats(&self.rules(), case) {

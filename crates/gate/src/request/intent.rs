@@ -184,7 +184,8 @@ async fn recheck_facts(context: Context<'_>) -> Result<CheckTime, Ending> {
 enum IntentStatus {
     /// The call must begin now.
     Committed,
-    /// A guard, a freeze, the grant or the target has changed since it was read. Nothing was written.
+    /// A guard, a freeze, the grant or the target has changed since it was read. Nothing was
+    /// written.
     Conflict,
     /// The checks are too old. If the intent was written, it has been withdrawn.
     TooLate,

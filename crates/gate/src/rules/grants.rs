@@ -1,7 +1,8 @@
 //! Grants: when votes make one, which calls it serves, and when it has lapsed.
 //!
 //! A grant stands in for its granters' votes on the policy's seats, and for nothing else. Every
-//! call under it has its own plan and ruling. `records/grants.rs` stores them and counts their uses.
+//! call under it has its own plan and ruling. `records/grants.rs` stores them and counts their
+//! uses.
 
 use std::num::NonZeroU32;
 use std::time::Duration;

@@ -73,8 +73,8 @@ impl Quorum {
 
     /// The quorum of a waiting task, from its cached seats.
     ///
-    /// A reloaded policy may no longer ask for approval, or may refuse the plan. Any approver's vote
-    /// then wakes the task, and its next turn applies those rules.
+    /// A reloaded policy may no longer ask for approval, or may refuse the plan. Any approver's
+    /// vote then wakes the task, and its next turn applies those rules.
     pub fn of_waiting(roster: &Roster, case: &Case) -> Self {
         let seats = case.cached_seats.seats.clone();
         let seats = seats.filter(|seats| !seats.is_empty() || !case.holds.is_empty());
@@ -86,8 +86,9 @@ impl Quorum {
         self.needed().groups().any(|group| voter.is_in(group))
     }
 
-    /// Whether a supervisor's approval would help: a seat is open for it, or would be if someone who
-    /// is in two groups moved over. Beside a grant, only the seats that guards add are put to it.
+    /// Whether a supervisor's approval would help: a seat is open for it, or would be if someone
+    /// who is in two groups moved over. Beside a grant, only the seats that guards add are put to
+    /// it.
     pub fn wants(&self, voter: &Voter) -> bool {
         let Tally { needed, approvals } = self.beside_grant.as_ref().unwrap_or(&self.own);
         let with_them = [&approvals[..], std::slice::from_ref(voter)].concat();

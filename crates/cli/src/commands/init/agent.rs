@@ -63,7 +63,8 @@ impl Agent {
             cases: policy_case(
                 "A message waits for approval",
                 &name,
-                "input = { text = \"Hello\" }\nexpect = \"wait\"\nseats = \"sre\"\ngrant = \"none\"",
+                "input = { text = \"Hello\" }\nexpect = \"wait\"\n\
+                 seats = \"sre\"\ngrant = \"none\"",
             ),
             agent: Some(name),
             ..Scaffold::default()

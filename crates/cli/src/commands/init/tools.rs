@@ -100,7 +100,8 @@ impl Server {
         Ok(Scaffold {
             description: "Calls a tool once an engineer agrees".into(),
             tables: format!(
-                "\n# Only the tools that are skills below can be reached.\n[mcp.{name}]\n{table}{skills}"
+                "\n# Only the tools that are skills below can be reached.\n\
+                 [mcp.{name}]\n{table}{skills}"
             ),
             cases: change_case(example["skill"].as_str().unwrap_or_default()),
             policy: POLICY.into(),

@@ -114,8 +114,8 @@ fn action_of(id: &str, skill: &SkillSettings) -> Result<PlatformAction, ConfigEr
     })
 }
 
-/// What a policy is told of a deploy skill, as far as its settings alone say: whether it only reads,
-/// the member of its input that names its target, and the facts that need no read.
+/// What a policy is told of a deploy skill, as far as its settings alone say: whether it only
+/// reads, the member of its input that names its target, and the facts that need no read.
 pub(crate) fn outline(
     id: &str,
     skill: &SkillSettings,

@@ -25,8 +25,8 @@ const DECIMAL_LIMIT: f64 = 9e14;
 
 pub(super) const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 
-/// Which of the context's further members a policy names. It gets only those, since `decimals` costs
-/// as much again as the input.
+/// Which of the context's further members a policy names. It gets only those, since `decimals`
+/// costs as much again as the input.
 #[derive(Clone)]
 pub(crate) struct Extras {
     decimals: bool,

@@ -47,8 +47,8 @@ impl Question<'_> {
         self.forecast_without(policy, false)
     }
 
-    /// What can be said of every request for the skill, whatever its input and its time. If the plan has a
-    /// target, this is of the requests for that one.
+    /// What can be said of every request for the skill, whatever its input and its time. If the
+    /// plan has a target, this is of the requests for that one.
     pub fn forecast_for_any_input(self, policy: Option<&Policy>) -> Forecast {
         self.forecast_without(policy, true)
     }

@@ -46,7 +46,9 @@ fn context_schema(skill: &SkillProfile) -> Value {
         "read_only": boolean,
         "target": text,
         "now": datetime,
-        "local": closed(json!({ "date": text, "weekday": text, "hour": integer, "minute": integer })),
+        "local": closed(json!({
+            "date": text, "weekday": text, "hour": integer, "minute": integer,
+        })),
     }))
 }
 

@@ -151,15 +151,18 @@ fn rules_that_work_are_left_alone() {
         r#"!["Sat", "Sun"].contains(context.local.weekday) && context.local.date != "2026-12-24""#,
         r#"context.local.date like "*-12-24""#,
         r#"context.now.durationSince(datetime("2026-01-01")) < duration("48h")"#,
-        r#"context.now.toTime().toHours() >= 9 && context.now < datetime("2027-01-01T00:00:00+0100")"#,
+        r#"context.now.toTime().toHours() >= 9
+            && context.now < datetime("2027-01-01T00:00:00+0100")"#,
         "context.input.count > 4 && context.input.count < 6 && context.input.count * 2 != 3",
         r#"context.input.order != "a" && context.input.order != "b""#,
         r#"context.input.amount == 0 || context.input.other == "a" || context.input.other == 1"#,
         r#"context.input.tags.containsAny(["a"]) || context.input.tags.contains(context.target)"#,
-        r#"principal in Group::"x" && principal in [Caller::"a", Group::"x"] && principal is Caller"#,
+        r#"principal in Group::"x" && principal in [Caller::"a", Group::"x"]
+            && principal is Caller"#,
         r#"resource in [Target::"a", Target::"b"] && resource != Target::"a""#,
         r#"context.target like "/srv/*" && !(context.target like "*..*")"#,
-        r#"if context.read_only then false else ip(context.input.order).isInRange(ip("10.0.0.0/8"))"#,
+        r#"if context.read_only then false
+            else ip(context.input.order).isInRange(ip("10.0.0.0/8"))"#,
     ] {
         assert_eq!(check(&when(condition)), [], "{condition}");
     }

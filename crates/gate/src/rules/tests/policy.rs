@@ -115,7 +115,9 @@ fn whole_and_fractional_amounts_compare_alike_and_none_is_rounded_or_left_out() 
 #[test]
 fn a_policy_that_names_no_new_member_gets_the_context_that_it_always_had() {
     let policy = r#"permit (principal, action, resource)
-        when { context == { input: { n: 20, part: decimal("0.5") }, facts: {}, read_only: false } };"#;
+        when {
+            context == { input: { n: 20, part: decimal("0.5") }, facts: {}, read_only: false }
+        };"#;
     assert_eq!(decide(policy, json!({ "n": 20, "part": 0.5 })), Ok(String::new()));
 }
 
