@@ -84,7 +84,8 @@ impl Args {
         let (scope, since) = (self.scope(config)?, Timestamp::now());
         let seats = self.approval.iter().flat_map(|seats| config.warnings_about_seats(seats));
         seats.for_each(|(problem, advice)| print::warn(format!("{problem}; {advice}")));
-        config.skills().escapes(&scope).into_iter().for_each(print::warn);
+        let warnings = freeze::check_scope(&config.skills(), &scope).map_err(Failure::usage)?;
+        warnings.into_iter().for_each(print::warn);
         let until = self.length.map(|span| scope.from.unwrap_or(since) + span.0);
         let (reason, approval) = (self.reason.clone(), self.approval.clone());
         let freeze = Freeze { since, until, reason, approval, scope };

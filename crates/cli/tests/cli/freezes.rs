@@ -63,6 +63,17 @@ async fn several_freezes_stand_at_once_each_on_its_own_skills_and_targets() {
 }
 
 #[tokio::test]
+async fn a_freeze_on_an_exposed_tool_is_refused_if_it_would_stop_nothing_and_else_warns() {
+    let gate = Gate::start(&Tools::start().await.config("")).await;
+    gate.edit_config("[mcp.kv]\n", "[mcp.kv]\nexpose = true\n");
+    gate.edit_config("[skills.\"kv.set\"]", "[skills.write]");
+    let refused = gate.operate(&["freeze", "--skill", "kv.set"]).await;
+    assert!(refused.code == 2 && refused.stderr.contains("no skill"), "{}", refused.stderr);
+    assert!(freeze(&gate, "--skill kv.sett").await.contains("check its spelling"));
+    assert!(!freeze(&gate, "--skill kv.* --skill write").await.contains("warning"));
+}
+
+#[tokio::test]
 async fn a_waiting_request_gains_a_later_freezes_seats_and_drops_them_when_it_is_lifted() {
     let tools = Tools::start().await;
     let gate = Gate::with_policy(&tools.config(""), &needing("sre")).await;

@@ -119,6 +119,17 @@ async fn only_those_who_could_have_given_a_grant_can_see_and_revoke_it() {
     assert_eq!(gate.audited("revocation").await[0]["by"], "backup");
 }
 
+/// A call that is turned away would give that use back.
+#[tokio::test]
+async fn a_grant_with_no_use_left_can_still_be_revoked() {
+    let gate = Gate::with_policy(&Tools::start().await.config(TARGET), POLICY).await;
+    let id = give(&gate, "a", json!({ "uses": 1 })).await;
+    assert_completed(&gate.send("monitor", Tools::request("a", 1)).await);
+    assert_eq!(listed(&gate, "oncall").await.len(), 0);
+    assert_eq!(gate.command("oncall", &["grants", "revoke", &id], "").await.code, 0);
+    assert_eq!(revocations(&gate).await.len(), 1);
+}
+
 #[tokio::test]
 async fn a_grant_that_is_revoked_after_a_requests_first_ruling_does_not_run_its_call() {
     let tools = Tools::start().await;

@@ -58,6 +58,25 @@ async fn only_mapped_users_count_and_the_message_follows_every_decision() {
 }
 
 #[tokio::test]
+async fn the_approve_button_goes_while_the_policy_refuses_and_a_denial_then_is_the_persons() {
+    let (gate, slack) = with_slack(&Tools::start().await, "").await;
+    let task = gate.ask(Tools::request("a", 1)).await;
+    slack.shows(0, "Still needs").await;
+    let window = r#"@id("window") forbid (principal, action, resource)
+        when { context.now > datetime("2020-01-01") };"#;
+    gate.write("policy.cedar", &(needing("2 of sre") + window));
+    gate.reload().await;
+    let message = slack.shows(0, "does not allow this now").await;
+    assert!(Slack::button(&message, "approve").is_none());
+    assert!(!message.to_string().contains("window"));
+
+    gate.vote("oncall", "deny", &task).await.unwrap();
+    assert_eq!(ending(&gate.ended(&task).await).1, "APPROVAL_DENIED");
+    let (_, shown) = gate.api("oncall", &format!("/{}", task.id), None).await;
+    assert_eq!(shown["error"]["message"], "the task is rejected, not waiting for approval");
+}
+
+#[tokio::test]
 async fn a_button_of_an_older_plan_decides_nothing() {
     let tools = Tools::start().await;
     let (gate, slack) = with_slack(&tools, "").await;

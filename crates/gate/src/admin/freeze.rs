@@ -3,6 +3,7 @@
 use countersign_engine::gate_api::store::{OpenStore, Store, StoreError};
 use countersign_protocol::{Timestamp, json};
 
+use super::rehearsal::Rehearsal;
 use crate::evidence::audit::{AuditRecord, Kind};
 use crate::records;
 use crate::rules::Seats;
@@ -11,6 +12,30 @@ pub use crate::rules::freeze::{Freeze, FreezeScope};
 /// Checks seats that someone has written, and writes them as they are shown.
 pub fn seats(text: &str) -> Result<String, String> {
     text.parse::<Seats>().map(|seats| seats.to_string())
+}
+
+/// Checks a scope against what the config says of its skills, and warns of each that the freeze may
+/// not stop. The error is for a skill that is known not to exist.
+pub fn check_scope(config: &Rehearsal, scope: &FreezeScope) -> Result<Vec<String>, String> {
+    let mut warnings = Vec::new();
+    for id in scope.skills.iter().filter(|id| !id.ends_with(".*")) {
+        let skill = config.outline(id)?;
+        let is_declared = config.skills.contains_key(id)
+            || config.agents.contains(id)
+            || config.declared.contains_key(&skill.profile.backend);
+        if skill.profile.read_only {
+            warnings.push(format!("{id} only reads, so no freeze stops it"));
+        } else if skill.target.is_none() && !scope.targets.is_empty() {
+            warnings.push(format!("{id} has no `target`, so a freeze on targets does not stop it"));
+        } else if !is_declared {
+            warnings.push(format!("only its server knows whether {id} exists; check its spelling"));
+        }
+    }
+    let has_target = |id: &String| config.outline(id).is_ok_and(|skill| skill.target.is_some());
+    if !scope.targets.is_empty() && !config.skills.keys().any(has_target) {
+        return Ok(vec!["no skill has a `target`, so a freeze on targets stops nothing".into()]);
+    }
+    Ok(warnings)
 }
 
 /// The freezes that are in force, or are to come.

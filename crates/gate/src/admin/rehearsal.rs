@@ -13,7 +13,6 @@ use serde_json::{Map, Value};
 use super::trial::{TrialRuling, local_time, message_input};
 use crate::action::deploy;
 use crate::model::{GrantLimit, Plan, suggest};
-use crate::rules::freeze::FreezeScope;
 use crate::rules::policy::{Policy, Question};
 use crate::rules::{Seats, SkillProfile, stands_for, wildcard_of};
 use crate::settings::{Exposure, SkillSettings, TimeZone};
@@ -64,10 +63,10 @@ impl Rehearsed {
 
 /// A skill, as far as the config says.
 #[derive(Default)]
-struct Outline {
-    profile: SkillProfile,
+pub(super) struct Outline {
+    pub profile: SkillProfile,
     /// The member of the input that names the target.
-    target: Option<String>,
+    pub target: Option<String>,
     fixed: Map<String, Value>,
     known_facts: Map<String, Value>,
 }
@@ -109,25 +108,7 @@ impl Rehearsal {
         })
     }
 
-    /// A warning for each skill that a freeze with this scope names and cannot stop.
-    pub fn escapes(&self, scope: &FreezeScope) -> Vec<String> {
-        let why = |id: &String| match self.outline(id).ok()? {
-            Outline { profile, .. } if profile.read_only => {
-                Some(format!("{id} only reads, so no freeze stops it"))
-            }
-            Outline { target: None, .. } if !scope.targets.is_empty() => {
-                Some(format!("{id} has no `target`, so a freeze on targets does not stop it"))
-            }
-            _ => None,
-        };
-        let has_target = |id| self.outline(id).is_ok_and(|skill| skill.target.is_some());
-        if !scope.targets.is_empty() && !self.skills.keys().map(String::as_str).any(has_target) {
-            return vec!["no skill has a `target`, so a freeze on targets stops nothing".into()];
-        }
-        scope.skills.iter().filter_map(why).collect()
-    }
-
-    fn outline(&self, id: &str) -> Result<Outline, String> {
+    pub(super) fn outline(&self, id: &str) -> Result<Outline, String> {
         if let Some(settings) = self.skills.get(id) {
             return self.of_table(id, settings);
         }

@@ -25,29 +25,31 @@ impl Approvals {
     /// approver those that one of their groups could have given.
     pub async fn grants(&self, reader: &Caller) -> Result<Grants, Refusal> {
         require_reader(reader)?;
-        let mut grants: Vec<_> =
-            self.live_grants(reader).await?.iter().map(GrantView::of).collect();
+        let (rules, now) = (self.gate.rules(), Timestamp::now());
+        let mut stored = self.stored_grants(reader).await?;
+        stored.retain(|grant| grant.is_live(now) && grant.lapse(&rules).is_none());
+        let mut grants: Vec<_> = stored.iter().map(GrantView::of).collect();
         grants.sort_by_key(|grant| grant.citation.until);
         Ok(Grants { grants })
     }
 
     /// Ends a grant. Any approver who can see it may, since that can only stop calls.
+    ///
+    /// It ends one that is not listed too. A call that is turned away gives a last use back, and a
+    /// grant that has lapsed here may still serve on a replica with other rules.
     pub async fn revoke(&self, approver: &Caller, id: &str) -> Result<GrantView, Refusal> {
         approver.require_scope(APPROVE_SCOPE)?;
-        let grants = self.live_grants(approver).await?;
+        let grants = self.stored_grants(approver).await?;
         let grant = grants.iter().find(|grant| grant.id() == id).ok_or(Refusal::NoSuchGrant)?;
         let ended = self.gate.end_grant(grant, Some(approver.name()), "it was revoked").await?;
         ended.as_ref().map(GrantView::of).ok_or(Refusal::NoSuchGrant)
     }
 
-    async fn live_grants(&self, reader: &Identity) -> Result<Vec<Grant>, Refusal> {
+    async fn stored_grants(&self, reader: &Identity) -> Result<Vec<Grant>, Refusal> {
         let stored = grants::all(self.gate.store(), Some(reader.tenant())).await?;
-        let (rules, now) = (self.gate.rules(), Timestamp::now());
         let is_shown = |grant: &Grant| {
             let groups: Vec<_> = grant.seats.groups().map(Into::into).collect();
-            (may_look_back(reader, &groups, &[]) || self.may_break_glass(reader))
-                && grant.is_live(now)
-                && grant.lapse(&rules).is_none()
+            may_look_back(reader, &groups, &[]) || self.may_break_glass(reader)
         };
         Ok(stored.into_iter().map(|stored| stored.grant).filter(is_shown).collect())
     }

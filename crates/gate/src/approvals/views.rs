@@ -109,8 +109,9 @@ impl Approvals {
     /// A waiting request that this approver could decide.
     pub async fn show(&self, approver: &Caller, task_id: &str) -> Result<RequestDetails, Refusal> {
         approver.require_scope(APPROVE_SCOPE)?;
-        let (case, quorum) = self.visible_to(approver, &self.tasks.head(task_id).await?).await?;
-        let denial = case.as_ref().and_then(|case| self.denial_for(approver, case));
+        let head = self.tasks.head(task_id).await?;
+        let (case, quorum) = self.visible_to(approver, &head).await?;
+        let denial = case.as_ref().and_then(|case| self.denial_for(approver, &head, case));
         let quorum = quorum.map_err(|refusal| match (refusal, denial.clone()) {
             (Refusal::NotWaiting(TaskState::Rejected), Some(why)) => Refusal::Denied(why),
             (refusal, _) => refusal,
@@ -139,7 +140,8 @@ impl Approvals {
                 Ok(quorum) => RequestDetails::new(payload, &case, Some(quorum)),
                 Err(_) => self.details(&head, payload, &case),
             };
-            request = Some(RequestDetails { denial: self.denial_for(reader, &case), ..details });
+            let denial = self.denial_for(reader, &head, &case);
+            request = Some(RequestDetails { denial, ..details });
         }
         Ok((self.view(&head, request).await?, quorum.err()))
     }
@@ -151,7 +153,8 @@ impl Approvals {
         let payload = payload::load(self.gate.store(), &case).await?;
         let is_abridged =
             self.gate.skill_of(&case.outline).is_ok_and(|skill| skill.action.has_private_facts());
-        let request = self.details(&head, payload, &case);
+        let denial = refusal_for_now(&head, &case).map(|_| "it does not allow it now".into());
+        let request = RequestDetails { denial, ..self.details(&head, payload, &case) };
         Ok(TaskView { is_abridged, ..self.view(&head, Some(request)).await? })
     }
 
@@ -206,8 +209,8 @@ impl Approvals {
     }
 
     /// The rules that decided could reveal what the gate read, so a requester is never told them.
-    fn denial_for(&self, reader: &Identity, case: &Case) -> Option<String> {
-        let why = match (&case.grounds.rejected, &case.cached_seats.refused_by) {
+    fn denial_for(&self, reader: &Identity, head: &Head, case: &Case) -> Option<String> {
+        let why = match (&case.grounds.rejected, refusal_for_now(head, case)) {
             (Some(code), _) => denial(code, &case.grounds.rules),
             (None, Some((code, rules))) => denial(code, rules),
             (None, None) => None,
@@ -247,6 +250,11 @@ impl Approvals {
             timeline: records_of_task(self.gate.store(), head).await?,
         })
     }
+}
+
+/// The reason code and the rules by which the policy would reject a request that still waits.
+fn refusal_for_now<'a>(head: &Head, case: &'a Case) -> Option<&'a (String, Vec<String>)> {
+    case.cached_seats.refused_by.as_ref().filter(|_| head.state() == TaskState::AuthRequired)
 }
 
 /// A task's status text, unless that is a result or a fronted agent's words. Those are for the

@@ -14,7 +14,7 @@ use crate::gate::Gate;
 use crate::records::{self, grants, inbox};
 use crate::rules::grants::Grant;
 use crate::rules::waiting::{self, Refreshed};
-use crate::rules::{Case, Rulebook, Seats, granting};
+use crate::rules::{Case, Quorum, Rulebook, Seats, granting};
 
 /// A task's case with today's seats, if it is waiting. Finding those may read the store, which a
 /// commit's own function cannot, so they are read first and then put in the case.
@@ -68,8 +68,16 @@ pub(crate) async fn reconsider(
             return Ok(());
         }
         let Some(mut case) = records::case::from_saved(&draft.head.saved)? else { return Ok(()) };
+        let was_refused = case.cached_seats.refused_by.is_some();
         if fresh.put_in(&mut case)
             && let Some(open) = waiting::still_open(&rules, &case)
+        {
+            return wait_or_wake(&rules, draft, case, &open, now).map(drop);
+        }
+        // The new status also has the followers told.
+        if was_refused != case.cached_seats.refused_by.is_some()
+            && let open = Quorum::of_waiting(&rules.roster, &case).open
+            && !open.is_empty()
         {
             return wait_or_wake(&rules, draft, case, &open, now).map(drop);
         }

@@ -48,8 +48,10 @@ pub(super) fn prompt(case: &Case, open: &Seats) -> Message {
     let Plan { summary, expires_at, .. } = &case.outline;
     let holds: String =
         case.holds.iter().map(|hold| format!(" {}.", hold.why.trim_end_matches('.'))).collect();
+    let refusal = case.cached_seats.refused_by.as_ref();
+    let refusal = refusal.map_or("", |_| " The policy does not allow it at this time.");
     let text = format!(
-        "{summary}.{holds} This waits for approval by {open}, until {expires_at}. \
+        "{summary}.{holds}{refusal} This waits for approval by {open}, until {expires_at}. \
          A message to this task cannot approve it."
     );
     Message::from(text)

@@ -136,6 +136,9 @@ pub(crate) struct CachedSeats {
     /// Set if the policy refuses the plan, to the reason code and the rules that decided.
     #[serde(rename = "refusedBy", skip_serializing_if = "Option::is_none")]
     pub refused_by: Option<(String, Vec<String>)>,
+    /// Whether the policy, though it reads the time, is known to say this of the plan at any time.
+    #[serde(rename = "timeless", skip_serializing_if = "std::ops::Not::not")]
+    pub is_timeless: bool,
 }
 
 impl Case {

@@ -121,6 +121,9 @@ fn check_grant(case: &Case, voter: &Voter, terms: &GrantTerms) -> Result<(), Ref
     let seats = case.cached_seats.seats.as_ref();
     let problem = match granting::limit(case) {
         None if case.outline.shadow => "a dry run makes none".into(),
+        None if case.cached_seats.refused_by.is_some() => {
+            "the policy does not allow this request now".into()
+        }
         None => "not every rule that asks for this approval has `@grant`".into(),
         Some(limit) if terms.length.is_some_and(|length| length > limit.longest) => {
             format!("the policy allows one for at most {}", limit.longest)

@@ -121,6 +121,16 @@ pub(super) fn ask_policy(
     exact: &Plan,
     now: Timestamp,
 ) -> Result<PolicyAnswer, Ending> {
+    with_question(rules, case, exact, now, |question| question.ask(rules.policy.as_deref()))
+}
+
+pub(super) fn with_question<T>(
+    rules: &Rulebook,
+    case: &Case,
+    exact: &Plan,
+    now: Timestamp,
+    ask: impl FnOnce(Question) -> T,
+) -> Result<T, Ending> {
     let skill = rules.skill_of(exact)?;
     let requester = rules
         .roster
@@ -130,8 +140,7 @@ pub(super) fn ask_policy(
         Ending::new(Reason::PolicyDenied, "The requester no longer has the skill's scope")
     })?;
     let target_names = case.target_names.as_ref();
-    let question = Question { skill, requester: &requester, plan: exact, target_names, now };
-    Ok(question.ask(rules.policy.as_deref()))
+    Ok(ask(Question { skill, requester: &requester, plan: exact, target_names, now }))
 }
 
 /// `answer` is unset if the policy could not be asked.
@@ -141,11 +150,14 @@ pub(super) fn cache_seats(rules: &Rulebook, case: &mut Case, answer: Option<&Pol
     let refusal = answer.and_then(|answer| {
         Some((answer.seats.as_ref().err()?.reason.code(), answer.rules.clone()))
     });
+    // What the time has refused, it may allow again.
+    let may_pass = refusal.is_some() && (earlier.key == key || rules.reads_time());
     case.cached_seats = CachedSeats {
         rulebook_version: rules.version.clone(),
-        seats: seats.or(earlier.seats.filter(|_| refusal.is_some() && earlier.key == key)),
+        seats: seats.or(earlier.seats.filter(|_| may_pass)),
         grant: answer.and_then(|answer| answer.grant.clone()),
         refused_by: refusal,
+        is_timeless: earlier.is_timeless && earlier.key == key,
         key,
     };
 }

@@ -9,14 +9,14 @@ use super::case::Case;
 use super::guards::Usage;
 use super::quorum::Quorum;
 use super::rulebook::Rulebook;
-use super::ruling::{ask_policy, cache_key, cache_seats, fill_seats};
+use super::ruling::{ask_policy, cache_key, cache_seats, fill_seats, with_question};
 use super::seats::Seats;
 use crate::model::Plan;
 
 /// Marks the case's cached seats as checked against these rules, if they still hold. False if they
 /// may not: then load the plan, and call [`recompute_seats`].
 pub(crate) fn revalidate_seats(rules: &Rulebook, case: &mut Case) -> bool {
-    let still_hold = !rules.reads_time() && case.cached_seats.key == cache_key(rules, case);
+    let still_hold = !rests_on_time(rules, case) && case.cached_seats.key == cache_key(rules, case);
     if still_hold {
         case.cached_seats.rulebook_version.clone_from(&rules.version);
     }
@@ -32,6 +32,14 @@ pub(crate) fn recompute_seats(
 ) {
     let answer = exact.and_then(|exact| ask_policy(rules, case, exact, now).ok());
     cache_seats(rules, case, answer.as_ref());
+    case.cached_seats.is_timeless = exact.filter(|_| rules.reads_time()).is_some_and(|exact| {
+        let policy = rules.policy.as_deref();
+        with_question(rules, case, exact, now, |asked| asked.depends_on_time(policy)) == Ok(false)
+    });
+}
+
+fn rests_on_time(rules: &Rulebook, case: &Case) -> bool {
+    rules.reads_time() && !case.cached_seats.is_timeless
 }
 
 /// Brings a case's holds and its grant up to date, once its cached seats are.
@@ -86,7 +94,7 @@ pub(crate) fn still_open(rules: &Rulebook, case: &Case) -> Option<Seats> {
 
 /// Whether time alone can change what a waiting case needs.
 pub(crate) fn changes_with_time(rules: &Rulebook, case: &Case) -> bool {
-    rules.reads_time() || !case.holds.is_empty()
+    rests_on_time(rules, case) || !case.holds.is_empty()
 }
 
 /// When that may next happen, other than by a freeze's start or end. A policy that reads the time
@@ -99,7 +107,7 @@ pub(crate) fn next_change(
 ) -> Option<Timestamp> {
     const MINUTE: Duration = Duration::from_secs(60);
     let this_minute = now.as_millis() - now.as_millis().rem_euclid(MINUTE.as_millis() as i64);
-    let next_minute = rules.reads_time().then(|| Timestamp::from_millis(this_minute) + MINUTE);
+    let next_minute = rests_on_time(rules, case).then(|| Timestamp::from_millis(this_minute) + MINUTE);
     let release = usage.next_release(now).filter(|_| !case.holds.is_empty());
     let grant_ends = case.grant.as_ref().map(|grant| grant.until).filter(|until| *until > now);
     [next_minute, release, grant_ends].into_iter().flatten().min()

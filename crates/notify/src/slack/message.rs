@@ -110,7 +110,7 @@ pub fn request(view: &TaskView, request: &RequestDetails, link: &str) -> Value {
     let progress = lines.map(|line| visible::line(&line)).collect::<Vec<_>>().join("\n");
 
     let mut texts = plan_texts(request);
-    let is_whole = texts.len() + 4 <= MAX_BLOCKS && texts.iter().all(|text| fits(text));
+    let is_whole = texts.len() + 5 <= MAX_BLOCKS && texts.iter().all(|text| fits(text));
     if !is_whole {
         texts = vec![
             shortened(&texts[0]),
@@ -120,8 +120,11 @@ pub fn request(view: &TaskView, request: &RequestDetails, link: &str) -> Value {
     if is_whole && view.is_abridged {
         texts.push("Some facts are private. Read them, and approve, in the console.".into());
     }
+    if request.denial.is_some() {
+        texts.push("The policy does not allow this now, so approving it would end it.".into());
+    }
     let mut buttons = Vec::new();
-    if is_waiting && is_whole && !view.is_abridged {
+    if is_waiting && is_whole && !view.is_abridged && request.denial.is_none() {
         buttons.push(vote_button(request, "approve", "Approve", "primary"));
     }
     if is_waiting {

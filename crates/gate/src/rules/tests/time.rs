@@ -75,6 +75,29 @@ fn a_waiting_request_needs_the_seats_of_the_hour() {
 }
 
 #[test]
+fn a_reload_in_a_closed_window_puts_the_request_to_nobody_new() {
+    let policy = format!("{} forbid {AFTER_FOUR}", needing("sre"));
+    let mut scene = in_berlin(&policy, "2026-03-27T14:59:00Z");
+    assert_eq!(scene.rule(), "1 of sre");
+    scene.now = scene.now + MINUTE;
+    scene.rules.policy = in_berlin(&format!("{policy} {policy}"), "2026-03-27T15:00Z").rules.policy;
+    scene.reconsider();
+    assert_eq!(scene.approve("clerk"), "NO_SEAT");
+}
+
+#[test]
+fn a_request_that_no_rule_about_time_can_match_is_not_asked_about_again() {
+    for (who, is_asked_again) in [("root", false), ("monitor", true)] {
+        let late = AFTER_FOUR.replace("principal", &format!("principal == Caller::{who:?}"));
+        let mut scene = in_berlin(&format!("{} forbid {late}", needing("sre")), "2026-03-27T10:00Z");
+        scene.rule();
+        scene.reconsider();
+        assert_eq!(waiting::changes_with_time(&scene.rules, &scene.case), is_asked_again);
+        assert_eq!(waiting::revalidate_seats(&scene.rules, &mut scene.case), !is_asked_again);
+    }
+}
+
+#[test]
 fn a_tool_is_listed_outside_its_window_too() {
     let scene = Scene::new(&format!("permit {AFTER_FOUR}"));
     let (skill, caller) = (&scene.rules.skills["set"], &scene.case.requester);
