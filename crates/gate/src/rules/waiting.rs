@@ -107,7 +107,8 @@ pub(crate) fn next_change(
 ) -> Option<Timestamp> {
     const MINUTE: Duration = Duration::from_secs(60);
     let this_minute = now.as_millis() - now.as_millis().rem_euclid(MINUTE.as_millis() as i64);
-    let next_minute = rests_on_time(rules, case).then(|| Timestamp::from_millis(this_minute) + MINUTE);
+    let next_minute =
+        rests_on_time(rules, case).then(|| Timestamp::from_millis(this_minute) + MINUTE);
     let release = usage.next_release(now).filter(|_| !case.holds.is_empty());
     let grant_ends = case.grant.as_ref().map(|grant| grant.until).filter(|until| *until > now);
     [next_minute, release, grant_ends].into_iter().flatten().min()

@@ -89,7 +89,8 @@ fn a_reload_in_a_closed_window_puts_the_request_to_nobody_new() {
 fn a_request_that_no_rule_about_time_can_match_is_not_asked_about_again() {
     for (who, is_asked_again) in [("root", false), ("monitor", true)] {
         let late = AFTER_FOUR.replace("principal", &format!("principal == Caller::{who:?}"));
-        let mut scene = in_berlin(&format!("{} forbid {late}", needing("sre")), "2026-03-27T10:00Z");
+        let mut scene =
+            in_berlin(&format!("{} forbid {late}", needing("sre")), "2026-03-27T10:00Z");
         scene.rule();
         scene.reconsider();
         assert_eq!(waiting::changes_with_time(&scene.rules, &scene.case), is_asked_again);
