@@ -79,12 +79,7 @@ impl Follower for Supervisor {
                 Progress::PollAt(at) => return Ok(Some(at)),
             }
         };
-        let mut counted = approvals.decide_as_supervisor(name, task_id, &ballot).await;
-        if let Err(Refusal::AlreadyVoted) = counted {
-            let ballot = escalation(&pending, "Its person has a seat already");
-            counted = approvals.decide_as_supervisor(name, task_id, &ballot).await;
-        }
-        match counted {
+        match approvals.decide_as_supervisor(name, task_id, &ballot).await {
             Err(Refusal::Protocol(error)) => Err(error.to_string()),
             // Any other refusal means that the request no longer needs this supervisor's vote.
             _ => Ok(None),

@@ -68,6 +68,9 @@ const ROUTES: &[(&str, &str, [u16; 5])] = &[
     ("GET", "/api/approvals", [401, 403, 200, 200, 200]),
     ("GET", "/api/approvals/{task}", [401, 403, 404, 403, 200]),
     ("POST", "/api/approvals/{task}/decision", [401, 403, 404, 403, 200]),
+    // No grant exists here. `grants.rs` tests who may see and revoke one.
+    ("GET", "/api/grants", [401, 403, 200, 200, 200]),
+    ("DELETE", "/api/grants/{grant}", [401, 403, 404, 404, 404]),
     ("GET", "/metrics", [401, 403, 403, 403, 403]),
     ("GET", "/console/report", [303, 303, 200, 200, 200]),
     ("GET", "/console/style.css", [200; 5]),
@@ -83,6 +86,8 @@ const ROUTES: &[(&str, &str, [u16; 5])] = &[
     ("GET", "/console/history", [303, 303, 200, 200, 200]),
     ("GET", "/console/requests/{task}", [303, 303, 404, 200, 200]),
     ("POST", "/console/requests/{task}", [303, 303, 404, 403, 303]),
+    ("GET", "/console/grants", [303, 303, 200, 200, 200]),
+    ("POST", "/console/grants", [303; 5]),
     ("POST", "/console/logout", [303; 5]),
 ];
 
@@ -205,8 +210,9 @@ impl World {
                 let browser = Browser::sign_in(gate, given).await;
                 match (method, page) {
                     ("GET", _) => return browser.get(gate, page).await,
-                    (_, "/logout") => {
-                        browser.post(gate, page, &[("form", &browser.form_token(gate).await)])
+                    (_, "/logout" | "/grants") => {
+                        let form = browser.form_token(gate).await;
+                        browser.post(gate, page, &[("form", &form), ("grant", "absent")])
                     }
                     _ => browser.decision(gate, task, "deny", "").await,
                 }

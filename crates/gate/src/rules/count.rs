@@ -187,6 +187,7 @@ pub(crate) fn count(
         Decision::Approve if after.open.is_empty() => Ok(after.open),
         Decision::Approve if after.shortfall() < before.shortfall() => Ok(after.open),
         Decision::Approve if before.is_widened_by(voter) => Ok(after.open),
+        Decision::Approve if !after.needed().is_same_as(before.needed()) => Ok(after.open),
         Decision::Approve if has_voted => Err(Refusal::AlreadyVoted),
         Decision::Approve if !before.needed().has_one_for(voter) => {
             Err(Refusal::WrongChannel(before.open.to_string()))

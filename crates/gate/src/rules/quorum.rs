@@ -4,7 +4,7 @@ use super::case::Case;
 use super::roster::Roster;
 use super::seat_set::Voter;
 use super::seats::Seats;
-use crate::model::Decision;
+use crate::model::{Channel, Decision};
 
 pub(crate) struct Quorum {
     /// The plan's own votes, against every seat.
@@ -55,6 +55,7 @@ impl Quorum {
             for (vote, agent) in &escalations {
                 needed.pass_on(agent, &roster.supervisors[&vote.by].escalate_to, &approvals);
             }
+            offer_spare_seats(roster, &mut needed, &approvals);
             Tally { needed, approvals }
         };
         let beside_grant = case.grant.as_ref().map(|grant| {
@@ -121,5 +122,20 @@ impl Quorum {
     /// Records in the case which groups have been asked. Their members may look at it afterwards.
     pub fn record_groups(&self, case: &mut Case) {
         case.grounds.add_groups(self.needed().groups());
+    }
+}
+
+/// A supervisor and the person behind it fill one seat between them. Where both have approved, the
+/// people that it escalates to may take its seat, as another way to pass.
+fn offer_spare_seats(roster: &Roster, needed: &mut Seats, approvals: &[Voter]) {
+    for (name, supervisor) in &roster.supervisors {
+        let is_agent = |one: &Voter| one.channel == Channel::Agent && one.identity.name() == name;
+        let Some(agent) = approvals.iter().find(|one| is_agent(one)) else { continue };
+        let others: Vec<_> = approvals.iter().filter(|one| !is_agent(one)).cloned().collect();
+        if others.iter().any(|other| other.identity.is_same_person(&agent.identity)) {
+            let mut passed = needed.clone();
+            passed.pass_on(agent, &supervisor.escalate_to, &others);
+            *needed = std::mem::take(needed).or(passed);
+        }
     }
 }

@@ -167,3 +167,24 @@ fn any_approver_wakes_a_task_that_todays_policy_no_longer_makes_wait() {
         assert_eq!(scene.rule(), ruling);
     }
 }
+
+#[test]
+fn a_supervisor_and_its_person_fill_one_seat_and_its_people_may_fill_the_other_in_any_order() {
+    for (seats, person, third) in [
+        ("guardrail and clerks", "clerk", "oncall"),
+        ("guardrail and sre", "backup", "oncall"),
+        ("guardrail and leads", "lead", "backup"),
+    ] {
+        for order in [["bot", person], [person, "bot"]] {
+            let mut scene = Scene::new(&needing(seats));
+            let roster = std::sync::Arc::get_mut(&mut scene.rules.roster).unwrap();
+            let bot = roster.supervisors.get_mut("bot").unwrap();
+            bot.identity = bot.identity.clone().with_person(person);
+            scene.rule();
+            let [_, open] = order.map(|voter| scene.approve(voter));
+            assert!(open.contains("1 of sre"), "{seats} after {order:?}: {open}");
+            assert_eq!(scene.approve(person), "ALREADY_VOTED");
+            assert_eq!((scene.approve(third), scene.rule()), ("decided".into(), "run".into()));
+        }
+    }
+}
