@@ -152,7 +152,8 @@ impl Rehearsal {
         let (read_only, target, known_facts) = match settings.platform {
             Some(platform) => {
                 let outline = deploy::outline(id, settings, platform);
-                let (only_reads, target, facts) = outline.map_err(|error| error.problem)?;
+                let deploy::Outline { only_reads, target, facts } =
+                    outline.map_err(|error| error.problem)?;
                 (only_reads, target.map(Into::into), facts)
             }
             None => (settings.read_only, settings.target.clone(), Map::new()),

@@ -207,7 +207,7 @@ fn ask_again(rules: &Rulebook, case: &Case, plan: &Plan) -> Option<PolicyAnswer>
         return Some(question.ask(policy));
     }
     match question.forecast(policy) {
-        Forecast::Rejects(answer) => Some(answer),
+        Forecast::Rejects(answer) => Some(*answer),
         Forecast::Permits => Some(question.ask(policy)).filter(|answer| answer.seats.is_ok()),
         Forecast::Depends => None,
     }

@@ -155,7 +155,7 @@ impl Planner<'_> {
         }
         let is_already_permitted = match forecast {
             Forecast::Rejects(answer) => {
-                return Ok(self.deny(plan, names, answer, Reading::NotBegun));
+                return Ok(self.deny(plan, names, *answer, Reading::NotBegun));
             }
             Forecast::Permits => true,
             Forecast::Depends => false,
@@ -293,7 +293,7 @@ fn rejection(
     };
     match question.forecast(policy) {
         Forecast::Permits => None,
-        Forecast::Rejects(answer) => Some(answer),
+        Forecast::Rejects(answer) => Some(*answer),
         Forecast::Depends => Some(PolicyAnswer::rejection(policy, failure.clone(), Vec::new())),
     }
 }

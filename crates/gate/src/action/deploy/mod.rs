@@ -114,17 +114,24 @@ fn action_of(id: &str, skill: &SkillSettings) -> Result<PlatformAction, ConfigEr
     })
 }
 
-/// What a policy is told of a deploy skill, as far as its settings alone say: whether it only
-/// reads, the member of its input that names its target, and the facts that need no read.
+/// What a policy is told of a deploy skill, as far as its settings alone say.
+pub(crate) struct Outline {
+    pub only_reads: bool,
+    /// The member of its input that names its target.
+    pub target: Option<&'static str>,
+    /// The facts that need no read.
+    pub facts: Map<String, Value>,
+}
+
 pub(crate) fn outline(
     id: &str,
     skill: &SkillSettings,
     platform: settings::Platform,
-) -> Result<(bool, Option<&'static str>, Map<String, Value>), ConfigError> {
+) -> Result<Outline, ConfigError> {
     let action = action_of(id, skill)?;
     let target = (action != PlatformAction::Services).then_some("service");
     let namespace = if platform == settings::Platform::Bex { "" } else { namespace_of(skill) };
-    Ok((only_reads(action), target, facts::in_namespace(namespace)))
+    Ok(Outline { only_reads: only_reads(action), target, facts: facts::in_namespace(namespace) })
 }
 
 fn namespace_of(skill: &SkillSettings) -> &str {

@@ -67,7 +67,7 @@ impl PolicyAnswer {
 /// What a policy can say of a request before everything has been read.
 pub(crate) enum Forecast {
     /// It rejects, whatever is read.
-    Rejects(PolicyAnswer),
+    Rejects(Box<PolicyAnswer>),
     /// It permits, whatever is read. The seats may still depend on that.
     Permits,
     /// It may do either.
@@ -155,7 +155,7 @@ impl Policy {
             return if answer.seats.is_ok() {
                 Forecast::Permits
             } else {
-                Forecast::Rejects(answer)
+                Forecast::Rejects(answer.into())
             };
         };
         let rules = self.rules.policies().map(|rule| {
@@ -170,12 +170,12 @@ impl Policy {
         };
         let must_err = names_of(|_, rule| rule == Possible::ERRS);
         if !must_err.is_empty() {
-            return Forecast::Rejects(self.error(asked.plan, must_err, None));
+            return Forecast::Rejects(self.error(asked.plan, must_err, None).into());
         }
         let must_forbid = names_of(|effect, rule| effect == Effect::Forbid && !rule.fails);
         let may_permit = names_of(|effect, rule| effect == Effect::Permit && rule.holds);
         if !must_forbid.is_empty() || may_permit.is_empty() {
-            return Forecast::Rejects(self.deny(must_forbid, &request, &entities, unread));
+            return Forecast::Rejects(self.deny(must_forbid, &request, &entities, unread).into());
         }
         let may_forbid = names_of(|effect, rule| effect == Effect::Forbid && rule.holds);
         let must_permit =
