@@ -39,12 +39,15 @@ kind: Deployment
 metadata: { name: countersign }
 spec:
   replicas: 2
+  # An older release cannot write to a store that a newer one has migrated.
+  strategy: { type: Recreate }
   selector:
     matchLabels: { app: countersign }
   template:
     metadata:
       labels: { app: countersign }
     spec:
+      # Make this true to take the tokens of this cluster's service accounts.
       automountServiceAccountToken: false
       # The longest `timeout` of any backend or skill, and more than five seconds.
       terminationGracePeriodSeconds: 90

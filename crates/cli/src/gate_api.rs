@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use countersign_console::{APPROVALS_PATH, GRANTS_PATH};
+use countersign_console::web::{LOGIN_PATH, SignInOffers};
+use countersign_console::{APPROVALS_PATH, GRANTS_PATH, RECEIPTS_PATH};
 use countersign_gate::approvals::{Ballot, Counted, Grants, Inbox, RequestDetails};
 use countersign_gate::display::grant::GrantView;
+use countersign_gate::evidence::receipt::Bundle;
 use countersign_protocol::{CARD_PATH, Error, ErrorKind, Limits, json};
 use countersign_trust::http::{self as guarded, describe};
 use reqwest::RequestBuilder;
@@ -19,13 +21,18 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Api {
     http: reqwest::Client,
-    base: String,
+    pub base: String,
     headers: Vec<(String, String)>,
 }
 
 impl Api {
     /// Finds the gate through its card, so the token goes only where the trust policy allows.
     pub async fn connect(agent: &Agent) -> Result<Self> {
+        let api = Self::anonymous(agent).await?;
+        Ok(Self { headers: agent.headers().await?, ..api })
+    }
+
+    pub async fn anonymous(agent: &Agent) -> Result<Self> {
         let card = agent.anonymous()?.card().await?;
         let base = card
             .url()
@@ -38,7 +45,7 @@ impl Api {
             .timeout(TIMEOUT)
             .build()
             .map_err(|error| Failure::other(describe(error)))?;
-        Ok(Self { http, base: base.into(), headers: agent.headers().await? })
+        Ok(Self { http, base: base.into(), headers: Vec::new() })
     }
 
     pub async fn inbox(&self) -> Result<Inbox> {
@@ -62,7 +69,15 @@ impl Api {
         self.send(self.http.delete(self.url(GRANTS_PATH, &[grant_id])?)).await
     }
 
-    fn url(&self, path: &str, steps: &[&str]) -> Result<Url> {
+    pub async fn receipt(&self, task_id: &str) -> Result<Bundle> {
+        self.send(self.http.get(self.url(RECEIPTS_PATH, &[task_id])?)).await
+    }
+
+    pub async fn sign_in_offers(&self) -> Result<SignInOffers> {
+        self.send(self.http.get(self.url(LOGIN_PATH, &[])?)).await
+    }
+
+    pub fn url(&self, path: &str, steps: &[&str]) -> Result<Url> {
         let mut url = Url::parse(&format!("{}{path}", self.base)).map_err(Failure::usage)?;
         url.path_segments_mut()
             .map_err(|()| Failure::usage("the gate's address is not a URL"))?

@@ -38,6 +38,14 @@ pub fn exists(origin: &str) -> bool {
     file_of(origin).is_some_and(|file| file.exists())
 }
 
+pub fn read(origin: &str) -> Result<Option<Login>> {
+    let Some(file) = file_of(origin).filter(|file| file.exists()) else { return Ok(None) };
+    serde_json::from_str(&read_text(&file).map_err(Failure::other)?).map(Some).map_err(|_| {
+        Failure::other(format!("{} is damaged", file.display()))
+            .hint("run `countersign login` again")
+    })
+}
+
 pub fn forget(origin: &str) -> Result {
     match file_of(origin).map(fs::remove_file) {
         Some(Err(error)) if error.kind() != ErrorKind::NotFound => {
@@ -56,11 +64,7 @@ pub async fn token(origin: &str) -> Result<Option<String>> {
         File::create(file.with_extension("lock")).and_then(|lock| lock.lock().map(|()| lock));
     let _guard =
         lock.map_err(|error| Failure::other(format!("cannot lock {}: {error}", file.display())))?;
-    let login: Login =
-        serde_json::from_str(&read_text(&file).map_err(Failure::other)?).map_err(|_| {
-            Failure::other(format!("{} is damaged", file.display()))
-                .hint("run `countersign login` again")
-        })?;
+    let Some(login) = read(origin)? else { return Ok(None) };
     match login.renewed().await {
         Ok(Some(renewed)) => return save(origin, &renewed).map(|_| Some(renewed.access_token)),
         Ok(None) => {}

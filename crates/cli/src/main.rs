@@ -32,11 +32,11 @@ use countersign_sandbox::release;
 
 use crate::commands::{
     approvals, audit, backup, card, check, demo, doctor, erase, freeze, grants, init, keys, login,
-    mcp, monitor, policy, receipt, report, schema, send, serve, task,
+    mcp, monitor, policy, receipt, report, schema, send, serve, store, task,
 };
 use crate::failure::Failure;
 use crate::options::ConfigFile;
-use crate::print::Format;
+use crate::print::{Format, Output};
 
 /// Lets one agent ask for a risky action without holding the credential for it.
 #[derive(Parser)]
@@ -46,7 +46,7 @@ struct Cli {
     command: Command,
     /// How to print results
     #[arg(short, long, global = true, default_value = "text", env = "A2ACLI_OUTPUT")]
-    output: Format,
+    output: Output,
     /// How to write the log, on stderr
     #[arg(
         long,
@@ -84,6 +84,8 @@ enum Command {
     Report(report::Args),
     /// Copy the gate's SQLite store, whether or not it is running
     Backup(backup::Args),
+    /// Move the gate's store from SQLite to PostgreSQL
+    Store(store::Args),
     /// Erase one caller's requests, plans and results. Receipts and the audit trail stay
     Erase(erase::Args),
     /// See and decide the requests that wait at a gate
@@ -92,7 +94,7 @@ enum Command {
     Grants(grants::Args),
     /// Sign in to an agent through its identity provider, and keep the token
     Login(login::Args),
-    /// Verify the receipt of a task that has ended
+    /// Fetch or verify the receipt of a task that has ended
     #[command(subcommand)]
     Receipt(receipt::Command),
     /// Send a message to any A2A agent
@@ -128,11 +130,23 @@ fn main() -> ExitCode {
     };
     let result =
         telemetry::start(service, level, log_format).and_then(|_telemetry| run(command, output));
-    result.map_or_else(|failure| failure.report(output), |()| ExitCode::SUCCESS)
+    result.map_or_else(
+        |failure| failure.report(output.format().unwrap_or(Format::Text)),
+        |()| ExitCode::SUCCESS,
+    )
 }
 
 #[tokio::main]
-async fn run(command: Command, output: Format) -> failure::Result {
+async fn run(command: Command, asked: Output) -> failure::Result {
+    let output = match (asked.format(), &command) {
+        (Some(format), _) => format,
+        (None, Command::Audit(args)) if args.is_list() => Format::Text,
+        (None, _) => {
+            return Err(
+                Failure::usage("only `audit list` writes that").hint("use -o text or -o json")
+            );
+        }
+    };
     match command {
         Command::Report(args) => report::run(args, output).await,
         Command::Schema(args) => schema::run(args),
@@ -150,8 +164,9 @@ async fn run(command: Command, output: Format) -> failure::Result {
         Command::Keys(args) => keys::run(args, output).await,
         Command::Policy(args) => policy::run(args, output).await,
         Command::Freeze(args) => freeze::run(args, output).await,
-        Command::Audit(args) => audit::run(args, output).await,
+        Command::Audit(args) => audit::run(args, asked).await,
         Command::Backup(args) => backup::run(args, output).await,
+        Command::Store(args) => store::run(args, output).await,
         Command::Erase(args) => erase::run(args, output).await,
         Command::Login(args) => login::run(args, output).await,
         Command::Receipt(args) => receipt::run(args, output).await,

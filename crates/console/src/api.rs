@@ -1,27 +1,25 @@
 //! The approvals API: list the waiting requests, show one, and vote on it; list the grants,
-//! and revoke one.
+//! and revoke one; fetch a receipt.
 
 use axum::body::Bytes;
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, State};
-use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
-use countersign_gate::approvals::{
-    Approvals, Channel, Counted, Grants, Inbox, Refusal, RequestDetails,
-};
+use countersign_gate::approvals::{Approvals, Channel, Counted, Grants, Inbox, RequestDetails};
 use countersign_gate::display::grant::GrantView;
-use countersign_protocol::{Error, json};
+use countersign_gate::evidence::receipt::Bundle;
+use countersign_protocol::json;
 use countersign_server::Handle;
 use countersign_trust::Caller;
 use http::request::Parts;
-use serde_json::json;
 
-use crate::refusal::with_refusal_status;
+use crate::refusal::ApiError;
 
 /// Where the approvals API is, below the gate's base URL.
 pub const APPROVALS_PATH: &str = "/api/approvals";
 pub const GRANTS_PATH: &str = "/api/grants";
+pub const RECEIPTS_PATH: &str = "/api/receipts";
 const MAX_BALLOT_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]
@@ -37,6 +35,7 @@ pub(crate) fn routes(approvals: Approvals, handle: Handle) -> Router {
         .route(&format!("{APPROVALS_PATH}/{{task}}/decision"), post(decide))
         .route(GRANTS_PATH, get(grants))
         .route(&format!("{GRANTS_PATH}/{{grant}}"), delete(revoke))
+        .route(&format!("{RECEIPTS_PATH}/{{task}}"), get(receipt))
         .layer(DefaultBodyLimit::max(MAX_BALLOT_BYTES))
         .with_state(Api { approvals, handle })
 }
@@ -82,6 +81,14 @@ async fn revoke(
     Ok(Json(api.approvals.revoke(&caller, &grant).await?))
 }
 
+async fn receipt(
+    State(api): State<Api>,
+    Authenticated(caller): Authenticated,
+    Path(task): Path<String>,
+) -> Result<Json<Bundle>, ApiError> {
+    Ok(Json(api.approvals.receipt(&caller, &task).await?))
+}
+
 struct Authenticated(Caller);
 
 impl FromRequestParts<Api> for Authenticated {
@@ -91,28 +98,5 @@ impl FromRequestParts<Api> for Authenticated {
         let caller = api.handle.authenticate(request).await?;
         api.approvals.notice(&caller).await;
         Ok(Self(caller))
-    }
-}
-
-/// A refusal, sent as JSON.
-struct ApiError(Refusal);
-
-impl From<Refusal> for ApiError {
-    fn from(refusal: Refusal) -> Self {
-        Self(refusal)
-    }
-}
-
-impl From<Error> for ApiError {
-    fn from(error: Error) -> Self {
-        Self(error.into())
-    }
-}
-
-impl IntoResponse for ApiError {
-    fn into_response(self) -> Response {
-        let reason = self.0.code().1;
-        let body = json!({ "error": { "reason": reason, "message": self.0.to_string() } });
-        with_refusal_status(Json(body), &self.0)
     }
 }

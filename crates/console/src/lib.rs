@@ -16,7 +16,7 @@ use axum::Router;
 use countersign_gate::approvals::Approvals;
 use countersign_server::Handle;
 
-pub use self::api::{APPROVALS_PATH, GRANTS_PATH};
+pub use self::api::{APPROVALS_PATH, GRANTS_PATH, RECEIPTS_PATH};
 
 pub fn routes(approvals: Approvals, handle: Handle, settings: web::Settings) -> Router {
     api::routes(approvals.clone(), handle.clone()).merge(web::routes(approvals, handle, settings))

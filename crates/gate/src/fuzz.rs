@@ -55,7 +55,7 @@ pub fn text(text: &str) {
 pub fn value(value: &Value) {
     let plan = Plan { input: json!({ "it": value }), ..Plan::default() };
     let extras = policy::context::Extras::named(|_| true);
-    policy::context::of(&plan, &Default::default(), &extras, plan.created_at)
+    policy::context::of(&Default::default(), &plan, &Default::default(), &extras, plan.created_at)
         .expect("any JSON has a Cedar form");
     let _ = (
         skill::sample(value, "input"),

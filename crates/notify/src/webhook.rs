@@ -9,7 +9,9 @@ use countersign_gate::display::{request_url, visible};
 use countersign_gate::evidence::audit::{AuditRecord, Kind};
 use countersign_protocol::Timestamp;
 use countersign_server::signed_post;
+use countersign_trust::webhook::SharedSecret;
 use http::HeaderMap;
+use http::header::CONTENT_TYPE;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
@@ -20,6 +22,7 @@ pub struct Settings {
     pub name: String,
     pub url: Url,
     pub headers: HeaderMap,
+    pub secret: Option<SharedSecret>,
     pub remind_before: Duration,
 }
 
@@ -124,11 +127,16 @@ impl Webhook {
                 "details": event.details,
             },
         });
-        let Settings { name, url, headers, .. } = &self.settings;
-        let post = self.http.post(url.clone()).headers(headers.clone());
+        let Settings { name, url, headers, secret, .. } = &self.settings;
+        let post = self
+            .http
+            .post(url.clone())
+            .header(CONTENT_TYPE, "application/json")
+            .headers(headers.clone());
         signed_post(
             post,
             &approvals.gate().keys().ring(),
+            secret.as_ref(),
             &["notify", name, task_id, id],
             visible::line(&body.to_string()),
         )

@@ -3,14 +3,15 @@
 use std::hash::Hash;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU32;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use axum::extract::ConnectInfo;
 use countersign_engine::{CommitHook, Observation};
 use countersign_protocol::{Error, ErrorKind, Limits};
 use countersign_trust::tls::ClientCertificate;
-use countersign_trust::{API_KEY_HEADER, Authenticator, Caller, RequestCredentials};
+use countersign_trust::{API_KEY_HEADER, Authenticator, Caller, RequestCredentials, SignedIn};
 use governor::clock::Clock;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use http::header::AUTHORIZATION;
@@ -18,6 +19,16 @@ use http::request::Parts;
 use parking_lot::RwLock;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+
+/// How the bearer token of a session begins.
+pub const SESSION_PREFIX: &str = "countersign-session-";
+
+/// The sessions that a server's own routes have opened.
+#[async_trait]
+pub trait Sessions: Send + Sync {
+    /// What the session stands on whose token is this after [`SESSION_PREFIX`].
+    async fn find(&self, secret: &str) -> Result<SignedIn, Error>;
+}
 
 /// The other end of a request's connection.
 #[derive(Clone)]
@@ -28,6 +39,7 @@ pub(crate) struct Peer {
 
 pub(crate) struct Admission {
     authenticator: RwLock<Arc<Authenticator>>,
+    pub sessions: OnceLock<Box<dyn Sessions>>,
     commit_hook: Option<Arc<dyn CommitHook>>,
     /// Limits requests for each caller, or for each network if callers are anonymous.
     requests: Option<DefaultKeyedRateLimiter<(String, Option<IpAddr>)>>,
@@ -54,6 +66,7 @@ impl Admission {
         let at_least_one = |count| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
         Self {
             authenticator: RwLock::new(authenticator.into()),
+            sessions: OnceLock::new(),
             commit_hook,
             requests: limits
                 .max_requests_per_second
@@ -82,6 +95,31 @@ impl Admission {
         self.admit_to_route(request, true).await
     }
 
+    /// A route that has found a session for itself passes it in the request's extensions.
+    async fn authenticate(
+        &self,
+        request: &Parts,
+        presented: RequestCredentials<'_>,
+    ) -> Result<Caller, Error> {
+        let (authenticator, is_confined) = (self.authenticator(), presented.is_confined);
+        let Some(sessions) = self.sessions.get() else {
+            return authenticator.authenticate(presented).await;
+        };
+        let secret = || {
+            let (scheme, token) = str::from_utf8(presented.authorization?).ok()?.split_once(' ')?;
+            token
+                .trim()
+                .strip_prefix(SESSION_PREFIX)
+                .filter(|_| scheme.eq_ignore_ascii_case("Bearer"))
+        };
+        let session = match (request.extensions.get::<SignedIn>(), secret()) {
+            (Some(session), _) => session.clone(),
+            (None, Some(secret)) => sessions.find(secret).await?,
+            (None, None) => return authenticator.authenticate(presented).await,
+        };
+        Box::pin(authenticator.resume(&session, is_confined)).await
+    }
+
     /// Checks the credential before the limit on failures, so that wrong guesses cannot lock out a
     /// caller whose credential is valid.
     async fn admit_to_route(&self, request: &Parts, is_confined: bool) -> Result<Caller, Error> {
@@ -97,13 +135,15 @@ impl Admission {
                 hook.observe(Observation::AuthenticationRefused);
             }
         };
-        match self.authenticator().authenticate(presented).await.inspect_err(refused) {
+        match self.authenticate(request, presented).await.inspect_err(refused) {
             Ok(caller) => {
                 let key = || (caller.name().into(), network().filter(|_| caller.name().is_empty()));
                 check_rate(&self.requests, key, "the caller has sent too many requests")?;
                 Ok(caller)
             }
-            Err(error) if presented.is_empty() => Err(error),
+            Err(error) if presented.is_empty() || error.kind() != ErrorKind::Unauthenticated => {
+                Err(error)
+            }
             Err(error) => {
                 let problem = "too many wrong credentials have come from this address";
                 check_rate(&self.failures, network, problem)?;

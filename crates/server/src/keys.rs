@@ -6,6 +6,7 @@ use std::time::Duration;
 use countersign_engine::store::{OpenStore, RecordWrite, StoreError};
 use countersign_trust::{KeyRing, SetupError};
 use parking_lot::RwLock;
+use serde_json::Value;
 
 use crate::error::ServeError;
 
@@ -50,11 +51,19 @@ impl Keys {
         &self,
         change: impl Fn(&mut KeyRing) -> Result<(), SetupError>,
     ) -> Result<(), ServeError> {
+        self.change_audited(|ring| change(ring).map(|()| Vec::new())).await
+    }
+
+    /// Like [`change`](Self::change). The audit records that `change` returns are in its commit.
+    pub async fn change_audited(
+        &self,
+        change: impl Fn(&mut KeyRing) -> Result<Vec<Value>, SetupError>,
+    ) -> Result<(), ServeError> {
         let (mut version, mut stored) = self.reload().await?;
         loop {
             let mut ring = KeyRing::clone(&stored);
-            change(&mut ring).map_err(ServeError::new)?;
-            if self.write(&ring, version).await? {
+            let audit = change(&mut ring).map_err(ServeError::new)?;
+            if self.write(&ring, version, &audit).await? {
                 // The change is committed, so do not report a failed reload: the caller might
                 // repeat the change. Use the ring that was just written instead.
                 if self.reload().await.is_err() {
@@ -77,12 +86,17 @@ impl Keys {
     }
 
     /// Writes the ring if the record still has this version, and returns whether it did.
-    async fn write(&self, ring: &KeyRing, version: u64) -> Result<bool, ServeError> {
+    async fn write(
+        &self,
+        ring: &KeyRing,
+        version: u64,
+        audit: &[Value],
+    ) -> Result<bool, ServeError> {
         let write =
             [RecordWrite::put(RECORD_KEY, &ring.seal(&self.storage.key)).expecting(version)];
         let mut retries = 0;
         loop {
-            let written = self.storage.store.write_records(&write, &[]).await;
+            let written = self.storage.store.write_records(&write, audit).await;
             match (written, RETRY_DELAYS.get(retries)) {
                 (Ok(()), _) => return Ok(true),
                 (Err(StoreError::RecordChanged), _) => return Ok(false),

@@ -15,6 +15,7 @@ mod interfaces;
 mod keys;
 mod listener;
 mod mounted;
+mod provider_keys;
 mod push;
 mod server;
 mod service;
@@ -23,6 +24,7 @@ mod socket;
 mod tls;
 mod waiting;
 
+pub use admission::{SESSION_PREFIX, Sessions};
 pub use binding::{escape_line_breaks, with_status};
 pub use error::ServeError;
 pub use handle::{Handle, engine_of};

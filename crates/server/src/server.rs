@@ -25,6 +25,7 @@ use crate::handle::Handle;
 use crate::interfaces::Interfaces;
 use crate::keys::Keys;
 use crate::listener::Running;
+use crate::provider_keys::ProviderKeys;
 use crate::push::Outbox;
 use crate::service::Service;
 use crate::tls::{self, Tls};
@@ -301,7 +302,8 @@ impl Server {
     }
 
     fn authenticator(&self, url: &Url) -> Result<Authenticator, ServeError> {
-        let mut authenticator = Authenticator::default();
+        let memory = Arc::new(ProviderKeys(self.storage.clone()));
+        let mut authenticator = Authenticator::remembering(memory);
         for (credential, identity) in &self.credentials {
             authenticator.insert(credential, identity.clone()).map_err(ServeError::new)?;
         }

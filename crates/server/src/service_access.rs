@@ -6,7 +6,7 @@ use countersign_trust::{Caller, Credential, Identity, SetupError};
 use http::HeaderMap;
 use http::request::Parts;
 
-use crate::admission::presented;
+use crate::admission::{Sessions, presented};
 use crate::binding::RequestBody;
 use crate::handle::Handle;
 use crate::service::CallOutput;
@@ -27,6 +27,21 @@ impl ServiceAccess<'_> {
     /// in, for a stream that stays open. It counts toward no limit.
     pub async fn readmit_confined(self, request: &Parts) -> Result<Caller, Error> {
         self.0.service.admission.authenticator().authenticate(presented(request, true)).await
+    }
+
+    /// Has the server take the tokens of these sessions. Only the first call counts.
+    pub fn accept_sessions(self, sessions: impl Sessions + 'static) {
+        let _ = self.0.service.admission.sessions.set(Box::new(sessions));
+    }
+
+    /// The identity in the ID token that this issuer has just given for a sign-in with this nonce.
+    pub async fn verify_id_token(
+        self,
+        issuer: &str,
+        token: &str,
+        nonce: &str,
+    ) -> Result<Identity, Error> {
+        self.0.service.admission.authenticator().verify_id_token(issuer, token, nonce).await
     }
 
     /// Replaces the server's credentials with these. Its card does not change.

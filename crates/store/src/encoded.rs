@@ -19,6 +19,10 @@ pub(crate) const MAX_SEQ: u64 = (1 << SEQ_BITS) - 1;
 /// The `state` of a row that exists only to recognise a repeated message.
 pub(crate) const HIDDEN: i64 = -1;
 
+/// Added to the format's version of a store that is being moved, or has been moved away. Every
+/// release refuses a version that it does not know.
+pub(crate) const MOVING: i32 = 1_000_000;
+
 #[derive(Serialize)]
 pub(crate) struct EncodedWrite {
     pub id: String,

@@ -2,7 +2,7 @@
 //!
 //! `sqlite` and `postgres` each have a file for each of the engine's store traits. The rules of a
 //! commit are in `sqlite/commit.rs`, and again in PostgreSQL's `countersign_commit` function.
-//! `tests/store/model` holds both to one model.
+//! `tests/store/model` holds both to one model. `moving` copies the one into the other.
 //!
 //! Internal to Countersign: depend on `countersign-a2a`, which re-exports what is stable.
 #![warn(missing_docs)]
@@ -11,7 +11,11 @@ mod codec;
 mod encoded;
 mod error;
 #[cfg(feature = "postgres")]
+pub mod moving;
+#[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "postgres")]
+mod rows;
 mod sqlite;
 
 pub use error::OpenError;

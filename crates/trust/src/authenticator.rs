@@ -8,7 +8,7 @@ use countersign_protocol::{
 };
 
 use crate::error::unauthenticated;
-use crate::oidc::{self, Provider};
+use crate::oidc::{self, KeyMemory, Provider};
 use crate::tls::ClientCertificate;
 use crate::{Caller, Identity, Oidc, SetupError, digest};
 
@@ -48,6 +48,15 @@ impl RequestCredentials<'_> {
     }
 }
 
+/// What a session stands on. It is checked anew for each request.
+#[derive(Clone)]
+pub enum SignedIn {
+    /// A bearer token.
+    Token(String),
+    /// The identity in an ID token, and when its session ends.
+    Person(Box<Identity>, Timestamp),
+}
+
 /// Identities by the SHA-256 of their credential, so a lookup's timing reveals nothing of a secret.
 type IdentitiesByHash = HashMap<[u8; 32], Arc<Identity>>;
 
@@ -58,6 +67,7 @@ pub struct Authenticator {
     api_keys: IdentitiesByHash,
     certificates: IdentitiesByHash,
     providers: Vec<Arc<Provider>>,
+    key_memory: Option<Arc<dyn KeyMemory>>,
     anonymous: Arc<Identity>,
 }
 
@@ -69,6 +79,11 @@ fn certificate_key(name: &str) -> [u8; 32] {
 }
 
 impl Authenticator {
+    /// One that accepts nothing yet, and keeps its providers' keys there.
+    pub fn remembering(memory: Arc<dyn KeyMemory>) -> Self {
+        Self { key_memory: Some(memory), ..Self::default() }
+    }
+
     /// Lets the holder of `credential` call as `identity`. Whitespace around the credential is
     /// ignored.
     pub fn insert(
@@ -119,10 +134,10 @@ impl Authenticator {
 
     /// Accepts a provider's tokens.
     pub fn trust(&mut self, provider: Oidc) -> Result<(), SetupError> {
-        if self.providers.iter().any(|trusted| trusted.settings.issuer() == provider.issuer()) {
+        if self.provider(provider.issuer()).is_ok() {
             return Err(SetupError(format!("the issuer {} is named twice", provider.issuer())));
         }
-        self.providers.push(Arc::new(Provider::new(provider)));
+        self.providers.push(Arc::new(Provider::new(provider, self.key_memory.clone())));
         Ok(())
     }
 
@@ -205,6 +220,50 @@ impl Authenticator {
                 "this agent needs a credential, such as a bearer token in the Authorization header",
             )),
         }
+    }
+
+    /// Authenticates the holder of a session.
+    pub async fn resume(&self, session: &SignedIn, is_confined: bool) -> Result<Caller, Error> {
+        match session {
+            SignedIn::Token(token) => {
+                let header = format!("Bearer {token}");
+                let authorization = Some(header.as_bytes());
+                self.authenticate(RequestCredentials {
+                    authorization,
+                    is_confined,
+                    ..Default::default()
+                })
+                .await
+            }
+            SignedIn::Person(..) if is_confined => {
+                Err(unauthenticated("the sign-in is meant for another audience"))
+            }
+            SignedIn::Person(earlier, until) => {
+                let today = oidc::as_of_today(&self.provider(earlier.issuer())?.settings, earlier);
+                let today =
+                    today.ok_or_else(|| unauthenticated("the sign-in is no longer admitted"))?;
+                Ok(Caller {
+                    identity: today.into(),
+                    expires: Some(*until),
+                    is_confined: Some(false),
+                })
+            }
+        }
+    }
+
+    /// The identity in the ID token that this issuer has just given for a sign-in with this nonce.
+    pub async fn verify_id_token(
+        &self,
+        issuer: &str,
+        token: &str,
+        nonce: &str,
+    ) -> Result<Identity, Error> {
+        self.provider(issuer)?.verify_id_token(token, nonce).await
+    }
+
+    fn provider(&self, issuer: &str) -> Result<&Provider, Error> {
+        let found = self.providers.iter().find(|provider| provider.settings.issuer() == issuer);
+        Ok(found.ok_or_else(|| unauthenticated("the issuer is not one that this agent trusts"))?)
     }
 
     fn holder_of(&self, certificate: &ClientCertificate) -> Result<Caller, Error> {

@@ -165,6 +165,13 @@ impl EventMeter {
 
 /// Fetches a small public document, such as a JWKS. The URL must be HTTPS or on loopback.
 pub async fn get_json<T: DeserializeOwned>(url: &Url) -> Result<T, SetupError> {
+    get_json_with(builder(), url).await
+}
+
+pub(crate) async fn get_json_with<T: DeserializeOwned>(
+    client: ClientBuilder,
+    url: &Url,
+) -> Result<T, SetupError> {
     const TIMEOUT: Duration = Duration::from_secs(5);
     const MAX_BYTES: usize = 1 << 20;
     let place = &url[..url::Position::AfterPath];
@@ -173,7 +180,7 @@ pub async fn get_json<T: DeserializeOwned>(url: &Url) -> Result<T, SetupError> {
         return Err(wrong("it is not HTTPS".into()));
     }
     let get = async {
-        let response = builder().timeout(TIMEOUT).build()?.get(url.clone()).send().await?;
+        let response = client.timeout(TIMEOUT).build()?.get(url.clone()).send().await?;
         read_body(response.error_for_status()?, MAX_BYTES).await
     };
     let body = get.await.map_err(|error| wrong(describe(error)))?;

@@ -1,10 +1,12 @@
 //! Who is calling.
 
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
 use countersign_protocol::{Error, ErrorKind, Timestamp};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// Someone who may call an agent, with their rights.
 // This is a stored format: only add members that have defaults.
@@ -25,6 +27,12 @@ pub struct Identity {
     pub(crate) granted: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) groups: Vec<String>,
+    /// Those of `groups` that the operator's settings put it in, as opposed to its token.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) listed_in: Vec<String>,
+    /// The claims of its token that the operator's settings name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) claims: BTreeMap<String, Value>,
     /// It belongs to the credential and is no right, so it is not stored with what the caller sent.
     #[serde(skip)]
     pub(crate) sees_waits_as_working: bool,
@@ -38,6 +46,11 @@ pub fn with_waits_as_working(identity: Identity) -> Identity {
 /// See [`with_waits_as_working`].
 pub fn sees_waits_as_working(identity: &Identity) -> bool {
     identity.sees_waits_as_working
+}
+
+/// The claims of an identity's token that its provider's settings keep.
+pub fn token_claims(identity: &Identity) -> &BTreeMap<String, Value> {
+    &identity.claims
 }
 
 impl Identity {

@@ -24,11 +24,11 @@ pub mod tls;
 pub mod webhook;
 
 pub use addresses::{WebhookPolicy, check_webhook_url, loopback_webhooks};
-pub use authenticator::{API_KEY_HEADER, Authenticator, Credential, RequestCredentials};
+pub use authenticator::{API_KEY_HEADER, Authenticator, Credential, RequestCredentials, SignedIn};
 pub use content::{ArtifactPolicy, Inspection, Refused};
 pub use digest::keyed_digest;
 pub use error::SetupError;
-pub use identity::{Caller, Identity, sees_waits_as_working, with_waits_as_working};
+pub use identity::{Caller, Identity, sees_waits_as_working, token_claims, with_waits_as_working};
 pub use key_ring::{KeyRing, KeyStatus};
 pub use key_set::KeySet;
 pub use master_key::{MasterKey, seal, unseal};

@@ -2,21 +2,79 @@
 
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use countersign_protocol::Timestamp;
-use oauth2::basic::{BasicClient, BasicTokenResponse};
+use oauth2::basic::{
+    BasicErrorResponse, BasicRevocationErrorResponse, BasicTokenIntrospectionResponse,
+    BasicTokenType,
+};
 use oauth2::{
     AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointNotSet, EndpointSet,
-    PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, RefreshToken, Scope, TokenResponse, TokenUrl,
+    ExtraTokenFields, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, RefreshToken, Scope,
+    StandardRevocableToken, StandardTokenResponse, TokenResponse, TokenUrl,
 };
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::oauth::{lifetime, send};
-use crate::oidc::Endpoints;
-use crate::{SetupError, TokenError, digest};
+use crate::oidc::{Dialect, Endpoints};
+use crate::{SetupError, TokenError, digest, http, random_token};
 
 /// A token that expires within this time is renewed before it is used.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(10);
+
+type Response = StandardTokenResponse<AboutPerson, BasicTokenType>;
+type Client<Authorization = EndpointNotSet> = oauth2::Client<
+    BasicErrorResponse,
+    Response,
+    BasicTokenIntrospectionResponse,
+    StandardRevocableToken,
+    BasicRevocationErrorResponse,
+    Authorization,
+    EndpointNotSet,
+    EndpointNotSet,
+    EndpointNotSet,
+    EndpointSet,
+>;
+
+/// What a sign-in's answer says of the person, beside their tokens.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AboutPerson {
+    /// A provider's ID token, which is not verified yet.
+    pub id_token: Option<String>,
+    /// A gate's name for the person.
+    pub subject: Option<String>,
+}
+
+impl ExtraTokenFields for AboutPerson {}
+
+/// Where a person signs in: at a provider, or at a gate, which sends them on to its provider.
+pub struct SignInPlace {
+    /// The `iss` of its answers.
+    pub issuer: String,
+    /// Where the person's browser goes.
+    pub page: Url,
+    /// Where the code is exchanged.
+    pub token_url: Url,
+    /// How it must be asked.
+    pub dialect: Dialect,
+}
+
+impl TryFrom<&Endpoints> for SignInPlace {
+    type Error = SetupError;
+
+    fn try_from(provider: &Endpoints) -> Result<Self, SetupError> {
+        let issuer = provider.issuer.clone();
+        let private = |url: &Option<Url>| {
+            let refusal = || SetupError(format!("{issuer} offers people no sign-in over HTTPS"));
+            url.clone().filter(http::is_private_channel).ok_or_else(refusal)
+        };
+        let page = private(&provider.authorization_endpoint)?;
+        let token_url = private(&provider.token_endpoint)?;
+        Ok(Self { issuer, page, token_url, dialect: provider.dialect() })
+    }
+}
 
 /// One client at one provider, which asks for tokens for one audience. This is a stored format.
 #[derive(Clone, Serialize, Deserialize)]
@@ -24,17 +82,23 @@ const RENEWAL_MARGIN: Duration = Duration::from_secs(10);
 pub struct LoginClient {
     id: String,
     secret: Option<String>,
+    /// Empty if it wants only to know who the person is.
     audience: String,
     token_url: Url,
+    #[serde(default)]
+    dialect: Dialect,
 }
 
 /// A sign-in that waits for the person to come back. This is a stored format.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct PendingLogin {
     client: LoginClient,
-    issuer: String,
+    /// The provider.
+    pub issuer: String,
     redirect: Url,
     state: String,
+    /// What the ID token must repeat.
+    pub nonce: String,
     verifier: String,
 }
 
@@ -45,6 +109,7 @@ pub struct Callback {
     state: String,
     code: Option<String>,
     error: Option<String>,
+    error_description: Option<String>,
     iss: Option<String>,
 }
 
@@ -60,12 +125,14 @@ pub struct Login {
     pub expires: Timestamp,
 }
 
+/// The PKCE challenge that this verifier answers.
+pub fn challenge_of(verifier: &str) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(digest::sha256(verifier.as_bytes()))
+}
+
 impl LoginClient {
-    fn oauth(
-        &self,
-    ) -> BasicClient<EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointSet>
-    {
-        let client = BasicClient::new(ClientId::new(self.id.clone()))
+    fn oauth(&self) -> Client {
+        let client = oauth2::Client::new(ClientId::new(self.id.clone()))
             .set_token_uri(TokenUrl::from_url(self.token_url.clone()));
         match &self.secret {
             Some(secret) => client.set_client_secret(ClientSecret::new(secret.clone())),
@@ -76,10 +143,11 @@ impl LoginClient {
     /// The audience as a `resource` parameter, if it is a URI, as RFC 8707 requires. A provider
     /// whose audiences are plain names sets the audience for each client instead.
     fn resource(&self) -> Option<&str> {
-        Url::parse(&self.audience).is_ok().then_some(&self.audience)
+        let is_taken = self.dialect == Dialect::Standard && Url::parse(&self.audience).is_ok();
+        is_taken.then_some(&self.audience)
     }
 
-    fn login(&self, issued: &BasicTokenResponse, requested_at: Timestamp) -> Login {
+    fn login(&self, issued: &Response, requested_at: Timestamp) -> Login {
         Login {
             client: self.clone(),
             access_token: issued.access_token().secret().clone(),
@@ -92,51 +160,51 @@ impl LoginClient {
 impl PendingLogin {
     /// Begins a sign-in, and returns the page to send the person to.
     pub fn begin(
-        provider: &Endpoints,
+        SignInPlace { issuer, page, token_url, dialect }: SignInPlace,
         (id, secret): (&str, Option<&str>),
         audience: &str,
         scopes: &[String],
         redirect: Url,
-    ) -> Result<(Self, Url), SetupError> {
-        let (Some(page), Some(token_url)) =
-            (provider.authorization_endpoint.clone(), provider.token_endpoint.clone())
-        else {
-            return Err(SetupError(format!(
-                "{} does not offer sign-in for people",
-                provider.issuer
-            )));
-        };
+    ) -> (Self, Url) {
         let client = LoginClient {
             id: id.into(),
             secret: secret.map(Into::into),
             audience: audience.into(),
             token_url,
+            dialect,
         };
-        let oauth = client
+        let oauth: Client<EndpointSet> = client
             .oauth()
             .set_auth_uri(AuthUrl::from_url(page))
             .set_redirect_uri(RedirectUrl::from_url(redirect.clone()));
         let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
+        let nonce = random_token();
         let mut request = oauth
             .authorize_url(CsrfToken::new_random)
+            .add_extra_param("nonce", &nonce)
             .set_pkce_challenge(challenge)
             .add_scopes(scopes.iter().cloned().map(Scope::new));
         if let Some(resource) = client.resource() {
             request = request.add_extra_param("resource", resource);
         }
+        // Without this, Auth0's access token is opaque. Its custom domains cannot all be told.
+        if !audience.is_empty() && dialect != Dialect::Entra {
+            request = request.add_extra_param("audience", audience);
+        }
         // OpenID Connect grants offline access only with `prompt=consent`.
-        if scopes.iter().any(|scope| scope == "offline_access") {
+        if dialect != Dialect::Entra && scopes.iter().any(|scope| scope == "offline_access") {
             request = request.add_extra_param("prompt", "consent");
         }
         let (url, state) = request.url();
         let pending = Self {
             client,
-            issuer: provider.issuer.clone(),
+            issuer,
+            nonce,
             redirect,
             state: state.into_secret(),
             verifier: verifier.into_secret(),
         };
-        Ok((pending, url))
+        (pending, url)
     }
 
     /// Whether this is the sign-in that the callback answers.
@@ -146,13 +214,12 @@ impl PendingLogin {
     }
 
     /// Exchanges the callback's code for tokens.
-    pub async fn finish(self, callback: Callback) -> Result<Login, TokenError> {
+    pub async fn finish(self, callback: Callback) -> Result<(Login, AboutPerson), TokenError> {
         if !self.is_answered_by(&callback) {
             return Err(TokenError::Refused("an answer to another sign-in".into()));
         }
-        let code = callback
-            .code
-            .ok_or_else(|| TokenError::Refused(callback.error.unwrap_or("no code".into())))?;
+        let refusal = callback.error_description.or(callback.error).unwrap_or("no code".into());
+        let code = callback.code.ok_or(TokenError::Refused(refusal))?;
         let oauth = self.client.oauth().set_redirect_uri(RedirectUrl::from_url(self.redirect));
         let mut request = oauth
             .exchange_code(AuthorizationCode::new(code))
@@ -161,11 +228,17 @@ impl PendingLogin {
             request = request.add_extra_param("resource", resource);
         }
         let requested_at = Timestamp::now();
-        Ok(self.client.login(&request.request_async(&send).await?, requested_at))
+        let issued = request.request_async(&send).await?;
+        Ok((self.client.login(&issued, requested_at), issued.extra_fields().clone()))
     }
 }
 
 impl Login {
+    /// Where it was issued.
+    pub fn token_url(&self) -> &Url {
+        &self.client.token_url
+    }
+
     /// Whether these tokens are about to expire, and can be renewed.
     pub fn is_due(&self) -> bool {
         self.refresh_token.is_some() && self.expires < Timestamp::now() + RENEWAL_MARGIN

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use oauth2::basic::{BasicClient, BasicErrorResponse, BasicTokenResponse};
+use oauth2::basic::{BasicClient, BasicErrorResponse};
 use oauth2::{
     AuthType, ClientId, ClientSecret, HttpRequest, HttpResponse, RequestTokenError, Scope,
     TokenResponse, TokenUrl,
@@ -84,7 +84,7 @@ impl ClientCredentials {
     }
 }
 
-pub(crate) fn lifetime(issued: &BasicTokenResponse) -> Duration {
+pub(crate) fn lifetime(issued: &impl TokenResponse) -> Duration {
     issued.expires_in().unwrap_or(ASSUMED_LIFETIME).min(MAX_LIFETIME)
 }
 

@@ -1,17 +1,24 @@
 //! `countersign audit`. It reads the store, whether or not the gate is running.
 
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
+use std::time::Duration;
 
-use countersign_engine::store::{AuditQuery, Store};
-use countersign_gate::evidence::audit::{self, AuditRecord, Kind, Verification};
-use serde::Serialize;
+use countersign_engine::store::{Store, StoreError};
+use countersign_gate::evidence::audit::{self, Kind, Listing, Selection, Verification};
+use countersign_protocol::Timestamp;
 use serde_json::json;
 
 use crate::config::{self, StoreAndKeys};
 use crate::failure::{Failure, Result};
 use crate::files::read_text;
-use crate::options::ConfigFile;
-use crate::print::{self, Fields, Format};
+use crate::options::{ConfigFile, Since};
+use crate::print::audit::AuditWriter;
+use crate::print::progress::ProgressBar;
+use crate::print::{self, Fields, Format, Output};
+
+const USUAL_LIMIT: usize = 100;
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,31 +56,40 @@ struct Filter {
     /// Only those before the record with this number
     #[arg(long, value_name = "NUMBER")]
     before: Option<u64>,
-    /// How many to list
-    #[arg(long, value_name = "COUNT", default_value_t = 100)]
-    limit: usize,
+    /// Only those from this time on, such as 2026-01-31T00:00:00Z, or from this long ago, as in 7d
+    #[arg(long, value_name = "TIME_OR_DURATION")]
+    since: Option<Since>,
+    /// Only those before this time, or before this long ago
+    #[arg(long, value_name = "TIME_OR_DURATION")]
+    until: Option<Since>,
+    /// How many of the newest to list [default: all for a period, for jsonl and for csv; else 100]
+    #[arg(long, value_name = "COUNT")]
+    limit: Option<usize>,
+    /// Go on to list new records as they are written
+    #[arg(short, long, conflicts_with_all = ["until", "before"])]
+    follow: bool,
 }
 
-#[derive(Serialize)]
-struct NumberedRecord {
-    number: u64,
-    #[serde(flatten)]
-    record: AuditRecord,
+impl Args {
+    pub fn is_list(&self) -> bool {
+        matches!(self.command, Command::List(_))
+    }
 }
 
-pub async fn run(args: Args, format: Format) -> Result {
+pub async fn run(args: Args, output: Output) -> Result {
+    let format = output.format().unwrap_or(Format::Text);
     let StoreAndKeys { storage, keys } = config::load_store(&args.config.path)?.attach().await?;
     let ring = keys.ring();
     match args.command {
-        Command::List(filter) => {
-            format.print(&list(&*storage.store, filter).await?, |records| describe(records))
-        }
+        Command::List(filter) => list(&*storage.store, filter, output).await?,
         Command::Verify { checkpoint } => {
             let exported =
                 checkpoint.map(|file| read_text(&file)).transpose().map_err(Failure::usage)?;
-            let verification = audit::verify(&storage, &ring, exported.as_deref().map(str::trim))
-                .await
-                .map_err(Failure::other)?;
+            let (bar, exported) =
+                (ProgressBar::new("Verifying"), exported.as_deref().map(str::trim));
+            let verified = audit::verify(&storage, &ring, exported, &|share| bar.show(share)).await;
+            drop(bar);
+            let verification = verified.map_err(Failure::other)?;
             format.print(&verification, summarise);
             if !verification.problems.is_empty() {
                 return Err(Failure::after_result("the audit trail is not as the gate wrote it"));
@@ -93,40 +109,50 @@ pub async fn run(args: Args, format: Format) -> Result {
     Ok(())
 }
 
-async fn list(
-    store: &dyn Store,
-    Filter { task_id, kind, contains, before, limit }: Filter,
-) -> Result<Vec<NumberedRecord>> {
-    let query = AuditQuery {
-        task_id,
-        kind: kind.map(|kind| kind.to_string()),
-        contains,
-        after: before,
-        limit,
-        newest_first: true,
-        ..AuditQuery::default()
-    };
-    let rows = store.audit(query).await.map_err(Failure::other)?;
-    rows.iter()
-        .rev()
-        .map(|row| {
-            Ok(NumberedRecord {
-                number: row.number,
-                record: AuditRecord::read(row).map_err(Failure::other)?,
-            })
-        })
-        .collect()
+impl Filter {
+    fn selection(self, output: Output) -> Result<Selection> {
+        let Self { task_id, kind, contains, before, since, until, limit, follow } = self;
+        if follow && output == Output::Json {
+            return Err(Failure::usage("a list that is followed has no end").hint("use -o jsonl"));
+        }
+        let now = Timestamp::now();
+        let until = until.map(|until| until.before(now));
+        let since = since.map(|since| since.before(now));
+        if since.zip(until).is_some_and(|(since, until)| since >= until) {
+            return Err(Failure::usage("the period ends before it starts"));
+        }
+        let is_export = since.or(until).is_some() || output.format().is_none();
+        let limit = limit.or((!is_export).then_some(USUAL_LIMIT));
+        Ok(Selection { task_id, kind, contains, since, until, before, limit })
+    }
 }
 
-fn describe(records: &[NumberedRecord]) -> Fields {
-    let mut fields = Fields::default();
-    for NumberedRecord { number, record } in records {
-        let task = record.task_id.as_deref().unwrap_or("-");
-        let why = record.denial().map(|why| format!(": {why}")).unwrap_or_default();
-        let line = format!("{} {task} {}{why}", record.at, record.describe());
-        fields.field(&number.to_string(), line);
-    }
-    fields
+async fn list(store: &dyn Store, filter: Filter, output: Output) -> Result {
+    let follows = filter.follow;
+    let mut listing =
+        Listing::new(store, filter.selection(output)?).await.map_err(Failure::other)?;
+    let write = async {
+        let mut writer = AuditWriter::begin(output)?;
+        loop {
+            match listing.next_page().await {
+                Ok(Some(records)) => writer.write(&records)?,
+                Ok(None) if !follows => return writer.end().map(Ok),
+                Ok(None) => {
+                    listing.follow();
+                    tokio::time::sleep(FOLLOW_INTERVAL).await;
+                }
+                Err(error @ StoreError::Unavailable(_)) if follows => {
+                    print::warn(error);
+                    tokio::time::sleep(10 * FOLLOW_INTERVAL).await;
+                }
+                Err(error) => return io::Result::Ok(Err(Failure::after_result(error))),
+            }
+        }
+    };
+    write.await.unwrap_or_else(|error| match error.kind() {
+        ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(Failure::after_result(format!("cannot write the list: {error}"))),
+    })
 }
 
 fn summarise(verification: &Verification) -> Fields {

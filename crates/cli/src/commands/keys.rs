@@ -1,11 +1,13 @@
 //! `countersign keys`. It works on the store, so it needs no token, and no server need be running.
 
+use countersign_gate::admin::changes::{KeyChange, change_keys};
 use countersign_gate::settings::Span;
 use countersign_protocol::Timestamp;
 use countersign_trust::KeyStatus;
 
-use crate::config;
+use crate::config::{self, StoreAndKeys};
 use crate::failure::{Failure, Result};
+use crate::operator;
 use crate::options::ConfigFile;
 use crate::print::{Fields, Format};
 
@@ -35,14 +37,16 @@ enum Command {
 }
 
 pub async fn run(args: Args, format: Format) -> Result {
-    let keys = config::load_store(&args.config.path)?.attach().await?.keys;
-    let now = Timestamp::now();
-    let changed = match args.command {
-        Command::List => Ok(()),
-        Command::Rotate { overlap } => keys.change(|ring| ring.rotate(now + overlap.0)).await,
-        Command::Revoke { key_id } => keys.change(|ring| ring.revoke(&key_id, now)).await,
+    let StoreAndKeys { storage, keys } = config::load_store(&args.config.path)?.attach().await?;
+    let change = match args.command {
+        Command::List => None,
+        Command::Rotate { overlap } => Some(KeyChange::Rotate(Timestamp::now() + overlap.0)),
+        Command::Revoke { key_id } => Some(KeyChange::Revoke(key_id)),
     };
-    changed.map_err(Failure::other)?;
+    if let Some(change) = change {
+        change_keys(&storage, &keys, change, &operator::name()).await.map_err(Failure::other)?;
+    }
+    let now = Timestamp::now();
     format.print(&keys.ring().statuses(now), |statuses| describe(statuses));
     Ok(())
 }

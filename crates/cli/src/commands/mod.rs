@@ -23,4 +23,5 @@ pub mod report;
 pub mod schema;
 pub mod send;
 pub mod serve;
+pub mod store;
 pub mod task;

@@ -1,8 +1,8 @@
 //! `countersign receipt`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use countersign_gate::evidence::receipt::{self, Receipt};
+use countersign_gate::evidence::receipt::{self, Bundle, Receipt};
 use countersign_protocol::{Task, json};
 use countersign_trust::KeySet;
 use countersign_trust::http::{get_json, is_private_channel};
@@ -10,14 +10,22 @@ use url::Url;
 
 use crate::failure::{Failure, Result};
 use crate::files::{read_json, read_keys};
+use crate::gate_api::Api;
+use crate::options::Agent;
 use crate::print;
 use crate::print::{Fields, Format};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Fetch a receipt as an approver or an observer. It prints JSON, for `receipt verify`
+    Get {
+        task_id: String,
+        #[command(flatten)]
+        agent: Box<Agent>,
+    },
     /// Check a task's receipt, and the task against it
     Verify {
-        /// The task, as `task get -o json` prints it, or a receipt from the console
+        /// The task, as `task get -o json` prints it, or what `receipt get` prints
         file: PathBuf,
         /// The gate's public keys. Only a URL is fetched
         #[arg(long, value_name = "FILE_OR_URL")]
@@ -25,39 +33,70 @@ pub enum Command {
     },
 }
 
-pub async fn run(Command::Verify { file, jwks }: Command, format: Format) -> Result {
-    let saved = read_json(&file)?;
-    let task = || {
-        // `send -o json` wraps the task.
-        json::from_value::<Task>(saved.get("task").unwrap_or(&saved))
-            .map_err(|error| Failure::usage(format!("{} is not a task: {error}", file.display())))
+pub async fn run(command: Command, format: Format) -> Result {
+    match command {
+        Command::Get { task_id, agent } => {
+            let get = async {
+                let bundle = Api::connect(&agent).await?.receipt(&task_id).await?;
+                Format::Json.print(&bundle, |_| Fields::default());
+                Ok(())
+            };
+            agent.within_timeout(get).await
+        }
+        Command::Verify { file, jwks } => {
+            format.print(&verify(&file, &jwks).await?, summarise);
+            Ok(())
+        }
+    }
+}
+
+enum Saved {
+    Task(Box<Task>),
+    Bundle(Bundle),
+}
+
+fn read(file: &Path) -> Result<Saved> {
+    let saved = read_json(file)?;
+    // A stray `jws` must not switch off the checks of a task. `send -o json` wraps the task.
+    let read = match saved.get("jws").is_some() && saved.get("id").or(saved.get("task")).is_none() {
+        true => json::from_value(&saved).map(Saved::Bundle),
+        false => json::from_value(saved.get("task").unwrap_or(&saved)).map(Saved::Task),
     };
-    // With any other member it is a task, whose checks a stray `jws` must not switch off.
-    let jws = saved["jws"].as_str().filter(|_| saved.as_object().is_some_and(|all| all.len() == 1));
-    let task = jws.is_none().then(task).transpose()?;
+    read.map_err(|error| {
+        Failure::usage(format!("{} is not a task or a receipt: {error}", file.display()))
+    })
+}
+
+async fn verify(file: &Path, jwks: &str) -> Result<Receipt> {
+    let saved = read(file)?;
     let keys = if jwks.contains("://") {
-        fetch(&jwks).await?
+        fetch(jwks).await?
     } else {
         read_keys(jwks.as_ref()).map_err(Failure::usage)?
     };
-    let checked = match &task {
-        Some(task) => receipt::verify(task, &keys),
-        None => receipt::open(jws.unwrap_or_default(), &keys),
+    let checked = match &saved {
+        Saved::Task(task) => receipt::verify(task, &keys),
+        Saved::Bundle(bundle) => bundle.verify(&keys),
     };
     let receipt = checked.map_err(|problem| {
         Failure::with_code("RECEIPT_INVALID", format!("the receipt does not hold: {problem}"))
     })?;
-    if task.as_ref().is_some_and(receipt::is_erased) {
-        print::warn(
+    match &saved {
+        Saved::Task(task) if receipt::is_erased(task) => print::warn(
             "this task's request, plan and result have been erased, so only its receipt and \
              status were checked",
-        );
+        ),
+        Saved::Task(_) => {}
+        Saved::Bundle(Bundle { artifacts, .. }) => {
+            let is_absent = |id: &&String| artifacts.iter().all(|one| one.artifact_id != **id);
+            for id in receipt.artifacts.keys().filter(is_absent) {
+                print::warn(format!(
+                    "the artifact {id:?} is not in this file, so it was not checked"
+                ));
+            }
+        }
     }
-    if task.is_none() {
-        print::warn("this file has a receipt alone, so no plan or result was checked against it");
-    }
-    format.print(&receipt, summarise);
-    Ok(())
+    Ok(receipt)
 }
 
 async fn fetch(url: &str) -> Result<KeySet> {

@@ -30,12 +30,16 @@ pub async fn gate(file: &Path, gate: &Gate, handle: &Handle, started_with: &toml
             .replace_credentials(&config.listener.credentials)
             .map_err(Failure::other)?;
         gate.reload(config.gate);
-        Ok(restart_only_part(&sources.config))
+        Ok(sources.config)
     });
     // Before any later reload can bring back what they lacked. The upkeep tries again on an error.
     let _ = timeout(STORE_PATIENCE, gate.end_lapsed_grants()).await;
+    let text = reloaded.as_ref().ok().map(|config| config.text.as_str());
+    if timeout(STORE_PATIENCE, gate.audit_reload(text)).await.is_err() {
+        tracing::error!("the store does not answer, so the audit trail may lack this reload");
+    }
     match reloaded {
-        Ok(fixed) if fixed == *started_with => {
+        Ok(config) if restart_only_part(&config) == *started_with => {
             tracing::info!("reloaded the policy and the identities")
         }
         Ok(_) => tracing::warn!(

@@ -6,6 +6,7 @@ use countersign_protocol::Timestamp;
 use crate::config;
 use crate::failure::{Failure, Result};
 use crate::options::{ConfigFile, Since};
+use crate::print::progress::ProgressBar;
 use crate::print::{Fields, Format};
 
 #[derive(clap::Args)]
@@ -26,9 +27,12 @@ pub struct Args {
 pub async fn run(args: Args, format: Format) -> Result {
     let store = config::load_store(&args.config.path)?.attach().await?.storage.store;
     let until = args.until.unwrap_or_else(Timestamp::now);
+    let (bar, since) = (ProgressBar::new("Reading"), args.since.before(until));
+    let progress = |share| bar.show(share);
     let report =
-        ActivityReport::read(&*store, args.tenant.as_deref(), args.since.before(until), until);
-    format.print(&report.await.map_err(Failure::other)?, describe);
+        ActivityReport::read(&*store, args.tenant.as_deref(), since, until, &progress).await;
+    drop(bar);
+    format.print(&report.map_err(Failure::other)?, describe);
     Ok(())
 }
 

@@ -86,6 +86,9 @@ impl Serving {
 pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
     let (config, sources) = config::load(config_file, None)?;
     config.listener.check_port()?;
+    if let Some(failure) = config.store.left_behind().await {
+        tracing::warn!(advice = failure.advice(), "{failure}");
+    }
     let StoreAndKeys { storage, keys } = config.store.open().await?;
     if is_restored {
         restore::mark(&*storage.store).await.map_err(Failure::other)?;
@@ -95,6 +98,8 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
         .await
         .map_err(|error| sources.config.locate(&error))?;
 
+    let is_restored = restore::is_marked(&*storage.store).await.map_err(Failure::other)?;
+    gate.audit_start(&sources.config.text, is_restored).await;
     gate.checkpoint().await;
     restore::end_open_tasks(&gate).await.map_err(Failure::other)?;
     gate.end_lapsed_grants().await.map_err(Failure::other)?;
@@ -151,7 +156,7 @@ fn start_outbox(approvals: Approvals, handle: &Handle, notify: Notify) -> Result
         );
     }
     if let Some(settings) = notify.slack {
-        let slack = Arc::new(Slack { settings, http: http()?, gate_url: handle.url().into() });
+        let slack = Arc::new(Slack::new(settings, http()?, handle.url().into()));
         engine_of(handle).spawn(slack.clone().listen(approvals.clone()));
         followers.insert(config::SLACK.into(), slack);
     }

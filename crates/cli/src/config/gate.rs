@@ -1,7 +1,7 @@
 //! `countersign.toml`, the gate's config.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use countersign_console::web;
@@ -30,7 +30,7 @@ use super::programs::ProgramsTable;
 use super::push::PushTable;
 use super::secret::SecretReader;
 use super::source::{Source, read};
-use super::store::{StoreSettings, StoreTable};
+use super::store::{StoreSettings, StoreTable, sqlite_file_in};
 use super::supervisors::SupervisorTable;
 use crate::failure::Result;
 
@@ -104,6 +104,11 @@ pub struct Sources {
 pub fn load_store(path: &Path) -> Result<StoreSettings> {
     let (file, source, folder) = read::<File>(path)?;
     file.store.resolve(&mut SecretReader::new(&folder)).map_err(|error| source.locate(&error))
+}
+
+/// Where the SQLite store of this config is, or was. This reads none of its secrets.
+pub fn sqlite_file(path: &Path) -> Result<PathBuf> {
+    read::<File>(path).map(|(.., folder)| sqlite_file_in(&folder))
 }
 
 /// Loads the whole config. If `policy` is given, it replaces the policy file that the config names.
@@ -183,7 +188,10 @@ impl File {
             .identities
             .values()
             .filter(|identity| identity.scopes.iter().any(|scope| scope == APPROVE_SCOPE));
-        let granted = self.oidc.values().flat_map(|provider| provider.grants.keys());
+        let granted = self
+            .oidc
+            .values()
+            .flat_map(|provider| provider.grants.keys().chain(provider.members.keys()));
         KnownNames {
             skills: self.skill_names(),
             callers: self.identities.keys().map(String::as_str).collect(),

@@ -22,6 +22,9 @@ const SHORT_SECRET: usize = 12;
 pub struct IdentityTable {
     token: Option<Secret>,
     api_key: Option<Secret>,
+    /// The secrets that those replace. They work too, until they are removed.
+    previous_token: Option<Secret>,
+    previous_api_key: Option<Secret>,
     certificate: Option<String>,
     pub slack: Option<String>,
     pub scopes: Vec<String>,
@@ -149,9 +152,17 @@ pub fn resolve(
             secret.as_ref().map(|secret| secrets.secret(secret, &at(key))).transpose()
         };
         let random = "make one with `openssl rand -hex 32`";
+        let (token, api_key) = (secret("token", &table.token)?, secret("api_key", &table.api_key)?);
+        let old_token = secret("previous_token", &table.previous_token)?;
+        let old_key = secret("previous_api_key", &table.previous_api_key)?;
+        // A file is often copied to its previous name before it gets its new secret.
+        let old_token = old_token.filter(|old| Some(old) != token.as_ref());
+        let old_key = old_key.filter(|old| Some(old) != api_key.as_ref());
         for (key, credential, advice) in [
-            ("token", secret("token", &table.token)?.map(Credential::Token), random),
-            ("api_key", secret("api_key", &table.api_key)?.map(Credential::ApiKey), random),
+            ("token", token.map(Credential::Token), random),
+            ("api_key", api_key.map(Credential::ApiKey), random),
+            ("previous_token", old_token.map(Credential::Token), random),
+            ("previous_api_key", old_key.map(Credential::ApiKey), random),
             (
                 "certificate",
                 table.certificate.clone().map(Credential::Certificate),

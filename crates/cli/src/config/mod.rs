@@ -38,10 +38,12 @@ mod secret;
 mod source;
 mod store;
 mod supervisors;
+#[cfg(test)]
+mod tests;
 
 pub use self::artifacts::ArtifactsTable;
 pub use self::fronted::load_agent;
-pub use self::gate::{Sources, load, load_store, schema};
+pub use self::gate::{Sources, load, load_store, schema, sqlite_file};
 pub use self::listener::Listener;
 pub use self::mcp::load_server;
 pub use self::notify::{Notify, SLACK};

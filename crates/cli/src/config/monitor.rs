@@ -33,7 +33,7 @@ const DEFAULT_RECOVERY: Duration = Duration::from_secs(600);
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "monitor.toml")]
-struct File {
+pub(super) struct File {
     agent: AgentTable,
     gate: GateTable,
     prometheus: Option<PrometheusTable>,

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use countersign_gate::settings::{ConfigError, Member, Span};
 use countersign_notify::{slack, supervisor, webhook};
-use countersign_trust::Oidc;
 use countersign_trust::oidc::serves_tenant;
+use countersign_trust::{Oidc, SetupError};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -42,6 +42,8 @@ struct WebhookTable {
     url: Setting,
     #[serde(default)]
     headers: BTreeMap<String, Setting>,
+    /// The secret of Standard Webhooks' `v1` signatures.
+    secret: Option<Secret>,
     #[serde(default)]
     allow_http: bool,
     #[serde(default)]
@@ -130,7 +132,15 @@ impl NotifyTable {
         let slack = slack.transpose()?;
         let webhooks = self.webhooks.iter().map(|(name, table)| {
             let path = ["notify", "webhooks", name, "url"];
+            let secret = table.secret.as_ref().map(|secret| {
+                let path = ["notify", "webhooks", name, "secret"];
+                secrets.secret(secret, &path)?.parse().map_err(|error: SetupError| {
+                    let advice = "make one with `echo whsec_$(openssl rand -base64 32)`";
+                    ConfigError::new(&path, error.to_string(), advice)
+                })
+            });
             Ok(webhook::Settings {
+                secret: secret.transpose()?,
                 name: webhook_name(name),
                 url: outbound::url(&secrets.setting(&table.url, &path)?, table.allow_http, &path)?,
                 headers: outbound::headers(&table.headers, &path[..3], secrets)?,

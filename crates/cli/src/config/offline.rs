@@ -6,6 +6,7 @@ use countersign_gate::admin::rehearsal::Rehearsal;
 use countersign_gate::is_known;
 use countersign_gate::settings::{TimeZone, suggest};
 use countersign_trust::{Identity, Oidc, oidc};
+use serde_json::{Map, Value};
 
 use super::gate::File;
 use super::source::{Source, read};
@@ -48,7 +49,8 @@ impl Offline {
 
     pub fn callers(&self) -> Result<Callers> {
         let (file, available) = (&self.file, self.file.available());
-        let providers = file.oidc.iter().map(|(name, table)| table.provider(name, &available));
+        let providers =
+            file.oidc.iter().map(|(name, table)| table.provider(name, &available, &self.folder));
         let providers = providers.collect::<Result<_, _>>();
         Ok(Callers {
             members: file.identities.iter().map(|(name, table)| table.identity(name)).collect(),
@@ -81,17 +83,25 @@ impl Offline {
 }
 
 impl Callers {
-    /// An identity of the config; or a provider's caller `ISSUER#SUBJECT`, with these groups and
-    /// the scope of every skill.
-    pub fn find(&self, name: &str, groups: &[String]) -> Result<Identity, String> {
+    /// An identity of the config; or a provider's caller `ISSUER#SUBJECT`, with these groups, these
+    /// claims and the scope of every skill.
+    pub fn find(
+        &self,
+        name: &str,
+        groups: &[String],
+        claims: Map<String, Value>,
+    ) -> Result<Identity, String> {
         match self.members.iter().find(|member| member.name() == name) {
             Some(_) if !groups.is_empty() => {
                 Err("an identity's groups are those in the config".into())
             }
+            Some(_) if !claims.is_empty() => Err("only a provider's caller has claims".into()),
             Some(member) => Ok(member.clone()),
             None => {
                 let mut providers = self.providers.iter();
-                let caller = providers.find_map(|one| oidc::hypothetical_caller(one, name, groups));
+                let claims = || claims.clone().into_iter().collect();
+                let caller = providers
+                    .find_map(|one| oidc::hypothetical_caller(one, name, groups, claims()));
                 caller.ok_or_else(|| {
                     let advice = suggest(name, self.members.iter().map(Identity::name));
                     format!("{name:?} is neither an identity nor a provider's caller; {advice}")

@@ -1,11 +1,14 @@
 //! The `[oidc.NAME]` tables.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use countersign_console::web::OidcClient;
 use countersign_gate::settings::ConfigError;
 use countersign_trust::Oidc;
-use countersign_trust::oidc::with_default_confined_audience;
+use countersign_trust::oidc::{
+    self, Admit, DiscoveryAccess, Extras, with_default_confined_audience, with_extras,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -16,7 +19,8 @@ use super::secret::{Secret, SecretReader, Setting};
 #[serde(deny_unknown_fields)]
 pub struct OidcTable {
     issuer: String,
-    audience: String,
+    /// Without it, people can sign in with the provider, and none of its tokens gives access.
+    audience: Option<String>,
     mcp_audience: Option<String>,
     scopes_claim: Option<String>,
     groups_claim: Option<String>,
@@ -29,7 +33,34 @@ pub struct OidcTable {
     /// Persons, by subject.
     #[serde(default)]
     persons: BTreeMap<String, String>,
+    /// Persons or subjects, by group.
+    #[serde(default)]
+    pub members: BTreeMap<String, Vec<String>>,
+    /// The values that a token must have, by claim.
+    #[serde(default)]
+    admit: BTreeMap<String, Vec<String>>,
+    /// The scopes of every token that is admitted.
+    #[serde(default)]
+    scopes: Vec<String>,
+    /// The claims that the policy can read, beside those in `admit`.
+    #[serde(default)]
+    policy_claims: Vec<String>,
+    discovery: Option<DiscoveryTable>,
     console: Option<ClientTable>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct DiscoveryTable {
+    ca: Option<PathBuf>,
+    token: Option<TokenFile>,
+}
+
+/// It is read for each fetch, so it cannot be a variable.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct TokenFile {
+    file: PathBuf,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -41,9 +72,64 @@ struct ClientTable {
 }
 
 impl OidcTable {
-    pub fn provider(&self, name: &str, available: &Available) -> Result<Oidc, ConfigError> {
+    /// The settings that need no secret to be read. `folder` is the config's.
+    fn extras(
+        &self,
+        name: &str,
+        available: &Available,
+        folder: &Path,
+    ) -> Result<Extras, ConfigError> {
+        let refuse = |key, problem: &str, advice: &str| {
+            Err(ConfigError::new(&["oidc", name, key], problem, advice))
+        };
+        available.check_scopes(&self.scopes, &["oidc", name, "scopes"])?;
+        let admit = Admit(self.admit.clone());
+        if let Some(example) = admit.lacks(&self.issuer, self.console.is_some()) {
+            let problem =
+                "strangers get tokens from this issuer too, and `admit` does not keep them out";
+            return refuse("admit", problem, &format!("list who is yours, as in {example}"));
+        }
+        if self.admit.values().any(Vec::is_empty) {
+            return refuse("admit", "a claim with no values admits nobody", "list its values");
+        }
+        if !self.scopes.is_empty() && self.admit.is_empty() {
+            let advice = "list who gets them, as in admit.sub = [\"SUBJECT\"]; or use `grants`";
+            return refuse(
+                "scopes",
+                "every token of this provider would have these scopes",
+                advice,
+            );
+        }
+        if self.audience.is_none() && (self.console.is_none() || self.mcp_audience.is_some()) {
+            let advice = "add the `aud` of its access tokens; a provider that people only sign in \
+                          with has a `console` client instead";
+            return refuse("audience", "`audience` is missing", advice);
+        }
+        let named = self.discovery.as_ref().map(|DiscoveryTable { ca, token }| DiscoveryAccess {
+            ca: ca.as_ref().map(|ca| folder.join(ca)),
+            token: token.as_ref().map(|token| folder.join(&token.file)),
+        });
+        Ok(Extras {
+            admit,
+            scopes: self.scopes.clone(),
+            members: self.members.clone(),
+            kept_claims: self.policy_claims.clone(),
+            discovery: named.unwrap_or_else(|| DiscoveryAccess::usual_for(&self.issuer)),
+            sign_in_client: None,
+            is_only_for_sign_in: self.audience.is_none(),
+        })
+    }
+
+    pub fn provider(
+        &self,
+        name: &str,
+        available: &Available,
+        folder: &Path,
+    ) -> Result<Oidc, ConfigError> {
         let advice = "write the `iss` and the `aud` of the provider's access tokens";
-        let mut provider = Oidc::new(&self.issuer, &self.audience).map_err(|error| {
+        // One that is only for sign-in never compares an audience with this.
+        let audience = self.audience.as_ref().unwrap_or(&self.issuer);
+        let mut provider = Oidc::new(&self.issuer, audience).map_err(|error| {
             ConfigError::new(&["oidc", name, "issuer"], error.to_string(), advice)
         })?;
         if self.tenant.is_some() && self.tenant_claim.is_some() {
@@ -56,7 +142,7 @@ impl OidcTable {
         if self
             .mcp_audience
             .as_ref()
-            .is_some_and(|audience| audience.is_empty() || *audience == self.audience)
+            .is_some_and(|audience| audience.is_empty() || Some(audience) == self.audience.as_ref())
         {
             return Err(ConfigError::new(
                 &["oidc", name, "mcp_audience"],
@@ -89,7 +175,7 @@ impl OidcTable {
             available.check_scopes(scopes, &["oidc", name, "grants", group])?;
             provider = provider.with_grant(group, scopes);
         }
-        Ok(provider)
+        Ok(with_extras(provider, self.extras(name, available, folder)?))
     }
 }
 
@@ -97,20 +183,23 @@ impl ClientTable {
     fn resolve(
         &self,
         name: &str,
-        provider: &Oidc,
+        provider: Oidc,
         secrets: &mut SecretReader,
     ) -> Result<OidcClient, ConfigError> {
         let at = |key| ["oidc", name, "console", key];
+        let client_id = secrets.setting(&self.client_id, &at("client_id"))?;
+        let sign_in_client = Some(client_id.clone());
+        let extras = Extras { sign_in_client, ..oidc::extras(&provider).clone() };
         Ok(OidcClient {
             name: name.into(),
-            provider: provider.clone(),
-            client_id: secrets.setting(&self.client_id, &at("client_id"))?,
+            provider: with_extras(provider, extras),
+            client_id,
             client_secret: self
                 .client_secret
                 .as_ref()
                 .map(|secret| secrets.secret(secret, &at("client_secret")))
                 .transpose()?,
-            scopes: self.scopes.clone().unwrap_or_else(|| vec!["openid".into(), "approve".into()]),
+            scopes: self.scopes.clone(),
         })
     }
 }
@@ -122,7 +211,7 @@ pub fn resolve(
 ) -> Result<(Vec<Oidc>, Vec<OidcClient>), ConfigError> {
     let (mut providers, mut clients) = (Vec::<Oidc>::new(), Vec::new());
     for (name, table) in tables {
-        let provider = table.provider(name, available)?;
+        let mut provider = table.provider(name, available, secrets.folder)?;
         if providers.iter().any(|other| other.issuer() == provider.issuer()) {
             return Err(ConfigError::new(
                 &["oidc", name, "issuer"],
@@ -130,13 +219,11 @@ pub fn resolve(
                 "keep one table for each provider",
             ));
         }
-        clients.extend(
-            table
-                .console
-                .as_ref()
-                .map(|client| client.resolve(name, &provider, secrets))
-                .transpose()?,
-        );
+        if let Some(console) = &table.console {
+            let client = console.resolve(name, provider, secrets)?;
+            provider = client.provider.clone();
+            clients.push(client);
+        }
         providers.push(provider);
     }
     Ok((providers, clients))

@@ -12,7 +12,7 @@ use crate::failure::{Failure, Result};
 use crate::files::read_text;
 
 pub struct Source {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     pub text: String,
 }
 
@@ -43,6 +43,14 @@ impl Source {
 
     /// `advice` is used unless the line shows the signs of having been pasted.
     pub fn syntax_error(&self, offset: usize, problem: &str, advice: String) -> Failure {
+        // The error is at the first such line end, or just after it.
+        let so_far = self.text.get(..self.text.ceil_char_boundary(offset.saturating_add(2)));
+        if so_far.is_some_and(|text| {
+            text.match_indices('\r').any(|(at, _)| !self.text[at..].starts_with("\r\n"))
+        }) {
+            let problem = "a line ends with a carriage return (CR) alone";
+            return self.error_at(offset, problem, "save the file with LF or CRLF line ends");
+        }
         self.error_at(offset, problem, &self.paste_advice(offset).unwrap_or(advice))
     }
 

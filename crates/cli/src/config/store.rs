@@ -7,6 +7,7 @@ use std::time::Duration;
 use countersign_engine::store::OpenStore;
 use countersign_gate::settings::{ConfigError, Span};
 use countersign_server::Keys;
+use countersign_store::moving::left_behind;
 use countersign_store::{Postgres, Sqlite, attach_postgres, attach_sqlite, check_postgres_url};
 use countersign_trust::MasterKey;
 use schemars::JsonSchema;
@@ -51,6 +52,11 @@ impl StoreAndKeys {
         let keys = Keys::load(storage.clone()).await.map_err(Failure::other)?;
         Ok(Self { storage, keys: Arc::new(keys) })
     }
+}
+
+/// Where the SQLite store of the config in this folder is, even if that now names PostgreSQL.
+pub fn sqlite_file_in(folder: &Path) -> PathBuf {
+    folder.join(FOLDER).join(DATABASE)
 }
 
 impl StoreTable {
@@ -98,6 +104,21 @@ impl StoreSettings {
     /// The SQLite file, unless the store is PostgreSQL.
     pub fn file(&self) -> Option<PathBuf> {
         self.url.is_none().then(|| self.folder.join(DATABASE))
+    }
+
+    /// What is wrong if the config names PostgreSQL, and a SQLite store has what that lacks.
+    pub async fn left_behind(&self) -> Option<Failure> {
+        let file = self.folder.join(DATABASE);
+        let why = left_behind(&file, self.url.as_ref()?).await?;
+        let problem = format!(
+            "[store] url names PostgreSQL, but the SQLite store {} {why}, so its open requests, \
+             its freezes and its audit trail are not in use",
+            file.display()
+        );
+        Some(Failure::with_code("CONFIG", problem).hint(
+            "stop the gate and run `countersign store move --to URL`; or if nothing in that file \
+             is needed, put it elsewhere",
+        ))
     }
 
     /// The master key's file, unless the config gives the key.

@@ -1,7 +1,9 @@
 //! Printing. Text from another party goes through here, so that it cannot steer the terminal.
 
 pub mod approval;
+pub mod audit;
 pub mod findings;
+pub mod progress;
 pub mod ruling;
 pub mod task;
 
@@ -17,6 +19,28 @@ use serde::Serialize;
 pub enum Format {
     Text,
     Json,
+}
+
+/// What `-o` takes.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+    /// One JSON object a line, for `audit list`
+    Jsonl,
+    /// For `audit list`
+    Csv,
+}
+
+impl Output {
+    /// `None` for one that only a list has.
+    pub fn format(self) -> Option<Format> {
+        match self {
+            Self::Text => Some(Format::Text),
+            Self::Json => Some(Format::Json),
+            Self::Jsonl | Self::Csv => None,
+        }
+    }
 }
 
 /// Prints a line on stdout. A closed pipe, as `head` leaves, is not an error.

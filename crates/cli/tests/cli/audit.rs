@@ -71,10 +71,11 @@ async fn verify_finds_an_edited_a_removed_and_a_reordered_record_and_a_cut_tail(
                    DELETE FROM checkpoints; \
                    INSERT INTO checkpoints SELECT * FROM true_checkpoints; \
                    INSERT INTO audit (n, checkpoint, record) SELECT * FROM true_audit;";
+    // The first seven records are the gate's start and the approved request.
     for (change, without_export) in [
         ("UPDATE audit SET record = replace(record, 'oncall', 'backup')", 1),
         ("DELETE FROM audit WHERE n = 4", 1),
-        ("DELETE FROM audit WHERE n <= 6", 1),
+        ("DELETE FROM audit WHERE n <= 7", 1),
         ("DELETE FROM audit WHERE record LIKE '%\"refusal\"%'", 1),
         (
             "UPDATE audit SET record = \
@@ -85,7 +86,7 @@ async fn verify_finds_an_edited_a_removed_and_a_reordered_record_and_a_cut_tail(
         (
             "DELETE FROM checkpoints; \
              UPDATE audit SET checkpoint = NULL; \
-             DELETE FROM audit WHERE n <= 6",
+             DELETE FROM audit WHERE n <= 7",
             1,
         ),
         (
@@ -94,8 +95,8 @@ async fn verify_finds_an_edited_a_removed_and_a_reordered_record_and_a_cut_tail(
         ),
         (
             "DELETE FROM checkpoints \
-             WHERE number > (SELECT checkpoint FROM audit WHERE n = 6); \
-             DELETE FROM audit WHERE n > 6",
+             WHERE number > (SELECT checkpoint FROM audit WHERE n = 7); \
+             DELETE FROM audit WHERE n > 7",
             0,
         ),
     ] {

@@ -92,7 +92,7 @@ async fn play(failing: (usize, usize), loss: Loss) -> usize {
         "{case}"
     );
     assert_eq!(
-        audit::verify(storage, &keys.ring(), None).await.unwrap().problems,
+        audit::verify(storage, &keys.ring(), None, &drop).await.unwrap().problems,
         [""; 0],
         "{case}"
     );

@@ -220,3 +220,16 @@ async fn a_credential_pasted_as_a_kubeconfigs_path_is_not_echoed_through_the_ser
         assert!(is_explained && !ran.stderr.contains(part), "{}", ran.stderr);
     }
 }
+
+#[tokio::test]
+async fn a_file_with_cr_line_ends_is_refused_for_that() {
+    let gate = Gate::configure("");
+    for start in ["", "# A comment\n"] {
+        gate.write(
+            "cr.toml",
+            &(start.to_owned() + &gate.read("countersign.toml")).replace('\n', "\r"),
+        );
+        let said = gate.operate(&["serve", "-c", "cr.toml"]).await.stderr;
+        assert!(said.contains("carriage return (CR)") && said.contains("LF or CRLF"), "{said}");
+    }
+}

@@ -67,12 +67,17 @@ async fn a_sound_gate_passes_before_during_and_after_a_run_and_nothing_changes()
             "config",
             "identity provider",
             "keys",
+            "persons",
             "public URL",
             "skill kv.set",
             "store"
         ]
     );
-    assert!(code == 0 && results.values().all(|result| result == "pass"), "{results:?}");
+    // Nothing ties this provider's people to the config's identities.
+    let is_sound = |(part, result): (&String, &String)| {
+        result == if part == "persons" { "warn" } else { "pass" }
+    };
+    assert!(code == 0 && results.iter().all(is_sound), "{results:?}");
 
     gate.terminate().await.wait().await.unwrap();
     let before = state(&gate);

@@ -131,3 +131,34 @@ async fn each_postgres_format_opens_and_its_waiting_task_completes() {
         completes(configure(&store)).await;
     }
 }
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn each_sqlite_format_moves_to_postgres_and_its_waiting_task_completes() {
+    for format in 1..=FORMAT {
+        let database = Postgres::start().await.unwrap();
+        let gate = configure(&format!("url = {:?}", database.url()));
+        let place = gate.path("countersign-state/countersign.db");
+        fs::copy(fixture(&format!("{format}/sqlite.db")), place).unwrap();
+        let moved = gate.operate(&["store", "move", "--to", &database.url()]).await;
+        assert_eq!(moved.code, 0, "{}", moved.stderr);
+        completes(gate).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs real parts"]
+async fn replicas_that_start_together_upgrade_the_first_format_and_shut_out_an_older_one() {
+    let database = Postgres::start().await.unwrap();
+    database.sql(&fs::read_to_string(fixture("1/postgres.sql")).unwrap()).unwrap();
+    // This is how the release of that format writes.
+    let write_as_older = || database.sql("SELECT countersign_write(1, 1, '[]')");
+    assert!(write_as_older().is_ok());
+    let [mut one, mut other] = [(); 2].map(|()| configure(&format!("url = {:?}", database.url())));
+    assert!(one.operate(&["audit", "verify"]).await.stderr.contains("start this release's server"));
+    tokio::join!(one.restart(), other.restart());
+    assert!(write_as_older().unwrap_err().to_string().contains("upgrade this replica"));
+    assert_eq!(other.api("backup", "", None).await.1["approvals"].as_array().unwrap().len(), 1);
+    other.kill().await;
+    completes(one).await;
+}

@@ -98,7 +98,8 @@ async fn a_grant_from_the_command_line_survives_a_kill_and_each_use_leaves_its_e
     let trail = gate.operate(&["audit", "list"]).await.stdout;
     assert_eq!(
         ["A grant was made", "under the grant"].map(|words| trail.matches(words).count()),
-        [1, 2]
+        [1, 4],
+        "each use has a call and an ending"
     );
     assert_eq!(gate.operate(&["audit", "verify"]).await.code, 0);
 }

@@ -25,6 +25,7 @@ mod deploy_fixtures;
 mod deploys;
 mod diffs;
 mod doctor;
+mod exports;
 mod exposed;
 mod fixtures;
 mod frameworks;
@@ -61,3 +62,4 @@ mod surface;
 #[cfg(target_os = "linux")]
 mod tls;
 mod tool_failures;
+mod workloads;

@@ -1,6 +1,7 @@
 //! Slack, against a stand-in, and the generic webhook.
 
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use countersign_protocol::TaskState::*;
 use countersign_protocol::Timestamp;
@@ -196,4 +197,72 @@ async fn a_plan_with_a_private_fact_cannot_be_approved_where_the_fact_is_not_sho
         Slack::button(&message, "approve").is_none()
             && !message.to_string().contains("for approvers")
     );
+}
+
+#[tokio::test]
+async fn slack_is_not_called_again_before_the_time_that_it_names() {
+    let tools = Tools::start().await;
+    let (gate, slack) = with_slack(&tools, "").await;
+    slack.limited.lock().0 = Some(Instant::now() + Duration::from_secs(4));
+    gate.ask(Tools::request("a", 1)).await;
+    eventually("it is refused or posted", async || {
+        slack.limited.lock().1 + slack.messages.lock().len() > 0
+    })
+    .await;
+    gate.ask(Tools::request("b", 1)).await;
+    slack.shows(1, "waits for approval").await;
+    assert!(slack.limited.lock().1 <= 1, "it was called during its pause");
+}
+
+#[tokio::test]
+async fn a_message_whose_parts_fit_and_whose_whole_does_not_has_a_link_and_no_approve_button() {
+    let tools = Tools::start().await;
+    let (gate, slack) = with_slack(&tools, "").await;
+    let quotes = "\"".repeat(1350);
+    gate.ask(json!({ "input": { "key": "a", "value": quotes }, "evidence": quotes })).await;
+    let message = slack.shows(0, "too long to show here").await;
+    assert!(
+        Slack::button(&message, "approve").is_none() && Slack::button(&message, "open").is_some()
+    );
+}
+
+#[tokio::test]
+async fn a_click_that_reaches_another_gate_on_the_same_app_is_answered_with_why() {
+    let tools = Tools::start().await;
+    let (gate, slack) = with_slack(&tools, "").await;
+    gate.ask(Tools::request("a", 1)).await;
+    let message = slack.shows(0, "waits for approval").await;
+    slack.drop_connection(gate).await;
+    let mut other = Gate::configure(&tools.config(""));
+    slack.connect_with(&other, &[]);
+    other.restart().await;
+    slack.click("U0ONCALL", &message, "approve").await;
+    eventually("they are told", async || !slack.ephemerals.lock().is_empty()).await;
+    let told = slack.ephemerals.lock()[0].to_string();
+    assert!(told.contains("another gate's") && told.contains(&other.url), "{told}");
+    assert!(other.read("log").contains("another gate of this Slack app"));
+}
+
+#[tokio::test]
+async fn doctor_checks_that_the_bot_can_post_in_the_channel() {
+    let (gate, slack) = (Gate::configure(&Tools::start().await.config("")), Slack::start().await);
+    slack.connect(&gate);
+    for (info, expected) in [
+        (None, "Pass: Slack channel"),
+        (
+            Some(json!({ "ok": true, "channel": { "is_member": false } })),
+            "Fail: Slack channel: the bot",
+        ),
+        (
+            Some(json!({ "ok": true, "channel": { "is_archived": true } })),
+            "Fail: Slack channel: it is",
+        ),
+        (Some(json!({ "ok": false, "error": "missing_scope" })), "Warn: Slack channel"),
+        (Some(json!({ "ok": false, "error": "channel_not_found" })), "Fail: Slack channel"),
+    ] {
+        *slack.channel_info.lock() = info;
+        let found = gate.operate(&["doctor"]).await.stdout;
+        assert!(found.contains(expected), "{found}");
+    }
+    assert!(slack.messages.lock().is_empty());
 }

@@ -10,7 +10,7 @@ use countersign_gate::approvals::require_reader;
 use countersign_gate::display::CONSOLE_PATH;
 use countersign_protocol::{Error, ErrorKind};
 use countersign_server::engine_of;
-use countersign_trust::{Caller, keyed_digest};
+use countersign_trust::{Caller, SignedIn, keyed_digest};
 use http::header::AUTHORIZATION;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method};
@@ -21,25 +21,26 @@ use super::session::{LIFETIME, SESSION, Session, UserCredential, record_key, sig
 use super::user::User;
 
 impl Console {
-    /// Authenticates a credential as a bearer token, so that the server's usual checks and limits
-    /// apply to it.
-    async fn authenticate(
+    /// Has the server authenticate a credential, so that its usual checks and limits apply.
+    pub(super) async fn authenticate(
         &self,
         request: &Parts,
         credential: &UserCredential,
     ) -> Result<Caller, Error> {
-        let token = match credential {
-            UserCredential::Token(token) if self.settings.token_login => token,
-            UserCredential::Token(_) => {
+        let mut request = request.clone();
+        request.headers = HeaderMap::new();
+        match credential {
+            UserCredential::Token(_) if !self.settings.token_login => {
                 return Err(Error::new(ErrorKind::Unauthenticated, "this console takes no tokens"));
             }
-            UserCredential::Login(login) => &login.access_token,
-        };
-        let header = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| {
-            Error::new(ErrorKind::Unauthenticated, "a token is one line of plain text")
-        })?;
-        let mut request = request.clone();
-        request.headers = HeaderMap::from_iter([(AUTHORIZATION, header)]);
+            UserCredential::Token(token) => {
+                let header = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| {
+                    Error::new(ErrorKind::Unauthenticated, "a token is one line of plain text")
+                })?;
+                request.headers.insert(AUTHORIZATION, header);
+            }
+            from_provider => drop(request.extensions.insert(SignedIn::from(from_provider))),
+        }
         let caller = self.handle.authenticate(&request).await?;
         self.approvals.notice(&caller).await;
         Ok(caller)
@@ -54,7 +55,7 @@ impl Console {
     ) -> Result<Response, Error> {
         let caller = self.authenticate(request, &credential).await?;
         require_reader(&caller)?;
-        let secret = Session::create(self.engine(), SESSION, credential).await?;
+        let secret = Session::create(self.engine(), SESSION, credential, LIFETIME).await?;
         tracing::info!(who = ?caller.name(), "signed in to the console");
         let (path, query) = next.split_once('?').unwrap_or((next, ""));
         let is_page = path.starts_with('/')

@@ -7,6 +7,7 @@
 //! | `typed` | What a user has put in a decision's form, and keeping that across a sign-in |
 //! | `auth` | Starting and ending a session, and finding the user behind a request |
 //! | `session`, `cookies` | A session as the store holds it, and as the browser does |
+//! | `terminal` | Signing in to the command line, with the same providers and sessions |
 //! | `console` | The state that the handlers share |
 //! | `html`, `user`, `settings` | Rendering, the signed-in user, and what the config says |
 
@@ -19,6 +20,7 @@ mod pages;
 mod security;
 mod session;
 mod settings;
+mod terminal;
 mod typed;
 mod user;
 
@@ -31,7 +33,7 @@ use axum::response::Redirect;
 use axum::routing::{get, post};
 use countersign_gate::approvals::Approvals;
 use countersign_gate::display::CONSOLE_PATH;
-use countersign_server::Handle;
+use countersign_server::{Handle, ServiceAccess, engine_of};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 
@@ -40,10 +42,12 @@ pub(crate) use self::html::VisibleHtml;
 use self::pages::{batch, decide, grants, history, inbox, report, request, sign_in};
 pub use self::session::SignInLink;
 pub use self::settings::{OidcClient, Settings};
+pub use self::terminal::{LOGIN_PATH, SignInOffer, SignInOffers};
 
 const MAX_FORM_BYTES: usize = 256 << 10;
 
 pub(crate) fn routes(approvals: Approvals, handle: Handle, settings: Settings) -> Router {
+    ServiceAccess(&handle).accept_sessions(terminal::TerminalSessions(engine_of(&handle).clone()));
     let console = Arc::new(Console::new(approvals, handle, settings));
     let asset =
         |kind: &'static str, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
@@ -72,5 +76,9 @@ pub(crate) fn routes(approvals: Approvals, handle: Handle, settings: Settings) -
         .layer(from_fn_with_state(console.clone(), errors::as_pages))
         .layer(from_fn_with_state(console.clone(), security::protect))
         .route("/", get(to_console))
+        .route(
+            LOGIN_PATH,
+            get(terminal::offers).post(terminal::exchange).delete(terminal::sign_out),
+        )
         .with_state(console)
 }

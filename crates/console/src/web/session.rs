@@ -2,7 +2,8 @@
 //!
 //! A session holds the credential that the user signed in with, and no rights of its own. The
 //! credential is checked again on every request, so a session never has more rights than its
-//! credential has now. A ticket is stored in the same way, and is exchanged once for a session.
+//! credential has now. The exception is an ID token, whose groups stay as they were at the sign-in.
+//! A ticket is stored in the same way, and is exchanged once for a session.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,12 +16,12 @@ use countersign_gate::display::CONSOLE_PATH;
 use countersign_protocol::{Error, ErrorKind, Timestamp};
 use countersign_server::{Handle, engine_of};
 use countersign_trust::login::Login;
-use countersign_trust::{digest, random_token, seal, unseal};
+use countersign_trust::{Identity, SignedIn, digest, random_token, seal, unseal};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 pub(super) const SESSION: &str = "session";
-const TICKET: &str = "ticket";
+pub(super) const TICKET: &str = "ticket";
 pub(super) const LIFETIME: Duration = SIGN_IN_LIFETIME;
 
 /// How many times a request waits for another replica that is renewing the same token.
@@ -45,6 +46,18 @@ pub(super) enum UserCredential {
     Token(String),
     /// The tokens from an identity provider.
     Login(Box<Login>),
+    /// Who an ID token said that they were, and until when that is believed.
+    Person(Box<Identity>, Timestamp),
+}
+
+impl From<&UserCredential> for SignedIn {
+    fn from(credential: &UserCredential) -> Self {
+        match credential {
+            UserCredential::Token(token) => Self::Token(token.clone()),
+            UserCredential::Login(login) => Self::Token(login.access_token.clone()),
+            UserCredential::Person(identity, until) => Self::Person(identity.clone(), *until),
+        }
+    }
 }
 
 /// This is a stored format.
@@ -67,9 +80,10 @@ impl Session {
         engine: &Engine,
         kind: &str,
         credential: UserCredential,
+        lifetime: Duration,
     ) -> Result<String, Error> {
         let secret = random_token();
-        let session = Self { credential, until: Timestamp::now() + LIFETIME };
+        let session = Self { credential, until: Timestamp::now() + lifetime };
         session.write(engine, &record_key(kind, &secret), 0).await.map(|()| secret)
     }
 
@@ -140,7 +154,7 @@ pub struct SignInLink {
 impl SignInLink {
     pub async fn new(handle: &Handle, token: &str) -> Result<Self, Error> {
         let credential = UserCredential::Token(token.into());
-        let ticket = Session::create(engine_of(handle), TICKET, credential).await?;
+        let ticket = Session::create(engine_of(handle), TICKET, credential, LIFETIME).await?;
         let url = format!("{}{CONSOLE_PATH}/enter?ticket={ticket}", handle.url());
         Ok(Self { url, key: record_key(TICKET, &ticket) })
     }
@@ -150,9 +164,13 @@ impl SignInLink {
     }
 }
 
-/// Deletes a ticket, and returns its credential.
-pub(super) async fn redeem(engine: &Engine, ticket: &str) -> Result<UserCredential, Error> {
-    let key = record_key(TICKET, ticket);
+/// Deletes a ticket of this kind, and returns its credential.
+pub(super) async fn redeem(
+    engine: &Engine,
+    kind: &str,
+    ticket: &str,
+) -> Result<UserCredential, Error> {
+    let key = record_key(kind, ticket);
     let (version, session) = Session::read(engine, &key).await?;
     engine.store().write_records(&[RecordWrite::delete(key).expecting(version)], &[]).await?;
     Ok(session.credential)

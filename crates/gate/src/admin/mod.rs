@@ -1,5 +1,6 @@
 //! What an operator does to a gate, and what a gate does to its own store in the background.
 
+pub mod changes;
 pub mod doctor;
 pub mod freeze;
 pub mod reconsidering;

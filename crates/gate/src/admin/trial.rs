@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::action::message::input_of;
-use crate::evidence::audit::{Kind, Recent};
+use crate::evidence::audit::{Kind, Progress, Recent};
 use crate::gate::Gate;
 use crate::model::{Ending, GrantCitation, GrantLimit, Plan};
 use crate::records::{self, payload};
@@ -150,7 +150,11 @@ impl Gate {
 
     /// Asks the policy about each task's last plan, with the groups, the facts and the time of its
     /// last ruling.
-    pub async fn replay(&self, since: Option<Timestamp>) -> Result<Replay, StoreError> {
+    pub async fn replay(
+        &self,
+        since: Option<Timestamp>,
+        progress: Progress<'_>,
+    ) -> Result<Replay, StoreError> {
         let store = self.store();
         let mut plans = Recent::new(store, Kind::Plan, None, since);
         let mut replay = Replay::default();
@@ -168,6 +172,7 @@ impl Gate {
                     replay.add(case, answer);
                 }
             }
+            progress(plans.share_read);
         }
         Ok(replay)
     }

@@ -47,6 +47,7 @@ impl Approvals {
         let (now, reader) = (Timestamp::now(), self.reader(reader));
         let (tenant, approver) =
             (Some(&*reader.tenant), Some(&reader).filter(|_| !reader.observes));
-        Ok(ActivityReport::count(self.gate.store(), tenant, now - period, now, approver).await?)
+        Ok(ActivityReport::count(self.gate.store(), tenant, now - period, now, approver, &drop)
+            .await?)
     }
 }

@@ -10,6 +10,7 @@ use super::service::Approvals;
 use super::views::RequestView;
 use crate::display::fields::{self, Field};
 use crate::evidence::audit::{Kind, trail_of_task};
+use crate::evidence::receipt::Bundle;
 use crate::evidence::search::EndedRequest;
 use crate::evidence::search::audience::Audience;
 use crate::model::Decision;
@@ -19,21 +20,33 @@ use crate::rules::count::{Refusal, no_such_task};
 
 /// A task's last commit, which has its result and its receipt, is among this many last entries.
 const LAST_ENTRIES: u64 = 8;
-/// How much of a fronted agent's task is read for its result.
+/// How much of a task's log is read for its artifacts.
 const MAX_LOG_BYTES: usize = 4 << 20;
 
 impl Approvals {
-    /// What a completed task gave back. What a read returns is for its requester alone, and so is a
-    /// conversation with an agent that needed nobody's approval.
-    pub(super) async fn result(&self, head: &Head, case: &Case) -> Result<Vec<Field>, StoreError> {
-        let is_fronted = !head.owner.agent.is_empty();
-        let is_shown = match is_fronted {
-            true => case.votes.iter().any(|cast| cast.vote.decision == Decision::Approve),
-            false => self.gate.skill(&case.outline.skill).is_some_and(|one| !one.profile.read_only),
+    /// What a read returns is for its requester alone, and so is a conversation with an agent that
+    /// needed nobody's approval.
+    fn is_result_shown(&self, reader: &Identity, head: &Head, case: &Case) -> bool {
+        let is_of_a_change = match head.owner.agent.is_empty() {
+            true => self.gate.skill(&case.outline.skill).is_some_and(|one| !one.profile.read_only),
+            false => case.votes.iter().any(|cast| cast.vote.decision == Decision::Approve),
         };
-        if head.state() != TaskState::Completed || case.outline.shadow || !is_shown {
+        is_of_a_change
+            && head.state() == TaskState::Completed
+            && (self.is_requester(reader, case) || self.has_a_part(reader, head, case))
+    }
+
+    /// What a completed task gave back, if this reader may see it.
+    pub(super) async fn result(
+        &self,
+        reader: &Identity,
+        head: &Head,
+        case: &Case,
+    ) -> Result<Vec<Field>, StoreError> {
+        if case.outline.shadow || !self.is_result_shown(reader, head, case) {
             return Ok(Vec::new());
         }
+        let is_fronted = !head.owner.agent.is_empty();
         let after = if is_fronted { 0 } else { head.seq.saturating_sub(LAST_ENTRIES) };
         let max_bytes = if is_fronted { MAX_LOG_BYTES } else { usize::MAX };
         let task = head.fold(self.gate.store().log(&head.id, after, head.seq, max_bytes).await?);
@@ -44,13 +57,13 @@ impl Approvals {
         Ok(wholes.flat_map(|parts| fields_of(parts)).collect())
     }
 
-    /// The signed receipt of an ended task that this reader may see, as a JWS.
-    pub async fn receipt(&self, reader: &Caller, task_id: &str) -> Result<String, Refusal> {
+    /// The signed receipt of an ended task that this reader may see.
+    pub async fn receipt(&self, reader: &Caller, task_id: &str) -> Result<Bundle, Refusal> {
         let head = self.tasks.head(task_id).await?;
-        match head.erased {
-            true => drop(self.remains(reader, task_id).await?),
-            false => drop(self.visible_case(reader, &head).await?),
-        }
+        let case = match head.erased {
+            true => self.remains(reader, task_id).await.map(|_| None)?,
+            false => self.visible_case(reader, &head).await?,
+        };
         let after = head.seq.saturating_sub(LAST_ENTRIES);
         let entries = self.gate.store().log(task_id, after, head.seq, usize::MAX).await?;
         let jws = entries.iter().rev().find_map(|entry| match entry {
@@ -59,7 +72,12 @@ impl Approvals {
             }
             _ => None,
         });
-        jws.map(Into::into).ok_or(Refusal::NoReceipt)
+        let jws = jws.ok_or(Refusal::NoReceipt)?.to_owned();
+        let has_result = case.is_some_and(|case| self.is_result_shown(reader, &head, &case));
+        let log = self.gate.store().log(task_id, 0, head.seq, MAX_LOG_BYTES).await?;
+        let mut artifacts = head.fold(log).artifacts;
+        artifacts.retain(|artifact| has_result || artifact.artifact_id == PLAN);
+        Ok(Bundle::new(jws, artifacts, &self.gate.keys().ring()))
     }
 
     /// What the audit trail has of a task that has been erased or removed.

@@ -63,6 +63,11 @@ impl Approvals {
         vote::cast(&self.gate, &self.tasks, &voter, task_id, ballot).await
     }
 
+    /// Whether the store is known to have no task with this id.
+    pub async fn is_unknown(&self, task_id: &str) -> bool {
+        matches!(self.gate.store().head(task_id).await, Ok(None))
+    }
+
     /// Counts the answer of the supervisor with this name.
     pub async fn decide_as_supervisor(
         &self,

@@ -87,9 +87,7 @@ impl Approvals {
                 view.choices = view.choices.without_approval();
             }
             view.request = Some(request);
-            if self.is_requester(reader, &case) || self.has_a_part(reader, &head, &case) {
-                view.result = self.result(&head, &case).await?;
-            }
+            view.result = self.result(reader, &head, &case).await?;
         }
         Ok(RequestView { timeline: records_of_task(self.gate.store(), &head).await?, ..view })
     }
@@ -250,13 +248,13 @@ impl Approvals {
     }
 
     /// False for someone who may look back on a request only because they could have broken glass.
-    fn has_a_part(&self, reader: &Identity, head: &Head, case: &Case) -> bool {
+    pub(super) fn has_a_part(&self, reader: &Identity, head: &Head, case: &Case) -> bool {
         let (groups, voters) = case.deciders();
         self.reader(reader).is_in(&Audience::new(groups, voters, false))
             || self.check_decidable(head, Some(case), reader).is_ok()
     }
 
-    fn is_requester(&self, reader: &Identity, case: &Case) -> bool {
+    pub(super) fn is_requester(&self, reader: &Identity, case: &Case) -> bool {
         self.gate.rules().roster.is_same_person(reader, &case.requester)
     }
 }

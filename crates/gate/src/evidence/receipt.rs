@@ -6,7 +6,7 @@ use countersign_engine::gate_api::{ERASED, Head};
 use countersign_protocol::{Artifact, Part, Task, TaskState, TaskStatus, Timestamp};
 use countersign_trust::{KeyRing, KeySet, SetupError, digest, statement};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::audit::TaskChain;
 use crate::model::artifacts::{self, RECEIPT, RECEIPT_TYPE};
@@ -50,6 +50,40 @@ pub struct Receipt {
     pub reply_digest: Option<String>,
     /// The digest of each of the task's other artifacts, by id.
     pub artifacts: BTreeMap<String, String>,
+}
+
+/// A receipt for someone other than its requester, with what they need to check it.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bundle {
+    pub jws: String,
+    /// Those that it covers and that its reader may see, as they were published.
+    #[serde(default)]
+    pub artifacts: Vec<Artifact>,
+    /// The gate's public keys when it was fetched. With these, the bundle is a JWKS too.
+    #[serde(default)]
+    pub keys: Vec<Value>,
+}
+
+impl Bundle {
+    /// Leaves out any artifact that is not as the receipt has it, such as an erased one.
+    pub(crate) fn new(jws: String, mut artifacts: Vec<Artifact>, ring: &KeyRing) -> Self {
+        let covered = open(&jws, &ring.all_public_keys()).map(|receipt| receipt.artifacts);
+        let covered = covered.unwrap_or_default();
+        artifacts.retain(|one| covered.get(&one.artifact_id) == Some(&digest::of(one)));
+        Self { jws, artifacts, keys: ring.public_keys().keys().into() }
+    }
+
+    /// Checks the receipt against these keys, and the artifacts against the receipt.
+    pub fn verify(&self, keys: &KeySet) -> Result<Receipt, String> {
+        let receipt = open(&self.jws, keys)?;
+        for artifact in &self.artifacts {
+            if receipt.artifacts.get(&artifact.artifact_id) != Some(&digest::of(artifact)) {
+                differs(&format!("the artifact {:?}", artifact.artifact_id))?;
+            }
+        }
+        Ok(receipt)
+    }
 }
 
 /// The `ran` in a task's status, if there is one: whether the call reached the tool.
@@ -154,7 +188,7 @@ pub fn verify(task: &Task, keys: &KeySet) -> Result<Receipt, String> {
 }
 
 /// Checks a receipt's signature alone, and returns what it says.
-pub fn open(jws: &str, keys: &KeySet) -> Result<Receipt, String> {
+fn open(jws: &str, keys: &KeySet) -> Result<Receipt, String> {
     let payload = statement::verify(jws, STATEMENT_TYPE, keys)
         .map_err(|error| format!("the receipt is not genuine: {error}"))?;
     Receipt::deserialize(payload).map_err(|error| format!("the receipt cannot be read: {error}"))

@@ -7,7 +7,7 @@ use countersign_engine::gate_api::store::{Store, StoreError};
 use countersign_protocol::Timestamp;
 use serde::Serialize;
 
-use super::audit::{AuditRecord, Kind, Recent};
+use super::audit::{AuditRecord, Kind, Progress, Recent};
 pub use super::measures::OUTCOMES;
 use super::measures::{MeasuredEvent, Measures, Verdict};
 use super::search::audience::{Audience, Reader};
@@ -187,8 +187,9 @@ impl ActivityReport {
         tenant: Option<&str>,
         since: Timestamp,
         until: Timestamp,
+        progress: Progress<'_>,
     ) -> Result<Self, StoreError> {
-        Self::count(store, tenant, since, until, None).await
+        Self::count(store, tenant, since, until, None, progress).await
     }
 
     /// Like [`read`](Self::read). For an approver it counts only the requests that they may look
@@ -199,6 +200,7 @@ impl ActivityReport {
         since: Timestamp,
         until: Timestamp,
         approver: Option<&Reader>,
+        progress: Progress<'_>,
     ) -> Result<Self, StoreError> {
         let mut report = Self { since, until, skills: BTreeMap::new(), authorization_refusals: 0 };
         let mut their_tasks = HashSet::new();
@@ -212,11 +214,12 @@ impl ActivityReport {
                 record.by.as_ref() == Some(&reader.name) || their_tasks.contains(&record.task_id)
             }
         };
-        for kind in MeasuredEvent::KINDS {
+        for (done, kind) in MeasuredEvent::KINDS.into_iter().enumerate() {
             let mut recent = Recent::new(store, kind, tenant, Some(since));
             while let Some(page) = recent.next_page().await? {
                 let counted = page.iter().filter(|record| record.at <= until && may_see(record));
                 counted.for_each(|record| report.add(record));
+                progress((done as f64 + recent.share_read) / MeasuredEvent::KINDS.len() as f64);
             }
         }
         for skill in report.skills.values_mut() {

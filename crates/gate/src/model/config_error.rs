@@ -2,6 +2,8 @@
 
 use countersign_backend::declared::Mistake;
 
+const MANUAL: &str = "docs/gate.md shows each key with an example";
+
 /// An error in the config. `path` is the key that it is about.
 #[derive(Debug, thiserror::Error)]
 #[error("{problem}")]
@@ -78,15 +80,40 @@ pub fn explain(message: &str) -> (String, String) {
         Some((name, _)) if message.starts_with("missing field") => {
             (format!("`{name}` is missing"), format!("add `{name}` to this table"))
         }
-        _ => {
-            match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid type"))
-            {
-                Some((_, expected)) => (
-                    "this value has the wrong type".into(),
-                    format!("write {}", expected.replace("a sequence", "a list, in [brackets]")),
-                ),
-                None => (message.into(), "docs/gate.md shows each key with an example".into()),
+        _ => match message.rsplit_once(", expected ") {
+            Some((lead, expected)) if lead.starts_with("invalid ") => {
+                let problem = match lead.starts_with("invalid type") {
+                    true => "this value has the wrong type",
+                    false => "this value is out of range",
+                };
+                (problem.into(), format!("write {}", in_users_words(expected)))
             }
+            _ if message.starts_with("wanted ") => {
+                ("this value has the wrong type".into(), MANUAL.into())
+            }
+            _ => (message.into(), MANUAL.into()),
+        },
+    }
+}
+
+/// What to write, given what serde expects.
+fn in_users_words(expected: &str) -> &str {
+    match expected {
+        "u8" => "a whole number from 0 to 255",
+        "u16" => "a whole number from 0 to 65535",
+        "u32" => "a whole number from 0 to 4294967295",
+        "u64" | "usize" => "a whole number, 0 or more, with no quotes",
+        "i32" | "i64" => "a whole number, with no quotes",
+        "f32" | "f64" => "a number, with no quotes",
+        "a boolean" => "true or false, with no quotes",
+        "a string" | "string or map" => "text, in \"quotes\"",
+        "path string" => "a file's path, in \"quotes\"",
+        "socket address" => "an address and a port, such as \"127.0.0.1:8440\"",
+        "a sequence" => "a list, in [brackets]",
+        _ if expected.starts_with("a nonzero ") => "a whole number, 1 or more, with no quotes",
+        _ if expected == "a map" || expected.starts_with("struct ") => {
+            "a table, as { key = value } or under a [heading]"
         }
+        _ => expected,
     }
 }

@@ -272,6 +272,8 @@ impl CommitAudit<'_> {
         let measures =
             Measures::of(rules, case, waited_ms, took_ms.saturating_sub(chain.waited_ms));
         let (groups, voters) = case.map(Case::deciders).unwrap_or_default();
+        let decisions = case.iter().flat_map(|case| case.current_votes()).map(|cast| &cast.vote);
+        let decisions: Vec<_> = decisions.collect();
         // A denied requester's receipt leaves out the rules and the true cause. The audit has both.
         let deciding_rules = case.map_or(&[][..], |case| &case.grounds.rules);
         let cause = case
@@ -293,6 +295,8 @@ impl CommitAudit<'_> {
             "resultDigest": receipt.result_digest,
             "groups": groups,
             "voters": voters,
+            "decisions": Some(decisions).filter(|votes| !votes.is_empty()),
+            "grant": receipt.grant,
             "measures": measures,
         });
         self.push(Kind::Ending, None, details);

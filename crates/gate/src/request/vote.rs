@@ -111,13 +111,12 @@ pub(crate) async fn check_emergency(gate: &Gate, voter: &Voter) -> Result<(), Re
     if check_break_glass(roster, voter)? == BreakGlass::Always {
         return Ok(());
     }
-    let urls: Vec<_> = roster
-        .providers
-        .iter()
-        .filter(|provider| oidc::serves_tenant(provider, voter.identity.tenant()))
-        .map(|provider| oidc::discovery_url(provider.issuer()))
-        .collect();
-    let answers = join_all(urls.iter().map(|url| oidc::discover(url))).await;
+    let theirs = roster.providers.iter().filter(|provider| {
+        oidc::serves_people(provider) && oidc::serves_tenant(provider, voter.identity.tenant())
+    });
+    let asked =
+        theirs.map(|provider| oidc::extras(provider).discovery.endpoints(provider.issuer()));
+    let answers = join_all(asked).await;
     if answers.iter().any(Result::is_err) {
         return Ok(());
     }

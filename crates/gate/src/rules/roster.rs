@@ -72,7 +72,7 @@ impl Roster {
     }
 
     /// The rights that someone has today, given the identity that they once had. `None` if the
-    /// config no longer has them, or their provider.
+    /// config no longer has them or their provider, or no longer admits them.
     ///
     /// A provider's identity keeps the groups that its token had, since only a new token could
     /// say otherwise. Today's settings for that provider are applied to those.
@@ -81,7 +81,7 @@ impl Roster {
             return self.member(earlier.name());
         }
         let provider = self.providers.iter().find(|known| known.issuer() == earlier.issuer())?;
-        Some(oidc::with_settings_applied(provider, earlier.clone()))
+        oidc::as_of_today(provider, earlier)
     }
 
     /// A vote's voter with today's rights, unless those no longer allow a vote on this plan.

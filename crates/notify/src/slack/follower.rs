@@ -9,7 +9,7 @@ use countersign_trust::digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::api::{Slack, with_members};
+use super::api::{Slack, SlackError, with_members};
 use super::message;
 use crate::follow::{self, reminder_time, waiting_request};
 
@@ -35,36 +35,41 @@ struct Posted {
 
 impl Slack {
     /// Edits a posted message. If someone has deleted it, it stays deleted.
-    async fn update(&self, posted: &Posted, message: Value) -> Result<(), String> {
+    async fn update(&self, posted: &Posted, message: Value) -> Result<(), SlackError> {
         let address = [("channel", posted.channel.clone()), ("ts", posted.ts.clone())];
-        match self.call_as_bot("chat.update", with_members(message, address)).await {
-            Err(error) if !error.ends_with("message_not_found") => Err(error),
+        match self.call_as_bot("chat.update", &with_members(message, address)).await {
+            Err(error) if !error.is("message_not_found") => Err(error),
             _ => Ok(()),
         }
     }
 
     /// Replies in the message's thread, and shows the reply to the whole channel.
-    async fn announce(&self, posted: &Posted, message: Value) -> Result<(), String> {
+    async fn announce(&self, posted: &Posted, message: Value) -> Result<(), SlackError> {
         let address = [
             ("channel", posted.channel.clone()),
             ("thread_ts", posted.ts.clone()),
             ("reply_broadcast", true.into()),
         ];
-        self.call_as_bot("chat.postMessage", with_members(message, address)).await.map(drop)
+        self.call_as_bot("chat.postMessage", &with_members(message, address)).await.map(drop)
     }
 
     async fn notify(
         &self,
         view: &TaskView,
         state: &mut State,
-    ) -> Result<Option<Timestamp>, String> {
+    ) -> Result<Option<Timestamp>, SlackError> {
         let Some(request) = &view.request else { return Ok(None) };
         let plan = &request.summary.digest;
         let link = request_url(&self.gate_url, &request.summary.task_id);
         // A failed edit is reported only at the end, so that it does not hold back new messages.
         let mut updated = Ok(());
-        if let Some(older) = state.posted.take_if(|posted| posted.plan != *plan) {
-            updated = self.update(&older, message::replaced(&link)).await;
+        if let Some(older) = state.posted.as_ref().filter(|posted| posted.plan != *plan) {
+            updated = self.update(older, message::replaced(&link)).await;
+            // Nothing would remember to take its buttons away later.
+            if let Err(paused @ SlackError::Paused(..)) = updated {
+                return Err(paused);
+            }
+            state.posted = None;
         }
         let message = message::request(view, request, &link);
         let content = digest::of(&message);
@@ -76,7 +81,7 @@ impl Slack {
             }
             none => {
                 let message = with_members(message, [("channel", json!(self.settings.channel))]);
-                let reply = self.call_as_bot("chat.postMessage", message).await?;
+                let reply = self.call_as_bot("chat.postMessage", &message).await?;
                 let (channel, ts) = (reply["channel"].clone(), reply["ts"].clone());
                 none.insert(Posted { plan: plan.clone(), channel, ts, content, reminded: false })
             }
@@ -110,7 +115,10 @@ impl Follower for Slack {
         stored: &mut Value,
     ) -> Result<Option<Timestamp>, String> {
         follow::catch_up(approvals, task_id, stored, async |view, state| {
-            self.notify(view, state).await
+            match self.notify(view, state).await {
+                Err(SlackError::Paused(_, until)) => Ok(Some(until)),
+                done => done.map_err(|error| error.to_string()),
+            }
         })
         .await
     }

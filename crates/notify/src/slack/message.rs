@@ -11,6 +11,8 @@ use crate::follow::waiting_request;
 
 const MAX_BLOCKS: usize = 50;
 const MAX_TEXT_CHARS: usize = 3000;
+/// For all the blocks as JSON. Slack refuses a message from about this size.
+const MAX_MESSAGE_CHARS: usize = 12_000;
 /// The length of a shortened text. It fits even if every character grows to two six-character
 /// escapes.
 const SHORT_CHARS: usize = 240;
@@ -118,36 +120,41 @@ pub fn request(view: &TaskView, request: &RequestDetails, link: &str) -> Value {
     let lines = [format!("Asked by {}", summary.person)].into_iter().chain(votes).chain([status]);
     let progress = lines.map(|line| visible::line(&line)).collect::<Vec<_>>().join("\n");
 
-    let mut texts = plan_texts(request);
-    let is_whole = texts.len() + 5 <= MAX_BLOCKS && texts.iter().all(|text| fits(text));
-    if !is_whole {
-        texts = vec![shortened(&texts[0])];
-        texts.extend(changes(&request.diffs).filter(|text| fits(text)));
-        texts
-            .push("This plan is too long to show here. Read and approve it in the console.".into());
-    }
-    if is_whole && view.is_abridged {
-        texts.push("Some of this plan is private. Read it, and approve, in the console.".into());
-    }
-    if request.denial.is_some() {
-        texts.push("The policy does not allow this now, so approving it would end it.".into());
-    }
-    let mut buttons = Vec::new();
-    if is_waiting && is_whole && !view.is_abridged && request.denial.is_none() {
-        buttons.push(vote_button(request, "approve", "Approve", "primary"));
-    }
-    if is_waiting {
-        buttons.push(vote_button(request, "deny", "Deny", "danger"));
-    }
-    buttons.push(link_button(link));
+    let (texts, progress) = (plan_texts(request), shortened(progress.trim_end()));
+    let lay_out = |mut texts: Vec<String>, is_whole: bool| {
+        if !is_whole {
+            texts.push(
+                "This plan is too long to show here. Read and approve it in the console.".into(),
+            );
+        } else if view.is_abridged {
+            texts
+                .push("Some of this plan is private. Read it, and approve, in the console.".into());
+        }
+        if request.denial.is_some() {
+            texts.push("The policy does not allow this now, so approving it would end it.".into());
+        }
+        let mut buttons = Vec::new();
+        if is_waiting && is_whole && !view.is_abridged && request.denial.is_none() {
+            buttons.push(vote_button(request, "approve", "Approve", "primary"));
+        }
+        if is_waiting {
+            buttons.push(vote_button(request, "deny", "Deny", "danger"));
+        }
+        buttons.push(link_button(link));
 
-    let mut blocks = vec![json!({ "type": "header", "text": plain(&headline) })];
-    blocks.extend(texts.iter().map(|text| section(text)));
-    blocks.extend([
-        section(&shortened(progress.trim_end())),
-        json!({ "type": "actions", "elements": buttons }),
-    ]);
-    message(&headline, blocks)
+        let mut blocks = vec![json!({ "type": "header", "text": plain(&headline) })];
+        blocks.extend(texts.iter().chain([&progress]).map(|text| section(text)));
+        blocks.push(json!({ "type": "actions", "elements": buttons }));
+        let is_taken = blocks.len() <= MAX_BLOCKS
+            && texts.iter().all(|text| fits(text))
+            && json!(blocks).to_string().encode_utf16().count() <= MAX_MESSAGE_CHARS;
+        (message(&headline, blocks), is_taken)
+    };
+    let lead = || shortened(&texts[0]);
+    let with_diff = [lead()].into_iter().chain(changes(&request.diffs)).collect();
+    let fuller = [(texts.clone(), true), (with_diff, false), (vec![lead()], false)];
+    let mut fuller = fuller.into_iter().map(|(texts, is_whole)| lay_out(texts, is_whole));
+    fuller.find(|(_, is_taken)| *is_taken).unwrap_or_else(|| lay_out(Vec::new(), false)).0
 }
 
 pub fn replaced(link: &str) -> Value {

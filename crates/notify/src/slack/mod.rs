@@ -12,4 +12,4 @@ mod follower;
 mod message;
 mod socket;
 
-pub use self::api::{Settings, Slack};
+pub use self::api::{Channel, Settings, Slack, SlackError};

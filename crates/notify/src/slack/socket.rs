@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use countersign_gate::approvals::{Approvals, Ballot, Decision};
 use countersign_gate::display::sentence;
+use countersign_protocol::Timestamp;
 use countersign_trust::http::{self as guarded, describe, is_private_channel};
 use futures_util::{SinkExt, StreamExt};
 use reqwest_websocket::{Message, Upgrade, WebSocket};
@@ -13,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
-use super::api::{Slack, TIMEOUT, with_members};
+use super::api::{Slack, SlackError, TIMEOUT, with_members};
 use super::message;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -40,7 +41,7 @@ impl Slack {
 
     async fn connect(&self) -> Result<WebSocket, String> {
         let opened =
-            self.call(&self.settings.app_token, "apps.connections.open", &json!({})).await?;
+            once_allowed(|| self.open_connection()).await.map_err(|error| error.to_string())?;
         let url = opened["url"]
             .as_str()
             .and_then(|url| Url::parse(&format!("http{}", url.strip_prefix("ws")?)).ok());
@@ -105,6 +106,16 @@ impl Slack {
         let (task_id, digest) =
             action["value"].as_str().and_then(|value| value.split_once(' ')).unwrap_or_default();
         let refusal = match &approvals.gate().slack_member(user) {
+            // Slack gives each click to any one of an app's connections.
+            _ if approvals.is_unknown(task_id).await => {
+                tracing::warn!(task = ?task_id, "a click was for another gate of this Slack app");
+                format!(
+                    "Slack sent your click to the gate at {}, and this request is another gate's. \
+                     Click again, or decide it in the console. To stop this, each gate needs a \
+                     Slack app of its own",
+                    self.gate_url
+                )
+            }
             Some(name) => match approvals
                 .decide_in_slack(name, task_id, &Ballot::new(decision, digest, None))
                 .await
@@ -118,8 +129,20 @@ impl Slack {
         let address = [("channel", click["channel"]["id"].clone()), ("user", user.into())];
         let reply =
             with_members(message::notice("Nothing was decided", &sentence(&refusal)), address);
-        if let Err(cause) = self.call_as_bot("chat.postEphemeral", reply).await {
+        if let Err(cause) = once_allowed(|| self.call_as_bot("chat.postEphemeral", &reply)).await {
             tracing::warn!(?cause, "could not tell someone in Slack why their click did not count");
+        }
+    }
+}
+
+/// Makes a call, and makes it again after the pause if Slack asks for one.
+async fn once_allowed<Call: Future<Output = Result<Value, SlackError>>>(
+    call: impl Fn() -> Call,
+) -> Result<Value, SlackError> {
+    loop {
+        match call().await {
+            Err(SlackError::Paused(_, until)) => sleep(until.since(Timestamp::now())).await,
+            done => return done,
         }
     }
 }

@@ -154,7 +154,13 @@ impl Outbox {
         for (name, value) in head.trace.iter().flat_map(|trace| trace.headers()) {
             request = request.header(name, value);
         }
-        signed_post(request, &self.keys.ring(), &[&head.id, &config.id, &seq.to_string()], body)
-            .await
+        signed_post(
+            request,
+            &self.keys.ring(),
+            None,
+            &[&head.id, &config.id, &seq.to_string()],
+            body,
+        )
+        .await
     }
 }

@@ -15,6 +15,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub async fn signed_post(
     request: reqwest::RequestBuilder,
     ring: &KeyRing,
+    secret: Option<&webhook::SharedSecret>,
     id_fields: &[&str],
     body: String,
 ) -> Result<(), String> {
@@ -22,7 +23,7 @@ pub async fn signed_post(
         format!("msg_{}", BASE64_URL_SAFE_NO_PAD.encode(digest::fingerprint_fields(id_fields)));
     let now = Timestamp::now();
     let seconds = now.as_millis() / 1000;
-    let signature = webhook::sign(&ring.webhook_keys(now), &id, seconds, body.as_bytes())
+    let signature = webhook::sign(&ring.webhook_keys(now), secret, &id, seconds, body.as_bytes())
         .map_err(|error| error.to_string())?;
     let request = request
         .timeout(TIMEOUT)

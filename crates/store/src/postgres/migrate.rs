@@ -6,13 +6,14 @@ use tokio_postgres::{Client, GenericClient};
 
 use super::address::Address;
 use super::pool::TIMEOUT;
+use crate::encoded::MOVING;
 
 /// The format's version is the number of these that have run. Never edit a released one.
-const MIGRATIONS: &[&str] =
+pub(super) const MIGRATIONS: &[&str] =
     &[include_str!("schema_1.sql"), include_str!("schema_2.sql"), include_str!("schema_3.sql")];
 pub(super) const FORMAT: i32 = MIGRATIONS.len() as i32;
 /// An advisory lock, so that of replicas which start together only one migrates: "CSGN".
-const LOCK: i64 = 0x4353_474e;
+pub(super) const LOCK: i64 = 0x4353_474e;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -20,9 +21,7 @@ type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// creates or migrates one first. Without, an older format is an error.
 pub(super) async fn prepare(address: &Address, may_migrate: bool) -> Result<bool, String> {
     let prepare = async {
-        let connect = timeout(TIMEOUT, address.config.connect(address.tls.clone()));
-        let (mut client, connection) = connect.await.map_err(|_| "it does not answer")??;
-        tokio::spawn(connection);
+        let mut client = connect(address).await?;
         match missing(&client).await?.len() {
             0 => Ok(true),
             _ if may_migrate => migrate(&mut client).await.map(|()| true),
@@ -36,8 +35,16 @@ pub(super) async fn prepare(address: &Address, may_migrate: bool) -> Result<bool
     prepare.await.map_err(|error: BoxError| root_cause(&*error))
 }
 
-/// The migrations that have not run yet.
-async fn missing(client: &impl GenericClient) -> Result<&'static [&'static str], BoxError> {
+/// A connection of its own, with no limit on how long a statement takes.
+pub(super) async fn connect(address: &Address) -> Result<Client, BoxError> {
+    let connect = timeout(TIMEOUT, address.config.connect(address.tls.clone()));
+    let (client, connection) = connect.await.map_err(|_| "it does not answer")??;
+    tokio::spawn(connection);
+    Ok(client)
+}
+
+/// The format's version, which is 0 if there is no store.
+pub(super) async fn version(client: &impl GenericClient) -> Result<i32, BoxError> {
     let sql = "SELECT current_setting('server_encoding'), EXISTS (
                    SELECT FROM pg_tables
                    WHERE schemaname = current_schema() AND tablename = 'countersign_format')";
@@ -45,11 +52,18 @@ async fn missing(client: &impl GenericClient) -> Result<&'static [&'static str],
     if found.get::<_, &str>(0) != "UTF8" {
         return Err("the database's encoding is not UTF8".into());
     }
-    let version: i32 = if found.get(1) {
-        client.query_one("SELECT version FROM countersign_format", &[]).await?.get(0)
-    } else {
-        0
-    };
+    if !found.get::<_, bool>(1) {
+        return Ok(0);
+    }
+    Ok(client.query_one("SELECT version FROM countersign_format", &[]).await?.get(0))
+}
+
+/// The migrations that have not run yet.
+async fn missing(client: &impl GenericClient) -> Result<&'static [&'static str], BoxError> {
+    let version = version(client).await?;
+    if version >= MOVING {
+        return Err("it has the unfinished copy of a `store move`; run that again".into());
+    }
     let missing = usize::try_from(version).ok().and_then(|done| MIGRATIONS.get(done..));
     let too_new = || {
         format!(

@@ -11,6 +11,7 @@
 //! | `database` | One replica's connections |
 //! | `writer` | Group commit |
 //! | `migrate` | Creating and migrating the tables |
+//! | `destination` | The store that a move fills |
 //! | `sql` | What the statements share |
 //! | `pool` | Connections, their deadlines and their errors |
 //! | `address` | The URL and TLS |
@@ -18,6 +19,7 @@
 mod address;
 mod audit;
 mod database;
+mod destination;
 mod leases;
 mod migrate;
 mod pool;
@@ -29,4 +31,5 @@ mod tasks;
 mod webhooks;
 mod writer;
 
+pub(crate) use self::destination::{Arrival, Destination};
 pub use self::store::{Postgres, attach_postgres, check_postgres_url};

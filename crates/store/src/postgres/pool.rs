@@ -16,7 +16,7 @@ use super::address::Address;
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 /// Overrides the server's defaults, so that a write sees all writes before it and is on disk when
 /// it returns. `synchronous_commit` is changed only if it is off, so a stricter setting stays.
-const SETTINGS: &str = "
+pub(super) const SETTINGS: &str = "
     SET default_transaction_isolation = 'read committed';
     SET statement_timeout = '10s';
     SELECT set_config('synchronous_commit', 'on', false)

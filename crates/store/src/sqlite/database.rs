@@ -39,7 +39,7 @@ impl Database {
         let path = path.canonicalize()?;
         let db = open::writer(&path, role)?;
         let messages = Arc::new(match role {
-            Role::Server => MessageIndex::load(&db)?,
+            Role::Server | Role::Mover => MessageIndex::load(&db)?,
             Role::Visitor => MessageIndex::for_visitor(),
         });
         let writer = Writer::start(db, IndexWriter::new(messages.clone()))?;

@@ -11,6 +11,7 @@
 //! | `writer` | Group commit |
 //! | `message_index`, `bloom_filter` | Finding the task that took a message |
 //! | `open` | The file lock, connection settings and migrations |
+//! | `origin` | The store that a move leaves |
 //! | `sql`, `error` | What the statements share |
 
 mod audit;
@@ -22,6 +23,8 @@ mod list;
 mod log;
 mod message_index;
 mod open;
+#[cfg(feature = "postgres")]
+mod origin;
 mod records;
 mod search;
 mod sql;
@@ -30,4 +33,6 @@ mod tasks;
 mod webhooks;
 mod writer;
 
+#[cfg(feature = "postgres")]
+pub(crate) use self::origin::{Mark, Origin};
 pub use self::store::{Sqlite, attach_sqlite, copy_sqlite};

@@ -9,12 +9,17 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use super::error::QueryError;
+use crate::encoded::MOVING;
 
 /// Marks the file as ours: "CSGN".
 const APPLICATION_ID: i32 = 0x4353_474e;
 /// The schema's version is the number of these that have run. Never edit a released one.
 const MIGRATIONS: &[&str] =
     &[include_str!("schema_1.sql"), include_str!("schema_2.sql"), include_str!("schema_3.sql")];
+
+const SETTINGS: &str = "
+    PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+    PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -4096;";
 
 pub(super) type BoxError = Box<dyn std::error::Error>;
 
@@ -25,6 +30,8 @@ pub(super) enum Role {
     Server,
     /// A command that runs no turns, and may use the file while the server has it open.
     Visitor,
+    /// Like a server, but it also opens a store that a move has marked.
+    Mover,
 }
 
 /// The path with `suffix` added to its file name.
@@ -87,6 +94,20 @@ pub(super) fn writer(path: &Path, role: Role) -> Result<Connection, BoxError> {
     if application != APPLICATION_ID && number("SELECT count(*) FROM sqlite_schema")? > 0 {
         return Err("it is another program's database; choose another file".into());
     }
+    match version.checked_sub(MOVING) {
+        None | Some(..0) => {}
+        Some(_) if role != Role::Mover => {
+            return Err(
+                "`store move` has begun or finished moving it to PostgreSQL; run that again \
+                        to be sure, and name that database as [store] url"
+                    .into(),
+            );
+        }
+        Some(format) if format as usize == MIGRATIONS.len() => {
+            return db.execute_batch(SETTINGS).map(|()| db).map_err(Into::into);
+        }
+        Some(_) => return Err("another release began this move; finish it with that one".into()),
+    }
     let Some(missing) = usize::try_from(version).ok().and_then(|done| MIGRATIONS.get(done..))
     else {
         let known = MIGRATIONS.len();
@@ -102,10 +123,7 @@ pub(super) fn writer(path: &Path, role: Role) -> Result<Connection, BoxError> {
                 .into(),
         );
     }
-    db.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-         PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -4096;",
-    )?;
+    db.execute_batch(SETTINGS)?;
     if !missing.is_empty() {
         let migration = db.transaction()?;
         missing.iter().try_for_each(|sql| migration.execute_batch(sql))?;

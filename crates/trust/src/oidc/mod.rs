@@ -1,14 +1,17 @@
-//! Access tokens from an OpenID Connect provider.
+//! Tokens from an OpenID Connect provider.
 
+mod admit;
 mod claims;
 mod discovery;
 mod provider;
 mod settings;
 
-pub use self::claims::{audiences, unverified_claims};
-pub use self::discovery::{Endpoints, discover, discovery_url, published_keys};
+pub use self::admit::Admit;
+pub use self::claims::{is_for, unverified_claims};
+pub use self::discovery::{Dialect, DiscoveryAccess, Endpoints, discover, discovery_url};
+pub use self::provider::KeyMemory;
 pub(crate) use self::provider::{Provider, authenticate};
 pub use self::settings::{
-    Oidc, hypothetical_caller, reads_scopes, serves_tenant, with_default_confined_audience,
-    with_settings_applied,
+    Extras, Oidc, as_of_today, extras, hypothetical_caller, person_claim, reads_scopes,
+    serves_people, serves_tenant, with_default_confined_audience, with_extras,
 };

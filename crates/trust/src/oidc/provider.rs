@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
 use countersign_protocol::{Error, Timestamp, json};
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::jwk::Jwk;
@@ -12,11 +13,10 @@ use parking_lot::RwLock;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::claims::{audiences, unverified_claims};
-use super::discovery::published_keys;
-use super::settings::Oidc;
+use super::claims::{is_for, is_id_token, unverified_claims};
+use super::settings::{Oidc, person_claim};
 use crate::error::unauthenticated;
-use crate::{Caller, KeySet};
+use crate::{Caller, Identity, KeySet, digest};
 
 /// Limits how long a key still works after the provider has withdrawn it.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(60);
@@ -26,8 +26,20 @@ const SHORTEST_INTERVAL: Duration = Duration::from_secs(2);
 const CLOCK_SKEW_SECONDS: u64 = 60;
 const MAX_CACHED_TOKENS: usize = 10_000;
 
+/// Keeps each provider's latest keys, for a start while that provider is down.
+#[async_trait]
+pub trait KeyMemory: Send + Sync {
+    /// The keys that were saved last, if they can be read.
+    async fn load(&self, issuer: &str) -> Option<KeySet>;
+
+    /// Called after every fetch, so a failure can be left to the next.
+    async fn save(&self, issuer: &str, keys: &KeySet);
+}
+
 pub(crate) struct Provider {
     pub settings: Oidc,
+    memory: Option<Arc<dyn KeyMemory>>,
+    fetched: tokio::sync::Notify,
     cache: RwLock<Cache>,
     /// When the last fetch ended. The lock is held during a fetch, so that concurrent requests
     /// share one.
@@ -37,16 +49,44 @@ pub(crate) struct Provider {
 #[derive(Default)]
 struct Cache {
     keys: Arc<KeySet>,
+    /// Whether `keys` were fetched or loaded, even if there are none.
+    is_known: bool,
     /// The caller of each token that `keys` verified, by the token's hash. New keys empty it.
     callers: HashMap<[u8; 32], Caller>,
 }
 
+struct Decoded {
+    /// The header's `typ`.
+    kind: Option<String>,
+    claims: Value,
+    expires: Timestamp,
+    /// The keys, of which one signed it.
+    keys: Arc<KeySet>,
+}
+
+fn wrong(problem: &str) -> Error {
+    unauthenticated(format!("the token {problem}"))
+}
+
 impl Provider {
-    pub fn new(settings: Oidc) -> Self {
-        Self { settings, cache: RwLock::default(), last_fetch: Default::default() }
+    pub fn new(settings: Oidc, memory: Option<Arc<dyn KeyMemory>>) -> Self {
+        let (fetched, cache, last_fetch) = Default::default();
+        Self { settings, memory, fetched, cache, last_fetch }
     }
 
     pub async fn follow_keys(self: Arc<Self>) {
+        tokio::join!(self.keep_fetching(), self.keep_saving());
+    }
+
+    async fn keep_saving(&self) {
+        while let Some(memory) = &self.memory {
+            self.fetched.notified().await;
+            let keys = self.cache.read().keys.clone();
+            memory.save(self.settings.issuer(), &keys).await;
+        }
+    }
+
+    async fn keep_fetching(&self) {
         loop {
             // Fetch however recent the last fetch was, since a caller that disconnected may have
             // cut that one short.
@@ -64,19 +104,34 @@ impl Provider {
         }
         // Set before the fetch too, or callers that disconnect could each start one.
         *last_fetch = Some(Instant::now());
-        match published_keys(self.settings.issuer()).await {
-            Ok(keys) if keys == *self.cache.read().keys => {}
+        let issuer = self.settings.issuer();
+        match self.settings.extras.discovery.keys(issuer).await {
             Ok(keys) => {
-                *self.cache.write() = Cache { keys: Arc::new(keys), callers: HashMap::new() }
+                self.take_up(keys);
+                self.fetched.notify_one();
             }
             Err(error) => {
                 tracing::warn!(
                     cause = ?error.0,
                     "the identity provider's keys could not be fetched; those already known stay"
-                )
+                );
+                let memory = self.memory.as_ref().filter(|_| !self.cache.read().is_known);
+                if let Some(memory) = memory
+                    && let Some(keys) = memory.load(issuer).await
+                {
+                    self.take_up(keys);
+                }
             }
         }
         *last_fetch = Some(Instant::now());
+    }
+
+    fn take_up(&self, keys: KeySet) {
+        let mut cache = self.cache.write();
+        if keys != *cache.keys {
+            *cache = Cache { keys: Arc::new(keys), ..Cache::default() };
+        }
+        cache.is_known = true;
     }
 
     fn cached_caller(&self, hash: &[u8; 32]) -> Option<Caller> {
@@ -88,8 +143,8 @@ impl Provider {
             .cloned()
     }
 
-    async fn verify(&self, token: &[u8], hash: [u8; 32]) -> Result<Caller, Error> {
-        let wrong = |problem: &str| unauthenticated(format!("the token {problem}"));
+    /// Checks a JWT's signature, issuer, audience and times.
+    async fn decode(&self, token: &[u8], audiences: &[&str]) -> Result<Decoded, Error> {
         let header = jsonwebtoken::decode_header(token)
             .ok()
             .filter(|header| header.alg.family() != AlgorithmFamily::Hmac && header.crit.is_none());
@@ -105,10 +160,7 @@ impl Provider {
 
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[self.settings.issuer()]);
-        let confined = self.settings.confined_audience.as_deref();
-        validation.set_audience(
-            &[self.settings.audience()].into_iter().chain(confined).collect::<Vec<_>>(),
-        );
+        validation.set_audience(audiences);
         validation.set_required_spec_claims(&["iss", "aud", "exp"]);
         validation.validate_nbf = true;
         validation.leeway = CLOCK_SKEW_SECONDS;
@@ -128,8 +180,40 @@ impl Provider {
         if expires <= Timestamp::now() {
             return Err(wrong("has expired"));
         }
+        Ok(Decoded { kind: header.typ, claims, expires, keys })
+    }
+
+    /// The person whom the provider has just signed in. `nonce` is the one that was sent to it for
+    /// this sign-in.
+    pub async fn verify_id_token(&self, token: &str, nonce: &str) -> Result<Identity, Error> {
+        let client = self.settings.extras.sign_in_client.as_deref();
+        let client = client.ok_or_else(|| wrong("is from a provider that has no client here"))?;
+        let claims = self.decode(token.as_bytes(), &[client]).await?.claims;
+        if claims.get("azp").is_some_and(|party| party != client) {
+            return Err(wrong("was issued to another client"));
+        }
+        if !claims["nonce"].as_str().is_some_and(|theirs| digest::secrets_match(theirs, nonce)) {
+            return Err(wrong("belongs to another sign-in"));
+        }
+        if person_claim(&self.settings) == Some("email") && claims["email_verified"] == false {
+            return Err(wrong("has an email address that the provider has not verified"));
+        }
+        self.settings.identity(&claims).map_err(|problem| wrong(&problem))
+    }
+
+    async fn verify(&self, token: &[u8], hash: [u8; 32]) -> Result<Caller, Error> {
+        let Oidc { extras, confined_audience, .. } = &self.settings;
+        if extras.is_only_for_sign_in {
+            return Err(wrong("is from a provider that people sign in with; it gives no access"));
+        }
+        let confined = confined_audience.as_deref();
+        let audiences = Vec::from_iter([self.settings.audience()].into_iter().chain(confined));
+        let Decoded { kind, claims, expires, keys } = self.decode(token, &audiences).await?;
+        if is_id_token(kind.as_deref(), &claims, extras.sign_in_client.as_deref()) {
+            return Err(wrong("is an ID token, which gives no access; send an access token"));
+        }
         let identity = self.settings.identity(&claims).map_err(|problem| wrong(&problem))?;
-        let is_confined = Some(audiences(&claims).any(|audience| Some(audience) == confined));
+        let is_confined = Some(confined.is_some_and(|audience| is_for(&claims, audience)));
         let caller = Caller { identity: Arc::new(identity), expires: Some(expires), is_confined };
 
         let mut cache = self.cache.write();

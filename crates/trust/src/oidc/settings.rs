@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use url::Url;
 
-use super::claims::{claim, name_claim, strings};
+use super::admit::Admit;
+use super::claims::{claim, has_overage, name_claim, strings};
+use super::discovery::{DiscoveryAccess, is_entra};
 use crate::{Identity, SetupError, http};
 
 /// An OAuth 2 or OpenID Connect provider whose JWT access tokens an agent accepts.
@@ -24,6 +26,26 @@ pub struct Oidc {
     person_claim: Option<String>,
     people: BTreeMap<String, String>,
     grants: BTreeMap<String, Vec<String>>,
+    pub(super) extras: Box<Extras>,
+}
+
+/// The settings of a provider that only the gate offers.
+#[derive(Clone, Debug, Default)]
+pub struct Extras {
+    /// Which tokens are let in.
+    pub admit: Admit,
+    /// The scopes of every identity that is let in.
+    pub scopes: Vec<String>,
+    /// By group, the persons or subjects that are in it whatever their tokens say.
+    pub members: BTreeMap<String, Vec<String>>,
+    /// The claims that an identity keeps, beside those that `admit` names.
+    pub kept_claims: Vec<String>,
+    /// How its discovery document and keys are read.
+    pub discovery: DiscoveryAccess,
+    /// The id of the client through which people sign in.
+    pub sign_in_client: Option<String>,
+    /// Whether none of its tokens is taken as a bearer token.
+    pub is_only_for_sign_in: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -45,7 +67,9 @@ impl Oidc {
         if audience.is_empty() {
             return Err(SetupError("the audience is empty".into()));
         }
+        let discovery = DiscoveryAccess::usual_for(&issuer);
         Ok(Self {
+            extras: Box::new(Extras { discovery, ..Extras::default() }),
             issuer,
             audience,
             confined_audience: None,
@@ -83,7 +107,8 @@ impl Oidc {
     }
 
     /// Reads the person from this claim. Choose one that users cannot edit. A token without it is
-    /// refused, unless [`with_person`](Self::with_person) names its subject.
+    /// refused, unless [`with_person`](Self::with_person) names its subject. By default, the
+    /// person is Entra ID's `oid`, or else the identity's own name.
     pub fn with_person_claim(mut self, claim: impl Into<String>) -> Self {
         self.person_claim = Some(claim.into());
         self
@@ -117,7 +142,14 @@ impl Oidc {
 
     /// The identity that verified claims describe. The error completes the sentence "the token …".
     pub(super) fn identity(&self, claims: &Value) -> Result<Identity, String> {
-        let missing = |which| format!("has no usable `{which}` claim");
+        self.extras.admit.check(claims)?;
+        if has_overage(claims, &self.groups_claim) {
+            return Err(
+                "has a group overage marker in place of its groups, since its holder is in \
+                        too many; have the provider send only the application's groups, or roles"
+                    .into(),
+            );
+        }
         let subject = name_claim(claims, "sub").ok_or_else(|| missing("sub"))?;
         let scope_claims =
             self.scopes_claim.as_deref().map_or(vec!["scope", "scp"], |name| vec![name]);
@@ -125,14 +157,10 @@ impl Oidc {
             .iter()
             .flat_map(|name| strings(claim(claims, name)))
             .flat_map(str::split_whitespace);
-        let person = match &self.person_claim {
-            // The claim is required, or someone could pass for a second person by asking for a
-            // token without it.
-            Some(which) if !self.people.contains_key(subject) => {
-                name_claim(claims, which).ok_or_else(|| missing(which))?
-            }
-            _ => "",
-        };
+        let is_named = self.people.contains_key(subject);
+        let person = if is_named { String::new() } else { self.person(claims)? };
+        let kept = self.extras.kept_claims.iter().chain(self.extras.admit.0.keys());
+        let kept = kept.map(|name| (name.clone(), claim(claims, name).clone()));
         let tenant = match &self.tenant {
             Tenant::Fixed(_) => "",
             Tenant::Claim(which) => name_claim(claims, which).ok_or_else(|| missing(which))?,
@@ -140,15 +168,60 @@ impl Oidc {
         let identity = Identity {
             name: format!("{}#{subject}", self.issuer),
             issuer: self.issuer.clone(),
-            person: person.into(),
+            person,
             tenant: tenant.into(),
             scopes: scopes.map(Into::into).collect(),
             granted: Vec::new(),
             groups: strings(claim(claims, &self.groups_claim)).map(Into::into).collect(),
-            sees_waits_as_working: false,
+            claims: kept.filter(|(_, value)| !value.is_null()).collect(),
+            ..Identity::default()
         };
         Ok(with_settings_applied(self, identity))
     }
+
+    /// Empty if the identity's own name stands for its person. A claim that names persons is
+    /// required, or someone could pass for a second person by asking for a token without it.
+    fn person(&self, claims: &Value) -> Result<String, String> {
+        if let Some(which) = &self.person_claim {
+            return name_claim(claims, which).map(Into::into).ok_or_else(|| missing(which));
+        }
+        // Entra ID gives a person another `sub` in each application, and one `oid` in all.
+        let is_entra =
+            is_entra(&self.issuer) || ["uti", "ver"].iter().all(|name| claims.get(name).is_some());
+        let is_guid = |id: &str| {
+            id.len() == 36 && id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+        };
+        match name_claim(claims, "oid") {
+            Some(id) if is_guid(id) => Ok(id.into()),
+            Some(id) => Ok(format!("{}#{id}", self.issuer)),
+            None if is_entra => Err(missing("oid") + "; ask for the scope `profile`"),
+            None => Ok(String::new()),
+        }
+    }
+}
+
+fn missing(which: &str) -> String {
+    format!("has no usable `{which}` claim")
+}
+
+/// Sets what only the gate offers.
+pub fn with_extras(provider: Oidc, extras: Extras) -> Oidc {
+    Oidc { extras: Box::new(extras), ..provider }
+}
+
+/// See [`with_extras`].
+pub fn extras(provider: &Oidc) -> &Extras {
+    &provider.extras
+}
+
+/// The claim that names persons, if one has been set.
+pub fn person_claim(provider: &Oidc) -> Option<&str> {
+    provider.person_claim.as_deref()
+}
+
+/// False for a provider of workloads, which lists what it admits and has no sign-in.
+pub fn serves_people(provider: &Oidc) -> bool {
+    provider.extras.sign_in_client.is_some() || provider.extras.admit.0.is_empty()
 }
 
 /// Sets the audience of the confined route's tokens, unless one has been set.
@@ -167,18 +240,31 @@ pub fn serves_tenant(provider: &Oidc, tenant: &str) -> bool {
     !matches!(&provider.tenant, Tenant::Fixed(only) if only != tenant)
 }
 
-/// The identity that `name`, as `ISSUER#SUBJECT`, would have if its token had these groups and the
-/// scope of every skill. `None` if the name is not this provider's.
-pub fn hypothetical_caller(provider: &Oidc, name: &str, groups: &[String]) -> Option<Identity> {
+/// The identity that `name`, as `ISSUER#SUBJECT`, would have if its token had these groups, these
+/// claims and the scope of every skill. `None` if the name is not this provider's.
+pub fn hypothetical_caller(
+    provider: &Oidc,
+    name: &str,
+    groups: &[String],
+    claims: BTreeMap<String, Value>,
+) -> Option<Identity> {
     name.strip_prefix(&provider.issuer)?.strip_prefix('#')?;
     let identity = Identity::new(name).with_groups(groups).with_scopes(["skill:*"]);
-    Some(with_settings_applied(provider, Identity { issuer: provider.issuer.clone(), ..identity }))
+    let issuer = provider.issuer.clone();
+    Some(with_settings_applied(provider, Identity { issuer, claims, ..identity }))
 }
 
-/// Applies the provider's current settings to an identity, which may come from an earlier token.
-pub fn with_settings_applied(provider: &Oidc, mut identity: Identity) -> Identity {
-    let subject = identity.name.split_once('#').unwrap_or_default().1;
-    if let Some(person) = provider.people.get(subject) {
+/// An identity from an earlier token, under the provider's current settings. `None` if those no
+/// longer admit it.
+pub fn as_of_today(provider: &Oidc, earlier: &Identity) -> Option<Identity> {
+    let unmet =
+        provider.extras.admit.unmet(|name| earlier.claims.get(name).unwrap_or(&Value::Null));
+    unmet.is_none().then(|| with_settings_applied(provider, earlier.clone()))
+}
+
+fn with_settings_applied(provider: &Oidc, mut identity: Identity) -> Identity {
+    let subject = identity.name.split_once('#').unwrap_or_default().1.to_owned();
+    if let Some(person) = provider.people.get(&subject).or(provider.people.get(&identity.person)) {
         identity.person.clone_from(person);
     }
     if let Tenant::Fixed(tenant) = &provider.tenant {
@@ -190,11 +276,19 @@ pub fn with_settings_applied(provider: &Oidc, mut identity: Identity) -> Identit
     if provider.groups_claim.is_empty() {
         identity.groups.clear();
     }
+    identity.groups.retain(|group| !identity.listed_in.contains(group));
+    let person = identity.person().to_lowercase();
+    let is_listed = |name: &String| *name == subject || name.to_lowercase() == person;
+    let listed = provider.extras.members.iter().filter(|(_, names)| names.iter().any(is_listed));
+    let listed = listed.map(|(group, _)| group).filter(|group| !identity.groups.contains(group));
+    identity.listed_in = listed.cloned().collect();
+    identity.groups.extend_from_slice(&identity.listed_in);
     identity.granted = identity
         .groups
         .iter()
         .filter_map(|group| provider.grants.get(group))
         .flatten()
+        .chain(&provider.extras.scopes)
         .cloned()
         .collect();
     identity
@@ -256,6 +350,54 @@ mod tests {
         let oidc = provider().with_person_claim("email").with_person("bot", "ann@example.com");
         assert!(oidc.identity(&json!({ "sub": "7" })).is_err());
         assert_eq!(oidc.identity(&json!({ "sub": "bot" })).unwrap().person(), "ann@example.com");
+    }
+
+    #[test]
+    fn at_entra_id_a_person_is_their_oid_whichever_application_has_the_token() {
+        const OID: &str = "aaaaaaaa-0000-1111-2222-bbbbbbbbbbbb";
+        let entra = Oidc::new("https://login.microsoftonline.com/t/v2.0", "gate").unwrap();
+        let of =
+            |oidc: &Oidc, subject| oidc.identity(&json!({ "sub": subject, "oid": OID })).unwrap();
+        assert!(of(&entra, "in-chat").is_same_person(&of(&entra, "in-console")));
+        assert!(entra.identity(&json!({ "sub": "7" })).unwrap_err().contains("`profile`"));
+        assert_eq!(of(&entra.with_person(OID, "ann"), "in-chat").person(), "ann");
+        let posing = provider().identity(&json!({ "sub": "7", "oid": "ann" })).unwrap();
+        assert!(!posing.is_same_person(&Identity::new("ann")));
+    }
+
+    #[test]
+    fn a_group_overage_is_an_error_unless_the_groups_come_from_another_claim() {
+        for mut claims in
+            [json!({ "_claim_names": { "groups": "src1" } }), json!({ "hasgroups": true })]
+        {
+            claims["sub"] = "7".into();
+            assert!(provider().identity(&claims).unwrap_err().contains("group overage"));
+            assert!(provider().with_groups_claim("roles").identity(&claims).is_ok());
+        }
+    }
+
+    #[test]
+    fn what_the_settings_gave_or_admitted_goes_when_they_change() {
+        let with = |members: &[&str], team: &str| {
+            let members = members.iter().map(|name| name.to_string()).collect::<Vec<_>>();
+            let extras = Extras {
+                members: ["sre", "dev"].map(|group| (group.into(), members.clone())).into(),
+                admit: Admit([("team".into(), vec![team.into()])].into()),
+                ..Extras::default()
+            };
+            with_extras(
+                provider().with_person_claim("email").with_grant("sre", ["approve"]),
+                extras,
+            )
+        };
+        let claims =
+            json!({ "sub": "7", "email": "Ann@example.com", "team": "a", "groups": ["dev"] });
+        let ann = with(&["ann@example.com"], "a").identity(&claims).unwrap();
+        assert!(ann.groups() == ["dev", "sre"] && ann.has_scope("approve"));
+        assert_eq!(as_of_today(&with(&["7"], "a"), &ann), Some(ann.clone()));
+        let unlisted = as_of_today(&with(&[], "a"), &ann).unwrap();
+        assert!(unlisted.groups() == ["dev"] && !unlisted.has_scope("approve"));
+        assert_eq!(as_of_today(&with(&["7"], "b"), &ann), None);
     }
 
     #[test]

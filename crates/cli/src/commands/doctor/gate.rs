@@ -11,6 +11,7 @@ use countersign_notify::supervisor;
 use countersign_trust::{Oidc, http, oidc};
 
 use super::common::Doctor;
+use super::persons::{self, Source};
 use crate::config::{self, Sources, StoreSettings};
 use crate::failure::{Failure, Result};
 use crate::print::findings::Level;
@@ -24,8 +25,17 @@ pub async fn examine(file: &Path) -> Result<Doctor> {
     }
     let keys = doctor.store(&config.store).await;
     doctor.address(&config.listener, keys).await;
+    if let Some(failure) = config.store.left_behind().await {
+        doctor.add("store", Level::Fail, &failure, failure.advice().unwrap_or_default());
+    }
+    let mut sources_of_people = Vec::new();
     for provider in &config.listener.providers {
-        doctor.provider(provider).await;
+        let found = doctor.provider(provider).await;
+        sources_of_people.extend(Source::of(provider, found.as_ref()));
+    }
+    let members: Vec<_> = config.gate.members.iter().map(|member| &member.identity).collect();
+    for (gap, advice) in persons::gaps(&sources_of_people, &members) {
+        doctor.add("persons", Level::Warn, gap, advice);
     }
     for supervisor in &config.notify.supervisors {
         doctor.supervisor(supervisor).await;
@@ -55,9 +65,10 @@ impl Doctor {
         self.add(check, Level::Fail, sources.config.locate(error), &error.advice);
     }
 
-    async fn provider(&mut self, provider: &Oidc) {
-        let check = format!("identity provider {}", provider.issuer());
-        match oidc::published_keys(provider.issuer()).await {
+    async fn provider(&mut self, provider: &Oidc) -> Option<oidc::Endpoints> {
+        let (issuer, discovery) = (provider.issuer(), &oidc::extras(provider).discovery);
+        let check = format!("identity provider {issuer}");
+        match discovery.keys(issuer).await {
             Ok(keys) if keys.keys().is_empty() => self.add(
                 &check,
                 Level::Fail,
@@ -65,13 +76,14 @@ impl Doctor {
                 "have it sign access tokens with a public-key algorithm",
             ),
             Ok(keys) => self.pass(&check, format!("it answers, with {} keys", keys.keys().len())),
-            Err(error) => self.add(
-                &check,
-                Level::Fail,
-                error,
-                "check that it is up, and that `issuer` is exactly the `iss` of its tokens",
-            ),
+            Err(error) => {
+                let advice =
+                    "check that it is up, and that `issuer` is exactly the `iss` of its tokens";
+                self.add(&check, Level::Fail, error, advice);
+                return None;
+            }
         }
+        discovery.endpoints(issuer).await.ok()
     }
 
     async fn supervisor(&mut self, supervisor: &supervisor::Settings) {
@@ -92,15 +104,30 @@ impl Doctor {
     async fn slack(&mut self, settings: slack::Settings) -> Result {
         let http =
             http::builder().build().map_err(|error| Failure::other(http::describe(error)))?;
-        match (Slack { settings, http, gate_url: String::new() }).try_tokens().await {
-            Ok(()) => self.pass("Slack", "it answers, and accepts both tokens"),
-            Err(error) => self.add(
-                "Slack",
-                Level::Fail,
-                error,
-                "check that it can be reached, and `app_token` and `bot_token`",
-            ),
+        let slack = Slack::new(settings, http, String::new());
+        if let Err(error) = slack.try_tokens().await {
+            let advice = "check that it can be reached, and `app_token` and `bot_token`";
+            self.add("Slack", Level::Fail, error, advice);
+            return Ok(());
         }
+        self.pass("Slack", "it answers, and accepts both tokens");
+        let by_id = "write the channel's id, such as C012AB3CD, and invite the bot to it";
+        let (level, finding, advice) = match slack.channel().await {
+            Ok(slack::Channel { is_archived: true, .. }) => {
+                (Level::Fail, "it is archived".into(), "name another channel")
+            }
+            Ok(slack::Channel { has_bot: false, .. }) => {
+                (Level::Fail, "the bot is not in it".into(), "invite the bot to the channel")
+            }
+            Ok(_) => (Level::Pass, "the bot is in it".into(), ""),
+            Err(error) if error.is("missing_scope") => (
+                Level::Warn,
+                "the bot may not look it up, so it is not checked".into(),
+                "add the bot scope channels:read, or groups:read for a private channel",
+            ),
+            Err(error) => (Level::Fail, error.to_string(), by_id),
+        };
+        self.add("Slack channel", level, finding, advice);
         Ok(())
     }
 

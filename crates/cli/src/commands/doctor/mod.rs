@@ -2,12 +2,13 @@
 //! does not stop the rest.
 //!
 //! `gate` and `monitor` each examine one kind of config, with the checks in `common`. `kubernetes`
-//! looks at a cluster token's expiry.
+//! looks at a cluster token's expiry, and `persons` at who could count twice.
 
 mod common;
 mod gate;
 mod kubernetes;
 mod monitor;
+mod persons;
 
 use crate::config;
 use crate::failure::{Failure, Result};

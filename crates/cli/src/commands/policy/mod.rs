@@ -13,6 +13,7 @@ use crate::config::{self, Offline, Source, StoreAndKeys};
 use crate::failure::{Failure, Result};
 use crate::files::read_json;
 use crate::options::{ConfigFile, Since, When};
+use crate::print::progress::ProgressBar;
 use crate::print::ruling::{differences, explanation};
 use crate::print::{Fields, Format};
 
@@ -62,6 +63,9 @@ struct ExplainArgs {
     /// A group of the provider's caller
     #[arg(long)]
     group: Vec<String>,
+    /// The claims of the provider's caller that the policy reads in `context.token`
+    #[arg(long, value_name = "JSON_OR_FILE")]
+    claims: Option<String>,
     /// Suppose these facts instead of reading them
     #[arg(long, value_name = "JSON_OR_FILE")]
     facts: Option<String>,
@@ -94,11 +98,13 @@ pub async fn run(args: Args, format: Format) -> Result {
             .explain(&gate, &offline)
             .await
             .map(|explained| format.print(&explained, explanation)),
-        OnGate::Replay { since } => gate
-            .replay(since.map(|since| since.before(Timestamp::now())))
-            .await
-            .map(|replay| format.print(&replay, differences))
-            .map_err(Failure::other),
+        OnGate::Replay { since } => {
+            let bar = ProgressBar::new("Replaying");
+            let since = since.map(|since| since.before(Timestamp::now()));
+            let replay = gate.replay(since, &|share| bar.show(share)).await;
+            drop(bar);
+            replay.map(|replay| format.print(&replay, differences)).map_err(Failure::other)
+        }
     };
     gate.close().await;
     result
@@ -148,8 +154,9 @@ fn object(given: &str) -> Result<Map<String, Value>> {
 
 impl ExplainArgs {
     async fn explain(self, gate: &Gate, config: &Offline) -> Result<Explanation> {
+        let claims = self.claims.as_deref().map(object).transpose()?.unwrap_or_default();
         let requester =
-            config.callers()?.find(&self.caller, &self.group).map_err(Failure::usage)?;
+            config.callers()?.find(&self.caller, &self.group, claims).map_err(Failure::usage)?;
         let at = self.at.unwrap_or(When::Exact(Timestamp::now())).in_zone(&config.time_zone()?);
         let (request, at) = (object(&self.data)?.into(), at.map_err(Failure::usage)?);
         let facts = self.facts.as_deref().map(object).transpose()?;

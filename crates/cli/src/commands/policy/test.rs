@@ -31,6 +31,9 @@ struct Case {
     caller: String,
     #[serde(default)]
     groups: Vec<String>,
+    /// The claims of a provider's caller.
+    #[serde(default)]
+    claims: toml::Table,
     skill: String,
     #[serde(default)]
     input: toml::Table,
@@ -111,7 +114,7 @@ impl Case {
             text.as_str().unwrap_or_default().parse::<When>()?.in_zone(&rehearsal.time_zone)
         });
         let got = rehearsal.rule(Supposed {
-            requester: &callers.find(&self.caller, &self.groups)?,
+            requester: &callers.find(&self.caller, &self.groups, members(&self.claims)?)?,
             skill: &self.skill,
             input: members(&self.input)?.into(),
             facts: members(&self.facts)?,

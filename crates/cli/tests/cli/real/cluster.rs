@@ -30,7 +30,7 @@ pub struct Cluster {
 #[derive(Clone)]
 pub struct Api {
     http: reqwest::Client,
-    url: String,
+    pub url: String,
     pub bad_images: Arc<Mutex<Vec<String>>>,
 }
 
@@ -85,7 +85,7 @@ impl Cluster {
                      --token-auth-file tokens.csv --authorization-mode RBAC \
                      --endpoint-reconciler-type none --disable-admission-plugins ServiceAccount \
                      --service-cluster-ip-range 10.0.0.0/24 \
-                     --service-account-issuer https://localhost \
+                     --service-account-issuer https://127.0.0.1:{port} \
                      --service-account-key-file accounts.key \
                      --service-account-signing-key-file accounts.key"
                 ),

@@ -1,5 +1,6 @@
 //! Tests against real programs. `real-parts/run` installs them and runs these.
 
+mod accounts;
 mod agents;
 mod browser;
 mod callers;
@@ -7,6 +8,7 @@ mod campaign;
 mod chat;
 mod clamav;
 mod cluster;
+mod companies;
 mod exposed;
 mod fastapi;
 mod filesystem;
@@ -14,12 +16,14 @@ mod full_disk;
 mod helm;
 mod incidents;
 mod kubernetes;
+mod moves;
 mod oauth;
 mod plans;
 mod replicas;
 mod story;
 mod supervisor;
 mod watching;
+mod webhooks;
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -28,7 +28,7 @@ pub use self::embedded::Embedded;
 pub use self::gate::{CommandOutput, Gate, PROGRAM, digest, run, token};
 pub use self::guest::Guest;
 pub use self::monitor::Monitor;
-pub use self::provider::Provider;
+pub use self::provider::{Provider, documented_provider};
 pub use self::proxy::{Fault, FaultyProxy};
 pub use self::race::{Winner, race_both_ways};
 pub use self::receiver::Receiver;

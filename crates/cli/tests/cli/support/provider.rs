@@ -16,6 +16,18 @@ use serde_json::{Value, json};
 
 use super::serve;
 
+/// The table `[oidc.NAME]` as `docs/identity.md` has it, with this issuer in place of its own.
+pub fn documented_provider(name: &str, issuer: &str) -> String {
+    let page = include_str!("../../../../../docs/identity.md");
+    let table = &page[page.find(&format!("[oidc.{name}]\n")).unwrap()..];
+    let lines = table.lines().take_while(|line| !line.is_empty() && *line != "```");
+    let own = |line: &str| match line.starts_with("issuer") {
+        true => format!("issuer = {issuer:?}\n"),
+        false => line.replace("env = \"CONSOLE_SECRET\"", "file = \"secret\"") + "\n",
+    };
+    lines.map(own).collect()
+}
+
 pub struct Provider {
     pub url: String,
     state: Arc<State>,
@@ -49,10 +61,15 @@ impl State {
 
 impl Provider {
     pub async fn start() -> Self {
+        Self::start_with(json!({})).await
+    }
+
+    /// `found` has further members for its discovery document.
+    pub async fn start_with(mut found: Value) -> Self {
         let state = Arc::new(State::default());
         let (one, other) = (state.clone(), state.clone());
         let url = serve(|url| {
-            let found = json!({ "issuer": url, "jwks_uri": format!("{url}/jwks") });
+            (found["issuer"], found["jwks_uri"]) = (url.into(), format!("{url}/jwks").into());
             Router::new()
                 .route("/.well-known/openid-configuration", get(async move || one.answer(found)))
                 .route("/jwks", get(async move || other.answer(other.jwks())))

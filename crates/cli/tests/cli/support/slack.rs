@@ -1,14 +1,15 @@
 //! A stand-in for Slack's Web API and Socket Mode, written from Slack's documentation.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
-use axum::extract::{Path, State};
-use axum::response::Response;
+use axum::extract::{Path, RawQuery, State};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use countersign_trust::random_token;
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -23,6 +24,10 @@ pub struct Slack {
     /// The channel's messages as they are now. A message's `ts` is its index.
     pub messages: Arc<Mutex<Vec<Value>>>,
     pub ephemerals: Arc<Mutex<Vec<Value>>>,
+    /// Until when `chat.postMessage` is over its rate, and how often it has been refused for that.
+    pub limited: Arc<Mutex<(Option<Instant>, usize)>>,
+    /// What `conversations.info` answers, if not that the bot is in the channel.
+    pub channel_info: Arc<Mutex<Option<Value>>>,
     socket: Arc<tokio::sync::Mutex<Option<WebSocket>>>,
 }
 
@@ -110,6 +115,13 @@ impl Slack {
         *self.socket.lock().await = Some(socket);
     }
 
+    /// Stops a gate once it has connected, so that the next click goes to another.
+    pub async fn drop_connection(&self, mut gate: Gate) {
+        eventually("the gate is connected", async || self.socket.lock().await.is_some()).await;
+        gate.kill().await;
+        self.socket.lock().await.take();
+    }
+
     pub async fn ask_to_reconnect(&self) {
         self.push(json!({ "type": "disconnect", "reason": "refresh_requested" })).await;
     }
@@ -129,9 +141,28 @@ fn is_within_limits(message: &Value) -> bool {
 async fn method(
     State(slack): State<Slack>,
     Path(method): Path<String>,
+    RawQuery(query): RawQuery,
     headers: HeaderMap,
-    Json(body): Json<Value>,
-) -> Json<Value> {
+    body: String,
+) -> Response {
+    let (until, refusals) = &mut *slack.limited.lock();
+    let left =
+        until.map_or(Duration::ZERO, |until| until.saturating_duration_since(Instant::now()));
+    if method == "chat.postMessage" && !left.is_zero() {
+        *refusals += 1;
+        let wait = [("retry-after", left.as_secs() + 1)];
+        let body = Json(json!({ "ok": false, "error": "ratelimited" }));
+        return (StatusCode::TOO_MANY_REQUESTS, wait, body).into_response();
+    }
+    // A method that only reads takes no JSON.
+    let body = match method.as_str() {
+        "conversations.info" => json!({ "channel": query.unwrap().strip_prefix("channel=") }),
+        _ => body.parse().unwrap(),
+    };
+    answer(&slack, method, &headers, body).into_response()
+}
+
+fn answer(slack: &Slack, method: String, headers: &HeaderMap, body: Value) -> Json<Value> {
     let token = if method == "apps.connections.open" { APP_TOKEN } else { BOT_TOKEN };
     let (mut messages, mut answer) =
         (slack.messages.lock(), json!({ "ok": true, "channel": "C1" }));
@@ -146,7 +177,15 @@ async fn method(
         }
         "auth.test" => {}
         _ if body["channel"] != "C1" => return refuse("channel_not_found"),
+        "conversations.info" => {
+            let usual =
+                json!({ "ok": true, "channel": { "is_member": true, "is_archived": false } });
+            answer = slack.channel_info.lock().clone().unwrap_or(usual);
+        }
         _ if !is_within_limits(&body) => return refuse("invalid_blocks"),
+        _ if body["blocks"].to_string().chars().count() > 12_000 => {
+            return refuse("msg_blocks_too_long");
+        }
         "chat.postMessage" => {
             answer["ts"] = messages.len().to_string().into();
             messages.push(body);

@@ -13,7 +13,6 @@ use countersign_gate::evidence::audit::{AuditRecord, Kind};
 use http::header::CONTENT_DISPOSITION;
 use http::request::Parts;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::inbox::InboxQuery;
 use crate::web::console::Console;
@@ -124,9 +123,9 @@ pub async fn receipt(
     Path(task): Path<String>,
 ) -> Response {
     match console.approvals.receipt(&user.caller, &task).await {
-        Ok(jws) => {
+        Ok(bundle) => {
             let file = format!("attachment; filename=\"receipt-{task}.json\"");
-            ([(CONTENT_DISPOSITION, file)], Json(json!({ "jws": jws }))).into_response()
+            ([(CONTENT_DISPOSITION, file)], Json(bundle)).into_response()
         }
         Err(refusal) => console.error_page_for(Some(&user), refusal),
     }

@@ -10,21 +10,23 @@ use axum::extract::{Path, Query, State};
 use axum::response::{IntoResponse, Redirect, Response};
 use countersign_gate::display::{CONSOLE_PATH, sentence};
 use countersign_protocol::{Error, ErrorKind, Timestamp};
-use countersign_trust::login::{Callback, PendingLogin};
+use countersign_server::ServiceAccess;
+use countersign_trust::login::{Callback, PendingLogin, SignInPlace};
 use countersign_trust::{oidc, seal, unseal};
 use http::request::Parts;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::refusal::with_refusal_status;
 use crate::web::console::Console;
 use crate::web::html::{Layout, render};
-use crate::web::session::{self, UserCredential};
+use crate::web::session::{self, LIFETIME, TICKET, UserCredential};
 use crate::web::settings::Settings;
+use crate::web::terminal::Terminal;
 use crate::web::user::User;
 
 const PENDING_COOKIE: &str = "login";
-const PENDING_PURPOSE: &str = "console login 1";
+const PENDING_PURPOSE: &str = "console login 2";
 const PENDING_LIFETIME: Duration = Duration::from_secs(10 * 60);
 /// The longest `next` that is remembered, so that its cookie stays within the size that browsers
 /// store.
@@ -42,6 +44,20 @@ pub struct Params {
     form: String,
     /// Whether the user was sent here from a decision, which was therefore not counted.
     undecided: bool,
+    /// These come from the command line.
+    redirect_uri: Option<String>,
+    state: String,
+    code_challenge: String,
+}
+
+/// A sign-in that is with the provider.
+#[derive(Serialize, Deserialize)]
+struct Begun {
+    login: PendingLogin,
+    next: String,
+    /// Set if it is for the command line, and not for the console.
+    terminal: Option<Terminal>,
+    until: Timestamp,
 }
 
 #[derive(Template)]
@@ -56,6 +72,29 @@ struct LoginPage<'a> {
 impl Console {
     fn login_page(&self, next: &str, problem: Option<String>) -> Response {
         render(&LoginPage { layout: self.layout(None), settings: &self.settings, next, problem })
+    }
+
+    /// The provider's access token if that is a JWT for the gate, since it can be checked again on
+    /// each request. Otherwise, the person in its ID token.
+    async fn credential(
+        &self,
+        pending: PendingLogin,
+        callback: Callback,
+    ) -> Result<UserCredential, Error> {
+        let (issuer, nonce) = (pending.issuer.clone(), pending.nonce.clone());
+        let (login, about) = pending.finish(callback).await.map_err(failed)?;
+        let claims = oidc::unverified_claims(login.access_token.as_bytes()).unwrap_or_default();
+        let is_usable = self.settings.providers.iter().any(|client| {
+            client.provider.issuer() == issuer && oidc::is_for(&claims, client.audience())
+        });
+        if is_usable {
+            return Ok(UserCredential::Login(login.into()));
+        }
+        let token = about.id_token.ok_or_else(|| {
+            failed("the provider gave neither an ID token nor an access token for this gate")
+        })?;
+        let person = ServiceAccess(&self.handle).verify_id_token(&issuer, &token, &nonce).await?;
+        Ok(UserCredential::Person(person.into(), Timestamp::now() + LIFETIME))
     }
 
     fn or_login_page(&self, next: &str, outcome: Result<Response, Error>) -> Response {
@@ -95,7 +134,7 @@ pub async fn with_ticket(
     request: Parts,
 ) -> Response {
     let outcome = async {
-        let credential = session::redeem(console.engine(), &query.ticket).await?;
+        let credential = session::redeem(console.engine(), TICKET, &query.ticket).await?;
         console.sign_in(&request, credential, &query.next).await
     };
     console.or_login_page(&query.next, outcome.await)
@@ -111,7 +150,14 @@ pub async fn begin(
     let outcome = async {
         let known = console.settings.providers.iter().find(|client| client.name == name);
         let client = known.ok_or_else(|| failed("there is no such provider"))?;
-        let endpoints = oidc::discover(&oidc::discovery_url(client.provider.issuer()))
+        let terminal = query
+            .redirect_uri
+            .as_ref()
+            .map(|address| Terminal::new(address, &query.state, &query.code_challenge));
+        let terminal = terminal.transpose()?;
+        let endpoints = oidc::extras(&client.provider)
+            .discovery
+            .endpoints(client.provider.issuer())
             .await
             .map_err(|error| {
                 tracing::warn!(provider = name, %error, "the identity provider does not answer");
@@ -120,20 +166,17 @@ pub async fn begin(
         let redirect_uri = Url::parse(&format!("{}{CONSOLE_PATH}/callback", console.handle.url()))
             .map_err(failed)?;
         let credentials = (client.client_id.as_str(), client.client_secret.as_deref());
-        let (pending, page) = PendingLogin::begin(
-            &endpoints,
+        let (login, page) = PendingLogin::begin(
+            SignInPlace::try_from(&endpoints).map_err(failed)?,
             credentials,
-            client.provider.audience(),
-            &client.scopes,
+            client.audience(),
+            &client.scopes(&endpoints),
             redirect_uri,
-        )
-        .map_err(failed)?;
-        let next = Some(&query.next).filter(|next| next.len() <= MAX_NEXT_BYTES);
-        let sealed = seal(
-            console.engine().key(),
-            PENDING_PURPOSE,
-            &(pending, next, Timestamp::now() + PENDING_LIFETIME),
         );
+        let is_kept = query.next.len() <= MAX_NEXT_BYTES && terminal.is_none();
+        let next = if is_kept { query.next.clone() } else { String::new() };
+        let begun = Begun { login, next, terminal, until: Timestamp::now() + PENDING_LIFETIME };
+        let sealed = seal(console.engine().key(), PENDING_PURPOSE, &begun);
         Ok((
             [console.set_cookie(PENDING_COOKIE, sealed, PENDING_LIFETIME)],
             Redirect::to(page.as_str()),
@@ -149,20 +192,22 @@ pub async fn finish(
     Query(callback): Query<Callback>,
     request: Parts,
 ) -> Response {
-    let begun: Option<(PendingLogin, Option<String>, Timestamp)> = console
+    let begun: Option<Begun> = console
         .cookie(&request, PENDING_COOKIE)
         .and_then(|sealed| unseal(console.engine().key(), PENDING_PURPOSE, &sealed).ok());
-    let Some((pending, next, _)) = begun.filter(|(.., until)| Timestamp::now() < *until) else {
+    let Some(Begun { login, next, terminal, .. }) =
+        begun.filter(|begun| Timestamp::now() < begun.until)
+    else {
         return console.or_login_page(
             "",
             Err(failed("it was not begun in this browser, or it took too long")),
         );
     };
-    let next = next.unwrap_or_default();
-    let outcome = async {
-        let login = pending.finish(callback).await.map_err(failed)?;
-        console.sign_in(&request, UserCredential::Login(login.into()), &next).await
-    };
+    let credential = console.credential(login, callback).await;
+    if let Some(terminal) = terminal {
+        return terminal.answer(&console, &request, credential).await;
+    }
+    let outcome = async { console.sign_in(&request, credential?, &next).await };
     console.or_login_page(&next, outcome.await)
 }
 

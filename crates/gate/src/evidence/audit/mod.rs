@@ -5,12 +5,15 @@
 //! tasks are put under a signed checkpoint, and the checkpoints form one chain.
 
 mod checkpoint;
+mod listing;
 mod recent;
 mod record;
 mod task_chain;
 mod verify;
 
 pub use self::checkpoint::{CheckpointId, checkpoint};
+pub use self::listing::{Listing, Selection};
+pub use self::recent::Progress;
 pub(crate) use self::recent::Recent;
 pub use self::record::{AuditRecord, Kind};
 pub(crate) use self::task_chain::{TaskChain, records_of_task, trail_of_task};

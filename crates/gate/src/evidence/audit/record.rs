@@ -12,7 +12,7 @@ use super::checkpoint::CheckpointId;
 use crate::display::brief::denial;
 use crate::display::grant::GrantView;
 use crate::display::standing::Standing;
-use crate::model::{GrantCitation, Vote};
+use crate::model::{Decision, GrantCitation, Vote};
 use crate::rules::freeze::FreezeScope;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +42,12 @@ pub enum Kind {
     Erasure,
     /// A read that opened no task.
     Read,
+    /// A gate began to serve.
+    Start,
+    /// A gate read its policy and identities again, or failed to.
+    Reload,
+    /// An operator rotated the signing keys, or revoked one.
+    Keys,
 }
 
 impl std::str::FromStr for Kind {
@@ -150,6 +156,15 @@ impl AuditRecord {
         Standing { state: self.detail("state").into(), reason: self.detail("reason").into() }
     }
 
+    /// The persons who approved its last plan, in words, for the record of an ending.
+    pub fn approvers(&self) -> String {
+        let votes = Vec::<Vote>::deserialize(&self.details["decisions"]).unwrap_or_default();
+        let approvals = votes.into_iter().filter(|vote| vote.decision == Decision::Approve);
+        let glass = |vote: &Vote| if vote.break_glass { " (breaking glass)" } else { "" };
+        Vec::from_iter(approvals.map(|vote| format!("{}{}", vote.person, glass(&vote))))
+            .join(" and ")
+    }
+
     /// An ending's true reason code. Its requester may have been told of a plain denial instead.
     pub(crate) fn cause(&self) -> &str {
         self.details["cause"].as_str().unwrap_or(self.detail("reason"))
@@ -192,13 +207,37 @@ impl AuditRecord {
                 format!("The gate called {} on {}{under}{grant}", detail("tool"), detail("server"))
             }
             Kind::Withdrawal => "That call was not made, or never reached the tool".into(),
-            Kind::Ending => format!("Ended as {}{}", detail("state"), after(", ", "reason")),
+            Kind::Ending => {
+                let approvers = self.approvers();
+                let approved = if approvers.is_empty() { "" } else { ", approved by " };
+                let under = if grant.is_empty() { "" } else { ", under " };
+                format!(
+                    "Ended as {}{}{}{}{approved}{approvers}{under}{grant}",
+                    detail("state"),
+                    after(", ", "reason"),
+                    after(": ", "summary"),
+                    after(", asked by ", "person"),
+                )
+            }
             Kind::Refusal => {
                 format!("{by} was refused: {}{}", detail("reason"), after(", ", "message"))
             }
             Kind::Read => format!("{by} read with {}{}", detail("skill"), after(" on ", "target")),
             Kind::Freeze => format!("{by} froze {}{}", frozen(), after(": ", "reason")),
             Kind::Thaw => format!("{by} lifted the freeze on {}", frozen()),
+            Kind::Start => {
+                format!(
+                    "Release {} started, with the policy {}",
+                    detail("version"),
+                    detail("policy")
+                )
+            }
+            Kind::Reload if self.details["failed"] == true => {
+                "A reload failed, and the settings stayed as they were".into()
+            }
+            Kind::Reload => format!("Reloaded, with the policy {}", detail("policy")),
+            Kind::Keys if detail("revoked").is_empty() => format!("{by} rotated the keys"),
+            Kind::Keys => format!("{by} revoked the key {}", detail("revoked")),
             Kind::Erasure => format!("{by} erased the payloads of task {}", detail("about")),
         }
     }

@@ -9,6 +9,7 @@ use countersign_trust::{KeyRing, KeySet, digest, statement};
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{CheckpointBody, CheckpointId, MAX_ROWS, STATEMENT_TYPE, has_revoked_key};
+use super::recent::Progress;
 use super::record::AuditRecord;
 
 /// One break in a chain can cause many problems, and the first few say where it is.
@@ -51,6 +52,7 @@ pub async fn verify(
     storage: &OpenStore,
     ring: &KeyRing,
     exported: Option<&str>,
+    progress: Progress<'_>,
 ) -> Result<Verification, StoreError> {
     let keys = ring.all_public_keys();
     let mut verifier = Verifier {
@@ -65,6 +67,7 @@ pub async fn verify(
     let mut previous = None;
     for number in 1..=last {
         previous = verifier.check_checkpoint(number, previous.as_ref()).await?;
+        progress(number as f64 / last as f64);
         if previous.is_none() {
             return Ok(verifier.report);
         }

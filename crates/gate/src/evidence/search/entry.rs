@@ -70,7 +70,8 @@ impl EndedRequest {
                 decisions.push(decision);
             }
         }
-        let last_use = trail.iter().rev().find(|record| record.details.get("grant").is_some());
+        let mut earlier = trail.iter().rev().filter(|record| record.kind != Kind::Ending);
+        let last_use = earlier.find(|record| record.details.get("grant").is_some());
         let grant = last_use.filter(|record| record.kind == Kind::Call);
         let grant = grant.and_then(|call| GrantCitation::deserialize(&call.details["grant"]).ok());
         Self {

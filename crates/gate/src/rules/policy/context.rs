@@ -10,7 +10,7 @@ use cedar_policy::{
     RestrictedExpression as Expression,
 };
 use countersign_protocol::Timestamp;
-use countersign_trust::Identity;
+use countersign_trust::{Identity, token_claims};
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
@@ -31,6 +31,7 @@ pub(super) const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat"
 pub(crate) struct Extras {
     decimals: bool,
     target: bool,
+    token: bool,
     pub(super) now: bool,
     pub(super) local: bool,
     /// The zone of `local`.
@@ -39,8 +40,9 @@ pub(crate) struct Extras {
 
 impl Extras {
     pub fn named(is_named: impl Fn(&str) -> bool) -> Self {
-        let [decimals, target, now, local] = ["decimals", "target", "now", "local"].map(is_named);
-        Self { decimals, target, now, local, zone: TimeZone::UTC }
+        let [decimals, target, token, now, local] =
+            ["decimals", "target", "token", "now", "local"].map(is_named);
+        Self { decimals, target, token, now, local, zone: TimeZone::UTC }
     }
 }
 
@@ -79,6 +81,7 @@ pub(super) fn request(
 /// The context. The input has its defaults, or leaving a member out would slip its default past a
 /// rule.
 pub(crate) fn of(
+    requester: &Identity,
     plan: &Plan,
     skill: &SkillProfile,
     extras: &Extras,
@@ -97,6 +100,9 @@ pub(crate) fn of(
     }
     if let Some(target) = plan.target.as_ref().filter(|_| extras.target) {
         members.push(("target", Expression::new_string(target.clone())));
+    }
+    if extras.token {
+        members.push(("token", record(token_claims(requester), Numbers::LongIfWhole)?));
     }
     if extras.now {
         members.push(("now", Expression::new_datetime(now.to_string())));

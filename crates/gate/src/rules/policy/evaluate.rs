@@ -82,7 +82,12 @@ pub(crate) fn denial() -> Ending {
 impl Policy {
     fn request(&self, asked: Asked) -> Result<(Request, Entities), context::Error> {
         let Asked { skill, requester, plan, now } = asked;
-        context::request(requester, skill, plan, context::of(plan, skill, &self.extras, now)?)
+        context::request(
+            requester,
+            skill,
+            plan,
+            context::of(requester, plan, skill, &self.extras, now)?,
+        )
     }
 
     /// Each group needs the most seats that any matching `permit` asks of it.

@@ -45,6 +45,7 @@ fn context_schema(skill: &SkillProfile) -> Value {
         "facts": skill.facts_schema,
         "read_only": boolean,
         "target": text,
+        "token": { "type": "object" },
         "now": datetime,
         "local": closed(json!({
             "date": text, "weekday": text, "hour": integer, "minute": integer,
@@ -56,6 +57,10 @@ pub(super) fn look_up(skill: &SkillProfile, path: &[String]) -> Lookup {
     if path.first().is_some_and(|name| name == "target") && !skill.has_target {
         let advice = "give the skill a `target`, or test a member of `context.input`".into();
         return Lookup::Missing { at: 1, advice };
+    }
+    // Any caller may lack any claim.
+    if matches!(path, [first, _, ..] if first == "token") {
+        return Lookup::Present { schema: Value::Null, optional_at: Some(2) };
     }
     let context = context_schema(skill);
     let mut schema = &context;

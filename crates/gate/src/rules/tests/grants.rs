@@ -254,7 +254,12 @@ fn a_grant_from_someone_of_a_provider_lasts_no_longer_than_a_sign_in() {
     let mut scene = granted(&granting("sre", "7d"), None, terms("", 0, false));
     assert_eq!(scene.grants[0].until, scene.now + MINUTE * 60 * 24 * 7);
     let provider = Oidc::new("https://id.example", "gate").unwrap().with_grant("sre", ["approve"]);
-    let ann = oidc::hypothetical_caller(&provider, "https://id.example#ann", &["sre".into()]);
+    let ann = oidc::hypothetical_caller(
+        &provider,
+        "https://id.example#ann",
+        &["sre".into()],
+        Default::default(),
+    );
     let members = Arc::into_inner(scene.rules.roster).unwrap().members.into_values();
     scene.rules.roster = Roster::new(members, vec![provider], []).into();
     let vote = scene.case.votes[0].vote.clone();
