@@ -1,5 +1,7 @@
 //! The gate itself, in front of an MCP server that does nothing.
 
+use std::path::PathBuf;
+
 use countersign_campaign::free_port;
 use serde_json::json;
 
@@ -12,6 +14,10 @@ use crate::wire::{Binding, Connection, Target, message};
 
 const CALLS: usize = 100;
 const WAITING: usize = 100_000;
+
+pub fn program() -> Result<PathBuf> {
+    Ok(std::path::absolute("target/release/countersign")?)
+}
 
 /// Starts a gate with one skill, on the MCP server at this address.
 async fn start(tools: &str, policy: &str) -> Result<(Server, Target)> {
@@ -42,8 +48,7 @@ pub async fn start_with(backend: &str, policy: &str) -> Result<(Server, Target)>
     for reader in ["observer", "approver"] {
         std::fs::write(folder.path().join(reader), format!("the-token-of-{reader}"))?;
     }
-    let program = std::path::absolute("target/release/countersign")?;
-    let server = Server::run(&program, &["serve"], address, folder).await?;
+    let server = Server::run(&program()?, &["serve"], address, folder).await?;
     let target = Target { token: Some("the-callers-token".into()), ..Target::from(&server) };
     Ok((server, target))
 }

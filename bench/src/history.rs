@@ -11,12 +11,12 @@ use crate::server::Server;
 use crate::wire::{Connection, Target, message};
 use crate::{gate, load, stand_ins};
 
-const SIZES: [usize; 2] = [5_000, 50_000];
+pub const SIZES: [usize; 2] = [5_000, 50_000];
 const ROUNDS: usize = 5;
 const LOADS: usize = 200;
-/// One request in fifty is denied, and only those concern the approver.
+/// One request in fifty is denied, and only those concern the approver. One for 0 would wait.
 const POLICY: &str = r#"permit (principal, action, resource);
-    @approval("sre") permit (principal, action, resource) when { context.input.n < 0 };
+    @approval("sre") permit (principal, action, resource) when { context.input.n <= 0 };
     forbid (principal, action, resource) when { context.input.n < 0 };"#;
 
 /// Each page's name, its reader, its query, and how many rows it has at either size.
@@ -58,7 +58,8 @@ async fn on(name: &str, [few, many]: [String; 2]) -> Result {
     Ok(())
 }
 
-async fn filled(store: &str, size: usize) -> Result<(Server, Target)> {
+/// A gate with this many ended requests. `store` has the lines of its config for that.
+pub async fn filled(store: &str, size: usize) -> Result<(Server, Target)> {
     let config = format!(
         "mcp.tools.url = 'http://{}/'
          skills.act = {{ mcp = 'tools', tool = 'act' }}

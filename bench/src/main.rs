@@ -5,6 +5,7 @@ mod gate;
 mod history;
 mod load;
 mod mcp;
+mod records;
 mod report;
 mod scale;
 mod server;
@@ -15,8 +16,9 @@ mod wire;
 
 use crate::error::Result;
 
-const PARTS: [&str; 10] = [
-    "tasks", "get", "streams", "overload", "postgres", "gate", "mcp", "waiting", "history", "scale",
+const PARTS: [&str; 11] = [
+    "tasks", "get", "streams", "overload", "postgres", "gate", "mcp", "waiting", "history",
+    "records", "scale",
 ];
 
 #[tokio::main(flavor = "current_thread")]
@@ -39,6 +41,7 @@ async fn main() -> Result {
             "mcp" => mcp::reads().await?,
             "waiting" => gate::waiting().await?,
             "history" => history::pages().await?,
+            "records" => records::all().await?,
             _ => scale::all().await?,
         }
     }

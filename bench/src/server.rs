@@ -12,11 +12,18 @@ use crate::error::Result;
 pub struct Server {
     pub address: String,
     process: Child,
-    _folder: TempDir,
+    pub folder: TempDir,
 }
 
 pub fn folder() -> Result<TempDir> {
     Ok(TempDir::new_in(std::path::absolute("target")?)?)
+}
+
+/// A line of `/proc/PID/status` in KiB: `VmRSS` for memory now, `VmHWM` for its peak.
+pub fn kibibytes(process: &Child, name: &str) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+    let line = status.lines().find(|line| line.starts_with(name));
+    Ok(line.and_then(|line| line.split_whitespace().nth(1)).ok_or("no such line")?.parse()?)
 }
 
 impl Server {
@@ -46,7 +53,7 @@ impl Server {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        let mut server = Self { address, process, _folder: folder };
+        let mut server = Self { address, process, folder };
         while tokio::net::TcpStream::connect(&server.address).await.is_err() {
             if let Some(status) = server.process.try_wait()? {
                 return Err(format!("{} ended with {status}", program.display()).into());
@@ -56,11 +63,13 @@ impl Server {
         Ok(server)
     }
 
-    /// A line of `/proc/PID/status` in KiB: `VmRSS` for memory now, `VmHWM` for its peak.
+    /// Kills it, and keeps its folder.
+    pub fn kill(&mut self) -> Result {
+        Ok(self.process.kill().and_then(|()| self.process.wait()).map(drop)?)
+    }
+
     pub fn kibibytes(&self, name: &str) -> Result<f64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
-        let line = status.lines().find(|line| line.starts_with(name));
-        Ok(line.and_then(|line| line.split_whitespace().nth(1)).ok_or("no such line")?.parse()?)
+        kibibytes(&self.process, name)
     }
 
     /// The processor time of all its threads, from the kernel's ticks of 10 ms.
@@ -73,6 +82,6 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = self.process.kill().and_then(|()| self.process.wait());
+        let _ = self.kill();
     }
 }

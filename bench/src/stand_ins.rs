@@ -1,5 +1,7 @@
 //! Stand-ins, in this process, for the servers that ours depend on.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
@@ -42,9 +44,13 @@ pub async fn provider() -> Result<(String, String)> {
     Ok((issuer, jsonwebtoken::encode(&Header::new(Algorithm::ES256), &claims, &key)?))
 }
 
+/// How many calls the servers of [`tools`] have had.
+pub static CALLS: AtomicUsize = AtomicUsize::new(0);
+
 /// The address of an MCP server whose one tool, `act`, does nothing.
 pub async fn tools() -> Result<String> {
     let answer = async |Json(request): Json<Value>| {
+        CALLS.fetch_add(usize::from(request["method"] == "tools/call"), Ordering::Relaxed);
         let (member, answer) = match request["method"].as_str().unwrap_or_default() {
             _ if request["id"].is_null() => return Err(hyper::StatusCode::ACCEPTED),
             "initialize" => (
