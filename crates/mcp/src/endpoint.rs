@@ -95,7 +95,10 @@ async fn serve_exposed(
 /// token serves `/mcp` and all that is below it.
 async fn metadata(State(endpoint): State<Arc<Endpoint>>) -> Json<Value> {
     let gate = &endpoint.shared.gate;
-    let providers = &endpoint.providers;
+    // A client may try only the first, so those that can issue it a token go first.
+    let mut providers = endpoint.providers.clone();
+    providers.retain(|provider| !oidc::extras(provider).is_only_for_sign_in);
+    providers.sort_by_key(|provider| !oidc::serves_people(provider));
     let mut document = json!({
         "resource": format!("{}{PATH}", endpoint.shared.handle.url()),
         "resource_name": gate.name(),

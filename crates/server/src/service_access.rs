@@ -40,7 +40,7 @@ impl ServiceAccess<'_> {
         issuer: &str,
         token: &str,
         nonce: &str,
-    ) -> Result<Identity, Error> {
+    ) -> Result<countersign_trust::SignedInPerson, Error> {
         self.0.service.admission.authenticator().verify_id_token(issuer, token, nonce).await
     }
 

@@ -53,8 +53,16 @@ impl RequestCredentials<'_> {
 pub enum SignedIn {
     /// A bearer token.
     Token(String),
-    /// The identity in an ID token, and when its session ends.
-    Person(Box<Identity>, Timestamp),
+    /// The person in an ID token, and when their session ends.
+    Person(Box<SignedInPerson>, Timestamp),
+}
+
+/// Who an ID token said that someone was. This is a stored format.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct SignedInPerson {
+    identity: Identity,
+    /// A digest of the settings by which the token was read.
+    reading: String,
 }
 
 /// Identities by the SHA-256 of their credential, so a lookup's timing reveals nothing of a secret.
@@ -239,9 +247,10 @@ impl Authenticator {
                 Err(unauthenticated("the sign-in is meant for another audience"))
             }
             SignedIn::Person(earlier, until) => {
-                let today = oidc::as_of_today(&self.provider(earlier.issuer())?.settings, earlier);
-                let today =
-                    today.ok_or_else(|| unauthenticated("the sign-in is no longer admitted"))?;
+                let settings = &self.provider(earlier.identity.issuer())?.settings;
+                let today = oidc::as_of_today(settings, &earlier.identity)
+                    .filter(|_| earlier.reading == settings.reading())
+                    .ok_or_else(|| unauthenticated("the config has changed since this sign-in"))?;
                 Ok(Caller {
                     identity: today.into(),
                     expires: Some(*until),
@@ -257,8 +266,10 @@ impl Authenticator {
         issuer: &str,
         token: &str,
         nonce: &str,
-    ) -> Result<Identity, Error> {
-        self.provider(issuer)?.verify_id_token(token, nonce).await
+    ) -> Result<SignedInPerson, Error> {
+        let provider = self.provider(issuer)?;
+        let identity = provider.verify_id_token(token, nonce).await?;
+        Ok(SignedInPerson { identity, reading: provider.settings.reading() })
     }
 
     fn provider(&self, issuer: &str) -> Result<&Provider, Error> {

@@ -24,7 +24,9 @@ pub mod tls;
 pub mod webhook;
 
 pub use addresses::{WebhookPolicy, check_webhook_url, loopback_webhooks};
-pub use authenticator::{API_KEY_HEADER, Authenticator, Credential, RequestCredentials, SignedIn};
+pub use authenticator::{
+    API_KEY_HEADER, Authenticator, Credential, RequestCredentials, SignedIn, SignedInPerson,
+};
 pub use content::{ArtifactPolicy, Inspection, Refused};
 pub use digest::keyed_digest;
 pub use error::SetupError;

@@ -149,6 +149,8 @@ async fn observers_and_a_requests_approvers_fetch_its_receipt_and_check_it_offli
             assert!(altered.code == 1 && altered.stderr.contains(artifact), "{}", altered.stderr);
         }
     }
+    // The requester reads its task instead. Another of its person's identities has no right to it.
+    assert!(get("monitor", &task.id).await.stderr.contains("scope"));
     for outsider in ["clerk", "stranger"] {
         assert!(get(outsider, &task.id).await.stderr.contains("no such task"));
     }

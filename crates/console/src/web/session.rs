@@ -16,7 +16,7 @@ use countersign_gate::display::CONSOLE_PATH;
 use countersign_protocol::{Error, ErrorKind, Timestamp};
 use countersign_server::{Handle, engine_of};
 use countersign_trust::login::Login;
-use countersign_trust::{Identity, SignedIn, digest, random_token, seal, unseal};
+use countersign_trust::{SignedIn, SignedInPerson, digest, random_token, seal, unseal};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
@@ -47,7 +47,7 @@ pub(super) enum UserCredential {
     /// The tokens from an identity provider.
     Login(Box<Login>),
     /// Who an ID token said that they were, and until when that is believed.
-    Person(Box<Identity>, Timestamp),
+    Person(Box<SignedInPerson>, Timestamp),
 }
 
 impl From<&UserCredential> for SignedIn {

@@ -59,6 +59,7 @@ impl Approvals {
 
     /// The signed receipt of an ended task that this reader may see.
     pub async fn receipt(&self, reader: &Caller, task_id: &str) -> Result<Bundle, Refusal> {
+        super::service::require_reader(reader)?;
         let head = self.tasks.head(task_id).await?;
         let case = match head.erased {
             true => self.remains(reader, task_id).await.map(|_| None)?,

@@ -11,14 +11,14 @@ use super::claims::claim;
 const GITHUB: &str = "token.actions.githubusercontent.com";
 const GOOGLE: &str = "accounts.google.com";
 /// The claims of a GitHub Actions token that a stranger's workflow cannot have the same.
-const GITHUB_OWNERS: [&str; 9] = [
+/// `job_workflow_ref` is not one: anybody can call a public reusable workflow.
+const GITHUB_OWNERS: [&str; 8] = [
     "repository",
     "repository_id",
     "repository_owner",
     "repository_owner_id",
     "sub",
     "workflow_ref",
-    "job_workflow_ref",
     "enterprise",
     "enterprise_id",
 ];
@@ -55,19 +55,27 @@ impl Admit {
         if is_workflow && claims["repository"].is_string() && !self.narrows(&GITHUB_OWNERS) {
             return Err("is a workflow's, and no repository is listed as admitted".into());
         }
+        if self.0.contains_key("email") && claims["email_verified"] == false {
+            return Err("has an email address that the provider has not verified".into());
+        }
         match self.unmet(|name| claim(claims, name)) {
             Some(name) => Err(format!("has no `{name}` claim with a value that is admitted")),
             None => Ok(()),
         }
     }
 
-    /// Whether it lists values for one of these claims, and none that anybody would match.
+    /// Whether it lists values for one of these claims, each of which spells its owner out.
     fn narrows(&self, owners: &[&str]) -> bool {
-        let is_open = |value: &String| {
-            let own = value.strip_prefix("repo:").unwrap_or(value);
-            own.starts_with('*') && !own.starts_with("*@")
+        let is_exact = |claim: &str, value: &str| {
+            let owner = match claim {
+                "email" => value.rsplit('@').next(),
+                _ => value.split('/').next(),
+            };
+            owner.is_some_and(|owner| !owner.contains('*'))
         };
-        owners.iter().filter_map(|name| self.0.get(*name)).any(|values| !values.iter().any(is_open))
+        owners.iter().any(|claim| {
+            self.0.get(*claim).is_some_and(|values| values.iter().all(|one| is_exact(claim, one)))
+        })
     }
 
     /// For an issuer that strangers get tokens from too, an example of what to list, unless this
@@ -109,6 +117,13 @@ mod tests {
     }
 
     #[test]
+    fn an_email_address_that_is_not_verified_admits_nobody() {
+        let admit = admit(json!({ "email": ["*@example.com"] }));
+        let check = |is| admit.check(&json!({ "email": "a@example.com", "email_verified": is }));
+        assert!(check(true).is_ok() && check(false).is_err());
+    }
+
+    #[test]
     fn a_shared_issuer_needs_a_list_that_keeps_strangers_out() {
         let [github, google] = [GITHUB, GOOGLE].map(|host| format!("https://{host}"));
         for (issuer, listed, is_enough) in [
@@ -116,6 +131,10 @@ mod tests {
             (&github, json!({ "ref": ["refs/heads/main"] }), false),
             (&github, json!({ "sub": ["repo:*:ref:refs/heads/main"] }), false),
             (&github, json!({ "repository": ["acme/shop", "*/shop"] }), false),
+            (&github, json!({ "repository": ["acme*"] }), false),
+            (&github, json!({ "sub": ["repo*"] }), false),
+            (&github, json!({ "job_workflow_ref": ["acme/shared/*"] }), false),
+            (&google, json!({ "email": ["*@*example.com"] }), false),
             (&github, json!({ "sub": ["repo:acme/*"] }), true),
             (&github, json!({ "repository_owner_id": ["65"], "ref": ["*"] }), true),
             (&google, json!({ "hd": ["*"] }), false),

@@ -27,11 +27,18 @@ pub(super) fn is_id_token(kind: Option<&str>, claims: &Value, client_id: Option<
         return false;
     }
     // Some providers copy the nonce into access tokens, and some make the client their audience.
-    let is_for_a_client = has_any(&["nonce"]) || client_id.is_some_and(|id| is_for(claims, id));
+    let is_for_a_client = has_any(&["nonce"])
+        || has_entra_form(claims)
+        || client_id.is_some_and(|id| is_for(claims, id));
     claims["typ"] == "ID"
         || claims["token_use"] == "id"
         || has_any(&["at_hash", "c_hash"])
         || is_for_a_client && !has_any(&["scope", "scp", "azpacr", "appidacr"])
+}
+
+/// Whether a token has the claims that all of Entra ID's do.
+pub(super) fn has_entra_form(claims: &Value) -> bool {
+    ["uti", "ver"].iter().all(|name| claims.get(name).is_some())
 }
 
 /// Whether a token has a marker in place of this claim, as Entra ID's do past 200 groups.
@@ -72,6 +79,7 @@ fn an_id_token_is_told_from_an_access_token_in_each_providers_form() {
         ("JWT", json!({ "aud": "gate", "typ": "ID" }), true),
         ("JWT", json!({ "aud": "gate", "token_use": "id" }), true),
         ("JWT", json!({ "aud": ["console"], "roles": ["sre"] }), true),
+        ("JWT", json!({ "aud": "gate", "uti": "u", "ver": "2.0", "roles": ["sre"] }), true),
         ("JWT", json!({ "aud": "console", "scp": "approve" }), false),
         ("JWT", json!({ "aud": "console", "azpacr": "1", "roles": ["bots"] }), false),
         ("JWT", json!({ "aud": "gate", "typ": "Bearer", "nonce": "n", "scope": "" }), false),

@@ -6,9 +6,9 @@ use serde_json::Value;
 use url::Url;
 
 use super::admit::Admit;
-use super::claims::{claim, has_overage, name_claim, strings};
+use super::claims::{claim, has_entra_form, has_overage, name_claim, strings};
 use super::discovery::{DiscoveryAccess, is_entra};
-use crate::{Identity, SetupError, http};
+use crate::{Identity, SetupError, digest, http};
 
 /// An OAuth 2 or OpenID Connect provider whose JWT access tokens an agent accepts.
 ///
@@ -179,6 +179,13 @@ impl Oidc {
         Ok(with_settings_applied(self, identity))
     }
 
+    /// A digest of the settings that cannot be applied to an identity without its token.
+    pub(crate) fn reading(&self) -> String {
+        let tenant = if let Tenant::Claim(which) = &self.tenant { Some(which) } else { None };
+        let claims = (&self.scopes_claim, &self.groups_claim, &self.person_claim, tenant);
+        digest::of(&(claims, &self.people, &self.extras.sign_in_client))
+    }
+
     /// Empty if the identity's own name stands for its person. A claim that names persons is
     /// required, or someone could pass for a second person by asking for a token without it.
     fn person(&self, claims: &Value) -> Result<String, String> {
@@ -186,8 +193,7 @@ impl Oidc {
             return name_claim(claims, which).map(Into::into).ok_or_else(|| missing(which));
         }
         // Entra ID gives a person another `sub` in each application, and one `oid` in all.
-        let is_entra =
-            is_entra(&self.issuer) || ["uti", "ver"].iter().all(|name| claims.get(name).is_some());
+        let is_entra = is_entra(&self.issuer) || has_entra_form(claims);
         let is_guid = |id: &str| {
             id.len() == 36 && id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
         };
@@ -217,6 +223,11 @@ pub fn extras(provider: &Oidc) -> &Extras {
 /// The claim that names persons, if one has been set.
 pub fn person_claim(provider: &Oidc) -> Option<&str> {
     provider.person_claim.as_deref()
+}
+
+/// Whether `persons` gives some subject this name.
+pub fn names_person(provider: &Oidc, person: &str) -> bool {
+    provider.people.values().any(|named| named.to_lowercase() == person.to_lowercase())
 }
 
 /// False for a provider of workloads, which lists what it admits and has no sign-in.

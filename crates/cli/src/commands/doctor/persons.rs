@@ -5,7 +5,7 @@ use countersign_trust::{Identity, Oidc};
 
 /// A provider that people come through, and the claim that names them there.
 pub struct Source<'a> {
-    issuer: &'a str,
+    provider: &'a Oidc,
     claim: Option<&'a str>,
     /// Whether it gives one person another subject for each client.
     is_pairwise: bool,
@@ -17,11 +17,16 @@ impl<'a> Source<'a> {
         let is_entra = found.is_some_and(|found| found.dialect() == Dialect::Entra);
         let kinds = found.and_then(|found| found.subject_types_supported.as_ref());
         oidc::serves_people(provider).then(|| Self {
-            issuer: provider.issuer(),
+            provider,
             claim: oidc::person_claim(provider).or(is_entra.then_some("oid")),
             is_pairwise: kinds.is_some_and(|kinds| kinds.iter().any(|kind| kind == "pairwise")),
         })
     }
+}
+
+/// Whether a claim is unlikely to name this person. A bare word could be a machine's name.
+fn is_unlike(claim: &str, person: &str) -> bool {
+    ["oid", "preferred_username"].contains(&claim) && person.contains('@')
 }
 
 /// Each gap, with advice.
@@ -29,10 +34,11 @@ pub fn gaps(sources: &[Source], members: &[&Identity]) -> Vec<(String, &'static 
     const NAME_A_CLAIM: &str =
         "set `person_claim` to a claim that users cannot edit, such as `email`";
     let mut gaps = Vec::new();
-    for Source { issuer, claim, is_pairwise } in sources {
-        let differs = sources
-            .iter()
-            .find(|other| other.issuer != *issuer && (claim.is_none() || other.claim != *claim));
+    for Source { provider, claim, is_pairwise } in sources {
+        let issuer = provider.issuer();
+        let differs = sources.iter().find(|other| {
+            other.provider.issuer() != issuer && (claim.is_none() || other.claim != *claim)
+        });
         match (claim, differs) {
             (None, _) if *is_pairwise => gaps.push((
                 format!("{issuer} can give one person another subject for each application"),
@@ -43,10 +49,25 @@ pub fn gaps(sources: &[Source], members: &[&Identity]) -> Vec<(String, &'static 
                 NAME_A_CLAIM,
             )),
             (_, Some(other)) => gaps.push((
-                format!("the persons of {issuer} cannot be matched with those of {}", other.issuer),
+                format!(
+                    "the persons of {issuer} cannot be matched with those of {}",
+                    other.provider.issuer()
+                ),
                 "give both the same `person_claim`, or name the persons in `persons`",
             )),
             _ => {}
+        }
+        let Some(claim) = claim else { continue };
+        let named = members.iter().filter(|member| member.person() != member.name());
+        let unlike = named.filter(|member| {
+            is_unlike(claim, member.person()) && !oidc::names_person(provider, member.person())
+        });
+        let unlike: Vec<_> = unlike.map(|member| member.name()).collect();
+        if !unlike.is_empty() {
+            gaps.push((
+                format!("{issuer} names persons by `{claim}`, unlike {}", unlike.join(", ")),
+                "set their `person` to that claim's value, or name it in the provider's `persons`",
+            ));
         }
     }
     let unnamed = members.iter().filter(|member| member.person() == member.name());
@@ -66,20 +87,23 @@ pub fn gaps(sources: &[Source], members: &[&Identity]) -> Vec<(String, &'static 
 
 #[test]
 fn each_way_in_that_cannot_be_matched_with_another_is_a_gap() {
-    let source = |issuer, claim, is_pairwise| Source { issuer, claim, is_pairwise };
+    let [a, b] = ["https://a", "https://b"].map(|issuer| Oidc::new(issuer, "gate").unwrap());
+    let mapped = a.clone().with_person("an-oid", "Ann@example.com");
+    let source = |provider, claim, is_pairwise| Source { provider, claim, is_pairwise };
     let [named, bare] = [Identity::new("bot").with_person("ann@example.com"), Identity::new("bot")];
     for (sources, members, expected) in [
         (vec![], vec![&bare], &[][..]),
-        (vec![source("a", None, false)], vec![], &[]),
-        (vec![source("a", Some("oid"), true)], vec![&named], &[]),
-        (vec![source("a", Some("email"), false), source("b", Some("email"), false)], vec![], &[]),
-        (vec![source("a", None, true)], vec![], &["another subject"]),
-        (vec![source("a", None, false)], vec![&named], &["[identities]"]),
-        (vec![source("a", Some("email"), false)], vec![&bare, &named], &["sign in: bot"]),
+        (vec![source(&a, None, false)], vec![], &[]),
+        (vec![source(&a, Some("oid"), true)], vec![&named], &["`oid`, unlike bot"]),
+        (vec![source(&mapped, Some("oid"), true)], vec![&named], &[]),
+        (vec![source(&a, Some("email"), false), source(&b, Some("email"), false)], vec![], &[]),
+        (vec![source(&a, None, true)], vec![], &["another subject"]),
+        (vec![source(&a, None, false)], vec![&named], &["[identities]"]),
+        (vec![source(&a, Some("email"), false)], vec![&bare, &named], &["sign in: bot"]),
         (
-            vec![source("a", Some("oid"), true), source("b", Some("email"), false)],
+            vec![source(&a, Some("oid"), true), source(&b, Some("email"), false)],
             vec![],
-            &["those of b", "those of a"],
+            &["those of https://b", "those of https://a"],
         ),
     ] {
         let found = gaps(&sources, &members);

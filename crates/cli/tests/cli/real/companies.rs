@@ -249,7 +249,12 @@ async fn an_id_token_opens_only_its_own_sign_in_and_its_session_follows_the_conf
     }
     let [None, Some(session), None] = &issued[..] else { panic!("{issued:?}") };
 
-    for (from, to, status) in [("ann@", "amy@", 403), ("[\"example.com", "[\"example.org", 401)] {
+    for (from, to, status) in [
+        ("ann@", "amy@", 403),
+        ("person_claim = \"email", "person_claim = \"sub", 401),
+        ("person_claim = \"sub", "person_claim = \"email", 403),
+        ("[\"example.com", "[\"example.org", 401),
+    ] {
         company.gate.edit_config(from, to);
         company.gate.restart().await;
         assert_eq!(company.status_with(session).await, status);
