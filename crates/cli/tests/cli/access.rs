@@ -72,7 +72,7 @@ const ROUTES: &[(&str, &str, [u16; 5])] = &[
     // No grant exists here. `grants.rs` tests who may see and revoke one.
     ("GET", "/api/grants", [401, 403, 200, 200, 200]),
     ("DELETE", "/api/grants/{grant}", [401, 403, 404, 404, 404]),
-    ("GET", "/api/receipts/{task}", [401, 404, 404, 409, 409]),
+    ("GET", "/api/receipts/{task}", [401, 403, 404, 409, 409]),
     ("GET", "/api/login", [200; 5]),
     // These take a code, or a session's token. `real/companies.rs` has those.
     ("POST", "/api/login", [415; 5]),
