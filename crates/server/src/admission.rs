@@ -105,13 +105,8 @@ impl Admission {
         let Some(sessions) = self.sessions.get() else {
             return authenticator.authenticate(presented).await;
         };
-        let secret = || {
-            let (scheme, token) = str::from_utf8(presented.authorization?).ok()?.split_once(' ')?;
-            token
-                .trim()
-                .strip_prefix(SESSION_PREFIX)
-                .filter(|_| scheme.eq_ignore_ascii_case("Bearer"))
-        };
+        let secret =
+            || str::from_utf8(presented.bearer_token()?).ok()?.strip_prefix(SESSION_PREFIX);
         let session = match (request.extensions.get::<SignedIn>(), secret()) {
             (Some(session), _) => session.clone(),
             (None, Some(secret)) => sessions.find(secret).await?,

@@ -42,6 +42,12 @@ pub struct RequestCredentials<'a> {
 }
 
 impl RequestCredentials<'_> {
+    /// The token in the Authorization header, if that has the scheme `Bearer`.
+    pub fn bearer_token(&self) -> Option<&[u8]> {
+        let (scheme, token) = self.authorization?.split_at_checked("Bearer ".len())?;
+        scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
+    }
+
     /// Whether there is no credential at all.
     pub fn is_empty(&self) -> bool {
         self.authorization.is_none() && self.api_key.is_none() && self.certificate.is_none()
@@ -197,14 +203,10 @@ impl Authenticator {
         };
         match presented {
             _ if self.is_empty() => Ok(without_expiry(&self.anonymous)),
-            RequestCredentials { authorization: Some(header), .. } => {
-                let (_, token) = header
-                    .split_at_checked("Bearer ".len())
-                    .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
-                    .ok_or_else(|| {
-                        unauthenticated("the Authorization header must hold a bearer token")
-                    })?;
-                let token = token.trim_ascii();
+            RequestCredentials { authorization: Some(_), .. } => {
+                let token = presented.bearer_token().ok_or_else(|| {
+                    unauthenticated("the Authorization header must hold a bearer token")
+                })?;
                 let hash = digest::sha256(token);
                 if let Some(identity) = self.tokens.get(&hash) {
                     return Ok(without_expiry(identity));

@@ -159,3 +159,16 @@ async fn doctor_warns_of_a_provider_whose_persons_cannot_be_matched() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_chat_client_is_first_told_of_a_provider_that_can_issue_it_a_token() {
+    let (tools, provider) = (Tools::start().await, Provider::start().await);
+    let [cluster, okta] = ["cluster", "okta"].map(|name| format!("{}/{name}", provider.url));
+    let tables = documented("cluster", &cluster) + &provider.config() + &documented("okta", &okta);
+    let mut gate = Gate::configure(&(tools.config("") + &tables));
+    gate.write("secret", "secret");
+    gate.restart().await;
+    let metadata = http().get(format!("{}/.well-known/oauth-protected-resource/mcp", gate.url));
+    let metadata: Value = metadata.send().await.unwrap().json().await.unwrap();
+    assert_eq!(metadata["authorization_servers"], json!([provider.url, cluster]));
+}

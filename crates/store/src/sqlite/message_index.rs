@@ -29,7 +29,7 @@ pub(super) fn encode((key, content): (Fingerprint, Fingerprint)) -> [u8; 2 * KEY
     std::array::from_fn(|at| if at < KEY { key[at] } else { content[at - KEY] })
 }
 
-fn decode(messages: &[u8]) -> impl Iterator<Item = &[Fingerprint; 2]> {
+pub(super) fn decode(messages: &[u8]) -> impl Iterator<Item = &[Fingerprint; 2]> {
     messages.as_chunks().0.as_chunks().0.iter()
 }
 

@@ -6,6 +6,7 @@ use countersign_engine::store::Fingerprint;
 use countersign_trust::digest;
 use rusqlite::{Connection, OptionalExtension};
 
+use super::message_index;
 use super::open::{self, BoxError, FileLock, Role};
 use crate::encoded::{MAX_SEQ, MOVING, SEQ_BITS};
 use crate::rows::{Cell, Kind, Row, TABLES, Table};
@@ -67,11 +68,10 @@ fn inline_log(row: Row) -> Vec<Row> {
 
 fn messages(row: Row) -> Vec<Row> {
     let [Cell::Bytes(all), _, task] = &row[..] else { return Vec::new() };
-    let pairs: &[[Fingerprint; 2]] = all.as_chunks().0.as_chunks().0;
     let message = |[key, content]: &[Fingerprint; 2]| {
         vec![Cell::Bytes(key.into()), Cell::Bytes(content.into()), task.clone()]
     };
-    pairs.iter().map(message).collect()
+    message_index::decode(all).map(message).collect()
 }
 
 impl Origin {

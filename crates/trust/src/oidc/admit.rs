@@ -6,7 +6,7 @@ use serde_json::Value;
 use url::Url;
 use wildmatch::WildMatchPattern;
 
-use super::claims::claim;
+use super::claims::{check_email, claim};
 
 const GITHUB: &str = "token.actions.githubusercontent.com";
 const GOOGLE: &str = "accounts.google.com";
@@ -55,8 +55,8 @@ impl Admit {
         if is_workflow && claims["repository"].is_string() && !self.narrows(&GITHUB_OWNERS) {
             return Err("is a workflow's, and no repository is listed as admitted".into());
         }
-        if self.0.contains_key("email") && claims["email_verified"] == false {
-            return Err("has an email address that the provider has not verified".into());
+        if self.0.contains_key("email") {
+            check_email(claims)?;
         }
         match self.unmet(|name| claim(claims, name)) {
             Some(name) => Err(format!("has no `{name}` claim with a value that is admitted")),

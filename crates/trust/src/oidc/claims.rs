@@ -41,6 +41,14 @@ pub(super) fn has_entra_form(claims: &Value) -> bool {
     ["uti", "ver"].iter().all(|name| claims.get(name).is_some())
 }
 
+/// The error completes the sentence "the token …".
+pub(super) fn check_email(claims: &Value) -> Result<(), &'static str> {
+    if claims["email_verified"] == false {
+        return Err("has an email address that the provider has not verified");
+    }
+    Ok(())
+}
+
 /// Whether a token has a marker in place of this claim, as Entra ID's do past 200 groups.
 pub(super) fn has_overage(claims: &Value, name: &str) -> bool {
     claim(claims, name).is_null()

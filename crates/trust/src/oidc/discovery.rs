@@ -109,9 +109,10 @@ impl DiscoveryAccess {
         Ok(endpoints)
     }
 
-    /// The keys that this issuer signs with.
-    pub async fn keys(&self, issuer: &str) -> Result<KeySet, SetupError> {
-        self.get(&self.endpoints(issuer).await?.jwks_uri).await
+    /// This issuer's discovery document, and the keys that it signs with.
+    pub async fn keys(&self, issuer: &str) -> Result<(Endpoints, KeySet), SetupError> {
+        let endpoints = self.endpoints(issuer).await?;
+        self.get(&endpoints.jwks_uri).await.map(|keys| (endpoints, keys))
     }
 
     async fn document(&self, url: &str) -> Result<Endpoints, SetupError> {

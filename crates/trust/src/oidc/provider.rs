@@ -13,7 +13,7 @@ use parking_lot::RwLock;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::claims::{is_for, is_id_token, unverified_claims};
+use super::claims::{check_email, is_for, is_id_token, unverified_claims};
 use super::settings::{Oidc, person_claim};
 use crate::error::unauthenticated;
 use crate::{Caller, Identity, KeySet, digest};
@@ -106,7 +106,7 @@ impl Provider {
         *last_fetch = Some(Instant::now());
         let issuer = self.settings.issuer();
         match self.settings.extras.discovery.keys(issuer).await {
-            Ok(keys) => {
+            Ok((_, keys)) => {
                 self.take_up(keys);
                 self.fetched.notify_one();
             }
@@ -195,8 +195,8 @@ impl Provider {
         if !claims["nonce"].as_str().is_some_and(|theirs| digest::secrets_match(theirs, nonce)) {
             return Err(wrong("belongs to another sign-in"));
         }
-        if person_claim(&self.settings) == Some("email") && claims["email_verified"] == false {
-            return Err(wrong("has an email address that the provider has not verified"));
+        if person_claim(&self.settings) == Some("email") {
+            check_email(&claims).map_err(wrong)?;
         }
         self.settings.identity(&claims).map_err(|problem| wrong(&problem))
     }

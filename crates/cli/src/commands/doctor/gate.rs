@@ -68,22 +68,24 @@ impl Doctor {
     async fn provider(&mut self, provider: &Oidc) -> Option<oidc::Endpoints> {
         let (issuer, discovery) = (provider.issuer(), &oidc::extras(provider).discovery);
         let check = format!("identity provider {issuer}");
-        match discovery.keys(issuer).await {
-            Ok(keys) if keys.keys().is_empty() => self.add(
+        let found = discovery.keys(issuer).await;
+        match &found {
+            Ok((_, keys)) if keys.keys().is_empty() => self.add(
                 &check,
                 Level::Fail,
                 "it publishes no keys",
                 "have it sign access tokens with a public-key algorithm",
             ),
-            Ok(keys) => self.pass(&check, format!("it answers, with {} keys", keys.keys().len())),
+            Ok((_, keys)) => {
+                self.pass(&check, format!("it answers, with {} keys", keys.keys().len()))
+            }
             Err(error) => {
                 let advice =
                     "check that it is up, and that `issuer` is exactly the `iss` of its tokens";
                 self.add(&check, Level::Fail, error, advice);
-                return None;
             }
         }
-        discovery.endpoints(issuer).await.ok()
+        found.ok().map(|(endpoints, _)| endpoints)
     }
 
     async fn supervisor(&mut self, supervisor: &supervisor::Settings) {
