@@ -20,7 +20,7 @@ pub fn program() -> Result<PathBuf> {
 }
 
 /// Starts a gate with one skill, on the MCP server at this address.
-async fn start(tools: &str, policy: &str) -> Result<(Server, Target)> {
+pub async fn start(tools: &str, policy: &str) -> Result<(Server, Target)> {
     let backend = format!(
         "mcp.tools.url = 'http://{tools}/'
          skills.act = {{ mcp = 'tools', tool = 'act' }}"
@@ -53,7 +53,7 @@ pub async fn start_with(backend: &str, policy: &str) -> Result<(Server, Target)>
     Ok((server, target))
 }
 
-async fn ask(connection: &mut Connection, expected: &str) -> Result {
+pub async fn ask(connection: &mut Connection, expected: &str) -> Result {
     let sent = connection
         .rpc("SendMessage", message(json!({ "data": { "input": { "n": fastrand::u32(..) } } })))
         .await?;

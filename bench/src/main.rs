@@ -5,8 +5,10 @@ mod gate;
 mod history;
 mod load;
 mod mcp;
+mod postgres;
 mod records;
 mod report;
+mod restate;
 mod scale;
 mod server;
 mod stand_ins;
@@ -16,9 +18,12 @@ mod wire;
 
 use crate::error::Result;
 
-const PARTS: [&str; 11] = [
-    "tasks", "get", "streams", "overload", "postgres", "gate", "mcp", "waiting", "history",
-    "records", "scale",
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const PARTS: [&str; 12] = [
+    "tasks", "get", "streams", "overload", "postgres", "gate", "restate", "mcp", "waiting",
+    "history", "records", "scale",
 ];
 
 #[tokio::main(flavor = "current_thread")]
@@ -36,8 +41,9 @@ async fn main() -> Result {
             "get" => throughput::get().await?,
             "streams" => streams::all().await?,
             "overload" => throughput::overload().await?,
-            "postgres" => throughput::postgres().await?,
+            "postgres" => postgres::all().await?,
             "gate" => gate::overhead().await?,
+            "restate" => restate::calls().await?,
             "mcp" => mcp::reads().await?,
             "waiting" => gate::waiting().await?,
             "history" => history::pages().await?,

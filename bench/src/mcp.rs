@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::gate;
 use crate::load::{self, ROUNDS};
 use crate::report::{Goal, median, row};
-use crate::server::{Server, folder};
+use crate::server::{Server, folder, part};
 use crate::wire::{Connection, Target};
 
 const CLIENTS: usize = 16;
@@ -25,17 +25,9 @@ struct Endpoint {
     path: &'static str,
 }
 
-fn part(path: &str) -> Result<String> {
-    let path = std::path::absolute(Path::new(".real-parts/js").join(path))?;
-    match path.to_str().filter(|_| path.exists()) {
-        Some(path) => Ok(path.into()),
-        None => Err(format!("{} is missing; run real-parts/install", path.display()).into()),
-    }
-}
-
 impl Endpoint {
     async fn gate(tools: usize) -> Result<Self> {
-        let command = ["node".into(), part("many-tools.js")?, tools.to_string()];
+        let command = ["node".into(), part("js/many-tools.js")?, tools.to_string()];
         let backend = format!(
             "mcp.tools = {{ command = {command:?}, expose = true, read_only = ['read_*'] }}"
         );
@@ -45,7 +37,7 @@ impl Endpoint {
     }
 
     async fn proxy() -> Result<Self> {
-        let (proxy, tools) = (part("node_modules/.bin/mcp-proxy")?, part("many-tools.js")?);
+        let (proxy, tools) = (part("js/node_modules/.bin/mcp-proxy")?, part("js/many-tools.js")?);
         let port = free_port().to_string();
         let arguments = ["--host", "127.0.0.1", "--port", &port, "--", "node", &tools, "10"];
         let address = format!("127.0.0.1:{port}");

@@ -1,6 +1,7 @@
 //! A store of a million tasks.
 
 use countersign_a2a::Timestamp;
+use countersign_campaign::Postgres;
 use serde_json::json;
 
 use crate::error::Result;
@@ -52,21 +53,27 @@ async fn lists(target: &Target, more: usize, total: usize, began: Timestamp) -> 
     Ok(times)
 }
 
-pub async fn all() -> Result {
-    let full = Server::ours().await?;
+/// Fills a server's store, and compares its lists on the way.
+async fn compare_lists(store: &str, target: &Target) -> Result {
     let began = Timestamp::now();
-    let target = Target::from(&full);
-    let small = lists(&target, 100_000, 100_000, began).await?;
-    let large = lists(&target, 900_000, 1_000_000, began).await?;
-    for (index, filter) in FILTERS.iter().enumerate() {
-        let goal = if index + 1 < FILTERS.len() { Goal::AtMost(2.0) } else { Goal::None };
-        row(
-            &format!("ms for a ListTasks page at 1,000,000 tasks against 100,000: {filter}"),
-            large[index],
-            small[index],
-            goal,
-        );
+    let small = lists(target, 100_000, 100_000, began).await?;
+    let large = lists(target, 900_000, 1_000_000, began).await?;
+    for ((filter, large), small) in FILTERS.iter().zip(large).zip(small) {
+        let measure = format!("ms for ListTasks on {store}, 1,000,000 against 100,000: {filter}");
+        row(&measure, large, small, Goal::AtMost(2.0));
     }
+    Ok(())
+}
+
+pub async fn all() -> Result {
+    {
+        let database = Postgres::start().await?;
+        let server = Server::start("agent", &[&database.url()]).await?;
+        compare_lists("PostgreSQL", &Target::from(&server)).await?;
+    }
+    let full = Server::ours().await?;
+    let target = Target::from(&full);
+    compare_lists("SQLite", &target).await?;
     row(
         "Peak MiB after 1,000,000 tasks, against 100",
         full.kibibytes("VmHWM")? / 1024.0,

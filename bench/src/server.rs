@@ -1,5 +1,6 @@
 //! A server under test: a fresh process on core 0, with an empty folder on the build's own disk.
 
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -26,7 +27,29 @@ pub fn kibibytes(process: &Child, name: &str) -> Result<f64> {
     Ok(line.and_then(|line| line.split_whitespace().nth(1)).ok_or("no such line")?.parse()?)
 }
 
+/// The path of a file that `real-parts/install` or `bench/run` has put in `.real-parts`.
+pub fn part(path: &str) -> Result<String> {
+    let path = std::path::absolute(Path::new(".real-parts").join(path))?;
+    match path.to_str().filter(|_| path.exists()) {
+        Some(path) => Ok(path.into()),
+        None => Err(format!("{} is missing; run real-parts/install", path.display()).into()),
+    }
+}
+
 impl Server {
+    /// Starts a program that chooses its own address and prints its URL, on these cores.
+    pub fn printing(cores: &str, command: &[&str]) -> Result<Self> {
+        let mut process = Command::new("taskset")
+            .args(["-c", cores])
+            .args(command)
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let mut url = String::new();
+        BufReader::new(process.stdout.as_mut().ok_or("it has no output")?).read_line(&mut url)?;
+        let address = url.trim().trim_start_matches("http://").into();
+        Ok(Self { address, process, folder: folder()? })
+    }
+
     /// Starts one of the benchmark's programs, with a free address as its first argument.
     pub async fn start(program: &str, arguments: &[&str]) -> Result<Self> {
         let address = format!("127.0.0.1:{}", free_port());

@@ -16,6 +16,8 @@ use crate::server::Server;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Binding {
     JsonRpc,
+    /// JSON-RPC at `/rpc`.
+    Rpc,
     Rest,
     Grpc,
 }
@@ -127,13 +129,14 @@ impl Connection {
         })
     }
 
-    async fn bytes(&mut self, path: &str, body: Vec<u8>) -> Result<Bytes> {
+    pub async fn bytes(&mut self, path: &str, body: Vec<u8>) -> Result<Bytes> {
         Ok(self.post(path, body).await?.into_body().collect().await?.to_bytes())
     }
 
     pub async fn rpc(&mut self, method: &str, params: Value) -> Result<Value> {
+        let path = if self.target.binding == Binding::Rpc { "/rpc" } else { "/" };
         let mut answer: Value =
-            serde_json::from_slice(&self.bytes("/", rpc_body(method, params)).await?)?;
+            serde_json::from_slice(&self.bytes(path, rpc_body(method, params)).await?)?;
         match &answer["error"] {
             Value::Null => Ok(answer["result"].take()),
             error if error["data"][0]["reason"] == "UNAVAILABLE" => Err(Shed.into()),
@@ -146,7 +149,7 @@ impl Connection {
         let text = format!("hello {:016x}", fastrand::u64(..));
         let params = || message(json!({ "text": text }));
         let sent = match self.target.binding {
-            Binding::JsonRpc => self.rpc("SendMessage", params()).await?,
+            Binding::JsonRpc | Binding::Rpc => self.rpc("SendMessage", params()).await?,
             Binding::Rest => serde_json::from_slice(
                 &self.bytes("/rest/message:send", params().to_string().into()).await?,
             )?,

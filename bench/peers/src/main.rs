@@ -4,6 +4,9 @@
 mod durable;
 mod official;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {

@@ -10,6 +10,9 @@ use countersign_a2a::{
     Agent, Artifact, HandlerError, MasterKey, Oidc, Outcome, Part, Postgres, Server, Sqlite, Turn,
 };
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 async fn handle(turn: Turn) -> Result<Outcome, HandlerError> {
     let text = turn.text();
     match text.split_once(' ').unwrap_or((&text, "")) {

@@ -2,6 +2,10 @@
 
 use countersign_a2a::{Agent, Artifact, Outcome, Server, Sqlite, Turn};
 
+// Optional: a task takes less time than with the system's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();

@@ -38,6 +38,9 @@ use crate::failure::Failure;
 use crate::options::ConfigFile;
 use crate::print::{Format, Output};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Lets one agent ask for a risky action without holding the credential for it.
 #[derive(Parser)]
 #[command(version)]

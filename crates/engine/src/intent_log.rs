@@ -1,5 +1,6 @@
 //! The steps of [`Turn::once`] as separate calls, each of which can write records in its commit.
 
+use countersign_protocol::Artifact;
 use serde_json::Value;
 
 use crate::store::RecordWrite;
@@ -45,9 +46,13 @@ impl<'a> IntentLog<'a> {
 
     /// Adds records to the turn's next commit, without waiting for it. None may expect a version.
     pub async fn write_soon(&self, records: Vec<RecordWrite>) -> Result<(), TurnError> {
-        self.0
-            .queue(QueuedCommand { records, ..QueuedCommand::new(TurnCommand::WriteRecords) })
-            .await
+        self.0.queue(QueuedCommand::lingering(TurnCommand::WriteRecords, records)).await
+    }
+
+    /// Publishes a whole artifact, which the caller has checked, in the turn's next commit.
+    pub async fn publish_soon(&self, artifact: Artifact) -> Result<(), TurnError> {
+        let chunk = TurnCommand::Chunk { artifact, append: false, last: true };
+        self.0.queue(QueuedCommand::lingering(chunk, Vec::new())).await
     }
 
     /// Commits an intent, the state to resume from, and records.
@@ -82,6 +87,18 @@ impl<'a> IntentLog<'a> {
         records: Vec<RecordWrite>,
     ) -> Result<(), TurnError> {
         self.0.commit_result(name, value, records).await
+    }
+
+    /// Like [`result`](Self::result), for a turn that is about to end. It does not wait, so the two
+    /// can share a commit.
+    pub async fn result_soon(
+        &self,
+        name: &str,
+        value: Value,
+        records: Vec<RecordWrite>,
+    ) -> Result<(), TurnError> {
+        let result = TurnCommand::EffectResult { name: name.into(), value };
+        self.0.queue(QueuedCommand::lingering(result, records)).await
     }
 
     async fn commit(

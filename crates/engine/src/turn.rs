@@ -342,7 +342,7 @@ impl Turn {
         records: Vec<RecordWrite>,
     ) -> Result<Ack, TurnError> {
         let (ack, acked) = oneshot::channel();
-        self.queue(QueuedCommand { command: Some(Box::new(command)), records, ack: Some(ack) })
+        self.queue(QueuedCommand { records, ack: Some(ack), ..QueuedCommand::new(command) })
             .await?;
         acked.await.map_err(|_| TurnError::Stopped)
     }

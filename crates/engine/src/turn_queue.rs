@@ -22,15 +22,21 @@ pub(crate) struct QueuedCommand {
     pub records: Vec<RecordWrite>,
     /// Set if the handler waits for the commit. Dropped unsent if the attempt has been stopped.
     pub ack: Option<oneshot::Sender<Ack>>,
+    /// Whether it waits a moment for the next command, so that the two share a commit.
+    pub lingers: bool,
 }
 
 impl QueuedCommand {
     pub fn new(command: TurnCommand) -> Self {
-        Self { command: Some(Box::new(command)), records: Vec::new(), ack: None }
+        Self { command: Some(Box::new(command)), ..Self::hand_over() }
+    }
+
+    pub fn lingering(command: TurnCommand, records: Vec<RecordWrite>) -> Self {
+        Self { records, lingers: true, ..Self::new(command) }
     }
 
     pub fn hand_over() -> Self {
-        Self { command: None, records: Vec::new(), ack: None }
+        Self { command: None, records: Vec::new(), ack: None, lingers: false }
     }
 
     pub fn finish(mut outcome: Outcome) -> Self {
@@ -44,6 +50,10 @@ impl QueuedCommand {
 
     pub fn is_intent(&self) -> bool {
         matches!(self.command.as_deref(), Some(TurnCommand::Intent { .. }))
+    }
+
+    pub fn is_result(&self) -> bool {
+        matches!(self.command.as_deref(), Some(TurnCommand::EffectResult { .. }))
     }
 
     /// Whether this fails the task with `AGENT_ERROR`.

@@ -26,8 +26,8 @@ pub struct Limits {
     pub max_history_bytes: usize,
     /// The push configs of one task. 16 by default.
     pub max_push_configs: usize,
-    /// The messages that may be on their way to disk at once. Further ones get a retryable error.
-    /// 512 by default.
+    /// The messages that may be on their way to disk at once. Further ones wait up to half a second
+    /// for their turn, and then get a retryable error. 512 by default.
     pub max_pending_messages: usize,
     /// The streams open at once. 10,000 by default.
     pub max_streams: usize,

@@ -12,6 +12,7 @@ mod encoded;
 mod error;
 #[cfg(feature = "postgres")]
 pub mod moving;
+mod periods;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "postgres")]

@@ -1,7 +1,9 @@
 //! One private key.
 
 use std::fmt;
+use std::sync::Arc;
 
+use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -19,6 +21,8 @@ use crate::SetupError;
 pub struct SigningKey {
     algorithm: Algorithm,
     key: EncodingKey,
+    /// The same key, if it is P-256. Parsing one takes longer than signing with it.
+    parsed: Option<Arc<EcdsaKeyPair>>,
     id: String,
     public: Value,
 }
@@ -32,9 +36,9 @@ impl SigningKey {
     }
 
     pub(crate) fn from_der(der: &[u8]) -> Result<Self, SetupError> {
-        let (algorithm, key) = if let Ok(pair) =
-            EcdsaKeyPair::from_private_key_der(&ECDSA_P256_SHA256_FIXED_SIGNING, der)
-        {
+        let parsed = EcdsaKeyPair::from_private_key_der(&ECDSA_P256_SHA256_FIXED_SIGNING, der);
+        let parsed = parsed.ok().map(Arc::new);
+        let (algorithm, key) = if let Some(pair) = &parsed {
             let pkcs8 = pair.to_pkcs8v1().map_err(unusable)?;
             (Algorithm::ES256, EncodingKey::from_ec_der(pkcs8.as_ref()))
         } else if let Ok(pair) = Ed25519KeyPair::from_pkcs8(der) {
@@ -47,7 +51,7 @@ impl SigningKey {
         let id = public.thumbprint(ThumbprintHash::SHA256).map_err(unusable)?;
         public.common.key_id = Some(id.clone());
         public.common.public_key_use = Some(PublicKeyUse::Signature);
-        Ok(Self { algorithm, key, id, public: json::to_value(&public) })
+        Ok(Self { algorithm, key, parsed, id, public: json::to_value(&public) })
     }
 
     /// The key's id.
@@ -65,6 +69,9 @@ impl SigningKey {
     }
 
     pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, SetupError> {
+        if let Some(pair) = &self.parsed {
+            return Ok(pair.sign(&SystemRandom::new(), message).map_err(unusable)?.as_ref().into());
+        }
         let signature =
             jsonwebtoken::crypto::sign(message, &self.key, self.algorithm).map_err(unusable)?;
         BASE64_URL_SAFE_NO_PAD.decode(signature).map_err(unusable)

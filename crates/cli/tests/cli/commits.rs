@@ -9,9 +9,12 @@ use countersign_engine::store::{Store, StoreError, TaskWrite};
 use countersign_gate::evidence::{audit, receipt};
 use countersign_protocol::{Message, TaskState};
 use futures_util::future::join_all;
+use rusqlite::Connection;
 use tokio::time::timeout;
 
-use crate::support::{Embedded, Intercept, TIMEOUT, Tools, eventually, intercepted};
+use crate::support::{
+    Embedded, Gate, Intercept, TIMEOUT, Tools, assert_completed, eventually, intercepted,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Loss {
@@ -102,7 +105,7 @@ async fn play(failing: (usize, usize), loss: Loss) -> usize {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_flow_ends_with_one_call_whichever_commit_fails_before_or_after_it_lands() {
     let commits = play((0, 0), Loss::Before).await;
-    assert!(commits >= 7, "claim, pause, two votes, intent, result and ending: {commits}");
+    assert!(commits >= 6, "reservation, pause, two votes, intent and ending: {commits}");
     for first in 0..commits {
         let cases = [(1, Loss::Before), (1, Loss::After), (2, Loss::Before), (2, Loss::After)];
         let tried = join_all(cases.map(|(in_a_row, loss)| play((first, in_a_row), loss))).await;
@@ -113,9 +116,25 @@ async fn the_flow_ends_with_one_call_whichever_commit_fails_before_or_after_it_l
 #[tokio::test(flavor = "multi_thread")]
 async fn an_intent_that_cannot_be_stored_for_long_is_not_acted_on_until_its_turn_has_run_again() {
     let commits = play((0, 0), Loss::Before).await;
-    let (intent, failures) = (commits - 3, 14);
+    let (intent, failures) = (commits - 2, 14);
     assert!(
         play((intent, failures), Loss::Before).await > commits + failures,
         "a resume is one more commit"
     );
+}
+
+/// On a busy machine a step can outlast the wait for what follows it, so one such request is
+/// enough.
+#[tokio::test]
+async fn a_call_that_needs_no_approval_takes_two_commits() {
+    let tools = Tools::start().await;
+    let gate = Gate::with_policy(&tools.config(""), "permit (principal, action, resource);").await;
+    let store = Connection::open(gate.path("countersign-state/countersign.db")).unwrap();
+    eventually("a request has taken only its intent and its ending", async || {
+        let task = gate.send("monitor", Tools::request("a", tools.calls().len())).await;
+        assert_completed(&task);
+        let sql = "SELECT version FROM tasks WHERE id = ?";
+        store.query_row(sql, [&task.id], |row| row.get::<_, i64>(0)).unwrap() == 2
+    })
+    .await;
 }

@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::support::{Browser, Gate, assert_completed, token};
 
 /// The format that this release writes.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)

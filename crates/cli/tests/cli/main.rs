@@ -54,6 +54,7 @@ mod repeats;
 mod requests;
 mod secrets;
 mod sizes;
+mod slow_commits;
 mod stalls;
 mod supervisors;
 mod support;

@@ -1,20 +1,26 @@
 //! One attempt at one turn. It runs the handler, and beside it the [`TaskWriter`] that commits what
 //! the handler queues.
 
+use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use countersign_trust::Inspection;
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tokio::sync::mpsc;
+use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::accepted::Accepted;
 use super::attempt_registry::AttemptGuard;
 use super::engine::Engine;
+use super::message_locks::MessageGuard;
 use super::task_writer::{TaskWriter, WaitingClient};
 use crate::crashes::PROBATION;
 use crate::retry::wait_to_retry;
@@ -29,25 +35,62 @@ const CLEAN_UP: Duration = Duration::from_secs(5);
 
 /// Runs the turn that a commit has just begun.
 pub(super) fn start(engine: &Arc<Engine>, head: Head, guard: AttemptGuard) {
-    spawn(engine, Box::new(TaskWrite { head, ..TaskWrite::default() }), None, guard);
+    let base = Box::new(TaskWrite { head, ..TaskWrite::default() });
+    engine.spawn(attempt(engine, base, None, guard));
 }
 
-/// Runs the first turn of a task that is not on disk yet.
-pub(super) fn start_first(engine: &Arc<Engine>, opening: Box<TaskWrite>, client: WaitingClient) {
+/// Runs the first turn of a task that is not on disk yet, and returns once it is. `None` if the
+/// engine halts first.
+///
+/// Until then the caller polls the attempt, so a turn that ends in its first commit is never
+/// spawned.
+pub(super) async fn start_first(
+    engine: &Arc<Engine>,
+    opening: Box<TaskWrite>,
+    message: Option<MessageGuard>,
+) -> Option<Result<Box<Accepted>, StoreError>> {
     let guard = engine.attempts.register(&opening.head.id);
-    spawn(engine, opening, Some(client), guard);
+    let (sender, mut accepted) = oneshot::channel();
+    let client = WaitingClient { accepted: sender, _message: message };
+    let mut rest = SpawnOnDrop(engine, Some(attempt(engine, opening, Some(client), guard)));
+    poll_fn(|context| {
+        if let Some(mut attempt) = rest.1.take().filter(|_| !engine.halted.is_cancelled())
+            && attempt.poll_unpin(context).is_pending()
+        {
+            rest.1 = Some(attempt);
+        }
+        // Only the attempt sends, so there is nothing else to be woken by.
+        match accepted.try_recv() {
+            Err(TryRecvError::Empty) => Poll::Pending,
+            answer => Poll::Ready(answer.ok()),
+        }
+    })
+    .await
 }
 
-fn spawn(
+/// Lets an attempt go on once its client has had its answer, or has hung up.
+struct SpawnOnDrop<'a>(&'a Engine, Option<BoxFuture<'static, ()>>);
+
+impl Drop for SpawnOnDrop<'_> {
+    fn drop(&mut self) {
+        if let Some(attempt) = self.1.take()
+            && tokio::runtime::Handle::try_current().is_ok()
+        {
+            self.0.spawn(attempt);
+        }
+    }
+}
+
+/// The future is large. Boxing it keeps each wrapper around it from copying it.
+fn attempt(
     engine: &Arc<Engine>,
     base: Box<TaskWrite>,
     client: Option<WaitingClient>,
     guard: AttemptGuard,
-) {
+) -> BoxFuture<'static, ()> {
     let span = crate::task_span!("turn", base.head);
-    // The future is large. Boxing it keeps each wrapper around it from copying it.
     let attempt = Box::pin(run(TaskWriter::new(engine.clone(), base, client), guard));
-    engine.spawn(engine.turns.track_future(attempt).instrument(span));
+    engine.turns.track_future(attempt).instrument(span).boxed()
 }
 
 async fn run(mut writer: TaskWriter, guard: AttemptGuard) {

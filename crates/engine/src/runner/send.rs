@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use countersign_protocol::{Error, Limits, Terms, Timestamp, TraceContext, new_id};
 use countersign_trust::digest;
-use tokio::sync::oneshot;
 
 use super::accepted::Accepted;
 use super::attempt;
 use super::engine::{Engine, stopping};
 use super::message_locks::MessageGuard;
-use super::task_writer::WaitingClient;
 use crate::store::{Fingerprint, StoreError};
 use crate::transition::{self, Command};
 use crate::{Head, Observation, Owner, Received};
@@ -105,9 +103,7 @@ impl Engine {
         if let Some(webhook) = &webhook {
             transition::apply(&mut write, webhook, now)?;
         }
-        let (sender, accepted) = oneshot::channel();
-        attempt::start_first(self, write, WaitingClient { accepted: sender, _message: guard });
-        match accepted.await.map_err(|_| stopping())? {
+        match attempt::start_first(self, write, guard).await.ok_or_else(stopping)? {
             // Another replica took the same message first.
             Err(error @ StoreError::DuplicateMessage) => {
                 self.find_first(message).await?.ok_or_else(|| error.into())

@@ -17,8 +17,9 @@ use crate::transition::{self, Ack};
 use crate::turn_queue::{QUEUE_CAPACITY, QueuedCommand};
 use crate::{CheckTime, HandOver, Head, Observation, Outcome};
 
-/// How long a new task stays in memory, so that a quick turn's start and end share one commit.
-const FIRST_COMMIT: Duration = Duration::from_millis(20);
+/// How long a new task, or a command that lingers, stays in memory for what follows to share its
+/// commit.
+const LINGER: Duration = Duration::from_millis(20);
 
 /// The client that sent a task's first message, and waits for the task's first commit.
 pub(super) struct WaitingClient {
@@ -38,6 +39,16 @@ pub(super) struct TaskWriter {
     client: Option<WaitingClient>,
 }
 
+/// Adds to the batch until it has a command that does not linger, or for [`LINGER`].
+async fn linger(queue: &mut mpsc::Receiver<QueuedCommand>, batch: &mut Vec<QueuedCommand>) {
+    let gather = async {
+        while batch.iter().all(|queued| queued.lingers)
+            && queue.recv_many(batch, QUEUE_CAPACITY).await > 0
+        {}
+    };
+    let _ = timeout(LINGER, gather).await;
+}
+
 impl TaskWriter {
     pub fn new(engine: Arc<Engine>, base: Box<TaskWrite>, client: Option<WaitingClient>) -> Self {
         let term = engine.store().replica().map_or(0, |replica| replica.term());
@@ -49,7 +60,7 @@ impl TaskWriter {
     pub async fn run(&mut self, mut queue: mpsc::Receiver<QueuedCommand>) -> Result<(), HandOver> {
         let mut batch = Vec::new();
         if self.client.is_some() {
-            let _ = timeout(FIRST_COMMIT, queue.recv_many(&mut batch, QUEUE_CAPACITY)).await;
+            linger(&mut queue, &mut batch).await;
             self.commit_batch(&mut batch).await?;
             if !self.owns_turn() {
                 return Ok(());
@@ -61,6 +72,7 @@ impl TaskWriter {
         while self.owns_turn() {
             tokio::select! {
                 _ = queue.recv_many(&mut batch, QUEUE_CAPACITY) => {
+                    linger(&mut queue, &mut batch).await;
                     let store = self.engine.store();
                     yield_check.yield_if_asked(store, &self.base.head, &mut watch).await;
                     self.commit_batch(&mut batch).await?;
@@ -91,6 +103,17 @@ impl TaskWriter {
 
     /// Commits the batch as one write, and only then acknowledges its commands.
     async fn commit_batch(&mut self, batch: &mut Vec<QueuedCommand>) -> Result<(), HandOver> {
+        // An attempt that gives up must not take an effect's result with it.
+        if batch.iter().any(QueuedCommand::is_hand_over)
+            && batch.iter().any(QueuedCommand::is_result)
+        {
+            batch.retain(QueuedCommand::is_result);
+            return self.commit_commands(batch).await.and(Err(HandOver));
+        }
+        self.commit_commands(batch).await
+    }
+
+    async fn commit_commands(&mut self, batch: &mut Vec<QueuedCommand>) -> Result<(), HandOver> {
         let began = CheckTime::now();
         loop {
             let intent_since = batch.iter().any(QueuedCommand::is_intent).then_some(began);

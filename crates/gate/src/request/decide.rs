@@ -51,7 +51,7 @@ pub(super) async fn decide(
         return Ok(Decided::Wait { open, unpublished });
     }
     if let Some(artifact) = unpublished {
-        turn.artifact(*artifact).await?;
+        IntentLog::new(turn).publish_soon(*artifact).await?;
         case.mark_published();
     }
     Ok(Decided::Proceed)

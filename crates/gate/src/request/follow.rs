@@ -40,7 +40,11 @@ pub(super) async fn effect(
         let mut writes = if is_watched { target.unlock_for_rollout() } else { Vec::new() };
         let (in_head, record) = call_result::put(&gate.storage.key, &plan.task_id, result);
         writes.extend(record);
-        log.result(EFFECT, in_head, writes).await?;
+        // A rollout and an agent's task go on after the call. Any other ending is at hand.
+        match is_watched || !log.head().owner.agent.is_empty() {
+            true => log.result(EFFECT, in_head, writes).await?,
+            false => log.result_soon(EFFECT, in_head, writes).await?,
+        }
     }
     let result = match result {
         Ok(CallResult::Answered(answer)) => {

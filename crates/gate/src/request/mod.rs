@@ -13,7 +13,8 @@
 //! | 9 | `end` | The result, or the reason that there is none, becomes the outcome | The ending |
 //!
 //! [`handle_turn`] runs every step but the votes, which come from `approvals` while no turn runs. A
-//! request that needs no approval skips steps 4 and 5, and step 3 commits its plan.
+//! request that needs no approval skips steps 4 and 5, and its plan shares the intent's commit.
+//! Unless there is a rollout to watch, the call's result shares the ending's.
 //!
 //! A message to a fronted agent takes the same steps, with `read_message` as the first and `relay`
 //! as the last two. If the agent asks something, the answer takes them all again in a later turn.

@@ -1,10 +1,14 @@
 //! SendMessage.
 
+use std::time::Duration;
+
 use countersign_engine::{Accepted, Owner, Received, Submission, trace};
 use countersign_protocol::{
     Content, Error, ErrorKind, Message, Part, Role, SendMessageRequest, SendMessageResponse,
     TaskState, Terms, Timestamp, is_up_to_caller, new_id,
 };
+use tokio::sync::SemaphorePermit;
+use tokio::time::timeout;
 use url::Url;
 
 use super::context::Context;
@@ -13,6 +17,8 @@ use super::media;
 use super::state::Service;
 use super::tasks::HistoryLimit;
 use crate::waiting;
+
+const LONGEST_QUEUE: Duration = Duration::from_millis(500);
 
 impl Service {
     pub(super) async fn send(
@@ -48,17 +54,25 @@ impl Service {
         owner: Owner,
         request: Box<SendMessageRequest>,
     ) -> Result<Box<Accepted>, Error> {
-        let _permit = self.pending.try_acquire().map_err(|_| {
-            Error::new(
-                ErrorKind::Unavailable,
-                "the agent has more messages than it can take now; send the same one again shortly",
-            )
-        })?;
+        let _permit = self.place_for_message().await?;
         let mut submission = self.submission(context, owner, *request)?;
         let span = tracing::info_span!("receive", otel.kind = "server");
         let span = trace::under(span, context.trace.as_ref());
         submission.trace = span.in_scope(|| trace::onward(context.trace.as_ref()));
         self.engine.send(submission, &self.limits).await
+    }
+
+    /// One of `max_pending_messages`. Callers that are refused come straight back, and refusing
+    /// them again and again would take all the time that there is, so each waits its turn a little
+    /// first.
+    async fn place_for_message(&self) -> Result<SemaphorePermit<'_>, Error> {
+        let place = timeout(LONGEST_QUEUE, self.pending.acquire()).await;
+        place.ok().and_then(Result::ok).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unavailable,
+                "the agent has more messages than it can take now; send the same one again shortly",
+            )
+        })
     }
 
     fn submission(

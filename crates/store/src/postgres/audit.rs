@@ -23,6 +23,12 @@ impl AuditStore for Database {
             Some(Coverage::By(number)) => clauses.bind(" AND checkpoint = ?", Some(number as i64)),
             Some(Coverage::Beyond(last)) => clauses.bind(beyond, Some(last as i64)),
         };
+        // Someone who reads the trail in order goes on from the last number, so none may turn up
+        // behind that later. One task's records are committed in order anyway.
+        if !query.newest_first && query.task_id.is_none() && query.coverage.is_none() {
+            let settled = self.readers.query("SELECT countersign_settled_audit()", &[]).await?;
+            clauses.bind(" AND n <= ?", Some(settled[0].get::<_, i64>(0)));
+        }
         clauses
             .bind(" AND task = ?", query.task_id.as_deref().map(without_nul))
             .bind(" AND tenant = ?", query.tenant.as_deref().map(without_nul))

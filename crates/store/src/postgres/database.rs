@@ -1,9 +1,12 @@
 //! One replica's connections to the database.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use super::address::Address;
+use super::hints::Hints;
+use super::messages::MessageFinder;
 use super::pool::{Pool, TIMEOUT};
 use super::writer::Writer;
 
@@ -18,7 +21,9 @@ pub(super) struct Database {
     pub replica_id: i64,
     pub lease: Duration,
     pub term: AtomicI64,
-    pub readers: Pool,
+    pub readers: Arc<Pool>,
+    pub messages: MessageFinder,
+    pub hints: Hints,
     /// A connection for the lease alone, so that a renewal never waits behind other work.
     pub heartbeat: Pool,
     pub writer: Writer,
@@ -28,11 +33,14 @@ impl Database {
     pub fn new(address: Address, lease: Duration) -> Self {
         let replica_id = countersign_trust::random_number();
         let pool = |size, timeout| Pool::new(address.clone(), size, timeout);
+        let readers = Arc::new(pool(READERS, TIMEOUT));
         Self {
             replica_id,
             lease,
             term: AtomicI64::new(0),
-            readers: pool(READERS, TIMEOUT),
+            messages: MessageFinder::start(readers.clone()),
+            hints: Hints::start(readers.clone(), replica_id),
+            readers,
             heartbeat: pool(1, (lease / 4).clamp(SHORTEST_LEASE, TIMEOUT)),
             writer: Writer::start(pool(1, TIMEOUT), replica_id),
             address,

@@ -126,6 +126,7 @@ impl Destination {
         let sql = format!(
             "ANALYZE {};
              {}
+             SELECT countersign_recount();
              SELECT setval('countersign_record_versions', greatest({newest_record_version}, 1));
              UPDATE countersign_format SET version = {FORMAT}",
             table_names(),

@@ -9,10 +9,14 @@ use super::pool::TIMEOUT;
 use crate::encoded::MOVING;
 
 /// The format's version is the number of these that have run. Never edit a released one.
-pub(super) const MIGRATIONS: &[&str] =
-    &[include_str!("schema_1.sql"), include_str!("schema_2.sql"), include_str!("schema_3.sql")];
+pub(super) const MIGRATIONS: &[&str] = &[
+    include_str!("schema_1.sql"),
+    include_str!("schema_2.sql"),
+    include_str!("schema_3.sql"),
+    include_str!("schema_4.sql"),
+];
 pub(super) const FORMAT: i32 = MIGRATIONS.len() as i32;
-/// An advisory lock, so that of replicas which start together only one migrates: "CSGN".
+/// The store's advisory lock, which writes share and a migration takes alone: "CSGN".
 pub(super) const LOCK: i64 = 0x4353_474e;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -85,7 +89,12 @@ async fn migrate(client: &mut Client) -> Result<(), BoxError> {
          SELECT pg_advisory_xact_lock({LOCK})"
     );
     migration.batch_execute(&lock).await?;
-    for sql in missing(&migration).await? {
+    let missing = missing(&migration).await?;
+    if missing.len() < MIGRATIONS.len() {
+        // Up to format 3, this is what writes lock instead.
+        migration.batch_execute("SELECT FROM countersign_format FOR UPDATE").await?;
+    }
+    for sql in missing {
         migration.batch_execute(sql).await?;
     }
     migration.execute("UPDATE countersign_format SET version = $1", &[&FORMAT]).await?;

@@ -9,7 +9,9 @@
 //! | `tasks`, `records`, `audit`, `search`, `webhooks` | One store trait each |
 //! | `leases` | The `Replica` trait |
 //! | `database` | One replica's connections |
-//! | `writer` | Group commit |
+//! | `list`, `messages` | Listing tasks; looking messages up |
+//! | `writer`, `locks` | Group commit, and what each batch locks |
+//! | `hints` | Telling other replicas of commits |
 //! | `migrate` | Creating and migrating the tables |
 //! | `destination` | The store that a move fills |
 //! | `sql` | What the statements share |
@@ -20,7 +22,11 @@ mod address;
 mod audit;
 mod database;
 mod destination;
+mod hints;
 mod leases;
+mod list;
+mod locks;
+mod messages;
 mod migrate;
 mod pool;
 mod records;

@@ -8,10 +8,11 @@ use countersign_engine::{Entry, Head};
 use countersign_protocol::Timestamp;
 
 use super::database::Database;
-use super::sql::{Clauses, bigint, unsigned, without_nul};
+use super::list;
+use super::sql::{bigint, without_nul};
 use super::writer::Operation;
 use crate::codec::decode;
-use crate::encoded::{EncodedWrite, HIDDEN, MAX_SEQ};
+use crate::encoded::{EncodedWrite, MAX_SEQ};
 
 #[async_trait]
 impl TaskStore for Database {
@@ -22,7 +23,7 @@ impl TaskStore for Database {
         let needs_lease = write.lease != Lease::Unneeded;
         let term = if let Lease::Unbroken(term) = write.lease { Some(term) } else { None };
         let commit = Operation::Task { write, message, content, needs_lease, term };
-        self.writer.write(commit).await.map(drop)
+        self.writer.write(commit).await.map(|_| self.hints.committed(&write.id, write.version))
     }
 
     async fn head(&self, task_id: &str) -> Result<Option<Head>, StoreError> {
@@ -57,40 +58,11 @@ impl TaskStore for Database {
         &self,
         key: Fingerprint,
     ) -> Result<Option<(String, Fingerprint)>, StoreError> {
-        let sql = "SELECT (SELECT id FROM countersign_tasks WHERE n = task), content
-                   FROM countersign_messages WHERE key = $1";
-        let rows = self.readers.query(sql, &[&key.as_slice()]).await?;
-        let Some(row) = rows.first() else { return Ok(None) };
-        let content: &[u8] = row.get(1);
-        Ok(Some((row.get(0), content.try_into().unwrap_or_default())))
+        self.messages.find(key).await
     }
 
     async fn list(&self, query: TaskQuery) -> Result<TaskPage, StoreError> {
-        // Naming `open` lets the planner use the partial index of open tasks.
-        let in_state = match (query.state, query.or_state) {
-            (_, Some(other)) => &format!(" AND open AND state IN (?, {})", other as i64),
-            (Some(state), _) if !state.is_terminal() => " AND open AND state = ?",
-            _ => " AND state = ?",
-        };
-        let mut clauses = Clauses::default();
-        clauses
-            .push(&format!(" FROM countersign_tasks WHERE state <> {HIDDEN}"))
-            .bind(" AND tenant = ?", Some(without_nul(&query.tenant)))
-            .bind(" AND owner = ?", query.owner.as_deref().map(without_nul))
-            .bind(" AND context = ?", query.context_id.as_deref().map(without_nul))
-            .bind(in_state, query.state.map(|state| state as i64))
-            .bind(" AND updated >= ?", query.updated_from.map(Timestamp::as_millis));
-        let total = unsigned(&clauses.query(&self.readers, "SELECT count(*)").await?[0], 0);
-        if let Some((updated, id)) = &query.after {
-            let row_number = ", coalesce((SELECT n FROM countersign_tasks WHERE id = ?), 0))";
-            clauses
-                .bind(" AND (updated, n) < (?", Some(updated.as_millis()))
-                .bind(row_number, Some(without_nul(id)));
-        }
-        clauses.bind(" ORDER BY updated DESC, n DESC LIMIT ?", Some(bigint(query.limit)));
-        let rows = clauses.query(&self.readers, "SELECT head").await?;
-        let heads = rows.iter().map(|row| decode(row.get(0))).collect::<Result<_, _>>()?;
-        Ok(TaskPage { heads, total })
+        list::page(&self.readers, &query).await
     }
 
     async fn unowned_turns(&self) -> Result<Vec<UnownedTurn>, StoreError> {

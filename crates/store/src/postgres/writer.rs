@@ -5,11 +5,12 @@ use countersign_protocol::json;
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 
+use super::locks::Locks;
 use super::migrate::FORMAT;
 use super::pool::Pool;
 use crate::encoded::{EncodedWrite, RecordsAndAudit};
 
-// These bound how long a batch holds the write lock, which other replicas wait for.
+// These bound how long a batch holds its locks, which other replicas may wait for.
 const MAX_BATCH: usize = 256;
 const MAX_BATCH_BYTES: usize = 4 << 20;
 
@@ -50,7 +51,20 @@ pub(super) enum Operation<'a> {
     },
 }
 
+impl Operation<'_> {
+    fn locks(&self) -> Locks {
+        match self {
+            Self::Task { write, .. } => Locks::commit(write),
+            Self::Records(records) => Locks::records(records),
+            Self::Checkpoint { .. } => Locks::checkpoints(),
+            Self::Delivery { task, .. } | Self::Disown { task, .. } => Locks::task(task),
+            Self::Remove { .. } => Locks::whole_store(),
+        }
+    }
+}
+
 struct QueuedWrite {
+    locks: Locks,
     /// An [`Operation`] as JSON.
     json: String,
     /// Gets the number that `countersign_write` returns for it.
@@ -69,7 +83,8 @@ impl Writer {
     /// Queues an operation, and returns once it is on disk. The count is of the tasks removed.
     pub async fn write(&self, operation: Operation<'_>) -> Result<usize, StoreError> {
         let (done, result) = oneshot::channel();
-        let _ = self.0.send(QueuedWrite { json: json::to_string(&operation), done });
+        let (json, locks) = (json::to_string(&operation), operation.locks());
+        let _ = self.0.send(QueuedWrite { locks, json, done });
         let stopped = |_| StoreError::Unavailable("the store's writer has stopped".into());
         // The schema's functions return a count, or a negative number for each kind of refusal.
         match (result.await.map_err(stopped)??, operation) {
@@ -87,16 +102,18 @@ impl Writer {
 
 async fn run(pool: Pool, replica_id: i64, mut queued: mpsc::UnboundedReceiver<QueuedWrite>) {
     while let Some(first) = queued.recv().await {
-        let mut bytes = first.json.len();
+        let (mut bytes, mut locks) = (first.json.len(), first.locks.clone());
         let mut batch = vec![first];
         while batch.len() < MAX_BATCH
             && bytes < MAX_BATCH_BYTES
+            && locks.has_room()
             && let Ok(write) = queued.try_recv()
         {
             bytes += write.json.len();
+            locks.add(write.locks.clone());
             batch.push(write);
         }
-        match send(&pool, replica_id, &batch).await {
+        match send(&pool, replica_id, &locks, &batch).await {
             Ok(results) => {
                 for (write, result) in batch.into_iter().zip(results) {
                     let _ = write.done.send(Ok(result));
@@ -105,7 +122,8 @@ async fn run(pool: Pool, replica_id: i64, mut queued: mpsc::UnboundedReceiver<Qu
             // A single write is the cause, so each is tried again in a statement of its own.
             Err(StoreError::Unstorable(_)) => {
                 for write in batch {
-                    let results = send(&pool, replica_id, std::slice::from_ref(&write)).await;
+                    let alone = std::slice::from_ref(&write);
+                    let results = send(&pool, replica_id, &write.locks, alone).await;
                     let _ = write.done.send(results.map(|results| results[0]));
                 }
             }
@@ -122,9 +140,15 @@ async fn run(pool: Pool, replica_id: i64, mut queued: mpsc::UnboundedReceiver<Qu
 }
 
 /// Commits a batch as one statement, and returns a number for each of its writes.
-async fn send(pool: &Pool, replica_id: i64, batch: &[QueuedWrite]) -> Result<Vec<i64>, StoreError> {
+async fn send(
+    pool: &Pool,
+    replica_id: i64,
+    locks: &Locks,
+    batch: &[QueuedWrite],
+) -> Result<Vec<i64>, StoreError> {
     let operations: Vec<_> = batch.iter().map(|write| &*write.json).collect();
-    let operations = format!("[{}]", operations.join(","));
+    let (locks, writes) = (json::to_string(locks), operations.join(","));
+    let operations = format!(r#"{{"locks":{locks},"writes":[{writes}]}}"#);
     let sql = "SELECT countersign_write($1, $2, $3)";
     let rows = pool.query(sql, &[&FORMAT, &replica_id, &operations]).await?;
     Ok(rows[0].get(0))

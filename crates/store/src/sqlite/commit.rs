@@ -3,16 +3,17 @@
 use countersign_engine::store::StoreError;
 use rusqlite::{Connection, OptionalExtension, params};
 
+use super::counts::{CountChanges, Counted};
 use super::error::QueryError;
-use super::message_index::{self, IndexWriter};
-use super::{audit, list, log, records, webhooks};
+use super::writer::Deferred;
+use super::{audit, log, message_index, records, webhooks};
 use crate::encoded::EncodedWrite;
 
 /// Applies one task's write. It checks every condition before it changes anything, so a refusal
 /// needs no rollback.
 pub(super) fn apply(
     db: &Connection,
-    messages: &mut IndexWriter,
+    Deferred { messages, counts }: &mut Deferred,
     write: &EncodedWrite,
 ) -> Result<(), QueryError> {
     if let Some((key, _)) = write.message
@@ -21,7 +22,7 @@ pub(super) fn apply(
         return Err(StoreError::DuplicateMessage.into());
     }
     if let Some(max) = write.max_open
-        && list::count_open(db, &write.tenant, &write.owner)? >= max.into()
+        && counts.open(db, &write.tenant, &write.owner)? >= max.into()
     {
         return Err(StoreError::TooManyOpen(max as usize).into());
     }
@@ -31,9 +32,10 @@ pub(super) fn apply(
     let task = if is_new_task {
         insert_head(db, write, inline_log.as_deref())?
     } else {
-        update_head(db, write)?
+        update_head(db, counts, write)?
     };
     let task = task.ok_or(StoreError::HeadChanged)?;
+    counts.add(counted(write), 1);
 
     if write.replaces_log {
         log::clear(db, task)?;
@@ -76,21 +78,26 @@ fn insert_head(
         write.head,
         inline_log,
     ])?;
-    if inserted == 0 {
-        return Ok(None);
-    }
-    let task = db.last_insert_rowid();
-    list::adjust_count(db, &write.tenant, &write.owner, write.state, 1)?;
-    Ok(Some(task))
+    Ok((inserted == 1).then(|| db.last_insert_rowid()))
 }
 
-/// Replaces a task's head. Returns its row number, or `None` unless the stored version is one less.
-fn update_head(db: &Connection, write: &EncodedWrite) -> rusqlite::Result<Option<i64>> {
-    let mut find =
-        db.prepare_cached("SELECT n, state, messages FROM tasks WHERE id = ? AND version = ?")?;
-    let stored: Option<(i64, i64, Vec<u8>)> =
+fn counted(write: &EncodedWrite) -> Counted<'_> {
+    let EncodedWrite { tenant, owner, state, updated, .. } = write;
+    Counted { tenant, owner, state: *state, updated: *updated }
+}
+
+/// Replaces a task's head, and stops counting the old one. Returns its row number, or `None` unless
+/// the stored version is one less.
+fn update_head(
+    db: &Connection,
+    counts: &mut CountChanges,
+    write: &EncodedWrite,
+) -> rusqlite::Result<Option<i64>> {
+    let sql = "SELECT n, state, updated, messages FROM tasks WHERE id = ? AND version = ?";
+    let mut find = db.prepare_cached(sql)?;
+    let stored: Option<(i64, i64, i64, Vec<u8>)> =
         find.query_row(params![write.id, write.version - 1], |row| row.try_into()).optional()?;
-    let Some((task, earlier_state, mut messages)) = stored else { return Ok(None) };
+    let Some((task, state, updated, mut messages)) = stored else { return Ok(None) };
     if let Some(message) = write.message {
         messages.extend(message_index::encode(message));
     }
@@ -109,9 +116,6 @@ fn update_head(db: &Connection, write: &EncodedWrite) -> rusqlite::Result<Option
         write.head,
         task,
     ])?;
-    if earlier_state != write.state {
-        list::adjust_count(db, &write.tenant, &write.owner, earlier_state, -1)?;
-        list::adjust_count(db, &write.tenant, &write.owner, write.state, 1)?;
-    }
+    counts.add(Counted { state, updated, ..counted(write) }, -1);
     Ok(Some(task))
 }

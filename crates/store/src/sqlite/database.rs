@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::Semaphore;
 
+use super::checkpointer::Checkpointer;
 use super::error::QueryError;
 use super::message_index::{IndexWriter, MessageIndex};
 use super::open::{self, BoxError, FileLock, Role};
@@ -42,7 +43,11 @@ impl Database {
             Role::Server | Role::Mover => MessageIndex::load(&db)?,
             Role::Visitor => MessageIndex::for_visitor(),
         });
-        let writer = Writer::start(db, IndexWriter::new(messages.clone()))?;
+        let checkpointer = match role {
+            Role::Server => Some(Checkpointer::start(open::checkpointer(&path)?)?),
+            Role::Mover | Role::Visitor => None,
+        };
+        let writer = Writer::start(db, IndexWriter::new(messages.clone()), checkpointer)?;
         let readers = Arc::new(Readers { idle: vec![open::main_reader(&path)?].into(), path });
         Ok(Self { readers, messages, scans: Semaphore::new(MAX_SCANS), writer, _lock: lock })
     }

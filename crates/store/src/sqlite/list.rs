@@ -1,34 +1,14 @@
-//! Listing tasks, and the `counts` table that saves counting them.
+//! Listing tasks.
 
 use countersign_engine::store::{TaskPage, TaskQuery};
 use rusqlite::types::Value as Sql;
-use rusqlite::{Connection, params, params_from_iter};
+use rusqlite::{Connection, params_from_iter};
 
+use super::counts::{ended, is_ended};
 use super::error::QueryError;
 use super::sql::{conditions, json, select};
-use crate::encoded::{HIDDEN, OPEN_STATES};
-
-/// Adds `delta` to the number of an owner's tasks in a state.
-pub(super) fn adjust_count(
-    db: &Connection,
-    tenant: &str,
-    owner: &str,
-    state: i64,
-    delta: i64,
-) -> rusqlite::Result<()> {
-    let sql = "INSERT INTO counts VALUES (?1, ?2, ?3, ?4)
-               ON CONFLICT DO UPDATE SET tasks = tasks + ?4";
-    db.prepare_cached(sql)?.execute(params![tenant, owner, state, delta]).map(drop)
-}
-
-/// How many of an owner's tasks have not ended.
-pub(super) fn count_open(db: &Connection, tenant: &str, owner: &str) -> rusqlite::Result<i64> {
-    let [working, input, auth] = OPEN_STATES;
-    let sql = "SELECT coalesce(sum(tasks), 0) FROM counts
-               WHERE tenant = ? AND owner = ? AND state IN (?, ?, ?)";
-    db.prepare_cached(sql)?
-        .query_row(params![tenant, owner, working, input, auth], |row| row.get(0))
-}
+use crate::encoded::HIDDEN;
+use crate::periods::Since;
 
 /// Each state that has tasks, and how many, going only by the query's tenant, owner and state.
 fn count_by_state(db: &Connection, query: &TaskQuery) -> Result<Vec<(i64, i64)>, QueryError> {
@@ -77,7 +57,13 @@ pub(super) fn page(db: &Connection, query: &TaskQuery) -> Result<TaskPage, Query
             ("updated >= ?", query.updated_from.map(|from| Sql::from(from.as_millis()))),
         ]);
         let mut from = format!("FROM tasks INDEXED BY {index}{filter}");
-        if must_count {
+        if let Some((owner, state)) = query.owner.as_ref().zip(state)
+            && must_count
+            && query.context_id.is_none()
+            && is_ended(state)
+        {
+            total += ended(db, [&query.tenant, owner], state, Since::new(query.updated_from))?;
+        } else if must_count {
             let mut count = db.prepare_cached(&format!("SELECT count(*) {from}"))?;
             total += count.query_row(params_from_iter(&values), |row| row.get::<_, i64>(0))?;
         }

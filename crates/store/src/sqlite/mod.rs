@@ -5,7 +5,7 @@
 //! | `store` | [`Sqlite`], and the other ways to open a file |
 //! | `tasks`, `records`, `audit`, `search`, `webhooks` | One store trait each |
 //! | `commit` | The rules of a task's commit |
-//! | `list` | Listing tasks, and the counts that make it quick |
+//! | `list`, `counts` | Listing tasks, and the counts that make it quick |
 //! | `log` | Tasks' logs |
 //! | `database` | An open file: its writer and its readers |
 //! | `writer` | Group commit |
@@ -16,7 +16,10 @@
 
 mod audit;
 mod bloom_filter;
+mod checkpointer;
 mod commit;
+mod core_sharing;
+mod counts;
 mod database;
 mod error;
 mod list;

@@ -14,8 +14,12 @@ use crate::encoded::MOVING;
 /// Marks the file as ours: "CSGN".
 const APPLICATION_ID: i32 = 0x4353_474e;
 /// The schema's version is the number of these that have run. Never edit a released one.
-const MIGRATIONS: &[&str] =
-    &[include_str!("schema_1.sql"), include_str!("schema_2.sql"), include_str!("schema_3.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("schema_1.sql"),
+    include_str!("schema_2.sql"),
+    include_str!("schema_3.sql"),
+    include_str!("schema_4.sql"),
+];
 
 const SETTINGS: &str = "
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
@@ -144,6 +148,12 @@ pub(super) fn truncate_wal(path: &Path) -> Result<(), QueryError> {
         .into());
     }
     Ok(())
+}
+
+/// Opens a connection for checkpoints, which sync as the writer does.
+pub(super) fn checkpointer(path: &Path) -> rusqlite::Result<Connection> {
+    let db = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    db.execute_batch(SETTINGS).map(|()| db)
 }
 
 pub(super) fn reader(path: &Path) -> rusqlite::Result<Connection> {

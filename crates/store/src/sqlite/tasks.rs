@@ -8,10 +8,11 @@ use countersign_engine::{Entry, Head};
 use countersign_protocol::{TaskState, Timestamp};
 use rusqlite::{Connection, Row};
 
+use super::counts::Counted;
 use super::database::Database;
 use super::error::QueryError;
-use super::message_index::IndexWriter;
 use super::sql::{json, select, unsigned};
+use super::writer::Deferred;
 use super::{commit, list, log};
 use crate::encoded::{EncodedWrite, OPEN_STATES};
 
@@ -22,7 +23,7 @@ const SHORT_READ_ENTRIES: u64 = 64;
 impl TaskStore for Database {
     async fn commit(&self, write: &TaskWrite) -> Result<(), StoreError> {
         let write = EncodedWrite::new(write)?;
-        let apply = move |db: &_, messages: &mut _| commit::apply(db, messages, &write).map(|()| 0);
+        let apply = move |db: &_, deferred: &mut _| commit::apply(db, deferred, &write).map(|()| 0);
         self.writer.write_tasks(apply).await.map(drop)
     }
 
@@ -76,7 +77,7 @@ impl TaskStore for Database {
     }
 
     async fn remove_ended(&self, before: Timestamp, limit: usize) -> Result<usize, StoreError> {
-        self.writer.write_tasks(move |db, messages| remove_ended(db, messages, before, limit)).await
+        self.writer.write_tasks(move |db, deferred| remove_ended(db, deferred, before, limit)).await
     }
 
     async fn timers(&self, limit: usize) -> Result<Vec<(Timestamp, String)>, StoreError> {
@@ -114,21 +115,22 @@ fn read_head_with_log(db: &Connection, task_id: &str) -> Result<Option<HeadWithL
 
 fn remove_ended(
     db: &Connection,
-    messages: &mut IndexWriter,
+    Deferred { messages, counts }: &mut Deferred,
     before: Timestamp,
     limit: usize,
 ) -> Result<usize, QueryError> {
     // `counts` supplies each tenant, owner and state, so that the index can be searched by time.
-    let sql = "SELECT n, tenant, owner, state, messages
+    counts.write(db)?;
+    let sql = "SELECT n, tenant, owner, state, updated, messages
                FROM counts CROSS JOIN tasks INDEXED BY tasks_by_state USING (tenant, owner, state)
                WHERE counts.state NOT IN (?, ?, ?) AND updated < ?
                    AND NOT EXISTS (SELECT 1 FROM webhooks WHERE task = n AND due IS NOT NULL)
                LIMIT ?";
     let [working, input, auth] = OPEN_STATES;
     let params = [working, input, auth, before.as_millis(), limit as i64];
-    let ended: Vec<(i64, String, String, i64, Vec<u8>)> =
+    let ended: Vec<(i64, String, String, i64, i64, Vec<u8>)> =
         select(db, sql, params, |row| Ok(row.try_into()?))?;
-    for (task, tenant, owner, state, taken) in &ended {
+    for (task, tenant, owner, state, updated, taken) in &ended {
         for sql in [
             "DELETE FROM webhooks WHERE task = ?",
             "DELETE FROM records WHERE holder = ?",
@@ -138,7 +140,7 @@ fn remove_ended(
         }
         messages.remove(db, taken)?;
         log::delete_rows(db, *task)?;
-        list::adjust_count(db, tenant, owner, *state, -1)?;
+        counts.add(Counted { tenant, owner, state: *state, updated: *updated }, -1);
     }
     Ok(ended.len())
 }

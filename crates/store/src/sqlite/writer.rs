@@ -1,13 +1,16 @@
 //! Group commit. One thread commits whatever is queued, with no timer: under load the queue
 //! fills during each fsync, and an idle store commits at once.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use countersign_engine::store::StoreError;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
+use super::checkpointer::Checkpointer;
+use super::core_sharing::CoreSharing;
+use super::counts::CountChanges;
 use super::error::QueryError;
 use super::message_index::IndexWriter;
 
@@ -18,9 +21,15 @@ const MAX_BATCH: usize = 1024;
 ///
 /// It must report any conflict before it writes anything. Then the conflict needs no rollback, and
 /// does not fail the rest of the batch.
-type Operation = Box<dyn Fn(&Connection, &mut IndexWriter) -> Count + Send>;
+type Operation = Box<dyn Fn(&Connection, &mut Deferred) -> Count + Send>;
 type Count = Result<usize, QueryError>;
 type WriteResult = Result<usize, StoreError>;
+
+/// What a write changes in memory, to be written later together with others' changes.
+pub(super) struct Deferred {
+    pub messages: IndexWriter,
+    pub counts: CountChanges,
+}
 
 struct QueuedWrite {
     operation: Operation,
@@ -30,21 +39,31 @@ struct QueuedWrite {
 pub(super) struct Writer {
     queue: Option<mpsc::Sender<QueuedWrite>>,
     thread: Option<JoinHandle<()>>,
+    sharing: Arc<CoreSharing>,
 }
 
 impl Writer {
-    pub fn start(mut db: Connection, mut messages: IndexWriter) -> std::io::Result<Self> {
+    pub fn start(
+        mut db: Connection,
+        messages: IndexWriter,
+        checkpointer: Option<Checkpointer>,
+    ) -> std::io::Result<Self> {
+        let mut deferred = Deferred { messages, counts: CountChanges::default() };
         let (queue, queued) = mpsc::channel();
+        let sharing = Arc::new(CoreSharing::new());
+        let turns = sharing.clone();
         let thread = std::thread::Builder::new().name("store-writer".into()).spawn(move || {
             while let Ok(first) = queued.recv() {
-                // If this thread shares a core with the callers, waking it has interrupted them.
-                // Yielding lets them queue the rest of their writes for this batch.
-                std::thread::yield_now();
+                turns.gather();
                 let batch = std::iter::once(first).chain(queued.try_iter()).take(MAX_BATCH);
-                commit(&mut db, &mut messages, batch.collect());
+                let batch: Vec<_> = batch.collect();
+                turns.commit(batch.len(), || commit(&mut db, &mut deferred, batch));
+                checkpointer.iter().for_each(|checkpointer| checkpointer.after_commit(&db));
             }
+            // The last connection to close empties the log.
+            drop(checkpointer);
         })?;
-        Ok(Self { queue: Some(queue), thread: Some(thread) })
+        Ok(Self { queue: Some(queue), thread: Some(thread), sharing })
     }
 
     /// Queues an operation, and returns once its transaction is on disk.
@@ -55,15 +74,15 @@ impl Writer {
         self.write_tasks(move |db, _| operation(db).map(|()| 0)).await.map(drop)
     }
 
-    /// Like [`write`](Self::write), for an operation that changes the message index too and returns
-    /// a count.
+    /// Like [`write`](Self::write), for an operation that changes tasks and returns a count.
     pub async fn write_tasks(
         &self,
-        operation: impl Fn(&Connection, &mut IndexWriter) -> Count + Send + 'static,
+        operation: impl Fn(&Connection, &mut Deferred) -> Count + Send + 'static,
     ) -> WriteResult {
         let (done, result) = oneshot::channel();
         if let Some(queue) = &self.queue {
-            let _ = queue.send(QueuedWrite { operation: Box::new(operation), done });
+            let write = QueuedWrite { operation: Box::new(operation), done };
+            self.sharing.queue(|| drop(queue.send(write)));
         }
         result
             .await
@@ -79,8 +98,8 @@ impl Drop for Writer {
 }
 
 /// Commits a batch as one transaction, and then sends each write its result.
-fn commit(db: &mut Connection, messages: &mut IndexWriter, batch: Vec<QueuedWrite>) {
-    match transact(db, messages, &batch) {
+fn commit(db: &mut Connection, deferred: &mut Deferred, batch: Vec<QueuedWrite>) {
+    match transact(db, deferred, &batch) {
         Ok(results) => {
             for (write, result) in batch.into_iter().zip(results) {
                 let _ = write.done.send(result);
@@ -89,7 +108,7 @@ fn commit(db: &mut Connection, messages: &mut IndexWriter, batch: Vec<QueuedWrit
         // A single write may be the cause, so each is tried again in a transaction of its own.
         Err(_) if batch.len() > 1 => {
             for write in batch {
-                commit(db, messages, vec![write]);
+                commit(db, deferred, vec![write]);
             }
         }
         Err(error) => {
@@ -103,25 +122,26 @@ fn commit(db: &mut Connection, messages: &mut IndexWriter, batch: Vec<QueuedWrit
 
 fn transact(
     db: &mut Connection,
-    messages: &mut IndexWriter,
+    deferred: &mut Deferred,
     batch: &[QueuedWrite],
 ) -> rusqlite::Result<Vec<WriteResult>> {
     let transaction = db.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
-    messages.begin(&transaction)?;
-    let results = batch.iter().map(|write| match (write.operation)(&transaction, messages) {
+    deferred.counts = CountChanges::default();
+    deferred.messages.begin(&transaction)?;
+    let results = batch.iter().map(|write| match (write.operation)(&transaction, deferred) {
         Ok(count) => Ok(Ok(count)),
         Err(QueryError::Store(conflict)) => Ok(Err(conflict)),
         Err(QueryError::Database(error)) => Err(error),
     });
     let results = results.collect::<rusqlite::Result<_>>()?;
+    deferred.counts.write(&transaction)?;
     transaction.commit()?;
-    messages.committed();
+    deferred.messages.committed();
     Ok(results)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
     use super::*;
@@ -132,7 +152,7 @@ mod tests {
         let db = Connection::open_in_memory().unwrap();
         db.execute_batch("CREATE TABLE t (x)").unwrap();
         let writer =
-            Writer::start(db, IndexWriter::new(MessageIndex::for_visitor().into())).unwrap();
+            Writer::start(db, IndexWriter::new(MessageIndex::for_visitor().into()), None).unwrap();
         let (started, has_started) = mpsc::channel();
         let (release, released) = mpsc::channel();
         let mut first = Box::pin(writer.write(move |_| {

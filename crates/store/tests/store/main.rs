@@ -4,6 +4,7 @@
 mod contract;
 mod model;
 mod postgres;
+mod replicas;
 mod search;
 mod sqlite;
 mod support;

@@ -9,7 +9,7 @@ use countersign_engine::store::{
 };
 use countersign_protocol::{TaskState, Timestamp};
 
-use super::generate::{AUDIT_KINDS, CONTEXT, MESSAGE_KEYS, RECORD_KEYS, STATES, TASKS};
+use super::generate::{AUDIT_KINDS, CONTEXT, MESSAGE_KEYS, RECORD_KEYS, STATES, TASKS, TIMES};
 use super::rules::Model;
 
 /// A limit that no read reaches.
@@ -77,7 +77,7 @@ async fn lists(store: &dyn Store, model: &Model, round: usize) {
         ..TaskQuery::default()
     };
     let state = STATES[round % STATES.len()];
-    let updated_from = Timestamp::from_millis(round as i64 % 8);
+    let updated_from = Timestamp::from_millis(TIMES[round % TIMES.len()]);
     let mut queries = vec![
         of("", "ann"),
         of("", "bob"),
@@ -85,6 +85,7 @@ async fn lists(store: &dyn Store, model: &Model, round: usize) {
         TaskQuery { state: Some(state), ..of("", "ann") },
         TaskQuery { context_id: Some(CONTEXT.into()), ..of("", "ann") },
         TaskQuery { updated_from: Some(updated_from), ..of("", "ann") },
+        TaskQuery { updated_from: Some(updated_from), state: Some(state), ..of("", "ann") },
     ];
     if !state.is_terminal() {
         queries.push(TaskQuery { owner: None, state: Some(state), ..of("", "") });

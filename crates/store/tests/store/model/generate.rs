@@ -26,6 +26,8 @@ pub const CONTEXT: &str = "shared";
 pub const RECORD_KEYS: [&str; 4] = ["k/1", "k/2", "k/B", "k/a"];
 pub const MESSAGE_KEYS: [Fingerprint; 5] = [[1; 16], [2; 16], [3; 16], [4; 16], [5; 16]];
 pub const AUDIT_KINDS: [&str; 2] = ["plan", "call"];
+/// In milliseconds. They lie at the edges of the periods that the stores count tasks by.
+pub const TIMES: [i64; 7] = [1, 2, 1023, 1 << 10, 3 << 10, 1 << 18, (1 << 26) + 1];
 pub const STATES: [TaskState; 5] = [
     TaskState::Working,
     TaskState::InputRequired,
@@ -154,7 +156,7 @@ fn template() -> impl Strategy<Value = Template> {
 }
 
 fn time() -> impl Strategy<Value = Timestamp> {
-    (1..8_i64).prop_map(Timestamp::from_millis)
+    select(&TIMES[..]).prop_map(Timestamp::from_millis)
 }
 
 prop_compose! {
