@@ -52,7 +52,7 @@ async fn find_all(
     // planned.
     let sql = "SELECT key, (SELECT id FROM countersign_tasks WHERE n = task), content
                FROM unnest($1::bytea[]) AS wanted,
-                   LATERAL (SELECT * FROM countersign_messages WHERE key = wanted LIMIT 1) AS taken";
+                   LATERAL (SELECT * FROM countersign_messages WHERE key = wanted LIMIT 1) AS m";
     let keys = Vec::from_iter(lookups.iter().map(|(key, _)| key.as_slice()));
     let rows = pool.query(sql, &[&keys]).await?;
     let found = rows.iter().map(|row| {
