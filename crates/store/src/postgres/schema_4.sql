@@ -117,6 +117,47 @@ BEGIN
     PERFORM set_config('countersign.lane', lane::text, true);
 END $$;
 
+-- Stores a batch of new tasks that have only heads, logs and messages, in one statement for all of
+-- them. It returns false, having stored nothing, if any has more than that or would be refused.
+CREATE FUNCTION countersign_insert_plain(writes jsonb, me bigint, held bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    ended countersign_count_change[];
+BEGIN
+    IF held IS NULL OR jsonb_path_exists(writes, 'strict $[*] ? (@.kind != "task" || @.version != 1
+        || @.term != null || @.max_open != null
+        || @.records.size() + @.audit.size() + @.webhooks.size() > 0)') THEN
+        RETURN false;
+    END IF;
+    BEGIN
+        WITH w AS MATERIALIZED (
+            SELECT * FROM jsonb_to_recordset(writes) AS w (id text, tenant text, owner text,
+                context text, seq bigint, epoch bigint, state bigint, open boolean, updated bigint,
+                timer bigint, head text, entries text[], message text, content text)
+        ), inserted AS (
+            INSERT INTO countersign_tasks
+                (id, tenant, owner, context, version, seq, epoch, runner, state, open, updated, timer, head)
+            SELECT id, tenant, owner, context, 1, seq, epoch, me, state, open, updated, timer, head FROM w
+            RETURNING n, id
+        ), numbered AS MATERIALIZED (
+            SELECT n, seq, entries, message, content FROM w JOIN inserted ON inserted.id = w.id
+        ), logged AS (
+            INSERT INTO countersign_log
+            SELECT n, seq - cardinality(entries) + place, entry
+            FROM numbered, unnest(entries) WITH ORDINALITY AS e (entry, place)
+        ), taken AS (
+            INSERT INTO countersign_messages
+            SELECT decode(message, 'hex'), decode(content, 'hex'), n FROM numbered WHERE message IS NOT NULL
+        )
+        SELECT array_agg((tenant, owner, state, updated, 1)::countersign_count_change) INTO ended
+        FROM w WHERE NOT open;
+    EXCEPTION WHEN unique_violation THEN
+        RETURN false;
+    END;
+    PERFORM countersign_count(ended);
+    RETURN true;
+END $$;
+
 -- A batch is one statement, so a replica that freezes or vanishes can leave no lock held.
 -- Every statement in here looks rows up by an index, and its plan is kept while the tables grow.
 CREATE OR REPLACE FUNCTION countersign_write(format integer, me bigint, batch text) RETURNS bigint[]
@@ -131,6 +172,9 @@ DECLARE
 BEGIN
     PERFORM countersign_lock(format, me, parsed -> 'locks');
     held := (SELECT term FROM countersign_replicas WHERE id = me AND expires > clock_timestamp());
+    IF countersign_insert_plain(parsed -> 'writes', me, held) THEN
+        RETURN array_fill(0::bigint, ARRAY[jsonb_array_length(parsed -> 'writes')]);
+    END IF;
     FOR w IN SELECT jsonb_array_elements(parsed -> 'writes') LOOP
         IF w ->> 'kind' = 'task' THEN
             result := countersign_commit(w, me, held);
