@@ -1,24 +1,18 @@
-//! The platform's MCP endpoint: stateless Streamable HTTP, behind bearer tokens.
+//! The platform's MCP endpoint: Streamable HTTP with no sessions, behind bearer tokens.
+//!
+//! It has four methods. An SDK for them would add megabytes to the binary, for the demo alone.
 
 use std::io;
 use std::sync::Arc;
 
-use axum::Router;
-use axum::extract::{Request, State};
-use axum::middleware::{Next, from_fn_with_state};
-use axum::response::Response;
-use countersign_trust::{Authenticator, Caller, Credential, Identity, RequestCredentials};
-use http::StatusCode;
-use http::request::Parts;
-use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
-};
-use rmcp::service::RequestContext;
-use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
-use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
-use rmcp::{ErrorData, RoleServer, ServerHandler};
-use serde_json::{Map, json};
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Json, Router};
+use countersign_trust::{Authenticator, Credential, Identity, RequestCredentials};
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, StatusCode};
+use serde_json::{Value, json};
 
 use crate::Deploys;
 use crate::tools::{TOOLS, ToolCall};
@@ -37,78 +31,48 @@ pub(crate) fn routes(
     for (token, identity) in holders {
         tokens.insert(&Credential::Token(token.into()), identity).map_err(io::Error::other)?;
     }
-    let config = StreamableHttpServerConfig::default()
-        .with_legacy_session_mode(false)
-        .with_json_response(true);
-    let service = StreamableHttpService::new(
-        move || Ok(Tools(deploys.clone())),
-        Arc::new(NeverSessionManager::default()),
-        config,
-    );
-    Ok(Router::new()
-        .route_service("/mcp", service)
-        .layer(from_fn_with_state(Arc::new(tokens), authenticate)))
+    Ok(Router::new().route("/mcp", post(serve)).with_state((deploys, Arc::new(tokens))))
 }
 
-async fn authenticate(
-    State(tokens): State<Arc<Authenticator>>,
-    mut request: Request,
-    next: Next,
+async fn serve(
+    State((deploys, tokens)): State<(Arc<Deploys>, Arc<Authenticator>)>,
+    headers: HeaderMap,
+    Json(request): Json<Value>,
 ) -> Result<Response, StatusCode> {
-    let authorization =
-        request.headers().get(http::header::AUTHORIZATION).map(|value| value.as_bytes());
+    let authorization = headers.get(AUTHORIZATION).map(|value| value.as_bytes());
     let caller = tokens
         .authenticate(RequestCredentials { authorization, ..RequestCredentials::default() })
         .await
         .map_err(|_| StatusCode::UNAUTHORIZED)?;
-    request.extensions_mut().insert(caller);
-    Ok(next.run(request).await)
+    let (member, answer) = match request["method"].as_str().unwrap_or_default() {
+        _ if request["id"].is_null() => return Ok(StatusCode::ACCEPTED.into_response()),
+        "initialize" => ("result", greeting()),
+        "ping" => ("result", json!({})),
+        "tools/list" => ("result", json!({ "tools": TOOLS.map(definition) })),
+        "tools/call" => ("result", call(&deploys, &request["params"], caller.has_scope("write"))),
+        _ => ("error", json!({ "code": -32601, "message": "there is no such method" })),
+    };
+    Ok(Json(json!({ "jsonrpc": "2.0", "id": request["id"], member: answer })).into_response())
 }
 
-struct Tools(Arc<Deploys>);
+fn greeting() -> Value {
+    json!({
+        "protocolVersion": "2025-11-25",
+        "capabilities": { "tools": {} },
+        "serverInfo": { "name": "sandbox", "version": env!("CARGO_PKG_VERSION") },
+    })
+}
 
-impl ServerHandler for Tools {
-    fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-    }
+fn definition((name, description, required): (&str, &str, &[&str])) -> Value {
+    let properties: Value =
+        required.iter().map(|&argument| (argument, json!({ "type": "string" }))).collect();
+    let schema = json!({ "type": "object", "properties": properties, "required": required });
+    json!({ "name": name, "description": description, "inputSchema": schema })
+}
 
-    async fn list_tools(
-        &self,
-        _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
-    ) -> Result<ListToolsResult, ErrorData> {
-        let tools = TOOLS.map(|(name, description, required)| {
-            let properties: Map<_, _> = required
-                .iter()
-                .map(|&argument| (argument.into(), json!({ "type": "string" })))
-                .collect();
-            let schema = [
-                ("type", json!("object")),
-                ("properties", properties.into()),
-                ("required", json!(required)),
-            ];
-            Tool::new(
-                name,
-                description,
-                Map::from_iter(schema.map(|(keyword, value)| (keyword.into(), value))),
-            )
-        });
-        Ok(ListToolsResult::with_all_items(tools.into()))
-    }
-
-    async fn call_tool(
-        &self,
-        request: CallToolRequestParams,
-        context: RequestContext<RoleServer>,
-    ) -> Result<CallToolResponse, ErrorData> {
-        let caller =
-            context.extensions.get::<Parts>().and_then(|http| http.extensions.get::<Caller>());
-        let may_write = caller.is_some_and(|caller| caller.has_scope("write"));
-        let call =
-            ToolCall { deploys: &self.0, arguments: request.arguments.unwrap_or_default().into() };
-        Ok(match call.run(&request.name, may_write) {
-            Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]).into(),
-            Err(text) => CallToolResult::error(vec![ContentBlock::text(text)]).into(),
-        })
-    }
+fn call(deploys: &Arc<Deploys>, params: &Value, may_write: bool) -> Value {
+    let call = ToolCall { deploys, arguments: params["arguments"].clone() };
+    let answer = call.run(params["name"].as_str().unwrap_or_default(), may_write);
+    let (Ok(text) | Err(text)) = &answer;
+    json!({ "content": [{ "type": "text", "text": text }], "isError": answer.is_err() })
 }
