@@ -25,6 +25,8 @@ pub struct Report {
     /// How many tasks ended with each state and reason.
     pub endings: BTreeMap<String, usize>,
     pub effects: usize,
+    /// How many tasks ended as `OUTCOME_UNKNOWN` though their call took effect.
+    pub unknown_with_effect: usize,
     pub violations: Vec<String>,
     /// Where the logs and the config are kept, after a violation.
     pub kept_in: Option<PathBuf>,
@@ -71,6 +73,11 @@ pub async fn run(settings: Settings) -> Result<Report> {
         *counts.entry(format!("{state} {reason}").trim().into()).or_default() += 1;
     }
     let effects = observations.effects.values().map(Vec::len).sum();
+    let is_unknown = |ending: &Ending| ending.reason == "OUTCOME_UNKNOWN";
+    let with_effect =
+        histories.iter().filter(|sent| observations.effects.contains_key(&sent.number));
+    let unknown_with_effect =
+        with_effect.filter(|sent| sent.ending.as_ref().is_some_and(is_unknown)).count();
     let kept_in = (!violations.is_empty()).then(|| fleet.keep_files());
     Ok(Report {
         seconds: began.elapsed().as_secs(),
@@ -78,6 +85,7 @@ pub async fn run(settings: Settings) -> Result<Report> {
         faults,
         endings: counts,
         effects,
+        unknown_with_effect,
         violations,
         kept_in,
     })

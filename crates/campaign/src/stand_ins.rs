@@ -36,6 +36,23 @@ pub(crate) struct Observations {
     deliveries: HashSet<String>,
 }
 
+impl Observations {
+    fn use_tool(&mut self, params: &Value) -> Value {
+        let number = params["arguments"]["number"].as_u64().unwrap_or(u64::MAX) as usize;
+        let at = Instant::now();
+        match params["name"].as_str() {
+            Some("find") => return json!({ "done": self.effects.contains_key(&number) }),
+            Some("effect") => {
+                let checked = self.last_checks.get(&number);
+                let since_check = checked.map_or(Duration::MAX, |checked| at - *checked);
+                self.effects.entry(number).or_default().push(Effect { at, since_check });
+            }
+            _ => drop(self.last_checks.insert(number, at)),
+        }
+        json!({ "weather": "fine" })
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Effect {
     pub at: Instant,
@@ -113,32 +130,16 @@ async fn mcp(
         "tools/list" => {
             let schema =
                 json!({ "type": "object", "properties": { "number": { "type": "integer" } } });
-            let tools =
-                ["effect", "look"].map(|name| json!({ "name": name, "inputSchema": schema }));
+            let tools = ["effect", "look", "find"]
+                .map(|name| json!({ "name": name, "inputSchema": schema }));
             ("result", json!({ "tools": tools }))
         }
         "tools/call" => {
-            if let Some(number) = request["params"]["arguments"]["number"].as_u64() {
-                let number = number as usize;
-                let at = Instant::now();
-                let mut observations = observations.lock();
-                if request["params"]["name"] == "effect" {
-                    let since_check = observations
-                        .last_checks
-                        .get(&number)
-                        .map_or(Duration::MAX, |checked_at| at - *checked_at);
-                    observations
-                        .effects
-                        .entry(number)
-                        .or_default()
-                        .push(Effect { at, since_check });
-                } else {
-                    observations.last_checks.insert(number, at);
-                }
-            }
+            let result = observations.lock().use_tool(&request["params"]);
             let delay = SLOWEST_TOOL.mul_f64(rng.lock().f64());
             tokio::time::sleep(delay).await;
-            ("result", json!({ "content": [{ "type": "text", "text": "fine" }] }))
+            let text = json!({ "type": "text", "text": result.to_string() });
+            ("result", json!({ "content": [text], "structuredContent": result }))
         }
         _ => ("error", json!({ "code": -32601, "message": "there is no such method" })),
     };

@@ -1,8 +1,9 @@
 //! The time limit between checking that a side effect should happen and starting it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use countersign_protocol::Timestamp;
+use tokio::time::Instant;
 
 /// The moment at which a handler last checked that an effect should happen.
 #[derive(Clone, Copy)]

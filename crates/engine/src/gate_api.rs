@@ -68,6 +68,11 @@ impl Tasks {
         self.0.store()
     }
 
+    /// Runs background work until the server stops.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.0.spawn(work);
+    }
+
     /// A task's head, or `TaskNotFound`.
     pub async fn head(&self, task_id: &str) -> Result<Head, Error> {
         self.0.head(task_id).await

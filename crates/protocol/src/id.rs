@@ -2,5 +2,5 @@
 
 /// A fresh id. Ids sort by creation time, which keeps a store's indexes append-only.
 pub fn new_id() -> String {
-    uuid::Uuid::now_v7().into()
+    (crate::sources::current().new_id)()
 }

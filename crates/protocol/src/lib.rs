@@ -23,6 +23,7 @@ mod requests;
 pub mod rest;
 pub mod schemas;
 mod security;
+pub mod sources;
 mod task;
 mod terms;
 mod time;

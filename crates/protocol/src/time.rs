@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::wire::Key;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, sources};
 
 /// An instant in UTC, to the millisecond. It prints as `2026-01-31T09:30:00.000Z`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,9 +21,8 @@ impl Timestamp {
     const EARLIEST: i64 = -62_135_596_800_000;
 
     /// The system clock's time.
-    #[expect(clippy::disallowed_methods, reason = "the one place that reads the clock")]
     pub fn now() -> Self {
-        Self(jiff::Timestamp::now().as_millisecond())
+        Self((sources::current().now)())
     }
 
     /// The instant this many milliseconds after the Unix epoch, held within the years 1 to 9998.

@@ -26,7 +26,7 @@ use crate::interfaces::Interfaces;
 use crate::keys::Keys;
 use crate::listener::Running;
 use crate::provider_keys::ProviderKeys;
-use crate::push::Outbox;
+use crate::push::{Courier, HttpCourier, Outbox};
 use crate::service::Service;
 use crate::tls::{self, Tls};
 
@@ -47,6 +47,7 @@ pub struct Server {
     bindings: Vec<Binding>,
     limits: Limits,
     webhooks: WebhookPolicy,
+    courier: Option<Arc<dyn Courier>>,
     retention: Option<Duration>,
     strict_versions: bool,
     combined_card: bool,
@@ -69,6 +70,7 @@ impl Server {
             bindings: vec![Binding::JsonRpc, Binding::Rest, Binding::Grpc],
             limits: Limits::default(),
             webhooks: WebhookPolicy::default(),
+            courier: None,
             retention: None,
             strict_versions: false,
             combined_card: true,
@@ -275,8 +277,10 @@ impl Server {
         engine.spawn(keys.clone().watch());
         engine.spawn(admission.clone().sweep());
         admission.authenticator().follow_keys().for_each(|following| engine.spawn(following));
+        let by_http = || Arc::new(HttpCourier::new(self.webhooks.clone(), keys.clone())) as _;
+        let courier = self.courier.unwrap_or_else(by_http);
         let service = Arc::new(Service {
-            outbox: Outbox::start(&engine, keys.clone(), self.storage.key, self.webhooks),
+            outbox: Outbox::start(&engine, courier, self.storage.key, self.webhooks),
             strict_versions: self.strict_versions,
             combined_card: self.combined_card,
             engine,
@@ -331,6 +335,11 @@ impl Server {
 /// receipts.
 pub fn with_keys(server: Server, keys: Arc<Keys>) -> Server {
     Server { keys: Some(keys), ..server }
+}
+
+/// The server, with its pushes given to `courier` and not posted.
+pub fn with_courier(server: Server, courier: Arc<dyn Courier>) -> Server {
+    Server { courier: Some(courier), ..server }
 }
 
 /// Makes the route at `path` an OAuth resource of its own, with its own token audience. See

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Instant;
 
 use async_trait::async_trait;
 use parking_lot::RwLock;
 use serde_json::{Map, Value, json};
 use tokio::sync::{Mutex, broadcast};
+use tokio::time::Instant;
 
 use super::connect::Connector;
 use super::connection::{Connection, Exchange, Greeting, output_of};
 use super::http::Lost;
-use super::incoming::Answer;
+use super::incoming::RpcAnswer;
 use super::listing::Listing;
 use super::peer::{Change, Shared};
 use super::settings::{Server, Transport};
@@ -120,7 +120,7 @@ impl<Approved: Approval> Backend<Approved> for Mcp {
                 false => "ping",
             };
             cause = match connection.request(method, json!({})).await {
-                Ok(Answer::Error(error))
+                Ok(RpcAnswer::Error(error))
                     if connection.is_on_http() && error.code != RpcError::NO_METHOD =>
                 {
                     error.message
@@ -308,7 +308,7 @@ impl Mcp {
         if is_offered || !self.connector.is_brittle.load(SeqCst) {
             return Ok(());
         }
-        output_of(Answer::Error(RpcError::no_method())).map(drop)
+        output_of(RpcAnswer::Error(RpcError::no_method())).map(drop)
     }
 
     fn exchange<'a>(
@@ -330,7 +330,7 @@ impl Mcp {
     fn endpoint(&self) -> Option<&Endpoint> {
         match &self.connector.transport {
             Transport::Http(endpoint) => Some(endpoint),
-            Transport::Stdio { .. } => None,
+            Transport::Stdio { .. } | Transport::InProcess(_) => None,
         }
     }
 

@@ -17,11 +17,11 @@ use url::Url;
 
 use super::connection::{Connection, Greeting, capabilities, request};
 use super::http::{HttpLink, Lost};
-use super::incoming::Answer;
+use super::incoming::RpcAnswer;
 use super::peer::{Link, Peer, Shared};
 use super::process::Process;
 use super::settings::Transport;
-use super::wire;
+use super::{stdio, wire};
 use crate::http::Endpoint;
 use crate::output::parse;
 
@@ -71,6 +71,16 @@ impl Connector {
                 }
             }
             Transport::Http(endpoint) => self.open_http(endpoint, token).await,
+            Transport::InProcess(connect) => {
+                let (stdout, stdin) = tokio::io::split(connect());
+                let peer = stdio::attach(stdin, stdout, &self.shared);
+                let (closes, limit) = (peer.closed.clone().drop_guard(), self.shared.info.timeout);
+                let greeted = timeout(limit, initialize(&peer)).await;
+                let greeted = greeted.unwrap_or(Err(Failure::Lost(Lost::TimedOut)));
+                let greeting = greeted.map_err(|failure| self.describe(failure, limit))?;
+                closes.disarm();
+                Ok(Connection::new(peer, greeting, None, None))
+            }
         }
     }
 
@@ -158,11 +168,11 @@ fn shown(url: &Url, path: &str) -> Option<String> {
     is_harmless.then(|| format!("{}{path}", url.origin().ascii_serialization()))
 }
 
-fn result_of(answer: Result<Answer, Lost>) -> Result<Value, Failure> {
+fn result_of(answer: Result<RpcAnswer, Lost>) -> Result<Value, Failure> {
     let result = match answer.map_err(Failure::Lost)? {
-        Answer::Result(result) => parse(&result).filter(Value::is_object),
-        Answer::Error(error) => return Err(Failure::Answered(error.message)),
-        Answer::Unreadable => None,
+        RpcAnswer::Result(result) => parse(&result).filter(Value::is_object),
+        RpcAnswer::Error(error) => return Err(Failure::Answered(error.message)),
+        RpcAnswer::Unreadable => None,
     };
     result.ok_or_else(|| Failure::Answered("its greeting cannot be read".into()))
 }

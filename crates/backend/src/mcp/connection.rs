@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::http::Lost;
-use super::incoming::Answer;
+use super::incoming::RpcAnswer;
 use super::peer::{Link, Peer};
 use super::process::Process;
 use super::wire;
@@ -84,7 +84,7 @@ pub(super) async fn request(
     is_stateless: bool,
     method: &str,
     mut params: Value,
-) -> Result<Answer, Lost> {
+) -> Result<RpcAnswer, Lost> {
     let takes = peer.shared.relay.unwrap_or_default();
     let headers = is_stateless.then(|| make_stateless(method, &mut params, takes));
     peer.begin(None).exchange(method, &params, headers.unwrap_or_default()).await
@@ -138,7 +138,7 @@ impl Connection {
     }
 
     /// Sends a request that is for no caller, such as a listing.
-    pub async fn request(&self, method: &str, params: Value) -> Result<Answer, Lost> {
+    pub async fn request(&self, method: &str, params: Value) -> Result<RpcAnswer, Lost> {
         let sent = request(&self.peer, self.greeting.is_stateless, method, params);
         self.within(self.peer.shared.info.timeout, sent).await
     }
@@ -208,7 +208,7 @@ impl Connection {
     }
 
     /// One round. `None` if the caller canceled it, and no answer came.
-    async fn send(&self, call: &mut Exchange<'_>) -> Result<Option<Answer>, Lost> {
+    async fn send(&self, call: &mut Exchange<'_>) -> Result<Option<RpcAnswer>, Lost> {
         let Exchange { method, params, context, .. } = call;
         let wants = context.listener.as_ref().map(|listener| listener.wants()).unwrap_or_default();
         let mut pending = self.peer.begin(Some(context));
@@ -294,11 +294,11 @@ impl Connection {
 }
 
 /// A result without what belongs to one hop of one revision; or the error that it is.
-pub(super) fn output_of(answer: Answer) -> Result<Output, CallError> {
+pub(super) fn output_of(answer: RpcAnswer) -> Result<Output, CallError> {
     let mut output = match answer {
-        Answer::Result(result) => Output::of_result(&result),
-        Answer::Unreadable => Output::unreadable(),
-        Answer::Error(error) => {
+        RpcAnswer::Result(result) => Output::of_result(&result),
+        RpcAnswer::Unreadable => Output::unreadable(),
+        RpcAnswer::Error(error) => {
             let answer = Some(json!({ "error": json::to_value(&error) }));
             let text = error.message.trim().into();
             return Err(CallError::Failed(ToolError { text, answer, may_be_busy: false }));

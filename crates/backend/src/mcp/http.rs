@@ -14,7 +14,7 @@ use serde::de::IgnoredAny;
 use sse_stream::{Sse, SseStream};
 use url::Url;
 
-use super::incoming::{Answer, Incoming, MAX_MESSAGE_BYTES};
+use super::incoming::{Incoming, MAX_MESSAGE_BYTES, RpcAnswer};
 use super::wire::{self, EVENT_STREAM, SESSION_HEADER};
 use crate::RpcError;
 use crate::http::redirect;
@@ -144,13 +144,13 @@ impl HttpLink {
                         || serde_json::from_slice::<IgnoredAny>(body).is_ok()
                 };
                 let answer = match body.as_deref().map(|body| (Incoming::read(body), body)) {
-                    Some((Some(Incoming::Answer { answer, .. }), _)) => Some(answer),
+                    Some((Some(Incoming::RpcAnswer { answer, .. }), _)) => Some(answer),
                     Some((_, body)) if is_foreign(body) => None,
-                    _ => Some(Answer::Unreadable),
+                    _ => Some(RpcAnswer::Unreadable),
                 };
                 answer
                     .into_iter()
-                    .for_each(|answer| receive(Incoming::Answer { id: Some(id), answer }));
+                    .for_each(|answer| receive(Incoming::RpcAnswer { id: Some(id), answer }));
                 Lost::Broke("its response holds no answer".into())
             }
             _ => Lost::Broke(format!("HTTP {}, with no JSON and no events", response.status())),
@@ -180,7 +180,7 @@ impl HttpLink {
         }
         let body = read_body(response, MAX_MESSAGE_BYTES).await.ok().and_then(Result::ok);
         let (is_ours, error) = match body.and_then(|body| Incoming::read(&body)) {
-            Some(Incoming::Answer { id: named, answer: Answer::Error(error) }) => {
+            Some(Incoming::RpcAnswer { id: named, answer: RpcAnswer::Error(error) }) => {
                 (named == Some(id), Some(error))
             }
             _ => (false, None),
@@ -194,7 +194,7 @@ impl HttpLink {
             }
             // Some servers give a tool's own error a status to match, so the tool may have run.
             (_, Some(error)) if is_ours => {
-                receive(Incoming::Answer { id: Some(id), answer: Answer::Error(error) });
+                receive(Incoming::RpcAnswer { id: Some(id), answer: RpcAnswer::Error(error) });
                 Lost::Broke(format!("HTTP {status}"))
             }
             (404, _) if had_session => Lost::NotSent("it no longer knows the session".into()),
@@ -208,7 +208,7 @@ impl HttpLink {
         let mut cursor = Cursor::default();
         loop {
             if !read_events(stream, &mut cursor, receive).await {
-                receive(Incoming::Answer { id: Some(id), answer: Answer::Unreadable });
+                receive(Incoming::RpcAnswer { id: Some(id), answer: RpcAnswer::Unreadable });
             }
             if cursor.last_id.is_none() {
                 return Lost::Broke("its stream ended".into());

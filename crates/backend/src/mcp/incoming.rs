@@ -26,14 +26,14 @@ pub(super) enum Incoming {
         params: Value,
     },
     /// `id` is unset if the answer names no request.
-    Answer {
+    RpcAnswer {
         id: Option<u64>,
-        answer: Answer,
+        answer: RpcAnswer,
     },
 }
 
 #[derive(Debug)]
-pub(super) enum Answer {
+pub(super) enum RpcAnswer {
     Result(Box<RawValue>),
     Error(RpcError),
     /// It is too long, or is not JSON-RPC.
@@ -78,13 +78,13 @@ impl Incoming {
         let id = id.and_then(parse);
         let Some(method) = method else {
             let answer = match (error, result) {
-                (Some(error), _) => Answer::Error(read_error(error)),
-                (None, Some(result)) => Answer::Result(result.to_owned()),
-                (None, None) => Answer::Unreadable,
+                (Some(error), _) => RpcAnswer::Error(read_error(error)),
+                (None, Some(result)) => RpcAnswer::Result(result.to_owned()),
+                (None, None) => RpcAnswer::Unreadable,
             };
             // Some servers log to their output in JSON, with members such as `id` and `error`.
             let is_rpc = jsonrpc.is_some() || id.is_some() && result.or(error).is_some();
-            return is_rpc.then(|| Self::Answer { id: id.as_ref().and_then(own_id), answer });
+            return is_rpc.then(|| Self::RpcAnswer { id: id.as_ref().and_then(own_id), answer });
         };
         let params = params.and_then(parse).unwrap_or_default();
         Some(match id {
@@ -107,10 +107,10 @@ impl Incoming {
         let id = id_among(before).or_else(|| id_among(after.filter(|rest| !rest.contains('{'))?));
         let is_rpc = id.is_some() || before.contains("\"jsonrpc\"");
         let answer = match error_at < result_at {
-            true => Answer::Error(RpcError::internal("its error is too large, or is not JSON")),
-            false => Answer::Unreadable,
+            true => RpcAnswer::Error(RpcError::internal("its error is too large, or is not JSON")),
+            false => RpcAnswer::Unreadable,
         };
-        is_rpc.then_some(Self::Answer { id, answer })
+        is_rpc.then_some(Self::RpcAnswer { id, answer })
     }
 }
 
@@ -134,7 +134,9 @@ fn read_error(error: &RawValue) -> RpcError {
 
 /// The fuzz entry point.
 pub fn fuzz(message: &[u8]) {
-    if let Some(Incoming::Answer { answer: Answer::Result(result), .. }) = Incoming::read(message) {
+    if let Some(Incoming::RpcAnswer { answer: RpcAnswer::Result(result), .. }) =
+        Incoming::read(message)
+    {
         let whole = crate::Output::of_result(&result).into_value();
         assert!(whole["content"].is_array());
         crate::normal_form::normal_form(&whole["structuredContent"]);
@@ -162,7 +164,7 @@ mod tests {
             (b"Server running on stdio", None),
         ] {
             let found = Incoming::read(text).map(|message| match message {
-                Incoming::Answer { id, answer: Answer::Unreadable } => id,
+                Incoming::RpcAnswer { id, answer: RpcAnswer::Unreadable } => id,
                 other => panic!("{other:?}"),
             });
             assert_eq!(found, expected, "{}", text.escape_ascii());
@@ -179,7 +181,7 @@ mod tests {
             (r#"{"message":"no"}"#, "no"),
         ] {
             let text = format!(r#"{{"jsonrpc":"2.0","id":7,"error":{error},"result":null}}"#);
-            let Some(Incoming::Answer { answer: Answer::Error(error), .. }) =
+            let Some(Incoming::RpcAnswer { answer: RpcAnswer::Error(error), .. }) =
                 Incoming::read(text.as_bytes())
             else {
                 panic!("{message} is no error");

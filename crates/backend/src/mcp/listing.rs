@@ -3,15 +3,16 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use countersign_protocol::json::{self, Size};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::connection::Connection;
-use super::incoming::Answer;
+use super::incoming::RpcAnswer;
 use crate::output::parse;
 use crate::{Freshness, RpcError, Tool, ToolList};
 
@@ -106,15 +107,15 @@ async fn read_page(
     let has_tools = connection.greeting.capabilities.get("tools").is_some();
     let answer = connection.request("tools/list", params).await;
     let page = match answer.map_err(|lost| lost.describe(connection.peer.shared.info.timeout))? {
-        Answer::Result(page) => {
+        RpcAnswer::Result(page) => {
             *values += Size::of(page.get().as_bytes()).values;
             (*values <= MAX_VALUES).then(|| serde_json::from_str(page.get()).ok()).flatten()
         }
-        Answer::Error(error) if error.code == RpcError::NO_METHOD && !has_tools => {
+        RpcAnswer::Error(error) if error.code == RpcError::NO_METHOD && !has_tools => {
             Some(Page::default())
         }
-        Answer::Error(error) => return Err(error.message),
-        Answer::Unreadable => None,
+        RpcAnswer::Error(error) => return Err(error.message),
+        RpcAnswer::Unreadable => None,
     };
     page.ok_or_else(|| "its list of tools is too large, or is not JSON".into())
 }

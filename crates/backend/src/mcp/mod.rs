@@ -9,7 +9,8 @@
 //! | `incoming` | Reads one message from a server, within limits |
 //! | `routing` | Decides which call a message belongs to |
 //! | `peer` | Sends a request, and hands each incoming message to its call |
-//! | `process`, `http` | The two transports |
+//! | `stdio`, `http` | The two transports |
+//! | `process` | The process of a server on stdio |
 //! | `connect` | Starts or reaches a server, and finds its revision |
 //! | `connection` | A call on a server that has been greeted |
 //! | `watch` | Hears of changed lists and resources |
@@ -28,6 +29,7 @@ mod peer;
 mod process;
 mod routing;
 mod settings;
+mod stdio;
 mod watch;
 pub mod wire;
 

@@ -3,17 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::time::Instant;
 
 use http::HeaderMap;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::{broadcast, mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::http::{HttpLink, Lost};
-use super::incoming::{Answer, Incoming, own_id};
+use super::incoming::{Incoming, RpcAnswer, own_id};
 use super::routing::Routing;
 use super::wire;
 use crate::{CallContext, Info, Listener, RpcError, Wants};
@@ -56,7 +55,7 @@ pub(super) struct Peer {
 }
 
 struct InFlight {
-    answers: HashMap<u64, oneshot::Sender<Result<Answer, Lost>>>,
+    answers: HashMap<u64, oneshot::Sender<Result<RpcAnswer, Lost>>>,
     /// The `subscriptions/listen` requests that have not been acknowledged yet.
     acknowledgements: HashMap<u64, oneshot::Sender<Value>>,
     routing: Routing,
@@ -66,7 +65,7 @@ struct InFlight {
 pub(super) struct Pending {
     peer: Arc<Peer>,
     pub id: u64,
-    answer: oneshot::Receiver<Result<Answer, Lost>>,
+    answer: oneshot::Receiver<Result<RpcAnswer, Lost>>,
     /// Whether giving it up tells the server to stop. That is for reads alone: a change that is
     /// stopped halfway has an outcome that nobody knows.
     pub cancels: bool,
@@ -99,7 +98,7 @@ impl Peer {
     }
 
     /// Ends a request, unless it has ended.
-    pub fn settle(&self, id: u64, outcome: Result<Answer, Lost>) {
+    pub fn settle(&self, id: u64, outcome: Result<RpcAnswer, Lost>) {
         let mut state = self.state.lock();
         state.routing.end(id, Instant::now());
         if let Some(sender) = state.answers.remove(&id) {
@@ -131,10 +130,11 @@ impl Peer {
     /// Handles one message. `stream` is the request on whose HTTP response it came.
     pub fn receive(self: &Arc<Self>, message: Incoming, stream: Option<u64>) {
         match message {
-            Incoming::Answer { id, answer } => {
+            Incoming::RpcAnswer { id, answer } => {
                 let only = || {
                     let state = self.state.lock();
-                    let is_only = state.answers.len() == 1 && matches!(answer, Answer::Unreadable);
+                    let is_only =
+                        state.answers.len() == 1 && matches!(answer, RpcAnswer::Unreadable);
                     state.answers.keys().next().copied().filter(|_| is_only)
                 };
                 if let Some(id) = id.or(stream).or_else(only) {
@@ -233,7 +233,7 @@ impl Pending {
         method: &str,
         params: &Value,
         headers: HeaderMap,
-    ) -> Result<Answer, Lost> {
+    ) -> Result<RpcAnswer, Lost> {
         let (peer, id) = (&self.peer, self.id);
         let message = wire::request(&id.into(), method, params);
         let not_sent = || Lost::NotSent("the connection has closed".into());

@@ -4,14 +4,13 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
-use tokio::sync::{mpsc, watch};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::{Child, ChildStderr};
+use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::http::Lost;
-use super::incoming::{END_BYTES, Incoming, MAX_MESSAGE_BYTES};
-use super::peer::{Link, Peer, Shared};
+use super::peer::{Peer, Shared};
+use super::stdio;
 use crate::watchdog::{GRACE, Orphan, Watchdog};
 use crate::{Environment, Info};
 
@@ -41,16 +40,8 @@ impl Process {
         else {
             return Err(format!("{program:?} has no pipes"));
         };
-        let (lines, queue) = mpsc::unbounded_channel();
         let (last_words_sender, last_words) = watch::channel(String::new());
-        let peer = Peer::new(shared.clone(), Link::Stdio(lines));
-        let until_closed = peer.closed.clone();
-        tokio::spawn(until_closed.run_until_cancelled_owned(write_lines(
-            queue,
-            stdin,
-            peer.clone(),
-        )));
-        tokio::spawn(read_lines(stdout, peer.clone()));
+        let peer = stdio::attach(stdin, stdout, shared);
         tokio::spawn(log_stderr(stderr, shared.info.clone(), last_words_sender));
         Ok((Self { child, watchdog, last_words }, peer))
     }
@@ -70,45 +61,6 @@ impl Process {
         if timeout(GRACE, self.child.wait()).await.is_err() {
             self.watchdog.terminate();
             let _ = timeout(GRACE, self.child.wait()).await;
-        }
-    }
-}
-
-/// Writes whole lines, even if the request that queued one has been given up meanwhile.
-async fn write_lines(
-    mut queue: mpsc::UnboundedReceiver<(Option<u64>, String)>,
-    mut stdin: ChildStdin,
-    peer: Arc<Peer>,
-) {
-    while let Some((id, mut line)) = queue.recv().await {
-        line.push('\n');
-        if let (Err(error), Some(id)) = (stdin.write_all(line.as_bytes()).await, id) {
-            peer.settle(id, Err(Lost::NotSent(format!("it takes no more input: {error}"))));
-        }
-    }
-}
-
-/// Reads a server's messages until it exits. Of a line past the size limit, only the ends are kept.
-async fn read_lines(stdout: ChildStdout, peer: Arc<Peer>) -> std::io::Result<()> {
-    let _closes = peer.closed.clone().drop_guard();
-    let mut stdout = BufReader::with_capacity(64 << 10, stdout);
-    let mut read_more = async |line: &mut Vec<u8>| {
-        let read = (&mut stdout).take(MAX_MESSAGE_BYTES as u64).read_until(b'\n', line).await?;
-        std::io::Result::Ok(read == MAX_MESSAGE_BYTES && !line.ends_with(b"\n"))
-    };
-    loop {
-        let (mut line, mut is_cut) = (Vec::new(), false);
-        while read_more(&mut line).await? {
-            line.drain(END_BYTES..line.len() - END_BYTES);
-            is_cut = true;
-        }
-        // A line that the server's exit has cut short may be the start of anything.
-        if !line.ends_with(b"\n") && !line.ends_with(b"}") {
-            return Ok(());
-        }
-        let message = if is_cut { Incoming::salvage(&line) } else { Incoming::read(&line) };
-        if let Some(message) = message {
-            peer.receive(message, None);
         }
     }
 }

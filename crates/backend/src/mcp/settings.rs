@@ -1,6 +1,9 @@
 //! How to start or reach an MCP server.
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use tokio::io::DuplexStream;
 
 use crate::http::Endpoint;
 use crate::{Environment, Wants};
@@ -16,6 +19,11 @@ pub struct Server {
 }
 
 pub enum Transport {
-    Stdio { command: Vec<String>, environment: Environment },
+    Stdio {
+        command: Vec<String>,
+        environment: Environment,
+    },
     Http(Box<Endpoint>),
+    /// Connects to a server in this process, which speaks as on stdio. The simulator has one.
+    InProcess(Arc<dyn Fn() -> DuplexStream + Send + Sync>),
 }

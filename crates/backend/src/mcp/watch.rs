@@ -6,17 +6,17 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::{Connection, make_stateless, output_of};
 use super::http::{Cursor, Lost, read_events};
-use super::incoming::Answer;
+use super::incoming::RpcAnswer;
 use super::peer::{Link, Peer};
 use crate::{CallContext, CallError};
 
@@ -112,13 +112,13 @@ impl Watcher {
 }
 
 /// An open `subscriptions/listen`. Dropping it cancels the request.
-type Listening = AbortOnDropHandle<Result<Answer, Lost>>;
+type Listening = AbortOnDropHandle<Result<RpcAnswer, Lost>>;
 
 /// Returns what the server agrees to send. The error is how the request ended instead.
 async fn listen(
     peer: &Arc<Peer>,
     filter: Value,
-) -> Result<(Value, Listening), Result<Answer, Lost>> {
+) -> Result<(Value, Listening), Result<RpcAnswer, Lost>> {
     const METHOD: &str = "subscriptions/listen";
     let mut pending = peer.begin(None);
     pending.cancels = true;
@@ -165,7 +165,7 @@ impl Subscriptions {
         if let Some(known) = all.get(uri).and_then(Weak::upgrade).filter(|known| known.is_alive()) {
             return Ok(known);
         }
-        let check = |answer: Result<Answer, Lost>| {
+        let check = |answer: Result<RpcAnswer, Lost>| {
             output_of(answer.map_err(|lost| connection.error_of(lost, &CallContext::default()))?)
                 .map(drop)
         };

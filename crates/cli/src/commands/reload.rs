@@ -1,16 +1,13 @@
 //! Reloading the policy and the identities on SIGHUP.
 
 use std::path::Path;
-use std::time::Duration;
 
 use countersign_gate::Gate;
+use countersign_gate::admin::serving;
 use countersign_server::{Handle, ServiceAccess};
-use tokio::time::timeout;
 
 use crate::config::{self, Source};
 use crate::failure::Failure;
-
-const STORE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The config without its identities, its policy file and its time zone: the part that only a
 /// restart applies.
@@ -32,12 +29,7 @@ pub async fn gate(file: &Path, gate: &Gate, handle: &Handle, started_with: &toml
         gate.reload(config.gate);
         Ok(sources.config)
     });
-    // Before any later reload can bring back what they lacked. The upkeep tries again on an error.
-    let _ = timeout(STORE_PATIENCE, gate.end_lapsed_grants()).await;
-    let text = reloaded.as_ref().ok().map(|config| config.text.as_str());
-    if timeout(STORE_PATIENCE, gate.audit_reload(text)).await.is_err() {
-        tracing::error!("the store does not answer, so the audit trail may lack this reload");
-    }
+    serving::after_reload(gate, reloaded.as_ref().ok().map(|config| config.text.as_str())).await;
     match reloaded {
         Ok(config) if restart_only_part(&config) == *started_with => {
             tracing::info!("reloaded the policy and the identities")

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use countersign_engine::gate_api::Tasks;
 use countersign_gate::Gate;
-use countersign_gate::admin::{reconsidering, restore, unanswered, upkeep};
-use countersign_gate::approvals::outbox::{self, Followers};
+use countersign_gate::admin::{restore, serving};
+use countersign_gate::approvals::outbox::Followers;
 use countersign_gate::approvals::{Approvals, supervisor_follower};
 use countersign_notify::slack::Slack;
 use countersign_notify::supervisor::Supervisor;
@@ -97,12 +97,7 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
     let gate = Gate::prepare(config.gate, storage.clone(), keys.clone())
         .await
         .map_err(|error| sources.config.locate(&error))?;
-
-    let is_restored = restore::is_marked(&*storage.store).await.map_err(Failure::other)?;
-    gate.audit_start(&sources.config.text, is_restored).await;
-    gate.checkpoint().await;
-    restore::end_open_tasks(&gate).await.map_err(Failure::other)?;
-    gate.end_lapsed_grants().await.map_err(Failure::other)?;
+    serving::prepare(&gate, &sources.config.text).await.map_err(Failure::other)?;
 
     let server = with_keys(Server::new(gate.agent(), storage.into_storage()), keys);
     let fronts = gate.fronts().await.map_err(Failure::other)?;
@@ -131,13 +126,8 @@ pub async fn start(config_file: &Path, is_restored: bool) -> Result<Serving> {
         server = server.retention(retention);
     }
     let server = config.listener.bind(server).await?;
-    engine_of(server.handle()).spawn(upkeep::keep_checkpointing(gate.clone()));
-    engine_of(server.handle()).spawn(upkeep::keep_indexing(gate.clone()));
-    engine_of(server.handle()).spawn(upkeep::follow_tools(gate.clone()));
-    engine_of(server.handle()).spawn(upkeep::run(approvals(gate.clone(), server.handle())));
-    let for_freezes = approvals(gate.clone(), server.handle());
-    engine_of(server.handle()).spawn(reconsidering::follow_freezes(for_freezes));
-    start_outbox(approvals(gate.clone(), server.handle()), server.handle(), config.notify)?;
+    let approvals = approvals(gate.clone(), server.handle());
+    serving::start(&approvals, followers(&approvals, server.handle(), config.notify)?);
     Ok(Serving { server, gate, started_with: reload::restart_only_part(&sources.config) })
 }
 
@@ -145,10 +135,10 @@ fn approvals(gate: Arc<Gate>, handle: &Handle) -> Approvals {
     Approvals::new(gate, Tasks::new(engine_of(handle).clone()))
 }
 
-fn start_outbox(approvals: Approvals, handle: &Handle, notify: Notify) -> Result {
+fn followers(approvals: &Approvals, handle: &Handle, notify: Notify) -> Result<Followers> {
     // Made only on demand, since making a client reads the system's certificates.
     let http = || guarded::builder().build().map_err(|error| Failure::other(describe(error)));
-    let mut followers = Followers::from([unanswered::follower(), reconsidering::follower()]);
+    let mut followers = Followers::new();
     for settings in notify.webhooks {
         followers.insert(
             settings.name.clone(),
@@ -163,6 +153,5 @@ fn start_outbox(approvals: Approvals, handle: &Handle, notify: Notify) -> Result
     for settings in notify.supervisors {
         followers.insert(supervisor_follower(&settings.name), Arc::new(Supervisor::new(settings)));
     }
-    engine_of(handle).spawn(outbox::run(approvals, followers));
-    Ok(())
+    Ok(followers)
 }

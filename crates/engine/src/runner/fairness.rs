@@ -5,10 +5,10 @@
 //! record in the store, so that it works from any replica. A busy turn checks for that record now
 //! and then, and if it is there, waits for the command's commit.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use countersign_protocol::Timestamp;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::watchers::Watch;
 use crate::Head;

@@ -56,9 +56,10 @@ impl Engine {
             // A job leaves `under_way` only here, between reads. So a read that began before the
             // job saved its progress cannot start it again.
             tokio::select! {
+                biased;
+                Some(Ok(name)) = running.join_next() => drop(under_way.remove(&name)),
                 () = wake.notified() => {}
                 () = sleep(pause) => {}
-                Some(Ok(name)) = running.join_next() => drop(under_way.remove(&name)),
             }
             while let Some(Ok(name)) = running.try_join_next() {
                 under_way.remove(&name);

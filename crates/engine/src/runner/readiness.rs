@@ -1,10 +1,10 @@
 //! Whether the store can be used. The probe is a write, because a full disk can still be read.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
 
 use countersign_protocol::Timestamp;
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use crate::store::{RecordStore, RecordWrite};
 

@@ -71,16 +71,17 @@ impl TaskWriter {
         self.reload().await;
         while self.owns_turn() {
             tokio::select! {
+                biased;
+                version = watch.changed() => {
+                    if version > self.base.head.version {
+                        self.reload().await;
+                    }
+                }
                 _ = queue.recv_many(&mut batch, QUEUE_CAPACITY) => {
                     linger(&mut queue, &mut batch).await;
                     let store = self.engine.store();
                     yield_check.yield_if_asked(store, &self.base.head, &mut watch).await;
                     self.commit_batch(&mut batch).await?;
-                }
-                version = watch.changed() => {
-                    if version > self.base.head.version {
-                        self.reload().await;
-                    }
                 }
             }
         }

@@ -5,13 +5,19 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 #[derive(Clone, Default)]
 pub(super) struct Watchers(Arc<Mutex<HashMap<String, Watched>>>);
 
+/// A `watch` channel would do, but it wakes its receivers in a random order, which the simulator
+/// could not repeat.
+#[derive(Default)]
 struct Watched {
-    version: watch::Sender<u64>,
+    woken: Arc<Notify>,
+    /// How often that has been notified, and the latest version that it was notified of.
+    wakes: u64,
+    latest: u64,
     /// The latest version that is known to be stored.
     confirmed: u64,
     watches: usize,
@@ -21,17 +27,10 @@ impl Watchers {
     /// Starts watching a task. Call this before reading the task, so that no commit is missed.
     pub fn watch(&self, task_id: &str) -> Watch {
         let mut tasks = self.0.lock();
-        let watched = tasks.entry(task_id.into()).or_insert_with(|| Watched {
-            version: watch::Sender::new(0),
-            confirmed: 0,
-            watches: 0,
-        });
+        let watched = tasks.entry(task_id.into()).or_default();
         watched.watches += 1;
-        Watch {
-            watchers: self.clone(),
-            task_id: task_id.into(),
-            version: watched.version.subscribe(),
-        }
+        let (woken, wakes) = (watched.woken.clone(), watched.wakes);
+        Watch { watchers: self.clone(), task_id: task_id.into(), woken, wakes }
     }
 
     pub fn task_ids(&self) -> Vec<String> {
@@ -49,7 +48,9 @@ impl Watchers {
             if is_stored {
                 watched.confirmed = version;
             }
-            watched.version.send_modify(|latest| *latest = version.max(*latest));
+            watched.latest = version.max(watched.latest);
+            watched.wakes += 1;
+            watched.woken.notify_waiters();
         }
     }
 }
@@ -57,15 +58,24 @@ impl Watchers {
 pub(super) struct Watch {
     watchers: Watchers,
     task_id: String,
-    version: watch::Receiver<u64>,
+    woken: Arc<Notify>,
+    /// How many wakes it has seen.
+    wakes: u64,
 }
 
 impl Watch {
     /// Waits for a commit that this watch has not seen, and returns the head's latest version.
     pub async fn changed(&mut self) -> u64 {
-        // The sender lives as long as any watch does, so this cannot fail.
-        let _ = self.version.changed().await;
-        *self.version.borrow_and_update()
+        loop {
+            // This hears of every wake from now on, even before it is awaited.
+            let woken = self.woken.notified();
+            if let Some(watched) = self.watchers.0.lock().get(&self.task_id)
+                && std::mem::replace(&mut self.wakes, watched.wakes) != watched.wakes
+            {
+                return watched.latest;
+            }
+            woken.await;
+        }
     }
 }
 

@@ -3,10 +3,11 @@
 pub mod changes;
 pub mod doctor;
 pub mod freeze;
-pub mod reconsidering;
+mod reconsidering;
 pub mod rehearsal;
 mod remarks;
 pub mod restore;
+pub mod serving;
 pub mod trial;
-pub mod unanswered;
-pub mod upkeep;
+mod unanswered;
+mod upkeep;

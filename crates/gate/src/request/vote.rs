@@ -115,7 +115,7 @@ pub(crate) async fn check_emergency(gate: &Gate, voter: &Voter) -> Result<(), Re
         oidc::serves_people(provider) && oidc::serves_tenant(provider, voter.identity.tenant())
     });
     let asked =
-        theirs.map(|provider| oidc::extras(provider).discovery.endpoints(provider.issuer()));
+        theirs.map(|provider| oidc::gate_options(provider).discovery.endpoints(provider.issuer()));
     let answers = join_all(asked).await;
     if answers.iter().any(Result::is_err) {
         return Ok(());

@@ -4,16 +4,12 @@ use std::sync::Arc;
 
 use countersign_engine::store::Webhook;
 use countersign_engine::{Engine, Entry, Head, Job, Observation};
-use countersign_protocol::{A2A_JSON, Error, StreamResponse, Timestamp, Version, json, v03};
-use countersign_trust::http::{describe, guarded};
-use countersign_trust::{MasterKey, WebhookPolicy, check_webhook_url};
-use http::header::CONTENT_TYPE;
-use tokio::sync::OnceCell;
+use countersign_protocol::{Error, StreamResponse, Timestamp, Version, json, v03};
+use countersign_trust::{MasterKey, WebhookPolicy};
 
+use super::courier::{Courier, Push};
 use super::retry::next_retry_at;
-use super::signed::signed_post;
 use super::stored_config::StoredConfig;
-use crate::keys::Keys;
 use crate::waiting;
 
 /// Limits how many sockets push delivery holds open.
@@ -23,25 +19,17 @@ pub(crate) struct Outbox {
     pub policy: WebhookPolicy,
     pub master_key: MasterKey,
     engine: Arc<Engine>,
-    keys: Arc<Keys>,
-    /// Made on first use, since loading the system's certificates takes a while.
-    http: OnceCell<reqwest::Client>,
+    courier: Arc<dyn Courier>,
 }
 
 impl Outbox {
     pub fn start(
         engine: &Arc<Engine>,
-        keys: Arc<Keys>,
+        courier: Arc<dyn Courier>,
         master_key: MasterKey,
         policy: WebhookPolicy,
     ) -> Arc<Self> {
-        let outbox = Arc::new(Self {
-            policy,
-            master_key,
-            engine: engine.clone(),
-            keys,
-            http: OnceCell::new(),
-        });
+        let outbox = Arc::new(Self { policy, master_key, engine: engine.clone(), courier });
         engine.spawn(outbox.clone().run());
         outbox
     }
@@ -79,7 +67,9 @@ impl Outbox {
             let stored = StoredConfig::open(&webhook, &self.master_key)?;
             let seq = webhook.cursor + 1;
             let delivered = match self.body(&head, seq, &stored).await? {
-                Some(body) => self.post(&stored, &head, seq, body).await,
+                Some(body) => {
+                    self.courier.deliver(Push { head: &head, seq, body, to: &stored }).await
+                }
                 None => Ok(()),
             };
             if let Err(cause) = delivered {
@@ -128,39 +118,5 @@ impl Outbox {
             true => v03::write_event(&event, false).to_string(),
             false => json::to_string(&event),
         }))
-    }
-
-    async fn post(
-        &self,
-        stored: &StoredConfig,
-        head: &Head,
-        seq: u64,
-        body: String,
-    ) -> Result<(), String> {
-        let config = &stored.config;
-        // The policy may have been tightened since the webhook was registered.
-        check_webhook_url(&self.policy, &config.url)?;
-        let http = self
-            .http
-            .get_or_try_init(async || guarded(self.policy.clone()))
-            .await
-            .map_err(describe)?;
-        let media_type =
-            if stored.version == Version::V0_3 { "application/json" } else { A2A_JSON };
-        let mut request = http
-            .post(&config.url)
-            .headers(stored.headers().map_err(|error| error.to_string())?)
-            .header(CONTENT_TYPE, media_type);
-        for (name, value) in head.trace.iter().flat_map(|trace| trace.headers()) {
-            request = request.header(name, value);
-        }
-        signed_post(
-            request,
-            &self.keys.ring(),
-            None,
-            &[&head.id, &config.id, &seq.to_string()],
-            body,
-        )
-        .await
     }
 }

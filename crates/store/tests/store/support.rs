@@ -48,7 +48,7 @@ pub fn next(previous: &TaskWrite, command: Command) -> TaskWrite {
     write
 }
 
-/// Makes a test on SQLite, and one on PostgreSQL, of each of these functions.
+/// Makes three tests of each of these functions: on SQLite, PostgreSQL and the simulator's store.
 macro_rules! on_each_store {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
@@ -57,6 +57,11 @@ macro_rules! on_each_store {
                 let folder = tempfile::TempDir::new().unwrap();
                 let store = crate::support::open_sqlite(folder.path().join("tasks.db"));
                 super::$test(&*store).await;
+            }
+
+            #[tokio::test]
+            async fn simulated() {
+                super::$test(&countersign_simulator::MemoryStore::empty()).await;
             }
 
             #[tokio::test]

@@ -26,6 +26,11 @@ fn sqlite_follows_the_model() {
 }
 
 #[test]
+fn the_simulated_store_follows_the_model() {
+    check(&runtime(), async |_| Arc::new(countersign_simulator::MemoryStore::empty()) as _);
+}
+
+#[test]
 #[ignore = "needs real parts"]
 fn postgres_follows_the_model() {
     let runtime = runtime();
