@@ -13,16 +13,16 @@ from ._task import Handle, Status
 
 class _BaseClient:
     def __init__(
-        self, url: str, *, token: str | Callable[[], str], keys: Mapping[str, Any] | None = None
+        self, url: str, *, token: str | Callable[[], str], jwks: Mapping[str, Any] | None = None
     ) -> None:
         """Makes no request: the gate's card is fetched and checked when it is first needed.
 
         Args:
             url: The gate's address as its card names it: HTTPS, or HTTP on this machine.
             token: The bearer token, or a function that is asked for it before each request.
-            keys: A JWKS, one of whose keys must have signed the card. By default, the gate's own.
+            jwks: A JWKS, one of whose keys must have signed the card. By default, the gate's own.
         """
-        self._gate = Gate(url, token, keys)
+        self._gate = Gate(url, token, jwks)
         self._driver = Driver(self._gate.url)
 
     def __repr__(self) -> str:

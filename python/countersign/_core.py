@@ -48,13 +48,13 @@ class Gate:
     """What a client's operations share: the address, the token, and the verified interface."""
 
     def __init__(
-        self, url: str, token: str | Callable[[], str], keys: Mapping[str, Any] | None
+        self, url: str, token: str | Callable[[], str], jwks: Mapping[str, Any] | None
     ) -> None:
         self.url = _card.gate_url(url)
         self.is_closed = False
-        if keys is not None and not (isinstance(keys, Mapping) and keys.get("keys")):
-            raise ValueError('keys must be a parsed JWKS with at least one key: {"keys": [...]}')
-        self._keys = None if keys is None else copy.deepcopy(dict(keys))
+        if jwks is not None and not (isinstance(jwks, Mapping) and jwks.get("keys")):
+            raise ValueError('jwks must be a parsed JWKS with at least one key: {"keys": [...]}')
+        self._keys = None if jwks is None else copy.deepcopy(dict(jwks))
         self._token = token if callable(token) else lambda: token
         if not callable(token):
             self.token()

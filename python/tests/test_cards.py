@@ -58,18 +58,18 @@ def test_an_edited_or_unsigned_card_gets_no_token(relay):
 def test_pinned_keys_are_the_only_keys(relay):
     pinned = relay.gate.get(KEYS)
     serve_signed(relay)
-    assert_refused(relay, "not among the trusted keys", keys=pinned)
+    assert_refused(relay, "not among the trusted keys", jwks=pinned)
     serve_signed(relay, kid=next(key["kid"] for key in pinned["keys"] if key["kty"] == "EC"))
-    assert_refused(relay, "does not match", keys=pinned)
+    assert_refused(relay, "does not match", jwks=pinned)
     relay.documents.clear()
-    assert relay.client(keys=pinned).call("quick", REFUND) == REFUNDED
+    assert relay.client(jwks=pinned).call("quick", REFUND) == REFUNDED
     assert KEYS not in [request.path for request in relay.seen]
 
 
 def test_an_expired_or_revoked_key_is_refused(relay):
     for mark, why in [({"exp": 1}, "expired"), ({"revoked": {}}, "revoked")]:
         keys = {"keys": [{**key, **mark} for key in relay.gate.get(KEYS)["keys"]]}
-        assert_refused(relay, why, keys=keys)
+        assert_refused(relay, why, jwks=keys)
         relay.documents[KEYS] = keys
         assert_refused(relay, why)
 
@@ -80,7 +80,7 @@ def test_a_pinned_key_works_through_the_overlap_of_a_rotation(gate):
     gate.command("keys", "rotate", "--overlap", "1h")
     gate.start()
     assert gate.get(KEYS) != pinned
-    assert gate.client(keys=pinned).call("quick", REFUND) == REFUNDED
+    assert gate.client(jwks=pinned).call("quick", REFUND) == REFUNDED
 
 
 def test_the_token_stays_on_the_cards_origin(relay):

@@ -28,6 +28,9 @@ def function_lines(name, function):
 def surface():
     for name in (name for name in vars(countersign) if not name.startswith("_")):
         public = getattr(countersign, name)
+        if not inspect.isclass(public):
+            yield f"{name}: {public}"
+            continue
         bases = [base.__name__ for base in public.__bases__ if not base.__name__.startswith("_")]
         yield f"{name}: class({', '.join(bases or ['object'])})"
         if dataclasses.is_dataclass(public):

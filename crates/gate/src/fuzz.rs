@@ -54,12 +54,12 @@ pub fn text(text: &str) {
 
 pub fn value(value: &Value) {
     let plan = Plan { input: json!({ "it": value }), ..Plan::default() };
-    let extras = policy::context::Extras::named(|_| true);
-    policy::context::of(&Default::default(), &plan, &Default::default(), &extras, plan.created_at)
+    let named = policy::context::NamedMembers::named(|_| true);
+    policy::context::of(&Default::default(), &plan, &Default::default(), &named, plan.created_at)
         .expect("any JSON has a Cedar form");
     let _ = (
         skill::sample(value, "input"),
-        result::part_of(value),
+        result::parts_of(value),
         tool::reads::fill(value, &mut |_| None),
     );
     let skill = json!({ "mcp": "m", "fixed": { "a": 1 }, "describe": { "b": "words" } });

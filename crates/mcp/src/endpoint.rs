@@ -97,7 +97,7 @@ async fn metadata(State(endpoint): State<Arc<Endpoint>>) -> Json<Value> {
     let gate = &endpoint.shared.gate;
     // A client may try only the first, so those that can issue it a token go first.
     let mut providers = endpoint.providers.clone();
-    providers.retain(|provider| !oidc::extras(provider).is_only_for_sign_in);
+    providers.retain(|provider| !oidc::gate_options(provider).is_only_for_sign_in);
     providers.sort_by_key(|provider| !oidc::serves_people(provider));
     let mut document = json!({
         "resource": format!("{}{PATH}", endpoint.shared.handle.url()),

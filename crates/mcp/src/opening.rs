@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::context::Context;
 use crate::lines::WANTS;
-use crate::repeats::{CallHistory, Extras, MessageId};
+use crate::repeats::{CallHistory, CallOptions, MessageId};
 
 pub(crate) struct Opened<'a> {
     pub task: Task,
@@ -19,7 +19,11 @@ pub(crate) fn unusable(problem: String) -> Error {
     Error::new(ErrorKind::InvalidParams, format!("the arguments cannot be used: {problem}"))
 }
 
-fn message(skill: &OfferedSkill, input: &Value, Extras { reason, wants }: Extras) -> Message {
+fn message(
+    skill: &OfferedSkill,
+    input: &Value,
+    CallOptions { reason, wants }: CallOptions,
+) -> Message {
     let mut request = json!({ "skill": skill.id(), "input": input });
     if let Some(reason) = reason {
         request["reason"] = reason.into();
@@ -41,7 +45,7 @@ pub(crate) async fn open<'a>(
     let send = |message| {
         context.call(Call::Send(SendMessageRequest::new(message).return_immediately().into()))
     };
-    let extras = Extras { reason: request.reason(), wants };
+    let extras = CallOptions { reason: request.reason(), wants };
     let asked = message(skill, input, extras.clone());
     if !skill.is_open_to(caller) {
         // Sent only so that the service refuses it, and writes the refusal to the audit trail.

@@ -54,7 +54,7 @@ struct CallRecord {
     /// When a response first carried the task's outcome.
     #[serde(rename = "toldAt")]
     reported_at: Option<Timestamp>,
-    /// The first call's [`Extras`], encrypted, unless it had none.
+    /// The first call's [`CallOptions`], encrypted, unless it had none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     extras: Option<String>,
 }
@@ -63,7 +63,7 @@ struct CallRecord {
 /// still send the first call's message. This is a stored format.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Extras {
+pub(crate) struct CallOptions {
     pub reason: Option<String>,
     /// Set at `/mcp/NAME`.
     pub wants: Option<Wants>,
@@ -105,7 +105,7 @@ pub(crate) struct CallHistory<'a> {
     /// read-only skill, where a second run does no harm.
     last_change_key: Option<String>,
     lifetime: Duration,
-    extras: Extras,
+    extras: CallOptions,
     /// The id of an identical call whose record is about to go.
     handed_over: Option<String>,
 }
@@ -154,7 +154,7 @@ impl<'a> CallHistory<'a> {
         skill: &OfferedSkill,
         input: &Value,
         expiry: Duration,
-        extras: Extras,
+        extras: CallOptions,
         handed_over: &HandedOver,
     ) -> Self {
         let (key, who) = (engine.key(), (caller.tenant(), caller.name()));
@@ -173,7 +173,7 @@ impl<'a> CallHistory<'a> {
     }
 
     /// The extras of the call that made this id.
-    pub fn extras_of(&self, id: &MessageId) -> Extras {
+    pub fn extras_of(&self, id: &MessageId) -> CallOptions {
         let sealed = id.call.extras.as_ref();
         sealed
             .and_then(|sealed| unseal(self.engine.key(), EXTRAS_PURPOSE, sealed).ok())
@@ -201,7 +201,7 @@ impl<'a> CallHistory<'a> {
                 other => other.map_or(0, |(version, _)| version),
             };
             let message_id = format!("{}/{}", self.digest, new_id());
-            let extras = Some(&self.extras).filter(|extras| **extras != Extras::default());
+            let extras = Some(&self.extras).filter(|extras| **extras != CallOptions::default());
             let extras = extras.map(|extras| seal(self.engine.key(), EXTRAS_PURPOSE, extras));
             let call = CallRecord { message_id, reported_at: None, extras };
             let now = Timestamp::now();

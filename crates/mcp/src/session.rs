@@ -12,13 +12,19 @@ use countersign_backend::Wants;
 use countersign_engine::Engine;
 use countersign_engine::store::{RecordWrite, StoreError};
 use countersign_protocol::{Timestamp, new_id};
-use countersign_trust::{Identity, keyed_digest};
+use countersign_trust::{Identity, digest, keyed_digest};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 const PREFIX: &str = "mcp/session/1/";
 /// How long a session's record outlasts its last change.
 const LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// How many records one caller may have. Many clients never end a session, so a new one displaces
+/// the oldest.
+const MAX_PER_CALLER: usize = 100;
+/// The start of a session's id, which is the time that it began.
+const ID_TIME_CHARS: usize = 13;
 
 /// MCP's log levels, from the least severe.
 const LEVELS: [&str; 8] =
@@ -68,13 +74,27 @@ pub(crate) struct Preferences {
 
 pub(crate) struct Session<'a> {
     engine: &'a Engine,
+    /// What the keys of all its caller's sessions begin with.
+    prefix: String,
     pub key: String,
 }
 
 impl<'a> Session<'a> {
     pub fn new(engine: &'a Engine, caller: &Identity, server: &str, id: &str) -> Self {
-        let whose = (caller.tenant(), caller.name(), server, id);
-        Self { engine, key: format!("{PREFIX}{}", keyed_digest(engine.key(), "session", &whose)) }
+        let whose = keyed_digest(engine.key(), "sessions", &(caller.tenant(), caller.name()));
+        let prefix = format!("{PREFIX}{whose}/");
+        let began: String =
+            id.chars().take(ID_TIME_CHARS).filter(char::is_ascii_hexdigit).collect();
+        let key = format!("{prefix}{began}/{}", digest::of(&(server, id)));
+        Self { engine, prefix, key }
+    }
+
+    /// The writes that make room for this session's record.
+    async fn displace_oldest(&self) -> Result<Vec<RecordWrite>, StoreError> {
+        let end = format!("{}{}", self.prefix, char::MAX);
+        let keys = self.engine.store().record_keys(&self.prefix, &end, 2 * MAX_PER_CALLER).await?;
+        let others = keys.iter().rev().filter(|key| **key != self.key);
+        Ok(others.skip(MAX_PER_CALLER - 1).map(RecordWrite::delete).collect())
     }
 
     async fn read(&self) -> Result<(u64, Preferences), StoreError> {
@@ -97,8 +117,9 @@ impl<'a> Session<'a> {
                 return Ok(false);
             }
             let write = RecordWrite::put(&self.key, &preferences).expecting(version);
-            let write = write.due(Timestamp::now() + LIFETIME);
-            match self.engine.store().write_records(&[write], &[]).await {
+            let mut writes = if version == 0 { self.displace_oldest().await? } else { Vec::new() };
+            writes.push(write.due(Timestamp::now() + LIFETIME));
+            match self.engine.store().write_records(&writes, &[]).await {
                 Err(StoreError::RecordChanged) => {}
                 written => return written.map(|()| true),
             }

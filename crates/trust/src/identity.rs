@@ -102,7 +102,13 @@ impl Identity {
     /// Whether the same person is behind both identities. The comparison of persons ignores case,
     /// since providers disagree on the case of an email address.
     pub fn is_same_person(&self, other: &Self) -> bool {
-        self.name == other.name || self.person().to_lowercase() == other.person().to_lowercase()
+        // A provider's caller can be named as `ISSUER#SUBJECT`, whatever person its token gives.
+        let names =
+            |one: &Self, caller: &Self| !caller.issuer.is_empty() && one.person == caller.name;
+        self.name == other.name
+            || self.person().to_lowercase() == other.person().to_lowercase()
+            || names(self, other)
+            || names(other, self)
     }
 
     /// The tenant. Empty when there is none.

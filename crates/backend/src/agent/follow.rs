@@ -11,6 +11,7 @@ use countersign_protocol::{
     ErrorKind, Message, StreamResponse, Task, TaskState, TaskStatus, TaskStatusUpdateEvent,
     Timestamp,
 };
+use countersign_trust::digest;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const QUIET: Duration = Duration::from_secs(2);
 pub(super) const POLL_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The agent's ids for its task and its question are kept in the head of the gate's task.
+pub(super) const MAX_ID_BYTES: usize = 1024;
+
 /// Tells one question of an agent from the next. This is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,8 +42,10 @@ pub struct Question {
 
 impl Question {
     pub fn of(status: &TaskStatus) -> Self {
-        let message_id = status.message.as_ref().map(|message| message.message_id.clone());
-        Self { message_id: message_id.unwrap_or_default(), at: status.timestamp }
+        let id = status.message.as_ref().map_or("", |message| &message.message_id);
+        let is_long = id.len() > MAX_ID_BYTES;
+        let message_id = if is_long { digest::of_bytes(id.as_bytes()) } else { id.into() };
+        Self { message_id, at: status.timestamp }
     }
 
     /// Whether a snapshot's status is this question still. Agents leave it in place until they next
@@ -47,7 +53,7 @@ impl Question {
     pub(super) fn is_still(&self, status: &TaskStatus) -> bool {
         status.state.is_paused()
             && status.timestamp == self.at
-            && status.message.as_ref().is_none_or(|message| message.message_id == self.message_id)
+            && (status.message.is_none() || Self::of(status) == *self)
     }
 }
 

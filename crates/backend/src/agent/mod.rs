@@ -228,19 +228,26 @@ impl<Approved: Approval> Backend<Approved> for Agent {
         let client = connection.client.with_trace(context.trace.as_ref());
         let time_limit = self.link.info.time_limit(context);
         let silent = |_| CallError::NoAnswer(format!("The agent said nothing for {time_limit}"));
-        let taken =
-            match timeout(time_limit.length, send(&client, request)).await.map_err(silent)? {
-                Ok((StreamResponse::Message(reply), _)) => Taken::Reply(reply.into()),
-                Ok((first, rest)) => {
-                    let task_id = first.task_id().into();
-                    *connection.events.lock() = Some(stream::iter([Ok(first)]).chain(rest).boxed());
-                    Taken::Task(task_id)
-                }
-                Err(error) => {
-                    self.link.note(&error).await;
-                    return Err(call_error(&error));
-                }
-            };
+        let taken = match timeout(time_limit.length, send(&client, request))
+            .await
+            .map_err(silent)?
+        {
+            Ok((StreamResponse::Message(reply), _)) => Taken::Reply(reply.into()),
+            Ok((first, _)) if first.task_id().len() > follow::MAX_ID_BYTES => {
+                let why =
+                    format!("The agent's task has an id of over {} bytes", follow::MAX_ID_BYTES);
+                return Err(CallError::NoAnswer(why));
+            }
+            Ok((first, rest)) => {
+                let task_id = first.task_id().into();
+                *connection.events.lock() = Some(stream::iter([Ok(first)]).chain(rest).boxed());
+                Taken::Task(task_id)
+            }
+            Err(error) => {
+                self.link.note(&error).await;
+                return Err(call_error(&error));
+            }
+        };
         Ok(Output::from_value(json!({ "content": [], "structuredContent": taken })))
     }
 

@@ -19,7 +19,7 @@ use serde_json::{Map, Value};
 pub(crate) use self::input::Input;
 pub use self::invocation::{Invocation, as_text, quoted};
 pub use self::mistake::Mistake;
-pub use self::placeholders::{Piece, pieces, render};
+pub use self::placeholders::{TemplatePart, render, template_parts};
 use crate::CallError;
 
 /// Where each argument goes in a command line or a request.

@@ -6,7 +6,8 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use crate::declared::{
-    Declaration, Input, Invocation, Mistake, Piece, Template, as_text, pieces, render, select,
+    Declaration, Input, Invocation, Mistake, Template, TemplatePart, as_text, render, select,
+    template_parts,
 };
 
 const METHODS: [Method; 5] =
@@ -34,8 +35,8 @@ pub struct Base {
 pub struct RequestLine {
     base: Base,
     pub(super) method: Method,
-    path: Vec<Piece>,
-    query: Vec<Piece>,
+    path: Vec<TemplatePart>,
+    query: Vec<TemplatePart>,
     /// The arguments that neither of those names.
     others: Vec<String>,
 }
@@ -61,19 +62,21 @@ impl RequestLine {
             return Err(mistake("the path does not start with `/`; the host comes from `url`"));
         }
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let (Some(path_pieces), Some(query)) = (pieces(path), pieces(query)) else {
+        let (Some(path_pieces), Some(query)) = (template_parts(path), template_parts(query)) else {
             return Err(mistake("a brace has no partner, or a pair has no name in it"));
         };
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || PUNCTUATION.contains(c);
         let all = || path_pieces.iter().chain(&query);
-        if all().any(|piece| matches!(piece, Piece::Text(text) if !text.chars().all(is_allowed))) {
+        if all()
+            .any(|part| matches!(part, TemplatePart::Text(text) if !text.chars().all(is_allowed)))
+        {
             return Err(mistake("the path has a character that must be percent-encoded"));
         }
         if climbs(path) {
             return Err(mistake("the path has a step that is `.` or `..`"));
         }
         let input = Input::new(input)?;
-        let named: Vec<_> = all().filter_map(Piece::argument).collect();
+        let named: Vec<_> = all().filter_map(TemplatePart::argument).collect();
         let others = input.besides(&named, "request")?;
         let template = Self { base, method, path: path_pieces, query, others };
         Ok(Declaration::new(description, input, &request, template))
@@ -135,7 +138,7 @@ impl Template for RequestLine {
         arguments: &Map<String, Value>,
         is_listed: &dyn Fn(&str) -> bool,
     ) -> Result<(), String> {
-        for name in self.path.iter().filter_map(Piece::argument) {
+        for name in self.path.iter().filter_map(TemplatePart::argument) {
             let value = arguments.get(name).unwrap_or(&Value::Null);
             let problem = match &*as_text(value) {
                 text if text.is_empty() || value.is_null() => "is empty",

@@ -58,10 +58,10 @@ struct VoteArgs {
 
 #[derive(clap::Args)]
 struct GrantArgs {
-    /// Also approve the like of it for this long, such as 1h, where the policy allows a grant
+    /// Also approve similar requests for this long, such as 1h, where the policy allows a grant
     #[arg(long = "for", value_name = "DURATION")]
     length: Option<Span>,
-    /// Also approve the like of it, at most this many more times
+    /// Also approve at most this many similar requests
     #[arg(long, value_name = "N")]
     uses: Option<NonZeroU32>,
     /// Have that grant cover every input and target of the skill, where the policy allows it

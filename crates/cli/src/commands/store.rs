@@ -37,10 +37,11 @@ pub async fn run(Args { command: Command::Move { to }, config }: Args, format: F
         let bar = ProgressBar::new("Moving");
         move_store(&file, &to, &|share| bar.show(share)).await.map_err(Failure::other)?
     };
-    let result = match &moved {
-        Some(Counts { tasks, audit }) => json!({ "tasks": tasks, "auditRecords": audit }),
-        None => json!({ "alreadyMoved": true }),
-    };
+    let result = json!({
+        "alreadyMoved": moved.is_none(),
+        "tasks": moved.as_ref().map(|counts| counts.tasks),
+        "auditRecords": moved.as_ref().map(|counts| counts.audit),
+    });
     format.print(&result, |_| {
         let mut fields = Fields::default();
         match moved {

@@ -7,7 +7,7 @@ use countersign_console::web::OidcClient;
 use countersign_gate::settings::ConfigError;
 use countersign_trust::Oidc;
 use countersign_trust::oidc::{
-    self, Admit, DiscoveryAccess, Extras, with_default_confined_audience, with_extras,
+    self, Admit, DiscoveryAccess, GateOptions, with_default_confined_audience, with_gate_options,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -41,10 +41,10 @@ pub struct OidcTable {
     admit: BTreeMap<String, Vec<String>>,
     /// The scopes of every token that is admitted.
     #[serde(default)]
-    scopes: Vec<String>,
+    admitted_scopes: Vec<String>,
     /// The claims that the policy can read, beside those in `admit`.
     #[serde(default)]
-    policy_claims: Vec<String>,
+    token_claims: Vec<String>,
     discovery: Option<DiscoveryTable>,
     console: Option<ClientTable>,
 }
@@ -73,16 +73,16 @@ struct ClientTable {
 
 impl OidcTable {
     /// The settings that need no secret to be read. `folder` is the config's.
-    fn extras(
+    fn gate_options(
         &self,
         name: &str,
         available: &Available,
         folder: &Path,
-    ) -> Result<Extras, ConfigError> {
+    ) -> Result<GateOptions, ConfigError> {
         let refuse = |key, problem: &str, advice: &str| {
             Err(ConfigError::new(&["oidc", name, key], problem, advice))
         };
-        available.check_scopes(&self.scopes, &["oidc", name, "scopes"])?;
+        available.check_scopes(&self.admitted_scopes, &["oidc", name, "admitted_scopes"])?;
         let admit = Admit(self.admit.clone());
         if let Some(example) = admit.lacks(&self.issuer, self.console.is_some()) {
             let problem =
@@ -92,10 +92,10 @@ impl OidcTable {
         if self.admit.values().any(Vec::is_empty) {
             return refuse("admit", "a claim with no values admits nobody", "list its values");
         }
-        if !self.scopes.is_empty() && self.admit.is_empty() {
+        if !self.admitted_scopes.is_empty() && self.admit.is_empty() {
             let advice = "list who gets them, as in admit.sub = [\"SUBJECT\"]; or use `grants`";
             return refuse(
-                "scopes",
+                "admitted_scopes",
                 "every token of this provider would have these scopes",
                 advice,
             );
@@ -109,11 +109,12 @@ impl OidcTable {
             ca: ca.as_ref().map(|ca| folder.join(ca)),
             token: token.as_ref().map(|token| folder.join(&token.file)),
         });
-        Ok(Extras {
+        Ok(GateOptions {
             admit,
-            scopes: self.scopes.clone(),
+            refuses_any_workflow: true,
+            scopes: self.admitted_scopes.clone(),
             members: self.members.clone(),
-            kept_claims: self.policy_claims.clone(),
+            kept_claims: self.token_claims.clone(),
             discovery: named.unwrap_or_else(|| DiscoveryAccess::usual_for(&self.issuer)),
             sign_in_client: None,
             is_only_for_sign_in: self.audience.is_none(),
@@ -175,7 +176,7 @@ impl OidcTable {
             available.check_scopes(scopes, &["oidc", name, "grants", group])?;
             provider = provider.with_grant(group, scopes);
         }
-        Ok(with_extras(provider, self.extras(name, available, folder)?))
+        Ok(with_gate_options(provider, self.gate_options(name, available, folder)?))
     }
 }
 
@@ -189,10 +190,10 @@ impl ClientTable {
         let at = |key| ["oidc", name, "console", key];
         let client_id = secrets.setting(&self.client_id, &at("client_id"))?;
         let sign_in_client = Some(client_id.clone());
-        let extras = Extras { sign_in_client, ..oidc::extras(&provider).clone() };
+        let gate_options = GateOptions { sign_in_client, ..oidc::gate_options(&provider).clone() };
         Ok(OidcClient {
             name: name.into(),
-            provider: with_extras(provider, extras),
+            provider: with_gate_options(provider, gate_options),
             client_id,
             client_secret: self
                 .client_secret

@@ -172,8 +172,11 @@ async fn metrics_are_as_promised() {
     exposing.restart().await;
     Guest::stateless(&exposing, "monitor").call("look", json!({})).await;
     metrics += &exposing.metrics("oncall").await;
-    compare(
-        "metrics",
-        metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")).map(Into::into).collect(),
-    );
+    let types = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")).map(Into::into);
+    let samples = metrics.lines().filter_map(|line| line.rsplit_once("\"}")?.0.split_once('{'));
+    let labels = samples.flat_map(|(name, labels)| {
+        let names = labels.split("\",").filter_map(|label| Some(label.split_once('=')?.0));
+        names.map(move |label| format!("{name} has the label {label}"))
+    });
+    compare("metrics", types.chain(labels).collect());
 }

@@ -54,7 +54,7 @@ async fn a_workflow_calls_only_from_an_admitted_repository_and_the_policy_reads_
     }
 
     let case = format!("as = '{}#job'\nskill = 'kv.set'\nexpect = 'run'", github.url);
-    gate.write("cases.toml", &format!("[[case]]\n{case}\nclaims.ref = 'refs/heads/main'"));
+    gate.write("cases.toml", &format!("[[case]]\n{case}\ntoken_claims.ref = 'refs/heads/main'"));
     assert_eq!(gate.operate(&["policy", "test", "cases.toml"]).await.code, 0);
     gate.write("bare.cedar", &ON_MAIN.replace("context.token has ref && ", ""));
     let checked = gate.operate(&["policy", "check", "--policy", "bare.cedar"]).await.stdout;

@@ -22,7 +22,7 @@ pub struct OidcClient {
 impl OidcClient {
     /// The audience to ask for a token for. Empty if only an ID token is wanted.
     pub(super) fn audience(&self) -> &str {
-        let is_only_for_sign_in = oidc::extras(&self.provider).is_only_for_sign_in;
+        let is_only_for_sign_in = oidc::gate_options(&self.provider).is_only_for_sign_in;
         if is_only_for_sign_in { "" } else { self.provider.audience() }
     }
 

@@ -17,6 +17,9 @@ use crate::redact::HIDDEN;
 /// A plan shows a larger file by its size and digest alone.
 const MAX_SHOWN_FILE_BYTES: usize = 64 << 10;
 
+/// Ends a plan's `question` if that is not all that the agent may have asked.
+pub(crate) const NOT_SHOWN: &str = "(The agent may have asked more than is shown here.)";
+
 pub(crate) struct SendMessage(Offer);
 
 /// The plan's input. `question` is what the message answers, or may.
@@ -134,6 +137,10 @@ impl Action for SendMessage {
             Some(_) => format!("Answer a question of the agent {}", plan.server),
             None => format!("Send a message to the agent {}", plan.server),
         };
+        if plan.input["question"].as_str().is_some_and(|shown| shown.ends_with(NOT_SHOWN)) {
+            plan.warnings
+                .push("The message may answer a question that this plan cannot show.".into());
+        }
         let parts = plan.input["parts"].as_array().into_iter().flatten();
         let mut files = parts.filter(|part| part.get("data").is_none());
         if files.any(|file| file.get("text").is_none()) {

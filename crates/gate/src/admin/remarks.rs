@@ -74,5 +74,10 @@ pub(super) fn ways_around(id: &str, skill: &SkillSettings, offered: &Offered) ->
         (hides && !all.is_empty()).then(|| format!("{all} may return what {id} hides")),
     ];
     let advice = Some("add those to `hide`, or give them rules of their own");
-    ways.into_iter().flatten().map(|text| Remark { text, advice }).collect()
+    let group = skill.backend();
+    let outside = (!id.starts_with(&format!("{group}."))).then(|| Remark {
+        text: format!("rules for Action::{group:?} do not apply to {id}, whose id is outside it"),
+        advice: None,
+    });
+    ways.into_iter().flatten().map(|text| Remark { text, advice }).chain(outside).collect()
 }

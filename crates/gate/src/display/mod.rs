@@ -10,6 +10,10 @@ pub mod visible;
 /// Where the console is, below the gate's base URL.
 pub const CONSOLE_PATH: &str = "/console";
 
+/// Ends the status of a returned request. A channel with no tasks puts its own advice in its place.
+pub const SEND_A_CORRECTION: &str =
+    "Send a corrected request to this task; it gets a new plan, with no votes.";
+
 /// The console's page of one request.
 pub fn request_url(gate_url: &str, task_id: &str) -> String {
     format!("{gate_url}{CONSOLE_PATH}/requests/{task_id}")

@@ -1,4 +1,4 @@
-//! Grants: approval, for a while, of the like of one request.
+//! Grants: approval, for a while, of requests similar to one that was approved.
 
 use std::fmt;
 use std::num::NonZeroU32;

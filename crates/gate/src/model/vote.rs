@@ -62,7 +62,7 @@ pub struct Ballot {
     pub note: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub break_glass: bool,
-    /// Asks that the like of this request be approved too.
+    /// Asks that similar requests be approved too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grant: Option<GrantTerms>,
 }

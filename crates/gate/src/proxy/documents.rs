@@ -32,7 +32,7 @@ impl ExposedServer {
     /// For the document with this URI or name, or with none, for any of its kind.
     fn prospect(&self, caller: &Identity, kind: Document, target: Option<&str>) -> Prospect {
         match self.reader(kind) {
-            Some(skill) if target.is_none_or(|target| !skill.hidden.hide(target)) => {
+            Some(skill) if target.is_none_or(|target| !skill.hidden.cover_any_spelling(target)) => {
                 prospect(&self.gate.rules(), &skill.profile, caller, target)
             }
             _ => Prospect::Never,
@@ -52,7 +52,7 @@ impl ExposedServer {
     ) -> Result<Option<OfferedSkill>, Error> {
         let Some(skill) = self.reader(kind) else { return Ok(None) };
         skill.require_scope(caller)?;
-        Ok((!skill.hidden.hide(target)).then(|| OfferedSkill(skill.clone())))
+        Ok((!skill.hidden.cover_any_spelling(target)).then(|| OfferedSkill(skill.clone())))
     }
 
     /// Lists resources, their templates or prompts, or completes an argument of one.
@@ -78,7 +78,9 @@ impl ExposedServer {
         {
             items.retain(|item| match item[key].as_str() {
                 // A template is no target, so the policy has its say when the URI is filled in.
-                Some(template) if query == Query::Templates => !skill.hidden.hide(template),
+                Some(template) if query == Query::Templates => {
+                    !skill.hidden.cover_any_spelling(template)
+                }
                 Some(target) => self.may_see(caller, kind, Some(target)),
                 None => false,
             });
@@ -101,7 +103,7 @@ impl ExposedServer {
             ("ref/prompt", _) => is_always(Document::Prompt, Some(text("name"))),
             ("ref/resource", _) if ends.is_some() => self.may_see(caller, Document::Resource, None),
             ("ref/resource", Some(skill)) => {
-                is_always(Document::Resource, None) && !skill.hidden.may_hide_any_of(template)
+                is_always(Document::Resource, None) && !skill.hidden.may_cover_any_of(template)
             }
             _ => false,
         };

@@ -13,6 +13,7 @@ use super::answer::Answer;
 use crate::agent::OfferedSkill;
 use crate::gate::Gate;
 use crate::request::direct_read::{self, DirectRead};
+use crate::request::read::prepare_input;
 use crate::rules::prospect::{Prospect, prospect};
 use crate::rules::scope_of;
 use crate::skill::{Exposed, MAX_NAME_BYTES, Offered};
@@ -123,7 +124,8 @@ impl ExposedServer {
         if skill.0.direct_read.is_none() {
             return Ok(None);
         }
-        skill.0.validate(input)?;
+        let mut input = input.clone();
+        prepare_input(&skill.0, &mut input)?;
         let read = direct_read::permit(&self.gate, &skill.0, caller, input);
         Ok(read.map(|read| PermittedRead { gate: self.gate.clone(), skill: skill.clone(), read }))
     }

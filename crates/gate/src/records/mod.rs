@@ -6,13 +6,13 @@
 pub mod agent_card;
 pub mod call_result;
 pub mod case;
+pub mod conversation;
 pub mod freeze;
 pub mod grants;
 pub mod guard_counts;
 pub mod inbox;
 pub mod outbox;
 pub mod payload;
-pub mod questions;
 pub mod repeats;
 pub mod target;
 pub mod tool_list;

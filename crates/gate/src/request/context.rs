@@ -1,5 +1,7 @@
 //! What the steps share.
 
+use std::time::Duration;
+
 use countersign_engine::gate_api::store::StoreError;
 use countersign_engine::gate_api::{HandOver, HandlerError, IntentLog, Turn, TurnError};
 
@@ -8,6 +10,9 @@ use crate::model::{Ending, Plan};
 use crate::records::target::Target;
 use crate::rules::Case;
 use crate::skill::Skill;
+
+/// How often a task that waits for a lock looks at it again.
+pub(super) const LOCK_POLL: Duration = Duration::from_millis(200);
 
 /// One turn of a request that has a plan.
 #[derive(Clone, Copy)]

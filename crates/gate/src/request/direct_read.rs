@@ -32,12 +32,12 @@ pub(crate) fn permit(
     gate: &Gate,
     skill: &Skill,
     requester: &Identity,
-    input: &Value,
+    input: Value,
 ) -> Option<DirectRead> {
     let is_counted = gate.guards.iter().any(|guard| guard.counts(&skill.profile));
     let is_simple = !is_counted && !skill.shadow && skill.profile.is_open_to(requester);
     let tool = skill.direct_read.clone().filter(|_| is_simple)?;
-    let plan = plan::before_reading(skill, requester, input.clone());
+    let plan = plan::before_reading(skill, requester, input);
     let (profile, now) = (&skill.profile, Timestamp::now());
     let question = Question { skill: profile, requester, plan: &plan, target_names: None, now };
     let permit = question.ask(gate.rules().policy.as_deref());

@@ -33,7 +33,7 @@ pub(super) async fn after_call(context: Context<'_>, case: &Case, followed: Foll
             }
             Err(why) => {
                 tracing::warn!(why, "the call ran, and its result is withheld");
-                complete_with_marker(case, "RESULT_WITHHELD", "yes", &result::withheld(&why))
+                complete_with_marker(case, result::RESULT_WITHHELD, "yes", &result::withheld(&why))
             }
         },
         Err(ending) => without_result(&ending, &secrets),
@@ -93,7 +93,7 @@ fn result_in_words(summary: &str, result: &Artifact) -> Message {
         None if texts.is_empty() => data.get("structuredContent").unwrap_or(data).to_string(),
         None => texts.join("\n"),
     };
-    let said = shortened(
+    let said = excerpt(
         Some(said.trim()).filter(|said| !said.is_empty()).unwrap_or("empty"),
         MAX_RESULT_CHARS,
     );
@@ -103,7 +103,7 @@ fn result_in_words(summary: &str, result: &Artifact) -> Message {
 }
 
 /// The start of a text that the task has whole elsewhere, saying so if there is more.
-pub(super) fn shortened(text: &str, max_chars: usize) -> String {
+pub(super) fn excerpt(text: &str, max_chars: usize) -> String {
     match text.char_indices().nth(max_chars) {
         Some((end, _)) => {
             format!("{}… (cut short; the task has all of it)", &text[..end])

@@ -10,8 +10,8 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::call::Called;
-use super::context::{Context, Stop};
-use super::intent::{EFFECT, LOCK_POLL};
+use super::context::{Context, LOCK_POLL, Stop};
+use super::intent::EFFECT;
 use super::result;
 use crate::action::{Answered, Reporter};
 use crate::model::{Ending, Reason};

@@ -14,7 +14,8 @@ use countersign_engine::gate_api::{CheckTime, HandOver};
 use countersign_protocol::Timestamp;
 use tokio::time::sleep;
 
-use super::context::{Context, Stop};
+use super::context::{Context, LOCK_POLL, Stop};
+use super::conversation;
 use super::plan::{freshness_for_new, read_target_names};
 use crate::model::{Ending, Reason};
 use crate::records;
@@ -25,8 +26,6 @@ use crate::rules::{Approved, Case, Seats};
 
 /// The name under which the engine keeps the first intent, and then the call's result.
 pub(crate) const EFFECT: &str = "call";
-/// How often a task that waits for a target looks at it again.
-pub(super) const LOCK_POLL: Duration = Duration::from_millis(200);
 const STORE_RETRY: Duration = Duration::from_millis(200);
 
 pub(super) enum Next<'a> {
@@ -71,6 +70,7 @@ pub(super) async fn commit_first<'a>(
     let freshness = if is_new { freshness_for_new(skill) } else { Freshness::Current };
     'recheck: loop {
         let target = wait_for_target(context, case).await?;
+        let sending = conversation::wait_to_send(context).await?;
         let session = open_session(context, freshness).await?;
         let checked = recheck_facts(context).await?;
         // Those steps took time, so the ruling is made again. The intent lands only if the guards
@@ -83,7 +83,8 @@ pub(super) async fn commit_first<'a>(
                 Ruling::Wait(open) => return Ok(Next::Wait(open)),
             };
             let mut locked = target.clone();
-            let lock = locked.lock(skill.action.abandons(plan));
+            let mut lock = locked.lock(skill.action.abandons(plan));
+            lock.extend(sending.clone());
             let intent = Intent { name: EFFECT.into(), guards, at: now, unlock: target.restore() };
             match intent.commit(context, case, checked, lock).await? {
                 IntentStatus::Committed => {
@@ -92,7 +93,9 @@ pub(super) async fn commit_first<'a>(
                 }
                 // The turn runs again from the top, so the deadline and the lease are checked too.
                 IntentStatus::TooLate => return Err(HandOver.into()),
-                IntentStatus::Conflict if target.has_changed(gate.store()).await? => {
+                IntentStatus::Conflict
+                    if sending.is_some() || target.has_changed(gate.store()).await? =>
+                {
                     continue 'recheck;
                 }
                 IntentStatus::Conflict => {}

@@ -18,6 +18,7 @@
 //!
 //! A message to a fronted agent takes the same steps, with `read_message` as the first and `relay`
 //! as the last two. If the agent asks something, the answer takes them all again in a later turn.
+//! `conversation` keeps track of its questions.
 //!
 //! `commit_hook` adds audit records and inbox and outbox entries to these commits, and the receipt
 //! to the last. `context` has the few types that the steps share, and `result` checks and redacts
@@ -28,6 +29,7 @@
 mod call;
 mod commit_hook;
 mod context;
+mod conversation;
 mod decide;
 pub(crate) mod direct_read;
 pub(crate) mod end;

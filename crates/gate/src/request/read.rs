@@ -152,22 +152,28 @@ impl Parsed {
         })?;
         let mut input = input.unwrap_or(json!({}));
         let claims = Claims { reason, evidence };
-        if json::to_string(&input).len() > MAX_INPUT_BYTES {
-            return Err(format!("`input` is larger than the limit of {MAX_INPUT_BYTES} bytes"));
-        }
         if json::to_string(&claims).len() > MAX_CLAIMS_BYTES {
             return Err(format!(
                 "`reason` and `evidence` are larger than the limit of {MAX_CLAIMS_BYTES} bytes"
             ));
         }
-        if has_inexact_number(&mut input) {
-            let problem = "`input` has a number beyond 2^53 - 1, \
-                 which a plan cannot name exactly; send it as a string";
-            return Err(problem.into());
-        }
-        skill.validate(&input)?;
+        prepare_input(&skill, &mut input)?;
         Ok(Request { skill, input, claims, arguments: Map::new() })
     }
+}
+
+/// Checks an input, and writes 42.0 as 42, so that no policy is passed by a number's spelling.
+pub(crate) fn prepare_input(skill: &Skill, input: &mut Value) -> Result<(), String> {
+    if json::to_string(input).len() > MAX_INPUT_BYTES {
+        return Err(format!("`input` is larger than the limit of {MAX_INPUT_BYTES} bytes"));
+    }
+    if has_inexact_number(input) {
+        let problem = "`input` has a number beyond 2^53 - 1, \
+             which a plan cannot name exactly; send it as a string";
+        return Err(problem.into());
+    }
+    json::whole_doubles_to_integers(input);
+    skill.validate(input)
 }
 
 /// A digest rounds such numbers, so one approval could stand for two different calls.

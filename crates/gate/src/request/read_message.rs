@@ -4,22 +4,18 @@
 //! another's conversation or task.
 
 use countersign_engine::gate_api::Turn;
-use countersign_engine::gate_api::store::StoreError;
-use countersign_protocol::{Error, Message, Role, SendMessageRequest, json};
-use countersign_trust::{digest, keyed_digest};
+use countersign_protocol::{Error, SendMessageRequest, json};
 use serde_json::Value;
 
 use super::context::Stop;
-use super::end::shortened;
+use super::conversation;
 use super::read::{MAX_INPUT_BYTES, Request, has_inexact_number};
 use crate::action::message::{hide_large_files, input_of};
 use crate::gate::Gate;
 use crate::model::{Claims, Ending, Reason};
-use crate::records::{self, questions};
+use crate::records;
 use crate::rules::Case;
 
-/// How much of an agent's question the plan of its answer shows.
-const MAX_QUESTION_CHARS: usize = 4000;
 /// Each costs two reads.
 const MAX_REFERENCES: usize = 32;
 
@@ -52,15 +48,8 @@ pub(super) async fn request(
     let gone = || Ending::new(Reason::PlanStale, "The agent is no longer behind the gate");
     let fronted = gate.fronted.get(agent).ok_or_else(gone)?;
     let agent_task = case.and_then(|case| case.agent_task.as_ref());
-    let conversation = conversation_id(gate, turn, agent);
-    let asked_in = match agent_task {
-        Some(_) => Some(turn.task_id().into()),
-        None => questions::first(gate.store(), &conversation).await?,
-    };
-    let question = match asked_in {
-        Some(task_id) => Some(in_words(&last_question(gate, &task_id).await?)),
-        None => None,
-    };
+    let conversation = conversation::id(gate, turn, agent);
+    let question = conversation::questions(gate, &conversation).await?;
     let mut onward = SendMessageRequest::new(turn.message().clone());
     let message = &mut onward.message;
     let number = case.map_or(1, |case| case.outline.number + 1);
@@ -75,15 +64,6 @@ pub(super) async fn request(
     };
     let input = input_of(turn.message(), &onward.metadata, question);
     Ok(Request { skill: fronted.skill.clone(), input, claims: Claims::default(), arguments })
-}
-
-/// The agent's `contextId` for this caller's conversation. It is a keyed digest, so every replica
-/// finds the same one and no caller can choose it. It looks like a UUID, which some agents insist
-/// on.
-pub(super) fn conversation_id(gate: &Gate, turn: &Turn, agent: &str) -> String {
-    let conversation = (agent, turn.tenant(), turn.owner(), turn.context_id());
-    let keyed = keyed_digest(&gate.storage.key, "conversation", &conversation);
-    uuid::Builder::from_random_bytes(digest::fingerprint_fields(&[&keyed])).into_uuid().to_string()
 }
 
 /// The agent's ids for the tasks that the message refers to. Any that is not one of this caller's
@@ -101,20 +81,4 @@ async fn references(gate: &Gate, turn: &Turn, agent: &str) -> Result<Vec<String>
         }
     }
     Ok(ids)
-}
-
-/// The agent's latest message in a task's history. Those with a reason are the gate's own.
-pub(super) async fn last_question(gate: &Gate, task_id: &str) -> Result<Message, StoreError> {
-    let head = gate.store().head(task_id).await?.unwrap_or_default();
-    let history = head.fold(gate.store().log(task_id, 0, head.seq, usize::MAX).await?).history;
-    let is_agents =
-        |message: &Message| message.role == Role::Agent && !message.metadata.contains_key("reason");
-    Ok(history.into_iter().rfind(is_agents).unwrap_or_default())
-}
-
-fn in_words(question: &Message) -> String {
-    let said = question.parts.iter().filter_map(|part| {
-        part.as_text().map(String::from).or_else(|| part.as_data().map(Value::to_string))
-    });
-    shortened(&said.collect::<Vec<_>>().join("\n"), MAX_QUESTION_CHARS)
 }

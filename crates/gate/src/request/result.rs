@@ -11,6 +11,8 @@ use crate::gate::Gate;
 use crate::redact::Secrets;
 use crate::skill::Skill;
 
+/// The reason code of a task that has completed with a result that fails a check.
+pub(super) const RESULT_WITHHELD: &str = "RESULT_WITHHELD";
 pub(super) const UNREADABLE: &str = "is too large, too deeply nested or not valid JSON";
 
 pub(super) struct Checked {
@@ -86,9 +88,9 @@ pub(super) async fn inspect_json(gate: &Gate, value: &Value) -> Result<(), Strin
 async fn check_blocks(gate: &Gate, result: &Value) -> Result<Vec<Part>, String> {
     let list = |name: &str| result[name].as_array().into_iter().flatten();
     let messages = list("messages").map(|message| &message["content"]);
-    let parts = list("content").chain(list("contents")).chain(messages).map(part_of);
+    let parts = list("content").chain(list("contents")).chain(messages).map(parts_of);
     let parts = parts.collect::<Option<Vec<_>>>().ok_or("has content that cannot be decoded")?;
-    let mut content = Artifact::new("content", parts);
+    let mut content = Artifact::new("content", parts.into_iter().flatten());
     inspect(gate, &content).await?;
     content.parts.retain(|part| matches!(part.content, Content::Raw(_)));
     Ok(content.parts)
@@ -112,20 +114,55 @@ fn is_typed(skill: &Skill, result: &Value) -> bool {
     skill.result_validator.as_ref().zip(data).is_some_and(|(schema, data)| schema.is_valid(data))
 }
 
-/// A content block as an A2A part, so that the checks on artifacts apply to it.
-pub(crate) fn part_of(block: &Value) -> Option<Part> {
-    let inner = block.get("resource").unwrap_or(block);
-    let text = |name: &str| inner[name].as_str();
+/// A content block as A2A parts, so that the checks on artifacts apply to it. Clients differ in
+/// which of a block's members they read, so each member that can hold content becomes a part.
+pub(crate) fn parts_of(block: &Value) -> Option<Vec<Part>> {
     let decode = |encoded: &str| BASE64_STANDARD.decode(encoded).ok().map(Part::raw);
-    // A block of a kind that MCP does not define may have any text as its `data`.
-    let is_media = matches!(block["type"].as_str(), Some("image" | "audio"));
-    let encoded = text("blob").or(text("data")
-        .filter(|data| is_media || decode(data).is_some() && text("mimeType").is_some()));
-    let (part, unstated) = match (encoded, text("text"), text("uri")) {
-        (Some(encoded), ..) => (decode(encoded)?, ""),
-        (_, Some(words), _) => (Part::text(words), ""),
-        (.., Some(link)) => (Part::url(link), "text/plain"),
-        _ => (Part::data(block.clone()), ""),
-    };
-    Some(part.with_media_type(text("mimeType").unwrap_or(unstated)))
+    let kind = block["type"].as_str();
+    let mut parts = Vec::new();
+    for holder in [block].into_iter().chain(block.get("resource")) {
+        let text = |name: &str| holder[name].as_str();
+        // A block of a kind that MCP does not define may have any text as its `data`.
+        let is_file = |data: &&str| {
+            matches!(kind, Some("image" | "audio"))
+                || text("mimeType").is_some() && decode(data).is_some()
+        };
+        let files = [text("blob"), text("data").filter(is_file)].into_iter().flatten();
+        let mut held = files.map(decode).collect::<Option<Vec<_>>>()?;
+        held.extend(text("text").map(Part::text));
+        // Beside content, a URI is only its name.
+        let link = text("uri").filter(|_| held.is_empty() || kind == Some("resource_link"));
+        let typed =
+            |part: Part, unstated| part.with_media_type(text("mimeType").unwrap_or(unstated));
+        parts.extend(held.into_iter().map(|part| typed(part, "")));
+        parts.extend(link.map(|link| typed(Part::url(link), "text/plain")));
+    }
+    if parts.is_empty() {
+        let media_type = block["mimeType"].as_str().unwrap_or_default();
+        parts.push(Part::data(block.clone()).with_media_type(media_type));
+    }
+    Some(parts)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_extra_member_hides_no_file_and_no_link_from_the_checks() {
+        let (link, file) = (Content::Url("https://a.example".into()), Part::raw("GIF").content);
+        for (block, hidden) in [
+            (json!({ "type": "resource_link", "uri": "https://a.example", "text": "" }), &link),
+            (json!({ "type": "resource_link", "uri": "https://a.example", "resource": {} }), &link),
+            (json!({ "type": "image", "data": "R0lG", "resource": { "text": "" } }), &file),
+            (json!({ "type": "image", "data": "R0lG", "blob": "" }), &file),
+        ] {
+            assert!(
+                parts_of(&block).unwrap().iter().any(|part| part.content == *hidden),
+                "{block}"
+            );
+        }
+        let named = json!({ "type": "resource", "resource": { "uri": "a:b", "text": "words" } });
+        assert_eq!(parts_of(&named).unwrap(), [Part::text("words")]);
+    }
 }

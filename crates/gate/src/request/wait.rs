@@ -8,6 +8,7 @@ use countersign_engine::gate_api::{Outcome, reason, with_records};
 use countersign_protocol::{Artifact, Message, Timestamp};
 
 use super::context::{Context, Stop};
+use crate::display::SEND_A_CORRECTION;
 use crate::gate::Gate;
 use crate::model::{Plan, Vote};
 use crate::records::target::reservation;
@@ -70,11 +71,7 @@ pub(super) fn for_correction(gate: &Gate, correction: Message) -> Outcome {
 /// Pauses in input-required, because an approver returned the plan. Its reservation is given up.
 pub(super) fn after_return(gate: &Gate, case: &mut Case, vote: &Vote) -> Outcome {
     let note = vote.note.as_deref().unwrap_or_default().trim_end_matches('.');
-    let text = format!(
-        "{} returned the request: {note}. Send a corrected request to this task; \
-         it gets a new plan, with no votes.",
-        vote.person
-    );
+    let text = format!("{} returned the request: {note}. {SEND_A_CORRECTION}", vote.person);
     let message = Message::from(text).with_metadata("planDigest", vote.digest.as_str());
     let pause = Outcome::need_input(message, ()).with_reason("RETURNED").expires_in(gate.expiry);
     with_records(pause, case.reservation.take().map(RecordWrite::delete))

@@ -119,7 +119,8 @@ impl Exposed {
         let documents = configured.mcp.clone().map(|server| Arc::new(Documents::new(server)));
         let reader = |kind: &str, tool: &str, target: &str| {
             let (id, documents) = (format!("{name}/{kind}"), documents.as_ref()?);
-            let is_hidden = exposure.hide.iter().any(|pattern| *pattern == id || pattern == kind);
+            let of_ids = exposure.hide.iter().filter(|one| one.starts_with(&format!("{name}/")));
+            let is_hidden = hide.has_exactly(kind) || Patterns::new(of_ids).cover(&id);
             let tool = documents.tools().named(tool).filter(|_| !is_hidden)?;
             let settings =
                 SkillSettings { target: Some(target.into()), ..settings_of(tool, true, shadow) };
@@ -210,7 +211,7 @@ impl Exposed {
     /// A pattern speaks for tools that the operator has never seen, so it yields to a tool that
     /// says that it changes things. An exact name does not.
     fn is_read_only(&self, tool: &Tool) -> bool {
-        self.read_only.name(&tool.name)
+        self.read_only.has_exactly(&tool.name)
             || self.read_only.cover(&tool.name) && tool.annotations["readOnlyHint"] != false
     }
 }

@@ -20,12 +20,12 @@ impl Patterns {
     }
 
     /// Whether one of them is exactly this name.
-    pub fn name(&self, name: &str) -> bool {
+    pub fn has_exactly(&self, name: &str) -> bool {
         self.0.iter().any(|pattern| pattern.pattern_chars().iter().copied().eq(name.chars()))
     }
 
     /// Whether they cover a URI or a name, as it is written or as a server may read it.
-    pub fn hide(&self, target: &str) -> bool {
+    pub fn cover_any_spelling(&self, target: &str) -> bool {
         let normal = Url::parse(target).ok();
         let mut forms = [target].into_iter().chain(
             normal.iter().flat_map(|url| [url.as_str(), url.as_str().trim_end_matches('/')]),
@@ -34,7 +34,7 @@ impl Patterns {
     }
 
     /// Whether they could cover some URI that this template stands for, judged by how each begins.
-    pub fn may_hide_any_of(&self, template: &str) -> bool {
+    pub fn may_cover_any_of(&self, template: &str) -> bool {
         let fixed = template.split('{').next().unwrap_or_default();
         self.0.iter().any(|pattern| {
             let start = pattern.pattern_chars().iter().take_while(|c| **c != '*');
@@ -105,6 +105,6 @@ mod tests {
     fn a_hidden_resource_is_hidden_in_each_spelling_that_is_let_through() {
         let hidden = Patterns::new(&["file:///my keys/*".into(), "file://keys.md".into()]);
         let uris = ["file:///my%20keys/a", "file:///my keys%2Fa", "file://KEYS.md", "file:///site"];
-        assert_eq!(uris.map(|uri| hidden.hide(uri)), [true, true, true, false]);
+        assert_eq!(uris.map(|uri| hidden.cover_any_spelling(uri)), [true, true, true, false]);
     }
 }

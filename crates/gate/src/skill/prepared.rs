@@ -241,7 +241,9 @@ impl Skill {
         }
         self.action.check_input(input)?;
         match self.action.target(input).filter(|_| !self.is_configured) {
-            Some(target) if self.hidden.hide(&target) => Err("there is no such target".into()),
+            Some(target) if self.hidden.cover_any_spelling(&target) => {
+                Err("there is no such target".into())
+            }
             Some(uri) if input.get("uri").is_some() => patterns::check_normal_form(&uri),
             _ => Ok(()),
         }

@@ -2,7 +2,7 @@
 //! otherwise an error that says how the request stands.
 
 use countersign_backend::RpcError;
-use countersign_gate::display::request_url;
+use countersign_gate::display::{SEND_A_CORRECTION, request_url};
 use countersign_gate::evidence::receipt::stated_ran;
 use countersign_gate::proxy::Answer;
 use countersign_protocol::{Task, TaskState};
@@ -42,7 +42,7 @@ pub(super) fn of_task(context: &Context, task: &Task, is_tool: bool) -> Outcome 
         (TaskState::Canceled, _) => "The request was canceled. Nothing ran.".into(),
         (TaskState::InputRequired, _) => {
             let said = task.status.text();
-            let (note, _) = said.rsplit_once(" Send a corrected request").unwrap_or((&said, ""));
+            let note = said.strip_suffix(SEND_A_CORRECTION).unwrap_or(&said).trim_end();
             format!("{note} Nothing ran. Make the call again with corrected arguments.")
         }
         (_, Answer::Problem(text)) => text,
@@ -73,7 +73,7 @@ pub(super) fn of_open_task(
     };
     let text = format!(
         "{how_it_stands}\nMake the same call again, with the same arguments, to wait for its \
-         result. That opens no second request."
+         result. That opens no second request, until an hour after this one has ended."
     );
     problem(context, task, text, if has_begun { "unknown" } else { "no" }, is_tool)
 }

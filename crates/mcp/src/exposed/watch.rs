@@ -26,6 +26,8 @@ use crate::session::Preferences;
 /// has restarted, a reloaded policy, or a subscription made on another replica.
 const TICK: Duration = Duration::from_secs(5);
 const MAX_SUBSCRIPTIONS: usize = 256;
+/// A session's record holds each URI.
+const MAX_URI_BYTES: usize = 4096;
 const LISTS: [&str; 3] = ["tools", "resources", "prompts"];
 
 fn too_many() -> Failure {
@@ -35,6 +37,11 @@ fn too_many() -> Failure {
 
 pub(super) async fn subscribe(context: &Context, server: &ExposedServer) -> Outcome {
     let (uri, session) = (context.request.text("uri")?, context.session(server.name()));
+    if uri.len() > MAX_URI_BYTES {
+        let problem =
+            format!("the URI of a watched resource can have {MAX_URI_BYTES} bytes at most");
+        return Err(RpcError::invalid_params(problem).into());
+    }
     let subscription = match server.subscribe(&context.caller, uri).await {
         Ok(subscription) => subscription.ok_or_else(result::no_resource)?,
         Err(Answer::Result(_)) => return Err(result::no_resource().into()),
@@ -70,6 +77,11 @@ pub(crate) async fn stream_changes(context: &Context, server: &ExposedServer) ->
     let Context { shared, request, outlet, .. } = context;
     if outlet.is_none() {
         let problem = format!("this needs the header Accept: {}", wire::EVENT_STREAM);
+        return Err(RpcError::new(RpcError::INVALID_REQUEST, problem).into());
+    }
+    // Streams are few, so a caller to whom none could ever tell anything does not get to hold one.
+    if !server.is_open_to(&context.caller) {
+        let problem = "the caller has the scope of nothing on this server";
         return Err(RpcError::new(RpcError::INVALID_REQUEST, problem).into());
     }
     let full = |_| RpcError::internal("the gate has too many open streams");

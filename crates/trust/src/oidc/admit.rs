@@ -47,14 +47,19 @@ impl Admit {
         unmet.map(|(name, _)| name.as_str())
     }
 
-    /// Checks a token. The error completes the sentence "the token …".
-    pub(super) fn check(&self, claims: &Value) -> Result<(), String> {
+    /// Refuses a GitHub workflow's token, unless this keeps strangers' workflows out.
+    pub(super) fn check_workflow(&self, claims: &Value) -> Result<(), String> {
         // GitHub's own servers have other addresses, and the same claims.
         let is_workflow =
             ["job_workflow_ref", "run_id"].iter().any(|name| claims.get(name).is_some());
         if is_workflow && claims["repository"].is_string() && !self.narrows(&GITHUB_OWNERS) {
             return Err("is a workflow's, and no repository is listed as admitted".into());
         }
+        Ok(())
+    }
+
+    /// Checks a token. The error completes the sentence "the token …".
+    pub(super) fn check(&self, claims: &Value) -> Result<(), String> {
         if self.0.contains_key("email") {
             check_email(claims)?;
         }

@@ -12,6 +12,6 @@ pub use self::discovery::{Dialect, DiscoveryAccess, Endpoints, discover, discove
 pub use self::provider::KeyMemory;
 pub(crate) use self::provider::{Provider, authenticate};
 pub use self::settings::{
-    Extras, Oidc, as_of_today, extras, hypothetical_caller, names_person, person_claim,
-    reads_scopes, serves_people, serves_tenant, with_default_confined_audience, with_extras,
+    GateOptions, Oidc, as_of_today, gate_options, hypothetical_caller, names_person, person_claim,
+    reads_scopes, serves_people, serves_tenant, with_default_confined_audience, with_gate_options,
 };

@@ -105,7 +105,7 @@ impl Provider {
         // Set before the fetch too, or callers that disconnect could each start one.
         *last_fetch = Some(Instant::now());
         let issuer = self.settings.issuer();
-        match self.settings.extras.discovery.keys(issuer).await {
+        match self.settings.gate_options.discovery.keys(issuer).await {
             Ok((_, keys)) => {
                 self.take_up(keys);
                 self.fetched.notify_one();
@@ -186,7 +186,7 @@ impl Provider {
     /// The person whom the provider has just signed in. `nonce` is the one that was sent to it for
     /// this sign-in.
     pub async fn verify_id_token(&self, token: &str, nonce: &str) -> Result<Identity, Error> {
-        let client = self.settings.extras.sign_in_client.as_deref();
+        let client = self.settings.gate_options.sign_in_client.as_deref();
         let client = client.ok_or_else(|| wrong("is from a provider that has no client here"))?;
         let claims = self.decode(token.as_bytes(), &[client]).await?.claims;
         if claims.get("azp").is_some_and(|party| party != client) {
@@ -202,14 +202,14 @@ impl Provider {
     }
 
     async fn verify(&self, token: &[u8], hash: [u8; 32]) -> Result<Caller, Error> {
-        let Oidc { extras, confined_audience, .. } = &self.settings;
-        if extras.is_only_for_sign_in {
+        let Oidc { gate_options, confined_audience, .. } = &self.settings;
+        if gate_options.is_only_for_sign_in {
             return Err(wrong("is from a provider that people sign in with; it gives no access"));
         }
         let confined = confined_audience.as_deref();
         let audiences = Vec::from_iter([self.settings.audience()].into_iter().chain(confined));
         let Decoded { kind, claims, expires, keys } = self.decode(token, &audiences).await?;
-        if is_id_token(kind.as_deref(), &claims, extras.sign_in_client.as_deref()) {
+        if is_id_token(kind.as_deref(), &claims, gate_options.sign_in_client.as_deref()) {
             return Err(wrong("is an ID token, which gives no access; send an access token"));
         }
         let identity = self.settings.identity(&claims).map_err(|problem| wrong(&problem))?;

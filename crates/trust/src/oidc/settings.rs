@@ -26,14 +26,17 @@ pub struct Oidc {
     person_claim: Option<String>,
     people: BTreeMap<String, String>,
     grants: BTreeMap<String, Vec<String>>,
-    pub(super) extras: Box<Extras>,
+    pub(super) gate_options: Box<GateOptions>,
 }
 
 /// The settings of a provider that only the gate offers.
 #[derive(Clone, Debug, Default)]
-pub struct Extras {
+pub struct GateOptions {
     /// Which tokens are let in.
     pub admit: Admit,
+    /// Whether a GitHub workflow's token needs `admit` to name its owner. An agent on the library
+    /// has no `admit`, and judges the caller's name itself.
+    pub refuses_any_workflow: bool,
     /// The scopes of every identity that is let in.
     pub scopes: Vec<String>,
     /// By group, the persons or subjects that are in it whatever their tokens say.
@@ -69,7 +72,7 @@ impl Oidc {
         }
         let discovery = DiscoveryAccess::usual_for(&issuer);
         Ok(Self {
-            extras: Box::new(Extras { discovery, ..Extras::default() }),
+            gate_options: Box::new(GateOptions { discovery, ..GateOptions::default() }),
             issuer,
             audience,
             confined_audience: None,
@@ -142,7 +145,10 @@ impl Oidc {
 
     /// The identity that verified claims describe. The error completes the sentence "the token …".
     pub(super) fn identity(&self, claims: &Value) -> Result<Identity, String> {
-        self.extras.admit.check(claims)?;
+        if self.gate_options.refuses_any_workflow {
+            self.gate_options.admit.check_workflow(claims)?;
+        }
+        self.gate_options.admit.check(claims)?;
         if has_overage(claims, &self.groups_claim) {
             return Err(
                 "has a group overage marker in place of its groups, since its holder is in \
@@ -159,7 +165,7 @@ impl Oidc {
             .flat_map(str::split_whitespace);
         let is_named = self.people.contains_key(subject);
         let person = if is_named { String::new() } else { self.person(claims)? };
-        let kept = self.extras.kept_claims.iter().chain(self.extras.admit.0.keys());
+        let kept = self.gate_options.kept_claims.iter().chain(self.gate_options.admit.0.keys());
         let kept = kept.map(|name| (name.clone(), claim(claims, name).clone()));
         let tenant = match &self.tenant {
             Tenant::Fixed(_) => "",
@@ -183,7 +189,7 @@ impl Oidc {
     pub(crate) fn reading(&self) -> String {
         let tenant = if let Tenant::Claim(which) = &self.tenant { Some(which) } else { None };
         let claims = (&self.scopes_claim, &self.groups_claim, &self.person_claim, tenant);
-        digest::of(&(claims, &self.people, &self.extras.sign_in_client))
+        digest::of(&(claims, &self.people, &self.gate_options.sign_in_client))
     }
 
     /// Empty if the identity's own name stands for its person. A claim that names persons is
@@ -211,13 +217,13 @@ fn missing(which: &str) -> String {
 }
 
 /// Sets what only the gate offers.
-pub fn with_extras(provider: Oidc, extras: Extras) -> Oidc {
-    Oidc { extras: Box::new(extras), ..provider }
+pub fn with_gate_options(provider: Oidc, gate_options: GateOptions) -> Oidc {
+    Oidc { gate_options: Box::new(gate_options), ..provider }
 }
 
-/// See [`with_extras`].
-pub fn extras(provider: &Oidc) -> &Extras {
-    &provider.extras
+/// See [`with_gate_options`].
+pub fn gate_options(provider: &Oidc) -> &GateOptions {
+    &provider.gate_options
 }
 
 /// The claim that names persons, if one has been set.
@@ -232,7 +238,7 @@ pub fn names_person(provider: &Oidc, person: &str) -> bool {
 
 /// False for a provider of workloads, which lists what it admits and has no sign-in.
 pub fn serves_people(provider: &Oidc) -> bool {
-    provider.extras.sign_in_client.is_some() || provider.extras.admit.0.is_empty()
+    provider.gate_options.sign_in_client.is_some() || provider.gate_options.admit.0.is_empty()
 }
 
 /// Sets the audience of the confined route's tokens, unless one has been set.
@@ -269,7 +275,7 @@ pub fn hypothetical_caller(
 /// longer admit it.
 pub fn as_of_today(provider: &Oidc, earlier: &Identity) -> Option<Identity> {
     let unmet =
-        provider.extras.admit.unmet(|name| earlier.claims.get(name).unwrap_or(&Value::Null));
+        provider.gate_options.admit.unmet(|name| earlier.claims.get(name).unwrap_or(&Value::Null));
     unmet.is_none().then(|| with_settings_applied(provider, earlier.clone()))
 }
 
@@ -290,7 +296,8 @@ fn with_settings_applied(provider: &Oidc, mut identity: Identity) -> Identity {
     identity.groups.retain(|group| !identity.listed_in.contains(group));
     let person = identity.person().to_lowercase();
     let is_listed = |name: &String| *name == subject || name.to_lowercase() == person;
-    let listed = provider.extras.members.iter().filter(|(_, names)| names.iter().any(is_listed));
+    let listed =
+        provider.gate_options.members.iter().filter(|(_, names)| names.iter().any(is_listed));
     let listed = listed.map(|(group, _)| group).filter(|group| !identity.groups.contains(group));
     identity.listed_in = listed.cloned().collect();
     identity.groups.extend_from_slice(&identity.listed_in);
@@ -299,7 +306,7 @@ fn with_settings_applied(provider: &Oidc, mut identity: Identity) -> Identity {
         .iter()
         .filter_map(|group| provider.grants.get(group))
         .flatten()
-        .chain(&provider.extras.scopes)
+        .chain(&provider.gate_options.scopes)
         .cloned()
         .collect();
     identity
@@ -372,6 +379,9 @@ mod tests {
         assert!(of(&entra, "in-chat").is_same_person(&of(&entra, "in-console")));
         assert!(entra.identity(&json!({ "sub": "7" })).unwrap_err().contains("`profile`"));
         assert_eq!(of(&entra.with_person(OID, "ann"), "in-chat").person(), "ann");
+        let bot = Identity::new("bot").with_person("https://id.example#7");
+        let owner = of(&provider(), "7");
+        assert!(bot.is_same_person(&owner) && owner.is_same_person(&bot));
         let posing = provider().identity(&json!({ "sub": "7", "oid": "ann" })).unwrap();
         assert!(!posing.is_same_person(&Identity::new("ann")));
     }
@@ -391,14 +401,14 @@ mod tests {
     fn what_the_settings_gave_or_admitted_goes_when_they_change() {
         let with = |members: &[&str], team: &str| {
             let members = members.iter().map(|name| name.to_string()).collect::<Vec<_>>();
-            let extras = Extras {
+            let gate_options = GateOptions {
                 members: ["sre", "dev"].map(|group| (group.into(), members.clone())).into(),
                 admit: Admit([("team".into(), vec![team.into()])].into()),
-                ..Extras::default()
+                ..GateOptions::default()
             };
-            with_extras(
+            with_gate_options(
                 provider().with_person_claim("email").with_grant("sre", ["approve"]),
-                extras,
+                gate_options,
             )
         };
         let claims =
@@ -409,6 +419,14 @@ mod tests {
         let unlisted = as_of_today(&with(&[], "a"), &ann).unwrap();
         assert!(unlisted.groups() == ["dev"] && !unlisted.has_scope("approve"));
         assert_eq!(as_of_today(&with(&["7"], "b"), &ann), None);
+    }
+
+    #[test]
+    fn only_the_gate_refuses_a_workflow_that_nothing_admits() {
+        let claims = json!({ "sub": "repo:acme/shop", "repository": "acme/shop", "run_id": "1" });
+        assert!(provider().identity(&claims).is_ok());
+        let gate_options = GateOptions { refuses_any_workflow: true, ..GateOptions::default() };
+        assert!(with_gate_options(provider(), gate_options).identity(&claims).is_err());
     }
 
     #[test]

@@ -66,7 +66,7 @@ impl Doctor {
     }
 
     async fn provider(&mut self, provider: &Oidc) -> Option<oidc::Endpoints> {
-        let (issuer, discovery) = (provider.issuer(), &oidc::extras(provider).discovery);
+        let (issuer, discovery) = (provider.issuer(), &oidc::gate_options(provider).discovery);
         let check = format!("identity provider {issuer}");
         let found = discovery.keys(issuer).await;
         match &found {

@@ -65,7 +65,7 @@ struct ExplainArgs {
     group: Vec<String>,
     /// The claims of the provider's caller that the policy reads in `context.token`
     #[arg(long, value_name = "JSON_OR_FILE")]
-    claims: Option<String>,
+    token_claims: Option<String>,
     /// Suppose these facts instead of reading them
     #[arg(long, value_name = "JSON_OR_FILE")]
     facts: Option<String>,
@@ -154,7 +154,7 @@ fn object(given: &str) -> Result<Map<String, Value>> {
 
 impl ExplainArgs {
     async fn explain(self, gate: &Gate, config: &Offline) -> Result<Explanation> {
-        let claims = self.claims.as_deref().map(object).transpose()?.unwrap_or_default();
+        let claims = self.token_claims.as_deref().map(object).transpose()?.unwrap_or_default();
         let requester =
             config.callers()?.find(&self.caller, &self.group, claims).map_err(Failure::usage)?;
         let at = self.at.unwrap_or(When::Exact(Timestamp::now())).in_zone(&config.time_zone()?);

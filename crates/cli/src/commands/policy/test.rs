@@ -33,7 +33,7 @@ struct Case {
     groups: Vec<String>,
     /// The claims of a provider's caller.
     #[serde(default)]
-    claims: toml::Table,
+    token_claims: toml::Table,
     skill: String,
     #[serde(default)]
     input: toml::Table,
@@ -114,7 +114,7 @@ impl Case {
             text.as_str().unwrap_or_default().parse::<When>()?.in_zone(&rehearsal.time_zone)
         });
         let got = rehearsal.rule(Supposed {
-            requester: &callers.find(&self.caller, &self.groups, members(&self.claims)?)?,
+            requester: &callers.find(&self.caller, &self.groups, members(&self.token_claims)?)?,
             skill: &self.skill,
             input: members(&self.input)?.into(),
             facts: members(&self.facts)?,

@@ -81,6 +81,20 @@ async fn masks_and_artifact_checks_apply_to_a_read() {
 }
 
 #[tokio::test]
+async fn a_read_is_judged_by_a_numbers_value_and_has_the_limits_of_any_request() {
+    let shop = Workshop::start().await;
+    let forbid = "forbid (principal, action, resource) when { context.input.id == 42 };";
+    let gate = Gate::with_policy(&shop.exposed(""), &format!("{ALLOW_ALL}{forbid}")).await;
+    let guest = Guest::stateless(&gate, "monitor");
+    assert_eq!(text(&guest.call("look", json!({ "id": 41.0 })).await), "done");
+    assert_eq!(standing(&guest.call("look", json!({ "id": 42.0 })).await), ("POLICY_DENIED", "no"));
+    for (id, why) in [(json!(1u64 << 60), "2^53"), (json!(" ".repeat(1 << 20)), "larger")] {
+        assert!(text(&guest.call("look", json!({ "id": id })).await).contains(why), "{why}");
+    }
+    assert_eq!(shop.calls(), 1);
+}
+
+#[tokio::test]
 async fn a_read_that_a_guard_counts_is_a_task() {
     let shop = Workshop::start().await;
     let guard = "[guards.few]\nskills = ['shop.*']\nmax_changes = 1\nwindow = '1h'";

@@ -126,6 +126,39 @@ async fn a_resources_updates_reach_only_those_who_subscribed_and_outlast_a_resta
 }
 
 #[tokio::test]
+async fn a_caller_cannot_fill_the_store_with_sessions_or_hold_a_stream_with_no_scope() {
+    let shop = Workshop::start().await;
+    let mut gate = Gate::configure(&shop.exposed(""));
+    gate.edit_config("[agent]", "[limits]\nmax_requests_per_second = 10000\n[agent]");
+    gate.restart().await;
+    for identity in ["assistant"].into_iter().chain(["monitor"; 103]) {
+        let guest = Guest::with_session(&gate, identity).await;
+        let set = guest.rpc("logging/setLevel", json!({ "level": "info" })).await;
+        assert_eq!(set["result"], json!({}));
+    }
+    let store = rusqlite::Connection::open(gate.path("countersign-state/countersign.db")).unwrap();
+    let count = "SELECT count(*) FROM records WHERE key LIKE 'mcp/session/%'";
+    assert_eq!(store.query_row(count, [], |row| row.get::<_, u32>(0)).unwrap(), 101);
+
+    let long = json!({ "uri": format!("doc:///{}", "a".repeat(4096)) });
+    let refused =
+        Guest::with_session(&gate, "monitor").await.rpc("resources/subscribe", long).await;
+    assert!(refused["error"]["message"].as_str().unwrap().contains("4096"), "{refused}");
+    let refused = Guest::stateless(&gate, "oncall").rpc("subscriptions/listen", json!({})).await;
+    assert!(refused["error"]["message"].as_str().unwrap().contains("scope"), "{refused}");
+}
+
+#[tokio::test]
+async fn a_pattern_over_a_servers_own_skills_hides_its_resources() {
+    let shop = Workshop::start().await;
+    for (hide, is_hidden) in [("shop/*", true), ("sho*", false)] {
+        let gate = Gate::start(&shop.exposed(&format!("hide = ['{hide}']"))).await;
+        let listed = Guest::stateless(&gate, "monitor").rpc("resources/list", json!({})).await;
+        assert_eq!(listed["result"]["resources"] == json!([]), is_hidden, "{listed}");
+    }
+}
+
+#[tokio::test]
 async fn a_tool_that_a_skill_names_is_offered_through_that_skill_alone() {
     let shop = Workshop::start().await;
     let members = json!({ "path": { "type": "string" }, "zone": { "type": "string" } });

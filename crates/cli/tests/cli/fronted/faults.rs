@@ -99,6 +99,15 @@ async fn a_task_that_the_agent_has_lost_ends_as_unknown() {
 }
 
 #[tokio::test]
+async fn a_task_whose_id_is_too_long_to_keep_ends_as_unknown() {
+    let (gate, puppet) = start().await;
+    puppet.lock().id_suffix = "x".repeat(1024);
+    let task = send(&gate, "monitor", "done").await;
+    assert_eq!(ending(&task), UNKNOWN);
+    assert!(task.status.text().contains("over 1024 bytes"), "{}", task.status.text());
+}
+
+#[tokio::test]
 async fn silence_ends_a_task_as_unknown_wherever_it_falls() {
     let (gate, puppet) = start_with("timeout = '2s'", ALLOW_ALL).await;
     type Fault = fn(&mut puppet::Inner);

@@ -140,14 +140,59 @@ async fn a_task_whose_answer_is_refused_or_late_never_says_that_nothing_ran() {
     eventually("the agent is told", async || puppet.lock().cancels.len() == 2).await;
 }
 
+/// A message that opens another task in the same conversation.
+fn beside(task: &Task) -> Message {
+    let mut message = Message::from("done");
+    message.context_id.clone_from(&task.context_id);
+    message
+}
+
+#[tokio::test]
+async fn a_message_waits_while_the_agent_works_and_cannot_answer_what_it_then_asks() {
+    let (gate, puppet) = start_with("", POLICY).await;
+    for (state, expected) in [("INPUT_REQUIRED", "PLAN_STALE"), ("COMPLETED", "")] {
+        let sent = puppet.lock().received.len() + 1;
+        let first = start_task(&gate, "Refund it").await;
+        puppet.message(sent).await;
+        let early = start_task(&gate, beside(&first)).await;
+        until(&gate, &early, |task| task.status.text().contains("earlier message")).await;
+        puppet.status(state, text("All of it?"));
+        assert_eq!(ended(&gate, &early).await.status.reason().unwrap_or_default(), expected);
+        assert_eq!(puppet.lock().received.len(), sent + usize::from(expected.is_empty()));
+    }
+}
+
+#[tokio::test]
+async fn an_approver_sees_every_open_question_and_is_warned_of_any_that_cannot_be_shown() {
+    let (gate, puppet) = start_with("", POLICY).await;
+    let first = ask_question(&gate, &puppet).await;
+    let mut more = beside(&first);
+    more.parts = vec![Part::text("Refund another")];
+    let second = send(&gate, "monitor", more).await;
+    gate.vote("oncall", "approve", &second).await.unwrap();
+    puppet.message(2).await;
+    puppet.status("INPUT_REQUIRED", text(&"And this? ".repeat(500)));
+    until(&gate, &second, |task| task.status.state == InputRequired).await;
+    let answer = send(&gate, "monitor", first.follow_up("yes")).await;
+    let plan = artifact(&answer, "plan");
+    assert!(plan["input"]["question"].as_str().unwrap().starts_with("All of it?\n\nAnd this?"));
+    assert!(plan["warnings"][0].as_str().unwrap().contains("cannot show"), "{plan}");
+}
+
+#[tokio::test]
+async fn after_the_gate_has_lost_track_of_a_task_any_message_may_be_an_answer() {
+    let (gate, puppet) = start_with("", POLICY).await;
+    let lost = start_task(&gate, "Refund it").await;
+    puppet.message(1).await;
+    puppet.lock().task = json!({});
+    puppet.lock().stream = None;
+    assert_eq!(ended(&gate, &lost).await.status.reason(), Some("OUTCOME_UNKNOWN"));
+    assert_eq!(send(&gate, "monitor", beside(&lost)).await.status.state, AuthRequired);
+}
+
 #[tokio::test]
 async fn a_message_in_a_conversation_with_an_open_question_may_answer_it_whatever_its_task() {
     let (gate, puppet) = start_with("", POLICY).await;
-    let beside = |task: &Task| {
-        let mut message = Message::from("done");
-        message.context_id.clone_from(&task.context_id);
-        message
-    };
     let question = ask_question(&gate, &puppet).await;
     client(&gate, "monitor").await.cancel(&question.id).await.unwrap();
     let waiting = send(&gate, "monitor", beside(&question)).await;

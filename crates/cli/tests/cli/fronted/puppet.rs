@@ -33,6 +33,8 @@ pub struct Inner {
     /// The id of each task that it was asked to cancel.
     pub cancels: Vec<Value>,
     pub description: &'static str,
+    /// Ends the id of each new task.
+    pub id_suffix: String,
     pub is_down: bool,
     pub refuses_cancels: bool,
     /// Only its latest task is kept.
@@ -176,7 +178,7 @@ async fn rpc(
                 let parts = json!([{ "text": "inner-history" }]);
                 let thought = json!({ "messageId": "t", "role": "ROLE_AGENT", "parts": parts });
                 inner.task = json!({
-                    "id": format!("inner-task-{}", inner.received.len()),
+                    "id": format!("inner-task-{}{}", inner.received.len(), inner.id_suffix),
                     "contextId": message["contextId"],
                     "status": { "state": "TASK_STATE_SUBMITTED" },
                     "artifacts": [],

@@ -1,4 +1,5 @@
-//! A real `clamd`, whose database is one signature of our own. The MCP server is a stand-in.
+//! A real `clamd`, whose database is one signature of our own. The MCP server and the agent are
+//! stand-ins.
 
 use std::process::Stdio;
 
@@ -8,6 +9,8 @@ use tokio::net::UnixStream;
 use tokio::process::Command;
 
 use super::part;
+use crate::fronted::puppet::Puppet;
+use crate::fronted::{configure, ended, start_task};
 use crate::support::{ALLOW_ALL, Gate, Tools, assert_completed, ending, eventually};
 
 const MALWARE: &str = "countersign-test-malware";
@@ -73,6 +76,17 @@ async fn the_gate_and_the_client_stop_malware_and_the_gate_stops_what_cannot_be_
             && !json!(withheld).to_string().contains(MALWARE)
     );
     gate.receipt(&withheld).await;
+
+    let puppet = Puppet::start().await;
+    let mut fronting = configure(&puppet, &format!("[artifacts]\nclamd = {socket:?}"), ALLOW_ALL);
+    fronting.restart().await;
+    let task = start_task(&fronting, "Fetch it").await;
+    puppet.message(1).await;
+    puppet.chunk("split", json!([{ "text": MALWARE[..9] }, { "text": MALWARE[9..] }]), false);
+    puppet.status("COMPLETED", json!(null));
+    let task = ended(&fronting, &task).await;
+    assert_eq!(ending(&task), (Completed, "RESULT_WITHHELD", "yes"));
+    assert!(!json!(task).to_string().contains(&MALWARE[9..]));
 
     let is_refused = |task| matches!(ending(task), (Failed | Rejected, "PLAN_REFUSED", "no"));
     let infected = gate.send("monitor", Tools::request("a", MALWARE)).await;

@@ -85,7 +85,7 @@ async fn all_that_a_gate_knows_moves_with_it_and_its_waiting_request_runs_once()
     assert_eq!(gate.receipt(&waiting).await["approvals"].as_array().unwrap().len(), 2);
     assert!(browser.listed(&gate, "/history?q=granted+approved").await.contains(&granted.id));
 
-    assert_eq!(move_to(&gate, &database.url()).await.json(), json!({ "alreadyMoved": true }));
+    assert_eq!(move_to(&gate, &database.url()).await.json()["alreadyMoved"], true);
     assert_completed(&gate.current(&waiting).await);
     assert_eq!([tools.calls_for("two"), tools.calls_for("cooling")], [1, 1]);
     assert_eq!(gate.operate(&["audit", "verify"]).await.code, 0);

@@ -155,7 +155,7 @@ pub async fn begin(
             .as_ref()
             .map(|address| Terminal::new(address, &query.state, &query.code_challenge));
         let terminal = terminal.transpose()?;
-        let endpoints = oidc::extras(&client.provider)
+        let endpoints = oidc::gate_options(&client.provider)
             .discovery
             .endpoints(client.provider.issuer())
             .await

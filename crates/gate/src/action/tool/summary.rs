@@ -1,7 +1,9 @@
 //! A tool's call in one line. No I/O.
 
 use countersign_backend::Tool;
-use countersign_backend::declared::{Declaration, Invocation, Piece, pieces, quoted, render};
+use countersign_backend::declared::{
+    Declaration, Invocation, TemplatePart, quoted, render, template_parts,
+};
 use serde_json::{Map, Value, json};
 
 use crate::action::schema;
@@ -18,7 +20,7 @@ const MAX_SHORT_CHARS: usize = 140;
 #[derive(Default)]
 pub(super) struct Summary {
     /// The operator's own words, if the skill has any.
-    template: Option<Vec<Piece>>,
+    template: Option<Vec<TemplatePart>>,
     secret_arguments: SecretFields,
 }
 
@@ -32,10 +34,10 @@ impl Summary {
         let parse = |text| {
             let problem = "a brace has no partner, or a pair has no name in it";
             let advice = "write an argument as {NAME}";
-            pieces(text).ok_or_else(|| ConfigError::new(&["summary"], problem, advice))
+            template_parts(text).ok_or_else(|| ConfigError::new(&["summary"], problem, advice))
         };
         let template = skill.summary.as_deref().map(parse).transpose()?;
-        for name in template.iter().flatten().filter_map(Piece::argument) {
+        for name in template.iter().flatten().filter_map(TemplatePart::argument) {
             schema::check_argument(&tool.input_schema, name, &["summary"])?;
         }
         Ok(Self { template, secret_arguments: SecretFields::new(&skill.secret_arguments) })

@@ -12,7 +12,7 @@ use countersign_trust::{Inspection, digest};
 use super::screen::Screen;
 use crate::model::artifacts::{NO_RESULT_TYPE, PLAN};
 use crate::request::end::marker;
-use crate::request::result::withheld;
+use crate::request::result::{RESULT_WITHHELD, withheld};
 
 /// All of a task's artifacts must fit in one response.
 const MAX_BYTES: usize = 8 << 20;
@@ -35,6 +35,8 @@ pub(super) struct Artifacts<'a> {
     /// The ids of those that this attempt has published to, and of those that it has appended to.
     touched: BTreeSet<String>,
     appended: BTreeSet<String>,
+    /// The ids of those whose last chunk has not been marked as such.
+    unfinished: BTreeSet<String>,
     logged_bytes: usize,
     /// The ids of those whose latest changes are kept back by [`MAX_LOGGED_BYTES`].
     deferred: BTreeSet<String>,
@@ -62,6 +64,7 @@ impl<'a> Artifacts<'a> {
             published,
             touched: BTreeSet::new(),
             appended: BTreeSet::new(),
+            unfinished: BTreeSet::new(),
             logged_bytes: 0,
             deferred: BTreeSet::new(),
             why_withheld: was_withheld.then(|| "has an artifact that failed a check".into()),
@@ -96,7 +99,7 @@ impl<'a> Artifacts<'a> {
     pub async fn finish(&mut self) -> Result<(), TurnError> {
         if let Err(why) = self.inspection.finish().await {
             // The scanner does not say which of them it refuses.
-            for id in self.appended.clone() {
+            for id in self.unfinished.clone() {
                 self.withhold(&id, why.to_string()).await?;
             }
         }
@@ -175,7 +178,7 @@ impl<'a> Artifacts<'a> {
     /// Replaces an artifact with a note, and takes no more of it.
     async fn withhold(&mut self, id: &str, why: String) -> Result<(), TurnError> {
         tracing::warn!(why, "an artifact of the agent is withheld");
-        let note = Artifact::new(id, [marker("RESULT_WITHHELD", "yes", &withheld(&why))]);
+        let note = Artifact::new(id, [marker(RESULT_WITHHELD, "yes", &withheld(&why))]);
         self.why_withheld = Some(why);
         self.sizes.insert(id.into(), size_of(&note));
         self.commit(note, false, true).await
@@ -187,6 +190,10 @@ impl<'a> Artifacts<'a> {
         if append {
             self.appended.insert(id.clone());
         }
+        match last {
+            true => self.unfinished.remove(&id),
+            false => self.unfinished.insert(id.clone()),
+        };
         self.logged_bytes += size_of(&chunk);
         self.remember(chunk.clone(), append);
         if self.logged_bytes > MAX_LOGGED_BYTES {

@@ -20,11 +20,11 @@ use serde_json::Value;
 use self::artifacts::Artifacts;
 use self::screen::Screen;
 use super::context::{Context, Stop};
-use super::end::{shortened, without_result};
-use super::read_message::{conversation_id, last_question};
-use super::result::{UNREADABLE, withheld};
+use super::conversation::{self, last_question};
+use super::end::{excerpt, without_result};
+use super::result::{RESULT_WITHHELD, UNREADABLE, withheld};
 use crate::model::{Ending, Reason};
-use crate::records::questions;
+use crate::records::conversation::{delete_question, put_question};
 use crate::rules::{AgentTask, Case};
 use crate::skill::Fronted;
 
@@ -79,7 +79,7 @@ pub(super) async fn run(
     relay.artifacts.finish().await?;
     case.streamed = relay.artifacts.digests_of_appended();
 
-    let conversation = conversation_id(gate, turn, skill.id());
+    let conversation = conversation::id(gate, turn, skill.id());
     let (question, message) = match (last, answered.zip(case.agent_task.as_ref())) {
         (Last::Status(status), _) if status.state.is_paused() => {
             (Question::of(&status), relay.said_or(status, "The agent needs more input.").await)
@@ -88,12 +88,17 @@ pub(super) async fn run(
             if ending.reason == Reason::AgentFailed
                 && fronted.agent.still_asks(&task.id, &question).await =>
         {
-            (question, asked_again(last_question(gate, turn.task_id()).await?))
+            (question, asked_again(last_question(gate, turn.task_id()).await?.0))
         }
-        (Last::Ending(ending), _) => return Ok(without_result(&ending, &screen.in_text)),
+        (Last::Ending(ending), _) => {
+            // An agent that the gate has lost track of may go on to ask something.
+            let may_ask =
+                ending.may_still_land.then(|| put_question(&conversation, turn.task_id()));
+            return Ok(with_records(without_result(&ending, &screen.in_text), may_ask));
+        }
         (Last::Reply(reply), _) => return Ok(relay.outcome_of_reply(reply).await),
         (Last::Status(status), answered) => {
-            let is_settled = answered.map(|_| questions::delete(&conversation, turn.task_id()));
+            let is_settled = answered.map(|_| delete_question(&conversation, turn.task_id()));
             return Ok(with_records(relay.outcome_of(status).await, is_settled));
         }
     };
@@ -101,7 +106,7 @@ pub(super) async fn run(
         task.question = Some((question, case.outline.number));
     }
     let pause = forgetting_effects(Outcome::need_input(message, ()).expires_in(gate.expiry));
-    Ok(with_records(pause, [questions::put(&conversation, turn.task_id())]))
+    Ok(with_records(pause, [put_question(&conversation, turn.task_id())]))
 }
 
 /// The question whose answer the agent has refused. Its reasons may be an exception's words.
@@ -231,7 +236,7 @@ impl<'a> Relay<'a> {
     fn artifacts_in_words(&self) -> Message {
         match self.artifacts.text() {
             text if text.is_empty() => "The agent has completed the task.".into(),
-            text => Message::from(shortened(&text, MAX_REPEATED_CHARS))
+            text => Message::from(excerpt(&text, MAX_REPEATED_CHARS))
                 .with_metadata(REPEATS_ARTIFACTS, true),
         }
     }
@@ -239,5 +244,5 @@ impl<'a> Relay<'a> {
 
 fn completed_without(why: &str) -> Outcome {
     let message = Message::from(withheld(why)).with_metadata("ran", "yes");
-    Outcome::done().with_message(message).with_reason("RESULT_WITHHELD")
+    Outcome::done().with_message(message).with_reason(RESULT_WITHHELD)
 }

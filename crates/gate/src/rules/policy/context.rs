@@ -28,7 +28,7 @@ pub(super) const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat"
 /// Which of the context's further members a policy names. It gets only those, since `decimals`
 /// costs as much again as the input.
 #[derive(Clone)]
-pub(crate) struct Extras {
+pub(crate) struct NamedMembers {
     decimals: bool,
     target: bool,
     token: bool,
@@ -38,7 +38,7 @@ pub(crate) struct Extras {
     pub(super) zone: TimeZone,
 }
 
-impl Extras {
+impl NamedMembers {
     pub fn named(is_named: impl Fn(&str) -> bool) -> Self {
         let [decimals, target, token, now, local] =
             ["decimals", "target", "token", "now", "local"].map(is_named);
@@ -84,7 +84,7 @@ pub(crate) fn of(
     requester: &Identity,
     plan: &Plan,
     skill: &SkillProfile,
-    extras: &Extras,
+    named: &NamedMembers,
     now: Timestamp,
 ) -> Result<Context, Error> {
     let given = plan.input.as_object().into_iter().flatten();
@@ -95,20 +95,20 @@ pub(crate) fn of(
         ("facts", record(&plan.facts, Numbers::LongIfWhole)?),
         ("read_only", Expression::new_bool(skill.read_only)),
     ];
-    if extras.decimals {
+    if named.decimals {
         members.push(("decimals", record(input, Numbers::Decimal)?));
     }
-    if let Some(target) = plan.target.as_ref().filter(|_| extras.target) {
+    if let Some(target) = plan.target.as_ref().filter(|_| named.target) {
         members.push(("target", Expression::new_string(target.clone())));
     }
-    if extras.token {
+    if named.token {
         members.push(("token", record(token_claims(requester), Numbers::LongIfWhole)?));
     }
-    if extras.now {
+    if named.now {
         members.push(("now", Expression::new_datetime(now.to_string())));
     }
-    if extras.local {
-        members.push(("local", local(now, &extras.zone)?));
+    if named.local {
+        members.push(("local", local(now, &named.zone)?));
     }
     Ok(Context::from_pairs(members.into_iter().map(|(name, member)| (name.into(), member)))?)
 }

@@ -86,7 +86,7 @@ impl Policy {
             requester,
             skill,
             plan,
-            context::of(requester, plan, skill, &self.extras, now)?,
+            context::of(requester, plan, skill, &self.named, now)?,
         )
     }
 

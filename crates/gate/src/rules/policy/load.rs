@@ -8,7 +8,7 @@ use miette::Diagnostic;
 use strum::VariantArray;
 
 use super::condition::Condition;
-use super::context::{ENTITY_TYPES, Extras};
+use super::context::{ENTITY_TYPES, NamedMembers};
 use super::parsed::{Finding, Policy, RuleDetails};
 use crate::model::{Channel, GrantLimit, TargetNames, suggest};
 use crate::rules::profile::{is_known, wildcard_of};
@@ -117,9 +117,10 @@ impl Policy {
             let rule_details = RuleDetails { name, offset, seats, grant, digest, condition };
             details.insert(rule.id().clone(), rule_details);
         }
-        let extras = Extras::named(|name| details.values().any(|rule| rule.condition.names(name)));
+        let named =
+            NamedMembers::named(|name| details.values().any(|rule| rule.condition.names(name)));
         let version = digest::of(&source.lines().collect::<Vec<_>>());
-        Ok(Self { source: source.into(), rules, details, warnings, version, extras })
+        Ok(Self { source: source.into(), rules, details, warnings, version, named })
     }
 
     /// A copy of this policy in which each quoted id of the target is replaced by its name. `None`
@@ -135,8 +136,8 @@ impl Policy {
             Some((rule.id().clone(), RuleDetails { condition, ..details }))
         });
         let details = details.collect::<Option<_>>()?;
-        let (version, extras) = (self.version.clone(), self.extras.clone());
-        Some(Self { source, rules, details, warnings: Vec::new(), version, extras })
+        let (version, named) = (self.version.clone(), self.named.clone());
+        Some(Self { source, rules, details, warnings: Vec::new(), version, named })
     }
 }
 

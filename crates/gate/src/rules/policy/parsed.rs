@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::condition::Condition;
-use super::context::Extras;
+use super::context::NamedMembers;
 use crate::model::GrantLimit;
 use crate::rules::seats::Seats;
 
@@ -20,23 +20,23 @@ pub struct Policy {
     pub warnings: Vec<Finding>,
     /// The digest of its text, and of its time zone if it has one.
     pub(super) version: String,
-    pub(super) extras: Extras,
+    pub(super) named: NamedMembers,
 }
 
 impl Policy {
     /// This policy, with `context.local` in that zone instead of UTC.
     pub fn in_time_zone(mut self, zone: TimeZone) -> Self {
         self.version = digest::of(&(&self.version, zone.iana_name()));
-        self.extras.zone = zone;
+        self.named.zone = zone;
         self
     }
 
     pub(crate) fn time_zone(&self) -> &TimeZone {
-        &self.extras.zone
+        &self.named.zone
     }
 
     pub(crate) fn reads_time(&self) -> bool {
-        self.extras.now || self.extras.local
+        self.named.now || self.named.local
     }
 
     pub(crate) fn allows_grants(&self) -> bool {
