@@ -1,6 +1,7 @@
 //! The gate's settings, and what they mean. [`Rules::need`] says again what the policy says, so
 //! that the checker does not have to ask the gate.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use countersign_gate::settings::{
@@ -13,7 +14,8 @@ use serde_json::{Value, json};
 use strum::{Display, VariantArray};
 
 pub const REQUESTERS: [&str; 2] = ["ann", "bob"];
-pub const APPROVERS: [&str; 3] = ["sam", "sue", "syd"];
+/// One of them is a requester too, and tries to approve his own requests.
+pub const APPROVERS: [&str; 4] = ["sam", "sue", "syd", "bob"];
 pub const SUPERVISOR: &str = "reviewer";
 pub const PLAN_LIFE: Duration = Duration::from_secs(20);
 pub const GRANT_LIFE: Duration = Duration::from_secs(30);
@@ -133,10 +135,13 @@ impl Rules {
     }
 
     fn identities(self) -> impl Iterator<Item = Identity> {
-        REQUESTERS.into_iter().chain(APPROVERS).map(move |name| match Identity::new(name) {
-            nobody if !self.has_rights(name) => nobody,
-            requester if REQUESTERS.contains(&name) => requester.with_scopes(["skill:*"]),
-            approver => approver.with_scopes(["approve"]).with_groups(["sre"]),
+        let names = BTreeSet::from_iter(REQUESTERS.into_iter().chain(APPROVERS));
+        names.into_iter().map(move |name| {
+            let is = |members: &[&str]| members.contains(&name) && self.has_rights(name);
+            let scopes =
+                [is(&REQUESTERS).then_some("skill:*"), is(&APPROVERS).then_some("approve")];
+            let groups = is(&APPROVERS).then_some("sre");
+            Identity::new(name).with_scopes(scopes.into_iter().flatten()).with_groups(groups)
         })
     }
 

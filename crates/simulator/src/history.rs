@@ -58,11 +58,14 @@ pub struct SentBallot {
     pub grant: Option<GrantTerms>,
 }
 
-/// A reading of the request's fact.
+/// A reading of the request's fact, whose answer reached a gate.
 pub struct Look {
     pub by: ProcessId,
+    /// The place, and the term of that process's lease, when the fact was read.
     pub place: usize,
+    pub term: u64,
     pub load: u64,
+    pub answered: Duration,
 }
 
 pub struct Call {

@@ -62,8 +62,21 @@ fn receive(wire: &Wire, request: Value, replies: mpsc::UnboundedSender<Option<St
     let wire = wire.clone();
     tokio::spawn(async move {
         let copies = 1 + usize::from(wire.repeats(&wait));
-        match wire.carry(wait, move || answer(&world, by, &request)).await {
-            Some(reply) => _ = replies.send(Some(format!("{reply}\n").repeat(copies))),
+        let is_look = request["params"]["name"] == "look";
+        let arrive = move || {
+            let term = world.tables.lock().term(by);
+            (answer(&world, by, &request), world.place(), term)
+        };
+        match wire.carry(wait, arrive).await {
+            Some((reply, place, term)) => {
+                if let Some(number) = number.filter(|_| is_look) {
+                    let load =
+                        reply["result"]["structuredContent"]["load"].as_u64().unwrap_or_default();
+                    let look = Look { by, place, term, load, answered: wire.world.now() };
+                    wire.world.history.lock().requests[number].looks.push(look);
+                }
+                let _ = replies.send(Some(format!("{reply}\n").repeat(copies)));
+            }
             None if wire.world.one_in(3) => _ = replies.send(None),
             None => {}
         }
@@ -102,13 +115,12 @@ fn answer(world: &World, by: ProcessId, request: &Value) -> Value {
 
 fn use_tool(world: &World, by: ProcessId, params: &Value) -> Value {
     let number = params["arguments"]["request"].as_u64().unwrap_or_default() as usize;
-    let (place, mut history) = (world.place(), world.history.lock());
+    let mut history = world.history.lock();
     let request = &mut history.requests[number];
     match params["name"].as_str().unwrap_or_default() {
         "look" => {
             let load = world.loads.lock().get(&request.target).copied().unwrap_or_default();
             world.note(About::Request(number), format_args!("process {by} reads the load {load}"));
-            request.looks.push(Look { by, place, load });
             json!({ "load": load })
         }
         "find" => {

@@ -21,5 +21,8 @@ fn a_seed_gives_the_same_run_each_time_and_another_seed_does_not() {
     let [first, again, other] = [1, 1, 2].map(|seed| simulate(seed, 2000));
     assert_eq!(first, again);
     assert_ne!(first["trace"], other["trace"]);
-    assert!(first["effects"].as_u64() > Some(0), "{first:#}");
+    for way in ["approved-by-people", "approved-by-supervisor", "served-by-grant"] {
+        let count = |report: &Value| report["paths"][format!("call-{way}")].as_u64().unwrap();
+        assert!(count(&first) + count(&other) > 0, "no call was {way}");
+    }
 }

@@ -102,13 +102,7 @@ impl Identity {
     /// Whether the same person is behind both identities. The comparison of persons ignores case,
     /// since providers disagree on the case of an email address.
     pub fn is_same_person(&self, other: &Self) -> bool {
-        // A provider's caller can be named as `ISSUER#SUBJECT`, whatever person its token gives.
-        let names =
-            |one: &Self, caller: &Self| !caller.issuer.is_empty() && one.person == caller.name;
-        self.name == other.name
-            || self.person().to_lowercase() == other.person().to_lowercase()
-            || names(self, other)
-            || names(other, self)
+        self.name == other.name || self.person().to_lowercase() == other.person().to_lowercase()
     }
 
     /// The tenant. Empty when there is none.

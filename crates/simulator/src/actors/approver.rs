@@ -20,11 +20,11 @@ pub async fn decide(front: &Front, number: usize, task_id: &str, digest: String)
     let skill = world.history.lock().requests[number].skill;
     let slowest = Duration::from_secs(if world.one_in(10) { 30 } else { 4 });
     let take_part = async |by| {
-        if world.one_in(5) {
+        if world.one_in(3) {
             return;
         }
         sleep(world.length(slowest)).await;
-        let decision = if world.one_in(20) { Decision::Deny } else { Decision::Approve };
+        let decision = if world.one_in(25) { Decision::Deny } else { Decision::Approve };
         let gives_grant = skill == Skill::Granted && decision == Decision::Approve;
         let uses = NonZeroU32::new(world.pick(&[0, 1, 3]));
         let grant = Some(GrantTerms { uses, ..GrantTerms::default() }).filter(|_| gives_grant);

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use countersign_protocol::{TaskState, Timestamp};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::file::{Audited, File, audited};
 use crate::actors::requester::CLAIM;
 use crate::config::Skill;
-use crate::history::Call;
+use crate::history::{Call, Look};
 use crate::machine::{TICK, wall_time};
 use crate::paths::Path;
 
@@ -43,10 +44,6 @@ pub fn check<'a>(file: &File<'a>) -> Vec<(&'a Call, Audited<'a>)> {
 
 fn check_one(file: &File, call: &Call, intent: Audited) {
     let request = file.request;
-    file.require(
-        call.at <= intent.origin.sent + LATEST_CALL,
-        "its call came long after its checks",
-    );
     let is_as_asked = call.tool == request.skill.tool() && call.arguments == request.input();
     file.require(is_as_asked, "its call is not the one that was asked for");
     let mut earlier = audited(file.tables).take(intent.place).map(|(_, record)| record.kind);
@@ -63,15 +60,36 @@ fn check_one(file: &File, call: &Call, intent: Audited) {
     let expiry = Timestamp::deserialize(&plan["expiresAt"]).unwrap_or_default();
     let latest = expiry + file.world.dice.lock().worst_skew + LATEST_CALL;
     file.require(wall_time(call.at) <= latest, "its call was made after its plan had expired");
+    check_facts(file, call, intent, plan);
+}
+
+/// The first reading of a fact is for the plan. A call needs a later one.
+fn check_facts(file: &File, call: &Call, intent: Audited, plan: &Value) {
     let last_vote = file.records("decision").rfind(|vote| vote.place < intent.place);
-    let was_checked = request.looks.iter().any(|look| {
+    let is_its_check = |look: &&Look| {
         look.by == call.by
+            && look.answered <= intent.origin.sent
             && look.place <= intent.place
             && last_vote.is_none_or(|vote| vote.place < look.place)
             && plan["facts"]["load"] == look.load
-    });
-    file.require(
-        was_checked,
-        "its call was made on facts that had changed, or were not read again",
-    );
+    };
+    let checks: Vec<_> = file.request.looks.iter().skip(1).filter(is_its_check).collect();
+    let Some(last) = checks.last() else {
+        return file.require(false, "its facts had changed, or were not read again");
+    };
+    file.require(call.at <= last.answered + LATEST_CALL, "its call came long after its checks");
+    let is_unbroken = checks.iter().any(|look| look.term == intent.term);
+    file.require(is_unbroken, "its replica's lease ran out between its checks and its intent");
+}
+
+/// A target takes one change at a time: from a task's first intent to its ending.
+pub fn check_locks(files: &[File]) {
+    let mut holds = Vec::from_iter(files.iter().filter_map(|file| {
+        let until = file.records("ending").next().map_or(usize::MAX, |ending| ending.place);
+        Some((&file.request.target, file.standing_intents().first()?.place, until, file))
+    }));
+    holds.sort_by_key(|(target, from, ..)| (*target, *from));
+    for [(one, _, until, _), (other, from, _, file)] in holds.array_windows() {
+        file.require(one != other || until < from, "it began while another held its target");
+    }
 }

@@ -41,6 +41,7 @@ fn check_votes(file: &File) {
                 && vote.details["digest"] == *sent.digest
         });
         file.require(was_sent, "it has a vote that nobody cast");
+        file.require(vote.by != file.request.requester, "its requester's own vote counted");
     }
 }
 

@@ -29,6 +29,7 @@ pub struct Audited<'a> {
     pub by: &'a str,
     pub details: &'a Value,
     pub origin: Origin,
+    pub term: u64,
 }
 
 /// The number of the request whose message opened a task.
@@ -41,8 +42,11 @@ pub fn request_of(task: &TaskRow) -> Option<usize> {
 pub fn audited(tables: &Tables) -> impl DoubleEndedIterator<Item = (&str, Audited<'_>)> {
     tables.audit.iter().enumerate().map(|(place, entry)| {
         let text = |member: &str| entry.record[member].as_str().unwrap_or_default();
-        let (details, origin) = (&entry.record["details"], entry.origin);
-        (text("taskId"), Audited { place, kind: text("kind"), by: text("by"), details, origin })
+        let (details, origin, term) = (&entry.record["details"], entry.origin, entry.term);
+        (
+            text("taskId"),
+            Audited { place, kind: text("kind"), by: text("by"), details, origin, term },
+        )
     })
 }
 

@@ -28,6 +28,7 @@ pub fn all(world: &World) {
             approval::check(file, &files, call, intent);
         }
     }
+    calls::check_locks(&files);
     spending::check(&files);
 }
 

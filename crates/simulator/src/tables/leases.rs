@@ -29,6 +29,11 @@ impl Tables {
         self.live_lease(process, now).is_some()
     }
 
+    /// It goes up whenever a lease is renewed after it has run out.
+    pub fn term(&self, process: ProcessId) -> u64 {
+        self.leases.get(&process).map_or(0, |lease| lease.term)
+    }
+
     pub(super) fn check_lease(
         &self,
         needed: Lease,

@@ -42,6 +42,8 @@ pub struct AuditEntry {
     pub record: Value,
     pub checkpoint: Option<u64>,
     pub origin: Origin,
+    /// That of its sender's lease, when it was stored.
+    pub term: u64,
 }
 
 /// Who sent a write, and when by the true time.

@@ -68,8 +68,9 @@ impl Tables {
                 RecordChange::Keep => {}
             }
         }
+        let term = self.term(origin.process);
         let entries =
-            audit.into_iter().map(|record| AuditEntry { record, checkpoint: None, origin });
+            audit.into_iter().map(|record| AuditEntry { record, checkpoint: None, origin, term });
         self.audit.extend(entries);
     }
 
