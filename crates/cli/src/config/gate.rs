@@ -224,7 +224,10 @@ impl File {
 
     pub fn available(&self) -> Available {
         let skills = self.skill_names().into_iter().map(|name| scope_of(&name));
+        let persons = self.identities.values().flat_map(|table| table.person.clone());
+        let of_supervisors = self.supervisors.values().flat_map(|table| table.person.clone());
         Available {
+            persons: persons.chain(of_supervisors).collect(),
             scopes: skills
                 .chain(
                     ["skill:*", APPROVE_SCOPE, OBSERVE_SCOPE, identities::ADMIN_SCOPE]

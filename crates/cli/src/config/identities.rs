@@ -32,7 +32,7 @@ pub struct IdentityTable {
     pub groups: Vec<String>,
     #[serde(default)]
     tenant: String,
-    person: Option<String>,
+    pub person: Option<String>,
     break_glass: Option<BreakGlass>,
     /// The state in which this caller sees a task that waits for approval.
     #[serde(default)]
@@ -52,6 +52,8 @@ pub struct Available {
     pub scopes: Vec<String>,
     pub has_client_ca: bool,
     pub has_providers: bool,
+    /// Those that the identities and the supervisors name.
+    pub persons: Vec<String>,
 }
 
 impl Available {

@@ -131,6 +131,7 @@ impl File {
             push: *push,
         };
         let available = Available {
+            persons: Vec::new(),
             scopes: [HEALTH_SCOPE, "skill:*", ALERTS_SCOPE].map(Into::into).into(),
             has_client_ca: self.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some()),
             has_providers: false,

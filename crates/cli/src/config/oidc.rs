@@ -169,6 +169,12 @@ impl OidcTable {
         if let Some(tenant) = &self.tenant {
             provider = provider.with_tenant(tenant);
         }
+        // Whoever another table names as `ISSUER#SUBJECT` is that person, even with an `oid`.
+        for person in available.persons.iter().filter(|_| self.person_claim.is_none()) {
+            if let Some(subject) = person.strip_prefix(&format!("{}#", self.issuer)) {
+                provider = provider.with_person(subject, person);
+            }
+        }
         for (subject, person) in &self.persons {
             provider = provider.with_person(subject, person);
         }

@@ -30,7 +30,7 @@ pub struct SupervisorTable {
     timeout: Option<Span>,
     #[serde(default)]
     tenant: String,
-    person: Option<String>,
+    pub person: Option<String>,
 }
 
 impl SupervisorTable {

@@ -92,6 +92,22 @@ async fn one_person_behind_several_identities_fills_one_seat_and_never_on_their_
 }
 
 #[tokio::test]
+async fn an_owner_who_is_named_by_subject_is_still_the_owner_with_an_oid() {
+    let (tools, provider) = (Tools::start().await, Provider::start().await);
+    let mut gate = Gate::configure(&format!("{}{}", tools.config(""), provider.config()));
+    gate.add_to_identity("monitor", &format!("person = '{}#7'", provider.url));
+    gate.restart().await;
+    let task = gate.ask(Tools::request("a", 1)).await;
+    for (subject, status) in [("7", 403), ("8", 200)] {
+        let oid = format!("aaaaaaaa-0000-1111-2222-bbbbbbbbbbb{subject}");
+        let vote = http().post(format!("{}/api/approvals/{}/decision", gate.url, task.id));
+        let vote = vote.bearer_auth(provider.token(subject, json!({ "oid": oid })));
+        let vote = vote.json(&json!({ "decision": "approve", "digest": digest(&task) }));
+        assert_eq!(vote.send().await.unwrap().status(), status);
+    }
+}
+
+#[tokio::test]
 async fn a_stream_ends_when_its_token_expires() {
     let (tools, provider) = (Tools::start().await, Provider::start().await);
     let gate = Gate::start(&format!("{}{}", tools.config(""), provider.config())).await;

@@ -17,7 +17,7 @@ use crate::redact::HIDDEN;
 /// A plan shows a larger file by its size and digest alone.
 const MAX_SHOWN_FILE_BYTES: usize = 64 << 10;
 
-/// Ends a plan's `question` if that is not all that the agent may have asked.
+/// Follows a question in a plan if that is not all that the agent may have asked.
 pub(crate) const NOT_SHOWN: &str = "(The agent may have asked more than is shown here.)";
 
 pub(crate) struct SendMessage(Offer);
@@ -137,7 +137,7 @@ impl Action for SendMessage {
             Some(_) => format!("Answer a question of the agent {}", plan.server),
             None => format!("Send a message to the agent {}", plan.server),
         };
-        if plan.input["question"].as_str().is_some_and(|shown| shown.ends_with(NOT_SHOWN)) {
+        if plan.input["question"].as_str().is_some_and(|shown| shown.contains(NOT_SHOWN)) {
             plan.warnings
                 .push("The message may answer a question that this plan cannot show.".into());
         }

@@ -7,6 +7,7 @@
 //! `conversation` is always the agent's id for it, which differs for each caller and agent.
 
 use countersign_engine::gate_api::store::{Lifetime, RecordWrite, Store, StoreError};
+use countersign_protocol::{TaskState, TaskStatus};
 
 use super::read_or_default;
 
@@ -38,13 +39,23 @@ pub struct LastSender {
     key: String,
     version: u64,
     pub task_id: Option<String>,
+    pub status: Option<TaskStatus>,
 }
 
 impl LastSender {
     pub async fn read(store: &dyn Store, conversation: &str) -> Result<Self, StoreError> {
         let key = format!("gate/sender/1/{conversation}");
-        let (version, task_id) = read_or_default(store, &key).await?;
-        Ok(Self { key, version, task_id })
+        let (version, task_id): (_, Option<String>) = read_or_default(store, &key).await?;
+        let status = match &task_id {
+            Some(id) => store.head(id).await?.map(|head| head.status),
+            None => None,
+        };
+        Ok(Self { key, version, task_id, status })
+    }
+
+    pub fn is_locked_against(&self, task_id: &str) -> bool {
+        self.task_id.as_deref() != Some(task_id)
+            && self.status.as_ref().is_some_and(|status| status.state == TaskState::Working)
     }
 
     /// Takes the lock, on condition that nobody else has since this was read.

@@ -6,7 +6,7 @@
 
 use countersign_engine::gate_api::Turn;
 use countersign_engine::gate_api::store::{RecordWrite, StoreError};
-use countersign_protocol::{Message, Role, TaskState, Timestamp};
+use countersign_protocol::{Message, Role, Task, TaskState, TaskStatus, Timestamp};
 use countersign_trust::{digest, keyed_digest};
 use serde_json::Value;
 use tokio::time::sleep;
@@ -14,14 +14,16 @@ use tokio::time::sleep;
 use super::context::{Context, LOCK_POLL, Stop};
 use crate::action::message::NOT_SHOWN;
 use crate::display::visible::shortened;
+use crate::evidence::receipt::stated_ran;
 use crate::gate::Gate;
 use crate::model::{Ending, Reason};
-use crate::records::conversation::{LastSender, asking_tasks};
+use crate::records::conversation::{LastSender, asking_tasks, put_question};
 
 /// How much of each question a plan shows.
 const MAX_QUESTION_CHARS: usize = 4000;
 /// Each costs a read of its task's log.
-const MAX_QUESTIONS: usize = 8;
+const MAX_QUESTIONS: usize = 32;
+const BETWEEN_QUESTIONS: &str = "\n\n";
 
 /// The agent's `contextId` for this caller's conversation. It is a keyed digest, so every replica
 /// finds the same one and no caller can choose it. It looks like a UUID, which some agents insist
@@ -33,58 +35,84 @@ pub(super) fn id(gate: &Gate, turn: &Turn, agent: &str) -> String {
 }
 
 /// All of a conversation's open questions, as a plan shows them. `None` if it has none.
-pub(super) async fn questions(
+pub(super) async fn questions(gate: &Gate, conversation: &str) -> Result<Option<String>, Stop> {
+    let last = LastSender::read(gate.store(), conversation).await?;
+    let lost = last.task_id.filter(|_| last.status.as_ref().is_some_and(was_lost));
+    let shown = open_questions(gate, conversation, lost).await?;
+    Ok((!shown.is_empty()).then(|| shown.join(BETWEEN_QUESTIONS)))
+}
+
+/// `lost` is a task that may have a question, and has no record of one yet.
+async fn open_questions(
     gate: &Gate,
     conversation: &str,
-) -> Result<Option<String>, StoreError> {
-    let task_ids = asking_tasks(gate.store(), conversation, MAX_QUESTIONS + 1).await?;
-    let (mut shown, mut is_partial) = (Vec::new(), task_ids.len() > MAX_QUESTIONS);
-    for task_id in task_ids.iter().take(MAX_QUESTIONS) {
-        let (question, is_lost) = last_question(gate, task_id).await?;
-        let text = in_words(&question);
-        is_partial |= is_lost || text.chars().count() > MAX_QUESTION_CHARS;
-        shown.extend(Some(shortened(&text, MAX_QUESTION_CHARS)).filter(|text| !text.is_empty()));
+    lost: Option<String>,
+) -> Result<Vec<String>, Stop> {
+    let mut task_ids = asking_tasks(gate.store(), conversation, MAX_QUESTIONS + 1).await?;
+    task_ids.extend(lost.filter(|id| !task_ids.contains(id)));
+    if task_ids.len() > MAX_QUESTIONS {
+        let text = format!(
+            "This conversation has more than {MAX_QUESTIONS} questions that were never answered, \
+             which is more than a plan can show. Begin another conversation"
+        );
+        return Err(Ending::new(Reason::PlanRefused, text).into());
     }
-    shown.extend(is_partial.then(|| NOT_SHOWN.into()));
-    Ok((!task_ids.is_empty()).then(|| shown.join("\n\n")))
+    let mut shown = Vec::new();
+    for task_id in task_ids {
+        let task = read_task(gate, &task_id).await?;
+        shown.push(in_words(&last_question_in(&task), was_lost(&task.status)));
+    }
+    Ok(shown)
 }
 
-/// The agent's latest message in a task's history, and whether it may have said more that the gate
-/// never heard. The messages that have a reason are the gate's own.
-pub(super) async fn last_question(
-    gate: &Gate,
-    task_id: &str,
-) -> Result<(Message, bool), StoreError> {
+/// Whether a task has ended with its agent perhaps still at work, and so free to ask unheard.
+fn was_lost(status: &TaskStatus) -> bool {
+    status.state == TaskState::Failed
+        && status.reason() != Some(&Reason::AgentFailed.code())
+        && stated_ran(status) != Some("no")
+}
+
+async fn read_task(gate: &Gate, task_id: &str) -> Result<Task, StoreError> {
     let head = gate.store().head(task_id).await?.unwrap_or_default();
-    let history = head.fold(gate.store().log(task_id, 0, head.seq, usize::MAX).await?).history;
-    let is_agents =
-        |message: &Message| message.role == Role::Agent && !message.metadata.contains_key("reason");
-    let is_lost = head.status.reason() == Some(&Reason::OutcomeUnknown.code());
-    Ok((history.into_iter().rfind(is_agents).unwrap_or_default(), is_lost))
+    Ok(head.fold(gate.store().log(task_id, 0, head.seq, usize::MAX).await?))
 }
 
-fn in_words(question: &Message) -> String {
+/// The agent's latest message in a task's history.
+pub(super) async fn last_question(gate: &Gate, task_id: &str) -> Result<Message, StoreError> {
+    Ok(last_question_in(&read_task(gate, task_id).await?))
+}
+
+/// The messages that have a reason are the gate's own.
+fn last_question_in(task: &Task) -> Message {
+    let is_agents = |message: &&Message| {
+        message.role == Role::Agent && !message.metadata.contains_key("reason")
+    };
+    task.history.iter().rfind(is_agents).cloned().unwrap_or_default()
+}
+
+fn in_words(question: &Message, is_lost: bool) -> String {
     let said = question.parts.iter().filter_map(|part| {
         part.as_text().map(String::from).or_else(|| part.as_data().map(Value::to_string))
     });
-    said.collect::<Vec<_>>().join("\n")
+    let said: Vec<_> = said.collect();
+    let text = said.join("\n");
+    let shown = shortened(&text, MAX_QUESTION_CHARS);
+    let is_whole = shown == text && !text.is_empty() && said.len() == question.parts.len();
+    if is_whole && !is_lost { shown } else { format!("{shown} {NOT_SHOWN}").trim_start().into() }
 }
 
 /// Waits until the agent has settled the conversation's last message, and checks that it has asked
-/// nothing that the plan lacks. Returns the write that takes the lock, or `None` if the plan is not
-/// for a fronted agent.
-pub(super) async fn wait_to_send(context: Context<'_>) -> Result<Option<RecordWrite>, Stop> {
+/// nothing that the plan lacks. Returns the writes that take the lock. There are none if the plan
+/// is not for a fronted agent.
+pub(super) async fn wait_to_send(context: Context<'_>) -> Result<Vec<RecordWrite>, Stop> {
     let Context { gate, turn, skill, plan } = context;
     if !gate.fronted.contains_key(skill.id()) {
-        return Ok(None);
+        return Ok(Vec::new());
     }
     let (conversation, mut has_said_so) = (id(gate, turn, skill.id()), false);
     let last = loop {
         let last = LastSender::read(gate.store(), &conversation).await?;
-        let Some(other) = last.task_id.as_ref().filter(|id| *id != turn.task_id()) else {
-            break last;
-        };
-        if gate.store().head(other).await?.is_none_or(|head| head.state() != TaskState::Working) {
+        if !last.is_locked_against(turn.task_id()) {
             break last;
         }
         if plan.has_expired(Timestamp::now()) {
@@ -96,12 +124,16 @@ pub(super) async fn wait_to_send(context: Context<'_>) -> Result<Option<RecordWr
         }
         context.intent_log().or_hand_over(sleep(LOCK_POLL)).await?;
     };
-    match questions(gate, &conversation).await? {
-        Some(open) if plan.input["question"] != open => {
-            let text = "The agent's open questions have changed since this message was judged, \
-                and it may answer one of them";
-            Err(Ending::new(Reason::PlanStale, text).into())
-        }
-        _ => Ok(Some(last.replace(turn.task_id()))),
+    let lost = last.task_id.clone().filter(|_| last.status.as_ref().is_some_and(was_lost));
+    let enclosed = |text: &str| [BETWEEN_QUESTIONS, text, BETWEEN_QUESTIONS].concat();
+    let judged = enclosed(plan.input["question"].as_str().unwrap_or_default());
+    let open = open_questions(gate, &conversation, lost.clone()).await?;
+    if !open.iter().all(|question| judged.contains(&enclosed(question))) {
+        let text = "The agent has asked something since this message was judged, \
+            and the message might answer that";
+        return Err(Ending::new(Reason::PlanStale, text).into());
     }
+    // The lock is all that names a lost task, so that task gets a record before it is replaced.
+    let remembered = lost.map(|task_id| put_question(&conversation, &task_id));
+    Ok(remembered.into_iter().chain([last.replace(turn.task_id())]).collect())
 }

@@ -94,7 +94,7 @@ pub(super) async fn commit_first<'a>(
                 // The turn runs again from the top, so the deadline and the lease are checked too.
                 IntentStatus::TooLate => return Err(HandOver.into()),
                 IntentStatus::Conflict
-                    if sending.is_some() || target.has_changed(gate.store()).await? =>
+                    if !sending.is_empty() || target.has_changed(gate.store()).await? =>
                 {
                     continue 'recheck;
                 }

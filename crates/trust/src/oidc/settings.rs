@@ -379,9 +379,6 @@ mod tests {
         assert!(of(&entra, "in-chat").is_same_person(&of(&entra, "in-console")));
         assert!(entra.identity(&json!({ "sub": "7" })).unwrap_err().contains("`profile`"));
         assert_eq!(of(&entra.with_person(OID, "ann"), "in-chat").person(), "ann");
-        let bot = Identity::new("bot").with_person("https://id.example#7");
-        let owner = of(&provider(), "7");
-        assert!(bot.is_same_person(&owner) && owner.is_same_person(&bot));
         let posing = provider().identity(&json!({ "sub": "7", "oid": "ann" })).unwrap();
         assert!(!posing.is_same_person(&Identity::new("ann")));
     }

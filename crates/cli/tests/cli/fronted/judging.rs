@@ -177,17 +177,41 @@ async fn an_approver_sees_every_open_question_and_is_warned_of_any_that_cannot_b
     let plan = artifact(&answer, "plan");
     assert!(plan["input"]["question"].as_str().unwrap().starts_with("All of it?\n\nAnd this?"));
     assert!(plan["warnings"][0].as_str().unwrap().contains("cannot show"), "{plan}");
+
+    // A question that is answered meanwhile makes no plan stale.
+    let waiting = send(&gate, "monitor", beside(&first)).await;
+    let other_answer = send(&gate, "monitor", second.follow_up("done")).await;
+    for task in [other_answer, waiting] {
+        gate.vote("oncall", "approve", &task).await.unwrap();
+        assert_eq!(ended(&gate, &task).await.status.state, Completed);
+    }
 }
 
 #[tokio::test]
 async fn after_the_gate_has_lost_track_of_a_task_any_message_may_be_an_answer() {
-    let (gate, puppet) = start_with("", POLICY).await;
+    let (mut gate, puppet) = start_with("", POLICY).await;
     let lost = start_task(&gate, "Refund it").await;
-    puppet.message(1).await;
-    puppet.lock().task = json!({});
-    puppet.lock().stream = None;
-    assert_eq!(ended(&gate, &lost).await.status.reason(), Some("OUTCOME_UNKNOWN"));
-    assert_eq!(send(&gate, "monitor", beside(&lost)).await.status.state, AuthRequired);
+    until_taken(&gate, &lost).await;
+    gate.edit_config("[agents.billing]", "[agents.billing]\nheaders.x-team = 'a'");
+    gate.restart().await;
+    assert_eq!(ending(&ended(&gate, &lost).await), (TaskState::Failed, "PLAN_STALE", "yes"));
+    for _ in 0..2 {
+        let waiting = send(&gate, "monitor", beside(&lost)).await;
+        assert_eq!(waiting.status.state, AuthRequired);
+        gate.vote("oncall", "approve", &waiting).await.unwrap();
+        assert_eq!(ended(&gate, &waiting).await.status.state, Completed);
+    }
+    assert_eq!(puppet.lock().received.len(), 3);
+}
+
+#[tokio::test]
+async fn a_bare_reply_to_an_answer_settles_its_question() {
+    let (gate, puppet) = start_with("", POLICY).await;
+    let question = ask_question(&gate, &puppet).await;
+    let answer = send(&gate, "monitor", question.follow_up("reply")).await;
+    gate.vote("oncall", "approve", &answer).await.unwrap();
+    ended(&gate, &answer).await;
+    assert_eq!(send(&gate, "monitor", beside(&question)).await.status.state, Completed);
 }
 
 #[tokio::test]

@@ -99,7 +99,8 @@ impl<'a> Artifacts<'a> {
     pub async fn finish(&mut self) -> Result<(), TurnError> {
         if let Err(why) = self.inspection.finish().await {
             // The scanner does not say which of them it refuses.
-            for id in self.unfinished.clone() {
+            let is_in_pieces = |id: &&String| self.find(id).is_some_and(|one| one.parts.len() > 1);
+            for id in Vec::from_iter(self.unfinished.iter().filter(is_in_pieces).cloned()) {
                 self.withhold(&id, why.to_string()).await?;
             }
         }

@@ -80,6 +80,7 @@ pub(super) async fn run(
     case.streamed = relay.artifacts.digests_of_appended();
 
     let conversation = conversation::id(gate, turn, skill.id());
+    let settled = answered.as_ref().map(|_| delete_question(&conversation, turn.task_id()));
     let (question, message) = match (last, answered.zip(case.agent_task.as_ref())) {
         (Last::Status(status), _) if status.state.is_paused() => {
             (Question::of(&status), relay.said_or(status, "The agent needs more input.").await)
@@ -88,18 +89,14 @@ pub(super) async fn run(
             if ending.reason == Reason::AgentFailed
                 && fronted.agent.still_asks(&task.id, &question).await =>
         {
-            (question, asked_again(last_question(gate, turn.task_id()).await?.0))
+            (question, asked_again(last_question(gate, turn.task_id()).await?))
         }
-        (Last::Ending(ending), _) => {
-            // An agent that the gate has lost track of may go on to ask something.
-            let may_ask =
-                ending.may_still_land.then(|| put_question(&conversation, turn.task_id()));
-            return Ok(with_records(without_result(&ending, &screen.in_text), may_ask));
+        (Last::Ending(ending), _) => return Ok(without_result(&ending, &screen.in_text)),
+        (Last::Reply(reply), _) => {
+            return Ok(with_records(relay.outcome_of_reply(reply).await, settled));
         }
-        (Last::Reply(reply), _) => return Ok(relay.outcome_of_reply(reply).await),
-        (Last::Status(status), answered) => {
-            let is_settled = answered.map(|_| delete_question(&conversation, turn.task_id()));
-            return Ok(with_records(relay.outcome_of(status).await, is_settled));
+        (Last::Status(status), _) => {
+            return Ok(with_records(relay.outcome_of(status).await, settled));
         }
     };
     if let Some(task) = &mut case.agent_task {
