@@ -4,6 +4,7 @@
 
 mod gate;
 mod grpc;
+mod import;
 mod json;
 mod limits;
 mod server;

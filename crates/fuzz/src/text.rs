@@ -1,4 +1,4 @@
-//! Routes, headers, times, URLs, signatures, keys and file names.
+//! Routes, headers, times, URLs, signatures, keys, file names and imported values.
 
 use axum::http::HeaderValue;
 use countersign_client::fuzz;
@@ -13,6 +13,7 @@ use crate::limits::MAX_DEPTH;
 pub fn run(input: &[u8]) {
     let text = &*String::from_utf8_lossy(input);
     let (first, rest) = text.split_once('\n').unwrap_or((text, ""));
+    crate::import::run(first, rest);
     for method in ["GET", "POST", "DELETE"] {
         let _ = rest::Route::find(method, first).and_then(|route| route.call(rest, b"", MAX_DEPTH));
     }

@@ -5,7 +5,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::action::{deploy, schema, tool};
-use crate::display::visible;
+use crate::display::{diff, visible};
+use crate::evidence::search;
 use crate::model::{GrantLimit, Plan};
 use crate::redact::{HIDDEN, SecretFields, Secrets};
 use crate::request::result;
@@ -44,12 +45,29 @@ pub fn text(text: &str) {
     countersign_backend::mcp::fuzz(text.as_bytes());
 
     let Some((secret, rest)) = text.split_once('\n') else { return };
+    two_texts(secret, rest);
     let scrubbed = Secrets::new(vec![secret.into()]).scrub_text(rest);
     assert!(secret.len() < 8 || scrubbed.split(HIDDEN).all(|piece| !piece.contains(secret)));
     if let Ok(mut value) = serde_json::from_str::<Value>(rest) {
         let taken = SecretFields::new([&secret.to_owned()]).mask(&mut value);
         Secrets::new(Vec::new()).and_fields(taken).scrub(value);
     }
+}
+
+fn two_texts(first: &str, rest: &str) {
+    assert!(search::words(rest).iter().all(|word| word.chars().all(char::is_alphanumeric)));
+    let patterns = skill::Patterns::new([&first.to_owned()]);
+    let _ = (patterns.cover_any_spelling(rest), patterns.may_cover_any_of(rest));
+    assert!(skill::check_normal_form(rest).is_err() || !rest.contains("/../"));
+
+    let (before, after) = rest.split_once('\0').unwrap_or((first, rest));
+    let compared = diff::Diff::new("", &before.into(), &after.into(), diff::deadline());
+    for line in &compared.lines {
+        let (start, changed, end) = line.parts();
+        assert!(![start, changed, end].concat().contains(|c: char| c.is_control() && c != '\t'));
+    }
+    let is_changed = |line: &diff::Line| "+-".contains(line.sign());
+    assert_eq!(compared.lines.iter().any(is_changed), before != after, "{before:?} {after:?}");
 }
 
 pub fn value(value: &Value) {

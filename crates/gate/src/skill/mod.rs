@@ -17,6 +17,8 @@ pub(crate) use self::example::sample;
 pub(crate) use self::exposed::{Exposed, MAX_NAME_BYTES, Offered};
 pub(crate) use self::fronted::Fronted;
 pub(crate) use self::patterns::Patterns;
+#[cfg(feature = "fuzz")]
+pub(crate) use self::patterns::check_normal_form;
 pub(crate) use self::prepared::{Skill, Skills, profiles};
 pub use self::tool_name::{CANCEL_TOOL, STATUS_TOOL};
 pub(crate) use self::tool_name::{check_tool_names, tool_name};

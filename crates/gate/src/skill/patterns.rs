@@ -49,7 +49,7 @@ fn decoded(uri: &str) -> Cow<'_, str> {
 
 /// Refuses a URI that a server would take for another, such as one with `..` in its path. It would
 /// otherwise slip past `hide`, and past a rule about the resource that it leads to.
-pub(super) fn check_normal_form(uri: &str) -> Result<(), String> {
+pub(crate) fn check_normal_form(uri: &str) -> Result<(), String> {
     let is_needless = |code: &str| {
         let byte = code.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok());
         byte.is_some_and(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
