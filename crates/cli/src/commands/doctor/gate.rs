@@ -148,7 +148,7 @@ impl Doctor {
         for name in &names {
             let check = format!("{} {name}", setup.noun(name));
             match setup.examine(name).await {
-                Ok(count) => self.pass(&check, format!("it is available, with {count} tools")),
+                Ok(count) => self.pass(&check, format!("it is available; tools: {count}")),
                 Err(error) => {
                     self.config_error(&check, &error, sources);
                     down.push(name);
@@ -188,7 +188,7 @@ impl Doctor {
             let check = format!("agent {name}");
             match setup.add_agent(&name, agent).await {
                 Ok(card) => {
-                    self.pass(&check, format!("it is available, with {} skills", card.skills.len()))
+                    self.pass(&check, format!("it is available; skills: {}", card.skills.len()))
                 }
                 Err(error) => self.config_error(&check, &error, sources),
             }

@@ -194,7 +194,7 @@ impl Policy {
 
     /// Logs that these rules could not be evaluated, and rejects with POLICY_ERROR.
     fn error(&self, plan: &Plan, rules: Vec<String>, cause: Option<String>) -> PolicyAnswer {
-        tracing::error!(?rules, ?cause, skill = plan.skill, "the policy could not be evaluated");
+        tracing::error!(?rules, cause, skill = plan.skill, "the policy could not be evaluated");
         let text =
             "The policy could not be evaluated for this request; the gate's log has the cause";
         PolicyAnswer::rejection(Some(self), Ending::new(Reason::PolicyError, text), rules)
