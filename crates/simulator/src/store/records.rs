@@ -56,7 +56,8 @@ impl RecordStore for MemoryStore {
                 let (kind, grant) =
                     (&entry.record["kind"], &entry.record["details"]["grant"]["id"]);
                 let (by, grant) = (origin.process, grant.as_str().unwrap_or_default());
-                let about = if kind == "refusal" { About::Upkeep } else { About::Everything };
+                let is_routine = ["refusal", "reload", "start"].iter().any(|one| kind == one);
+                let about = if is_routine { About::Upkeep } else { About::Everything };
                 world.note(about, format_args!("process {by} audits {kind} {grant}"));
             }
             Ok(())

@@ -1,4 +1,4 @@
-//! A short fault campaign on each store. `docs/operations.md` describes the long one.
+//! A short fault campaign on each store. `docs/faults.md` describes the long one.
 
 use countersign_campaign::{LOST_INTENT, Settings, Store, run};
 
