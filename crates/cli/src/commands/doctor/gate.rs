@@ -148,7 +148,7 @@ impl Doctor {
         for name in &names {
             let check = format!("{} {name}", setup.noun(name));
             match setup.examine(name).await {
-                Ok(count) => self.pass(&check, format!("it is available; tools: {count}")),
+                Ok(count) => self.pass(&check, available_with(count, "tool")),
                 Err(error) => {
                     self.config_error(&check, &error, sources);
                     down.push(name);
@@ -187,9 +187,7 @@ impl Doctor {
         for (name, agent) in agents {
             let check = format!("agent {name}");
             match setup.add_agent(&name, agent).await {
-                Ok(card) => {
-                    self.pass(&check, format!("it is available; skills: {}", card.skills.len()))
-                }
+                Ok(card) => self.pass(&check, available_with(card.skills.len(), "skill")),
                 Err(error) => self.config_error(&check, &error, sources),
             }
         }
@@ -213,4 +211,8 @@ impl Doctor {
         setup.close().await;
         Ok(())
     }
+}
+
+fn available_with(count: usize, noun: &str) -> String {
+    format!("it is available, with {count} {noun}{}", if count == 1 { "" } else { "s" })
 }
