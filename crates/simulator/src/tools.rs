@@ -1,5 +1,5 @@
-//! The MCP server. It speaks lines of JSON-RPC to the gate's own client, and records each call as it
-//! leaves the gate and each effect as it lands.
+//! The MCP server. It speaks lines of JSON-RPC to the gate's own client, and records each call as
+//! it leaves the gate and each effect as it lands.
 
 use std::sync::Arc;
 

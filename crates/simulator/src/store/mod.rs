@@ -29,8 +29,8 @@ pub struct MemoryStore {
 }
 
 impl MemoryStore {
-    /// An empty store with no faults, whose clock stands still. It is for the tests that every store
-    /// must pass.
+    /// An empty store with no faults, whose clock stands still. It is for the tests that every
+    /// store must pass.
     pub fn empty() -> Self {
         let world = World::new(Dice::calm(), Handle::current());
         Self { wire: Wire::of_actors(world.into()), term: 0.into() }
