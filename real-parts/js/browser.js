@@ -25,7 +25,7 @@ async function useGrants(browser, name) {
   await page.goto(`${url}/console/requests/${(await set("index.html")).id}?q=${name}`);
   await page.getByLabel("Token").fill("token-of-oncall");
   await button("Sign in with the token").click();
-  await page.getByText("Approve the like of it").click();
+  await page.getByText("Approve similar requests").click();
   await page.getByLabel("with any input").check();
   await page.getByLabel("For up to").fill("3h");
   await page.getByLabel("More calls").fill("5");
