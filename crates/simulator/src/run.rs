@@ -29,10 +29,10 @@ pub struct Report {
     /// A digest of all that happened.
     pub trace: String,
     pub violations: Vec<String>,
-    /// The arguments that play only the episode that failed.
+    /// The arguments that play this run again, as far as its violation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replay: Option<String>,
-    /// The lines of that episode's trace that bear on its first violation.
+    /// The lines of the last episode's trace that bear on its first violation.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub story: Vec<String>,
 }
@@ -52,7 +52,9 @@ pub fn run(seed: u64, faults: u64) -> Report {
         add(&mut report.paths, played.paths);
         report.trace = digest::of(&(&report.trace, played.digest));
         if !played.violations.is_empty() {
-            let replay = Some(format!("--seed {seed} --faults {injected}"));
+            // An episode does not always repeat by itself, most likely because a runtime drops its
+            // tasks in an order that follows from their ids, which tokio counts for the process.
+            let replay = Some(format!("--seed {} --faults {}", report.seed, report.faults));
             return Report { violations: played.violations, replay, story: played.story, ..report };
         }
         seed = fastrand::Rng::with_seed(seed).u64(..);
@@ -89,7 +91,7 @@ impl fmt::Display for Report {
         self.story.iter().try_for_each(|line| writeln!(f, "{line}"))?;
         self.violations.iter().try_for_each(|violation| writeln!(f, "Violation: {violation}"))?;
         match &self.replay {
-            Some(arguments) => writeln!(f, "To play that episode again: {arguments}"),
+            Some(arguments) => writeln!(f, "To play this run again: {arguments}"),
             None if self.violations.is_empty() => writeln!(f, "No violations."),
             None => Ok(()),
         }
