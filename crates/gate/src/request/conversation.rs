@@ -37,8 +37,7 @@ pub(super) fn id(gate: &Gate, turn: &Turn, agent: &str) -> String {
 /// All of a conversation's open questions, as a plan shows them. `None` if it has none.
 pub(super) async fn questions(gate: &Gate, conversation: &str) -> Result<Option<String>, Stop> {
     let last = LastSender::read(gate.store(), conversation).await?;
-    let lost = last.task_id.filter(|_| last.status.as_ref().is_some_and(was_lost));
-    let shown = open_questions(gate, conversation, lost).await?;
+    let shown = open_questions(gate, conversation, lost_task(&last)).await?;
     Ok((!shown.is_empty()).then(|| shown.join(BETWEEN_QUESTIONS)))
 }
 
@@ -63,6 +62,10 @@ async fn open_questions(
         shown.push(in_words(&last_question_in(&task), was_lost(&task.status)));
     }
     Ok(shown)
+}
+
+fn lost_task(last: &LastSender) -> Option<String> {
+    last.task_id.clone().filter(|_| last.status.as_ref().is_some_and(was_lost))
 }
 
 /// Whether a task has ended with its agent perhaps still at work, and so free to ask unheard.
@@ -124,7 +127,7 @@ pub(super) async fn wait_to_send(context: Context<'_>) -> Result<Vec<RecordWrite
         }
         context.intent_log().or_hand_over(sleep(LOCK_POLL)).await?;
     };
-    let lost = last.task_id.clone().filter(|_| last.status.as_ref().is_some_and(was_lost));
+    let lost = lost_task(&last);
     let enclosed = |text: &str| [BETWEEN_QUESTIONS, text, BETWEEN_QUESTIONS].concat();
     let judged = enclosed(plan.input["question"].as_str().unwrap_or_default());
     let open = open_questions(gate, &conversation, lost.clone()).await?;
